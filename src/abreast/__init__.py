@@ -1,0 +1,1 @@
+"""Measure what the hop between a coding agent and its model really costs."""

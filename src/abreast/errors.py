@@ -1,0 +1,29 @@
+"""The errors that reach people as one message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AbreastError(Exception):
+    """A problem, the place where it is, and what to do about it."""
+
+    def __init__(self, problem: str, *, place: str | None = None, fix: str | None = None) -> None:
+        self.problem, self.place, self.fix = problem, place, fix
+        message = f"{place}: {problem}" if place else problem
+        super().__init__(f"{message.rstrip('.')}. {fix}" if fix else message)
+
+
+class InputError(AbreastError):
+    """A mistake in a recipe, trace, argument or setting. Exit status 2."""
+
+
+class EvidenceError(AbreastError):
+    """A run folder that cannot be read or written. Exit status 3."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a next step for a name that is not among the choices."""
+    names = sorted(choices)
+    if close := difflib.get_close_matches(word, names, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Choose from: {', '.join(names)}." if names else "Remove it."

@@ -1,0 +1,34 @@
+"""Open a file whether or not it is compressed."""
+
+import bz2
+import gzip
+import lzma
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSED_SUFFIXES = (".gz", ".xz", ".zst", ".bz2")
+READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)
+
+_OPENERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"BZh": bz2.open,
+}
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """Open a file for reading, decompressing by its content. May raise any of `READ_ERRORS`."""
+    with path.open("rb") as file:
+        head = file.read(6)
+    opener = next((how for magic, how in _OPENERS.items() if head.startswith(magic)), open)
+    opened: IO[bytes] = opener(path, "rb")
+    return opened

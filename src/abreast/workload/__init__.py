@@ -1,0 +1,1 @@
+"""Traces in, planned requests out. No sockets and no clocks."""
