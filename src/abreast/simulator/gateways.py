@@ -1,0 +1,91 @@
+"""Gateways in front of the model server: a faithful one, and three with a common fault each."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from aiohttp import ClientConnectionError, ClientSession, web
+
+from abreast.simulator import chat
+
+BLOCK_BYTES = 4096
+
+
+async def as_it_arrives(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Release every piece of a reply at once."""
+    async for piece in reply:
+        yield piece
+
+
+async def when_complete(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Release nothing until the reply has ended."""
+    yield b"".join([piece async for piece in reply])
+
+
+async def in_blocks(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Release a block whenever one is full, and the rest at the end."""
+    held = b""
+    async for piece in reply:
+        held += piece
+        while len(held) >= BLOCK_BYTES:
+            yield held[:BLOCK_BYTES]
+            held = held[BLOCK_BYTES:]
+    if held:
+        yield held
+
+
+def with_timestamp(body: bytes) -> bytes:
+    """Open the prompt with one token that differs for every request."""
+    return chat.prefix_first_message(body, f"[time={time.time_ns()}] ")
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    """What a gateway does to a request's body and to the reply's."""
+
+    rewrite: Callable[[bytes], bytes] = lambda body: body
+    release: Callable[[AsyncIterable[bytes]], AsyncIterator[bytes]] = as_it_arrives
+
+
+GATEWAYS = {
+    "streaming": Gateway(),
+    "buffering": Gateway(release=when_complete),
+    "blocks": Gateway(release=in_blocks),
+    "cache-breaking": Gateway(rewrite=with_timestamp),
+}
+
+
+def routes(upstream: ClientSession, delay_ms: float) -> list[web.RouteDef]:
+    """Return a route per gateway: `/NAME/v1/...` waits, then calls the upstream's `/v1/...`."""
+    return [
+        web.route("*", f"/{name}/v1/{{path:.+}}", partial(_forward, gateway, upstream, delay_ms))
+        for name, gateway in GATEWAYS.items()
+    ]
+
+
+async def _forward(
+    gateway: Gateway, upstream: ClientSession, delay_ms: float, request: web.Request
+) -> web.StreamResponse:
+    body = gateway.rewrite(await request.read())
+    await asyncio.sleep(delay_ms / 1000)
+    try:
+        reply = await upstream.request(
+            request.method,
+            f"/v1/{request.match_info['path']}",
+            data=body,
+            headers={"Content-Type": request.content_type},
+        )
+    except ClientConnectionError as error:
+        raise web.HTTPBadGateway(text=f"The model server did not answer: {error}") from error
+
+    async with reply:
+        response = web.StreamResponse(status=reply.status)
+        response.content_type = reply.content_type
+        with suppress(ConnectionError):  # The client left; closing the reply tells the upstream.
+            async for piece in gateway.release(reply.content.iter_any()):
+                await response.prepare(request)  # Headers are held as long as the body is.
+                await response.write(piece)
+    return response

@@ -1,0 +1,71 @@
+import asyncio
+import time
+
+from abreast.simulator.model import Model
+from abreast.simulator.prompt import Message, tokenize
+from abreast.simulator.timing import Speed
+
+QUICK = Speed(prefill_base_ms=1, prefill_ms_per_1k_tokens=0, decode_ms_per_token=1)
+PROMPT = tokenize([Message("user", "word " * 100)])
+
+
+async def complete(model, output_tokens=2):
+    async with model.generate(PROMPT, output_tokens) as generation:
+        async for _ in generation.tokens:
+            pass
+    return generation
+
+
+def test_requests_beyond_the_slots_are_served_in_order_of_arrival():
+    model = Model(QUICK, slots=1)
+    finished = []
+
+    async def request(output_tokens):
+        await complete(model, output_tokens)
+        finished.append(output_tokens)
+
+    async def scenario():
+        requests = asyncio.gather(*map(request, [20, 10, 5, 1]))
+        await asyncio.sleep(0)
+        assert (model.running.count, model.queued.count) == (1, 3)
+        await requests
+
+    asyncio.run(scenario())
+    assert finished == [20, 10, 5, 1]
+
+
+def test_a_prefix_is_available_only_once_it_is_prefilled():
+    async def scenario():
+        model = Model(QUICK, slots=2)
+        return await asyncio.gather(complete(model), complete(model), complete(model))
+
+    assert [generation.cached_tokens for generation in asyncio.run(scenario())] == [0, 0, 96]
+
+
+def test_the_speed_is_asked_about_uncached_tokens_and_the_present_load():
+    prefills, batches = [], []
+
+    class Watched(Speed):
+        def prefill_s(self, *load):
+            prefills.append(load)
+            return 0
+
+        def decode_step_s(self, batch):
+            batches.append(batch)
+            return 0
+
+    async def scenario():
+        model = Model(Watched(0, 0, 0), slots=2)
+        await asyncio.gather(complete(model), complete(model))
+        await complete(model)
+
+    asyncio.run(scenario())
+    assert prefills == [(103, 1), (103, 2), (7, 1)]
+    assert (batches[0], batches[-1]) == (2, 1)
+
+
+def test_a_reply_takes_at_least_its_prefill_and_decode_time():
+    speed = Speed(prefill_base_ms=30, prefill_ms_per_1k_tokens=0, decode_ms_per_token=5)
+    started = time.monotonic()
+    asyncio.run(complete(Model(speed, slots=1), output_tokens=5))
+    assert time.monotonic() - started >= 0.030 + 4 * 0.005
