@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from abreast.workload.blocks import Blocks
+
 Role = Literal["system", "user", "assistant"]
 
 
@@ -18,6 +20,17 @@ class Wait(Struct, frozen=True, array_like=True, gc=False):
     reason: Literal["previous", "spawn", "join", "order"]
 
 
+class Message(Struct, frozen=True, array_like=True, gc=False):
+    """Where a message begins. It runs to the start of the next, or to the end of the prompt.
+
+    Messages link backwards, so the turns of a stream share their history instead of copying it.
+    """
+
+    role: Role
+    start: int  # in tokens from the start of the prompt
+    previous: int | None  # an index into `Session.messages`
+
+
 class Turn(Struct, frozen=True, array_like=True, gc=False):
     """One planned request. Lengths are in tokens, after scaling."""
 
@@ -28,6 +41,10 @@ class Turn(Struct, frozen=True, array_like=True, gc=False):
     input_tokens: int
     output_tokens: int  # the output limit to send; at least 1
     waits: tuple[Wait, ...]  # all must hold; with none, the turn is due when the session starts
+    outer_index: int = 0  # the source call's (or its marker's) position in the trace's `requests`
+    inner_index: int | None = None  # the source call's position in its marker's `requests`
+    blocks: Blocks = ()  # the prompt's whole blocks; the rest of `input_tokens` is filler
+    last_message: int | None = None  # an index into `Session.messages`; None: one user message
 
 
 class Session(Struct, frozen=True):
@@ -35,3 +52,22 @@ class Session(Struct, frozen=True):
 
     trace_id: str
     turns: tuple[Turn, ...]
+    block_size: int = 1  # after scaling
+    messages: tuple[Message, ...] = ()
+
+    def layout(self, turn_index: int) -> list[tuple[Role, int]]:
+        """Return the role and the length in tokens of each message of a turn."""
+        turn = self.turns[turn_index]
+        if turn.last_message is None:
+            return [("user", turn.input_tokens)]
+        layout: list[tuple[Role, int]] = []
+        end = turn.input_tokens
+        index: int | None = turn.last_message
+        while index is not None:
+            message = self.messages[index]
+            # A message that scaling would empty takes a token from the one before it.
+            start = message.start if message.start < end else end - 1
+            layout.append((message.role, end - start))
+            end, index = start, message.previous
+        layout.reverse()
+        return layout

@@ -1,0 +1,180 @@
+"""Open a set of traces: check and plan every one, and keep the plans on disk until needed."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from abreast.errors import InputError
+from abreast.workload import containers
+from abreast.workload.blocks import PerfectCache
+from abreast.workload.containers import ContentDigest, Document
+from abreast.workload.generated import BUILTIN_PREFIX, builtin_jsonl
+from abreast.workload.notes import Notes
+from abreast.workload.plan import plan_session
+from abreast.workload.scaling import scale_block_size
+from abreast.workload.session import Session
+from abreast.workload.streams import Stream, find_streams
+from abreast.workload.trace import TimeBase, Trace
+from abreast.workload.weka import SubagentTime, read_trace
+from abreast.workload.weka_schema import place_of
+
+_SESSION_DECODER = msgspec.msgpack.Decoder(Session)
+
+
+class TraceInfo(Struct, frozen=True, gc=False):
+    """What one play of a trace sends. Lengths are in tokens, after scaling."""
+
+    id: str
+    requests: int
+    input_tokens: int
+    output_tokens: int  # the sum of the output limits
+    cacheable_tokens: int  # the input that a perfect prefix cache would serve
+    peak_context: int  # the largest input plus output of one request
+    block_size: int
+    streams: int
+    hidden_chains: int  # the streams found by chain detection
+    subagents: int
+    subagent_requests: int
+    empty_replies: int  # calls recorded with no output, which are sent with a limit of 1
+    subagent_time_bases: tuple[TimeBase, ...]
+
+
+class Corpus:
+    """Planned traces. Make one with `open_corpus`, and close it or use it in a `with` block."""
+
+    def __init__(self) -> None:
+        self.traces: list[TraceInfo] = []  # in file order
+        self.left_out: list[TraceInfo] = []  # over the context limit
+        self.notes: list[str] = []  # on anything else that is not replayed as written
+        self.sha256 = ""
+        self._spool = tempfile.TemporaryFile(prefix="abreast-")  # noqa: SIM115
+        self._extents: list[tuple[int, int]] = []
+
+    def session(self, index: int) -> Session:
+        """Return the plan of `traces[index]`."""
+        size, offset = self._extents[index]
+        return _SESSION_DECODER.decode(os.pread(self._spool.fileno(), size, offset))
+
+    def close(self) -> None:
+        """Delete the stored plans."""
+        self._spool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _keep(self, info: TraceInfo, session: Session) -> None:
+        plan = msgspec.msgpack.encode(session)
+        self._extents.append((len(plan), self._spool.tell()))
+        self._spool.write(plan)
+        self._spool.flush()
+        self.traces.append(info)
+
+
+def open_corpus(
+    source: Path | str,
+    *,
+    scale: int = 1,
+    max_context: int | None = None,
+    subagent_time: SubagentTime = "auto",
+) -> Corpus:
+    """Check and plan every trace of a file, a folder, `builtin:demo` or `builtin:smoke`.
+
+    `scale` divides lengths and block size. A trace with a request longer than `max_context`, input
+    plus output after scaling, is left out whole. Any mistake in the input is an `InputError`.
+    """
+    digest, notes = ContentDigest(), Notes()
+    documents, ignored = _documents(source, digest)
+    corpus = Corpus()
+    try:
+        for trace in _read_traces(documents, scale, subagent_time):
+            streams = find_streams(trace)
+            session = plan_session(trace, streams, scale)
+            info = _summarise(session, streams)
+            if max_context is not None and info.peak_context > max_context:
+                corpus.left_out.append(info)
+            else:
+                corpus._keep(info, session)
+                notes.add(trace, streams)
+        if max_context is not None and not corpus.traces:
+            raise _nothing_fits(corpus.left_out, str(source), scale, max_context)
+    except BaseException:
+        corpus.close()
+        raise
+    corpus.sha256 = digest.hexdigest()
+    corpus.notes = notes.sentences()
+    if ignored:
+        corpus.notes.append(
+            f"Entries of the folder ignored because they are not trace files: {len(ignored):,} "
+            f"({containers.some(ignored)})."
+        )
+    return corpus
+
+
+def _documents(source: Path | str, digest: ContentDigest) -> tuple[Iterator[Document], list[str]]:
+    if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
+        return containers.split_documents(digest.tap([builtin_jsonl(source)]), source), []
+    files, ignored = containers.find_files(Path(source))
+    return (each for file in files for each in containers.read_documents(file, digest)), ignored
+
+
+def _read_traces(
+    documents: Iterable[Document], scale: int, subagent_time: SubagentTime
+) -> Iterator[Trace]:
+    """Read each trace, with the checks that depend on more than the trace itself."""
+    first_seen: dict[str, str] = {}
+    for document in documents:
+        trace = read_trace(document, subagent_time)
+        place = place_of(document, trace.id)
+        if trace.id in first_seen:
+            raise InputError(
+                f"this id was already used in {first_seen[trace.id]}",
+                place=f"{place}, field `id`",
+                fix="Remove the copy, or give each trace its own id.",
+            )
+        first_seen[trace.id] = f"{document.file}, line {document.line}"
+        scale_block_size(trace.block_size, scale, place=place)
+        yield trace
+
+
+def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
+    turns, cache = session.turns, PerfectCache()
+    subagents = [stream.subagent for stream in streams if stream.subagent and not stream.hidden]
+    return TraceInfo(
+        id=session.trace_id,
+        requests=len(turns),
+        input_tokens=sum(turn.input_tokens for turn in turns),
+        output_tokens=sum(turn.output_tokens for turn in turns),
+        cacheable_tokens=session.block_size * sum(cache.add(turn.blocks) for turn in turns),
+        peak_context=max(turn.input_tokens + turn.output_tokens for turn in turns),
+        block_size=session.block_size,
+        streams=len(streams),
+        hidden_chains=sum(stream.hidden for stream in streams),
+        subagents=len(subagents),
+        subagent_requests=sum(len(subagent.calls) for subagent in subagents),
+        empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
+        subagent_time_bases=tuple(sorted({each.time_base for each in subagents if each.time_base})),
+    )
+
+
+def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: int) -> InputError:
+    smallest = min(traces, key=lambda info: info.peak_context)
+    largest = max(info.peak_context for info in traces)
+    fix = f"Raise `max_context` to {smallest.peak_context:,} for one trace or {largest:,} for all"
+    for factor in range(2, smallest.block_size + 1):
+        divides = all(info.block_size % factor == 0 for info in traces)
+        if divides and smallest.peak_context // factor + 1 <= max_context:
+            fix += f", or raise `scale` to at least {scale * factor}"
+            break
+    return InputError(
+        f"no trace fits a context of {max_context:,} tokens at scale {scale}",
+        place=place,
+        fix=fix + ".",
+    )

@@ -1,0 +1,135 @@
+"""The built-in workloads: made-up traces in the Weka format, the same on every machine."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from abreast.errors import InputError, suggest
+
+BUILTIN_PREFIX = "builtin:"
+
+_BLOCK_SIZE = 64
+_CALL_MS = 50
+
+_Json = dict[str, Any]
+
+
+class _Recorder:
+    """Writes down a made-up session. A context is the list of hash ids of an agent's prompt."""
+
+    def __init__(
+        self,
+        trace_id: str,
+        *,
+        system_blocks: int,
+        reply_tokens: tuple[int, int],
+        longest_pause_ms: int,
+    ) -> None:
+        self._id = trace_id
+        self._random = random.Random(trace_id)
+        self._reply_tokens, self._longest_pause_ms = reply_tokens, longest_pause_ms
+        self._requests: list[_Json] = []
+        self._now_ms = self._next_id = 0
+        self.system = self.grow([], system_blocks, system_blocks)
+
+    def between(self, low: int, high: int) -> int:
+        # Of the generator's methods, only random() is promised not to change between Pythons.
+        return low + int(self._random.random() * (high - low + 1))
+
+    def grow(self, context: list[int], fewest: int, most: int) -> list[int]:
+        first = self._next_id
+        self._next_id += self.between(fewest, most)
+        return [*context, *range(first, self._next_id)]
+
+    def turn(self, context: list[int]) -> None:
+        self._requests.append(self._call(context, self._now_ms))
+        self._now_ms += self._step_ms()
+
+    def subagents(self, *agents: list[list[int]]) -> None:
+        """Record subagents that start together, each given as the contexts of its calls."""
+        longest_ms = 0
+        for contexts in agents:
+            calls, elapsed_ms = [], 0
+            for context in contexts:
+                calls.append(self._call(context, elapsed_ms))
+                elapsed_ms += self._step_ms()
+            marker = {
+                "type": "subagent",
+                "t": self._now_ms / 1000,
+                "agent_id": f"agent_{len(self._requests):03}",
+                "subagent_type": "explore",
+                "status": "completed",
+                "duration_ms": elapsed_ms,
+            }
+            self._requests.append(marker | self._header() | {"requests": calls})
+            longest_ms = max(longest_ms, elapsed_ms)
+        self._now_ms += longest_ms
+
+    def trace(self) -> _Json:
+        trace = {"id": self._id, "block_size": _BLOCK_SIZE, "hash_id_scope": "local"}
+        return trace | self._header() | {"requests": self._requests}
+
+    def _header(self) -> _Json:
+        return {"models": ["generated"], "system_tokens": len(self.system) * _BLOCK_SIZE}
+
+    def _step_ms(self) -> int:
+        return _CALL_MS + self.between(0, self._longest_pause_ms)
+
+    def _call(self, context: list[int], start_ms: int) -> _Json:
+        return {
+            "type": "s",
+            "t": start_ms / 1000,
+            "model": "generated",
+            "in": len(context) * _BLOCK_SIZE + self.between(1, _BLOCK_SIZE - 1),
+            "out": self.between(*self._reply_tokens),
+            "api_time": _CALL_MS / 1000,
+            "hash_ids": context,
+        }
+
+
+def _demo_trace(number: int) -> _Json:
+    """Four turns that grow from 2k to 20k tokens, with two subagents in the middle."""
+    session = _Recorder(
+        f"demo_{number:02}", system_blocks=20, reply_tokens=(12, 24), longest_pause_ms=20
+    )
+    session.turn(opening := session.grow(session.system, 10, 16))
+    session.turn(context := session.grow(opening, 60, 100))
+    agents = []
+    for _ in range(2):
+        task = session.grow(session.system, 12, 30)
+        agents.append([task, session.grow(task, 30, 70)][: session.between(1, 2)])
+    session.subagents(*agents)
+    session.turn(context := session.grow(context, 70, 100))
+    compacts = number % 4 == 3
+    session.turn(session.grow(opening, 20, 40) if compacts else session.grow(context, 70, 100))
+    return session.trace()
+
+
+def _smoke_trace(number: int) -> _Json:
+    """Four short turns, each above the 1,024 tokens from which hosted APIs cache a prompt."""
+    session = _Recorder(
+        f"smoke_{number:02}", system_blocks=16, reply_tokens=(24, 48), longest_pause_ms=45
+    )
+    session.turn(context := session.grow(session.system, 1, 2))
+    session.turn(context := session.grow(context, 3, 4))
+    if number % 2:
+        session.subagents([session.grow(session.system, 2, 4)])
+    session.turn(context := session.grow(context, 3, 4))
+    session.turn(session.grow(context, 3, 4))
+    return session.trace()
+
+
+_WORKLOADS: dict[str, tuple[Callable[[int], _Json], int]] = {
+    f"{BUILTIN_PREFIX}demo": (_demo_trace, 16),
+    f"{BUILTIN_PREFIX}smoke": (_smoke_trace, 8),
+}
+
+
+def builtin_jsonl(name: str) -> bytes:
+    """Return the traces of `builtin:demo` or `builtin:smoke`, one to a line."""
+    if name not in _WORKLOADS:
+        raise InputError("no such built-in workload", place=name, fix=suggest(name, _WORKLOADS))
+    make_trace, count = _WORKLOADS[name]
+    return msgspec.json.Encoder().encode_lines([make_trace(number) for number in range(count)])

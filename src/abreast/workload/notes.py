@@ -1,0 +1,69 @@
+"""Count what is not replayed as written, or may not mean what its author intended."""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import Enum
+from itertools import pairwise
+
+from abreast.workload.streams import Stream
+from abreast.workload.trace import Trace
+
+
+class _Note(Enum):
+    UNSPAWNED = "Subagent calls left out because no main-stream call precedes their marker"
+    EMPTY_SUBAGENT = "Subagents left out because they have no calls"
+    MIXED_TIME = "Traces read with both relative and absolute subagent times (see `subagent_time`)"
+    NO_SCOPE = "Traces without `hash_id_scope`, read as local"
+    OUT_OF_ORDER = "Calls that start before the call listed above them, replayed in order of `t`"
+    NO_INPUT = "Calls with `in` = 0, sent with a prompt of one token"
+    NO_OUTPUT = "Calls with `out` = 0, sent with an output limit of one token"
+    NO_IDS = "Calls without `hash_ids`, whose prompts no cache can serve"
+    FEW_IDS = "Calls with too few hash ids for `in` and `block_size`, filled with uncacheable text"
+    MANY_IDS = "Calls with too many hash ids for `in` and `block_size`, cut to `in`"
+
+
+class Notes:
+    """A tally over the traces of a corpus."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[_Note] = Counter()
+        self._first_trace: dict[_Note, str] = {}
+
+    def add(self, trace: Trace, streams: list[Stream]) -> None:
+        """Count what is worth saying about one trace."""
+        for note in _notes_on(trace, streams):
+            self._counts[note] += 1
+            self._first_trace.setdefault(note, trace.id)
+
+    def sentences(self) -> list[str]:
+        """Return one sentence for each kind of note."""
+        return [
+            f"{note.value}: {self._counts[note]:,} (first in {self._first_trace[note]})."
+            for note in _Note
+            if note in self._counts
+        ]
+
+
+def _notes_on(trace: Trace, streams: list[Stream]) -> Iterator[_Note]:
+    if not trace.declares_scope:
+        yield _Note.NO_SCOPE
+    if {"relative", "absolute"} <= {subagent.time_base for subagent in trace.subagents}:
+        yield _Note.MIXED_TIME
+    played = {stream.subagent.agent_id for stream in streams if stream.subagent}
+    for subagent in trace.subagents:
+        if not subagent.calls:
+            yield _Note.EMPTY_SUBAGENT
+        elif subagent.agent_id not in played:
+            yield from [_Note.UNSPAWNED] * len(subagent.calls)
+    for calls in (trace.calls, *(subagent.calls for subagent in trace.subagents)):
+        yield from (_Note.OUT_OF_ORDER for a, b in pairwise(calls) if b.start_s < a.start_s)
+    for call in (call for stream in streams for call in stream.calls):
+        if not call.input_tokens:
+            yield _Note.NO_INPUT
+        if not call.output_tokens:
+            yield _Note.NO_OUTPUT
+        whole_blocks, rest = divmod(call.input_tokens, trace.block_size)
+        if call.block_count < whole_blocks:
+            yield _Note.FEW_IDS if call.blocks else _Note.NO_IDS
+        elif call.block_count > whole_blocks + bool(rest):
+            yield _Note.MANY_IDS

@@ -1,0 +1,95 @@
+"""Build a turn's messages on demand."""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+
+from abreast.workload import blocks
+from abreast.workload.session import Role, Session, Turn
+from abreast.workload.text import Vocabulary
+
+_PROBE_REQUEST = " Count from one to twenty in words, and then say that you are ready."
+
+
+class Prompts:
+    """The prompts of one play of a session.
+
+    Block `n` of a trace is the `n`th stretch of `block_size` words after a position drawn from the
+    seed and the trace's id, so a run of blocks is one slice of the vocabulary's text.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        vocabulary: Vocabulary,
+        *,
+        seed: int,
+        salt: str,
+        merge_roles: bool = False,
+    ) -> None:
+        self._session, self._vocabulary, self._merge_roles = session, vocabulary, merge_roles
+        self._key = f"{seed}\0{session.trace_id}"
+        self._origin = _position(self._key)
+        self._salt, self._salt_tokens = salt.encode(), len(salt.split())
+        self._sent = blocks.PerfectCache()
+
+    def build(self, turn_index: int) -> list[tuple[Role, bytes]]:
+        """Return each message's role and text, ready to go between JSON quotes.
+
+        The salt takes the place of the first tokens of the first message.
+        """
+        layout = self._session.layout(turn_index)
+        if self._merge_roles:
+            layout = [
+                (role, sum(tokens for _, tokens in group))
+                for role, group in groupby(layout, key=itemgetter(0))
+            ]
+        text = _Reader(self._vocabulary, self._stretches(self._session.turns[turn_index]))
+        (first_role, first_tokens), *rest = layout
+        replaced = min(first_tokens, self._salt_tokens)
+        text.read(replaced)
+        opening = self._salt + text.read(first_tokens - replaced)
+        return [(first_role, opening), *[(role, text.read(tokens)) for role, tokens in rest]]
+
+    def mark_sent(self, turn_index: int) -> int:
+        """Note that a turn is sent, and return how many of its tokens a perfect cache would hold.
+
+        That is its longest run of leading blocks in common with any turn marked before.
+        """
+        return self._sent.add(self._session.turns[turn_index].blocks) * self._session.block_size
+
+    def _stretches(self, turn: Turn) -> Iterator[tuple[int, int]]:
+        """Yield the position and length of each piece of a prompt: its blocks, then its filler."""
+        size = self._session.block_size
+        for first, stop in turn.blocks:
+            yield self._origin + first * size, (stop - first) * size
+        yield _position(f"{self._key}\0{turn.stream}\0{turn.number}"), turn.input_tokens
+
+
+def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:
+    """Return one user message of about 24 tokens, for a request that is not measured."""
+    return [("user", (salt or vocabulary.salt("")).encode() + _PROBE_REQUEST.encode())]
+
+
+class _Reader:
+    """Reads stretches of a vocabulary's text as if they were one."""
+
+    def __init__(self, vocabulary: Vocabulary, stretches: Iterator[tuple[int, int]]) -> None:
+        self._text, self._stretches = vocabulary.text, stretches
+        self._position = self._left = 0
+
+    def read(self, tokens: int) -> bytes:
+        parts = []
+        while tokens > self._left:
+            parts.append(self._text(self._position, self._left))
+            tokens -= self._left
+            self._position, self._left = next(self._stretches)
+        parts.append(self._text(self._position, tokens))
+        self._position += tokens
+        self._left -= tokens
+        return b"".join(parts)
+
+
+def _position(key: str) -> int:
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest())

@@ -1,0 +1,135 @@
+"""Prompt text of a known length in tokens, made of words that are one token each."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from abreast.errors import InputError
+from abreast.workload.hub import download_tokenizer
+from abreast.workload.words import WORDS
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+SALT_TOKENS = 8
+
+_MIN_SALT_WORDS = 64  # 6 bits for each of a salt's words
+_POOL_WORDS = 1_048_573  # a prime, so blocks of any size start at different words on every lap
+_CHECKED_WORDS = 2_000
+_NO_TOKENIZER_FIX = "Leave `tokenizer` out; lengths are then close for the usual tokenizers."
+
+
+class Vocabulary:
+    """An endless sequence of words drawn at random, each with a space before it."""
+
+    def __init__(self, words: Sequence[str], tokenizer_sha256: str | None = None) -> None:
+        self.tokenizer_sha256 = tokenizer_sha256  # of tokenizer.json
+        self._salt_words = _largest_set_of_one_length(words)
+        # A hash, unlike a library's generator, gives the same pool in every version.
+        noise = hashlib.shake_128(b"abreast").digest(2 * _POOL_WORDS)
+        picks = np.frombuffer(noise, "<u2") % len(words)
+        padded = np.array([f" {word}".encode() for word in words])[picks]
+        self._pool = padded.tobytes().replace(b"\0", b"")
+        offsets = np.zeros(_POOL_WORDS + 1, np.int32)
+        np.cumsum(np.strings.str_len(padded), out=offsets[1:])
+        self._offsets = offsets.data  # indexing a memoryview is several times faster
+
+    def text(self, position: int, tokens: int) -> bytes:
+        """Return `tokens` words from `position` on, as ASCII that needs no JSON escaping."""
+        first = position % _POOL_WORDS
+        laps, stop = divmod(first + tokens, _POOL_WORDS)
+        start, end = self._offsets[first], self._offsets[stop]
+        if not laps:
+            return self._pool[start:end]
+        return self._pool[start:] + self._pool * (laps - 1) + self._pool[:end]
+
+    def salt(self, key: str) -> str:
+        """Return words that stand for `key`: at least 48 bits, in a fixed number of bytes."""
+        number = int.from_bytes(hashlib.sha256(key.encode()).digest())
+        salt = ""
+        for _ in range(SALT_TOKENS):
+            number, pick = divmod(number, len(self._salt_words))
+            salt += f" {self._salt_words[pick]}"
+        return salt
+
+
+def load_vocabulary(tokenizer: str | Path | None) -> Vocabulary:
+    """Return the built-in words, narrowed to those that are one token for `tokenizer`.
+
+    A `Path` is a tokenizer.json or its folder. A `str` is a hub name, with an optional `@revision`.
+    """
+    if tokenizer is None:
+        return _default_vocabulary()
+    place = f"tokenizer {tokenizer}"
+    path = download_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
+    parsed, sha256 = _read_tokenizer(path, place)
+    words = _single_tokens(parsed)
+    if len(_largest_set_of_one_length(words)) < _MIN_SALT_WORDS:
+        raise InputError(
+            f"only {len(words)} of {len(WORDS)} common English words are one token each, "
+            "which is too few to build prompts from",
+            place=place,
+            fix=_NO_TOKENIZER_FIX,
+        )
+    vocabulary = Vocabulary(words, sha256)
+    counted = len(
+        parsed.encode(vocabulary.text(0, _CHECKED_WORDS).decode(), add_special_tokens=False)
+    )
+    if abs(counted / _CHECKED_WORDS - 1) > 0.01:
+        raise InputError(
+            f"it makes {counted:,} tokens of {_CHECKED_WORDS:,} one-token words, "
+            "so prompt lengths would be wrong",
+            place=place,
+            fix=_NO_TOKENIZER_FIX,
+        )
+    return vocabulary
+
+
+@cache
+def _default_vocabulary() -> Vocabulary:
+    return Vocabulary(WORDS)
+
+
+def _read_tokenizer(path: Path, place: str) -> tuple["Tokenizer", str]:
+    from tokenizers import Tokenizer  # slow to import, and seldom needed
+
+    fix = "Give a tokenizer.json, the folder that holds one, or a Hugging Face model's name."
+    try:
+        content = (path / "tokenizer.json" if path.is_dir() else path).read_bytes()
+    except OSError as error:
+        problem = f"cannot read {error.filename}: {error.strerror}"
+        raise InputError(problem, place=place, fix=fix) from None
+    try:
+        tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
+    except Exception as error:  # the library raises nothing more specific
+        raise InputError(f"this is not a tokenizer.json ({error})", place=place, fix=fix) from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer, hashlib.sha256(content).hexdigest()
+
+
+def _single_tokens(tokenizer: "Tokenizer") -> list[str]:
+    """Return the words that add one token of their own in the middle of a text."""
+
+    def encode(text: str) -> list[int]:
+        try:
+            return list(tokenizer.encode(text, add_special_tokens=False).ids)
+        except Exception:  # a tokenizer with no token for the unknown refuses such text
+            return []
+
+    opening = len(encode("the"))
+    added = {word: encode(f"the {word}")[opening:] for word in WORDS}
+    tokens = {word: ids[0] for word, ids in added.items() if len(ids) == 1}
+    uses = Counter(tokens.values())  # unknown words share one token
+    return [word for word, token in tokens.items() if uses[token] == 1]
+
+
+def _largest_set_of_one_length(words: Sequence[str]) -> list[str]:
+    lengths = Counter(map(len, words))
+    commonest = max(lengths, key=lengths.__getitem__, default=0)
+    return [word for word in words if len(word) == commonest]

@@ -1,0 +1,168 @@
+"""Read one Weka trace, in either dialect, into a checked `Trace`."""
+
+from typing import Literal
+
+import msgspec
+
+from abreast.errors import InputError
+from abreast.workload import blocks
+from abreast.workload.blocks import Blocks
+from abreast.workload.containers import Document
+from abreast.workload.trace import TOLERANCE_S, Call, Subagent, TimeBase, Trace
+from abreast.workload.weka_schema import (
+    MAX_INPUT_TOKENS,
+    WekaCall,
+    WekaMarker,
+    WekaTrace,
+    decode,
+    place_of,
+)
+
+MAX_CALLS = 50_000
+
+SubagentTime = Literal["auto", "relative", "absolute"]
+
+_IDS_DECODER = msgspec.json.Decoder(list[int] | None, strict=False)
+
+
+def read_trace(document: Document, subagent_time: SubagentTime = "auto") -> Trace:
+    """Parse and check one trace. Any mistake in it is an `InputError`."""
+    written = decode(document)
+    return _Reader(place_of(document, written.id), subagent_time).trace(written)
+
+
+class _Reader:
+    def __init__(self, place: str, subagent_time: SubagentTime) -> None:
+        self._place, self._subagent_time = place, subagent_time
+        self._ids = _HashIds()
+
+    def trace(self, written: WekaTrace) -> Trace:
+        self._check(written)
+        calls: list[Call] = []
+        subagents: dict[str, Subagent] = {}
+        for index, entry in enumerate(written.requests):
+            if isinstance(entry, WekaCall):
+                calls.append(self._call(entry, index, None, 0.0))
+            elif entry.agent_id in subagents:
+                raise self._error(
+                    f"requests[{index}].agent_id",
+                    f"`{entry.agent_id}` names two subagents",
+                    "Give each subagent of a trace its own id.",
+                )
+            else:
+                subagents[entry.agent_id] = self._subagent(entry, index)
+        return Trace(
+            id=written.id,
+            block_size=written.block_size,
+            declares_scope=written.hash_id_scope is not None,
+            system_tokens=(written.tool_tokens or 0) + (written.system_tokens or 0),
+            calls=calls,
+            subagents=list(subagents.values()),
+        )
+
+    def _check(self, written: WekaTrace) -> None:
+        if written.hash_id_scope not in ("local", None):
+            raise self._error(
+                "hash_id_scope",
+                f'the scope "{written.hash_id_scope}" is not supported',
+                'Set it to "local" to replay each trace with no prefix shared between traces.',
+            )
+        markers = [entry for entry in written.requests if isinstance(entry, WekaMarker)]
+        top_level = len(written.requests) - len(markers)
+        if not top_level:
+            raise self._error(
+                "requests", "there is no top-level call", "Add one, or remove this trace."
+            )
+        if (count := top_level + sum(len(marker.requests) for marker in markers)) > MAX_CALLS:
+            raise self._error(
+                "requests",
+                f"{count:,} calls are more than the limit of {MAX_CALLS:,}",
+                "Split the trace into shorter sessions.",
+            )
+
+    def _subagent(self, marker: WekaMarker, index: int) -> Subagent:
+        time_base = self._time_base(marker, index)
+        origin_s = marker.t if time_base == "relative" else 0.0
+        calls = []
+        for inner_index, entry in enumerate(marker.requests):
+            if isinstance(entry, WekaMarker):
+                raise self._error(
+                    f"requests[{index}].requests[{inner_index}]",
+                    "a subagent marker is nested inside another",
+                    "Move it to the trace's own `requests`.",
+                )
+            calls.append(self._call(entry, index, inner_index, origin_s))
+        if marker.duration_ms is None:
+            end_s = max((call.end_s for call in calls), default=marker.t)
+        else:
+            end_s = marker.t + marker.duration_ms / 1000
+        system_tokens = (marker.tool_tokens or 0) + (marker.system_tokens or 0)
+        return Subagent(marker.agent_id, index, end_s, system_tokens, time_base, calls)
+
+    def _time_base(self, marker: WekaMarker, index: int) -> TimeBase | None:
+        if not marker.requests or marker.t <= TOLERANCE_S:
+            return None
+        first_s = min(entry.t for entry in marker.requests)
+        precedes_marker = first_s < marker.t - TOLERANCE_S
+        if self._subagent_time == "auto":
+            return "relative" if precedes_marker else "absolute"
+        if self._subagent_time == "absolute" and precedes_marker:
+            raise self._error(
+                f"requests[{index}].requests",
+                f"a call at t = {first_s:g} precedes its marker at t = {marker.t:g}",
+                'These times look relative: set `subagent_time` to "relative" or "auto".',
+            )
+        return self._subagent_time
+
+    def _call(self, entry: WekaCall, outer: int, inner: int | None, origin_s: float) -> Call:
+        try:
+            ids = self._ids.parse(bytes(entry.hash_ids))
+        except (msgspec.DecodeError, OverflowError):
+            inside = "" if inner is None else f".requests[{inner}]"
+            raise self._error(
+                f"requests[{outer}]{inside}.hash_ids",
+                f"expected a list of at most {MAX_INPUT_TOKENS:,} integers",
+                "Give one integer for each block of the prompt, in order.",
+            ) from None
+        start_s = origin_s + entry.t
+        return Call(
+            outer_index=outer,
+            inner_index=inner,
+            start_s=start_s,
+            end_s=start_s + (entry.api_time or 0.0),
+            model=entry.model or "",
+            input_tokens=entry.input,
+            output_tokens=entry.out,
+            blocks=ids,
+            block_count=blocks.length(ids),
+        )
+
+    def _error(self, field: str, problem: str, fix: str) -> InputError:
+        return InputError(problem, place=f"{self._place}, field `{field}`", fix=fix)
+
+
+class _HashIds:
+    """Parses the id lists of one trace, numbering ids as they appear so that they form runs.
+
+    Nearly all of a trace file is these lists, and nearly every list repeats the one before. So the
+    text is compared, and only what is new gets parsed.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[int, int] = {}
+        # The last list without its final id, which may have stood for a partial block.
+        self._known_text = b""
+        self._known: Blocks = ()
+
+    def parse(self, text: bytes) -> Blocks:
+        if len(text) > 2 * MAX_INPUT_TOKENS and text.count(b",") >= MAX_INPUT_TOKENS:
+            raise OverflowError
+        if self._known and text.startswith(self._known_text):
+            known, new_text = self._known, b"[" + text[len(self._known_text) :]
+        else:
+            known, new_text = (), text
+        numbers = self._numbers
+        new = [numbers.setdefault(id_, len(numbers)) for id_ in _IDS_DECODER.decode(new_text) or ()]
+        self._known_text = text[: text.rfind(b",") + 1]
+        self._known = blocks.extend(known, new[:-1])
+        return blocks.extend(self._known, new[-1:])
