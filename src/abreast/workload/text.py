@@ -2,10 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +12,9 @@ from abreast.errors import InputError
 from abreast.workload.hub import download_tokenizer
 from abreast.workload.words import WORDS
 
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
-
 SALT_TOKENS = 8
+
+_Encode = Callable[[str], list[int]]
 
 _MIN_SALT_WORDS = 64  # 6 bits for each of a salt's words
 _POOL_WORDS = 1_048_573  # a prime, so blocks of any size start at different words on every lap
@@ -34,7 +32,7 @@ class Vocabulary:
         noise = hashlib.shake_128(b"abreast").digest(2 * _POOL_WORDS)
         picks = np.frombuffer(noise, "<u2") % len(words)
         padded = np.array([f" {word}".encode() for word in words])[picks]
-        self._pool = padded.tobytes().replace(b"\0", b"")
+        self._pool: bytes = padded.tobytes().replace(b"\0", b"")
         offsets = np.zeros(_POOL_WORDS + 1, np.int32)
         np.cumsum(np.strings.str_len(padded), out=offsets[1:])
         self._offsets = offsets.data  # indexing a memoryview is several times faster
@@ -67,8 +65,8 @@ def load_vocabulary(tokenizer: str | Path | None) -> Vocabulary:
         return _default_vocabulary()
     place = f"tokenizer {tokenizer}"
     path = download_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
-    parsed, sha256 = _read_tokenizer(path, place)
-    words = _single_tokens(parsed)
+    encode, sha256 = _read_tokenizer(path, place)
+    words = _single_tokens(encode)
     if len(_largest_set_of_one_length(words)) < _MIN_SALT_WORDS:
         raise InputError(
             f"only {len(words)} of {len(WORDS)} common English words are one token each, "
@@ -77,9 +75,7 @@ def load_vocabulary(tokenizer: str | Path | None) -> Vocabulary:
             fix=_NO_TOKENIZER_FIX,
         )
     vocabulary = Vocabulary(words, sha256)
-    counted = len(
-        parsed.encode(vocabulary.text(0, _CHECKED_WORDS).decode(), add_special_tokens=False)
-    )
+    counted = len(encode(vocabulary.text(0, _CHECKED_WORDS).decode()))
     if abs(counted / _CHECKED_WORDS - 1) > 0.01:
         raise InputError(
             f"it makes {counted:,} tokens of {_CHECKED_WORDS:,} one-token words, "
@@ -95,7 +91,7 @@ def _default_vocabulary() -> Vocabulary:
     return Vocabulary(WORDS)
 
 
-def _read_tokenizer(path: Path, place: str) -> tuple["Tokenizer", str]:
+def _read_tokenizer(path: Path, place: str) -> tuple[_Encode, str]:
     from tokenizers import Tokenizer  # slow to import, and seldom needed
 
     fix = "Give a tokenizer.json, the folder that holds one, or a Hugging Face model's name."
@@ -105,23 +101,24 @@ def _read_tokenizer(path: Path, place: str) -> tuple["Tokenizer", str]:
         problem = f"cannot read {error.filename}: {error.strerror}"
         raise InputError(problem, place=place, fix=fix) from None
     try:
-        tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
+        tokenizer = Tokenizer.from_str(content.decode("utf-8-sig")).compile()
     except Exception as error:  # the library raises nothing more specific
         raise InputError(f"this is not a tokenizer.json ({error})", place=place, fix=fix) from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer, hashlib.sha256(content).hexdigest()
-
-
-def _single_tokens(tokenizer: "Tokenizer") -> list[str]:
-    """Return the words that add one token of their own in the middle of a text."""
 
     def encode(text: str) -> list[int]:
         try:
-            return list(tokenizer.encode(text, add_special_tokens=False).ids)
+            encoding = tokenizer.encode(
+                text, add_special_tokens=False, padding=None, truncation=None
+            )
         except Exception:  # a tokenizer with no token for the unknown refuses such text
             return []
+        return list(encoding.ids)
 
+    return encode, hashlib.sha256(content).hexdigest()
+
+
+def _single_tokens(encode: _Encode) -> list[str]:
+    """Return the words that add one token of their own in the middle of a text."""
     opening = len(encode("the"))
     added = {word: encode(f"the {word}")[opening:] for word in WORDS}
     tokens = {word: ids[0] for word, ids in added.items() if len(ids) == 1}
