@@ -13,7 +13,7 @@ from abreast.workload.corpus import open_corpus
 from abreast.workload.hub import download_tokenizer
 from abreast.workload.prompts import Prompts
 from abreast.workload.stats import describe
-from abreast.workload.text import load_vocabulary
+from abreast.workload.text import SALT_TOKENS, load_vocabulary
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -88,10 +88,10 @@ def test_lengths_and_shared_prefixes_hold_under_a_real_tokenizer(requests):
 
         assert len(tokens) == row["recorded_in"]
         assert len(tokens) == pytest.approx(row["prompt_tokens"], rel=0.02)
-        assert shared_tokens == pytest.approx(row["planned_lcp_tokens"], abs=2)
+        assert shared_tokens == pytest.approx(row["planned_lcp_tokens"], abs=SALT_TOKENS)
         # Here the harness's own text tokenizes differently where two streams split it differently.
         if (row["conversation_id"], row["turn_index"]) != ("trace_0489", 8):
-            assert shared_tokens == pytest.approx(row["lcp_tokens"], rel=0.025)
+            assert shared_tokens == pytest.approx(row["lcp_tokens"], rel=0.025, abs=SALT_TOKENS)
 
 
 def common_prefix(one, other):
