@@ -28,7 +28,7 @@ class Prompt:
 def tokenize(messages: Iterable[Message]) -> Prompt:
     """Count and hash a conversation. The template adds three tokens to each message."""
     rendered = "".join(f" <start> {role} {text} <end>" for role, text in messages).encode()
-    # Five times as fast as str.split, which builds an object for every word.
+    # Several times as fast as str.split, which builds an object for every word.
     is_space = np.frombuffer(rendered, dtype=np.uint8) <= ord(" ")
     token_starts = np.flatnonzero(is_space[:-1] > is_space[1:])
 
