@@ -50,6 +50,17 @@ def common_prefix(one: Blocks, other: Blocks) -> int:
     return shared
 
 
+def starts_with(blocks: Blocks, prefix: Blocks) -> bool:
+    """Return whether all of `prefix`, which is not empty, opens `blocks`."""
+    last = len(prefix) - 1
+    return (
+        last < len(blocks)
+        and prefix[last][1] <= blocks[last][1]
+        and prefix[last][0] == blocks[last][0]
+        and prefix[:last] == blocks[:last]
+    )
+
+
 def intersect(one: Blocks, other: Blocks) -> bool:
     """Return whether any id is in both lists."""
     return any(first < to and start < stop for first, stop in one for start, to in other)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from operator import attrgetter
 
-from abreast.workload.blocks import common_prefix, intersect
+from abreast.workload.blocks import common_prefix, intersect, starts_with
 from abreast.workload.trace import Call
 
 _PREAMBLE_MAX_OUTPUT_TOKENS = 64
@@ -22,6 +22,12 @@ class Chain:
 
     calls: list[Call]
     forked_from: Call | None = None
+    has_preamble: bool = False
+
+    @property
+    def opening(self) -> Call:
+        """The first call that is really part of the conversation."""
+        return self.calls[self.has_preamble]
 
 
 def find_chains(calls: list[Call]) -> list[Chain]:
@@ -31,6 +37,7 @@ def find_chains(calls: list[Call]) -> list[Chain]:
     chains = _splice_compactions(_extend_or_fork(rest if has_preamble else ordered))
     if has_preamble:
         chains[0].calls.insert(0, first)
+        chains[0].has_preamble = True
     return chains
 
 
@@ -60,16 +67,20 @@ def _extend_or_fork(calls: list[Call]) -> list[Chain]:
 
 def _chain_for(call: Call, ends: dict[Chain, Call]) -> Chain:
     """Return the chain that a call extends, or else a new one that forks from the closest."""
-    extended, extended_length = None, 0
-    closest, closeness = None, (0, 0)
-    for chain, end in ends.items():
-        if not (shared := common_prefix(end.blocks, call.blocks)):
-            continue
-        if extended_length < shared == end.block_count and _can_continue(end, call):
-            extended, extended_length = chain, shared
-        if (shared, end.block_count) > closeness:
-            closest, closeness = end, (shared, end.block_count)
-    return extended or Chain([], forked_from=closest)
+    extended = [
+        chain
+        for chain, end in ends.items()
+        if starts_with(call.blocks, end.blocks) and _can_continue(end, call)
+    ]
+    if extended:
+        return max(extended, key=lambda chain: ends[chain].block_count)
+    closest, most_shared = None, 0
+    for end in sorted(ends.values(), key=attrgetter("block_count"), reverse=True):
+        if end.block_count <= most_shared:
+            break
+        if (shared := common_prefix(end.blocks, call.blocks)) > most_shared:
+            closest, most_shared = end, shared
+    return Chain([], forked_from=closest)
 
 
 def _can_continue(end: Call, call: Call) -> bool:
@@ -91,7 +102,7 @@ def _splice_compactions(chains: list[Chain]) -> list[Chain]:
         if end not in ending_at or not (heir := _heir(end, forks)):
             continue
         chain = ending_at.pop(end)
-        chain.calls += heir.calls
+        chain.calls = sorted(chain.calls + heir.calls, key=attrgetter("order"))
         spliced.add(heir)
         new_end = _end(chain)
         ending_at[new_end] = chain

@@ -26,6 +26,11 @@ class Stream:
     spawned_by: Call | None = None  # None only for the main stream
     joined_by: Call | None = None  # None for a child that runs in the background
 
+    @property
+    def spawned_s(self) -> float:
+        """When it was spawned in the recording."""
+        return (self.subagent or self.calls[0]).start_s
+
 
 def find_streams(trace: Trace) -> list[Stream]:
     """Return the main stream, then its children. Empty and unspawned subagents are left out."""
@@ -63,7 +68,7 @@ def _split(trace: Trace, subagent: Subagent | None) -> list[Stream]:
     main, *others = find_chains(owner.calls)
     streams = [Stream(name, main.calls, system_blocks, subagent, hidden=False)]
     for chain, label in zip(others, _labels(main, others), strict=True):
-        same_system = common_prefix(chain.calls[0].blocks, main.calls[0].blocks) >= system_blocks
+        same_system = common_prefix(chain.opening.blocks, main.opening.blocks) >= system_blocks
         size = system_blocks if same_system else 0
         streams.append(Stream(name + separator + label, chain.calls, size, subagent, hidden=True))
     return streams
@@ -72,15 +77,17 @@ def _split(trace: Trace, subagent: Subagent | None) -> list[Stream]:
 def _labels(main: Chain, others: list[Chain]) -> list[str]:
     """Label chains as the official harness does. The label has no effect on the replay."""
     peak = max(call.input_tokens for call in main.calls)
-    labels = {
-        chain: f"{'aux' if _is_side_call(chain, main, peak) else 'fa'}:{number:03}"
-        for number, chain in enumerate(others)
+    workers = {
+        chain: f"wg:{group_number:03}_{number:03}"
+        for group_number, group in enumerate(_worker_groups(others))
+        for number, chain in enumerate(group)
     }
-    agents = [chain for chain in others if labels[chain].startswith("fa")]
-    for group_number, group in enumerate(_worker_groups(agents)):
-        for number, chain in enumerate(group):
-            labels[chain] = f"wg:{group_number:03}_{number:03}"
-    return list(labels.values())
+    return [
+        f"aux:{number:03}"
+        if _is_side_call(chain, main, peak)
+        else workers.get(chain, f"fa:{number:03}")
+        for number, chain in enumerate(others)
+    ]
 
 
 def _is_side_call(chain: Chain, main: Chain, main_peak: int) -> bool:
@@ -90,7 +97,7 @@ def _is_side_call(chain: Chain, main: Chain, main_peak: int) -> bool:
         0 < call.output_tokens < _SUMMARY_OUTPUT_TOKENS
         and call.input_tokens > _SUMMARY_RATIO * call.output_tokens
     )
-    return not later and (call.model != main.calls[0].model or is_small or is_summary)
+    return not later and (call.model != main.opening.model or is_small or is_summary)
 
 
 def _worker_groups(chains: list[Chain]) -> list[list[Chain]]:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from abreast.workload.session import Wait
 from abreast.workload.streams import Stream
-from abreast.workload.trace import Call
+from abreast.workload.trace import TOLERANCE_S, Call
 
 
 class _Need(NamedTuple):
@@ -52,16 +52,15 @@ def _previous(streams: list[Stream]) -> Iterator[tuple[Call, _Need]]:
 
 
 def _spawns(streams: list[Stream]) -> Iterator[tuple[Call, _Need]]:
-    groups: dict[tuple[Call, Call | None, bool], list[Call]] = defaultdict(list)
+    groups: dict[tuple[Call, Call | None, bool], list[Stream]] = defaultdict(list)
     for stream in streams:
         if stream.spawned_by:
-            group = stream.spawned_by, stream.joined_by, stream.subagent is None
-            groups[group].append(stream.calls[0])
-    for (parent, _, _), first_calls in groups.items():
-        earliest = min(first_calls, key=lambda call: call.start_s)
-        for call in first_calls:
-            if earliest.follows(parent):
-                yield call, _Need(parent, "ended", _gap(earliest.start_s, call), "spawn")
+            groups[stream.spawned_by, stream.joined_by, stream.subagent is None].append(stream)
+    for (parent, _, _), children in groups.items():
+        start_s = min(child.spawned_s for child in children)
+        for call in (child.calls[0] for child in children):
+            if parent.end_s <= start_s + TOLERANCE_S:
+                yield call, _Need(parent, "ended", _gap(start_s, call), "spawn")
             else:
                 yield call, _Need(parent, "sent", _gap(parent.start_s, call), "spawn")
 

@@ -39,6 +39,7 @@ class Subagent(Struct, frozen=True):
 
     agent_id: str
     outer_index: int
+    start_s: float
     end_s: float
     system_tokens: int  # tool definitions included
     time_base: TimeBase | None  # None when both readings agree
@@ -46,7 +47,7 @@ class Subagent(Struct, frozen=True):
 
 
 class Trace(Struct, frozen=True):
-    """One recorded session. Hash ids are renumbered from 0 in order of appearance."""
+    """One recorded session. Hash ids are renumbered from 0; equal ids stay equal."""
 
     id: str
     block_size: int

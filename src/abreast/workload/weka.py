@@ -1,13 +1,13 @@
 """Read one Weka trace, in either dialect, into a checked `Trace`."""
 
+from collections.abc import Iterator
 from typing import Literal
-
-import msgspec
 
 from abreast.errors import InputError
 from abreast.workload import blocks
 from abreast.workload.blocks import Blocks
 from abreast.workload.containers import Document
+from abreast.workload.hash_ids import HashIdParser
 from abreast.workload.trace import TOLERANCE_S, Call, Subagent, TimeBase, Trace
 from abreast.workload.weka_schema import (
     MAX_INPUT_TOKENS,
@@ -18,11 +18,11 @@ from abreast.workload.weka_schema import (
     place_of,
 )
 
-MAX_CALLS = 50_000
+MAX_CALLS = 20_000
 
 SubagentTime = Literal["auto", "relative", "absolute"]
 
-_IDS_DECODER = msgspec.json.Decoder(list[int] | None, strict=False)
+_Position = tuple[int, int | None]  # in the trace's `requests`, then in a marker's
 
 
 def read_trace(document: Document, subagent_time: SubagentTime = "auto") -> Trace:
@@ -34,15 +34,16 @@ def read_trace(document: Document, subagent_time: SubagentTime = "auto") -> Trac
 class _Reader:
     def __init__(self, place: str, subagent_time: SubagentTime) -> None:
         self._place, self._subagent_time = place, subagent_time
-        self._ids = _HashIds()
+        self._blocks: dict[_Position, Blocks] = {}
 
     def trace(self, written: WekaTrace) -> Trace:
         self._check(written)
+        self._blocks = self._parse_hash_ids(dict(self._calls_by_position(written)))
         calls: list[Call] = []
         subagents: dict[str, Subagent] = {}
         for index, entry in enumerate(written.requests):
             if isinstance(entry, WekaCall):
-                calls.append(self._call(entry, index, None, 0.0))
+                calls.append(self._call(entry, (index, None), 0.0))
             elif entry.agent_id in subagents:
                 raise self._error(
                     f"requests[{index}].agent_id",
@@ -80,24 +81,47 @@ class _Reader:
                 "Split the trace into shorter sessions.",
             )
 
+    def _calls_by_position(self, written: WekaTrace) -> Iterator[tuple[_Position, WekaCall]]:
+        for outer, entry in enumerate(written.requests):
+            if isinstance(entry, WekaCall):
+                yield (outer, None), entry
+                continue
+            for inner, call in enumerate(entry.requests):
+                if isinstance(call, WekaMarker):
+                    raise self._error(
+                        _path((outer, inner)),
+                        "a subagent marker is nested inside another",
+                        "Move it to the trace's own `requests`.",
+                    )
+                yield (outer, inner), call
+
+    def _parse_hash_ids(self, calls: dict[_Position, WekaCall]) -> dict[_Position, Blocks]:
+        parser = HashIdParser()
+        for position, call in calls.items():
+            try:
+                parser.add(bytes(call.hash_ids))
+            except ValueError:
+                raise self._error(
+                    f"{_path(position)}.hash_ids",
+                    f"expected a list of at most {MAX_INPUT_TOKENS:,} integers",
+                    "Give one integer for each block of the prompt, in order.",
+                ) from None
+        return dict(zip(calls, parser.finish(), strict=True))
+
     def _subagent(self, marker: WekaMarker, index: int) -> Subagent:
         time_base = self._time_base(marker, index)
         origin_s = marker.t if time_base == "relative" else 0.0
-        calls = []
-        for inner_index, entry in enumerate(marker.requests):
-            if isinstance(entry, WekaMarker):
-                raise self._error(
-                    f"requests[{index}].requests[{inner_index}]",
-                    "a subagent marker is nested inside another",
-                    "Move it to the trace's own `requests`.",
-                )
-            calls.append(self._call(entry, index, inner_index, origin_s))
+        calls = [
+            self._call(entry, (index, inner_index), origin_s)
+            for inner_index, entry in enumerate(marker.requests)
+            if isinstance(entry, WekaCall)
+        ]
         if marker.duration_ms is None:
             end_s = max((call.end_s for call in calls), default=marker.t)
         else:
             end_s = marker.t + marker.duration_ms / 1000
         system_tokens = (marker.tool_tokens or 0) + (marker.system_tokens or 0)
-        return Subagent(marker.agent_id, index, end_s, system_tokens, time_base, calls)
+        return Subagent(marker.agent_id, index, marker.t, end_s, system_tokens, time_base, calls)
 
     def _time_base(self, marker: WekaMarker, index: int) -> TimeBase | None:
         if not marker.requests or marker.t <= TOLERANCE_S:
@@ -114,16 +138,9 @@ class _Reader:
             )
         return self._subagent_time
 
-    def _call(self, entry: WekaCall, outer: int, inner: int | None, origin_s: float) -> Call:
-        try:
-            ids = self._ids.parse(bytes(entry.hash_ids))
-        except (msgspec.DecodeError, OverflowError):
-            inside = "" if inner is None else f".requests[{inner}]"
-            raise self._error(
-                f"requests[{outer}]{inside}.hash_ids",
-                f"expected a list of at most {MAX_INPUT_TOKENS:,} integers",
-                "Give one integer for each block of the prompt, in order.",
-            ) from None
+    def _call(self, entry: WekaCall, position: _Position, origin_s: float) -> Call:
+        outer, inner = position
+        ids = self._blocks[position]
         start_s = origin_s + entry.t
         return Call(
             outer_index=outer,
@@ -141,28 +158,5 @@ class _Reader:
         return InputError(problem, place=f"{self._place}, field `{field}`", fix=fix)
 
 
-class _HashIds:
-    """Parses the id lists of one trace, numbering ids as they appear so that they form runs.
-
-    Nearly all of a trace file is these lists, and nearly every list repeats the one before. So the
-    text is compared, and only what is new gets parsed.
-    """
-
-    def __init__(self) -> None:
-        self._numbers: dict[int, int] = {}
-        # The last list without its final id, which may have stood for a partial block.
-        self._known_text = b""
-        self._known: Blocks = ()
-
-    def parse(self, text: bytes) -> Blocks:
-        if len(text) > 2 * MAX_INPUT_TOKENS and text.count(b",") >= MAX_INPUT_TOKENS:
-            raise OverflowError
-        if self._known and text.startswith(self._known_text):
-            known, new_text = self._known, b"[" + text[len(self._known_text) :]
-        else:
-            known, new_text = (), text
-        numbers = self._numbers
-        new = [numbers.setdefault(id_, len(numbers)) for id_ in _IDS_DECODER.decode(new_text) or ()]
-        self._known_text = text[: text.rfind(b",") + 1]
-        self._known = blocks.extend(known, new[:-1])
-        return blocks.extend(self._known, new[-1:])
+def _path(position: _Position) -> str:
+    return ".".join(f"requests[{index}]" for index in position if index is not None)
