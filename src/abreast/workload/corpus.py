@@ -171,7 +171,7 @@ def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: 
     for factor in range(2, smallest.block_size + 1):
         divides = all(info.block_size % factor == 0 for info in traces)
         if divides and smallest.peak_context // factor + 1 <= max_context:
-            fix += f", or raise `scale` to at least {scale * factor}"
+            fix += f", or raise `scale` to {scale * factor} for the first to fit"
             break
     return InputError(
         f"no trace fits a context of {max_context:,} tokens at scale {scale}",

@@ -11,7 +11,7 @@ from abreast.errors import InputError, suggest
 BUILTIN_PREFIX = "builtin:"
 
 _BLOCK_SIZE = 64
-_CALL_MS = 50
+_CALL_MS = 10
 
 _Json = dict[str, Any]
 
@@ -110,7 +110,7 @@ def _demo_trace(number: int) -> _Json:
 def _smoke_trace(number: int) -> _Json:
     """Four short turns, each above the 1,024 tokens from which hosted APIs cache a prompt."""
     session = _Recorder(
-        f"smoke_{number:02}", system_blocks=16, reply_tokens=(24, 48), longest_pause_ms=45
+        f"smoke_{number:02}", system_blocks=16, reply_tokens=(24, 48), longest_pause_ms=40
     )
     session.turn(context := session.grow(session.system, 1, 2))
     session.turn(context := session.grow(context, 3, 4))

@@ -9,7 +9,8 @@ from abreast.workload import blocks
 from abreast.workload.session import Role, Session, Turn
 from abreast.workload.text import Vocabulary
 
-_PROBE_REQUEST = " Count from one to twenty in words, and then say that you are ready."
+_PROBE_WORDS = 10
+_PROBE_REQUEST = b". Count from one to twenty."  # so that a real model has something to say
 
 
 class Prompts:
@@ -69,7 +70,7 @@ class Prompts:
 
 def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:
     """Return one user message of about 24 tokens, for a request that is not measured."""
-    return [("user", (salt or vocabulary.salt("")).encode() + _PROBE_REQUEST.encode())]
+    return [("user", salt.encode() + vocabulary.text(0, _PROBE_WORDS) + _PROBE_REQUEST)]
 
 
 class _Reader:
