@@ -92,6 +92,11 @@ def test_figures(tmp_path):
     assert (stats.block_sizes, stats.subagent_time_bases) == ([64], ["relative"])
 
 
+def test_the_most_messages_in_a_request_are_counted(tmp_path):
+    with open_corpus(write(tmp_path, SMALL, LARGE)) as corpus:
+        assert [info.peak_messages for info in corpus.traces] == [3, 1]
+
+
 def test_the_context_limit_leaves_out_whole_traces_after_scaling(tmp_path):
     path = write(tmp_path, LARGE, SMALL)
     assert load(path, max_context=655)[0].left_out == []
@@ -117,6 +122,8 @@ MIXED_TIMES = marker(2, "a", call(0, [5])), marker(2, "b", call(2, [6]))
         (trace(call(0, [1]), *MIXED_TIMES), "relative and absolute"),
         (trace(call(0, [1]), hash_id_scope=None), "read as local: 1"),
         (trace(call(5, [1, 2]), call(0, [1])), "in order of `t`: 1"),
+        (trace(call(0, [1]), call(2, [1, 2], model="M ")), "one `model` two ways"),
+        (trace(call(0, [1]), call(2, [1, 2], model=None)), "one `model` two ways"),
         (trace(call(0, [], filler=0)), "`in` = 0"),
         (trace(call(0, [1], out=0)), "`out` = 0"),
         (trace(call(0, [], filler=500) | {"hash_ids": None}), "without `hash_ids`"),

@@ -35,6 +35,7 @@ class TraceInfo(Struct, frozen=True, gc=False):
     output_tokens: int  # the sum of the output limits
     cacheable_tokens: int  # the input that a perfect prefix cache would serve
     peak_context: int  # the largest input plus output of one request
+    peak_messages: int  # the most in one request; a chat template adds a few tokens to each
     block_size: int
     streams: int
     hidden_chains: int  # the streams found by chain detection
@@ -154,6 +155,7 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         output_tokens=sum(turn.output_tokens for turn in turns),
         cacheable_tokens=session.block_size * sum(cache.add(turn.blocks) for turn in turns),
         peak_context=max(turn.input_tokens + turn.output_tokens for turn in turns),
+        peak_messages=_peak_messages(session),
         block_size=session.block_size,
         streams=len(streams),
         hidden_chains=sum(stream.hidden for stream in streams),
@@ -162,6 +164,13 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
         subagent_time_bases=tuple(sorted({each.time_base for each in subagents if each.time_base})),
     )
+
+
+def _peak_messages(session: Session) -> int:
+    counts: list[int] = []
+    for message in session.messages:
+        counts.append(1 if message.previous is None else counts[message.previous] + 1)
+    return max(counts)
 
 
 def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: int) -> InputError:

@@ -1,5 +1,6 @@
 """Count what is not replayed as written, or may not mean what its author intended."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from enum import Enum
@@ -15,6 +16,7 @@ class _Note(Enum):
     MIXED_TIME = "Traces read with both relative and absolute subagent times (see `subagent_time`)"
     NO_SCOPE = "Traces without `hash_id_scope`, read as local"
     OUT_OF_ORDER = "Calls that start before the call listed above them, replayed in order of `t`"
+    MODEL_NAMES = "Traces that spell one `model` two ways or omit it at times, which splits streams"
     NO_INPUT = "Calls with `in` = 0, sent with a prompt of one token"
     NO_OUTPUT = "Calls with `out` = 0, sent with an output limit of one token"
     NO_IDS = "Calls without `hash_ids`, whose prompts no cache can serve"
@@ -57,7 +59,10 @@ def _notes_on(trace: Trace, streams: list[Stream]) -> Iterator[_Note]:
             yield from [_Note.UNSPAWNED] * len(subagent.calls)
     for calls in (trace.calls, *(subagent.calls for subagent in trace.subagents)):
         yield from (_Note.OUT_OF_ORDER for a, b in pairwise(calls) if b.start_s < a.start_s)
-    for call in (call for stream in streams for call in stream.calls):
+    played_calls = [call for stream in streams for call in stream.calls]
+    if _are_inconsistent({call.model for call in played_calls}):
+        yield _Note.MODEL_NAMES
+    for call in played_calls:
         if not call.input_tokens:
             yield _Note.NO_INPUT
         if not call.output_tokens:
@@ -67,3 +72,9 @@ def _notes_on(trace: Trace, streams: list[Stream]) -> Iterator[_Note]:
             yield _Note.FEW_IDS if call.blocks else _Note.NO_IDS
         elif call.block_count > whole_blocks + bool(rest):
             yield _Note.MANY_IDS
+
+
+def _are_inconsistent(models: set[str]) -> bool:
+    folded = (unicodedata.normalize("NFKC", model).casefold() for model in models)
+    plain = {"".join(filter(str.isalnum, model)) for model in folded}
+    return len(models) > 1 and ("" in models or len(plain) < len(models))
