@@ -15,5 +15,7 @@ def shared():
     """The folder of real traces, wire captures and the yardstick."""
     folder = (REPOSITORY / os.environ.get("ABREAST_TEST_DATA", "../shared")).resolve()
     if not (folder / "tools/yardstick.py").exists():
-        pytest.skip("no test data: point ABREAST_TEST_DATA at the folder that holds data/ and tools/")
+        pytest.skip(
+            "no test data: point ABREAST_TEST_DATA at the folder that holds data/ and tools/"
+        )
     return folder

@@ -1,1 +1,64 @@
-"""Measure what the hop between a coding agent and its model really costs."""
+"""Measure what the hop between a coding agent and its model really costs.
+
+The names in `__all__` are the public interface. They load on first use, so that the command
+line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from abreast.analysis.diff import Diff
+    from abreast.analysis.plan import Plan
+    from abreast.analysis.summary import Summary
+    from abreast.api.results import Verification, diff, render, summarise, verify
+    from abreast.api.running import Listener, RunResult, plan, run
+    from abreast.api.shortcuts import Reproduction, compare, demo, init, reproduce
+    from abreast.api.traces import trace_stats
+    from abreast.errors import AbreastError, EvidenceError, InputError
+    from abreast.simulator import serve as simulate
+
+__all__ = [
+    "AbreastError",
+    "Diff",
+    "EvidenceError",
+    "InputError",
+    "Listener",
+    "Plan",
+    "Reproduction",
+    "RunResult",
+    "Summary",
+    "Verification",
+    "compare",
+    "demo",
+    "diff",
+    "init",
+    "plan",
+    "render",
+    "reproduce",
+    "run",
+    "simulate",
+    "summarise",
+    "trace_stats",
+    "verify",
+]
+
+_HOMES = {
+    "analysis.diff": ("Diff",),
+    "analysis.plan": ("Plan",),
+    "analysis.summary": ("Summary",),
+    "api.results": ("Verification", "diff", "render", "summarise", "verify"),
+    "api.running": ("Listener", "RunResult", "plan", "run"),
+    "api.shortcuts": ("Reproduction", "compare", "demo", "init", "reproduce"),
+    "api.traces": ("trace_stats",),
+    "errors": ("AbreastError", "EvidenceError", "InputError"),
+    "simulator": ("simulate",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            module = importlib.import_module(f"abreast.{home}")
+            return getattr(module, "serve" if name == "simulate" else name)
+    raise AttributeError(f"module 'abreast' has no attribute {name!r}")

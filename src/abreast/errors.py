@@ -1,7 +1,8 @@
 """The errors that reach people as one message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Self
 
 
 class AbreastError(Exception):
@@ -11,6 +12,12 @@ class AbreastError(Exception):
         self.problem, self.place, self.fix = problem, place, fix
         message = f"{place}: {problem}" if place else problem
         super().__init__(f"{message.rstrip('.')}. {fix}" if fix else message)
+
+    def rewritten(self, change: Callable[[str], str]) -> Self:
+        """Return this error with `change` applied to all its words."""
+        self.args = (change(str(self)),)
+        self.problem, self.place = change(self.problem), self.place and change(self.place)
+        return self
 
 
 class InputError(AbreastError):

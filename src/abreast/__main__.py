@@ -1,0 +1,5 @@
+"""`python -m abreast`."""
+
+from abreast.cli import main
+
+main()

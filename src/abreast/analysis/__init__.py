@@ -1,0 +1,1 @@
+"""Pairing, statistics, cost, findings and gates: pure functions of a run's evidence."""

@@ -1,0 +1,169 @@
+"""Do two runs agree? Each figure gets an equivalence test, so noise never passes for agreement."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from abreast.analysis.pairing import pair
+from abreast.analysis.points import round_lengths_s
+from abreast.analysis.statistics import by_round, half_width, tidy
+from abreast.analysis.summarise import Analysis
+from abreast.analysis.summary import Point, Summary
+from abreast.analysis.table import PointData, PointKey
+from abreast.evidence.layout import FORMAT
+
+Agreement = Literal["agree", "differ", "cannot tell"]
+
+TOLERANCE = 0.10  # of a point's figure
+OVERHEAD_TOLERANCE = 0.25  # of an overhead, which is a small difference of large figures
+LATENCIES = ("ttft_ms", "tpot_ms", "e2e_ms")
+LEAST_TOLERANCE = {
+    "ttft_ms": 2.0,
+    "tpot_ms": 0.2,
+    "e2e_ms": 2.0,
+    "cache_read_share": 0.01,
+    "error_rate": 0.01,
+}
+
+RULE = (
+    "The change in each figure gets a 95% interval over the rounds. The runs agree on it if that "
+    "whole interval lies within the tolerance, and differ if the change exceeds the tolerance and "
+    "the interval excludes zero. Anything else is cannot tell. The tolerance is 10% of a figure or "
+    "25% of an overhead, and at least 2 ms (0.2 ms for TPOT, 1 point for a share)."
+)
+
+
+class FigureDiff(Struct, frozen=True, kw_only=True):
+    """One figure in both runs. `change` is the second minus the first, averaged over rounds."""
+
+    model: str
+    arm: str
+    concurrency: int
+    metric: str
+    first: float | None
+    second: float | None
+    change: float | None = None
+    low: float | None = None
+    high: float | None = None
+    tolerance: float | None = None
+    agreement: Agreement = "cannot tell"
+    worse: bool = False
+
+
+class Diff(Struct, frozen=True, kw_only=True):
+    """Two runs, figure by figure."""
+
+    format: int = FORMAT
+    first: str
+    second: str
+    same_recipe: bool
+    stamp: str | None
+    agreement: Agreement
+    regressed: bool
+    rule: str = RULE
+    figures: list[FigureDiff]
+
+
+class _Figure(NamedTuple):
+    value: float | None
+    rounds: dict[int, float]
+
+
+_ABSENT = _Figure(None, {})
+
+
+def diff_runs(first: tuple[Analysis, Summary], second: tuple[Analysis, Summary]) -> Diff:
+    """Compare every figure that either run has."""
+    before, after = dict(_figures(*first)), dict(_figures(*second))
+    figures = [
+        _compare(key, metric, before.get((key, metric), _ABSENT), after.get((key, metric), _ABSENT))
+        for key, metric in before | after
+    ]
+    figures = [figure for figure in figures if (figure.first, figure.second) != (None, None)]
+    outcomes = {figure.agreement for figure in figures}
+    agreement: Agreement = "agree" if outcomes == {"agree"} else "cannot tell"
+    return Diff(
+        first=first[1].run_id,
+        second=second[1].run_id,
+        same_recipe=first[1].recipe_digest == second[1].recipe_digest,
+        stamp=first[1].stamp or second[1].stamp,
+        agreement="differ" if "differ" in outcomes else agreement,
+        regressed=any(figure.worse for figure in figures),
+        figures=figures,
+    )
+
+
+def _compare(key: PointKey, metric: str, first: _Figure, second: _Figure) -> FigureDiff:
+    known = {**key._asdict(), "metric": metric, "first": first.value, "second": second.value}
+    # The same seed plays the same sessions in the same round, so pairing removes the workload.
+    shared = sorted(first.rounds.keys() & second.rounds.keys())
+    changes = np.array([second.rounds[r] - first.rounds[r] for r in shared])
+    half = half_width(changes)
+    if first.value is None or second.value is None or half is None:
+        return FigureDiff(**known)
+    share = OVERHEAD_TOLERANCE if metric.endswith(".delta") else TOLERANCE
+    size = (abs(first.value) + abs(second.value)) / 2
+    tolerance = max(share * size, LEAST_TOLERANCE.get(metric.partition(".")[0], 0.0))
+    change = float(changes.mean())
+    agreement: Agreement = "cannot tell"
+    if abs(change) + half <= tolerance and abs(second.value - first.value) <= tolerance:
+        agreement = "agree"
+    elif abs(change) > max(half, tolerance):
+        agreement = "differ"
+    higher_is_better = metric in ("output_tokens_per_s", "cache_read_share")
+    return FigureDiff(
+        **known,
+        change=tidy(change),
+        low=tidy(change - half),
+        high=tidy(change + half),
+        tolerance=tidy(tolerance),
+        agreement=agreement,
+        worse=agreement == "differ" and (change < 0) == higher_is_better,
+    )
+
+
+def _figures(
+    analysis: Analysis, summary: Summary
+) -> Iterator[tuple[tuple[PointKey, str], _Figure]]:
+    for comparison in summary.comparisons:
+        key = PointKey(comparison.model, comparison.arm, comparison.concurrency)
+        baseline = analysis.points[key._replace(arm=comparison.baseline)]
+        pairs = pair(baseline.measured, analysis.points[key].measured)
+        for metric in LATENCIES:
+            rounds = by_round(pairs.deltas(metric), pairs.arm.round)
+            yield (key, f"{metric}.delta"), _Figure(getattr(comparison, metric).delta, rounds)
+    for point in summary.points:
+        key = PointKey(point.model, point.arm, point.concurrency)
+        for metric, figure in _point_figures(analysis, analysis.points[key], point):
+            yield (key, metric), figure
+
+
+def _point_figures(
+    analysis: Analysis, data: PointData, point: Point
+) -> Iterator[tuple[str, _Figure]]:
+    measured, good = data.measured, data.measured.succeeded()
+    for metric in LATENCIES:
+        rounds = by_round(getattr(good, metric), good.round)
+        yield f"{metric}.p50", _Figure(getattr(point, metric).p50, rounds)
+
+    def sums(column: str) -> dict[int, float]:
+        return by_round(getattr(good, column), good.round, np.sum)
+
+    inputs, outputs = sums("input_tokens"), sums("output_tokens")
+    seconds = round_lengths_s(
+        measured, analysis.finished[data.key], analysis.run.recipe.load.round_s
+    )
+    millions = {r: (tokens + outputs.get(r, 0)) / 1e6 for r, tokens in inputs.items()}
+    for metric, parts, wholes in (
+        ("output_tokens_per_s", outputs, seconds),
+        ("cache_read_share", sums("cached_tokens"), inputs),
+        ("usd_per_million_tokens", sums("cost_usd"), millions),
+    ):
+        rounds = {r: part / wholes[r] for r, part in parts.items() if wholes.get(r)}
+        yield metric, _Figure(getattr(point, metric), rounds)
+    yield (
+        "error_rate",
+        _Figure(point.error_rate, by_round(1 - measured.ok, measured.round, np.mean)),
+    )

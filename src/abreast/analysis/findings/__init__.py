@@ -1,0 +1,1 @@
+"""Named diagnoses. Each module looks for one family of faults."""

@@ -1,0 +1,90 @@
+"""`buffering`: a route holds tokens back and releases them together."""
+
+import numpy as np
+
+from abreast.analysis.findings.wording import finding
+from abreast.analysis.pairing import Pairs
+from abreast.analysis.statistics import median
+from abreast.analysis.summary import Finding
+from abreast.analysis.table import PointData, Requests
+
+SHORTEST_TELLING_REPLY = 4  # tokens
+SHORTEST_BLOCK_GAP_MS = 5.0
+# Speculative decoding sends a few events at once, so alone it takes more than that to tell.
+EVENTS_IN_A_BLOCK = 8
+BASELINE_BURSTS_PER_BLOCK = 3
+
+_NEXT_STEP = (
+    "Turn response buffering and compression off for event streams "
+    "(in nginx: proxy_buffering off; gzip off)."
+)
+
+
+def find_buffering(point: PointData, pairs: Pairs | None) -> Finding | None:
+    """Judge how a point's tokens arrived, against the baseline's where there is one."""
+    replies = point.measured.succeeded()
+    replies = replies.take(_long_enough(replies))
+    if not len(replies):
+        return None
+    in_one_burst = int((replies.bursts == 1).sum())
+    overhead_ms, held_ms = _held_back(pairs) if pairs else (None, None)
+    if in_one_burst >= 0.9 * len(replies):
+        how = (
+            f"holds back the whole body: {in_one_burst:,} of {len(replies):,} replies "
+            "arrived in one burst"
+        )
+    elif in_one_burst >= 0.5 * len(replies) or _in_blocks(replies) or _coarser(pairs):
+        how = (
+            f"releases replies in blocks: a typical one of {median(_tokens(replies)):,.0f} tokens "
+            f"arrived in {median(replies.bursts):,.0f}"
+        )
+        how += " burst" if median(replies.bursts) == 1 else " bursts"
+    else:
+        return None
+    message = f"`{point.key.arm}` {how}."
+    if overhead_ms is not None and held_ms and overhead_ms > 0:
+        message += f" That explains {held_ms:,.1f} ms of its {overhead_ms:,.1f} ms TTFT overhead."
+    return finding(
+        "buffering",
+        point.key,
+        f"{message} Its TPOT is undefined.",
+        _NEXT_STEP,
+        one_burst_share=in_one_burst / len(replies),
+        ttft_overhead_ms=overhead_ms,
+        explained_ms=held_ms,
+    )
+
+
+def _tokens(replies: Requests) -> np.typing.NDArray[np.float64]:
+    return np.where(np.isnan(replies.output_tokens), replies.chunks, replies.output_tokens)
+
+
+def _long_enough(replies: Requests) -> np.typing.NDArray[np.bool_]:
+    return (_tokens(replies) >= SHORTEST_TELLING_REPLY) & (replies.bursts >= 1)
+
+
+def _held_back(pairs: Pairs) -> tuple[float | None, float | None]:
+    """Return the TTFT overhead, and the part of it that is gone again by the last token."""
+    ttft = pairs.deltas("ttft_ms")
+    held = np.clip(ttft - pairs.deltas("e2e_ms"), 0, np.maximum(ttft, 0))
+    return median(ttft), median(held)
+
+
+def _in_blocks(replies: Requests) -> bool:
+    events_per_burst = median(replies.chunks / replies.bursts) or 0
+    gap_ms = median(replies.longest_stall_ms) or 0
+    return events_per_burst >= EVENTS_IN_A_BLOCK and gap_ms >= SHORTEST_BLOCK_GAP_MS
+
+
+def _coarser(pairs: Pairs | None) -> bool:
+    """Tell whether the arm's bursts are far fewer than the baseline's, and its first token waits.
+
+    Packing several tokens into each chunk without holding the first one back is not buffering.
+    """
+    if not pairs:
+        return False
+    fewer = median(pairs.baseline.bursts / np.maximum(pairs.arm.bursts, 1)) or 0
+    squeezed_ms = median(pairs.deltas("ttft_ms") - pairs.deltas("e2e_ms")) or 0
+    _, held_ms = _held_back(pairs)
+    enough_ms = max(SHORTEST_BLOCK_GAP_MS, 0.9 * squeezed_ms)
+    return fewer >= BASELINE_BURSTS_PER_BLOCK and (held_ms or 0) >= enough_ms

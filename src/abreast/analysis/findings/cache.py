@@ -1,0 +1,136 @@
+"""`cache_loss`, `cache_unused` and `cache_contamination`: too few cache reads, or too many."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from abreast.analysis.findings.wording import finding
+from abreast.analysis.pairing import pair
+from abreast.analysis.statistics import Floats, difference
+from abreast.analysis.summary import Finding
+from abreast.analysis.table import PointData, Requests
+from abreast.evidence.prices import PriceBook
+from abreast.pricing import Price
+
+# Shares of the best arm's reads. A small loss must also hold from round to round.
+SMALL_LOSS, PLAIN_LOSS = 0.05, 0.25
+LOW_SHARE_OF_ALLOWED = 0.5
+# Chat templates open every prompt with some tokens of their own, ahead of the salt.
+TEMPLATE_TOKENS = 64
+
+
+def find_cache_faults(rung: list[PointData], prices: PriceBook) -> Iterator[Finding]:
+    """Compare each arm's cache reads with the best arm's and with what the trace allows."""
+    yield from filter(None, map(_contamination, rung))
+    shares = {p.key: share for p in rung if (share := _share_of_allowed(p.measured)) is not None}
+    reporting = [point for point in rung if point.key in shares]
+    if not reporting:
+        return
+    best = max(reporting, key=lambda point: shares[point.key])
+    for point in reporting:
+        price = prices.price(point.key.model, point.key.arm, None)
+        if point is not best and (loss := _loss(point, best, price)):
+            yield loss
+        elif point is best and shares[point.key] < LOW_SHARE_OF_ALLOWED:
+            yield _below_trace(point, price, alone=len(rung) == 1)
+
+
+def _honest_reads(requests: Requests) -> Floats:
+    """Return cache reads, without those that the trace cannot explain."""
+    return np.minimum(requests.cached_tokens, requests.allowed_cache_reads())
+
+
+def _share_of_allowed(measured: Requests) -> float | None:
+    good = measured.succeeded()
+    reads = _honest_reads(good)
+    allowed = good.allowed_cache_reads()[~np.isnan(reads)].sum()
+    return float(np.nansum(reads) / allowed) if allowed > TEMPLATE_TOKENS else None
+
+
+def _loss(point: PointData, best: PointData, price: Price | None) -> Finding | None:
+    pairs = pair(best.measured, point.measured)
+    # In shares of each prompt, because two routes may count tokens differently.
+    reachable = pairs.arm.input_tokens * (
+        _honest_reads(pairs.baseline) / np.maximum(pairs.baseline.input_tokens, 1)
+    )
+    lost = reachable - _honest_reads(pairs.arm)
+    usable = ~np.isnan(lost)
+    lost_tokens, reachable_tokens = lost[usable].sum(), reachable[usable].sum()
+    steady = (difference(lost, pairs.arm.round, np.mean).low or 0) > 0
+    needed = max(TEMPLATE_TOKENS, (SMALL_LOSS if steady else PLAIN_LOSS) * reachable_tokens)
+    if lost_tokens < needed:
+        return None
+    ours, theirs = pairs.arm.take(usable), pairs.baseline.take(usable)
+    cost_words, extra_usd = _cost_of(lost[usable], ours, price)
+    return finding(
+        "cache_loss",
+        point.key,
+        f"`{point.key.arm}` read {_read_share(ours):.0%} of its input from the cache, where "
+        f"`{best.key.arm}` read {_read_share(theirs):.0%} and the trace allows "
+        f"{_allowed_share(ours):.0%}. {cost_words}",
+        "Look for something that changes the start of the prompt, drops cache markers or sends a "
+        "session's turns to different replicas.",
+        lost_tokens=round(lost_tokens),
+        extra_cost_usd=extra_usd,
+    )
+
+
+def _below_trace(point: PointData, price: Price | None, *, alone: bool) -> Finding:
+    good = point.measured.succeeded()
+    good = good.take(~np.isnan(_honest_reads(good)))
+    lost = good.allowed_cache_reads() - _honest_reads(good)
+    cost_words, extra_usd = _cost_of(lost, good, price)
+    who = f"`{point.key.arm}`" if alone else f"Even the best arm, `{point.key.arm}`,"
+    return finding(
+        "cache_loss" if alone else "cache_unused",
+        point.key,
+        f"{who} read {_read_share(good):.0%} of its input from the cache, where the trace allows "
+        f"{_allowed_share(good):.0%}. {cost_words}",
+        "Check that the server's prefix cache is on and large enough, and that scaled prompts "
+        "reach its minimum length.",
+        lost_tokens=round(lost.sum()),
+        extra_cost_usd=extra_usd,
+    )
+
+
+def _cost_of(lost: Floats, requests: Requests, price: Price | None) -> tuple[str, float | None]:
+    words = f"The {lost.sum():,.0f} lost tokens"
+    if price is None:
+        return f"{words} have no price here.", None
+    sizes, size_index = np.unique(requests.input_tokens, return_inverse=True)
+    rates = (price.rates_for(int(size)) for size in sizes)
+    discounts = [0 if r.cached_input is None else r.input - r.cached_input for r in rates]
+    extra = float((lost * np.array(discounts, dtype=float)[size_index]).sum() / 1e6)
+    if extra <= 0:
+        return f"{words} cost time only: the price has no cache discount.", extra
+    paid = float(requests.cost_usd.sum())
+    times = (
+        f", which makes the bill {paid / (paid - extra):.1f} times as high" if paid > extra else ""
+    )
+    return f"{words} cost ${extra:,.6f}".rstrip("0").rstrip(".") + f"{times}.", extra
+
+
+def _read_share(requests: Requests) -> float:
+    return float(requests.cached_tokens.sum() / requests.input_tokens.sum())
+
+
+def _allowed_share(requests: Requests) -> float:
+    return float(requests.cacheable_tokens.sum() / requests.planned_input_tokens.sum())
+
+
+def _contamination(point: PointData) -> Finding | None:
+    openers = point.openers.succeeded()
+    warm = openers.cached_tokens > np.maximum(TEMPLATE_TOKENS, 0.02 * openers.input_tokens)
+    if not warm.any():
+        return None
+    tokens = openers.cached_tokens[warm].sum()
+    return finding(
+        "cache_contamination",
+        point.key,
+        f"On `{point.key.arm}`, {warm.sum():,} of {len(openers):,} requests that open a session "
+        f"read {tokens:,.0f} tokens from the cache, although their salt was new. Its latency and "
+        "cost may look better than they are.",
+        "Look for a long prefix that the route adds, a reply cache, or invented usage.",
+        requests=float(warm.sum()),
+        cached_tokens=tokens,
+    )

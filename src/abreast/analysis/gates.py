@@ -1,0 +1,120 @@
+"""Gates check figures. A missing figure, or a gate that matches nothing, never passes."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any, get_args
+
+import msgspec
+
+from abreast.analysis.summary import Comparison, Difference, Distribution, GateResult, Point
+from abreast.errors import suggest
+from abreast.recipe.model import Gate, Recipe
+from abreast.recipe.places import SettingError
+
+
+def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
+    for field in msgspec.structs.fields(kind):
+        if field.type in (Distribution, Difference):
+            yield from _figures_of(field.type, f"{field.name}.")
+        elif field.type in (int, float) or get_args(field.type)[:1] in (
+            (int,),
+            (float,),
+            (Decimal,),
+        ):
+            yield prefix + field.name
+
+
+POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency"}
+COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency"}
+
+
+def check_gate_metrics(recipe: Recipe) -> None:
+    """Refuse, before a run, a gate that could never be judged."""
+    for index, gate in enumerate(recipe.gates):
+        keys = ("gates", index, "metric")
+        if gate.metric not in POINT_METRICS | COMPARISON_METRICS:
+            fix = suggest(gate.metric, POINT_METRICS | COMPARISON_METRICS)
+            raise SettingError(keys, f"there is no figure `{gate.metric}`", fix)
+        if gate.interval and not gate.metric.endswith(".delta"):
+            fix = "Use a figure that ends in `.delta`, or remove `interval`."
+            raise SettingError(keys, "only a difference has an interval", fix)
+        on_baseline = gate.arm == recipe.arms[0].name or len(recipe.arms) == 1
+        if gate.metric in COMPARISON_METRICS and on_baseline:
+            problem = "this gate matches nothing: the baseline is not compared with itself"
+            raise SettingError(keys, problem, "Name another arm, or a figure such as ttft_ms.p50.")
+
+
+def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
+    """Yield the gates that every point must pass."""
+    result = functools.partial(GateResult, **_place_of(point))
+    rounds, completed = recipe.load.rounds, point.requests - point.failed
+    yield result(
+        kind="evidence",
+        name="point is present",
+        passed=point.rounds == rounds,
+        value=point.rounds,
+        message=f"{point.rounds} of {rounds} rounds finished",
+    )
+    yield result(
+        kind="evidence",
+        name="something completed",
+        passed=completed > 0,
+        value=completed,
+        message=f"{completed:,} of {point.requests:,} requests completed",
+    )
+    most = recipe.load.max_error_rate
+    yield result(
+        kind="errors",
+        name=f"error_rate <= {most:g}",
+        passed=point.error_rate is not None and point.error_rate <= most,
+        value=point.error_rate,
+        message=f"{point.failed:,} of {point.requests:,} requests failed",
+    )
+
+
+def judge(
+    gate: Gate, points: Sequence[Point], comparisons: Sequence[Comparison]
+) -> list[GateResult]:
+    """Judge one of the recipe's gates on every point or comparison that it matches."""
+    floor = "" if gate.min is None else f"{gate.min:g} <= "
+    ceiling = "" if gate.max is None else f" <= {gate.max:g}"
+    name = f"{floor}{gate.metric}{' (whole interval)' if gate.interval else ''}{ceiling}"
+    candidates: Sequence[Point | Comparison] = (
+        comparisons if gate.metric in COMPARISON_METRICS else points
+    )
+    results = [
+        _judge_one(gate, name, subject)
+        for subject in candidates
+        if all(getattr(gate, key) in (None, value) for key, value in _place_of(subject).items())
+    ]
+    return results or [
+        GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
+    ]
+
+
+def _judge_one(gate: Gate, name: str, subject: Point | Comparison) -> GateResult:
+    value = low = high = _figure(subject, gate.metric)
+    message = "the figure is unknown" if value is None else f"it is {value:.6g}"
+    if gate.interval and value is not None:
+        low, high = (_figure(subject, gate.metric.replace("delta", end)) for end in ("low", "high"))
+        message += ", with no interval" if low is None else f", from {low:.6g} to {high:.6g}"
+    passed = (
+        low is not None
+        and high is not None
+        and (gate.min is None or low >= gate.min)
+        and (gate.max is None or high <= gate.max)
+    )
+    return GateResult(
+        kind="recipe", name=name, **_place_of(subject), passed=passed, value=value, message=message
+    )
+
+
+def _figure(subject: Any, metric: str) -> float | None:
+    for part in metric.split("."):
+        subject = getattr(subject, part, None)
+    return float(subject) if isinstance(subject, int | float | Decimal) else None
+
+
+def _place_of(subject: Point | Comparison) -> dict[str, Any]:
+    return {"model": subject.model, "arm": subject.arm, "concurrency": subject.concurrency}

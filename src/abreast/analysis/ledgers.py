@@ -1,0 +1,168 @@
+"""Set what abreast saw beside what an arm's own meter counted."""
+
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+from abreast.analysis.summary import Finding, LedgerCheck, Tallied
+from abreast.analysis.table import PointKey
+from abreast.evidence.ledgers import Export
+from abreast.evidence.prices import PriceBook
+from abreast.evidence.stored import StoredRun
+from abreast.recipe.ledgers import counters_of
+from abreast.recipe.routes import routes_of
+from abreast.records import PROBE_STREAM, ArmRound, Record
+
+# Ledgers round each request's cost, commonly to a millionth of a dollar.
+ROUNDING_USD = Decimal("0.000001")
+MOST_IDS_LISTED = 20
+
+Counts = Mapping[str, Decimal | None]
+
+
+def _seen(record: Record, prices: PriceBook) -> Counts:
+    usage, price = record.usage, prices.price(record.model, record.arm, record.served_model)
+    counts = {
+        "requests": 1,
+        "input_tokens": record.input_tokens,
+        "fresh_input_tokens": usage.fresh_input + usage.cache_write if usage else None,
+        "cached_tokens": record.cached_tokens,
+        "output_tokens": record.output_tokens,
+        "cost_usd": price.cost(usage, record.service_tier) if price and usage else None,
+    }
+    return {name: None if value is None else Decimal(value) for name, value in counts.items()}
+
+
+class _Sums(dict[str, Decimal | None]):
+    """Totals that become unknown with their first unknown term."""
+
+    def add(self, counts: Counts) -> None:
+        for name, value in counts.items():
+            so_far = self.get(name, Decimal())
+            self[name] = None if value is None or so_far is None else so_far + value
+
+
+class _Check:
+    """Collects both sides of one ledger."""
+
+    def __init__(self, tolerance: float) -> None:
+        self.seen, self.metered = _Sums(), _Sums()
+        self.ids: dict[str, list[str]] = {"missing": [], "duplicated": [], "differing": []}
+        self._tolerance = Decimal(str(tolerance))
+
+    def differ(self, seen: Counts, metered: Counts) -> list[str]:
+        """Return the figures that both sides know and disagree on."""
+        rounding = {"cost_usd": ROUNDING_USD * (seen.get("requests") or 1)}
+        return [
+            name
+            for name, theirs in metered.items()
+            if theirs is not None
+            and (ours := seen.get(name)) is not None
+            and abs(theirs - ours) > max(self._tolerance * ours, rounding.get(name, 0))
+        ]
+
+    def add_rows(self, record: Record, seen: Counts, rows: list[Counts]) -> None:
+        """Join a request with its rows in an export."""
+        if record.ok:
+            self.seen.add(seen)
+        for row in rows:
+            self.metered.add({"requests": Decimal(1), **row})
+        name = record.response_id or record.request_id or ""
+        if len(rows) > 1:
+            self.ids["duplicated"].append(name)
+        elif not rows and record.ok:
+            self.ids["missing"].append(name)
+        elif rows and (self.differ(seen, rows[0]) if record.ok else any(rows[0].values())):
+            self.ids["differing"].append(name)
+
+    def result(
+        self, model: str, arm: str, concurrency: int | None, export: Export | None
+    ) -> LedgerCheck:
+        """Return the outcome. It is unknown where no figure is known on both sides."""
+        figures = {
+            name: Tallied(seen=self.seen.get(name), metered=theirs)
+            for name, theirs in self.metered.items()
+        }
+        differing = self.differ(self.seen, self.metered)
+        comparable = any(None not in (both.seen, both.metered) for both in figures.values())
+        mismatch = any(self.ids.values()) if export else bool(differing)
+        return LedgerCheck(
+            model=model,
+            arm=arm,
+            concurrency=concurrency,
+            source="file" if export else "prometheus",
+            matches=False if mismatch else comparable or None,
+            figures=figures,
+            differing_figures=differing if mismatch else [],
+            rows={kind: len(ids) for kind, ids in self.ids.items()} if export else {},
+            request_ids={kind: ids[:MOST_IDS_LISTED] for kind, ids in self.ids.items() if ids},
+            other_rows=export.other_rows if export else None,
+            problem=export.problem if export else None,
+        )
+
+
+def check_ledgers(
+    run: StoredRun, finished: Mapping[PointKey, Mapping[int, ArmRound]], exports: Iterable[Export]
+) -> list[LedgerCheck]:
+    """Check each point's counters, and each route's export."""
+    ledgers = {route.key: route.arm.ledger for route in routes_of(run.recipe)}
+    by_counters: dict[PointKey, _Check] = {}
+    for key, reports in finished.items():
+        if (ledger := ledgers.get(key[:2])) and ledger.prometheus:
+            check = by_counters[key] = _Check(ledger.tolerance)
+            check.metered.update(
+                dict.fromkeys(counters_of(ledger), None if not reports else Decimal())
+            )
+            for report in reports.values():
+                check.metered.add(report.metered or dict.fromkeys(check.metered))
+    by_export = {}
+    for export in exports:
+        ledger = ledgers.get((export.model, export.arm))
+        by_export[export.model, export.arm] = export, _Check(ledger.tolerance if ledger else 0)
+    for record in run.records() if by_counters or by_export else ():
+        key = PointKey(record.model, record.arm, record.concurrency)
+        # Counters are read around a round's priming and measuring, but not around probes.
+        counted = record.ok and record.stream != PROBE_STREAM and record.round in finished[key]
+        if key in by_counters and counted:
+            by_counters[key].seen.add(_seen(record, run.prices))
+        if (found := by_export.get(key[:2])) and record.phase == "measure" and not found[0].problem:
+            rows: list[Counts] = [*found[0].rows.get(record.request_id or "", [])]
+            found[1].add_rows(record, _seen(record, run.prices), rows)
+    return [
+        *(check.result(*key, None) for key, check in by_counters.items()),
+        *(check.result(*route, None, export) for route, (export, check) in by_export.items()),
+    ]
+
+
+def ledger_finding(check: LedgerCheck) -> Finding | None:
+    """Return `ledger_mismatch` or `ledger_unavailable`, unless the two sides match."""
+    if check.matches:
+        return None
+    if check.matches is None:
+        code = "ledger_unavailable"
+        message = f"The ledger of `{check.arm}` could not be compared"
+        message += f": {check.problem}" if check.problem else "."
+        next_step = (
+            "Once the export exists, run: abreast report RUN --ledger ARM=FILE"
+            if check.source == "file"
+            else "See logs/abreast.log and the saved pages, and check the counters' names."
+        )
+    else:
+        code = "ledger_mismatch"
+        details = [f"{number:,} rows {kind}" for kind, number in check.rows.items() if number]
+        for name in check.differing_figures:
+            both = check.figures[name]
+            details.append(f"{name} {_amount(both.metered)} metered, {_amount(both.seen)} seen")
+        message = f"The ledger of `{check.arm}` disagrees with the replies: {'; '.join(details)}."
+        next_step = "Look for hidden retries, billed failures, other traffic or other prices."
+    return Finding(
+        code=code,
+        model=check.model,
+        arm=check.arm,
+        concurrency=check.concurrency,
+        message=message,
+        next_step=next_step,
+    )
+
+
+def _amount(value: Decimal | None) -> str:
+    return "unknown" if value is None else f"{value.normalize():,f}"

@@ -1,0 +1,64 @@
+"""Add up tokens and money exactly."""
+
+from decimal import Decimal
+
+from abreast.analysis.summary import Spend
+from abreast.pricing import Price
+from abreast.records import Record
+
+
+class Tally:
+    """Running totals. One successful request without usage or price makes a total unknown."""
+
+    def __init__(self) -> None:
+        self.cost_is_upper_bound = False
+        self.contradictions = 0  # replies with more cache reads and writes than input
+        self._requests = self._without_usage = self._input = self._output = 0
+        self._tokens_known = self._cost_known = True
+        self._cost, self._claimed, self._claims = Decimal(0), Decimal(0), 0
+
+    def add(self, record: Record, price: Price | None) -> Decimal | None:
+        """Count a request, and return its own cost if that is known."""
+        self._requests += 1
+        if record.claimed_cost_usd is not None:
+            self._claimed += record.claimed_cost_usd
+            self._claims += 1
+        if record.input_tokens is None or record.output_tokens is None:
+            self._without_usage += 1
+            if record.ok:
+                self._tokens_known = self._cost_known = False
+            return None
+        self._input += record.input_tokens
+        self._output += record.output_tokens
+        usage = record.usage
+        self.contradictions += usage is None
+        if price is None or usage is None:
+            self._cost_known = False
+            return None
+        if record.cached_tokens is None and price.cached_input not in (None, price.input):
+            self.cost_is_upper_bound = True
+        cost = price.cost(usage, record.service_tier)
+        self._cost += cost
+        return cost
+
+    @property
+    def claimed_usd(self) -> Decimal | None:
+        """What the gateway says these requests cost, if it says so for every one with usage."""
+        complete = self._claims and self._claims >= self._requests - self._without_usage
+        return _plain(self._claimed) if complete else None
+
+    def spend(self) -> Spend:
+        """Return the totals."""
+        seen_any = not self._requests or self._without_usage < self._requests
+        tokens_known = seen_any and self._tokens_known
+        return Spend(
+            requests=self._requests,
+            requests_without_usage=self._without_usage,
+            input_tokens=self._input if tokens_known else None,
+            output_tokens=self._output if tokens_known else None,
+            cost_usd=_plain(self._cost) if seen_any and self._cost_known else None,
+        )
+
+
+def _plain(amount: Decimal) -> Decimal:
+    return Decimal(f"{amount.normalize():f}")

@@ -1,0 +1,164 @@
+"""From a run's evidence to its summary."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from abreast.analysis.findings.buffering import find_buffering
+from abreast.analysis.findings.cache import find_cache_faults
+from abreast.analysis.findings.replies import find_reply_faults
+from abreast.analysis.findings.saturation import find_client_saturation, find_upstream_saturation
+from abreast.analysis.gates import judge, standing_gates
+from abreast.analysis.ledgers import check_ledgers, ledger_finding
+from abreast.analysis.pairing import compare, pair
+from abreast.analysis.points import describe_point
+from abreast.analysis.spend import Tally
+from abreast.analysis.summary import Comparison, Finding, GateResult, Point, Summary
+from abreast.analysis.table import PointData, PointKey, tabulate
+from abreast.analysis.verdict import obstacles_to_publishing, verdict_of
+from abreast.evidence.ledgers import Export, stored_exports
+from abreast.evidence.receipt import stamp_of
+from abreast.evidence.stored import StoredRun
+from abreast.recipe.routes import routes_of
+from abreast.records import ArmRound
+
+
+class Analysis:
+    """A run's records, read once and arranged by point."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self.run = run
+        records = run.records()
+        self.points, self.warmup = tabulate(records, run.recipe, run.prices)
+        self.torn = records.torn
+        self.finished: dict[PointKey, dict[int, ArmRound]] = {key: {} for key in self.points}
+        for finished in run.history.rounds_within(records.whole_bytes):
+            for report in finished.arms:
+                key = PointKey(finished.model, report.arm, finished.concurrency)
+                self.finished.setdefault(key, {})[finished.round] = report
+
+    def rungs(self) -> Iterator[list[PointData]]:
+        """Yield each model's arms at each concurrency: the baseline first, the lightest first."""
+        recipe = self.run.recipe
+        for model, lanes in itertools.product(recipe.models, sorted(recipe.load.concurrency)):
+            yield [self.points[PointKey(model.name, arm.name, lanes)] for arm in recipe.arms]
+
+
+@dataclass
+class _Parts:
+    points: list[Point] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    gates: list[GateResult] = field(default_factory=list)
+
+
+def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summary:
+    """Compute every figure, finding and gate. A later export replaces the one in the evidence."""
+    run, parts = analysis.run, _Parts()
+    with np.errstate(divide="ignore", invalid="ignore"):  # 0/0 is NaN, which means unknown
+        for rung in analysis.rungs():
+            _add_rung(analysis, rung, parts)
+    for gate in run.recipe.gates:
+        parts.gates += judge(gate, parts.points, parts.comparisons)
+    ledgers = check_ledgers(run, analysis.finished, [*stored_exports(run), *later_exports])
+    parts.findings += filter(None, map(ledger_finding, ledgers))
+    findings = _without_repeats(parts.findings)
+    verdict, reasons = verdict_of(parts.gates)
+    obstacles = [*obstacles_to_publishing(run.recipe, run.receipt, verdict, parts.points, findings)]
+    discarded = Tally()
+    for record in run.discarded_records():
+        discarded.add(record, run.prices.price(record.model, record.arm, record.served_model))
+    return Summary(
+        run_id=run.receipt.run_id,
+        name=run.recipe.name,
+        description=run.recipe.description,
+        recipe_digest=run.receipt.recipe_digest,
+        run_class=run.recipe.run_class,
+        stamp=stamp_of(run.recipe.run_class),
+        verdict=verdict,
+        reasons=reasons,
+        publishable=not obstacles,
+        not_publishable_because=obstacles,
+        points=parts.points,
+        comparisons=parts.comparisons,
+        ledgers=ledgers,
+        findings=findings,
+        gates=parts.gates,
+        warmup=analysis.warmup.spend(),
+        discarded=discarded.spend(),
+        notes=list(_notes(analysis)),
+    )
+
+
+def _add_rung(analysis: Analysis, rung: list[PointData], parts: _Parts) -> None:
+    recipe, baseline = analysis.run.recipe, rung[0]
+    routes = {route.key: route for route in routes_of(recipe)}
+    lightest = analysis.points[baseline.key._replace(concurrency=min(recipe.load.concurrency))]
+    saturation = find_upstream_saturation(baseline, lightest)
+    buffered: set[str] = set()
+    for data in rung:
+        pairs = None if data is baseline else pair(baseline.measured, data.measured)
+        if buffering := find_buffering(data, pairs):
+            buffered.add(data.key.arm)
+        point = describe_point(
+            data, analysis.finished[data.key], recipe.load.round_s, buffered=bool(buffering)
+        )
+        parts.points.append(point)
+        parts.gates += [*standing_gates(point, recipe), *_duplicates(data)]
+        parts.findings += filter(None, [buffering, find_client_saturation(point)])
+        parts.findings += find_reply_faults(data, pairs, routes[data.key[:2]], [*routes.values()])
+        if pairs is not None:
+            either = not buffered.isdisjoint([baseline.key.arm, data.key.arm])
+            parts.comparisons.append(
+                compare(baseline, data, pairs, buffered=either, saturated=bool(saturation))
+            )
+    parts.findings += find_cache_faults(rung, analysis.run.prices)
+    parts.findings += filter(None, [saturation])
+
+
+def _duplicates(data: PointData) -> Iterator[GateResult]:
+    if twice := len(data.measured) - len(np.unique(data.measured.identities())):
+        yield GateResult(
+            kind="evidence",
+            name="no request is counted twice",
+            **data.key._asdict(),
+            passed=False,
+            value=twice,
+            message=f"{twice:,} records repeat another's round, session, stream and turn",
+        )
+
+
+def _without_repeats(findings: Iterable[Finding]) -> list[Finding]:
+    """Keep a route's fault at the lightest rung that shows it. Saturation belongs to each rung."""
+    kept: dict[object, Finding] = {}
+    for found in findings:
+        rung = found.concurrency if found.code.endswith("_saturated") else None
+        kept.setdefault((found.code, found.model, found.arm, rung), found)
+    return list(kept.values())
+
+
+def _notes(analysis: Analysis) -> Iterator[str]:
+    run = analysis.run
+    workload, dataset = run.recipe.workload, run.receipt.dataset
+    if run.history.stop_reason:
+        yield f"Stopped early: {run.history.stop_reason.rstrip('.')}."
+    if analysis.torn:
+        yield "The last line of the records is torn, and was passed over."
+    if run.history.resumptions:
+        yield f"Resumed {run.history.resumptions} time(s), each with new salts."
+    if dataset.left_out:
+        yield (
+            f"{len(dataset.left_out):,} of {dataset.traces + len(dataset.left_out):,} traces are "
+            f"over max_context = {workload.max_context} and left out; the receipt lists them."
+        )
+    yield from dataset.notes
+    if workload.scale > 1:
+        yield (
+            f"Lengths are divided by {workload.scale}, which can put prompts under a provider's "
+            "minimum for caching."
+        )
+    caps = [cap for cap in (workload.idle_cap_s, workload.run_idle_cap_s) if cap is not None]
+    if caps:
+        yield f"Idle gaps are cut to {min(caps):g} s, which hides cache expiry."

@@ -1,0 +1,54 @@
+"""A run's verdict, and whether it may be published."""
+
+from collections.abc import Iterator, Sequence
+
+from abreast.analysis.summary import Finding, GateResult, Point, Verdict
+from abreast.evidence.receipt import Receipt, stamp_of
+from abreast.recipe.model import Recipe
+
+FEWEST_MEASURED_S = 900
+FEWEST_ROUNDS = 8
+
+_REASONS = {
+    "point is present": "incomplete",
+    "something completed": "nothing_completed",
+    "no request is counted twice": "duplicate_records",
+}
+
+
+def verdict_of(gates: Sequence[GateResult]) -> tuple[Verdict, list[str]]:
+    """Return the verdict and its reasons."""
+    failed = [gate for gate in gates if not gate.passed]
+    if flaws := {gate.name for gate in failed if gate.kind == "evidence"}:
+        reasons = [reason for name, reason in _REASONS.items() if name in flaws]
+        # A point that was never reached has of course completed nothing.
+        return "invalid", ["incomplete"] if "incomplete" in reasons else reasons
+    kinds = {"errors": "too_many_errors", "recipe": "gate_failed"}
+    reasons = sorted({kinds[gate.kind] for gate in failed})
+    return ("fail" if reasons else "pass"), reasons
+
+
+def obstacles_to_publishing(
+    recipe: Recipe,
+    receipt: Receipt,
+    verdict: Verdict,
+    points: Sequence[Point],
+    findings: Sequence[Finding],
+) -> Iterator[str]:
+    """Yield each reason why a run is not publishable."""
+    if stamp := stamp_of(recipe.run_class):
+        yield f"its class is {recipe.run_class} ({stamp})"
+    if recipe.workload.sha256 != receipt.dataset.sha256:
+        yield "its data is not pinned with `sha256`"
+    if (shortest := min(point.measured_s for point in points)) < FEWEST_MEASURED_S:
+        yield f"a point has {shortest:,.1f} measured seconds, under {FEWEST_MEASURED_S}"
+    if len(recipe.arms) > 1 and recipe.load.rounds < FEWEST_ROUNDS:
+        yield f"a comparison needs {FEWEST_ROUNDS} rounds, and it has {recipe.load.rounds}"
+    if not any(gate.min is not None and gate.min > 0 for gate in recipe.gates):
+        yield "no gate sets a floor above zero"
+    if receipt.overrides:
+        yield f"it was overridden with {', '.join(receipt.overrides)}"
+    if verdict != "pass":
+        yield f"its verdict is {verdict}"
+    if any(finding.code == "client_saturated" for finding in findings):
+        yield "abreast itself was too busy to keep time (client_saturated)"

@@ -1,0 +1,149 @@
+"""Read results out of a run folder: summarise it, render it, verify it, and diff two."""
+
+import math
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from abreast.analysis.diff import Diff, diff_runs
+from abreast.analysis.summarise import Analysis
+from abreast.analysis.summarise import summarise as summary_of
+from abreast.analysis.summary import Summary, Verdict
+from abreast.errors import EvidenceError, InputError
+from abreast.evidence import layout
+from abreast.evidence.digests import broken_digests, seal
+from abreast.evidence.folder import pretty_json
+from abreast.evidence.ledgers import join_exports
+from abreast.evidence.stored import StoredRun, read_whole
+from abreast.recipe.digest import recipe_digest
+from abreast.report.html import to_html
+from abreast.report.junit import to_junit
+from abreast.report.markdown import to_markdown
+from abreast.report.run_report import run_report
+
+AnyPath = str | PathLike[str]
+ReportFormat = Literal["json", "markdown", "html", "junit"]
+
+_FILES: dict[str, ReportFormat] = {
+    layout.MARKDOWN: "markdown",
+    layout.HTML: "html",
+    layout.JUNIT: "junit",
+    layout.SUMMARY: "json",  # last, so that its presence vouches for the others
+}
+# Wording may improve between versions. Figures may not change.
+_PROSE = ("message", "next_step", "notes", "not_publishable_because")
+_MOST_PROBLEMS = 10
+
+
+class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    """Whether a run's evidence is intact. That is a different question from its verdict."""
+
+    format: int = layout.FORMAT
+    intact: bool
+    problems: list[str]
+    run_id: str | None = None
+    verdict: Verdict | None = None
+    publishable: bool = False
+    stamp: str | None = None
+
+
+def summarise(run: AnyPath, *, ledgers: Mapping[str, AnyPath] | None = None) -> Summary:
+    """Compute a run's summary from its records. An unfinished run gets one too.
+
+    `ledgers` maps arms to usage exports that were made after the run. The folder is not changed.
+    """
+    stored = StoredRun(Path(run))
+    joined = (join_exports(stored, arm, Path(path)) for arm, path in (ledgers or {}).items())
+    return summary_of(Analysis(stored), [export for exports in joined for export in exports])
+
+
+def render(summary: Summary, format: ReportFormat = "markdown") -> str:
+    """Return a summary as a report."""
+    if format == "json":
+        return pretty_json(summary).decode()
+    if format == "junit":
+        return to_junit(summary)
+    return (to_html if format == "html" else to_markdown)(run_report(summary))
+
+
+def conclude(folder: Path) -> Summary:
+    """Write the summary and reports of the evidence that is on disk, and seal the folder."""
+    summary = summarise(folder)
+    contents = {name: render(summary, format).encode() for name, format in _FILES.items()}
+    msgspec.json.decode(contents[layout.SUMMARY], type=Summary)  # it must read back
+    for name, content in contents.items():
+        layout.write_atomically(folder / name, content)
+    seal(folder)
+    return summary
+
+
+def verify(run: AnyPath) -> Verification:
+    """Check every digest of a run and recompute its summary from its records, offline."""
+    folder = Path(run)
+    problems = broken_digests(folder)
+    try:
+        stored = StoredRun(folder)
+        if problems:
+            return Verification(intact=False, problems=problems, run_id=stored.receipt.run_id)
+        summary, receipt = summary_of(Analysis(stored)), stored.receipt
+        claimed = msgspec.json.decode(read_whole(folder, layout.SUMMARY))
+    except (EvidenceError, msgspec.DecodeError) as error:
+        return Verification(intact=False, problems=problems or [str(error)])
+    tokenizer = receipt.tokenizer.sha256 if receipt.tokenizer else None
+    if recipe_digest(stored.recipe, receipt.dataset.sha256, tokenizer) != receipt.recipe_digest:
+        problems.append(f"{layout.RECIPE} is not the recipe that the receipt's digest describes")
+    recomputed = msgspec.json.decode(pretty_json(summary))
+    problems += list(_disagreements(claimed, recomputed, "summary"))[:_MOST_PROBLEMS]
+    return Verification(
+        intact=not problems,
+        problems=problems,
+        run_id=summary.run_id,
+        verdict=summary.verdict,
+        publishable=summary.publishable and not problems,
+        stamp=summary.stamp,
+    )
+
+
+def _disagreements(claimed: Any, found: Any, place: str) -> Iterator[str]:
+    if isinstance(claimed, dict) and isinstance(found, dict):
+        for key in sorted((claimed.keys() | found.keys()) - set(_PROSE)):
+            yield from _disagreements(claimed.get(key), found.get(key), f"{place}.{key}")
+    elif isinstance(claimed, list) and isinstance(found, list):
+        if len(claimed) != len(found):
+            yield f"{place} has {len(claimed)} entries, but the records give {len(found)}"
+            return
+        for index, both in enumerate(zip(claimed, found, strict=True)):
+            yield from _disagreements(*both, f"{place}[{index}]")
+    elif claimed != found:
+        # The ninth digit may round the other way in another version of NumPy.
+        both_floats = isinstance(claimed, float) and isinstance(found, float)
+        if not (both_floats and math.isclose(claimed, found, rel_tol=2e-8, abs_tol=1e-12)):
+            yield f"{place} is {claimed!r:.60}, but the records give {found!r:.60}"
+
+
+def diff(first: AnyPath, second: AnyPath, *, regression: bool = False) -> Diff:
+    """Say for each figure whether two runs agree.
+
+    Runs of unlike recipes are refused unless `regression` is set, which compares the points that
+    they share. A run that is incomplete or was changed after it ended is always refused.
+    """
+    runs = [StoredRun(Path(first)), StoredRun(Path(second))]
+    if not regression and runs[0].receipt.recipe_digest != runs[1].receipt.recipe_digest:
+        fix = "Pass --regression to compare the points that they share."
+        raise InputError("the two runs have different recipes or data", fix=fix)
+    sides = []
+    for run in runs:
+        if problems := broken_digests(run.folder):
+            raise EvidenceError(problems[0], place=str(run.folder), fix="See `abreast verify`.")
+        analysis = Analysis(run)
+        sides.append((analysis, summary := summary_of(analysis)))
+        if summary.verdict == "invalid":
+            problem = f"this run is invalid ({', '.join(summary.reasons)})"
+            raise EvidenceError(problem, place=str(run.folder), fix="Resume it or run it again.")
+    if not sides[0][0].points.keys() & sides[1][0].points.keys():
+        fix = "Give models and arms the same names in both recipes."
+        raise InputError("the two runs share no model, arm and concurrency", fix=fix)
+    return diff_runs(*sides)

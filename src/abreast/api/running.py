@@ -1,0 +1,197 @@
+"""Run a recipe into a run folder, or go on with one that was interrupted."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from abreast.analysis.plan import Plan
+from abreast.analysis.summary import Summary
+from abreast.api.execution import drive
+from abreast.api.pace import PacedRecorder
+from abreast.api.preparation import Prepared, prepared
+from abreast.api.receipts import new_receipt, new_salt, service_versions
+from abreast.api.results import AnyPath, conclude, summarise
+from abreast.engine.budget import Purse
+from abreast.engine.control import Stop
+from abreast.engine.environment import check_environment, run_variables
+from abreast.engine.lanes import Material
+from abreast.engine.runner import Runner, rounds_of
+from abreast.errors import AbreastError, InputError
+from abreast.evidence import layout
+from abreast.evidence.digests import broken_digests
+from abreast.evidence.folder import RunFolder
+from abreast.evidence.ledgers import save_exports
+from abreast.evidence.origins import remember_origin
+from abreast.evidence.redaction import Redactor
+from abreast.evidence.stored import StoredRun
+from abreast.recipe.load import RecipeFile, load_recipe
+from abreast.recipe.model import RunClass
+from abreast.recipe.portable import PATH_PREFIX
+from abreast.report.progress import Progress
+from abreast.workload.schedule import Schedule
+
+RUNS = Path("runs")
+
+
+class Listener(Protocol):
+    """Hears how a run is going. It is called on the measuring thread, so it must be quick."""
+
+    def update(self, progress: Progress) -> None:
+        """Hear where the run stands, about twice a second."""
+
+    def say(self, words: str) -> None:
+        """Hear a warning or a remark."""
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """A run folder and its summary."""
+
+    folder: Path
+    summary: Summary
+    interrupted: bool = False
+
+
+def plan(recipe: AnyPath, *, run_class: RunClass | None = None) -> Plan:
+    """Validate a recipe and its data, and preview its requests, time and cost. Nothing is sent."""
+    with prepared(load_recipe(Path(recipe)), run_class) as job:
+        return job.plan()
+
+
+def run(
+    recipe: AnyPath,
+    *,
+    out: AnyPath | None = None,
+    resume: bool = False,
+    run_class: RunClass | None = None,
+    listener: Listener | None = None,
+) -> RunResult:
+    """Run a recipe into `out`, or into a new folder under `runs/`.
+
+    `resume` keeps the finished rounds of an earlier try and plays the rest. `run_class` runs the
+    recipe in a lower class than its own. A failed gate or an early stop is a result, not an error.
+    """
+    source = load_recipe(Path(recipe))
+    return run_source(source, out=out, resume=resume, run_class=run_class, listener=listener)
+
+
+def run_source(
+    source: RecipeFile,
+    *,
+    out: AnyPath | None,
+    listener: Listener | None,
+    resume: bool = False,
+    run_class: RunClass | None = None,
+    repeats: StoredRun | None = None,
+) -> RunResult:
+    """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
+    say = listener.say if listener else lambda _: None
+    with prepared(source, run_class) as job:
+        if repeats:
+            _check_same_recipe(job, repeats, "Restore the traces and tokenizer in its receipt.")
+        variables = run_variables(source)
+        redactor = Redactor(check_environment(source, variables), _private_folders(source, out))
+        try:
+            with source.locating_errors():
+                services = service_versions(job, variables, redactor)
+            command = [redactor.clean(word) for word in _command_line()]
+            receipt = new_receipt(
+                job, command, services, repeats.receipt.run_id if repeats else None
+            )
+            path = Path(out) if out else _default_folder(job, receipt.run_id, resume)
+            with RunFolder(path) as folder:
+                salt = receipt.salt
+                if not (resume and folder.has_run):
+                    folder.begin(redactor.clean_recipe(source.portable_text), receipt)
+                    remember_origin(receipt.run_id, source)
+                elif _is_finished(stored := _resumable(job, path, services)):
+                    say(f"{path} is complete already, so nothing was sent.")
+                    return RunResult(path, summarise(path))
+                else:
+                    folder.resume(stored, salt := new_salt(), command)
+                for warning in job.plan().warnings if job.recipe.budget else ():
+                    say(f"Warning: {warning}")
+                return _play(job, folder, salt, variables, redactor, listener, say)
+        except AbreastError as error:
+            raise error.rewritten(redactor.hide_secrets) from None
+
+
+def _play(
+    job: Prepared,
+    folder: RunFolder,
+    salt: str,
+    variables: Mapping[str, str],
+    redactor: Redactor,
+    listener: Listener | None,
+    say: Callable[[str], None],
+) -> RunResult:
+    recipe, stored, stop = job.recipe, StoredRun(folder.path), Stop()
+    schedule = Schedule(recipe.load, recipe.seed, len(job.corpus.traces))
+    material = Material(recipe, job.corpus, job.vocabulary, schedule, salt)
+    recorder = PacedRecorder(folder, stored, redactor, stop, material)
+    spent = stored.history.committed.tokens, stored.history.committed.usd
+    budget = recipe.budget
+    purse = Purse(budget, spent, recorder.price_of, recorder, stop) if budget else None
+    runner = Runner(job.source, material, variables, purse, recorder, stop)
+    finished = {finished.key for finished in stored.history.rounds}
+    interrupted = drive(
+        lambda: runner.run(finished),
+        stop,
+        lambda: listener.update(recorder.progress()) if listener else None,
+        say,
+    )
+    recorder.finish()
+    if recorder.failure:
+        raise recorder.failure
+    save_exports(stored, job.source, redactor.clean)
+    summary = conclude(folder.path)
+    if stop.error:
+        raise stop.error
+    return RunResult(folder.path, summary, interrupted)
+
+
+def _command_line() -> list[str]:
+    program = Path(sys.argv[0])
+    return ["abreast" if program.parent.name == "abreast" else program.name, *sys.argv[1:]]
+
+
+def _private_folders(source: RecipeFile, out: AnyPath | None) -> list[Path]:
+    named = [Path(v) for name, v in source.variables.items() if name.startswith(PATH_PREFIX)]
+    outputs = [Path(out).absolute().parent] if out else []
+    return [source.folder, Path.cwd(), Path(sys.prefix), *named, *outputs]
+
+
+def _default_folder(job: Prepared, run_id: str, resume: bool) -> Path:
+    name = layout.file_name(job.recipe.name)
+    if not resume:
+        return RUNS / f"{name}-{run_id}"
+    for path in sorted(RUNS.glob(f"{name}-*"), reverse=True):
+        try:
+            if StoredRun(path).receipt.recipe_digest == job.digest:
+                return path
+        except AbreastError:
+            continue
+    fix = "Name its folder with --out, or start afresh without --resume."
+    raise InputError("no run of this recipe is here", place=f"{RUNS}/", fix=fix)
+
+
+def _check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
+    if job.digest != stored.receipt.recipe_digest:
+        same_data = job.corpus.sha256 == stored.receipt.dataset.sha256
+        problem = f"this run had {'another recipe or tokenizer' if same_data else 'other traces'}"
+        raise InputError(problem, place=str(stored.folder), fix=fix)
+
+
+def _resumable(job: Prepared, path: Path, services: dict[str, str | None]) -> StoredRun:
+    stored, fix = StoredRun(path), "Resume it exactly as it began, or start a new run."
+    _check_same_recipe(job, stored, fix)
+    if services != stored.receipt.versions.services:
+        raise InputError("a service's version has changed since", place=str(path), fix=fix)
+    return stored
+
+
+def _is_finished(stored: StoredRun) -> bool:
+    played = {finished.key for finished in stored.history.rounds}
+    return played >= set(rounds_of(stored.recipe)) and not broken_digests(stored.folder)

@@ -1,0 +1,16 @@
+"""Look at traces without running them."""
+
+from os import PathLike
+from pathlib import Path
+
+from abreast.workload.corpus import open_corpus
+from abreast.workload.stats import CorpusStats, describe
+
+
+def trace_stats(
+    path: str | PathLike[str], *, scale: int = 1, max_context: int | None = None
+) -> CorpusStats:
+    """Validate a file or folder of Weka traces, and describe what would be replayed."""
+    source = str(path) if str(path).startswith("builtin:") else Path(path)
+    with open_corpus(source, scale=scale, max_context=max_context) as corpus:
+        return describe(corpus)

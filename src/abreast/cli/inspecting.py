@@ -1,0 +1,75 @@
+"""The verbs that read run folders."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import abreast
+from abreast.cli.shell import EXIT_BY_VERDICT, EXIT_FAILED, EXIT_INVALID, Json, RunPath, app, show
+
+
+@app.command()
+def report(
+    run: RunPath,
+    format: Annotated[
+        Literal["terminal", "markdown", "html", "junit", "json"],
+        typer.Option(help="What to print."),
+    ] = "terminal",
+    ledger: Annotated[
+        list[str] | None,
+        typer.Option(help="Check an arm against a CSV or JSONL usage export.", metavar="ARM=FILE"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Render a run from its records. The exit status follows its verdict."""
+    from abreast.report.run_report import run_report
+
+    if not all("=" in item for item in ledger or ()):
+        raise typer.BadParameter("write it as ARM=FILE", param_hint="--ledger")
+    summary = abreast.summarise(run, ledgers=dict(item.split("=", 1) for item in ledger or ()))
+    if format == "terminal" or as_json:
+        show(summary, run_report(summary), as_json)
+    else:
+        sys.stdout.buffer.write(abreast.render(summary, format).encode())
+    raise typer.Exit(EXIT_BY_VERDICT[summary.verdict])
+
+
+@app.command()
+def verify(run: RunPath, as_json: Json = False) -> None:
+    """Check a run's digests and recompute its summary. Exits 0 if intact, whatever the verdict."""
+    from abreast.report.document import Document, Items, Paragraph
+
+    found = abreast.verify(run)
+    document: Document
+    if found.intact:
+        standing = found.stamp or ("publishable" if found.publishable else "not publishable")
+        words = "Intact: every digest matches, and the records give the same summary."
+        document = [Paragraph(f"{words} Verdict {found.verdict}; {standing}.", "good")]
+    else:
+        problems = Items([("", problem) for problem in found.problems])
+        document = [Paragraph("This evidence does not verify.", "bad"), problems]
+    show(found, document, as_json)
+    raise typer.Exit(0 if found.intact else EXIT_INVALID)
+
+
+@app.command()
+def diff(
+    first: Annotated[Path, typer.Argument(help="The earlier run.", metavar="RUN")],
+    second: Annotated[Path, typer.Argument(help="The later run.", metavar="RUN")],
+    regression: Annotated[
+        bool,
+        typer.Option("--regression", help="Allow unlike recipes; fail only on what got worse."),
+    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on `cannot tell` too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Say for each figure whether two runs agree. Exits 1 if any differs."""
+    from abreast.report.diff_report import diff_report
+
+    found = abreast.diff(first, second, regression=regression)
+    show(found, diff_report(found), as_json)
+    failed = found.regressed if regression else found.agreement == "differ"
+    unsure = strict and any(figure.agreement == "cannot tell" for figure in found.figures)
+    raise typer.Exit(EXIT_FAILED if failed or unsure else 0)

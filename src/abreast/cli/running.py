@@ -1,0 +1,153 @@
+"""The verbs that send requests."""
+
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+import abreast
+from abreast.cli.shell import (
+    EXIT_BY_VERDICT,
+    EXIT_INTERRUPTED,
+    ClassOption,
+    Json,
+    Out,
+    RecipePath,
+    RunPath,
+    app,
+    complain,
+    progress_line,
+    show,
+)
+
+
+@app.command()
+def demo(out: Out = None, as_json: Json = False) -> None:
+    """Do the whole job on a built-in simulated stack. Needs no key, model or network."""
+    with progress_line() as line:
+        first, again = abreast.demo(out=out, listener=line)
+    _show_run(first, as_json)
+    if again:
+        _show_agreement(again, as_json)
+    _leave(first, *([again.result] if again else []))
+
+
+@app.command()
+def compare(
+    urls: Annotated[
+        list[str], typer.Argument(help="The first is the baseline.", metavar="URL URL...")
+    ],
+    model: Annotated[str, typer.Option(help="The model to ask for.", metavar="NAME")],
+    api_key_env: Annotated[
+        list[str] | None,
+        typer.Option(
+            help='The variable that holds the key: once for all URLs, or once each ("" for none).',
+            metavar="VAR",
+        ),
+    ] = None,
+    owned: Annotated[
+        bool, typer.Option("--owned", help="Nothing behind these URLs is billed or rate-limited.")
+    ] = False,
+    ignore_eos: Annotated[
+        bool, typer.Option("--ignore-eos", help="Ask for full-length replies (local servers).")
+    ] = False,
+    traces: Annotated[
+        str | None, typer.Option(help="Weka traces. Default: small built-in ones.", metavar="PATH")
+    ] = None,
+    scale: Annotated[int, typer.Option(help="Divide the traces' lengths by this.")] = 1,
+    concurrency: Annotated[
+        list[int] | None, typer.Option(help="Sessions at once; may be repeated. Default: 1.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(help="More rounds narrow the interval.")] = 4,
+    sessions: Annotated[
+        int | None, typer.Option(help="Sessions per round. Default: the highest concurrency.")
+    ] = None,
+    duration: Annotated[
+        float | None, typer.Option(help="Seconds per point, instead of --sessions.")
+    ] = None,
+    budget_tokens: Annotated[
+        int | None, typer.Option(help="The most tokens to use. Default: 250,000 per URL.")
+    ] = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Make a quick paired smoke run without a recipe, and save the recipe that it used."""
+    with progress_line() as line:
+        result = abreast.compare(
+            urls,
+            model=model,
+            traces=traces,
+            scale=scale,
+            concurrency=concurrency or [1],
+            rounds=rounds,
+            sessions=sessions,
+            duration_s=duration,
+            api_key_env=api_key_env or [],
+            owned=owned,
+            ignore_eos=ignore_eos,
+            budget_tokens=budget_tokens,
+            out=out,
+            listener=line,
+        )
+    _show_run(result, as_json)
+    _leave(result)
+
+
+@app.command()
+def run(
+    recipe: RecipePath,
+    out: Out = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep an earlier try's finished rounds and go on.")
+    ] = False,
+    run_class: ClassOption = None,
+    as_json: Json = False,
+) -> None:
+    """Run a recipe into a new run folder."""
+    with progress_line() as line:
+        result = abreast.run(recipe, out=out, resume=resume, run_class=run_class, listener=line)
+    _show_run(result, as_json)
+    _leave(result)
+
+
+@app.command()
+def reproduce(
+    run: RunPath,
+    out: Out = None,
+    recipe_dir: Annotated[
+        Path | None,
+        typer.Option(help="Where the recipe's relative paths start.", metavar="DIR"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a stored recipe again, and say whether the two runs agree."""
+    with progress_line() as line:
+        again = abreast.reproduce(run, out=out, recipe_dir=recipe_dir, listener=line)
+    _show_run(again.result, as_json)
+    _show_agreement(again, as_json)
+    _leave(again.result)
+
+
+def _show_run(result: "abreast.RunResult", as_json: bool) -> None:
+    from abreast.report.run_report import run_report
+
+    show(result.summary, run_report(result.summary), as_json)
+
+
+def _show_agreement(again: "abreast.Reproduction", as_json: bool) -> None:
+    from abreast.report.diff_report import diff_report
+
+    if again.diff and not as_json:
+        has_overhead = again.result.summary.comparisons
+        headline = "ttft_ms.delta" if has_overhead else "ttft_ms.p50"
+        print()
+        show(None, diff_report(again.diff, title="Reproduction", only_metric=headline), False)
+
+
+def _leave(*results: "abreast.RunResult") -> NoReturn:
+    complain(f"Saved in {' and '.join(str(result.folder) for result in results)}")
+    if unfinished := next((r for r in results if "incomplete" in r.summary.reasons), None):
+        complain(f"To go on: abreast run RECIPE --out {unfinished.folder} --resume")
+    if any(result.interrupted for result in results):
+        raise typer.Exit(EXIT_INTERRUPTED)
+    raise typer.Exit(max(EXIT_BY_VERDICT[result.summary.verdict] for result in results))

@@ -1,0 +1,92 @@
+"""What all verbs share: the application, common options, output and exit statuses."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from abreast.report.document import Document
+    from abreast.report.progress import ProgressLine
+
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INVALID, EXIT_INTERRUPTED = 1, 2, 3, 130
+EXIT_BY_VERDICT = {"pass": 0, "fail": EXIT_FAILED, "invalid": EXIT_INVALID}
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Out = Annotated[
+    Path | None, typer.Option(help="The run folder. Default: a new one in runs/.", metavar="DIR")
+]
+RecipePath = Annotated[Path, typer.Argument(help="A recipe file.", metavar="RECIPE")]
+RunPath = Annotated[Path, typer.Argument(help="A run folder.", metavar="RUN")]
+ClassOption = Annotated[
+    Literal["smoke", "fast", "canonical"] | None,
+    typer.Option("--class", help="Run in a lower class than the recipe's, which shortens it."),
+]
+
+# Rich tracebacks would print local variables, and with them keys.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"abreast {version('abreast')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Measure what the hop between a coding agent and its model really costs.
+
+    Exit status: 0 passed, 1 a gate failed, 2 bad usage or input, 3 evidence invalid or
+    incomplete, 130 interrupted.
+    """
+
+
+def show(value: object, document: "Document", as_json: bool) -> None:
+    """Print a result on standard output, for programs or for people."""
+    if as_json:
+        from abreast.evidence.folder import pretty_json
+
+        sys.stdout.buffer.write(pretty_json(value))
+    else:
+        from abreast.report.terminal import print_document
+
+        print_document(document, sys.stdout)
+    sys.stdout.flush()
+
+
+def complain(words: str) -> None:
+    """Print a line on standard error."""
+    from abreast.report.document import printable
+
+    print(printable(words), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress_line() -> Iterator["ProgressLine"]:
+    """Show progress on standard error inside the block."""
+    from abreast.report.progress import ProgressLine
+
+    line = ProgressLine(sys.stderr)
+    try:
+        yield line
+    finally:
+        line.clear()

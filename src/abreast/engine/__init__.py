@@ -1,0 +1,1 @@
+"""Schedule rounds and lanes, hold limits and budgets, and run services."""

@@ -1,0 +1,58 @@
+"""How a running engine reports to its caller, and how either side stops it."""
+
+import asyncio
+from decimal import Decimal
+from typing import NamedTuple, Protocol
+
+from abreast.errors import AbreastError
+from abreast.records import ArmRound, Record
+
+
+class RoundKey(NamedTuple):
+    """A round, which every arm plays."""
+
+    model: str
+    concurrency: int
+    round: int
+
+
+class Observer(Protocol):
+    """Receives everything that a run produces. Servers' text arrives unredacted."""
+
+    def activity(self, words: str) -> None:
+        """Hear what the engine is about to do."""
+
+    def record(self, record: Record) -> None:
+        """Take the record of a request that has ended."""
+
+    def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
+        """Learn that all arms have played a round and all its records were given."""
+
+    def log(self, service: str, line: str) -> None:
+        """Take a line of a service's output."""
+
+    def snapshot(self, name: str, key: RoundKey, text: str) -> None:
+        """Take what a stats or metrics URL answered."""
+
+    def committed(self, tokens: int, usd: Decimal) -> None:
+        """Learn how much of the budget is spent or reserved. Called before each request."""
+
+
+class Stop:
+    """A request to send nothing more. The first reason stands."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.error: AbreastError | None = None
+        self._event = asyncio.Event()
+
+    def request(self, reason: str | AbreastError) -> None:
+        """Stop the run. An error is kept, to be raised once the evidence is saved."""
+        if self.reason is None:
+            self.reason = str(reason)
+            self.error = reason if isinstance(reason, AbreastError) else None
+            self._event.set()
+
+    async def wait(self) -> None:
+        """Return once a stop is requested."""
+        await self._event.wait()

@@ -1,0 +1,195 @@
+"""Play one arm's share of a round: warm the lanes up, then keep them busy."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import monotonic
+
+from abreast.engine.control import RoundKey
+from abreast.engine.monitor import Monitor
+from abreast.engine.outcome import Planned
+from abreast.engine.sender import Prompt, Sender, Sent
+from abreast.recipe.model import Recipe
+from abreast.records import ArmRound, Phase
+from abreast.workload.corpus import Corpus
+from abreast.workload.player import Opening, Player, opening_of
+from abreast.workload.prompts import Prompts
+from abreast.workload.schedule import Draw, Schedule
+from abreast.workload.session import Session
+from abreast.workload.text import Vocabulary
+
+# Without it, a lane facing a dead server would write failures as fast as the disk takes them.
+REST_AFTER_FAILED_SESSION_S = 0.25
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a run's requests are made from."""
+
+    recipe: Recipe
+    corpus: Corpus
+    vocabulary: Vocabulary
+    schedule: Schedule
+    run_salt: str
+
+    def salt(self, key: RoundKey, arm: str, session: str) -> str:
+        """Return the salt that keeps this session's cache apart from every other."""
+        return self.vocabulary.salt(repr((self.run_salt, *key, arm, session)))
+
+
+@dataclass
+class _Play:
+    """A session on a lane."""
+
+    name: str
+    lane: int
+    session: Session
+    prompts: Prompts
+    opening: Opening
+    succeeded: bool = False
+
+    def prompt(self, index: int) -> Prompt:
+        return Prompt(self.prompts.build(index), self.prompts.mark_sent(index))
+
+
+class Lanes:
+    """The lanes of one arm in one round."""
+
+    def __init__(self, material: Material, key: RoundKey, sender: Sender) -> None:
+        self._material, self._key, self._sender = material, key, sender
+        self._workload, self._load = material.recipe.workload, material.recipe.load
+        self._origin, self._deadline = monotonic(), math.inf
+        self._wakers: dict[Player, asyncio.Event] = {}
+        self._requests_open = self._abandoned = 0
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    async def play(self) -> ArmRound:
+        """Play the round, or as much of it as comes before the run stops."""
+        sender, key, grace_s = self._sender, self._key, self._load.grace_s
+        lanes = [self._plays(lane) for lane in range(key.concurrency)]
+        firsts = [next(plays) for plays in lanes]
+        await sender.supervise(self._warm_up(firsts), grace_s)
+
+        sender.throttled_s = 0.0
+        self._origin, monitor = monotonic(), Monitor()
+        self._deadline = self._origin + (self._load.round_s or math.inf)
+        try:
+            lanes = [itertools.chain([a], rest) for a, rest in zip(firsts, lanes, strict=True)]
+            await sender.supervise(self._measure(lanes), grace_s, self._load.round_s)
+        finally:
+            lag_p90_ms, lag_max_ms, cpu_share = monitor.finish()
+            self._cancel_idle_timer()
+            sender.client.close()
+        return ArmRound(
+            arm=sender.route.arm.name,
+            abandoned_turns=self._abandoned,
+            throttled_s=round(sender.throttled_s, 3),
+            loop_lag_p90_ms=lag_p90_ms,
+            loop_lag_max_ms=lag_max_ms,
+            cpu_share=cpu_share,
+        )
+
+    def _plays(self, lane: int) -> Iterator[_Play]:
+        key = self._key
+        for draw in self._material.schedule.draws(key.concurrency, key.round, lane):
+            yield self._play_of(draw, lane)
+
+    def _play_of(self, draw: Draw, lane: int) -> _Play:
+        material = self._material
+        session = material.corpus.session(draw.trace)
+        name = f"{session.trace_id}#{draw.number}"
+        prompts = Prompts(
+            session,
+            material.vocabulary,
+            seed=material.recipe.seed,
+            salt=material.salt(self._key, self._sender.route.arm.name, name),
+            merge_roles=self._workload.merge_roles,
+        )
+        warmup_requests = self._load.warmup_requests if draw.number == lane else 0
+        opening = opening_of(session, draw.start_ratio, warmup_requests)
+        return _Play(name, lane, session, prompts, opening)
+
+    def _launch(self, play: _Play, index: int, phase: Phase, due: float) -> asyncio.Task[Sent]:
+        turn = play.session.turns[index]
+        planned = Planned(
+            key=self._key,
+            phase=phase,
+            session=play.name,
+            stream=turn.stream,
+            turn=turn.number,
+            lane=play.lane,
+            origin=self._origin,
+            due=due,
+            input_tokens=turn.input_tokens,
+            output_tokens=turn.output_tokens if phase == "measure" else 1,
+            session_requests=len(play.session.turns),
+        )
+        return self._sender.launch(planned, functools.partial(play.prompt, index))
+
+    async def _warm_up(self, firsts: list[_Play]) -> None:
+        async def prime(play: _Play) -> None:
+            for index in play.opening.warmup:
+                await asyncio.wait([self._launch(play, index, "warmup", monotonic())])
+
+        await asyncio.gather(*map(prime, firsts))
+        await self._sender.client.open_connections(self._key.concurrency)
+
+    async def _measure(self, lanes: list[Iterator[_Play]]) -> None:
+        async with asyncio.TaskGroup() as group:
+            for lane, plays in enumerate(lanes):
+                group.create_task(self._run_lane(lane, plays))
+
+    async def _run_lane(self, lane: int, plays: Iterator[_Play]) -> None:
+        key = self._key
+        await asyncio.sleep(self._material.schedule.stagger_s(key.concurrency, key.round, lane))
+        for play in plays:
+            await self._run_session(play)
+            if not play.succeeded:
+                await asyncio.sleep(REST_AFTER_FAILED_SESSION_S)
+
+    async def _run_session(self, play: _Play) -> None:
+        player = Player(play.session, play.opening.past, monotonic(), self._workload.idle_cap_s)
+        waker = self._wakers[player] = asyncio.Event()
+        try:
+            while not player.finished:
+                now = monotonic()
+                while now < self._deadline and (taken := player.take_due(now)):
+                    self._cancel_idle_timer()
+                    self._requests_open += 1
+                    task = self._launch(play, taken[0], "measure", taken[1])
+                    task.add_done_callback(functools.partial(self._ended, play, player, taken[0]))
+                due = player.next_due() if now < self._deadline else None
+                waker.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if due is None else max(due - now, 0.001)):
+                        await waker.wait()
+        finally:
+            del self._wakers[player]
+            self._abandoned += player.abandoned
+
+    def _ended(self, play: _Play, player: Player, index: int, task: asyncio.Task[Sent]) -> None:
+        self._requests_open -= 1
+        if task.cancelled() or task.exception() or player not in self._wakers:
+            return
+        record, ended = task.result()
+        play.succeeded |= record.ok
+        player.ended(index, ended, ends_stream="context_overflow" in record.notes)
+        self._wakers[player].set()
+        if not self._requests_open and (cap_s := self._workload.run_idle_cap_s) is not None:
+            self._idle_timer = asyncio.get_running_loop().call_later(cap_s, self._skip_idle_time)
+
+    def _skip_idle_time(self) -> None:
+        dues = [due for player in self._wakers if (due := player.next_due()) is not None]
+        seconds = max(0.0, min(dues, default=0.0) - monotonic())
+        for player, waker in self._wakers.items():
+            player.skip(seconds)
+            waker.set()
+
+    def _cancel_idle_timer(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+            self._idle_timer = None

@@ -1,0 +1,80 @@
+"""Turn a planned request and its response into a record."""
+
+from typing import NamedTuple
+
+from abreast.engine.control import RoundKey
+from abreast.records import Phase, Record
+from abreast.wire.http import Response
+from abreast.wire.reply import Reply
+
+
+class Planned(NamedTuple):
+    """A request's identity and place in time. `origin` and `due` are monotonic seconds."""
+
+    key: RoundKey
+    phase: Phase
+    session: str
+    stream: str
+    turn: int
+    lane: int
+    origin: float
+    due: float
+    input_tokens: int | None
+    output_tokens: int
+    session_requests: int | None = None
+
+
+def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> Record:
+    """Return the record, with AgentX's definitions of TTFT, TPOT and end-to-end latency."""
+
+    def since_sending(moment: float | None) -> float | None:
+        return None if moment is None else _ms(moment - response.started)
+
+    ok, times = reply.failure is None, reply.token_times
+    return Record(
+        model=planned.key.model,
+        arm=arm,
+        concurrency=planned.key.concurrency,
+        round=planned.key.round,
+        phase=planned.phase,
+        session=planned.session,
+        stream=planned.stream,
+        turn=planned.turn,
+        lane=planned.lane,
+        session_requests=planned.session_requests,
+        ok=ok,
+        error=reply.failure and ": ".join(reply.failure),
+        notes=tuple(sorted(reply.notes)),
+        status=response.status,
+        finish_reason=reply.finish_reason,
+        gateway_request_id=reply.gateway_request_id,
+        response_id=reply.response_id,
+        served_model=reply.served_model,
+        service_tier=reply.service_tier,
+        due_s=round(planned.due - planned.origin, 6),
+        sent_s=round(response.started - planned.origin, 6),
+        connection_reused=response.reused,
+        connect_ms=_ms(response.connect_s),
+        first_byte_ms=since_sending(response.first_byte),
+        ttft_ms=since_sending(times[0] if times else None),
+        first_answer_ms=since_sending(reply.first_answer),
+        tpot_ms=_ms(reply.tpot_s if ok else None),
+        e2e_ms=since_sending(times[-1] if times and ok else None),
+        total_ms=since_sending(response.ended) or 0.0,
+        chunks=len(times),
+        bursts=reply.bursts,
+        longest_stall_ms=_ms(max(reply.gaps_s, default=None)),
+        planned_input_tokens=planned.input_tokens,
+        planned_output_tokens=planned.output_tokens,
+        input_tokens=reply.input_tokens,
+        cached_tokens=reply.cached_tokens,
+        cache_write_tokens=reply.cache_write_tokens,
+        output_tokens=reply.output_tokens,
+        reasoning_tokens=reply.reasoning_tokens,
+        raw_usage=reply.raw_usage,
+        claimed_cost_usd=reply.claimed_cost_usd,
+    )
+
+
+def _ms(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds * 1000, 4)

@@ -1,0 +1,83 @@
+"""Small unmeasured requests that warm a route up and find a wrong URL, key or model name."""
+
+import asyncio
+import functools
+import re
+import uuid
+from time import monotonic
+
+from abreast.engine.control import RoundKey, Stop
+from abreast.engine.lanes import Material
+from abreast.engine.outcome import Planned
+from abreast.engine.sender import Prompt, Sender
+from abreast.errors import InputError
+from abreast.records import PROBE_STREAM, Record
+from abreast.workload.prompts import probe_prompt
+
+PROBE_TIMEOUT_S = 30.0
+PAUSE_AFTER_PROBE_S = 0.03  # lets the client see whether the server hangs up after a reply
+PROBE_OUTPUT_TOKENS = 16  # some reasoning models refuse a lower limit
+
+_CHECK_URL = "Check the arm's `url`, path included."
+_CHECK_KEY = "Check the key that `api_key_env` or `headers_env` names."
+_FIXES = {
+    "connect": "Check the arm's `url`, and that the server is running.",
+    "tls": "Check the scheme in `url`; for a private certificate, set `ca_file`.",
+    "bad_http": "Check the scheme and port in the arm's `url`.",
+    "bad_reply": _CHECK_URL,
+    "http_401": _CHECK_KEY,
+    "http_402": "Check the account's balance.",
+    "http_403": _CHECK_KEY,
+    "http_404": "Check the model's name, and the path in the arm's `url`.",
+    "http_405": _CHECK_URL,
+}
+_FIXES_BY_WORDS = {
+    r"max_(completion_)?tokens": "Try the other `output_limit_field`.",
+    r"unrecognized|unsupported|not permitted|unknown (field|param)": "Check `extra_body`.",
+    r"api.?key|authenticat|no connected db": _CHECK_KEY,
+    r"model": "Check the model's name.",
+    r"https port": "Use https:// in the arm's `url`.",
+}
+
+
+async def probe(material: Material, key: RoundKey, sender: Sender, stop: Stop, count: int) -> None:
+    """Send up to `count` probes, and stop the run if one shows a mistake in the recipe."""
+    route, origin = sender.route, monotonic()
+
+    async def send_each() -> None:
+        for _ in range(count):
+            name = f"probe#{uuid.uuid4().hex[:8]}"
+            salt = material.salt(key, route.arm.name, name)
+            planned = Planned(
+                key=key,
+                phase="warmup",
+                session=name,
+                stream=PROBE_STREAM,
+                turn=0,
+                lane=0,
+                origin=origin,
+                due=monotonic(),
+                input_tokens=None,
+                output_tokens=PROBE_OUTPUT_TOKENS,
+            )
+            prompt = functools.partial(Prompt, probe_prompt(material.vocabulary, salt), None)
+            timeout_s = min(route.arm.timeout_s, PROBE_TIMEOUT_S)
+            record, _ = await asyncio.shield(sender.launch(planned, prompt, timeout_s))
+            if fix := _fix_for(record):
+                place = f"arm `{route.arm.name}`, model `{route.requested_model}`"
+                stop.request(InputError(record.error or "", place=place, fix=fix))
+            if stop.reason or record.error_kind == "timeout":
+                return
+            await asyncio.sleep(PAUSE_AFTER_PROBE_S)
+
+    await sender.supervise(send_each(), material.recipe.load.grace_s)
+
+
+def _fix_for(record: Record) -> str | None:
+    """Return the likely fix if no later request could do better than this one."""
+    if record.status is not None and 300 <= record.status < 400:
+        return "Redirects are not followed: put the final address in `url`."
+    if record.status in (400, 422):
+        words = (record.error or "").lower()
+        return next((fix for sign, fix in _FIXES_BY_WORDS.items() if re.search(sign, words)), None)
+    return _FIXES.get(record.error_kind or "")

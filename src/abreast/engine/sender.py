@@ -1,0 +1,169 @@
+"""Send planned requests down one route, within its limits, and record every one that left."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Callable, Coroutine, Iterator
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any, NamedTuple
+
+from abreast.engine.budget import Purse, Reservation
+from abreast.engine.control import Observer, Stop
+from abreast.engine.limits import Limiter
+from abreast.engine.outcome import Planned, record_of
+from abreast.engine.target import Target
+from abreast.recipe.routes import Route
+from abreast.records import Record
+from abreast.wire import chat
+from abreast.wire.http import Client, Response
+from abreast.wire.reading import read_reply, retry_after_s
+from abreast.workload.session import Role
+
+
+class Prompt(NamedTuple):
+    """A request's messages, and how many of their tokens a perfect cache would hold."""
+
+    messages: list[tuple[Role, bytes]]
+    cacheable_tokens: int | None
+
+
+class Sent(NamedTuple):
+    """A request that has ended, and the monotonic time at which it did."""
+
+    record: Record
+    ended: float
+
+
+class Sender:
+    """One route's requests. Each runs in a task of its own, which `supervise` sees to its end."""
+
+    def __init__(
+        self,
+        route: Route,
+        target: Target,
+        *,
+        limiter: Limiter,
+        purse: Purse | None,
+        observer: Observer,
+        stop: Stop,
+        keep_replies: bool,
+    ) -> None:
+        self.route, self.target = route, target
+        self.client = Client(
+            target.url, target.headers, ca_file=target.ca_file, last_event=chat.LAST_EVENT
+        )
+        self.throttled_s = 0.0
+        self._limiter, self._purse, self._observer, self._stop = limiter, purse, observer, stop
+        self._keep_replies = keep_replies
+        self._tasks: set[asyncio.Task[Sent]] = set()
+        self._in_flight: set[asyncio.Task[Any] | None] = set()
+        self._held, self._held_since = 0, 0.0
+
+    def launch(
+        self, planned: Planned, prompt: Callable[[], Prompt], timeout_s: float | None = None
+    ) -> asyncio.Task[Sent]:
+        """Start a request. Its prompt is built only once there is room to send it."""
+        task = asyncio.create_task(
+            self._send(planned, prompt, timeout_s or self.route.arm.timeout_s)
+        )
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    async def supervise(
+        self, work: Coroutine[Any, Any, None], grace_s: float, duration_s: float | None = None
+    ) -> None:
+        """Let `work` launch requests until it ends, the time is up or the run stops.
+
+        Requests in flight then get `grace_s` to finish, and the rest are recorded as cut off.
+        """
+        working, stopped = asyncio.create_task(work), asyncio.create_task(self._stop.wait())
+        try:
+            await asyncio.wait(
+                [working, stopped], timeout=duration_s, return_when="FIRST_COMPLETED"
+            )
+            for task in (working, *(self._tasks - self._in_flight)):
+                task.cancel()
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=grace_s)
+        finally:
+            tasks = [working, stopped, *self._tasks]
+            for any_task in tasks:
+                any_task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    def _forget(self, task: asyncio.Task[Sent]) -> None:
+        if task.cancelled() or task.exception() is None:
+            self._tasks.discard(task)
+        else:
+            self._stop.request("abreast itself failed")  # `supervise` raises the cause
+
+    async def _send(self, planned: Planned, build: Callable[[], Prompt], timeout_s: float) -> Sent:
+        async with contextlib.AsyncExitStack() as holding:
+            asked, throttled = monotonic(), self._limiter.would_wait
+            with self._held_back() if throttled else contextlib.nullcontext():
+                await holding.enter_async_context(self._limiter.slot())
+                await self._limiter.wait_out_pause()
+            prompt = build()
+            limit = {self.route.arm.output_limit_field: planned.output_tokens}
+            body = chat.request_body(prompt.messages, self.target.body_fields | limit)
+            cacheable_tokens = prompt.cacheable_tokens
+            del prompt  # the body is the only copy that has to live while the reply streams
+            reserved, waited = await self._reserve(len(body), planned.output_tokens)
+            if self._stop.reason:
+                raise asyncio.CancelledError
+            throttled_s = monotonic() - asked if throttled or waited else 0.0
+
+            request_id, response = str(uuid.uuid4()), Response()
+            self._in_flight.add(asyncio.current_task())
+            in_flight = len(self._in_flight)
+            try:
+                await self.client.post(body, request_id, timeout_s, response)
+            except asyncio.CancelledError:
+                response.failure = "cut_off", "still running when the grace period ended"
+            finally:
+                self._in_flight.discard(asyncio.current_task())
+
+            reply = read_reply(response)
+            record = record_of(planned, self.route.arm.name, response, reply)
+            record.request_id, record.cacheable_tokens = request_id, cacheable_tokens
+            record.in_flight, record.throttled_ms = in_flight, round(throttled_s * 1000, 3)
+            record.reply_text = "".join(reply.text) if self._keep_replies else None
+            self._account_for(record, response, reserved)
+            return Sent(record, response.ended)
+
+    async def _reserve(self, body_bytes: int, limit: int) -> tuple[Reservation | None, bool]:
+        """Return the reservation, if there is a budget, and whether it had to be waited for."""
+        if self._purse is None:
+            return None, False
+        waited = False
+        while not (reserved := self._purse.try_reserve(self.route, body_bytes, limit)):
+            waited = True
+            with self._held_back():
+                await self._purse.wait_for_settlement()
+                await self._limiter.wait_out_pause()
+        return reserved, waited
+
+    def _account_for(self, record: Record, response: Response, held: Reservation | None) -> None:
+        pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
+        self._limiter.note(record, response.started, pause_s)
+        if self._purse and held:
+            self._purse.settle(self.route, held, record)
+        self._observer.record(record)
+
+    @contextlib.contextmanager
+    def _held_back(self) -> Iterator[None]:
+        """Count the time during which any request waits, once however many do."""
+        if not self._held:
+            self._held_since = monotonic()
+        self._held += 1
+        try:
+            yield
+        finally:
+            self._held -= 1
+            if not self._held:
+                self.throttled_s += monotonic() - self._held_since

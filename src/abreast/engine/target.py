@@ -1,0 +1,98 @@
+"""Fill a route's blanks from the environment: its URL, headers and body fields."""
+
+import base64
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.placeholders import fill, map_strings, variable
+from abreast.recipe.places import SettingError
+from abreast.recipe.routes import Route, complete_url
+from abreast.recipe.rules import check_url
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a route's requests go, and what they all carry. It holds live secrets."""
+
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    credentials: dict[str, str] = field(repr=False)  # those headers that the recipe asked for
+    body_fields: dict[str, Any] = field(repr=False)
+    ca_file: str | None
+
+    def credentials_for(self, url: str) -> dict[str, str]:
+        """Return the headers for another URL. A key goes only to the server that it is for."""
+        return self.credentials if urlsplit(url)[:2] == urlsplit(self.url)[:2] else {}
+
+
+def resolve_target(
+    source: RecipeFile, route: Route, variables: Mapping[str, str], ports: Mapping[str, str]
+) -> Target:
+    """Return the route's target, or raise `SettingError` for what the environment lacks."""
+    arm = route.arm
+    url = fill(arm.url or "", variables, ports, route.keys_of("url"))
+    check_url(url, route.keys_of("url"))
+    parts = urlsplit(complete_url(url))
+    user_info, _, address = parts.netloc.rpartition("@")
+    credentials = _own_headers(route, variables, user_info)
+    usual = {
+        "user-agent": f"abreast/{version('abreast')}",
+        "content-type": "application/json",
+        "accept": "*/*",
+        "accept-encoding": "gzip" if arm.gzip else "identity",
+    }
+    extra_body = map_strings(
+        arm.extra_body,
+        lambda text, keys: fill(text, variables, {}, keys),
+        route.keys_of("extra_body"),
+    )
+    return Target(
+        url=urlunsplit(parts._replace(netloc=address)),
+        headers=usual | credentials,
+        credentials=credentials,
+        body_fields={"model": route.requested_model} | extra_body,
+        ca_file=_ca_file(source, route),
+    )
+
+
+def _own_headers(route: Route, variables: Mapping[str, str], user_info: str) -> dict[str, str]:
+    arm, found = route.arm, []
+    if user_info:
+        login = unquote(user_info if ":" in user_info else f"{user_info}:")
+        basic = f"Basic {base64.b64encode(login.encode()).decode()}"
+        found.append(("authorization", basic, route.keys_of("url")))
+    if arm.api_key_env:
+        keys = route.keys_of("api_key_env")
+        found.append(
+            ("authorization", f"Bearer {variable(arm.api_key_env, variables, keys)}", keys)
+        )
+    for name, text in arm.headers.items():
+        keys = (*route.keys_of("headers"), name)
+        found.append((name, fill(text, variables, {}, keys), keys))
+    for name, variable_name in arm.headers_env.items():
+        keys = (*route.keys_of("headers_env"), name)
+        found.append((name, variable(variable_name, variables, keys), keys))
+    for _, value, keys in found:
+        if re.search(r"[^\t\x20-\x7e]", value):
+            problem = "the value holds a line break or a character that is not ASCII"
+            raise SettingError(keys, problem, "Check that it was pasted whole and alone.")
+    return {name.lower(): value for name, value, _ in found}
+
+
+def _ca_file(source: RecipeFile, route: Route) -> str | None:
+    if route.arm.ca_file is None:
+        return None
+    keys = route.keys_of("ca_file")
+    path = str(source.path(route.arm.ca_file, keys))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except OSError as error:
+        problem = f"no certificates can be read from it ({error.strerror})"
+        raise SettingError(keys, problem, "Name a PEM file, relative to the recipe.") from None
+    return path

@@ -1,0 +1,96 @@
+"""Quote prices: the recipe's own, or else those bundled with genai-prices. Nothing is fetched."""
+
+import contextlib
+from datetime import UTC, datetime
+from decimal import Decimal
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from abreast.evidence.prices import Quote
+from abreast.pricing import ContextTier, Price, Tariff
+from abreast.recipe.routes import Route
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice, Provider
+
+_RATE_NAMES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cached_input": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+}
+
+
+def quote_for(route: Route, served_model: str | None = None) -> Quote:
+    """Return today's price for the route's own model, or for another that answered on it."""
+    price, source = route.price, "recipe"
+    if served_model is not None or price is None:
+        names = [served_model] if served_model else [route.requested_model, route.model.name]
+        price, source = _listed_price(names, route.arm.url or "")
+    model, arm = route.key
+    return Quote(
+        model=model, arm=arm, served_model=served_model, price=price, source=source or None
+    )
+
+
+def _listed_price(names: list[str], url: str) -> tuple[Price | None, str]:
+    found = next(filter(None, (_find(name, url) for name in names)), None)
+    if found is None:
+        return None, ""
+    provider, model = found
+    now = datetime.now(UTC)
+    standard = _tariff(model.get_prices(now))
+    if standard is None:
+        return None, ""
+    service_tiers = {
+        tier: tariff
+        for variant in model.price_variants or ()
+        if (tier := variant.when.get("service_tier"))
+        and (tariff := _tariff(model.get_prices(now, {"service_tier": tier})))
+        and tariff != standard
+    }
+    price = Price(**msgspec.structs.asdict(standard), service_tiers=service_tiers)
+    return price, f"genai-prices {version('genai-prices')}: {provider.id}/{model.id}"
+
+
+def _find(name: str, url: str) -> "tuple[Provider, ModelInfo] | None":
+    # Imported late: it takes a second, and most recipes bring their own prices.
+    from genai_prices.data_snapshot import get_snapshot
+
+    catalog = get_snapshot()
+    try:
+        provider = catalog.find_provider(None, None, url)
+    except LookupError:
+        provider = None  # a gateway; the name has to tell whose model it is
+    prefix, _, rest = name.partition("/")
+    attempts = [(name, None)] + ([(rest, prefix)] if rest else [])
+    for reference, provider_id in attempts:
+        with contextlib.suppress(LookupError):
+            return catalog.find_provider_model(reference, provider, provider_id, None)
+    return None
+
+
+def _tariff(listed: "ModelPrice") -> Tariff | None:
+    rates: dict[str, Any] = {ours: getattr(listed, theirs) for ours, theirs in _RATE_NAMES.items()}
+    if rates["input"] is None or rates["output"] is None:
+        return None
+    per_request = _rate_above(listed.requests_kcount or Decimal(0), -1) / 1000
+
+    def above(tokens: int) -> dict[str, Any]:
+        known = {
+            name: _rate_above(rate, tokens) for name, rate in rates.items() if rate is not None
+        }
+        return known | {"per_request": per_request}
+
+    starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
+    tiers = tuple(ContextTier(**above(start), above_input_tokens=start) for start in sorted(starts))
+    return Tariff(**above(-1), context_tiers=tiers)
+
+
+def _rate_above(rate: Any, tokens: int) -> Decimal:
+    if isinstance(rate, Decimal):
+        return rate
+    reached = [tier.price for tier in rate.tiers if tier.start <= tokens]
+    return Decimal(reached[-1] if reached else rate.base)

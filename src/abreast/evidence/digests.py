@@ -1,0 +1,56 @@
+"""`SHA256SUMS`: seal a run folder, and find what has changed since."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from abreast.evidence import layout
+from abreast.evidence.stored import locate
+from abreast.files import READ_ERRORS, open_bytes
+
+_LINE = re.compile(rb"([0-9a-f]{64})  ((?:[\w-][\w.-]*/)*[\w-][\w.-]*)\n")
+
+
+def seal(folder: Path) -> None:
+    """Write the digest of every file, in the form that `sha256sum --check` reads."""
+    lines = [f"{_digest(folder / name, unpack=False)}  {name}\n" for name in _files_in(folder)]
+    layout.write_atomically(folder / layout.DIGESTS, "".join(lines).encode())
+
+
+def broken_digests(folder: Path) -> list[str]:
+    """Return one sentence for each file that is changed, missing or not listed."""
+    try:
+        lines = (folder / layout.DIGESTS).read_bytes().splitlines(keepends=True)
+    except OSError:
+        return [f"{layout.DIGESTS} is missing, so the run was never finished and sealed"]
+    problems, unlisted = [], set(_files_in(folder))
+    for number, line in enumerate(lines, 1):
+        if not (match := _LINE.fullmatch(line)):
+            problems.append(f"{layout.DIGESTS} is damaged at line {number}")
+            continue
+        digest, name = match[1].decode(), match[2].decode()
+        if (path := locate(folder, name)) is None:
+            problems.append(f"{name} is missing")
+            continue
+        unlisted.discard(path.relative_to(folder).as_posix())
+        if _digest(path, unpack=path != folder / name) != digest:
+            problems.append(f"{name} does not match its digest")
+    return problems + [f"{name} is not listed in {layout.DIGESTS}" for name in sorted(unlisted)]
+
+
+def _files_in(folder: Path) -> list[str]:
+    """List the evidence. Hidden files, which file managers leave behind, are none."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    names = (p.as_posix() for p in paths if not any(part.startswith(".") for part in p.parts))
+    return sorted(name for name in names if name != layout.DIGESTS)
+
+
+def _digest(path: Path, *, unpack: bool) -> str | None:
+    digest = hashlib.sha256()
+    try:
+        with open_bytes(path) if unpack else path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except READ_ERRORS:
+        return None
+    return digest.hexdigest()

@@ -1,0 +1,135 @@
+"""Own a run folder while it is written: create it or reopen it, and append to it."""
+
+import fcntl
+import os
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from types import TracebackType
+from typing import BinaryIO, Self
+
+import msgspec
+
+from abreast.errors import InputError
+from abreast.evidence import layout
+from abreast.evidence.journal import Resumed
+from abreast.evidence.receipt import Receipt
+from abreast.evidence.stored import StoredRun
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+
+
+def pretty_json(value: object) -> bytes:
+    """Encode a document for people and programs alike. Money stays an exact decimal number."""
+    return msgspec.json.format(_ENCODER.encode(value)) + b"\n"
+
+
+class RunFolder:
+    """A locked run folder. Appends go straight to the kernel, so `kill -9` loses none."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._files: dict[str, BinaryIO] = {}
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            problem = f"cannot be used as a run folder ({error.strerror})"
+            raise InputError(problem, place=str(path), fix="Choose another with --out.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            fix = "Wait for it, or choose another folder with --out."
+            raise InputError("another abreast is writing here", place=str(path), fix=fix) from None
+        except OSError:
+            pass  # some network file systems have no locks
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        for file in self._files.values():
+            file.close()
+        os.close(self._lock)
+
+    @property
+    def has_run(self) -> bool:
+        """Whether a run has begun here."""
+        return (self.path / layout.RECEIPT).exists()
+
+    def begin(self, recipe_text: str, receipt: Receipt) -> None:
+        """Start a run. The folder must hold nothing, or only what this very start left before."""
+        recipe = recipe_text.encode()
+        for entry in self.path.iterdir():
+            ours = entry.name == layout.RECIPE and entry.is_file() and entry.read_bytes() == recipe
+            if not ours and not entry.name.endswith(layout.PARTIAL_SUFFIX):
+                raise InputError(
+                    "this folder is not empty, and nothing is ever overwritten",
+                    place=str(self.path),
+                    fix="Choose another with --out, or finish an interrupted run with --resume.",
+                )
+        layout.write_atomically(self.path / layout.RECIPE, recipe)
+        layout.write_atomically(self.path / layout.RECEIPT, pretty_json(receipt))
+        self._open_logs()
+
+    def resume(self, stored: StoredRun, salt: str, command: list[str]) -> None:
+        """Set the unfinished round's records aside, and note a new salt.
+
+        A crash between any two steps leaves a folder from which the same steps give the same end.
+        """
+        records = self.path / layout.RECORDS
+        try:
+            for name in layout.RESULTS:
+                (self.path / name).unlink(missing_ok=True)
+            self._open_logs()
+            kept = stored.history.rounds_within(records.stat().st_size)
+            kept_bytes = max((finished.records_bytes for finished in kept), default=0)
+            with records.open("rb") as file:
+                file.seek(kept_bytes)
+                broken_round = file.read()
+            if broken_round:
+                name = f"attempt-{stored.history.resumptions + 1}.jsonl"
+                layout.write_atomically(self.path / layout.DISCARDED / name, broken_round)
+            os.truncate(records, kept_bytes)
+            os.truncate(self.path / layout.JOURNAL, stored.journal.whole_bytes)
+        except OSError as error:
+            raise layout.cannot_write(self.path, error) from None
+        event = Resumed(
+            at=datetime.now(UTC),
+            command=command,
+            abreast=version("abreast"),
+            salt=salt,
+            records_bytes=kept_bytes,
+        )
+        self.append(layout.JOURNAL, event)
+        self.sync(layout.JOURNAL)
+
+    def append(self, name: str, value: msgspec.Struct) -> None:
+        """Add one line of JSON to a file."""
+        self.append_bytes(name, _ENCODER.encode(value) + b"\n")
+
+    def append_bytes(self, name: str, data: bytes) -> None:
+        """Add to a file, which is created on first use."""
+        try:
+            if name not in self._files:
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                self._files[name] = (self.path / name).open("ab", buffering=0)
+            while data:
+                data = data[self._files[name].write(data) :]
+        except OSError as error:
+            raise layout.cannot_write(self.path / name, error) from None
+
+    def sync(self, name: str) -> int:
+        """Force a file to disk, and return its size."""
+        try:
+            os.fsync(self._files[name].fileno())
+            return os.fstat(self._files[name].fileno()).st_size
+        except OSError as error:
+            raise layout.cannot_write(self.path / name, error) from None
+
+    def _open_logs(self) -> None:
+        for name in (layout.RECORDS, layout.JOURNAL, f"{layout.LOGS}/abreast.log"):
+            self.append_bytes(name, b"")

@@ -1,0 +1,92 @@
+"""The journal: what happened to a run as a whole, one event to a line."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from msgspec import Struct
+
+from abreast.engine.control import RoundKey
+from abreast.evidence.prices import Quote
+from abreast.records import ArmRound
+
+
+class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
+    pass
+
+
+class RoundFinished(_Event, frozen=True, kw_only=True, tag="round_finished"):
+    """Every arm has played a round, and `records_bytes` of `records.jsonl` are safely on disk."""
+
+    model: str
+    concurrency: int
+    round: int
+    arms: list[ArmRound]
+    records_bytes: int
+
+    @property
+    def key(self) -> RoundKey:
+        """The round's identity."""
+        return RoundKey(self.model, self.concurrency, self.round)
+
+
+class Stopped(_Event, frozen=True, kw_only=True, tag="stopped"):
+    """The run ended early."""
+
+    reason: str
+
+
+class Resumed(_Event, frozen=True, kw_only=True, tag="resumed"):
+    """The run went on with a new salt, after `records.jsonl` was cut back to `records_bytes`."""
+
+    at: datetime
+    command: list[str]
+    abreast: str
+    salt: str
+    records_bytes: int
+
+
+class Quoted(_Event, frozen=True, kw_only=True, tag="quoted"):
+    """A model answered that the receipt has no price for, and one was looked up."""
+
+    quote: Quote
+
+
+class Committed(_Event, frozen=True, kw_only=True, tag="committed"):
+    """How much of the budget is spent or reserved so far."""
+
+    tokens: int
+    usd: Decimal
+
+
+Event = RoundFinished | Stopped | Resumed | Quoted | Committed
+
+
+class History:
+    """What a journal adds up to."""
+
+    def __init__(self) -> None:
+        self.rounds: list[RoundFinished] = []
+        self.quotes: list[Quote] = []
+        self.committed = Committed(tokens=0, usd=Decimal(0))
+        self.stop_reason: str | None = None
+        self.resumptions = 0
+
+    def add(self, event: Event) -> None:
+        """Take the next event."""
+        match event:
+            case RoundFinished():
+                self.rounds.append(event)
+            case Stopped():
+                self.stop_reason = event.reason
+            case Resumed():
+                self.rounds = self.rounds_within(event.records_bytes)
+                self.stop_reason = None
+                self.resumptions += 1
+            case Quoted():
+                self.quotes.append(event.quote)
+            case Committed():
+                self.committed = event
+
+    def rounds_within(self, records_bytes: int) -> list[RoundFinished]:
+        """Return the finished rounds whose records all lie in so many bytes."""
+        return [finished for finished in self.rounds if finished.records_bytes <= records_bytes]

@@ -1,0 +1,55 @@
+"""The names in a run folder, and the one way that a whole file gets there."""
+
+import contextlib
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from abreast.errors import EvidenceError
+
+FORMAT = 1
+
+RECIPE = "recipe.toml"
+RECEIPT = "receipt.json"
+RECORDS = "records.jsonl"
+JOURNAL = "journal.jsonl"
+LEDGERS = "ledgers.json"
+DISCARDED = "discarded"
+LOGS = "logs"
+SUMMARY = "summary.json"
+MARKDOWN = "report.md"
+HTML = "report.html"
+JUNIT = "junit.xml"
+DIGESTS = "SHA256SUMS"
+
+RESULTS = (DIGESTS, SUMMARY, MARKDOWN, HTML, JUNIT)
+PARTIAL_SUFFIX = ".partial"
+
+
+def file_name(name: str) -> str:
+    """Return a safe file name that no other name shares."""
+    safe = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip(".-")[:100]
+    return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Make a file appear whole or not at all."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: Path, error: OSError) -> EvidenceError:
+    """Describe a failed write."""
+    fix = "Make room or fix the permissions, then run the same command with --resume."
+    return EvidenceError(f"cannot be written ({error.strerror})", place=str(path), fix=fix)

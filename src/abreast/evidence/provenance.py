@@ -1,0 +1,66 @@
+"""Ask this machine what a receipt says about it."""
+
+import contextlib
+import os
+import platform
+import subprocess
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import psutil
+
+from abreast.evidence.receipt import Machine, Revision, Versions
+
+_LIBRARIES = ("genai-prices", "httptools", "msgspec", "numpy", "scipy", "tokenizers", "uvloop")
+
+
+def describe_machine() -> Machine:
+    """Describe the hardware and the operating system."""
+    processor = None
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+        processor = next(names, None)
+    return Machine(
+        system=f"{platform.system()} {platform.release()}",
+        architecture=platform.machine(),
+        processor=processor or platform.processor() or None,
+        cores=os.cpu_count(),
+        memory_gib=round(psutil.virtual_memory().total / 2**30, 1),
+    )
+
+
+def describe_versions(engine: str, services: dict[str, str | None]) -> Versions:
+    """List the versions of abreast and of the libraries that touch its figures."""
+    libraries = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(PackageNotFoundError):
+            libraries[name] = version(name)
+    return Versions(
+        abreast=version("abreast"),
+        engine=f"{engine} {version('abreast')}",
+        python=platform.python_version(),
+        libraries=libraries,
+        services=services,
+    )
+
+
+def revision_of(folder: Path) -> Revision | None:
+    """Return the git revision of the work tree around a folder, if there is one."""
+
+    def git(*arguments: str) -> bytes:
+        command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+        return subprocess.run(command, capture_output=True, check=True, timeout=30).stdout.strip()
+
+    try:
+        # Earlier runs in their default place do not make a tree dirty.
+        changes = git("status", "--porcelain", "--", ":/", ":(top,exclude,glob)**/runs/**")
+        return Revision(revision=git("rev-parse", "HEAD").decode(), dirty=bool(changes))
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def own_revision() -> Revision | None:
+    """Return abreast's own revision when it runs from a checkout."""
+    checkout = Path(__file__).parents[3]
+    return revision_of(checkout) if (checkout / ".git").exists() else None

@@ -1,0 +1,80 @@
+"""The receipt: everything that a run depends on, written before its first request."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from abreast.evidence.layout import FORMAT
+from abreast.evidence.prices import Quote
+from abreast.recipe.model import RunClass
+
+
+class Dataset(Struct, frozen=True, kw_only=True):
+    """The traces, and what was left out of them."""
+
+    source: str
+    sha256: str
+    traces: int
+    left_out: list[str] = []  # over `max_context`
+    notes: list[str] = []
+
+
+class Tokenizer(Struct, frozen=True, kw_only=True):
+    """The tokenizer that prompts were sized with."""
+
+    source: str
+    sha256: str
+
+
+class Versions(Struct, frozen=True, kw_only=True):
+    """The software that took part. A service without a `version_command` has None."""
+
+    abreast: str
+    engine: str
+    python: str
+    libraries: dict[str, str] = {}
+    services: dict[str, str | None] = {}
+
+
+class Revision(Struct, frozen=True, kw_only=True):
+    """A git work tree."""
+
+    revision: str
+    dirty: bool
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    """The machine that sent the requests. Its name is not kept."""
+
+    system: str
+    architecture: str
+    processor: str | None
+    cores: int | None
+    memory_gib: float
+
+
+class Receipt(Struct, frozen=True, kw_only=True):
+    """The content of `receipt.json`."""
+
+    format: int = FORMAT
+    run_id: str
+    started_at: datetime
+    command: list[str]
+    run_class: RunClass = field(name="class")
+    stamp: str | None
+    overrides: list[str] = []
+    reproduces: str | None = None  # the id of the run that this one repeats
+    recipe_digest: str
+    dataset: Dataset
+    tokenizer: Tokenizer | None
+    prices: list[Quote]
+    versions: Versions
+    git: Revision | None  # where the recipe lies
+    abreast_git: Revision | None  # when abreast runs from a checkout
+    machine: Machine
+    salt: str  # every session's salt derives from it; a resumed run's new one is in the journal
+
+
+def stamp_of(run_class: RunClass) -> str | None:
+    """Return the words that every output of a run of this class carries."""
+    return None if run_class == "canonical" else "bring-up evidence, not publishable"

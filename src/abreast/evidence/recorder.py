@@ -1,0 +1,134 @@
+"""Write what the engine observes into a run folder, redacted."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TypeVar, TypeVarTuple
+
+import msgspec
+
+from abreast.engine.control import RoundKey, Stop
+from abreast.errors import EvidenceError
+from abreast.evidence import layout
+from abreast.evidence.catalog import quote_for
+from abreast.evidence.folder import RunFolder
+from abreast.evidence.journal import Committed, Event, Quoted, RoundFinished, Stopped
+from abreast.evidence.redaction import Redactor
+from abreast.evidence.stored import StoredRun
+from abreast.pricing import Price
+from abreast.recipe.routes import Route, routes_of, who_answered
+from abreast.records import ArmRound, Record
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+LONGEST_SERVER_TEXT = 600
+LONGEST_RAW_USAGE = 4096
+
+_SERVER_TEXT = ("error", "finish_reason", "gateway_request_id", "response_id", "service_tier")
+
+
+class Recorder:
+    """The engine's observer. When a write fails it stops the run and writes nothing more."""
+
+    def __init__(self, folder: RunFolder, run: StoredRun, redactor: Redactor, stop: Stop) -> None:
+        self.failure: EvidenceError | None = None
+        self._folder, self._run, self._redactor, self._stop = folder, run, redactor, stop
+        self._routes = {route.key: route for route in routes_of(run.recipe)}
+        self._served: dict[tuple[str, str, str | None], str | None] = {}
+
+    def activity(self, words: str) -> None:
+        """Note a step in abreast's own log."""
+        self.log("abreast", f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ} {words}")
+
+    def record(self, record: Record) -> None:
+        """Append a record, with everything that a server wrote in it cleaned."""
+        for name in _SERVER_TEXT:
+            if (text := getattr(record, name)) is not None:
+                setattr(record, name, self._short(text))
+        route = self._routes[record.model, record.arm]
+        record.served_model = self._served_name(route, record.served_model)
+        if record.reply_text is not None:
+            record.reply_text = self._redactor.clean(record.reply_text)
+        if record.raw_usage is not None:
+            record.raw_usage = self._redactor.clean_json(record.raw_usage)
+            if len(msgspec.json.encode(record.raw_usage)) > LONGEST_RAW_USAGE:
+                record.raw_usage, record.notes = None, (*record.notes, "raw_usage_too_large")
+        self.append(layout.RECORDS, record)
+
+    def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
+        """Make a round permanent: first its records, then the line that vouches for them."""
+        self._quote_new_models()
+        size = self._write(self._folder.sync, layout.RECORDS)
+        if size is not None:
+            self._note(RoundFinished(**key._asdict(), arms=arms, records_bytes=size))
+            self._write(self._folder.sync, layout.JOURNAL)
+
+    def log(self, service: str, line: str) -> None:
+        """Append to a service's log."""
+        name = f"{layout.LOGS}/{layout.file_name(service)}.log"
+        self._write(self._folder.append_bytes, name, f"{self._redactor.clean(line)}\n".encode())
+
+    def snapshot(self, name: str, key: RoundKey, text: str) -> None:
+        """Save a service's stats or metrics in the round's own folder."""
+        resumptions = self._run.history.resumptions
+        attempt = f".attempt{resumptions + 1}" if resumptions else ""
+        round_name = layout.file_name(f"{key.model}.c{key.concurrency}.round{key.round}{attempt}")
+        path = self._folder.path / layout.LOGS / round_name / f"{layout.file_name(name)}.txt"
+        self._write(layout.write_atomically, path, self._redactor.clean(text).encode())
+
+    def committed(self, tokens: int, usd: Decimal) -> None:
+        """Write the budget's state ahead of the request, so that a crash cannot forget it."""
+        self._note(Committed(tokens=tokens, usd=usd))
+
+    def append(self, name: str, value: msgspec.Struct) -> None:
+        """Add a line that is already clean to one of the run's JSONL files."""
+        self._write(self._folder.append, name, value)
+
+    def price_of(self, route: Route, served_model: str | None) -> Price | None:
+        """Return a reply's price now, looking it up if its model is new."""
+        name = self._served_name(route, served_model)
+        if self._run.prices.lacks_quote(*route.key, name):
+            self._quote_new_models()
+        return self._run.prices.price(*route.key, name)
+
+    def finish(self) -> None:
+        """Note why the run ended, if it ended early."""
+        self._quote_new_models()
+        if self._stop.reason:
+            self._note(Stopped(reason=self._redactor.clean(self._stop.reason)[:2000]))
+
+    def _served_name(self, route: Route, served_model: str | None) -> str | None:
+        key = (*route.key, served_model)
+        if key not in self._served:
+            name = served_model and self._short(served_model)
+            # With a key like "test", hiding it must not turn "test-model" into a stranger.
+            known = who_answered(route, served_model, list(self._routes.values()))
+            if known and who_answered(route, name, list(self._routes.values())) != known:
+                name = known
+            self._served[key] = name
+        return self._served[key]
+
+    def _quote_new_models(self) -> None:
+        # Between rounds where possible, because the first look-up blocks for a second.
+        for (model, arm, _), name in self._served.items():
+            if self._run.prices.lacks_quote(model, arm, name):
+                quote = quote_for(self._routes[model, arm], name)
+                self._run.prices.add(quote)
+                self._note(Quoted(quote=quote))
+
+    def _short(self, text: str) -> str:
+        text = self._redactor.clean(text)  # before cutting, which could leave half a secret
+        return text if len(text) <= LONGEST_SERVER_TEXT else f"{text[:LONGEST_SERVER_TEXT]}…"
+
+    def _note(self, event: Event) -> None:
+        self.append(layout.JOURNAL, event)
+
+    def _write(self, write: Callable[[*Arguments], T], *arguments: *Arguments) -> T | None:
+        # After a failure the file may end in half a line, which has to stay its last.
+        try:
+            return None if self.failure else write(*arguments)
+        except EvidenceError as error:
+            self.failure = error
+            self._stop.request(error)
+            return None

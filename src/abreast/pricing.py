@@ -1,0 +1,95 @@
+"""Usage buckets to money, in exact decimals."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from msgspec import Struct
+
+MILLION = Decimal(1_000_000)
+
+
+class Usage(NamedTuple):
+    """Token counts that do not overlap. Reasoning is part of `output`."""
+
+    fresh_input: int
+    cache_read: int
+    cache_write: int
+    output: int
+
+
+def split_usage(
+    input_tokens: int | None,
+    cached_tokens: int | None,
+    cache_write_tokens: int | None,
+    output_tokens: int | None,
+) -> Usage | None:
+    """Split a server's counts into buckets, or return None if they are absent or contradictory.
+
+    Input that is not reported as cached counts as fresh, which is how such a route bills it.
+    """
+    if input_tokens is None or output_tokens is None:
+        return None
+    read, write = cached_tokens or 0, cache_write_tokens or 0
+    fresh = input_tokens - read - write
+    return Usage(fresh, read, write, output_tokens) if fresh >= 0 else None
+
+
+class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """USD per million tokens. A cache rate that is left out is the input rate."""
+
+    input: Decimal
+    output: Decimal
+    cached_input: Decimal | None = None
+    cache_write: Decimal | None = None
+    per_request: Decimal = Decimal(0)  # plain USD
+
+    def bill(self, usage: Usage) -> Decimal:
+        """Return the USD that one request costs at these rates."""
+        read = self.input if self.cached_input is None else self.cached_input
+        write = self.input if self.cache_write is None else self.cache_write
+        millionths = (
+            usage.fresh_input * self.input
+            + usage.cache_read * read
+            + usage.cache_write * write
+            + usage.output * self.output
+        )
+        return millionths / MILLION + self.per_request
+
+
+class ContextTier(Rates, frozen=True, kw_only=True):
+    """Rates for the whole of a request whose input exceeds `above_input_tokens`."""
+
+    above_input_tokens: int
+
+
+class Tariff(Rates, frozen=True, kw_only=True):
+    """Rates, and the ones that replace them for long prompts."""
+
+    context_tiers: tuple[ContextTier, ...] = ()
+
+    def rates_for(self, input_tokens: int) -> Rates:
+        """Return the rates that apply to a prompt of this size."""
+        reached = [tier for tier in self.context_tiers if input_tokens > tier.above_input_tokens]
+        return max(reached, key=lambda tier: tier.above_input_tokens) if reached else self
+
+
+class Price(Tariff, frozen=True, kw_only=True):
+    """What a model costs, with other tariffs for the service tiers that a reply may name."""
+
+    service_tiers: dict[str, Tariff] = {}
+
+    def cost(self, usage: Usage, service_tier: str | None = None) -> Decimal:
+        """Return the USD that one request costs."""
+        tariff = self.service_tiers.get(service_tier, self) if service_tier else self
+        input_tokens = usage.fresh_input + usage.cache_read + usage.cache_write
+        return tariff.rates_for(input_tokens).bill(usage)
+
+    def worst_case(self, input_tokens: int, output_tokens: int) -> Decimal:
+        """Return the most that a request of this size can cost, in any bucket or service tier."""
+        extremes = (
+            Usage(input_tokens, 0, 0, output_tokens),
+            Usage(0, input_tokens, 0, output_tokens),
+            Usage(0, 0, input_tokens, output_tokens),
+        )
+        tiers = (None, *self.service_tiers)
+        return max(self.cost(usage, tier) for usage in extremes for tier in tiers)

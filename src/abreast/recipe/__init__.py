@@ -1,0 +1,1 @@
+"""Parse, validate and digest a recipe."""

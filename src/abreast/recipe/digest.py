@@ -1,0 +1,78 @@
+"""A digest of what a recipe means, whatever its layout, comments or folder."""
+
+import hashlib
+import re
+from decimal import Decimal
+from pathlib import PurePosixPath
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from abreast.recipe.model import Recipe
+from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
+from abreast.recipe.routes import complete_url, routes_of
+
+_NUMBERED_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}|{SECRET_PREFIX})\d+\}}")
+
+
+def recipe_digest(recipe: Recipe, traces_sha256: str, tokenizer_sha256: str | None) -> str:
+    """Return the SHA-256 of the recipe's meaning. Data counts by content, not by where it lies."""
+    workload = replace(
+        recipe.workload,
+        traces=traces_sha256,
+        tokenizer=tokenizer_sha256,
+        sha256=None,
+        tokenizer_sha256=None,
+    )
+    routes = [
+        (
+            replace(route.model, arms={}, price=None),
+            replace(
+                route.arm,
+                url=_full_url(route.arm.url or ""),
+                model=route.requested_model,
+                price=route.price,
+                ca_file=route.arm.ca_file and PurePosixPath(route.arm.ca_file).name,
+            ),
+        )
+        for route in routes_of(recipe)
+    ]
+    rest = replace(recipe, description=None, workload=workload, arms=(), models=(), gates=())
+    meaning = {
+        "recipe": _canonical(rest),
+        "routes": _canonical(routes),
+        "gates": sorted(_encode(_canonical(gate)).decode() for gate in recipe.gates),
+    }
+    return hashlib.sha256(_encode(meaning)).hexdigest()
+
+
+def _full_url(url: str) -> str:
+    return url if url.startswith("${") else complete_url(url)
+
+
+def _encode(value: Any) -> bytes:
+    return msgspec.json.encode(value, order="sorted")
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        # Defaults are left out, so a setting added in a later version changes no digest.
+        return {
+            field.encode_name: _canonical(item)
+            for field in msgspec.structs.fields(value)
+            if (item := getattr(value, field.name)) != _default_of(field)
+        }
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    if isinstance(value, Decimal):
+        return f"{value.normalize():f}"
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return _NUMBERED_BLANK.sub(r"${\1}", value) if isinstance(value, str) else value
+
+
+def _default_of(field: msgspec.structs.FieldInfo) -> Any:
+    return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()

@@ -1,0 +1,128 @@
+"""Read a recipe file."""
+
+import codecs
+import contextlib
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from abreast.errors import InputError
+from abreast.recipe import shape
+from abreast.recipe.model import Recipe
+from abreast.recipe.placeholders import fill
+from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.portable import make_portable
+from abreast.recipe.rules import check_rules
+
+MAX_BYTES = 1 << 20
+MAX_NESTING = 32
+
+_BLANKS_NOTICE = "# Secrets and absolute paths were replaced by ${ABREAST_...} variables.\n\n"
+
+
+@dataclass(frozen=True)
+class RecipeFile:
+    """A valid recipe, and what is needed to run it on this machine."""
+
+    recipe: Recipe
+    name: str  # the file, as messages name it
+    folder: Path  # what relative paths start from
+    portable_text: str
+    text: str = field(repr=False)
+    private_values: Mapping[str, str] = field(repr=False)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The values for `${VARIABLE}` blanks."""
+        return {**self.private_values, **os.environ}
+
+    def path(self, setting: str, keys: Keys) -> Path:
+        """Resolve a path from the recipe."""
+        return self.folder / os.path.expanduser(fill(setting, self.variables, {}, keys))  # noqa: PTH111
+
+    @contextlib.contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Add this file and the line to any `SettingError` that is raised inside."""
+        try:
+            yield
+        except SettingError as error:
+            raise error.located(self.name, self.text) from None
+
+
+def load_recipe(path: Path) -> RecipeFile:
+    """Read and validate a recipe file."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        fix = "Check the path, or write a recipe with `abreast init`."
+        raise InputError(error.strerror or "cannot be read", place=str(path), fix=fix) from None
+    if len(data) > MAX_BYTES:
+        fix = "Is this a trace file? Name it as `traces` inside a recipe."
+        raise InputError("a recipe may be at most 1 MiB", place=str(path), fix=fix)
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        fix = "Save the recipe as UTF-8."
+        raise InputError("this is not UTF-8 text", place=f"{path}:{line}", fix=fix) from None
+    return parse_recipe(text, name=str(path), folder=path.absolute().parent)
+
+
+def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) -> RecipeFile:
+    """Validate a recipe's text. A `stored` one is portable already, and is taken as it is."""
+    text = re.sub(r"\r\n?", "\n", text)
+    try:
+        document = _normalised(tomllib.loads(text))
+        shape.convert(document, Recipe)
+        portable, private_values = (document, {}) if stored else make_portable(document)
+        recipe = shape.convert(portable, Recipe)
+        check_rules(recipe)
+    except tomllib.TOMLDecodeError as error:
+        raise _syntax_error(error, name) from None
+    except RecursionError:
+        raise _too_deep(()).located(name, text) from None
+    except SettingError as error:
+        raise error.located(name, text) from None
+    portable_text = _BLANKS_NOTICE + tomli_w.dumps(portable) if private_values else text
+    return RecipeFile(recipe, name, folder, portable_text, text, private_values)
+
+
+def _normalised(value: Any, keys: Keys = ()) -> Any:
+    """Expand the short forms: one concurrency for a list, and a command in one string."""
+    if len(keys) > MAX_NESTING:
+        raise _too_deep(keys[:3])
+    if isinstance(value, dict):
+        return {key: _normalised(item, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_normalised(item, (*keys, index)) for index, item in enumerate(value)]
+    if isinstance(value, str) and "\0" in value:
+        raise SettingError(keys, "this text holds a NUL character", "Remove it.")
+    if keys == ("load", "concurrency") and isinstance(value, int):
+        return [value]
+    in_service = keys[0] == "services" or "service" in keys
+    if in_service and keys[-1] in ("command", "version_command") and isinstance(value, str):
+        try:
+            return shlex.split(value)
+        except ValueError as error:
+            raise SettingError(keys, str(error).lower(), "Write it as a list of words.") from None
+    return value
+
+
+def _too_deep(keys: Keys) -> SettingError:
+    return SettingError(keys, f"nested more than {MAX_NESTING} levels deep", "Flatten it.")
+
+
+def _syntax_error(error: tomllib.TOMLDecodeError, name: str) -> InputError:
+    problem, _, position = str(error).partition(" (at ")
+    place = ":".join([name, *re.findall(r"\d+", position)])
+    fix = "Look for a key that is set twice, a bracket left open, or text without straight quotes."
+    return InputError(f"not valid TOML: {problem.lower()}", place=place, fix=fix)

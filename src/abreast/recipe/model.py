@@ -1,0 +1,192 @@
+"""Every setting that a recipe can hold. A description doubles as the hint in an error message."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from abreast.pricing import Price
+
+RunClass = Literal["smoke", "fast", "canonical"]
+
+Name = Annotated[
+    str,
+    Meta(pattern=r"^[^\x00-\x1f\x7f]{1,200}\Z", description="a name of 1 to 200 characters"),
+]
+Count = Annotated[int, Meta(ge=1, le=10**15, description="a whole number from 1")]
+SmallCount = Annotated[int, Meta(ge=1, le=100_000, description="a whole number from 1 to 100,000")]
+Seconds = Annotated[float, Meta(ge=0, le=10**7, description="a number of seconds from 0")]
+Duration = Annotated[float, Meta(gt=0, le=10**7, description="a number of seconds above 0")]
+Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
+Digest = Annotated[
+    str, Meta(pattern=r"^[0-9a-f]{64}\Z", description="a SHA-256 digest: 64 lower-case hex digits")
+]
+Variable = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z",
+        description="the name of an environment variable, never the key itself",
+    ),
+]
+Command = Annotated[
+    tuple[str, ...],
+    Meta(min_length=1, description='a program and its arguments, such as ["nginx", "-v"]'),
+]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """A table in a recipe."""
+
+
+class Workload(Settings, frozen=True, kw_only=True):
+    """What is sent."""
+
+    traces: Annotated[
+        str, Meta(min_length=1, description="a file or folder of Weka traces, or builtin:smoke")
+    ]
+    sha256: Digest | None = None
+    tokenizer: str | None = None
+    tokenizer_sha256: Digest | None = None
+    scale: Count = 1
+    max_context: Count | None = None
+    subagent_time: Literal["auto", "relative", "absolute"] = "auto"
+    idle_cap_s: Seconds | None = None
+    run_idle_cap_s: Seconds | None = None
+    merge_roles: bool = False
+    keep_replies: bool = False
+
+
+class Load(Settings, frozen=True, kw_only=True):
+    """How much is sent, and for how long."""
+
+    concurrency: Annotated[
+        tuple[SmallCount, ...],
+        Meta(min_length=1, description="a list of session counts, such as [1, 4, 16]"),
+    ] = (1,)
+    rounds: SmallCount = 8
+    duration_s: Duration | None = None
+    sessions: Count | None = None
+    start_ratio: Annotated[
+        tuple[Share, Share], Meta(description="two numbers from 0 to 1, such as [0.25, 0.75]")
+    ] = (0.0, 0.0)
+    warmup_requests: Annotated[int, Meta(ge=0, description="a whole number from 0")] = 0
+    grace_s: Seconds = 30.0
+    max_error_rate: Share = 0.1
+
+    @property
+    def round_s(self) -> float | None:
+        """The measured time of one arm in one round, if the run is timed."""
+        return None if self.duration_s is None else self.duration_s / self.rounds
+
+
+class Service(Settings, frozen=True, kw_only=True):
+    """A command that abreast starts, waits for, logs and stops."""
+
+    name: Name | None = None
+    command: Command
+    port: Annotated[int, Meta(ge=1, le=65535, description="a port number")] | None = None
+    ready_url: str | None = None
+    ready_timeout_s: Duration = 120.0
+    env: dict[str, str] = {}
+    random_env: tuple[Variable, ...] = ()
+    files: dict[str, str] = {}
+    version_command: Command | None = None
+    version: str | None = None
+    stats_url: str | None = None
+    metrics_url: str | None = None
+
+
+class Consent(Settings, frozen=True, kw_only=True):
+    """A provider's permission to exceed the default limit on requests in flight."""
+
+    max_in_flight: SmallCount
+    note: Annotated[str, Meta(pattern=r"\S", description="who agreed, and when")]
+
+
+class Ledger(Settings, frozen=True, kw_only=True):
+    """The meter that an arm is billed by. The figures name its counters or its columns."""
+
+    prometheus: str | None = None
+    kind: Literal["litellm", "switchyard", "llama-server"] | None = None
+    file: str | None = None
+    request_id: str | None = None
+    requests: str | None = None
+    input_tokens: str | None = None
+    fresh_input_tokens: str | None = None
+    cached_tokens: str | None = None
+    output_tokens: str | None = None
+    cost_usd: str | None = None
+    tolerance: Share = 0.0
+
+
+class Arm(Settings, frozen=True, kw_only=True):
+    """One route to a model."""
+
+    name: Name
+    url: str | None = None
+    api: Literal["chat"] = "chat"
+    model: Name | None = None
+    owned: bool = False
+    consent: Consent | None = None
+    api_key_env: Variable | None = None
+    headers: dict[str, str] = {}
+    headers_env: dict[str, Variable] = {}
+    extra_body: dict[str, Any] = {}
+    output_limit_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
+    gzip: bool = True
+    ca_file: str | None = None
+    timeout_s: Duration = 600.0
+    price: Price | None = None
+    service: Service | None = None
+    ledger: Ledger | None = None
+
+
+class Model(Settings, frozen=True, kw_only=True):
+    """A model, and the arm settings that differ for it."""
+
+    name: Name
+    aliases: tuple[Name, ...] = ()
+    price: Price | None = None
+    max_output_tokens: Count | None = None
+    arms: dict[str, dict[str, Any]] = {}
+
+
+class Budget(Settings, frozen=True, kw_only=True):
+    """The most that a run may spend, over all arms and warm-up included."""
+
+    usd: Decimal | None = None
+    tokens: Count | None = None
+
+
+class Gate(Settings, frozen=True, kw_only=True):
+    """A floor or ceiling on a figure of the summary."""
+
+    metric: Annotated[str, Meta(description="a figure, such as ttft_ms.delta")]
+    model: Name | None = None
+    arm: Name | None = None
+    concurrency: SmallCount | None = None
+    min: float | None = None
+    max: float | None = None
+    interval: bool = False
+
+
+class Recipe(Settings, frozen=True, kw_only=True):
+    """A whole benchmark."""
+
+    name: Name = "benchmark"
+    description: str | None = None
+    run_class: RunClass = field(default="smoke", name="class")
+    engine: Literal["native"] = "native"
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0")] = 42
+    workload: Annotated[Workload, Meta(description="a [workload] table with `traces`")]
+    load: Annotated[Load, Meta(description="a [load] table with `duration_s` or `sessions`")]
+    arms: Annotated[
+        tuple[Arm, ...], Meta(min_length=1, description="an [[arms]] table with `name` and `url`")
+    ]
+    models: Annotated[
+        tuple[Model, ...], Meta(min_length=1, description="a [[models]] table with a `name`")
+    ]
+    prices: dict[str, Price] = {}
+    services: tuple[Service, ...] = ()
+    budget: Budget | None = None
+    gates: tuple[Gate, ...] = ()

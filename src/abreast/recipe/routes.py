@@ -1,0 +1,115 @@
+"""Routes: each arm as it applies to each model."""
+
+import re
+from urllib.parse import urlsplit, urlunsplit
+
+import msgspec
+
+from abreast.errors import suggest
+from abreast.pricing import Price
+from abreast.recipe import shape
+from abreast.recipe.model import Arm, Model, Recipe
+from abreast.recipe.places import Keys, SettingError
+
+HOSTED_MAX_IN_FLIGHT = 8
+
+_MERGED_TABLES = ("extra_body", "headers", "headers_env")
+_SNAPSHOT_SUFFIX = re.compile(r"(?:[-@]\d{4}-?\d{2}-?\d{2}|[-:]latest|\.gguf)$")
+
+
+class Route(msgspec.Struct, frozen=True, kw_only=True):
+    """One model through one arm, with the model's overrides applied."""
+
+    model: Model
+    arm: Arm
+    arm_keys: Keys
+    override_keys: Keys
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The names of the model and the arm."""
+        return self.model.name, self.arm.name
+
+    @property
+    def requested_model(self) -> str:
+        """What is sent as `model`."""
+        return self.arm.model or self.model.name
+
+    @property
+    def price(self) -> Price | None:
+        """The recipe's price for this route."""
+        return self.arm.price or self.model.price
+
+    @property
+    def max_in_flight(self) -> int | None:
+        """The limit on simultaneous requests, subagents included."""
+        if self.arm.consent:
+            return self.arm.consent.max_in_flight
+        return None if self.arm.owned else HOSTED_MAX_IN_FLIGHT
+
+    def asked_for(self, served_model: str) -> bool:
+        """Tell whether this is the model that the route requests, however it is spelled."""
+        return _plain_name(served_model) == _plain_name(self.requested_model)
+
+    def keys_of(self, setting: str) -> Keys:
+        """Return where in the recipe this route gets a setting from."""
+        overridden = setting in self.model.arms.get(self.arm.name, {})
+        return (*(self.override_keys if overridden else self.arm_keys), setting)
+
+
+def routes_of(recipe: Recipe) -> list[Route]:
+    """Return every route, by model and then by arm, so that each model's baseline comes first."""
+    routes = []
+    arm_names = [arm.name for arm in recipe.arms]
+    for model_index, model in enumerate(recipe.models):
+        for name in model.arms:
+            if name not in arm_names:
+                keys = ("models", model_index, "arms", name)
+                raise SettingError(keys, f"there is no arm `{name}`", suggest(name, arm_names))
+        for arm_index, arm in enumerate(recipe.arms):
+            keys = ("models", model_index, "arms", arm.name)
+            resolved = _overridden(arm, model, keys)
+            routes.append(
+                Route(model=model, arm=resolved, arm_keys=("arms", arm_index), override_keys=keys)
+            )
+    return routes
+
+
+def _overridden(arm: Arm, model: Model, keys: Keys) -> Arm:
+    overrides = model.arms.get(arm.name, {})
+    if "name" in overrides:
+        raise SettingError((*keys, "name"), "an arm cannot be renamed", "Did you mean `model`?")
+    typed = shape.convert({"name": arm.name, **overrides}, Arm, keys)
+    changes = {key: getattr(typed, key) for key in overrides}
+    for key in changes.keys() & _MERGED_TABLES:
+        changes[key] = getattr(arm, key) | changes[key]
+    return msgspec.structs.replace(arm, **changes)
+
+
+def who_answered(route: Route, served_model: str | None, routes: list[Route]) -> str | None:
+    """Return the recipe's name for the model that answered, or None if the recipe has none."""
+    if served_model is None:
+        return route.model.name
+    own_first = sorted(routes, key=lambda other: other.model.name != route.model.name)
+    for spelling in (str, _plain_name):
+        wanted = spelling(served_model)
+        for other in own_first:
+            if wanted in map(spelling, (other.model.name, *other.model.aliases)):
+                return other.model.name
+        for other in own_first:
+            if wanted == spelling(other.requested_model):
+                return other.model.name
+    return None
+
+
+def _plain_name(name: str) -> str:
+    """Drop what gateways and vendors add to a name: a provider in front and a date behind."""
+    return _SNAPSHOT_SUFFIX.sub("", name.lower().rpartition("/")[2])
+
+
+def complete_url(url: str) -> str:
+    """Add the chat path to a bare host or a base that ends in `/v1`. Leave any other URL alone."""
+    parts = urlsplit(url if "://" in url else f"http://{url}")
+    base = parts.path.rstrip("/") or "/v1"
+    path = f"{base}/chat/completions" if base.endswith("/v1") else parts.path
+    return urlunsplit(parts._replace(path=path))

@@ -1,0 +1,189 @@
+"""The rules that hold between a recipe's settings."""
+
+import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import urlsplit
+
+from abreast.errors import suggest
+from abreast.recipe.ledgers import counters_of, parse_selector
+from abreast.recipe.model import Gate, Ledger, Load, Recipe, Service
+from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, strings_in
+from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.routes import Route, complete_url, routes_of
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+_OWN_BODY_FIELDS = {
+    "messages": "The workload writes the messages: remove it.",
+    "model": "Set `model` on the arm instead.",
+    "stream": "Replies are always streamed: remove it.",
+    "max_tokens": "The trace sets the limit; `output_limit_field` chooses the field.",
+    "max_completion_tokens": "The trace sets the limit; `output_limit_field` chooses the field.",
+    "n": "A replay asks for one reply to each request: remove it.",
+}
+
+
+def check_rules(recipe: Recipe) -> None:
+    """Raise `SettingError` for the first rule that the recipe breaks."""
+    _check_load(recipe.load)
+    for table in ("arms", "models", "services"):
+        _check_unique([item.name for item in getattr(recipe, table)], (table,))
+    started: list[str] = []
+    for index, service in enumerate(recipe.services):
+        if service.name is None:
+            raise SettingError(("services", index), "`name` is missing", "Name the service.")
+        started.append(service.name)
+        _check_service(service, ("services", index), started)
+    for route in routes_of(recipe):
+        _check_route(route, started)
+        _check_hosted(route, recipe)
+    if recipe.budget and not (recipe.budget.usd or recipe.budget.tokens):
+        raise SettingError(("budget",), "the budget is empty", "Set `usd` or `tokens` above 0.")
+    if recipe.budget and recipe.budget.usd == 0:
+        raise SettingError(("budget", "usd"), "0 buys nothing", "Raise it, or remove it.")
+    for index, gate in enumerate(recipe.gates):
+        _check_gate(gate, ("gates", index), recipe)
+
+
+def _check_unique(values: Sequence[object], keys: Keys) -> None:
+    for index, value in enumerate(values):
+        if value is not None and value in values[:index]:
+            raise SettingError((*keys, index), f"`{value}` occurs twice", "Change or remove one.")
+
+
+def _check_load(load: Load) -> None:
+    if (load.duration_s is None) == (load.sessions is None):
+        problem = "exactly one of `duration_s` and `sessions` is needed"
+        raise SettingError(("load",), problem, "Set seconds per point, or sessions per round.")
+    _check_unique(load.concurrency, ("load", "concurrency"))
+    if load.sessions is not None and load.sessions < (lanes := max(load.concurrency)):
+        problem = f"{load.sessions} sessions cannot fill a concurrency of {lanes}"
+        raise SettingError(("load", "sessions"), problem, f"Raise it to at least {lanes}.")
+    if load.start_ratio[0] > load.start_ratio[1]:
+        raise SettingError(("load", "start_ratio"), "the range is backwards", "Swap the numbers.")
+
+
+def _check_route(route: Route, services: list[str]) -> None:
+    arm = route.arm
+    if arm.url is None:
+        problem = f"`url` is missing for model `{route.model.name}`"
+        raise SettingError(route.keys_of("url"), problem, "Add the endpoint's URL.")
+    check_url(_with_sample_values(arm.url), route.keys_of("url"))
+    _check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
+    for table in ("headers", "headers_env"):
+        for name in getattr(arm, table):
+            if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
+                keys = (*route.keys_of(table), name)
+                raise SettingError(keys, "this header cannot be set", "Correct or remove it.")
+    for name in arm.extra_body.keys() & _OWN_BODY_FIELDS.keys():
+        keys = (*route.keys_of("extra_body"), name)
+        raise SettingError(keys, f"abreast sets `{name}` itself", _OWN_BODY_FIELDS[name])
+    if arm.service:
+        _check_service(arm.service, route.keys_of("service"), services)
+    if arm.ledger:
+        keys = route.keys_of("ledger")
+        _check_ledger(arm.ledger, keys)
+        _check_ports(strings_in(arm.ledger), keys, services, own_port=arm.service is not None)
+
+
+def _check_hosted(route: Route, recipe: Recipe) -> None:
+    limit, lanes = route.max_in_flight, max(recipe.load.concurrency)
+    if limit is not None and lanes > limit:
+        raise SettingError(
+            ("load", "concurrency"),
+            f"{lanes} sessions exceed the {limit} requests in flight that arm "
+            f"`{route.arm.name}` may have",
+            "Lower it, set `owned = true` if the server is yours, or record the provider's "
+            'permission on the arm: consent = { max_in_flight = N, note = "who agreed, when" }.',
+        )
+    if not route.arm.owned and recipe.budget is None:
+        raise SettingError(
+            route.keys_of("owned"),
+            f"arm `{route.arm.name}` is not marked as owned, so it may cost money",
+            "Add a [budget] with `usd` or `tokens`, or set `owned = true` if nothing behind "
+            "this URL is billed.",
+        )
+
+
+def check_url(url: str, keys: Keys) -> None:
+    """Refuse a URL that cannot be requested, without repeating it: it may hold a key."""
+    try:
+        parts = urlsplit(complete_url(url))
+        host = (parts.hostname or "").encode("idna")
+        usable = parts.scheme in ("http", "https") and bool(host) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\x00-\x20\x7f]", url):
+        fix = "Write it like http://127.0.0.1:8000/v1/chat/completions."
+        raise SettingError(keys, "this is not an HTTP or HTTPS URL", fix)
+
+
+def _with_sample_values(url: str) -> str:
+    return PORT_OF_SERVICE.sub("1", VARIABLE.sub("1", url))
+
+
+def _check_service(service: Service, keys: Keys, services: list[str]) -> None:
+    _check_ports(strings_in(service), keys, services, own_port=True)
+    for setting in ("ready_url", "stats_url", "metrics_url"):
+        if (url := getattr(service, setting)) is not None:
+            check_url(_with_sample_values(url), (*keys, setting))
+    if service.version and not service.version_command:
+        fix = "Add a `version_command` that prints it."
+        raise SettingError((*keys, "version"), "this pin cannot be checked", fix)
+    if not (service.ready_url or service.port or any("{port}" in s for s in strings_in(service))):
+        fix = "Put {port} in its command, or set `port` or `ready_url`."
+        raise SettingError(keys, "there is no way to tell when this service is ready", fix)
+    for name in service.files:
+        if not re.fullmatch(r"\w[\w.-]{0,100}", name):
+            fix = "Use a name without folders, such as config.yaml."
+            raise SettingError((*keys, "files", name), "this is not a plain file name", fix)
+
+
+def _check_ports(texts: Iterable[str], keys: Keys, services: list[str], *, own_port: bool) -> None:
+    for text in texts:
+        for match in PORT_OF_SERVICE.finditer(text):
+            name = match["service"]
+            if name is None and not own_port:
+                fix = "Give the arm a `service`, or write {NAME.port} for one of [[services]]."
+                raise SettingError(keys, "{port} belongs to no service", fix)
+            if name is not None and name not in services:
+                problem = f"no service `{name}` has started by then"
+                raise SettingError(keys, problem, suggest(name, services))
+
+
+def _check_ledger(ledger: Ledger, keys: Keys) -> None:
+    if (ledger.prometheus is None) == (ledger.file is None):
+        problem = "exactly one of `prometheus` and `file` is needed"
+        raise SettingError(keys, problem, "Name the metrics URL, or the exported CSV or JSONL.")
+    if ledger.prometheus is None:
+        if ledger.kind or ledger.requests:
+            fix = "Remove them: a file has one row for each request."
+            raise SettingError(keys, "`kind` and `requests` are for Prometheus only", fix)
+        return
+    check_url(_with_sample_values(ledger.prometheus), (*keys, "prometheus"))
+    if not (counters := counters_of(ledger)):
+        fix = 'Set `kind`, or name some, as in output_tokens = "tokens_total".'
+        raise SettingError(keys, "no counter is named", fix)
+    for figure, selector in counters.items():
+        try:
+            parse_selector(selector)
+        except ValueError:
+            fix = """Write it like 'tokens_total{model="small"}'."""
+            raise SettingError((*keys, figure), "this names no counter", fix) from None
+
+
+def _check_gate(gate: Gate, keys: Keys, recipe: Recipe) -> None:
+    if gate.min is None and gate.max is None:
+        raise SettingError(keys, "this gate has no bound", "Add `min` or `max`.")
+    if gate.min is not None and gate.max is not None and gate.min > gate.max:
+        raise SettingError(keys, "`min` is above `max`", "Swap them.")
+    choices = {
+        "model": [model.name for model in recipe.models],
+        "arm": [arm.name for arm in recipe.arms],
+        "concurrency": [str(lanes) for lanes in recipe.load.concurrency],
+    }
+    for setting, known in choices.items():
+        wanted = getattr(gate, setting)
+        if wanted is not None and str(wanted) not in known:
+            problem = f"this gate matches nothing: there is no {setting} `{wanted}`"
+            raise SettingError((*keys, setting), problem, suggest(str(wanted), known))

@@ -1,0 +1,93 @@
+"""Turn parsed TOML into typed settings, or say exactly which key is wrong."""
+
+import math
+import types
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import msgspec
+
+from abreast.errors import suggest
+from abreast.recipe.places import Keys, SettingError
+
+T = TypeVar("T")
+
+_PLAIN_WORDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text in quotes",
+    Decimal: "an amount of dollars from 0",
+    dict: "a table",
+    tuple: "a list",
+}
+_MISPLACED = {
+    "api_key": "Recipes hold no keys: name an environment variable with `api_key_env`.",
+    "tasks": "This version replays traces only: set `traces`.",
+}
+
+
+def convert(value: Any, kind: type[T], keys: Keys = ()) -> T:
+    """Return `value` as `kind`. Unknown keys are errors."""
+    _check(value, kind, keys)
+    return msgspec.convert(value, kind)
+
+
+def _check(value: Any, kind: Any, keys: Keys) -> None:
+    # msgspec's own messages leave out dictionary keys and suggest nothing, hence this walk.
+    bare, _ = _unwrap(kind)
+    origin, arguments = get_origin(bare), get_args(bare)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise SettingError(keys, f"{value} is not a usable number", "Give a finite value.")
+    if isinstance(value, dict) and isinstance(bare, type) and issubclass(bare, msgspec.Struct):
+        _check_table(value, bare, keys)
+    elif isinstance(value, dict) and (origin is dict or bare is Any):
+        for key, item in value.items():
+            _check(item, arguments[1] if arguments else Any, (*keys, key))
+    elif isinstance(value, list) and (origin is tuple or bare is Any):
+        for index, item in enumerate(value):
+            _check(item, arguments[0] if arguments else Any, (*keys, index))
+    try:
+        converted = msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        raise _wrong_value(value, kind, keys) from None
+    if isinstance(converted, Decimal) and not (converted.is_finite() and 0 <= converted < 10**12):
+        raise _wrong_value(value, kind, keys)
+
+
+def _check_table(table: dict[str, Any], kind: type[msgspec.Struct], keys: Keys) -> None:
+    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+    for key, value in table.items():
+        if key not in fields:
+            fix = _MISPLACED.get(key) or suggest(key, fields)
+            raise SettingError((*keys, key), f"unknown key `{key}`", fix)
+        _check(value, fields[key].type, (*keys, key))
+    for key, field in fields.items():
+        if field.required and key not in table:
+            raise SettingError((*keys, key), f"`{key}` is missing", f"Add {_expected(field.type)}.")
+
+
+def _wrong_value(value: Any, kind: Any, keys: Keys) -> SettingError:
+    # Text is not repeated: it may be a key that was pasted into the wrong place.
+    vague: dict[type, str] = {str: "this text", dict: "a table", list: "this list"}
+    shown = str(value).lower() if isinstance(value, bool) else vague.get(type(value))
+    if isinstance(value, str) and get_origin(_unwrap(kind)[0]) is Literal:
+        shown = f'"{value[:20]}"'
+    return SettingError(keys, f"{shown or value} does not fit here", f"Give {_expected(kind)}.")
+
+
+def _expected(kind: Any) -> str:
+    bare, description = _unwrap(kind)
+    if get_origin(bare) is Literal:
+        return " or ".join(f'"{choice}"' for choice in get_args(bare))
+    return description or _PLAIN_WORDS.get(get_origin(bare) or bare, "a table")
+
+
+def _unwrap(kind: Any) -> tuple[Any, str | None]:
+    """Strip `| None` and annotations from a type, and return its description too."""
+    if get_origin(kind) in (Union, types.UnionType):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Annotated:
+        bare, meta = get_args(kind)
+        return bare, meta.description
+    return kind, None

@@ -1,0 +1,96 @@
+"""What a run writes down: one record for each request, and a report for each arm's round."""
+
+from decimal import Decimal
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from abreast.pricing import Usage, split_usage
+
+Phase = Literal["warmup", "measure"]
+
+PROBE_STREAM = "probe"  # the stream of the tiny requests that open a point
+
+
+class Record(Struct, kw_only=True, gc=False):
+    """What happened to one request. Unknown is None, never 0.
+
+    Fields in `_ms` count from the moment of sending. Fields in `_s` count from the start of the
+    request's phase in its round.
+    """
+
+    model: str
+    arm: str
+    concurrency: int
+    round: int
+    phase: Phase
+    session: str
+    stream: str
+    turn: int
+    lane: int = 0
+    session_requests: int | None = None  # in the whole trace, of which a round may play a part
+
+    ok: bool
+    error: str | None = None  # "KIND: words", such as "http_429: slow down"
+    notes: tuple[str, ...] = ()
+    status: int | None = None
+    finish_reason: str | None = None
+    request_id: str | None = None  # ours, sent as X-Request-ID
+    gateway_request_id: str | None = None  # theirs, from a response header
+    response_id: str | None = None
+    served_model: str | None = None
+    service_tier: str | None = None
+
+    due_s: float = 0.0
+    sent_s: float = 0.0
+    throttled_ms: float = 0.0  # held back before sending by a limit, a budget or Retry-After
+    in_flight: int = 1  # this request included
+    connection_reused: bool | None = None
+    connect_ms: float | None = None
+    first_byte_ms: float | None = None
+    ttft_ms: float | None = None
+    first_answer_ms: float | None = None  # the first token that is not reasoning
+    tpot_ms: float | None = None
+    e2e_ms: float | None = None  # the last token
+    total_ms: float = 0.0  # the end of the response, or the failure
+    chunks: int | None = None  # events that carried tokens
+    bursts: int | None = None  # separate arrivals of those events
+    longest_stall_ms: float | None = None
+
+    planned_input_tokens: int | None = None
+    planned_output_tokens: int | None = None
+    cacheable_tokens: int | None = None  # of the planned input, what the session had sent before
+    input_tokens: int | None = None  # cache reads and writes included
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None  # reasoning included
+    reasoning_tokens: int | None = None
+    raw_usage: dict[str, Any] | None = None
+    claimed_cost_usd: Decimal | None = None  # what the gateway says that it cost
+
+    reward: float | None = None
+    reply_text: str | None = None  # only with `keep_replies`
+
+    @property
+    def error_kind(self) -> str | None:
+        """The part of `error` before the server's or our own words."""
+        return None if self.error is None else self.error.partition(":")[0]
+
+    @property
+    def usage(self) -> Usage | None:
+        """The reported tokens as disjoint buckets."""
+        return split_usage(
+            self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
+        )
+
+
+class ArmRound(Struct, frozen=True, kw_only=True):
+    """What no single record shows about one arm's share of a round."""
+
+    arm: str
+    abandoned_turns: int = 0  # never sent, because a context overflow ended their stream
+    throttled_s: float = 0.0  # time during which at least one request was held back
+    loop_lag_p90_ms: float | None = None
+    loop_lag_max_ms: float | None = None
+    cpu_share: float | None = None  # of one core
+    metered: dict[str, Decimal | None] | None = None  # how far the arm's ledger counters rose

@@ -1,0 +1,76 @@
+"""The answer in words, which opens every report."""
+
+from collections.abc import Iterator
+
+from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.report.numbers import count, number
+
+_VERDICT_REASONS = {
+    "incomplete": "the run is incomplete",
+    "nothing_completed": "a point completed no request",
+    "duplicate_records": "some requests are recorded twice",
+    "too_many_errors": "too many requests failed",
+    "gate_failed": "a gate failed",
+}
+
+
+def verdict_line(summary: Summary) -> str:
+    """Return the verdict with its reasons, and the class with its stamp."""
+    reasons = " and ".join(_VERDICT_REASONS.get(reason, reason) for reason in summary.reasons)
+    standing = summary.stamp or ("publishable" if summary.publishable else "not publishable")
+    verdict = f"{summary.verdict.upper()}{f' ({reasons})' if reasons else ''}"
+    return f"{verdict}. Class {summary.run_class}: {standing}."
+
+
+def answers(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Yield a model and a sentence for each route, from its lightest rung without queueing."""
+    headlines: dict[tuple[str, str], Comparison] = {}
+    for comparison in sorted(summary.comparisons, key=_fitness_for_headline):
+        headlines.setdefault((comparison.model, comparison.arm), comparison)
+    for route in dict.fromkeys((c.model, c.arm) for c in summary.comparisons):
+        yield route[0], _overhead(headlines[route])
+    if not summary.comparisons:
+        yield from ((point.model, _plain_benchmark(point)) for point in summary.points)
+
+
+def _fitness_for_headline(comparison: Comparison) -> tuple[bool, bool, int]:
+    return not comparison.ttft_ms.pairs, comparison.upstream_saturated, comparison.concurrency
+
+
+def _overhead(comparison: Comparison) -> str:
+    arm, baseline, ttft = comparison.arm, comparison.baseline, comparison.ttft_ms
+    if ttft.delta is None:
+        return f"cannot tell what {arm} costs: no request succeeded on both it and {baseline}."
+    size = number(abs(ttft.delta))
+    if ttft.low is None or ttft.high is None:
+        words = (
+            f"{arm} was {size} ms {'slower' if ttft.delta >= 0 else 'faster'} than {baseline} "
+            "to the first token, but one round gives no interval"
+        )
+    elif ttft.low > 0:
+        words = f"{arm} adds {size} ms to the first token ({_range(ttft.low, ttft.high)})"
+    elif ttft.high < 0:
+        words = f"{arm} saves {size} ms to the first token ({_range(-ttft.high, -ttft.low)})"
+    else:
+        words = (
+            f"cannot tell {arm} from {baseline} at the first token: "
+            f"{number(ttft.delta, signed=True)} ms ({_range(ttft.low, ttft.high)})"
+        )
+    if comparison.upstream_saturated:
+        words += "; this is the net effect under queueing, not the hop's cost"
+    if comparison.failed_pairs:
+        words += f"; {count(comparison.failed_pairs)} failed pairs are left out"
+    return f"{words}."
+
+
+def _range(low: float, high: float) -> str:
+    return f"95% interval {number(low)} to {number(high)}"
+
+
+def _plain_benchmark(point: Point) -> str:
+    where = f"{point.arm} at concurrency {point.concurrency}"
+    if point.ttft_ms.p50 is None:
+        return f"no request on {where} returned a token."
+    speed = point.output_tokens_per_s
+    rate = "" if speed is None else f" and {number(speed)} output tokens/s"
+    return f"{where} gives a median first token after {number(point.ttft_ms.p50)} ms{rate}."

@@ -1,0 +1,66 @@
+"""A report's content, apart from its format. All of it is plain text, never markup."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+Tone = Literal["plain", "strong", "quiet", "good", "bad"]
+
+# Control characters, and those that reorder or hide text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Return text that stays on its line and cannot steer a terminal."""
+
+    def escape(match: re.Match[str]) -> str:
+        return " " if match[0] in "\t\n\r" else match[0].encode("unicode_escape").decode()
+
+    return _UNPRINTABLE.sub(escape, text)
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The document's title, or a section's."""
+
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Running text."""
+
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Items:
+    """A list. Each item has a label, which may be empty, and a text."""
+
+    items: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows in groups, such as one for each model. The first `labels` columns are not numbers."""
+
+    columns: list[str]
+    groups: dict[str, list[list[str]]] = field(default_factory=dict)
+    group_column: str = "model"
+    labels: int = 1
+
+    def add(self, group: str, *cells: str) -> None:
+        """Append a row to a group."""
+        self.groups.setdefault(group, []).append(list(cells))
+
+    def flat(self) -> tuple[list[str], list[list[str]], int]:
+        """Return the columns, the rows and the number of labels, with the group as a column."""
+        if list(self.groups) == [""]:
+            return self.columns, self.groups[""], self.labels
+        rows = [[group, *row] for group, rows in self.groups.items() for row in rows]
+        return [self.group_column, *self.columns], rows, self.labels + 1
+
+
+Document = list[Heading | Paragraph | Items | Table]

@@ -1,0 +1,55 @@
+"""Write figures for people. Unknown is a dash, never 0."""
+
+import math
+from decimal import Decimal
+
+from abreast.analysis.summary import Difference
+
+UNKNOWN = "-"
+
+
+def number(value: float | None, *, signed: bool = False, like: float | None = None) -> str:
+    """Write about three significant digits, or as many decimals as `like` would get."""
+    if value is None:
+        return UNKNOWN
+    size = abs(value if like is None else like)
+    decimals = 0 if size >= 100 else 1 if size >= 3 else 2
+    return f"{value:{'+' if signed else ''}z,.{decimals}f}"
+
+
+def count(value: Decimal | float | None) -> str:
+    """Write a whole number."""
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def percent(share: float | None) -> str:
+    """Write a share, without rounding a few up to all or down to none."""
+    if share is None:
+        return UNKNOWN
+    return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def dollars(usd: Decimal | float | None, *, signed: bool = False) -> str:
+    """Write money with at least three significant digits."""
+    if usd is None:
+        return UNKNOWN
+    decimals = min(9, max(2, 2 - math.floor(math.log10(abs(float(usd)))))) if usd else 0
+    sign = "-" if usd < 0 else "+" if signed and usd else ""
+    return f"{sign}${Decimal(usd).copy_abs():,.{decimals}f}"
+
+
+def duration(seconds: float) -> str:
+    """Write a length of time."""
+    if seconds < 99.5:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def with_interval(difference: Difference) -> str:
+    """Write a difference as `+25.1 [24.6, 25.6]`."""
+    if difference.low is None or difference.high is None:
+        return number(difference.delta, signed=True)
+    like = max(abs(difference.low), abs(difference.high))
+    low, high = (number(end, like=like) for end in (difference.low, difference.high))
+    return f"{number(difference.delta, signed=True, like=like)} [{low}, {high}]"

@@ -1,0 +1,96 @@
+"""Reports that need no run: a recipe's plan, and a corpus's statistics."""
+
+from collections.abc import Callable
+from typing import Any
+
+from abreast.analysis.plan import FAST, SLOW, Plan
+from abreast.report.document import Document, Heading, Items, Paragraph, Table
+from abreast.report.numbers import count, dollars, duration, percent
+from abreast.workload.stats import CorpusStats
+
+_MOST_IDS_SHOWN = 8
+
+
+def _span(ends: tuple[Any, Any], write: Callable[[Any], str]) -> str:
+    return " to ".join(dict.fromkeys(map(write, ends)))
+
+
+def _tokens(tokens: int) -> str:
+    return f"{tokens / 1e6:,.1f}M" if tokens >= 1e6 else count(tokens)
+
+
+def _left_out(ids: list[str]) -> list[str]:
+    if not ids:
+        return []
+    more = f" and {len(ids) - _MOST_IDS_SHOWN:,} more" if len(ids) > _MOST_IDS_SHOWN else ""
+    shown = ", ".join(ids[:_MOST_IDS_SHOWN])
+    return [f"{len(ids):,} left out as over the context limit: {shown}{more}."]
+
+
+def plan_report(plan: Plan) -> Document:
+    """Lay a plan out."""
+    table = Table(["arm", "conc", "requests", "input tokens", "output tokens", "cost"])
+    for p in plan.points:
+        tokens = _span(p.input_tokens, _tokens), _span(p.output_tokens, _tokens)
+        cost = _span(p.cost_usd or (None, None), dollars)
+        table.add(p.model, p.arm, str(p.concurrency), _span(p.requests, count), *tokens, cost)
+    cost = f"costs {_span(plan.cost_usd, dollars)}" if plan.cost_usd else "has no known cost"
+    notes = [
+        *plan.warnings,
+        f"{plan.traces:,} traces, sha256 {plan.traces_sha256}",
+        *_left_out(plan.left_out),
+        *plan.notes,
+        f"Class {plan.run_class}{f': {plan.stamp}' if plan.stamp else ''}.",
+        f"Recipe digest {plan.recipe_digest}",
+    ]
+    return [
+        Heading(plan.name, level=1),
+        Paragraph(
+            f"The recipe is valid. It sends {_span(plan.requests, count)} requests with "
+            f"{_span(plan.tokens, _tokens)} tokens, takes {_span(plan.seconds, duration)}, "
+            f"and {cost}.",
+            "strong",
+        ),
+        table,
+        Paragraph(
+            f"Ranges run from a slow server (first token after {SLOW.ttft_s:g} s, "
+            f"{SLOW.tokens_per_s:g} tokens/s) to a fast one ({FAST.ttft_s:g} s, "
+            f"{FAST.tokens_per_s:g} tokens/s), and from a perfect cache to none. Priming is "
+            "included; starting services and a few tiny probes are not.",
+            "quiet",
+        ),
+        Items([("", note) for note in notes]),
+    ]
+
+
+def corpus_report(name: str, stats: CorpusStats) -> Document:
+    """Lay a corpus's statistics out."""
+    table = Table(["", "p50", "p90", "max"])
+    for label, spread in (
+        ("input tokens per request", stats.input_tokens),
+        ("output tokens per request", stats.output_tokens),
+        ("requests per trace", stats.calls_per_trace),
+        ("peak context per trace", stats.peak_context),
+    ):
+        table.add("", label, count(spread.p50), count(spread.p90), count(spread.max))
+    notes = [
+        f"{stats.main_turns:,} top-level requests, and {stats.subagent_inner_requests:,} in "
+        f"{stats.subagent_groups:,} subagent groups.",
+        f"{stats.streams:,} streams, of which {stats.hidden_chains:,} are hidden chains.",
+        f"Block size: {', '.join(map(str, stats.block_sizes))}. "
+        f"Subagent times: {', '.join(stats.subagent_time_bases) or 'none'}.",
+        *_left_out(stats.left_out),
+        *stats.notes,
+        f"sha256 {stats.sha256}",
+    ]
+    return [
+        Heading(name, level=1),
+        Paragraph(
+            f"{stats.traces:,} traces with {stats.total_model_requests:,} requests, "
+            f"{stats.total_input_tokens:,} input and {stats.total_output_tokens:,} output tokens. "
+            f"A perfect cache would serve {percent(stats.ideal_cache_hit_rate)} of the input.",
+            "strong",
+        ),
+        table,
+        Items([("", note) for note in notes]),
+    ]

@@ -1,0 +1,129 @@
+"""Read a finished response: unpack it, frame it, and decide whether it is a success."""
+
+import email.utils
+import math
+import re
+import zlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from abreast.wire import chat
+from abreast.wire.http import MAX_REPLY_BYTES, Response
+from abreast.wire.reply import Reply, as_amount, decode_json, error_words
+from abreast.wire.sse import EventFramer, TooLargeError
+
+# Gateways that echo the requested alias in the body name the true model in these.
+_MODEL_HEADERS = ("x-model-router-selected-model", "x-litellm-model-name")
+_REQUEST_ID_HEADERS = ("x-litellm-call-id", "x-request-id", "request-id")
+_OVERFLOW = re.compile(
+    r"(?i)context[ _](length|size|window)|maximum context|prompt is too long|contextwindowexceeded"
+)
+
+
+def read_reply(response: Response) -> Reply:
+    """Parse a response. The result does not depend on where its bytes were split."""
+    reply = Reply()
+    try:
+        pieces = list(_unpacked(response))
+        if response.status is not None:
+            _read_body(response, pieces, reply)
+    except TooLargeError as error:
+        reply.failure = "too_large", str(error)
+    except zlib.error as error:
+        reply.failure = "bad_encoding", f"the reply cannot be unpacked ({error})"
+    _judge(reply, response)
+    reply.served_model = _header(response, _MODEL_HEADERS) or reply.served_model
+    reply.gateway_request_id = _header(response, _REQUEST_ID_HEADERS)
+    if reply.claimed_cost_usd is None:
+        reply.claimed_cost_usd = as_amount(response.headers.get("x-litellm-response-cost"))
+    return reply
+
+
+def retry_after_s(headers: dict[str, str], now: datetime) -> float | None:
+    """Return how long the server asks us to wait, read in the order that the vendors' SDKs use."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        try:
+            seconds = float(headers.get(name, "")) / per_second
+        except ValueError:
+            continue
+        if math.isfinite(seconds):
+            return max(0.0, seconds)
+    try:
+        moment = email.utils.parsedate_to_datetime(headers.get("retry-after", ""))
+    except (ValueError, OverflowError):
+        return None
+    return max(0.0, (moment.replace(tzinfo=moment.tzinfo or UTC) - now).total_seconds())
+
+
+def _header(response: Response, names: tuple[str, ...]) -> str | None:
+    return next(filter(None, map(response.headers.get, names)), None)
+
+
+def _unpacked(response: Response) -> Iterator[tuple[float, bytes]]:
+    encoding = response.headers.get("content-encoding", "identity").strip().lower()
+    if encoding in ("identity", ""):
+        yield from response.pieces
+        return
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        raise zlib.error(f"content-encoding {encoding} was not asked for")
+    either_header = zlib.MAX_WBITS | 32
+    inflater, room = zlib.decompressobj(either_header), MAX_REPLY_BYTES
+    for arrived, packed in response.pieces:
+        while packed:
+            if inflater.eof:  # a gzip stream may have several members
+                inflater = zlib.decompressobj(either_header)
+            piece = inflater.decompress(packed, room + 1)
+            room -= len(piece)
+            if room < 0:
+                raise TooLargeError(f"the reply unpacks to over {MAX_REPLY_BYTES >> 20} MiB")
+            yield arrived, piece
+            packed = inflater.unused_data
+
+
+def _read_body(response: Response, pieces: list[tuple[float, bytes]], reply: Reply) -> None:
+    body = b"".join(piece for _, piece in pieces).strip()
+    ended = pieces[-1][0] if pieces else response.ended
+    if response.status != 200:
+        reply.failure = _refusal(response, body)
+    elif body.startswith(b"{") and isinstance(whole := decode_json(body), dict):
+        chat.read_object(whole, ended, reply)
+        reply.notes.add("not_streamed")
+        reply.closed = bool(whole.get("choices"))
+    else:
+        framer = EventFramer()
+        for arrived, piece in pieces:
+            for event in framer.feed(piece):
+                chat.read_event(event, arrived, reply)
+        for event in framer.finish():
+            chat.read_event(event, ended, reply)
+    silent = not (reply.failure or reply.token_times or reply.closed or reply.finish_reason)
+    if silent and not response.failure and b"data:" not in body:
+        words = body.decode(errors="replace") or "(an empty body)"
+        reply.failure = "bad_reply", f"this is not a chat completion: {words}"
+
+
+def _refusal(response: Response, body: bytes) -> tuple[str, str]:
+    parsed = decode_json(body)
+    words = body.decode(errors="replace") if parsed is None else error_words(parsed)
+    if location := response.headers.get("location"):
+        words = f"redirected to {location}"
+    return f"http_{response.status}", words or "(an empty body)"
+
+
+def _judge(reply: Reply, response: Response) -> None:
+    """Success needs a proper ending and no error; what the socket did afterwards is no matter."""
+    if reply.failure:
+        kind, words = reply.failure
+        if kind not in ("http_429", "bad_reply") and _OVERFLOW.search(words):
+            reply.notes.add("context_overflow")
+    elif not (reply.closed or reply.finish_reason):
+        ended_early = "truncated", "the stream ended without a finish reason or [DONE]"
+        reply.failure = response.failure or ended_early
+    else:
+        remarks = {
+            "no_done": not reply.closed,
+            "no_finish_reason": not reply.finish_reason,
+            "no_tokens": not reply.token_times,
+            "hidden_reasoning": reply.hidden_tokens > 0,
+        }
+        reply.notes.update(note for note, applies in remarks.items() if applies)

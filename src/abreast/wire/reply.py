@@ -1,0 +1,122 @@
+"""A parsed reply, the same for every API, and the timing figures that follow from it."""
+
+import itertools
+import json
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import msgspec
+
+# Events closer together than this were released together.
+BURST_GAP_S = 0.00025
+# No model decodes this fast. Text that arrives faster was generated earlier and held back.
+FASTEST_DECODE_S = 0.0002
+SHORTEST_WINDOW_S = 0.001
+
+
+@dataclass(slots=True)
+class Reply:
+    """What a response said, and when. Times are monotonic seconds."""
+
+    failure: tuple[str, str] | None = None
+    notes: set[str] = field(default_factory=set)
+    response_id: str | None = None
+    gateway_request_id: str | None = None
+    served_model: str | None = None
+    service_tier: str | None = None
+    finish_reason: str | None = None
+    closed: bool = False  # the API's closing event came
+    text: list[str] = field(default_factory=list)
+    token_times: list[float] = field(default_factory=list)  # one for each event with tokens
+    first_answer: float | None = None
+    saw_reasoning: bool = False
+    raw_usage: dict[str, Any] | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    claimed_cost_usd: Decimal | None = None
+
+    @property
+    def hidden_tokens(self) -> int:
+        """Reasoning tokens that were billed but never streamed."""
+        return 0 if self.saw_reasoning else self.reasoning_tokens or 0
+
+    @property
+    def gaps_s(self) -> list[float]:
+        """The gaps between chunks. A chunk may hold any number of tokens."""
+        return [later - earlier for earlier, later in itertools.pairwise(self.token_times)]
+
+    @property
+    def bursts(self) -> int:
+        """How many separate arrivals the tokens came in."""
+        if not self.token_times:
+            return 0
+        window = self.token_times[-1] - self.token_times[0]
+        if window < max(SHORTEST_WINDOW_S, FASTEST_DECODE_S * (len(self.token_times) - 1)):
+            return 1
+        return 1 + max(1, sum(gap > BURST_GAP_S for gap in self.gaps_s))
+
+    @property
+    def tpot_s(self) -> float | None:
+        """Time per visible output token after the first; undefined for one token or one burst."""
+        visible = (self.output_tokens or 0) - self.hidden_tokens
+        if visible < 2 or self.bursts < 2:
+            return None
+        return (self.token_times[-1] - self.token_times[0]) / (visible - 1)
+
+
+def decode_json(data: bytes) -> Any:
+    """Return the JSON value in `data`, or None if there is none."""
+    try:
+        return msgspec.json.decode(data)
+    except RecursionError:
+        return None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    # Servers do cut characters in half between chunks, and do write NaN.
+    try:
+        return json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        return None
+
+
+def table_in(value: Any, key: str) -> dict[str, Any]:
+    """Return the object under a key, or an empty one if anything else is there."""
+    found = value.get(key)
+    return found if isinstance(found, dict) else {}
+
+
+def text_in(value: dict[str, Any], key: str) -> str | None:
+    """Return the text under a key, unless it is empty or not text."""
+    found = value.get(key)
+    return found if found and isinstance(found, str) else None
+
+
+def count_in(value: dict[str, Any], key: str) -> int | None:
+    """Return the token count under a key, unless it is not a possible count."""
+    found = value.get(key)
+    if type(found) in (int, float) and found is not None and 0 <= found < 2**40 and found % 1 == 0:
+        return int(found)
+    return None
+
+
+def as_amount(value: object) -> Decimal | None:
+    """Return a number or its text as dollars, unless it is not a possible amount."""
+    try:
+        amount = Decimal(str(value))
+    except InvalidOperation:
+        return None
+    return amount if amount.is_finite() and 0 <= amount < 10**9 else None
+
+
+def error_words(value: Any) -> str:
+    """Return the server's own words from an error object of any common shape."""
+    while isinstance(value, dict) and (
+        inner := value.get("error") or value.get("message") or value.get("detail")
+    ):
+        message = value.get("message")
+        value = message if isinstance(inner, str) and message else inner
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,63 @@
+"""Frame a byte stream into server-sent events, wherever the bytes were split."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+MAX_EVENT_BYTES = 16 << 20
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class Event(NamedTuple):
+    """One event. Its bytes are not decoded yet."""
+
+    name: bytes
+    data: bytes
+
+
+class TooLargeError(Exception):
+    """An event or a reply is past its limit."""
+
+
+class EventFramer:
+    """Accepts LF, CRLF and CR, comments, multi-line data and a missing space after the colon."""
+
+    def __init__(self) -> None:
+        self._partial_line: list[bytes] = []
+        self._name = b""
+        self._data: list[bytes] = []
+        self._size = 0
+        self._after_cr = False
+
+    def feed(self, piece: bytes) -> Iterator[Event]:
+        """Yield the events that this piece completes."""
+        if not piece:
+            return
+        skip_lf = self._after_cr and piece.startswith(b"\n")
+        self._after_cr = piece.endswith(b"\r")
+        for line in piece[skip_lf:].splitlines(keepends=True):
+            content = line.rstrip(b"\r\n")
+            self._size += len(content)
+            if self._size > MAX_EVENT_BYTES:
+                raise TooLargeError(f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
+            self._partial_line.append(content)
+            if len(content) < len(line) and (event := self._end_line()):
+                yield event
+
+    def finish(self) -> Iterator[Event]:
+        """Yield a last event that the server did not close with a blank line."""
+        yield from self.feed(b"\n\n\n")
+
+    def _end_line(self) -> Event | None:
+        line = b"".join(self._partial_line).removeprefix(_BOM)
+        self._partial_line.clear()
+        if not line:
+            event = Event(self._name, b"\n".join(self._data))
+            self._name, self._data, self._size = b"", [], 0
+            return event if event.name or event.data else None
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            self._data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            self._name = value.strip()
+        return None
