@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.servers import running_yardstick
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -19,3 +20,18 @@ def shared():
             "no test data: point ABREAST_TEST_DATA at the folder that holds data/ and tools/"
         )
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_state(tmp_path_factory):
+    """Keep what abreast remembers about runs out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture
+def yardstick(shared, tmp_path):
+    """An independent endpoint that logs its true times and each request's body."""
+    with running_yardstick(shared, tmp_path / "yardstick.jsonl") as server:
+        yield server

@@ -1,0 +1,44 @@
+"""Servers that tests start on loopback."""
+
+import contextlib
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.command import ABREAST, read_lines
+
+
+@contextlib.contextmanager
+def serving(command):
+    """Run a server that prints its base URL first, and yield that URL."""
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+
+
+@dataclass
+class Yardstick:
+    base: str
+    log_path: Path
+
+    def url(self, *options):
+        return "/".join([self.base, *options, "v1/chat/completions"])
+
+    def log(self):
+        return read_lines(self.log_path)
+
+
+@contextlib.contextmanager
+def running_yardstick(shared, log_path):
+    script = shared / "tools/yardstick.py"
+    with serving(
+        [sys.executable, script, "--log", log_path, "--bodies", "ttft=5", "tpot=2"]
+    ) as url:
+        yield Yardstick(url, log_path)
+
+
+def running_simulator(*options):
+    return serving([*ABREAST, "simulate", *options])
