@@ -23,10 +23,12 @@ def shared():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_state(tmp_path_factory):
+def _child_environment(tmp_path_factory):
     """Keep what abreast remembers about runs out of the user's home."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        # The command is started hundreds of times, and compiling it each time doubles that cost.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
 
 
