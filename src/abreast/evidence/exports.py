@@ -37,18 +37,21 @@ def read_export(path: Path, named: Mapping[str, str]) -> Iterator[Row]:
     """Yield each row's request id and figures. `named` overrides the usual column names."""
     text = _text_of(path)
     is_json = text.lstrip().startswith(("{", "["))
-    found_any = False
+    found: set[str] = set()
     for line, cells in _json_rows(text, path) if is_json else _csv_rows(text, path, named):
         columns, place = _columns_among(list(cells), named), f"{path}:{line}"
         id_column = columns.pop("request_id", None)
         if id_column is None:
             raise _no_id_column(place, named, list(cells))
-        found_any |= bool(columns)
+        found.update(columns)
         figures = {
             name: _number(cells[key], name, f"{place}: {key}") for name, key in columns.items()
         }
         yield str(cells[id_column]).strip(), figures
-    if not found_any:
+    if absent := [name for figure, name in named.items() if figure not in {"request_id", *found}]:
+        problem = f"no row has a column `{absent[0]}`"
+        raise InputError(problem, place=str(path), fix="Check its name in the ledger.")
+    if not found:
         fix = 'Name the columns in the ledger, as in input_tokens = "...".'
         raise InputError("no row has a column of tokens or cost", place=str(path), fix=fix)
 

@@ -27,8 +27,10 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
     headlines: dict[tuple[str, str], Comparison] = {}
     for comparison in sorted(summary.comparisons, key=_fitness_for_headline):
         headlines.setdefault((comparison.model, comparison.arm), comparison)
+    several_rungs = len(summary.comparisons) > len(headlines)
     for route in dict.fromkeys((c.model, c.arm) for c in summary.comparisons):
-        yield route[0], _overhead(headlines[route])
+        rung = f"at concurrency {headlines[route].concurrency}, " if several_rungs else ""
+        yield route[0], rung + _overhead(headlines[route])
     if not summary.comparisons:
         yield from ((point.model, _plain_benchmark(point)) for point in summary.points)
 
@@ -40,7 +42,7 @@ def _fitness_for_headline(comparison: Comparison) -> tuple[bool, bool, int]:
 def _overhead(comparison: Comparison) -> str:
     arm, baseline, ttft = comparison.arm, comparison.baseline, comparison.ttft_ms
     if ttft.delta is None:
-        return f"cannot tell what {arm} costs: no request succeeded on both it and {baseline}."
+        return f"cannot tell what {arm} costs: no request gave a token on both it and {baseline}."
     size = number(abs(ttft.delta))
     if ttft.low is None or ttft.high is None:
         words = (

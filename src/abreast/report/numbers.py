@@ -26,6 +26,8 @@ def percent(share: float | None) -> str:
     """Write a share, without rounding a few up to all or down to none."""
     if share is None:
         return UNKNOWN
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
 
 

@@ -101,7 +101,7 @@ def _latency(summary: Summary) -> Document:
 
 
 def _tokens(summary: Summary) -> Document:
-    columns = ["arm", "conc", "out tok/s", "per user", "cached", "of", "cost", "per M tok"]
+    columns = ["arm", "conc", "out tok/s", "per user", "cached", "allowed", "cost", "per M tok"]
     table = Table([*columns, "per session"])
     for p in summary.points:
         bound = "≤" if p.cost_is_upper_bound and p.cost_usd is not None else ""
@@ -117,7 +117,7 @@ def _tokens(summary: Summary) -> Document:
             *(bound + dollars(cost) for cost in costs),
         )
     legend = (
-        "Cached: the share of input read from the cache, and (of) what the trace allows. "
+        "Cached: the share of input read from the cache. Allowed: what a perfect cache would read. "
         "Per M tok: per million tokens, input plus output."
     )
     return [Heading("Throughput, cache and cost"), table, Paragraph(legend, "quiet")]

@@ -1,7 +1,9 @@
 """Print a document in at most 100 columns."""
 
+from collections.abc import Iterator
 from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
@@ -10,6 +12,7 @@ from abreast.report.document import Document, Heading, Items, Paragraph, Table, 
 
 WIDTH = 100
 
+_GAP = "  "
 _STYLES = {"plain": "", "strong": "bold", "quiet": "dim", "good": "bold green", "bad": "bold red"}
 
 
@@ -30,7 +33,7 @@ def print_document(document: Document, file: TextIO) -> None:
                 case Items():
                     console.print(_list(block))
                 case Table():
-                    console.print(_grid(block))
+                    console.print(*_lines(block, console.width), sep="\n")
     file.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
@@ -47,20 +50,30 @@ def _list(items: Items) -> Grid:
     return grid
 
 
-def _grid(table: Table) -> Grid:
-    grid = Grid(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="italic")
-    for index, column in enumerate(table.columns):
-        is_label = index < table.labels
-        # When space runs out, names fold before numbers do.
-        grid.add_column(
-            _text(column),
-            justify="left" if is_label else "right",
-            overflow="fold",
-            max_width=26 if is_label else None,
-        )
-    for group, rows in table.groups.items():
+def _lines(table: Table, width: int) -> Iterator[Text]:
+    """Lay a table out. A name that does not fit gets a line of its own, so no number is split."""
+    indent = "" if list(table.groups) == [""] else "  "
+    groups = {
+        group: [[printable(cell) for cell in (indent + first, *rest)] for first, *rest in rows]
+        for group, rows in table.groups.items()
+    }
+    all_rows = [table.columns, *(row for rows in groups.values() for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*all_rows, strict=True)]
+    widths[0] = max(0, min(widths[0], width - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)))
+
+    def laid_out(row: list[str], style: str = "") -> Iterator[Text]:
+        if cell_len(row[0]) > widths[0]:
+            yield Text(row[0], style)
+            row = ["", *row[1:]]
+        cells = []
+        for index, (cell, column_width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (column_width - cell_len(cell))
+            cells.append(cell + padding if index < table.labels else padding + cell)
+        yield Text(_GAP.join(cells), style)
+
+    yield from laid_out(table.columns, "italic")
+    for group, rows in groups.items():
         if group:
-            grid.add_row(_text(group, "bold"))
-        for first, *rest in rows:
-            grid.add_row(_text(f"  {first}" if group else first), *map(_text, rest))
-    return grid
+            yield _text(group, "bold")
+        for row in rows:
+            yield from laid_out(row)

@@ -27,18 +27,17 @@ def find_buffering(point: PointData, pairs: Pairs | None) -> Finding | None:
     if not len(replies):
         return None
     in_one_burst = int((replies.bursts == 1).sum())
+    bursts_seen = f"{in_one_burst:,} of {len(replies):,} replies arrived in one burst"
     overhead_ms, held_ms = _held_back(pairs) if pairs else (None, None)
     if in_one_burst >= 0.9 * len(replies):
-        how = (
-            f"holds back the whole body: {in_one_burst:,} of {len(replies):,} replies "
-            "arrived in one burst"
-        )
-    elif in_one_burst >= 0.5 * len(replies) or _in_blocks(replies) or _coarser(pairs):
+        how = f"holds back the whole body: {bursts_seen}"
+    elif in_one_burst >= 0.5 * len(replies):
+        how = f"holds back most replies whole, as blocks larger than they are would: {bursts_seen}"
+    elif _in_blocks(replies) or _coarser(pairs):
         how = (
             f"releases replies in blocks: a typical one of {median(_tokens(replies)):,.0f} tokens "
-            f"arrived in {median(replies.bursts):,.0f}"
+            f"arrived in {median(replies.bursts):,.0f} bursts"
         )
-        how += " burst" if median(replies.bursts) == 1 else " bursts"
     else:
         return None
     message = f"`{point.key.arm}` {how}."

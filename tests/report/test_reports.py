@@ -1,0 +1,154 @@
+import html.parser
+import io
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from support.command import abreast as command
+from support.made_up import PRICE, arm, delay, fail, made_up_run, on, setting
+
+import abreast
+from abreast.report.answer import answers
+from abreast.report.numbers import dollars, duration, number, percent
+from abreast.report.run_report import run_report
+from abreast.report.terminal import print_document
+
+HOSTILE = "<b>x</b> [a](http://b.example) ![i](j) *s* `c` a|b [bold]r[/] &amp; \x1b[2J\n# h"
+STAMP = "bring-up evidence, not publishable"
+
+
+def in_terminal(summary):
+    print_document(run_report(summary), output := io.StringIO())
+    return output.getvalue()
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize(
+    ("by_round", "sentence"),
+    [
+        (
+            (25, 25.2, 24.8, 25),
+            "proxy adds 25.0 ms to the first token (95% interval 24.7 to 25.3).",
+        ),
+        ((-9, -9.2, -8.8, -9), "proxy saves 9.0 ms to the first token (95% interval 8.7 to 9.3)."),
+        ((-9, 20, 4, 6), "cannot tell proxy from direct at the first token: +5.0 ms"),
+        ((25,), "proxy was 25.0 ms slower than direct to the first token, but one round gives no"),
+    ],
+)
+def test_the_answer_comes_first_and_claims_no_more_than_the_interval(tmp_path, by_round, sentence):
+    load = {"rounds": len(by_round), "sessions": 2}
+    summary = made_up_run(tmp_path, on("proxy", lambda r: delay(r, by_round[r.round])), load=load)
+    assert sentence in in_terminal(summary).splitlines()[1]
+
+
+def test_the_headline_is_a_rung_without_queueing(tmp_path):
+    def change(record):
+        record.in_flight = record.concurrency
+        delay(record, 900 if record.concurrency == 16 else 25 * (record.arm == "proxy"))
+
+    summary = made_up_run(
+        tmp_path, change, load={"concurrency": [16, 1], "rounds": 2, "sessions": 16}
+    )
+    [(_, sentence)] = answers(summary)
+    assert "adds 25.0 ms" in sentence
+    assert "at concurrency 1" in sentence
+    assert "16*" in in_terminal(summary)
+
+
+def test_a_single_arm_is_a_plain_benchmark(tmp_path):
+    text = in_terminal(made_up_run(tmp_path, arms=[arm("only")]))
+    assert "median first token after 100 ms and 84.0 output tokens/s" in text
+    assert "Overhead" not in text
+
+
+def test_long_names_and_large_figures_fit_100_columns_with_every_digit(tmp_path):
+    def slow(record):
+        delay(record, 123_456 + 1000 * record.round * (record.arm != "direct"))
+
+    names = [{"name": "an-organisation/a-model-with-a-very-long-name-instruct-q8", "price": PRICE}]
+    arms = [arm("direct"), arm("a-gateway-with-quite-a-long-name-too")]
+    text = in_terminal(made_up_run(tmp_path, slow, arms=arms, models=names, sessions=8))
+    assert max(map(len, text.splitlines())) <= 100
+    assert "123,556 / 123,556 / 123,556" in text
+    assert "+1,500 [-554, 3,554]" in text
+    assert names[0]["name"] in text
+    assert "…" not in text
+
+
+def test_servers_and_recipes_text_stays_text_in_every_format(tmp_path):
+    def change(record):
+        record.served_model = HOSTILE
+        if record.turn == 0:
+            fail(record, f"http_500: {HOSTILE}")
+
+    name = "<i>p</i>|_q_"
+    settings = {"name": name, "description": f"1. {HOSTILE}", "arms": [arm("direct"), arm(name)]}
+    summary = made_up_run(tmp_path / "hostile", change, **settings)
+    tame = made_up_run(
+        tmp_path / "tame",
+        lambda r: fail(r) if r.turn == 0 else setting(served_model="x")(r),
+        description="tame",
+    )
+    shown = HOSTILE.replace("\x1b", "\\x1b").replace("\n", " ")
+    markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    for format, to_html in (("html", str), ("markdown", markdown.render)):
+        page = Page(to_html(abreast.render(summary, format)))
+        assert page.tags == Page(to_html(abreast.render(tame, format))).tags
+        assert page.text.count(shown) >= 3
+        assert name in page.text
+    assert "\x1b" not in in_terminal(summary)
+    assert "[bold]r[/]" in in_terminal(summary)
+    assert ElementTree.fromstring(abreast.render(summary, "junit")).get("name") == name
+
+
+def test_every_output_of_a_smoke_run_is_stamped(tmp_path):
+    summary = made_up_run(tmp_path)
+    for name in ("summary.json", "receipt.json", "report.md", "report.html", "junit.xml"):
+        assert STAMP in (tmp_path / name).read_text()
+    assert STAMP in in_terminal(summary)
+    assert STAMP in " ".join(command("verify", tmp_path).stdout.split())
+
+
+def test_junit_has_a_case_for_each_gate_and_the_command_follows_the_verdict(tmp_path):
+    gates = [{"metric": "ttft_ms.delta", "max": 5}]
+    made_up_run(tmp_path, on("proxy", lambda record: delay(record, 25)), gates=gates)
+    done = command("report", tmp_path, "--format", "junit")
+    suite = ElementTree.fromstring(done.stdout).find("testsuite")
+    [failed] = suite.findall("testcase[failure]")
+    assert (done.returncode, suite.get("tests"), suite.get("failures")) == (1, "7", "1")
+    assert failed.attrib == {"classname": "m.proxy.c1", "name": "ttft_ms.delta <= 5"}
+    assert (
+        command("report", tmp_path, "--format", "markdown").stdout
+        == (tmp_path / "report.md").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (number(None), "-"),
+        (number(-0.001, signed=True), "+0.00"),
+        (number(1234.5), "1,234"),
+        (percent(0.996), "99.6%"),
+        (percent(0.99999), ">99.9%"),
+        (percent(0.00001), "<0.1%"),
+        (dollars(None), "-"),
+        (dollars(0.00001234), "$0.0000123"),
+        (dollars(-1234.5, signed=True), "-$1,234.50"),
+        (duration(3599), "1 h 0 min"),
+    ],
+)
+def test_numbers_are_written_without_false_zeros(written, expected):
+    assert written == expected

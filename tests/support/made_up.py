@@ -1,0 +1,154 @@
+"""Build run folders from made-up records, so that analysis is tested on known truths."""
+
+import itertools
+from datetime import UTC, datetime
+
+import tomli_w
+
+from abreast.api.results import conclude
+from abreast.evidence import layout, provenance
+from abreast.evidence.catalog import quote_for
+from abreast.evidence.folder import RunFolder
+from abreast.evidence.journal import RoundFinished
+from abreast.evidence.receipt import Dataset, Receipt, stamp_of
+from abreast.recipe.classes import lowered
+from abreast.recipe.digest import recipe_digest
+from abreast.recipe.load import parse_recipe
+from abreast.recipe.routes import routes_of
+from abreast.records import ArmRound, Record
+
+TRACES_SHA256 = "5" * 64
+PRICE = {"input": 2, "cached_input": 0.2, "output": 10}
+
+
+def typical(model, arm, concurrency, round_, session, turn):
+    """A healthy request: 100 ms to the first of 21 tokens, then 10 ms each; a perfect cache."""
+    return Record(
+        model=model,
+        arm=arm,
+        concurrency=concurrency,
+        round=round_,
+        phase="measure",
+        session=f"trace{session}#{session}",
+        stream=f"trace{session}",
+        turn=turn,
+        session_requests=4,
+        ok=True,
+        status=200,
+        finish_reason="length",
+        request_id=f"ours-{model}-{arm}-{concurrency}-{round_}-{session}-{turn}",
+        response_id=f"reply-{model}-{arm}-{concurrency}-{round_}-{session}-{turn}",
+        served_model=model,
+        sent_s=turn * 0.5,
+        ttft_ms=100.0,
+        tpot_ms=10.0,
+        e2e_ms=300.0,
+        total_ms=500.0,
+        chunks=21,
+        bursts=21,
+        longest_stall_ms=10.0,
+        planned_input_tokens=1000 * (turn + 1),
+        planned_output_tokens=21,
+        cacheable_tokens=1000 * turn,
+        input_tokens=1000 * (turn + 1),
+        cached_tokens=1000 * turn,
+        output_tokens=21,
+    )
+
+
+def delay(record, ms):
+    record.ttft_ms += ms
+    record.e2e_ms += ms
+
+
+def fail(record, error="http_500: planted"):
+    record.ok, record.error = False, error
+    record.ttft_ms = record.tpot_ms = record.e2e_ms = None
+    record.input_tokens = record.cached_tokens = record.output_tokens = None
+
+
+def made_up_run(
+    folder,
+    change=lambda record: None,
+    *,
+    sessions=2,
+    turns=4,
+    run_class=None,
+    unfinished=(),
+    report=None,
+    **settings,
+):
+    """Write and conclude a run of arms `direct` and `proxy`, and return its summary.
+
+    `change` edits each typical record in place. If it returns a list, that replaces the record.
+    """
+    document = {
+        "name": "made-up",
+        "workload": {"traces": "traces.jsonl"} | settings.pop("workload", {}),
+        "load": settings.pop("load", {"rounds": 4, "sessions": 100}),
+        "arms": [arm("direct"), arm("proxy")],
+        "models": [{"name": "m", "price": PRICE}],
+    } | settings
+    source = parse_recipe(tomli_w.dumps(document), name="recipe.toml", folder=folder)
+    recipe = lowered(source.recipe, run_class)
+    with RunFolder(folder) as run:
+        run.begin(source.portable_text, _receipt(recipe, source.recipe, folder.name))
+        for model, lanes, round_ in itertools.product(
+            recipe.models, recipe.load.concurrency, range(recipe.load.rounds)
+        ):
+            for route, session, turn in itertools.product(
+                recipe.arms, range(sessions), range(turns)
+            ):
+                record = typical(model.name, route.name, lanes, round_, session, turn)
+                replaced = change(record)
+                for written in replaced if isinstance(replaced, list) else [record]:
+                    run.append(layout.RECORDS, written)
+            if round_ not in unfinished:
+                finished = RoundFinished(
+                    model=model.name,
+                    concurrency=lanes,
+                    round=round_,
+                    arms=[ArmRound(arm=route.name, **report or {}) for route in recipe.arms],
+                    records_bytes=(folder / layout.RECORDS).stat().st_size,
+                )
+                run.append(layout.JOURNAL, finished)
+    return conclude(folder)
+
+
+def arm(name, **settings):
+    return {"name": name, "url": "http://127.0.0.1:1/v1", "owned": True} | settings
+
+
+def _receipt(recipe, declared, run_id):
+    return Receipt(
+        run_id=run_id,
+        started_at=datetime(2026, 1, 1, tzinfo=UTC),
+        command=["made-up"],
+        run_class=recipe.run_class,
+        stamp=stamp_of(recipe.run_class),
+        overrides=[] if recipe is declared else [f"--class {recipe.run_class}"],
+        recipe_digest=recipe_digest(recipe, TRACES_SHA256, None),
+        dataset=Dataset(source="traces.jsonl", sha256=TRACES_SHA256, traces=2),
+        tokenizer=None,
+        prices=[quote_for(route) for route in routes_of(recipe)],
+        versions=provenance.describe_versions("native", {}),
+        git=None,
+        abreast_git=None,
+        machine=provenance.describe_machine(),
+        salt="0" * 32,
+    )
+
+
+def on(arm_name, change):
+    """Apply a change to one arm only."""
+    return lambda record: change(record) if record.arm == arm_name else None
+
+
+def setting(**fields):
+    """Return a change that sets fields."""
+
+    def change(record):
+        for name, value in fields.items():
+            setattr(record, name, value)
+
+    return change
