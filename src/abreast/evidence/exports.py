@@ -26,6 +26,7 @@ _USUAL_COLUMNS = {
     "cost_usd": ("costusd", "cost", "spend", "totalcost", "costtotal"),
 }
 _MOST_TITLE_ROWS = 20
+_REMARK = re.compile(r"^(?:```|//|# ).*", re.MULTILINE)
 _UNKNOWN_CELLS = ("", "null", "none", "n/a", "na", "nan", "-")
 _WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?|(\d{1,3}(?:[,.'\s]\d{3})+)")
 _DECIMAL = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?")
@@ -36,6 +37,8 @@ Row = tuple[str, dict[str, Decimal | None]]
 def read_export(path: Path, named: Mapping[str, str]) -> Iterator[Row]:
     """Yield each row's request id and figures. `named` overrides the usual column names."""
     text = _text_of(path)
+    if not text.strip():
+        raise InputError("the file is empty", place=str(path), fix="Export it again.")
     is_json = text.lstrip().startswith(("{", "["))
     found: set[str] = set()
     for line, cells in _json_rows(text, path) if is_json else _csv_rows(text, path, named):
@@ -68,7 +71,8 @@ def _text_of(path: Path) -> str:
         raise InputError(problem, place=str(path), fix="Export only the run's hours.")
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Ids and numbers are ASCII, so the encoding of other columns does not matter.
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    return _REMARK.sub("", re.sub(r"\r\n?", "\n", text))
 
 
 def _plain(name: str) -> str:
