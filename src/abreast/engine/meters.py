@@ -1,6 +1,7 @@
 """Read an arm's Prometheus counters around its share of a round."""
 
 import asyncio
+import re
 from decimal import Decimal
 
 import httpx
@@ -21,8 +22,7 @@ class Meter:
     def __init__(
         self, ledger: Ledger, url: str, headers: dict[str, str], http: httpx.AsyncClient
     ) -> None:
-        self._selectors = {name: parse_selector(text) for name, text in counters_of(ledger).items()}
-        self._url, self._headers, self._http = url, headers, http
+        self._ledger, self._url, self._headers, self._http = ledger, url, headers, http
 
     async def read(self) -> tuple[Counts, str]:
         """Return the counts once they stand still, and the page. Raises if there is none."""
@@ -37,17 +37,38 @@ class Meter:
     async def _read_once(self) -> tuple[Counts, str]:
         response = await self._http.get(self._url, headers=self._headers)
         page = response.raise_for_status().text
-        samples = [s for family in text_string_to_metric_families(page) for s in family.samples]
-        counts: Counts = {}
-        for figure, (name, labels) in self._selectors.items():
-            values = [
-                Decimal(str(sample.value))
-                for sample in samples
-                if sample.name == name and labels.items() <= sample.labels.items()
-            ]
-            usable = values and all(value.is_finite() for value in values)
-            counts[figure] = sum(values, Decimal()) if usable else None
-        return counts, page
+        return counts_on(page, self._ledger), page
+
+
+def counts_on(page: str, ledger: Ledger) -> Counts:
+    """Return each figure's sum over its series, or None where the page has no such series.
+
+    Raises ValueError for a counter that is there but cannot be trusted.
+    """
+    return {
+        figure: _total(page, selector, ledger) for figure, selector in counters_of(ledger).items()
+    }
+
+
+def _total(page: str, selector: str, ledger: Ledger) -> Decimal | None:
+    name, labels = parse_selector(selector)
+    # The parser sees only this counter's lines. It would rename one whose `# TYPE` is counter but
+    # that lacks `_total`, and give up on the whole page over a line that we do not need.
+    lines = "\n".join(re.findall(rf"^{re.escape(name)}[{{ \t][^\r\n]*", page, re.MULTILINE))
+    if ledger.kind == "llama-server" and not ledger.tolerance and "e+" in lines:
+        raise ValueError(
+            f"llama-server rounds {name} to six digits once it reaches a million: "
+            "restart the server, or give the ledger a `tolerance`"
+        )
+    values = [
+        Decimal(str(sample.value))
+        for family in text_string_to_metric_families(lines)
+        for sample in family.samples
+        if labels.items() <= sample.labels.items()
+    ]
+    if not all(value.is_finite() for value in values):
+        raise ValueError(f"{name} is not a finite number")
+    return sum(values, Decimal()) if values else None
 
 
 def increase(before: Counts, after: Counts) -> Counts:

@@ -15,7 +15,10 @@ FIGURES = (
 
 _COUNTERS_BY_KIND = {
     "litellm": {
+        "requests": "litellm_deployment_success_responses_total",
         "input_tokens": "litellm_input_tokens_metric_total",
+        # `litellm_cached_tokens_metric_total` is something else: replies from LiteLLM's own cache.
+        "cached_tokens": "litellm_input_cached_tokens_metric_total",
         "output_tokens": "litellm_output_tokens_metric_total",
     },
     "switchyard": {
