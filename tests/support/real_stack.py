@@ -1,0 +1,49 @@
+"""Run shortened copies of the recipes in examples/real-stack."""
+
+import os
+import tomllib
+from pathlib import Path
+
+import psutil
+import pytest
+import tomli_w
+
+from support.command import run_recipe
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples/real-stack"
+STACK = EXAMPLES / ".stack"
+_PARTS = (
+    *(f"bin/{name}" for name in ("llama-server", "litellm", "switchyard", "nginx")),
+    *(f"models/smollm2-{size}.gguf" for size in ("135m", "360m")),
+)
+
+
+def require_stack(*more_parts):
+    """Skip without the stack, except in CI, where a skip would pass for a success."""
+    if missing := [part for part in (*_PARTS, *more_parts) if not (STACK / part).exists()]:
+        reason = f"run examples/real-stack/setup first: .stack/ lacks {', '.join(missing)}"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def example(name):
+    return tomllib.loads((EXAMPLES / name).read_text())
+
+
+def run_example(recipe, folder, **options):
+    (folder / ".stack").symlink_to(STACK)
+    (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
+    run = run_recipe(folder / "recipe.toml", timeout=1200, **options)
+    assert (run.folder / "summary.json").exists(), run.stderr
+    return run
+
+
+def services_left(run):
+    """Services work in their recipe's folder, which no other process has a reason to enter."""
+    folder = str(run.folder.parent.resolve())
+    return [p.info for p in psutil.process_iter(["cwd", "cmdline"]) if p.info["cwd"] == folder]
+
+
+def files_holding(run, text):
+    files = [path for path in run.folder.rglob("*") if path.is_file()]
+    assert files
+    return [path.name for path in files if str(text).encode() in path.read_bytes()]
