@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from abreast.analysis.diff import Diff
     from abreast.analysis.plan import Plan
     from abreast.analysis.summary import Summary
+    from abreast.api.quick_comparison import compare
     from abreast.api.results import Verification, diff, render, summarise, verify
     from abreast.api.running import Listener, RunResult, plan, run
-    from abreast.api.shortcuts import Reproduction, compare, demo, init, reproduce
+    from abreast.api.shortcuts import Reproduction, demo, init, reproduce
     from abreast.api.traces import trace_stats
     from abreast.errors import AbreastError, EvidenceError, InputError
     from abreast.simulator import serve as simulate
@@ -47,13 +48,18 @@ _HOMES = {
     "analysis.diff": ("Diff",),
     "analysis.plan": ("Plan",),
     "analysis.summary": ("Summary",),
+    "api.quick_comparison": ("compare",),
     "api.results": ("Verification", "diff", "render", "summarise", "verify"),
     "api.running": ("Listener", "RunResult", "plan", "run"),
-    "api.shortcuts": ("Reproduction", "compare", "demo", "init", "reproduce"),
+    "api.shortcuts": ("Reproduction", "demo", "init", "reproduce"),
     "api.traces": ("trace_stats",),
     "errors": ("AbreastError", "EvidenceError", "InputError"),
     "simulator": ("simulate",),
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -17,6 +17,7 @@ class AbreastError(Exception):
         """Return this error with `change` applied to all its words."""
         self.args = (change(str(self)),)
         self.problem, self.place = change(self.problem), self.place and change(self.place)
+        self.fix = self.fix and change(self.fix)
         return self
 
 

@@ -1,5 +1,6 @@
 """Preview a recipe: its requests, tokens, time and dollars."""
 
+import decimal
 import itertools
 from collections.abc import Iterator
 from decimal import Decimal
@@ -9,12 +10,16 @@ from msgspec import Struct, field
 from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
-from abreast.pricing import Price, Usage
+from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.model import Recipe, RunClass
 from abreast.workload.corpus import Corpus
 from abreast.workload.forecast import Forecast, Speed, Volume
 
 SLOW, FAST = Speed(ttft_s=2.0, tokens_per_s=20), Speed(ttft_s=0.05, tokens_per_s=300)
+
+# A request starts only if its worst case fits the budget: up to about twice its planned size.
+_RESERVED_PER_TOKEN = 2
+_EXTRAPOLATED = "The run is large, so its figures are extrapolated from its first lanes and rounds."
 
 
 class PlannedPoint(Struct, frozen=True, kw_only=True):
@@ -54,8 +59,9 @@ def make_plan(recipe: Recipe, recipe_digest: str, corpus: Corpus, quotes: list[Q
     """Forecast every point against a slow and a fast server."""
     forecasts = Forecast(recipe, corpus, SLOW), Forecast(recipe, corpus, FAST)
     volumes = {c: [forecast.point(c) for forecast in forecasts] for c in recipe.load.concurrency}
+    peak = max(trace.peak_context for trace in corpus.traces)
     points = [
-        _planned_point(quote, concurrency, *volumes[concurrency])
+        _planned_point(quote, concurrency, peak, *volumes[concurrency])
         for quote, concurrency in itertools.product(quotes, recipe.load.concurrency)
     ]
 
@@ -74,24 +80,27 @@ def make_plan(recipe: Recipe, recipe_digest: str, corpus: Corpus, quotes: list[Q
         traces_sha256=corpus.sha256,
         traces=len(corpus.traces),
         left_out=[trace.id for trace in corpus.left_out],
-        notes=corpus.notes,
+        notes=corpus.notes + [_EXTRAPOLATED] * any(each.extrapolated for each in forecasts),
         requests=total("requests"),
         tokens=tokens,
         seconds=total("seconds"),
         cost_usd=cost if len(costs) == len(points) else None,
         points=points,
-        warnings=list(_budget_warnings(recipe, tokens[1], cost[1], quotes)),
+        warnings=list(_budget_warnings(recipe, tokens[1], cost[1], peak, quotes)),
     )
 
 
-def _planned_point(quote: Quote, concurrency: int, slow: Volume, fast: Volume) -> PlannedPoint:
+def _planned_point(
+    quote: Quote, concurrency: int, peak: int, slow: Volume, fast: Volume
+) -> PlannedPoint:
     def span(figure: str) -> tuple[int, int]:
         low, high = sorted([getattr(slow, figure), getattr(fast, figure)])
         return low, high
 
     cost = None
     if price := quote.price:
-        cost = _cost(price, slow, slow.cacheable_tokens), _cost(price, fast, 0)
+        costs = [usd for volume in (slow, fast) for usd in _possible_costs(price, volume, peak)]
+        cost = min(costs), max(costs)
     return PlannedPoint(
         model=quote.model,
         arm=quote.arm,
@@ -104,23 +113,35 @@ def _planned_point(quote: Quote, concurrency: int, slow: Volume, fast: Volume) -
     )
 
 
-def _cost(price: Price, volume: Volume, cached_tokens: int) -> Decimal:
-    rates = price.rates_for(volume.input_tokens // max(1, volume.requests))
-    usage = Usage(volume.input_tokens - cached_tokens, cached_tokens, 0, volume.output_tokens)
-    return round(rates.bill(usage) + rates.per_request * (volume.requests - 1), 6)
+def _possible_costs(price: Price, volume: Volume, peak: int) -> Iterator[Decimal]:
+    """Yield the cost with a perfect cache and with none, in each tier that a prompt can reach."""
+    reachable: list[Rates] = [t for t in price.context_tiers if t.above_input_tokens < peak]
+    for rates, read in itertools.product([price, *reachable], (volume.cacheable_tokens, 0)):
+        rest, output = volume.input_tokens - read, volume.output_tokens
+        for usage in (Usage(rest, read, 0, output), Usage(0, read, rest, output)):
+            usd = rates.bill(usage) + rates.per_request * (volume.requests - 1)
+            yield usd.quantize(Decimal("0.000001"), context=decimal.Context(prec=99))
 
 
 def _budget_warnings(
-    recipe: Recipe, tokens: int, usd: Decimal, quotes: list[Quote]
+    recipe: Recipe, tokens: int, usd: Decimal, peak: int, quotes: list[Quote]
 ) -> Iterator[str]:
     budget = recipe.budget
-    risk, outcome = "The run may not fit its budget", "It stops as incomplete if that runs out."
     if budget is None:
         return
-    if budget.tokens is not None and tokens > budget.tokens:
-        yield f"{risk}: up to {tokens:,} tokens against {budget.tokens:,}. {outcome}"
-    if budget.usd is not None and usd > budget.usd:
-        yield f"{risk}: up to ${usd:f} against ${budget.usd:f}. {outcome}"
+    risk, outcome = "The run may not fit its budget", "It stops as incomplete if that runs out."
+    longest_reply = max(model.max_output_tokens or 0 for model in recipe.models)
+    room = _RESERVED_PER_TOKEN * peak + longest_reply
+    if budget.tokens is not None and tokens + room > budget.tokens:
+        need = f"up to {tokens:,} tokens, and {room:,} in reserve,"
+        yield f"{risk}: {need} against {budget.tokens:,}. {outcome}"
+    prices = [quote.price for quote in quotes if quote.price]
+    room_usd = max(
+        (p.worst_case(_RESERVED_PER_TOKEN * peak, longest_reply) for p in prices), default=0
+    )
+    if budget.usd is not None and usd + room_usd > budget.usd:
+        need = f"up to ${usd:f}, and ${room_usd:.6f} in reserve,"
+        yield f"{risk}: {need} against ${budget.usd:f}. {outcome}"
     unpriced = [f"{quote.model} on {quote.arm}" for quote in quotes if quote.price is None]
     if budget.usd is not None and unpriced:
         yield f"The budget in dollars does not cover what has no price: {', '.join(unpriced)}."

@@ -13,6 +13,7 @@ from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe, RunClass
+from abreast.recipe.placeholders import fill
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import routes_of
 from abreast.workload.corpus import Corpus, open_corpus
@@ -79,7 +80,11 @@ def _tokenizer(source: RecipeFile) -> Path | str | None:
     if name is None:
         return None
     path = source.path(name, ("workload", "tokenizer"))
-    is_local = _exists(path) or name.startswith((".", "~", "$")) or name.endswith(".json")
+    name = fill(name, source.variables, {}, ("workload", "tokenizer"))
+    is_local = _exists(path) or name.startswith((".", "~", "/")) or name.endswith(".json")
+    if is_local and not _exists(path):
+        fix = "Name a tokenizer.json or its folder; a relative path starts at the recipe's folder."
+        raise SettingError(("workload", "tokenizer"), f"{path} does not exist", fix)
     return path if is_local else name
 
 

@@ -1,23 +1,18 @@
-"""Runs whose recipe abreast supplies: the demo, a quick comparison, and a reproduction."""
+"""Recipes that the user need not write: a starter, the demo, and that of a stored run."""
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
-
-import tomli_w
 
 from abreast.analysis.diff import Diff
 from abreast.api.results import AnyPath, diff
 from abreast.api.running import Listener, RunResult, run_source
 from abreast.errors import EvidenceError, InputError
-from abreast.evidence.origins import recall_origin
+from abreast.evidence.origins import restored
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import parse_recipe
-
-COMPARE_TOKENS_PER_ARM = 250_000
+from abreast.workload.corpus import open_corpus
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +26,11 @@ class Reproduction:
 def init(path: AnyPath = "recipe.toml") -> Path:
     """Write a commented recipe to start from. An existing file is never replaced."""
     path = Path(path)
+    with open_corpus("builtin:smoke") as corpus:
+        text = _bundled("starter.toml").replace("DIGEST", corpus.sha256)
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(_bundled("starter.toml"))
+            file.write(text)
     except OSError as error:
         fix = "Name a new file in an existing folder."
         raise InputError(error.strerror or "cannot be written", place=str(path), fix=fix) from None
@@ -65,16 +62,12 @@ def reproduce(
 ) -> Reproduction:
     """Run a stored recipe again with new salts, and compare the two runs.
 
-    Its relative paths start at `recipe_dir`. That defaults to where the recipe lay, if the run
-    was made on this machine, and else to the current folder.
+    Its data is looked for in `recipe_dir`. That defaults to where the recipe lay, if the run was
+    made on this machine, and else to the current folder.
     """
     stored = StoredRun(Path(run))
-    origin = recall_origin(stored.receipt.run_id)
-    known_folder = origin.folder if origin and Path(origin.folder).is_dir() else "."
-    source = dataclasses.replace(
-        stored.declared,
-        folder=Path(recipe_dir or known_folder).absolute(),
-        private_values=origin.paths if origin else {},
+    source = restored(
+        stored.declared, stored.receipt.run_id, Path(recipe_dir) if recipe_dir else None
     )
     result = run_source(
         source, out=out, listener=listener, run_class=stored.receipt.run_class, repeats=stored
@@ -85,63 +78,6 @@ def reproduce(
         if listener:
             listener.say(f"The runs cannot be compared. {error}")
         return Reproduction(result, None)
-
-
-def compare(
-    urls: Sequence[str],
-    *,
-    model: str,
-    traces: AnyPath | None = None,
-    scale: int = 1,
-    concurrency: Sequence[int] = (1,),
-    rounds: int = 4,
-    sessions: int | None = None,
-    duration_s: float | None = None,
-    api_key_env: Sequence[str] = (),
-    owned: bool = False,
-    ignore_eos: bool = False,
-    budget_tokens: int | None = None,
-    out: AnyPath | None = None,
-    listener: Listener | None = None,
-) -> RunResult:
-    """Make a paired smoke run without a recipe. The first URL is the baseline.
-
-    `api_key_env` names one variable for all URLs, or one for each, where "" means no key. Unless
-    the servers are `owned`, the run gets a small budget. Its recipe is saved in the run folder.
-    """
-    if len(api_key_env) not in (0, 1, len(urls)):
-        fix = 'Give one for all URLs or one for each, with "" where no key is needed.'
-        raise InputError(
-            f"{len(api_key_env)} names for {len(urls)} URLs", place="--api-key-env", fix=fix
-        )
-    names = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
-    arms: list[dict[str, Any]] = [
-        {"name": name, "url": url, "owned": owned}
-        | ({"api_key_env": key} if key else {})
-        | ({"extra_body": {"ignore_eos": True}} if ignore_eos else {})
-        for url, name, key in zip(urls, names, itertools.cycle(api_key_env or [""]), strict=False)
-    ]
-    if sessions is None and duration_s is None:
-        sessions = max(concurrency, default=1)
-    length = {"sessions": sessions, "duration_s": duration_s}
-    document: dict[str, Any] = {
-        "name": "compare",
-        "workload": {"traces": str(traces or "builtin:smoke"), "scale": scale, "idle_cap_s": 0.2},
-        "load": {"concurrency": list(concurrency), "rounds": rounds}
-        | {key: value for key, value in length.items() if value is not None},
-        "arms": arms,
-        "models": [{"name": model}],
-    }
-    if budget_tokens is not None or not owned:
-        tokens = COMPARE_TOKENS_PER_ARM * len(urls) if budget_tokens is None else budget_tokens
-        document["budget"] = {"tokens": tokens}
-        if listener:
-            listener.say(
-                f"These URLs may cost money, so the run has a budget of {tokens:,} tokens. "
-                "Change it with --budget-tokens, or pass --owned."
-            )
-    source = parse_recipe(tomli_w.dumps(document), name="", folder=Path.cwd())
-    return run_source(source, out=out, listener=listener)
 
 
 def _bundled(name: str) -> str:

@@ -3,17 +3,26 @@
 import io
 import sys
 
-from abreast.cli import inspecting, running, tools
-from abreast.cli.shell import EXIT_BAD_INPUT, EXIT_INVALID, app, complain
 from abreast.errors import AbreastError, InputError
 
-__all__ = ["inspecting", "main", "running", "tools"]
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INVALID, EXIT_INTERRUPTED = 1, 2, 3, 130
 
 
 def main() -> None:
     """Run `abreast`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _run_verb()
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+
+
+def _run_verb() -> None:
+    # Importing these registers their verbs.
+    from abreast.cli import inspecting, running, tools  # noqa: F401
+    from abreast.cli.shell import app, complain
+
     try:
         app(prog_name="abreast")
     except AbreastError as error:

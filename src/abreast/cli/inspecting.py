@@ -1,13 +1,13 @@
 """The verbs that read run folders."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 import abreast
-from abreast.cli.shell import EXIT_BY_VERDICT, EXIT_FAILED, EXIT_INVALID, Json, RunPath, app, show
+from abreast.cli import EXIT_FAILED, EXIT_INVALID
+from abreast.cli.shell import EXIT_BY_VERDICT, Json, RunPath, app, emit, show
 
 
 @app.command()
@@ -32,7 +32,7 @@ def report(
     if format == "terminal" or as_json:
         show(summary, run_report(summary), as_json)
     else:
-        sys.stdout.buffer.write(abreast.render(summary, format).encode())
+        emit(abreast.render(summary, format).encode())
     raise typer.Exit(EXIT_BY_VERDICT[summary.verdict])
 
 

@@ -1,14 +1,15 @@
 """The verbs that send requests."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Literal, NoReturn
 
 import typer
 
 import abreast
+from abreast.cli import EXIT_INTERRUPTED
 from abreast.cli.shell import (
     EXIT_BY_VERDICT,
-    EXIT_INTERRUPTED,
     ClassOption,
     Json,
     Out,
@@ -16,6 +17,7 @@ from abreast.cli.shell import (
     RunPath,
     app,
     complain,
+    emit,
     progress_line,
     show,
 )
@@ -51,6 +53,10 @@ def compare(
     ignore_eos: Annotated[
         bool, typer.Option("--ignore-eos", help="Ask for full-length replies (local servers).")
     ] = False,
+    output_limit_field: Annotated[
+        Literal["max_completion_tokens", "max_tokens"],
+        typer.Option(help="The field that limits a reply's length."),
+    ] = "max_completion_tokens",
     traces: Annotated[
         str | None, typer.Option(help="Weka traces. Default: small built-in ones.", metavar="PATH")
     ] = None,
@@ -85,6 +91,7 @@ def compare(
             api_key_env=api_key_env or [],
             owned=owned,
             ignore_eos=ignore_eos,
+            output_limit_field=output_limit_field,
             budget_tokens=budget_tokens,
             out=out,
             listener=line,
@@ -107,7 +114,7 @@ def run(
     with progress_line() as line:
         result = abreast.run(recipe, out=out, resume=resume, run_class=run_class, listener=line)
     _show_run(result, as_json)
-    _leave(result)
+    _leave(result, hint=_how_to_resume(result, recipe, run_class))
 
 
 @app.command()
@@ -116,7 +123,7 @@ def reproduce(
     out: Out = None,
     recipe_dir: Annotated[
         Path | None,
-        typer.Option(help="Where the recipe's relative paths start.", metavar="DIR"),
+        typer.Option(help="The folder of the original recipe and its data.", metavar="DIR"),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -140,14 +147,26 @@ def _show_agreement(again: "abreast.Reproduction", as_json: bool) -> None:
     if again.diff and not as_json:
         has_overhead = again.result.summary.comparisons
         headline = "ttft_ms.delta" if has_overhead else "ttft_ms.p50"
-        print()
+        emit(b"\n")
         show(None, diff_report(again.diff, title="Reproduction", only_metric=headline), False)
 
 
-def _leave(*results: "abreast.RunResult") -> NoReturn:
+def _how_to_resume(result: "abreast.RunResult", recipe: Path, run_class: str | None) -> str | None:
+    from abreast.evidence.stored import StoredRun
+
+    if "incomplete" not in result.summary.reasons:
+        return None
+    # What was spent carries over, and a larger budget makes another recipe.
+    if "budget" in (StoredRun(result.folder).history.stop_reason or "").partition(":")[0]:
+        return None
+    words = ["abreast", "run", str(recipe), "--out", str(result.folder), "--resume"]
+    return f"To go on: {shlex.join(words + (['--class', run_class] if run_class else []))}"
+
+
+def _leave(*results: "abreast.RunResult", hint: str | None = None) -> NoReturn:
     complain(f"Saved in {' and '.join(str(result.folder) for result in results)}")
-    if unfinished := next((r for r in results if "incomplete" in r.summary.reasons), None):
-        complain(f"To go on: abreast run RECIPE --out {unfinished.folder} --resume")
+    if hint:
+        complain(hint)
     if any(result.interrupted for result in results):
         raise typer.Exit(EXIT_INTERRUPTED)
     raise typer.Exit(max(EXIT_BY_VERDICT[result.summary.verdict] for result in results))

@@ -1,18 +1,22 @@
 """What all verbs share: the application, common options, output and exit statuses."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
 import typer
+from typer.core import TyperGroup
+
+from abreast.cli import EXIT_FAILED, EXIT_INVALID
+from abreast.errors import EvidenceError
 
 if TYPE_CHECKING:
     from abreast.report.document import Document
     from abreast.report.progress import ProgressLine
 
-EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INVALID, EXIT_INTERRUPTED = 1, 2, 3, 130
 EXIT_BY_VERDICT = {"pass": 0, "fail": EXIT_FAILED, "invalid": EXIT_INVALID}
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
@@ -26,13 +30,32 @@ ClassOption = Annotated[
     typer.Option("--class", help="Run in a lower class than the recipe's, which shortens it."),
 ]
 
+_IN_ORDER_OF_USE = (
+    "demo",
+    "compare",
+    "init",
+    "plan",
+    "run",
+    "report",
+    "verify",
+    "reproduce",
+    "diff",
+)
+
+
+class _Verbs(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(dict.fromkeys([*_IN_ORDER_OF_USE, *self.commands]))
+
+
 # Rich tracebacks would print local variables, and with them keys.
 app = typer.Typer(
+    cls=_Verbs,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
 
@@ -65,19 +88,46 @@ def show(value: object, document: "Document", as_json: bool) -> None:
     if as_json:
         from abreast.evidence.folder import pretty_json
 
-        sys.stdout.buffer.write(pretty_json(value))
+        emit(pretty_json(value))
     else:
         from abreast.report.terminal import print_document
 
-        print_document(document, sys.stdout)
-    sys.stdout.flush()
+        with _printing():
+            print_document(document, sys.stdout)
+
+
+def emit(data: bytes) -> None:
+    """Write to standard output as it is, whatever the terminal's encoding."""
+    with _printing():
+        sys.stdout.buffer.write(data)
+
+
+@contextlib.contextmanager
+def _printing() -> Iterator[None]:
+    """Let a reader such as `head` leave early without changing the exit status."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        _silence(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            problem, fix = f"cannot be written ({error.strerror})", "Send it somewhere else."
+            raise EvidenceError(problem, place="standard output", fix=fix) from None
+
+
+def _silence(stream: TextIO) -> None:
+    # Otherwise Python fails again when it flushes the stream on its way out.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def complain(words: str) -> None:
     """Print a line on standard error."""
     from abreast.report.document import printable
 
-    print(printable(words), file=sys.stderr)
+    try:
+        print(printable(words), file=sys.stderr, flush=True)
+    except OSError:
+        _silence(sys.stderr)
 
 
 @contextlib.contextmanager

@@ -3,17 +3,19 @@
 import base64
 import secrets
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from abreast.engine.target import resolve_target
+from abreast.recipe.credentials import exposes_secret, is_stand_in, looks_secret, secrets_in
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe, Service
-from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, strings_in
+from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, placed_strings
 from abreast.recipe.places import Keys, SettingError
-from abreast.recipe.portable import SECRET_PREFIX, looks_secret
+from abreast.recipe.portable import SECRET_PREFIX, key_in_command
 from abreast.recipe.routes import routes_of
 
-# Below this, a value of a variable that the recipe does not name is more likely a setting.
-_SHORTEST_INHERITED_SECRET = 8
+# A shorter value is as likely to be an ordinary word or setting as a key.
+_SHORTEST_UNMISTAKABLE = 8
 
 
 def services_of(recipe: Recipe) -> Iterator[tuple[str, Service, Keys]]:
@@ -37,47 +39,65 @@ def run_variables(source: RecipeFile) -> dict[str, str]:
 def check_environment(source: RecipeFile, variables: Mapping[str, str]) -> set[str]:
     """Check that every blank can be filled, and return the values that must never be written."""
     recipe = source.recipe
-    names = _secret_names(recipe)
-    found = {variables.get(name, "").strip() for name in names}
-    found |= {
-        value.strip()
+    used = {*_sent_secrets(source, variables), *_secrets_in_settings(recipe, variables)}
+    for _, service, _ in services_of(recipe):
+        used.update(variables.get(name, "") for name in service.random_env)
+    used.update(value for name, value in variables.items() if name.startswith(SECRET_PREFIX))
+    inherited = {
+        value
         for name, value in variables.items()
-        if looks_secret(name) and len(value) >= _SHORTEST_INHERITED_SECRET
+        if looks_secret(name) and len(value) >= _SHORTEST_UNMISTAKABLE
     }
-    for route in routes_of(recipe):
-        any_ports = {match[0][1:-1]: "1" for match in PORT_OF_SERVICE.finditer(route.arm.url or "")}
-        target = resolve_target(source, route, variables, any_ports)
-        scheme, _, token = target.credentials.get("authorization", "").partition(" ")
-        found.add(token)
-        if scheme == "Basic":
-            found.add(_password_in(token))
-        for text in strings_in(route.arm.ledger):
-            fill(text, variables, {}, route.keys_of("ledger"))
-    for _, service, keys in services_of(recipe):
-        for text in strings_in(service):
-            fill(text, variables, {}, keys)
-        for word in (*service.command, *(service.version_command or ())):
-            for name in VARIABLE.findall(word):
-                if name in names or looks_secret(name):
-                    problem = f"the secret in {name} would be on a command line"
-                    raise SettingError((*keys, "command"), problem, "Pass it through `env`.")
-    return found - {""}
+    # A key that is also the name of an arm or a model is in every report anyway.
+    names = {name for route in routes_of(recipe) for name in (*route.key, route.requested_model)}
+    found = {value.strip() for value in used | inherited} - names - {recipe.name}
+    found = {value for value in found if not is_stand_in(value)}
+    _refuse_exposure(recipe, variables, found, used)
+    return found
 
 
-def _secret_names(recipe: Recipe) -> set[str]:
-    names = {name for _, service, _ in services_of(recipe) for name in service.random_env}
-    for text in strings_in(recipe):
-        names.update(name for name in VARIABLE.findall(text) if name.startswith(SECRET_PREFIX))
-    for route in routes_of(recipe):
+def _sent_secrets(source: RecipeFile, variables: Mapping[str, str]) -> Iterator[str]:
+    for route in routes_of(source.recipe):
         arm = route.arm
-        names.update(filter(None, [arm.api_key_env, *arm.headers_env.values()]))
-        for text in strings_in([arm.url, arm.headers, arm.extra_body]):
-            names.update(VARIABLE.findall(text))
-    return names
+        any_ports = {match[0][1:-1]: "1" for match in PORT_OF_SERVICE.finditer(arm.url or "")}
+        target = resolve_target(source, route, variables, any_ports)
+        yield target.credentials.get("authorization", "").partition(" ")[2]
+        yield from (variables[name] for name in arm.headers_env.values())
 
 
-def _password_in(token: str) -> str:
-    try:
-        return base64.b64decode(token).decode().partition(":")[2]
-    except ValueError:
-        return ""
+def _secrets_in_settings(recipe: Recipe, variables: Mapping[str, str]) -> Iterator[str]:
+    """Fill each setting that takes blanks, and look for credentials in what results."""
+    parts: list[tuple[Any, Keys]] = [(service, keys) for _, service, keys in services_of(recipe)]
+    for route in routes_of(recipe):
+        for setting in ("url", "headers", "extra_body", "ledger"):
+            parts.append((getattr(route.arm, setting), route.keys_of(setting)))
+    for value, place in parts:
+        for keys, text in placed_strings(value, place):
+            filled = fill(text, variables, {}, keys)
+            found = secrets_in(filled, keys)
+            yield from found
+            if len(found) > 1 and (login := ":".join(found[:2])) + "@" in filled:
+                yield base64.b64encode(login.encode(errors="replace")).decode()
+            if "headers" in keys:
+                yield from (variables[name] for name in VARIABLE.findall(text))
+
+
+def _refuse_exposure(
+    recipe: Recipe, variables: Mapping[str, str], found: set[str], used: set[str]
+) -> None:
+    unmistakable = {secret for secret in found if len(secret) >= _SHORTEST_UNMISTAKABLE}
+    for _, service, keys in services_of(recipe):
+        for setting in ("command", "version_command"):
+            written = getattr(service, setting) or ()
+            command = [fill(word, variables, {}, keys) for word in written]
+            names = [name for word in written for name in VARIABLE.findall(word)]
+            if (
+                exposes_secret(command)
+                or any(variables[name].strip() in found for name in names)
+                or any(secret in word for secret in unmistakable & used for word in command)
+            ):
+                raise key_in_command((*keys, setting))
+    for keys, text in placed_strings(recipe, ()):
+        if any(secret in text for secret in unmistakable & used if not secret.isalpha()):
+            fix = "The recipe is stored with the run: remove the key, or write ${VARIABLE} for it."
+            raise SettingError(keys, "this text holds a key that the run uses", fix)

@@ -52,11 +52,12 @@ def resolve_target(
         lambda text, keys: fill(text, variables, {}, keys),
         route.keys_of("extra_body"),
     )
+    model = fill(route.requested_model, variables, {}, route.keys_of("model"))
     return Target(
         url=urlunsplit(parts._replace(netloc=address)),
         headers=usual | credentials,
         credentials=credentials,
-        body_fields={"model": route.requested_model} | extra_body,
+        body_fields={"model": model} | extra_body,
         ca_file=_ca_file(source, route),
     )
 
@@ -82,7 +83,11 @@ def _own_headers(route: Route, variables: Mapping[str, str], user_info: str) -> 
         if re.search(r"[^\t\x20-\x7e]", value):
             problem = "the value holds a line break or a character that is not ASCII"
             raise SettingError(keys, problem, "Check that it was pasted whole and alone.")
-    return {name.lower(): value for name, value, _ in found}
+    headers = {name.lower(): value for name, value, _ in found}
+    if len(headers) < len(found):
+        problem = "its user and password would be replaced by the arm's other key"
+        raise SettingError(route.keys_of("url"), problem, "Remove one of the two.")
+    return headers
 
 
 def _ca_file(source: RecipeFile, route: Route) -> str | None:

@@ -4,15 +4,20 @@ A run folder holds no absolute path, yet `reproduce` should find the traces with
 """
 
 import contextlib
+import dataclasses
 import os
+import re
 from pathlib import Path
 
 import msgspec
 
-from abreast.errors import EvidenceError
+from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
-from abreast.recipe.load import RecipeFile
+from abreast.recipe.load import RecipeFile, load_recipe
+from abreast.recipe.placeholders import strings_in
 from abreast.recipe.portable import PATH_PREFIX
+
+_PATH_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}\d+)\}}/([^/]*)")
 
 
 class Origin(msgspec.Struct):
@@ -36,6 +41,33 @@ def recall_origin(run_id: str) -> Origin | None:
         return msgspec.json.decode(_file_of(run_id).read_bytes(), type=Origin)
     except (OSError, RuntimeError, msgspec.DecodeError):
         return None
+
+
+def restored(stored: RecipeFile, run_id: str, recipe_dir: Path | None) -> RecipeFile:
+    """Return a stored recipe with its folder, and with what can be found for its blanks.
+
+    A variable that the user has set comes first, then `recipe_dir`, then the run's origin.
+    """
+    origin = recall_origin(run_id) or Origin(".", {})
+    folder = (recipe_dir or Path(origin.folder if os.path.isdir(origin.folder) else ".")).absolute()  # noqa: PTH112
+    values = _values_of_original(stored, folder) | origin.paths
+    for text in strings_in(stored.recipe):
+        for blank, name in _PATH_BLANK.findall(text):
+            is_lost = blank not in values or not os.path.exists(f"{values[blank]}/{name}")  # noqa: PTH110
+            if (recipe_dir or is_lost) and os.path.exists(folder / name):  # noqa: PTH110
+                values[blank] = str(folder)
+    unset = {blank: value for blank, value in values.items() if not os.environ.get(blank)}
+    return dataclasses.replace(stored, folder=folder, private_values=unset)
+
+
+def _values_of_original(stored: RecipeFile, folder: Path) -> dict[str, str]:
+    """Return the secrets and paths of the recipe file that the run came from, if it is there."""
+    for path in sorted(folder.glob("*.toml")):
+        with contextlib.suppress(InputError):
+            original = load_recipe(path)
+            if original.recipe == stored.recipe and original.private_values:
+                return dict(original.private_values)
+    return {}
 
 
 def _file_of(run_id: str) -> Path:

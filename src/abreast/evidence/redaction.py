@@ -1,45 +1,48 @@
-"""Keep secrets and this machine's paths out of everything that is written or shown."""
+"""Keep secrets, prompts and this machine's paths out of everything that is written or shown."""
 
-import contextlib
-import json
+import base64
+import itertools
 import re
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from abreast.recipe.portable import absolute_paths
+from abreast.recipe.portable import absolute_paths, without_comments
+from abreast.workload.words import WORDS
 
 REDACTED = "[redacted]"
+ELIDED_PROMPT = "[prompt]"
 ELIDED_FOLDER = "…"
 
 # A shorter secret, such as "test", is hidden only where it stands alone.
 _SHORTEST_HIDDEN_ANYWHERE = 8
+# This much of a secret is hidden even where the rest was cut off.
+_TELLING_START = 12
+
+_FEWEST_PROMPT_WORDS = 8
+_PROMPT_WORDS = frozenset(WORDS)
+_SHORT_WORDS = re.compile(rf"\b[a-z]{{3,5}}(?: [a-z]{{3,5}}\b){{{_FEWEST_PROMPT_WORDS - 1},}}+")
 
 
 class Redactor:
     """Rewrites text on its way out. The live configuration is never touched."""
 
     def __init__(self, secrets: Iterable[str], folders: Iterable[Path] = ()) -> None:
-        spellings = {spelling for secret in secrets for spelling in _spellings(secret)}
-        self._secrets = _any_of(
-            re.escape(spelling)
-            if len(spelling) >= _SHORTEST_HIDDEN_ANYWHERE
-            else rf"(?<![\w.]){re.escape(spelling)}(?!\w)"
-            for spelling in sorted(spellings, key=len, reverse=True)
-        )
+        forms = sorted({form for secret in secrets for form in _forms(secret)}, key=len)[::-1]
+        starts = {form[:_TELLING_START] for form in forms if _has_telling_start(form)}
+        cut_short = (rf"{_spelled(start)}(?:[\w%+/=.~-]|\\[/u])*" for start in starts)
+        self._secrets = _any_of([*map(_whole, forms), *cut_short])
         # Named folders come first, because the general rule cannot see past a space.
         names = sorted({str(folder) for folder in folders if len(folder.parts) > 2}, key=len)
         self._folders = _any_of(rf"{re.escape(name)}(?![\w.-])" for name in reversed(names))
 
     def hide_secrets(self, text: str) -> str:
         """Return the text without secrets, and as valid Unicode."""
-        if not text.isascii():
-            text = text.encode(errors="replace").decode()
-        return self._secrets.sub(REDACTED, text)
+        text = self._secrets.sub(REDACTED, text)
+        return text if text.isascii() else text.encode(errors="replace").decode()
 
-    def clean(self, text: str) -> str:
+    def clean_reply(self, text: str) -> str:
         """Return the text without secrets and without the folders of absolute paths."""
         text = self.hide_secrets(text)
         if "/" not in text:
@@ -47,17 +50,13 @@ class Redactor:
         text = self._folders.sub(ELIDED_FOLDER, text)
         return absolute_paths().sub(lambda path: f"{ELIDED_FOLDER}/{Path(path[0]).name}", text)
 
+    def clean(self, text: str) -> str:
+        """Clean text like a reply, and take out any prompt that it echoes."""
+        return _SHORT_WORDS.sub(_without_prompt, self.clean_reply(text))
+
     def clean_recipe(self, text: str) -> str:
-        """Clean the comments of a portable recipe, without touching what it means."""
-        meaning, lines = tomllib.loads(text), text.split("\n")
-        for index, line in enumerate(lines):
-            setting, mark, comment = line.partition("#")
-            if (cleaned := self.clean(comment)) != comment:
-                trial = [*lines[:index], setting + mark + cleaned, *lines[index + 1 :]]
-                with contextlib.suppress(tomllib.TOMLDecodeError):
-                    if tomllib.loads("\n".join(trial)) == meaning:
-                        lines[index] = trial[index]
-        return "\n".join(lines)
+        """Drop a portable recipe's comments: an old key in one cannot be told from other words."""
+        return without_comments(text)
 
     def clean_json(self, value: Any, depth: int = 8) -> Any:
         """Clean every key and text in a JSON value. What lies deeper than `depth` is elided."""
@@ -72,12 +71,53 @@ class Redactor:
         return value
 
 
-def _spellings(secret: str) -> set[str]:
-    """Return the forms in which a server may echo a secret."""
-    plain = {secret, unquote(secret), secret.rpartition(" ")[2]}
-    in_json = {json.dumps(text)[1:-1] for text in plain}
-    in_url = {quote(text, safe=safe) for text in plain for safe in ("", "/")}
-    return (plain | in_json | in_url | {text.replace("/", r"\/") for text in in_json}) - {""}
+def _forms(secret: str) -> set[str]:
+    """Return a secret, the parts of it that a server may echo alone, and its base64."""
+    forms = {secret, unquote(secret), re.sub(r"(?i)^(bearer|basic) +", "", secret)}
+    parts = re.split(r"[\s;,]+|=(?=[^=])", secret)  # the lines of a PEM file, a cookie's values
+    forms.update(part for part in parts if len(part) >= _TELLING_START)
+    if len(secret) >= _SHORTEST_HIDDEN_ANYWHERE:
+        forms.add(base64.b64encode(secret.encode(errors="replace")).decode().rstrip("="))
+    return forms - {""}
+
+
+def _has_telling_start(form: str) -> bool:
+    is_address = form.startswith("/") or "://" in form[:_TELLING_START]
+    return len(form) > _TELLING_START and not is_address and not form[:_TELLING_START].isdigit()
+
+
+def _whole(form: str) -> str:
+    if form.isdigit() and len(form) < _TELLING_START:
+        # It could be any figure, so it is hidden only after a word that announces a key.
+        words = ("key", "token", "bearer", "password")
+        gaps = (" ", "=", ": ", '":"', '": "')
+        after = "|".join(f"(?<={word}{gap})" for word in words for gap in gaps)
+        return rf"(?={form})(?i:{after}){form}(?!\w|\.\d)"
+    if len(form) < _SHORTEST_HIDDEN_ANYWHERE:
+        return rf"(?<![\w./-]){_spelled(form)}(?![\w/-]|\.\w)"
+    return _spelled(form)
+
+
+def _spelled(text: str) -> str:
+    """Match text with its characters plain, or escaped for a URL, JSON or HTML, even twice."""
+
+    def either_way(character: str) -> str:
+        if character.isascii() and character.isalnum():
+            return character
+        in_url = "".join(f"%(?:25)?{byte:02x}" for byte in character.encode(errors="replace"))
+        code, plus = ord(character), r"|\+" if character == " " else ""
+        escaped = rf"{in_url}|\\{{1,4}}u{code:04x}|&#{code};|&#x{code:x};|&[a-z]{{2,4}};{plus}"
+        return rf"(?:(?i:{escaped})|\\{{0,3}}{re.escape(character)})"
+
+    return "".join(map(either_way, text))
+
+
+def _without_prompt(match: re.Match[str]) -> str:
+    kept: list[str] = []
+    for is_prompt, group in itertools.groupby(match[0].split(" "), _PROMPT_WORDS.__contains__):
+        words = list(group)
+        kept += [ELIDED_PROMPT] if is_prompt and len(words) >= _FEWEST_PROMPT_WORDS else words
+    return " ".join(kept)
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from abreast.errors import InputError
+from abreast.errors import InputError, suggest
 from abreast.recipe.model import Recipe, RunClass
 
 _RANK: dict[RunClass, int] = {"smoke": 0, "fast": 1, "canonical": 2}
@@ -13,6 +13,9 @@ def lowered(recipe: Recipe, run_class: RunClass | None) -> Recipe:
     """Return the recipe as a run of `run_class`. A class can be lowered but never raised."""
     if run_class is None or run_class == recipe.run_class:
         return recipe
+    if run_class not in _RANK:
+        fix = suggest(run_class, _RANK)
+        raise InputError(f"there is no class `{run_class}`", place="--class", fix=fix)
     if _RANK[run_class] > _RANK[recipe.run_class]:
         raise InputError(
             f"a {recipe.run_class} recipe cannot be raised to {run_class}",

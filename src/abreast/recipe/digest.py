@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from abreast.recipe.model import Recipe
+from abreast.recipe.model import Arm, Model, Recipe
+from abreast.recipe.placeholders import VARIABLE
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
-from abreast.recipe.routes import complete_url, routes_of
+from abreast.recipe.routes import Route, complete_url, routes_of
 
 _NUMBERED_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}|{SECRET_PREFIX})\d+\}}")
 
@@ -25,19 +26,7 @@ def recipe_digest(recipe: Recipe, traces_sha256: str, tokenizer_sha256: str | No
         sha256=None,
         tokenizer_sha256=None,
     )
-    routes = [
-        (
-            replace(route.model, arms={}, price=None),
-            replace(
-                route.arm,
-                url=_full_url(route.arm.url or ""),
-                model=route.requested_model,
-                price=route.price,
-                ca_file=route.arm.ca_file and PurePosixPath(route.arm.ca_file).name,
-            ),
-        )
-        for route in routes_of(recipe)
-    ]
+    routes = [_meaning_of(route) for route in routes_of(recipe)]
     rest = replace(recipe, description=None, workload=workload, arms=(), models=(), gates=())
     meaning = {
         "recipe": _canonical(rest),
@@ -47,8 +36,26 @@ def recipe_digest(recipe: Recipe, traces_sha256: str, tokenizer_sha256: str | No
     return hashlib.sha256(_encode(meaning)).hexdigest()
 
 
-def _full_url(url: str) -> str:
-    return url if url.startswith("${") else complete_url(url)
+def _meaning_of(route: Route) -> tuple[Model, Arm]:
+    arm, ledger = route.arm, route.arm.ledger
+    url = _NUMBERED_BLANK.sub(r"\1", arm.url or "")
+    return (
+        replace(route.model, arms={}, price=None, aliases=tuple(sorted(route.model.aliases))),
+        replace(
+            arm,
+            url=url if VARIABLE.match(url) else complete_url(url),
+            model=route.requested_model,
+            price=route.price,
+            headers={name.lower(): value for name, value in arm.headers.items()},
+            headers_env={name.lower(): value for name, value in arm.headers_env.items()},
+            ca_file=_file_name(arm.ca_file),
+            ledger=ledger and replace(ledger, file=_file_name(ledger.file)),
+        ),
+    )
+
+
+def _file_name(path: str | None) -> str | None:
+    return path and PurePosixPath(path).name
 
 
 def _encode(value: Any) -> bytes:

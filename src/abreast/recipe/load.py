@@ -17,14 +17,15 @@ from abreast.errors import InputError
 from abreast.recipe import shape
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
-from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable
 from abreast.recipe.rules import check_rules
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32
 
-_BLANKS_NOTICE = "# Secrets and absolute paths were replaced by ${ABREAST_...} variables.\n\n"
+_WIDEST_INTEGER = 2**63  # as TOML says
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class RecipeFile:
     @property
     def variables(self) -> dict[str, str]:
         """The values for `${VARIABLE}` blanks."""
-        return {**self.private_values, **os.environ}
+        return {**os.environ, **self.private_values}
 
     def path(self, setting: str, keys: Keys) -> Path:
         """Resolve a path from the recipe."""
@@ -61,6 +62,9 @@ def load_recipe(path: Path) -> RecipeFile:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
+    except IsADirectoryError:
+        fix = f"Name the recipe file, such as {path / 'recipe.toml'}."
+        raise InputError("this is a folder", place=str(path), fix=fix) from None
     except OSError as error:
         fix = "Check the path, or write a recipe with `abreast init`."
         raise InputError(error.strerror or "cannot be read", place=str(path), fix=fix) from None
@@ -71,7 +75,7 @@ def load_recipe(path: Path) -> RecipeFile:
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         fix = "Save the recipe as UTF-8."
         raise InputError("this is not UTF-8 text", place=f"{path}:{line}", fix=fix) from None
     return parse_recipe(text, name=str(path), folder=path.absolute().parent)
@@ -87,12 +91,14 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
         recipe = shape.convert(portable, Recipe)
         check_rules(recipe)
     except tomllib.TOMLDecodeError as error:
-        raise _syntax_error(error, name) from None
+        raise _syntax_error(error, name, text) from None
+    except ValueError:  # from tomllib, for an integer of thousands of digits
+        raise _too_wide(()).located(name, text) from None
     except RecursionError:
         raise _too_deep(()).located(name, text) from None
     except SettingError as error:
         raise error.located(name, text) from None
-    portable_text = _BLANKS_NOTICE + tomli_w.dumps(portable) if private_values else text
+    portable_text = text if portable == document else tomli_w.dumps(portable)
     return RecipeFile(recipe, name, folder, portable_text, text, private_values)
 
 
@@ -104,12 +110,15 @@ def _normalised(value: Any, keys: Keys = ()) -> Any:
         return {key: _normalised(item, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [_normalised(item, (*keys, index)) for index, item in enumerate(value)]
-    if isinstance(value, str) and "\0" in value:
-        raise SettingError(keys, "this text holds a NUL character", "Remove it.")
+    if isinstance(value, str) and _NOT_TEXT.search(value):
+        raise SettingError(keys, "this text holds a NUL or a byte that is not UTF-8", "Remove it.")
+    if isinstance(value, int) and abs(value) >= _WIDEST_INTEGER:
+        raise _too_wide(keys)
+    if isinstance(value, float) and value.is_integer() and abs(value) < _WIDEST_INTEGER:
+        value = value if "extra_body" in keys else int(value)  # so that 1e6 is a whole number
     if keys == ("load", "concurrency") and isinstance(value, int):
         return [value]
-    in_service = keys[0] == "services" or "service" in keys
-    if in_service and keys[-1] in ("command", "version_command") and isinstance(value, str):
+    if is_command(keys) and isinstance(value, str):
         try:
             return shlex.split(value)
         except ValueError as error:
@@ -117,12 +126,18 @@ def _normalised(value: Any, keys: Keys = ()) -> Any:
     return value
 
 
+def _too_wide(keys: Keys) -> SettingError:
+    return SettingError(keys, "a whole number has more than 64 bits", "Give a smaller one.")
+
+
 def _too_deep(keys: Keys) -> SettingError:
     return SettingError(keys, f"nested more than {MAX_NESTING} levels deep", "Flatten it.")
 
 
-def _syntax_error(error: tomllib.TOMLDecodeError, name: str) -> InputError:
-    problem, _, position = str(error).partition(" (at ")
-    place = ":".join([name, *re.findall(r"\d+", position)])
+def _syntax_error(error: tomllib.TOMLDecodeError, name: str, text: str) -> InputError:
+    problem, _, position = str(error).rpartition(" (at ")
+    last_line = str(text.rstrip().count("\n") + 1)  # for "at end of document"
+    place = ":".join([name, *(re.findall(r"\d+", position) or [last_line])])
     fix = "Look for a key that is set twice, a bracket left open, or text without straight quotes."
-    return InputError(f"not valid TOML: {problem.lower()}", place=place, fix=fix)
+    problem = problem[:1].lower() + problem[1:]
+    return InputError(f"not valid TOML: {problem}", place=place, fix=fix)

@@ -45,7 +45,7 @@ class Workload(Settings, frozen=True, kw_only=True):
         str, Meta(min_length=1, description="a file or folder of Weka traces, or builtin:smoke")
     ]
     sha256: Digest | None = None
-    tokenizer: str | None = None
+    tokenizer: Annotated[str, Meta(min_length=1, description="a path or a hub name")] | None = None
     tokenizer_sha256: Digest | None = None
     scale: Count = 1
     max_context: Count | None = None
@@ -181,10 +181,14 @@ class Recipe(Settings, frozen=True, kw_only=True):
     workload: Annotated[Workload, Meta(description="a [workload] table with `traces`")]
     load: Annotated[Load, Meta(description="a [load] table with `duration_s` or `sessions`")]
     arms: Annotated[
-        tuple[Arm, ...], Meta(min_length=1, description="an [[arms]] table with `name` and `url`")
+        tuple[Arm, ...],
+        Meta(
+            min_length=1, description="an [[arms]] table, in double brackets, with `name` and `url`"
+        ),
     ]
     models: Annotated[
-        tuple[Model, ...], Meta(min_length=1, description="a [[models]] table with a `name`")
+        tuple[Model, ...],
+        Meta(min_length=1, description="a [[models]] table, in double brackets, with a `name`"),
     ]
     prices: dict[str, Price] = {}
     services: tuple[Service, ...] = ()

@@ -28,8 +28,14 @@ def variable(name: str, variables: Mapping[str, str], keys: Keys) -> str:
     """Return an environment variable's value, which must be set and not be empty."""
     if value := variables.get(name, "").strip():
         return value
+    if name.startswith("ABREAST_PATH_"):
+        fix = f"Name it with --recipe-dir when reproducing, or: export {name}=FOLDER"
+        raise SettingError(keys, "the folder of this path was not stored with the run", fix)
+    if name.startswith("ABREAST_SECRET_"):
+        fix = f"Set it first: export {name}=..."
+        raise SettingError(keys, "the secret in this setting was not stored with the run", fix)
     # A key can pass for a name, and must not be repeated then.
-    if len(name) > 16 and not name.isupper():
+    if len(name) > 16 and not (name.isupper() and "_" in name):
         fix = "Give a variable's name here, never the key itself, and export that variable."
         raise SettingError(keys, "the environment has no variable of this name", fix)
     fix = f"Set it first: export {name}=..."
@@ -38,13 +44,18 @@ def variable(name: str, variables: Mapping[str, str], keys: Keys) -> str:
 
 def strings_in(value: Any) -> Iterator[str]:
     """Yield every piece of text in some settings."""
+    return (text for _, text in placed_strings(value, ()))
+
+
+def placed_strings(value: Any, keys: Keys) -> Iterator[tuple[Keys, str]]:
+    """Yield every piece of text in the settings at `keys`, with its own keys."""
     if isinstance(value, str):
-        yield value
+        yield keys, value
     elif isinstance(value, msgspec.Struct):
-        yield from strings_in(msgspec.structs.astuple(value))
+        yield from placed_strings(msgspec.structs.asdict(value), keys)
     elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(item)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from placed_strings(item, (*keys, key))
 
 
 def map_strings(value: Any, change: Callable[[str, Keys], str], keys: Keys = ()) -> Any:

@@ -7,9 +7,15 @@ from abreast.errors import InputError
 
 Keys = tuple[str | int, ...]
 
-_HEADER = re.compile(r"\s*(\[\[?)([^\[\]=,]+)\]\]?\s*(?:#.*)?$")
-_ASSIGNMENT = re.compile(r"""\s*((?:[\w.\- ]|"[^"]*"|'[^']*')+?)\s*=""")
+_HEADER = re.compile(r"\s*+(\[\[?)([^\[\]=,]+)\]\]?\s*(?:#.*)?$")
+_ASSIGNMENT = re.compile(r"""((?:[\w.\-\s]|"[^"]*+"|'[^']*+')++)=""")
 _KEY = re.compile(r""""([^"]*)"|'([^']*)'|([\w-]+)""")
+
+
+class LocatedError(InputError):
+    """A mistake at some keys of a recipe, with its file and line."""
+
+    keys: Keys = ()
 
 
 class SettingError(InputError):
@@ -19,11 +25,34 @@ class SettingError(InputError):
         super().__init__(problem, place=spell(keys) or None, fix=fix)
         self.keys = keys
 
-    def located(self, file: str, text: str) -> InputError:
+    def located(self, file: str, text: str) -> LocatedError:
         """Return the same error with the file and line in front."""
         line = line_of(self.keys, text) if file else None  # a generated recipe has no file
         parts = (f"{file}:{line}" if line else file, self.place)
-        return InputError(self.problem, place=": ".join(filter(None, parts)), fix=self.fix)
+        error = LocatedError(self.problem, place=": ".join(filter(None, parts)), fix=self.fix)
+        error.keys = self.keys
+        return error
+
+
+def is_in_service(keys: Keys) -> bool:
+    """Tell whether keys lead into a service's table."""
+    return _keys_in_service(keys) is not None
+
+
+def is_command(keys: Keys) -> bool:
+    """Tell whether keys lead to a command of a service."""
+    return _keys_in_service(keys) in (("command",), ("version_command",))
+
+
+def _keys_in_service(keys: Keys) -> Keys | None:
+    match keys:
+        case (
+            ("services", _, *rest)
+            | ("arms", _, "service", *rest)
+            | ("models", _, "arms", _, "service", *rest)
+        ):
+            return tuple(rest)
+    return None
 
 
 def spell(keys: Keys) -> str:

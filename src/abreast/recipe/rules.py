@@ -46,9 +46,11 @@ def check_rules(recipe: Recipe) -> None:
 
 
 def _check_unique(values: Sequence[object], keys: Keys) -> None:
+    seen = set()
     for index, value in enumerate(values):
-        if value is not None and value in values[:index]:
+        if value is not None and value in seen:
             raise SettingError((*keys, index), f"`{value}` occurs twice", "Change or remove one.")
+        seen.add(value)
 
 
 def _check_load(load: Load) -> None:
@@ -70,12 +72,8 @@ def _check_route(route: Route, services: list[str]) -> None:
         raise SettingError(route.keys_of("url"), problem, "Add the endpoint's URL.")
     check_url(_with_sample_values(arm.url), route.keys_of("url"))
     _check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
-    for table in ("headers", "headers_env"):
-        for name in getattr(arm, table):
-            if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
-                keys = (*route.keys_of(table), name)
-                raise SettingError(keys, "this header cannot be set", "Correct or remove it.")
-    for name in arm.extra_body.keys() & _OWN_BODY_FIELDS.keys():
+    _check_headers(route)
+    for name in sorted(arm.extra_body.keys() & _OWN_BODY_FIELDS.keys()):
         keys = (*route.keys_of("extra_body"), name)
         raise SettingError(keys, f"abreast sets `{name}` itself", _OWN_BODY_FIELDS[name])
     if arm.service:
@@ -84,6 +82,18 @@ def _check_route(route: Route, services: list[str]) -> None:
         keys = route.keys_of("ledger")
         _check_ledger(arm.ledger, keys)
         _check_ports(strings_in(arm.ledger), keys, services, own_port=arm.service is not None)
+
+
+def _check_headers(route: Route) -> None:
+    setters = {"authorization": "api_key_env"} if route.arm.api_key_env else {}
+    for table in ("headers", "headers_env"):
+        for name in getattr(route.arm, table):
+            keys = (*route.keys_of(table), name)
+            if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
+                raise SettingError(keys, "this header cannot be set", "Correct or remove it.")
+            if other := setters.get(name.lower()):
+                raise SettingError(keys, f"`{other}` sets this header too", "Remove one of them.")
+            setters[name.lower()] = table
 
 
 def _check_hosted(route: Route, recipe: Recipe) -> None:

@@ -1,6 +1,8 @@
 """Turn parsed TOML into typed settings, or say exactly which key is wrong."""
 
+import functools
 import math
+import re
 import types
 from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -56,7 +58,7 @@ def _check(value: Any, kind: Any, keys: Keys) -> None:
 
 
 def _check_table(table: dict[str, Any], kind: type[msgspec.Struct], keys: Keys) -> None:
-    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+    fields = _fields_of(kind)
     for key, value in table.items():
         if key not in fields:
             fix = _MISPLACED.get(key) or suggest(key, fields)
@@ -67,12 +69,18 @@ def _check_table(table: dict[str, Any], kind: type[msgspec.Struct], keys: Keys) 
             raise SettingError((*keys, key), f"`{key}` is missing", f"Add {_expected(field.type)}.")
 
 
+@functools.cache
+def _fields_of(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
 def _wrong_value(value: Any, kind: Any, keys: Keys) -> SettingError:
     # Text is not repeated: it may be a key that was pasted into the wrong place.
     vague: dict[type, str] = {str: "this text", dict: "a table", list: "this list"}
     shown = str(value).lower() if isinstance(value, bool) else vague.get(type(value))
-    if isinstance(value, str) and get_origin(_unwrap(kind)[0]) is Literal:
-        shown = f'"{value[:20]}"'
+    is_choice = get_origin(_unwrap(kind)[0]) is Literal
+    if is_choice and isinstance(value, str) and re.fullmatch(r"[A-Za-z_ ]{1,16}", value):
+        shown = f'"{value}"'
     return SettingError(keys, f"{shown or value} does not fit here", f"Give {_expected(kind)}.")
 
 
@@ -80,6 +88,8 @@ def _expected(kind: Any) -> str:
     bare, description = _unwrap(kind)
     if get_origin(bare) is Literal:
         return " or ".join(f'"{choice}"' for choice in get_args(bare))
+    if get_origin(bare) is tuple and not description and _expected(get_args(bare)[0]) == "a table":
+        return "a list of tables, each under a heading in [[double brackets]]"
     return description or _PLAIN_WORDS.get(get_origin(bare) or bare, "a table")
 
 

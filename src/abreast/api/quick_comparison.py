@@ -1,0 +1,124 @@
+"""Compare URLs without a recipe: write one from the arguments, and run it."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import tomli_w
+
+from abreast.api.results import AnyPath
+from abreast.api.running import Listener, RunResult, run_source
+from abreast.errors import InputError
+from abreast.recipe.load import parse_recipe
+from abreast.recipe.places import Keys, LocatedError
+
+TOKENS_PER_URL = 250_000
+
+_FLAGS = {
+    "api_key_env": "--api-key-env",
+    "budget": "--budget-tokens",
+    "concurrency": "--concurrency",
+    "duration_s": "--duration",
+    "extra_body": "--ignore-eos",
+    "models": "--model",
+    "output_limit_field": "--output-limit-field",
+    "rounds": "--rounds",
+    "scale": "--scale",
+    "sessions": "--sessions",
+    "traces": "--traces",
+}
+_PHRASES = {
+    r"the arm's `url`|`url`": "the URL",
+    r" or `headers_env`": "",
+    r"set `owned = true`": "pass --owned",
+    r"on the arm: consent": "in a recipe: consent",
+    r"set `ca_file`": "write a recipe with `ca_file`",
+    r"the recipe's folder": "the current folder",
+    **{f"`{setting}`": flag for setting, flag in _FLAGS.items()},
+}
+
+
+def compare(
+    urls: Sequence[str],
+    *,
+    model: str,
+    traces: AnyPath | None = None,
+    scale: int = 1,
+    concurrency: Sequence[int] = (1,),
+    rounds: int = 4,
+    sessions: int | None = None,
+    duration_s: float | None = None,
+    api_key_env: Sequence[str] = (),
+    owned: bool = False,
+    ignore_eos: bool = False,
+    output_limit_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens",
+    budget_tokens: int | None = None,
+    out: AnyPath | None = None,
+    listener: Listener | None = None,
+) -> RunResult:
+    """Make a paired smoke run without a recipe. The first URL is the baseline.
+
+    `api_key_env` names one variable for all URLs, or one for each, where "" means no key. Unless
+    the servers are `owned`, the run gets a small budget. Its recipe is saved in the run folder.
+    """
+    if len(api_key_env) not in (0, 1, len(urls)):
+        fix = 'Give one for all URLs or one for each, with "" where no key is needed.'
+        raise InputError(
+            f"{len(api_key_env)} names for {len(urls)} URLs", place="--api-key-env", fix=fix
+        )
+    names = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
+    arms: list[dict[str, Any]] = [
+        {"name": name, "url": url, "owned": owned, "output_limit_field": output_limit_field}
+        | ({"api_key_env": key} if key else {})
+        | ({"extra_body": {"ignore_eos": True}} if ignore_eos else {})
+        for url, name, key in zip(urls, names, itertools.cycle(api_key_env or [""]), strict=False)
+    ]
+    if sessions is None and duration_s is None:
+        sessions = max(concurrency, default=1)
+    length = {"sessions": sessions, "duration_s": duration_s}
+    document: dict[str, Any] = {
+        "name": "compare",
+        "workload": {"traces": str(traces or "builtin:smoke"), "scale": scale, "idle_cap_s": 0.2},
+        "load": {"concurrency": list(concurrency), "rounds": rounds}
+        | {key: value for key, value in length.items() if value is not None},
+        "arms": arms,
+        "models": [{"name": model}],
+    }
+    tokens = TOKENS_PER_URL * len(urls) if budget_tokens is None else budget_tokens
+    if budget_tokens is not None or not owned:
+        document["budget"] = {"tokens": tokens}
+    try:
+        source = parse_recipe(tomli_w.dumps(document), name="", folder=Path.cwd())
+        if listener and budget_tokens is None and not owned:
+            listener.say(
+                f"These URLs may cost money, so the run has a budget of {tokens:,} tokens. "
+                "Change it with --budget-tokens, or pass --owned."
+            )
+        return run_source(source, out=out, listener=listener)
+    except InputError as error:
+        raise _in_terms_of_flags(error) from None
+
+
+def _in_terms_of_flags(error: InputError) -> InputError:
+    """Reword a mistake for someone who wrote a command line and has seen no recipe."""
+
+    def reworded(text: str) -> str:
+        for phrase, words in _PHRASES.items():
+            text = re.sub(phrase, words, text)
+        return text
+
+    fix = error.fix and reworded(error.fix)
+    if isinstance(error, LocatedError):
+        return InputError(reworded(error.problem), place=_flag_of(error.keys), fix=fix)
+    return InputError(error.problem, place=error.place, fix=fix)  # perhaps a server's own words
+
+
+def _flag_of(keys: Keys) -> str | None:
+    match keys:
+        case ("arms", int(index), "url"):
+            return f"URL {index + 1}"
+        case ("arms",):
+            return "URL"
+    return next((_FLAGS[key] for key in keys if isinstance(key, str) and key in _FLAGS), None)
