@@ -21,7 +21,11 @@ class Monitor:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick, due)
 
     def _tick(self, due: float) -> None:
-        self._lags[round(max(0.0, time.monotonic() - due) * 1000 / _STEP_MS)] += 1
+        lag_s = max(0.0, time.monotonic() - due)
+        # The ticks that a stall swallowed were late too, or a long stall would weigh as little
+        # as a short one.
+        for swallowed in range(int(lag_s / TICK_S) + 1):
+            self._lags[round((lag_s - swallowed * TICK_S) * 1000 / _STEP_MS)] += 1
         self._arm()
 
     def finish(self) -> tuple[float | None, float | None, float]:

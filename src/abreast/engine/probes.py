@@ -16,14 +16,17 @@ from abreast.workload.prompts import probe_prompt
 
 PROBE_TIMEOUT_S = 30.0
 PAUSE_AFTER_PROBE_S = 0.03  # lets the client see whether the server hangs up after a reply
+MOST_EXTRA_PROBES = 3  # enough to lose two to a server that hangs up late
 PROBE_OUTPUT_TOKENS = 16  # some reasoning models refuse a lower limit
 
 _CHECK_URL = "Check the arm's `url`, path included."
 _CHECK_KEY = "Check the key that `api_key_env` or `headers_env` names."
+_CHECK_SCHEME = "Check the scheme and port in the arm's `url`."
+_CHECK_MODEL = "Check the model's name."
 _FIXES = {
     "connect": "Check the arm's `url`, and that the server is running.",
     "tls": "Check the scheme in `url`; for a private certificate, set `ca_file`.",
-    "bad_http": "Check the scheme and port in the arm's `url`.",
+    "bad_http": _CHECK_SCHEME,
     "bad_reply": _CHECK_URL,
     "http_401": _CHECK_KEY,
     "http_402": "Check the account's balance.",
@@ -32,45 +35,61 @@ _FIXES = {
     "http_405": _CHECK_URL,
 }
 _FIXES_BY_WORDS = {
+    r"(invalid|unknown|unsupported) model": _CHECK_MODEL,
     r"max_(completion_)?tokens": "Try the other `output_limit_field`.",
     r"unrecognized|unsupported|not permitted|unknown (field|param)": "Check `extra_body`.",
     r"api.?key|authenticat|no connected db": _CHECK_KEY,
-    r"model": "Check the model's name.",
+    r"model": _CHECK_MODEL,
     r"https port": "Use https:// in the arm's `url`.",
 }
 
 
 async def probe(material: Material, key: RoundKey, sender: Sender, stop: Stop, count: int) -> None:
-    """Send up to `count` probes, and stop the run if one shows a mistake in the recipe."""
+    """Send `count` probes, and stop the run if one shows a mistake in the recipe.
+
+    Two or more also show whether connections can be reused; while that is in doubt, more follow.
+    """
     route, origin = sender.route, monotonic()
 
+    def refuse(record: Record, fix: str) -> None:
+        place = f"arm `{route.arm.name}`, model `{route.requested_model}`"
+        stop.request(InputError(record.error or "", place=place, fix=fix))
+
     async def send_each() -> None:
-        for _ in range(count):
-            name = f"probe#{uuid.uuid4().hex[:8]}"
-            salt = material.salt(key, route.arm.name, name)
-            planned = Planned(
-                key=key,
-                phase="warmup",
-                session=name,
-                stream=PROBE_STREAM,
-                turn=0,
-                lane=0,
-                origin=origin,
-                due=monotonic(),
-                input_tokens=None,
-                output_tokens=PROBE_OUTPUT_TOKENS,
-            )
-            prompt = functools.partial(Prompt, probe_prompt(material.vocabulary, salt), None)
-            timeout_s = min(route.arm.timeout_s, PROBE_TIMEOUT_S)
-            record, _ = await asyncio.shield(sender.launch(planned, prompt, timeout_s))
+        records: list[Record] = []
+        most = count + MOST_EXTRA_PROBES if count > 1 else count
+        while len(records) < (most if sender.client.keep_alive.in_doubt else count):
+            records.append(record := await _send_probe(material, key, sender, origin))
             if fix := _fix_for(record):
-                place = f"arm `{route.arm.name}`, model `{route.requested_model}`"
-                stop.request(InputError(record.error or "", place=place, fix=fix))
+                refuse(record, fix)
             if stop.reason or record.error_kind == "timeout":
                 return
             await asyncio.sleep(PAUSE_AFTER_PROBE_S)
+        # That is how a TLS port answers plain HTTP.
+        if len(records) > 1 and all(record.error_kind == "connection" for record in records):
+            refuse(records[-1], _CHECK_SCHEME)
 
     await sender.supervise(send_each(), material.recipe.load.grace_s)
+
+
+async def _send_probe(material: Material, key: RoundKey, sender: Sender, origin: float) -> Record:
+    arm, name = sender.route.arm, f"probe#{uuid.uuid4().hex[:8]}"
+    planned = Planned(
+        key=key,
+        phase="warmup",
+        session=name,
+        stream=PROBE_STREAM,
+        turn=0,
+        lane=0,
+        origin=origin,
+        due=monotonic(),
+        input_tokens=None,
+        output_tokens=PROBE_OUTPUT_TOKENS,
+    )
+    messages = probe_prompt(material.vocabulary, material.salt(key, arm.name, name))
+    prompt = functools.partial(Prompt, messages, None)
+    sent = sender.launch(planned, prompt, min(arm.timeout_s, PROBE_TIMEOUT_S))
+    return (await asyncio.shield(sent)).record
 
 
 def _fix_for(record: Record) -> str | None:

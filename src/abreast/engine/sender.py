@@ -17,7 +17,7 @@ from abreast.recipe.routes import Route
 from abreast.records import Record
 from abreast.wire import chat
 from abreast.wire.http import Client, Response
-from abreast.wire.reading import read_reply, retry_after_s
+from abreast.wire.reading import has_ended, read_reply, retry_after_s
 from abreast.workload.session import Role
 
 
@@ -51,7 +51,7 @@ class Sender:
     ) -> None:
         self.route, self.target = route, target
         self.client = Client(
-            target.url, target.headers, ca_file=target.ca_file, last_event=chat.LAST_EVENT
+            target.url, target.headers, ca_file=target.ca_file, has_ended=has_ended
         )
         self.throttled_s = 0.0
         self._limiter, self._purse, self._observer, self._stop = limiter, purse, observer, stop
@@ -83,7 +83,9 @@ class Sender:
             await asyncio.wait(
                 [working, stopped], timeout=duration_s, return_when="FIRST_COMPLETED"
             )
-            for task in (working, *(self._tasks - self._in_flight)):
+            working.cancel()
+            await asyncio.wait([working])  # it may launch one more request as it winds down
+            for task in self._tasks - self._in_flight:
                 task.cancel()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=grace_s)

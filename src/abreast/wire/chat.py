@@ -1,5 +1,6 @@
 """OpenAI chat completions: the request body, and what each event of the reply means."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +17,8 @@ from abreast.wire.reply import (
 )
 from abreast.wire.sse import Event
 
-LAST_EVENT = b"[DONE]"
+# JSON holds no raw line break, so no token's text can look like this.
+LAST_EVENT = re.compile(rb"[\r\n]data: *\[DONE\]")
 
 
 def request_body(messages: Iterable[tuple[str, bytes]], fields: dict[str, Any]) -> bytes:
@@ -31,7 +33,7 @@ def request_body(messages: Iterable[tuple[str, bytes]], fields: dict[str, Any]) 
 
 def read_event(event: Event, arrived: float, reply: Reply) -> None:
     """Add one event of a stream to the reply."""
-    if event.data.strip() == LAST_EVENT:
+    if event.data.strip() == b"[DONE]":
         reply.closed = True
         return
     chunk = decode_json(event.data)

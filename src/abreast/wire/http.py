@@ -4,7 +4,10 @@ It never retries, follows a redirect, uses a proxy or limits its pool.
 """
 
 import asyncio
+import contextlib
+import resource
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import cast
@@ -16,10 +19,12 @@ MAX_REPLY_BYTES = 64 << 20
 CONNECT_TIMEOUT_S = 10.0
 # Common servers close an idle connection after 5 s; a request sent just then would be lost.
 MAX_IDLE_S = 4.0
-# How long a server may keep a response open after its last event.
-LINGER_S = 1.0
-# llama-server promises keep-alive and closes after every stream. A close this soon shows that.
+# How long a response may stay open and silent after its last event.
+LINGER_S = 0.25
+# A close this soon after a reply is a hang-up, not an idle timeout.
 HANG_UP_S = 0.5
+HANG_UPS_TO_STOP_REUSE = 2
+_ENOUGH_FILES = 1 << 16
 
 
 @dataclass(slots=True)
@@ -35,17 +40,40 @@ class Response:
     headers: dict[str, str] = field(default_factory=dict)
     pieces: list[tuple[float, bytes]] = field(default_factory=list)
     failure: tuple[str, str] | None = None  # a kind, and words for people
+    held_open: bool = False  # we closed it, because the server did not after its last event
+
+
+@dataclass(slots=True)
+class KeepAlive:
+    """Whether a server keeps its promise to leave a connection open after a good reply.
+
+    llama-server promises that and hangs up after every stream. Reusing its connections would lose
+    requests, and a retry would hide the loss. One promise kept outweighs any number broken.
+    """
+
+    promised: bool = False
+    kept: bool = False
+    broken: int = 0
+
+    @property
+    def trusted(self) -> bool:
+        """Whether to reuse connections."""
+        return self.kept or self.broken < HANG_UPS_TO_STOP_REUSE
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it takes more requests to tell."""
+        return self.promised and self.trusted and not self.kept
 
 
 class Connection(asyncio.Protocol):
     """One socket. The `on_` methods are httptools' callbacks."""
 
-    def __init__(self, last_event: bytes = b"") -> None:
+    def __init__(self, keep_alive: KeepAlive, has_ended: Callable[[Response], bool]) -> None:
         self.idle_since = monotonic()
-        self.open = True
-        self.kept_alive = False  # a response has ended and left the connection open
-        self.hung_up = False  # the server then closed it at once, or instead of answering
-        self._last_event = last_event
+        self._keep_alive, self._has_ended = keep_alive, has_ended
+        self._promised = False  # a good reply left it open, and nothing has arrived since
+        self._closed = False
         self._parser = httptools.HttpResponseParser(self)
         self._response = Response()
         self._done: asyncio.Future[None] | None = None
@@ -56,12 +84,18 @@ class Connection(asyncio.Protocol):
         """Keep the transport."""
         self._transport = cast(asyncio.Transport, transport)
 
+    @property
+    def open(self) -> bool:
+        """Whether neither side has closed it, as far as we have seen."""
+        return not self._closed and not self._transport.is_closing()
+
     def send(self, request: list[bytes], response: Response) -> asyncio.Future[None]:
         """Write a request, and return a future for the end of its response."""
         self._response, self._received = response, 0
         self._done = asyncio.get_running_loop().create_future()
         if self.open:
             self._transport.writelines(request)
+            self._watch(seen=0, examined=0)
         else:
             self.connection_lost(None)
         return self._done
@@ -69,7 +103,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         """Stamp the bytes before anything else happens to them."""
         self._now = monotonic()
-        if self._done is None or self._done.done():
+        if not self._waiting:
             self.close()  # nothing was asked
             return
         if self._response.first_byte is None:
@@ -83,6 +117,13 @@ class Connection(asyncio.Protocol):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._fail("bad_http", f"the reply is not HTTP/1.1 ({error})")
 
+    def on_message_begin(self) -> None:
+        """Note that the server is still listening, unless this is a second reply to one request."""
+        if not self._waiting:
+            self.close()
+        elif self._promised:
+            self._keep_alive.kept, self._promised = True, False
+
     def on_header(self, name: bytes, value: bytes) -> None:
         """Collect a header."""
         self._response.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
@@ -95,8 +136,6 @@ class Connection(asyncio.Protocol):
     def on_body(self, data: bytes) -> None:
         """Keep a piece of the body with its time of arrival."""
         self._response.pieces.append((self._now, data))
-        if self._last_event and not self._linger and data.rstrip().endswith(self._last_event):
-            self._linger = asyncio.get_running_loop().call_later(LINGER_S, self.close)
 
     def on_message_complete(self) -> None:
         """End the response."""
@@ -106,16 +145,16 @@ class Connection(asyncio.Protocol):
         # A server that answers before it has read the whole request is out of step with us.
         if not self._parser.should_keep_alive() or self._transport.get_write_buffer_size():
             self.close()
-        self.kept_alive = self.open
+        elif self._response.status == 200:
+            self._promised = self._keep_alive.promised = True
         self._finish()
 
     def connection_lost(self, exc: Exception | None) -> None:
         """End the response: well if closing is what delimits it, otherwise as a failure."""
-        if self.open and self.kept_alive:
-            idle = self._done is not None and self._done.done()
-            at_once = monotonic() - self.idle_since < HANG_UP_S
-            self.hung_up = at_once and (idle or self._response.first_byte is None)
-        self.open = False
+        if self._promised and not self._closed:
+            idle_until = self._response.started if self._waiting else monotonic()
+            self._keep_alive.broken += idle_until - self.idle_since < HANG_UP_S
+        self._closed = True
         headers = self._response.headers
         delimited = "content-length" in headers or "transfer-encoding" in headers
         if self._response.status is None:
@@ -127,11 +166,26 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         """Drop the socket at once, so that the server sees the disconnect."""
-        self.open = False
+        self._closed = True
         self._transport.abort()
 
+    @property
+    def _waiting(self) -> bool:
+        return self._done is not None and not self._done.done()
+
+    def _watch(self, seen: int, examined: int) -> None:
+        """Look for the last event only once the pieces stop coming, and so off the timing path."""
+        count = len(self._response.pieces)
+        if count == seen != examined:
+            if self._has_ended(self._response):
+                self._response.held_open = True
+                self.close()
+                return
+            examined = count
+        self._linger = asyncio.get_running_loop().call_later(LINGER_S, self._watch, count, examined)
+
     def _fail(self, kind: str, words: str) -> None:
-        if self._done and not self._done.done():
+        if self._waiting:
             self._response.failure = kind, words
         self.close()
         self._finish()
@@ -140,24 +194,34 @@ class Connection(asyncio.Protocol):
         if self._linger:
             self._linger.cancel()
             self._linger = None
-        if self._done and not self._done.done():
+        if self._done and self._waiting:
             self._response.ended = self.idle_since = monotonic()
             self._done.set_result(None)
+        self._response = Response()  # whatever follows is no part of the one that has ended
 
 
 class Client:
-    """Sends POST requests to one URL over kept-alive connections."""
+    """Sends POST requests to one URL over kept-alive connections.
+
+    `has_ended` tells whether a response that is still open has said all that it has to say.
+    """
 
     def __init__(
-        self, url: str, headers: dict[str, str], *, ca_file: str | None, last_event: bytes
+        self,
+        url: str,
+        headers: dict[str, str],
+        *,
+        ca_file: str | None,
+        has_ended: Callable[[Response], bool],
     ) -> None:
+        _allow_many_sockets()
+        self.keep_alive = KeepAlive()
         parts = urlsplit(url)
         secure = parts.scheme == "https"
         self._host, self._port = parts.hostname or "", parts.port or (443 if secure else 80)
         self._tls = ssl.create_default_context(cafile=ca_file) if secure else None
-        self._last_event = last_event
-        self._idle: list[Connection] = []
-        self._keeps_alive = True
+        self._has_ended = has_ended
+        self._idle: list[Connection] = []  # the next to be used is last
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         host = parts.netloc.rpartition("@")[2].encode("idna").decode()
         lines = [f"POST {quote(target, safe='%/?&=:@!$()*+,;[]')} HTTP/1.1"]
@@ -179,42 +243,47 @@ class Client:
         except TimeoutError:
             into.failure = "timeout", f"no complete reply within timeout_s = {timeout_s:g}"
         finally:
-            if connection and connection.open and into.ended and self._keeps_alive:
+            if connection and connection.open and into.ended and self.keep_alive.trusted:
                 self._idle.append(connection)
             elif connection:
-                self._discard(connection)
+                connection.close()
             into.ended = into.ended or monotonic()
 
     async def open_connections(self, count: int) -> None:
         """Replace the pool with fresh connections, so that every arm starts a round alike."""
         self.close()
-        opened = await asyncio.gather(*(self._connect(Response()) for _ in range(count)))
-        self._idle = [connection for connection in opened if connection]
+
+        async def open_one() -> None:
+            # First opened, first used: a server with a thread for each connection serves them so.
+            if connection := await self._connect(Response()):
+                self._idle.insert(0, connection)
+
+        await asyncio.gather(*(open_one() for _ in range(count)))
 
     def close(self) -> None:
         """Close the idle connections."""
         while self._idle:
-            self._discard(self._idle.pop())
+            self._idle.pop().close()
 
     def _take_idle(self) -> Connection | None:
         while self._idle:
             connection = self._idle.pop()
-            if connection.open and monotonic() - connection.idle_since < MAX_IDLE_S:
+            if not connection.open:
+                continue
+            if monotonic() - connection.idle_since < MAX_IDLE_S:
                 return connection
-            self._discard(connection)
+            connection.close()
         return None
-
-    def _discard(self, connection: Connection) -> None:
-        # Reusing such a server's connections would lose requests, and a retry would hide that.
-        self._keeps_alive &= not connection.hung_up
-        connection.close()
 
     async def _connect(self, into: Response) -> Connection | None:
         began = monotonic()
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 _, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: Connection(self._last_event), self._host, self._port, ssl=self._tls
+                    lambda: Connection(self.keep_alive, self._has_ended),
+                    self._host,
+                    self._port,
+                    ssl=self._tls,
                 )
         except OSError as error:
             kind = "tls" if isinstance(error, ssl.SSLError) else "connect"
@@ -223,3 +292,12 @@ class Client:
             return None
         into.connect_s = monotonic() - began
         return connection
+
+
+def _allow_many_sockets() -> None:
+    """Lift the usual limit of 256 or 1,024 open files, which would act as a limit on the pool."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else min(hard, _ENOUGH_FILES)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from abreast.wire import chat
 from abreast.wire.http import MAX_REPLY_BYTES, Response
 from abreast.wire.reply import Reply, as_amount, decode_json, error_words
-from abreast.wire.sse import EventFramer, TooLargeError
+from abreast.wire.sse import Event, EventFramer, TooLargeError
 
 # Gateways that echo the requested alias in the body name the true model in these.
 _MODEL_HEADERS = ("x-model-router-selected-model", "x-litellm-model-name")
@@ -24,9 +24,10 @@ def read_reply(response: Response) -> Reply:
     """Parse a response. The result does not depend on where its bytes were split."""
     reply = Reply()
     try:
-        pieces = list(_unpacked(response))
-        if response.status is not None:
-            _read_body(response, pieces, reply)
+        if response.failure and response.failure[0] == "too_large":
+            reply.failure = response.failure
+        elif response.status is not None:
+            _read_body(response, list(_unpacked(response)), reply)
     except TooLargeError as error:
         reply.failure = "too_large", str(error)
     except zlib.error as error:
@@ -37,6 +38,15 @@ def read_reply(response: Response) -> Reply:
     if reply.claimed_cost_usd is None:
         reply.claimed_cost_usd = as_amount(response.headers.get("x-litellm-response-cost"))
     return reply
+
+
+def has_ended(response: Response) -> bool:
+    """Tell whether a response that is still open holds its last event, or is past saving."""
+    try:
+        body = b"".join([b"\n", *(piece for _, piece in _unpacked(response))])
+    except (TooLargeError, zlib.error):
+        return True
+    return chat.LAST_EVENT.search(body) is not None
 
 
 def retry_after_s(headers: dict[str, str], now: datetime) -> float | None:
@@ -83,23 +93,29 @@ def _unpacked(response: Response) -> Iterator[tuple[float, bytes]]:
 def _read_body(response: Response, pieces: list[tuple[float, bytes]], reply: Reply) -> None:
     body = b"".join(piece for _, piece in pieces).strip()
     ended = pieces[-1][0] if pieces else response.ended
+    is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()
     if response.status != 200:
         reply.failure = _refusal(response, body)
     elif body.startswith(b"{") and isinstance(whole := decode_json(body), dict):
         chat.read_object(whole, ended, reply)
         reply.notes.add("not_streamed")
-        reply.closed = bool(whole.get("choices"))
+        reply.closed, is_stream = bool(whole.get("choices")), False
     else:
-        framer = EventFramer()
-        for arrived, piece in pieces:
-            for event in framer.feed(piece):
-                chat.read_event(event, arrived, reply)
-        for event in framer.finish():
-            chat.read_event(event, ended, reply)
-    silent = not (reply.failure or reply.token_times or reply.closed or reply.finish_reason)
-    if silent and not response.failure and b"data:" not in body:
+        for arrived, event in _events(pieces, ended):
+            chat.read_event(event, arrived, reply)
+            is_stream = True
+    if not (is_stream or reply.closed or reply.failure or response.failure):
         words = body.decode(errors="replace") or "(an empty body)"
         reply.failure = "bad_reply", f"this is not a chat completion: {words}"
+
+
+def _events(pieces: list[tuple[float, bytes]], ended: float) -> Iterator[tuple[float, Event]]:
+    framer = EventFramer()
+    for arrived, piece in pieces:
+        for event in framer.feed(piece):
+            yield arrived, event
+    for event in framer.finish():
+        yield ended, event
 
 
 def _refusal(response: Response, body: bytes) -> tuple[str, str]:
@@ -123,6 +139,7 @@ def _judge(reply: Reply, response: Response) -> None:
         remarks = {
             "no_done": not reply.closed,
             "no_finish_reason": not reply.finish_reason,
+            "held_open": response.held_open,
             "no_tokens": not reply.token_times,
             "hidden_reasoning": reply.hidden_tokens > 0,
         }

@@ -13,6 +13,7 @@ BURST_GAP_S = 0.00025
 # No model decodes this fast. Text that arrives faster was generated earlier and held back.
 FASTEST_DECODE_S = 0.0002
 SHORTEST_WINDOW_S = 0.001
+MAX_NESTING = 64
 
 
 @dataclass(slots=True)
@@ -69,7 +70,21 @@ class Reply:
 
 
 def decode_json(data: bytes) -> Any:
-    """Return the JSON value in `data`, or None if there is none."""
+    """Return the JSON value in `data`, or None if there is none or it nests too deeply."""
+    value = _decode_leniently(data)
+    could_be_deep = data.count(b"{") + data.count(b"[") > MAX_NESTING
+    return None if could_be_deep and _nests_too_deeply(value) else value
+
+
+def _nests_too_deeply(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        level = [x for item in containers for x in (item.values() if type(item) is dict else item)]
+    return any(isinstance(item, dict | list) for item in level)
+
+
+def _decode_leniently(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except RecursionError:
@@ -78,7 +93,10 @@ def decode_json(data: bytes) -> Any:
         pass
     # Servers do cut characters in half between chunks, and do write NaN.
     try:
-        return json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
+        value = json.loads(data.decode(errors="replace"))
+        # Half a surrogate pair could not be written to a record.
+        clean = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        return json.loads(clean, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         return None
 
@@ -109,7 +127,8 @@ def as_amount(value: object) -> Decimal | None:
         amount = Decimal(str(value))
     except InvalidOperation:
         return None
-    return amount if amount.is_finite() and 0 <= amount < 10**9 else None
+    possible = amount.is_finite() and 0 <= amount < 10**9 and amount.adjusted() > -30
+    return amount if possible else None
 
 
 def error_words(value: Any) -> str:
