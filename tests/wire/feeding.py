@@ -1,0 +1,69 @@
+"""Feed raw bytes to the real protocol, with a clock that the test sets."""
+
+import asyncio
+from unittest import mock
+
+from abreast.wire import http
+from abreast.wire.reading import has_ended, read_reply
+
+
+class _Transport:
+    closing = False
+
+    def is_closing(self):
+        return self.closing
+
+    def abort(self):
+        self.closing = True
+
+    def writelines(self, lines):
+        pass
+
+    def get_write_buffer_size(self):
+        return 0
+
+
+def responses_to(deliveries):
+    """Return a response for each list of pieces. Piece `n` arrives at second `n + 1`, then EOF."""
+    now = 0.0
+
+    async def deliver(pieces):
+        nonlocal now
+        connection, transport = http.Connection(http.KeepAlive(), has_ended), _Transport()
+        connection.connection_made(transport)
+        ended = connection.send([], response := http.Response())
+        for second, piece in enumerate(pieces, 1):
+            now = float(second)
+            if piece and not transport.closing:
+                connection.data_received(piece)
+        connection.connection_lost(None)
+        await ended
+        return response
+
+    async def deliver_all():
+        return [await deliver(pieces) for pieces in deliveries]
+
+    with mock.patch.object(http, "monotonic", lambda: now):
+        return asyncio.run(deliver_all())
+
+
+def parse(*pieces):
+    return read_reply(*responses_to([pieces]))
+
+
+def parse_however_split(raw):
+    """Return the reply, having checked that no split of the bytes changes anything but times."""
+    splits = [[raw[:at], raw[at:]] for at in range(1, len(raw))]
+    byte_by_byte = [raw[at : at + 1] for at in range(len(raw))]
+    whole, *others = map(read_reply, responses_to([[raw], byte_by_byte, *splits]))
+    for other in others:
+        assert _timeless(other) == _timeless(whole)
+    return whole
+
+
+def _timeless(reply):
+    fields = {name: getattr(reply, name) for name in reply.__slots__}
+    return fields | {
+        "token_times": len(reply.token_times),
+        "first_answer": reply.first_answer is None,
+    }
