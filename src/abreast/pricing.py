@@ -6,6 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 MILLION = Decimal(1_000_000)
+# What providers call the service tier that their list prices are for.
+STANDARD_TIERS = (None, "default", "standard", "auto", "on_demand")
 
 
 class Usage(NamedTuple):
@@ -78,8 +80,12 @@ class Price(Tariff, frozen=True, kw_only=True):
 
     service_tiers: dict[str, Tariff] = {}
 
+    def covers(self, service_tier: str | None) -> bool:
+        """Tell whether the cost in a tier is known. A price that lists no tiers holds for all."""
+        return not self.service_tiers or service_tier in (*STANDARD_TIERS, *self.service_tiers)
+
     def cost(self, usage: Usage, service_tier: str | None = None) -> Decimal:
-        """Return the USD that one request costs."""
+        """Return the USD that one request costs, in a service tier that this price `covers`."""
         tariff = self.service_tiers.get(service_tier, self) if service_tier else self
         input_tokens = usage.fresh_input + usage.cache_read + usage.cache_write
         return tariff.rates_for(input_tokens).bill(usage)
@@ -91,5 +97,11 @@ class Price(Tariff, frozen=True, kw_only=True):
             Usage(0, input_tokens, 0, output_tokens),
             Usage(0, 0, input_tokens, output_tokens),
         )
-        tiers = (None, *self.service_tiers)
-        return max(self.cost(usage, tier) for usage in extremes for tier in tiers)
+        # The size is an upper bound, so the rates for any shorter prompt may apply instead.
+        return max(
+            rates.bill(usage)
+            for tariff in (self, *self.service_tiers.values())
+            for rates in (tariff, *tariff.context_tiers)
+            if not isinstance(rates, ContextTier) or input_tokens > rates.above_input_tokens
+            for usage in extremes
+        )

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from abreast.engine.control import Stop
 
 INTERRUPTED = "interrupted"
+_DRAINING = "Interrupted: finishing the requests in flight. Press Ctrl-C again to exit at once."
 _PROGRESS_EVERY_S = 0.5
 
 
@@ -21,18 +22,18 @@ def drive(
 ) -> bool:
     """Run `work`, calling `tick` now and then, and return whether it was interrupted.
 
-    The first SIGINT or SIGTERM requests a stop. The second raises KeyboardInterrupt at once.
+    The first SIGINT, SIGTERM or SIGHUP requests a stop. The next raises KeyboardInterrupt at once.
     """
     signals = 0
 
-    def on_signal(task: asyncio.Task[None]) -> None:
+    def on_signal(number: int, task: asyncio.Task[None]) -> None:
         nonlocal signals
         signals += 1
-        if signals > 1:
+        if signals == 1:
+            stop.request(INTERRUPTED)
+            say(_DRAINING)
+        elif number != signal.SIGHUP:  # a closing terminal and its shell each send one
             task.cancel()
-            return
-        stop.request(INTERRUPTED)
-        say("Interrupted: finishing the requests in flight. Press Ctrl-C again to exit at once.")
 
     async def keep_ticking() -> None:
         while True:
@@ -43,7 +44,7 @@ def drive(
         ticking = asyncio.create_task(keep_ticking())
         working = asyncio.ensure_future(work())
         try:
-            with _handling_signals(lambda: on_signal(working)):
+            with _handling_signals(lambda number: on_signal(number, working)):
                 await working
         finally:
             ticking.cancel()
@@ -69,15 +70,17 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 
 @contextlib.contextmanager
-def _handling_signals(handler: Callable[[], None]) -> Iterator[None]:
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
+    numbers = []
+    if threading.current_thread() is threading.main_thread():
+        under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+        numbers = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
     loop, before = asyncio.get_running_loop(), {n: signal.getsignal(n) for n in numbers}
     for number in numbers:
-        loop.add_signal_handler(number, handler)
+        loop.add_signal_handler(number, handler, number)
     try:
         yield
     finally:
         for number, previous in before.items():
             loop.remove_signal_handler(number)
-            signal.signal(number, previous)
+            signal.signal(number, signal.SIG_DFL if previous is None else previous)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +18,8 @@ from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests, seal
 from abreast.evidence.folder import pretty_json
 from abreast.evidence.ledgers import join_exports
-from abreast.evidence.stored import StoredRun, read_whole
+from abreast.evidence.provenance import source_digest
+from abreast.evidence.stored import JSON_ERRORS, StoredRun, locate, read_whole
 from abreast.recipe.digest import recipe_digest
 from abreast.report.html import to_html
 from abreast.report.junit import to_junit
@@ -33,9 +35,10 @@ _FILES: dict[str, ReportFormat] = {
     layout.JUNIT: "junit",
     layout.SUMMARY: "json",  # last, so that its presence vouches for the others
 }
-# Wording may improve between versions. Figures may not change.
+# Wording may differ in another build of abreast. Figures may not.
 _PROSE = ("message", "next_step", "notes", "not_publishable_because")
 _MOST_PROBLEMS = 10
+_EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
 
 
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,15 +91,10 @@ def verify(run: AnyPath) -> Verification:
         stored = StoredRun(folder)
         if problems:
             return Verification(intact=False, problems=problems, run_id=stored.receipt.run_id)
-        summary, receipt = summary_of(Analysis(stored)), stored.receipt
-        claimed = msgspec.json.decode(read_whole(folder, layout.SUMMARY))
-    except (EvidenceError, msgspec.DecodeError) as error:
-        return Verification(intact=False, problems=problems or [str(error)])
-    tokenizer = receipt.tokenizer.sha256 if receipt.tokenizer else None
-    if recipe_digest(stored.recipe, receipt.dataset.sha256, tokenizer) != receipt.recipe_digest:
-        problems.append(f"{layout.RECIPE} is not the recipe that the receipt's digest describes")
-    recomputed = msgspec.json.decode(pretty_json(summary))
-    problems += list(_disagreements(claimed, recomputed, "summary"))[:_MOST_PROBLEMS]
+        summary = summary_of(Analysis(stored))
+        problems = list(_contradictions(stored, summary))[:_MOST_PROBLEMS]
+    except EvidenceError as error:
+        return Verification(intact=False, problems=[str(error), *problems])
     return Verification(
         intact=not problems,
         problems=problems,
@@ -107,21 +105,47 @@ def verify(run: AnyPath) -> Verification:
     )
 
 
-def _disagreements(claimed: Any, found: Any, place: str) -> Iterator[str]:
+def _contradictions(stored: StoredRun, summary: Summary) -> Iterator[str]:
+    """Yield what a folder claims that its own recipe and records do not bear out."""
+    receipt, folder = stored.receipt, stored.folder
+    tokenizer = receipt.tokenizer.sha256 if receipt.tokenizer else None
+    if recipe_digest(stored.recipe, receipt.dataset.sha256, tokenizer) != receipt.recipe_digest:
+        yield f"{layout.RECIPE} is not the recipe that the receipt's digest describes"
+    try:
+        claimed = _EXACT_JSON.decode(read_whole(folder, layout.SUMMARY))
+    except (*JSON_ERRORS, ArithmeticError) as error:
+        yield f"{layout.SUMMARY} cannot be read ({error})"
+        return
+    same_build = (stored.history.last_resumed or receipt.versions).source_sha256 == source_digest()
+    found = _EXACT_JSON.decode(pretty_json(summary))
+    wrong = list(_disagreements(claimed, found, "summary", () if same_build else _PROSE))
+    yield from wrong
+    for name, format in _FILES.items() if same_build and not wrong else ():
+        is_report = format != "json" and locate(folder, name)
+        if is_report and read_whole(folder, name) != render(summary, format).encode():
+            yield f"{name} is not the report that the records give"
+
+
+def _disagreements(claimed: Any, found: Any, place: str, free: tuple[str, ...]) -> Iterator[str]:
     if isinstance(claimed, dict) and isinstance(found, dict):
-        for key in sorted((claimed.keys() | found.keys()) - set(_PROSE)):
-            yield from _disagreements(claimed.get(key), found.get(key), f"{place}.{key}")
+        for key in sorted((claimed.keys() | found.keys()) - set(free)):
+            yield from _disagreements(claimed.get(key), found.get(key), f"{place}.{key}", free)
     elif isinstance(claimed, list) and isinstance(found, list):
         if len(claimed) != len(found):
             yield f"{place} has {len(claimed)} entries, but the records give {len(found)}"
             return
-        for index, both in enumerate(zip(claimed, found, strict=True)):
-            yield from _disagreements(*both, f"{place}[{index}]")
-    elif claimed != found:
-        # The ninth digit may round the other way in another version of NumPy.
-        both_floats = isinstance(claimed, float) and isinstance(found, float)
-        if not (both_floats and math.isclose(claimed, found, rel_tol=2e-8, abs_tol=1e-12)):
-            yield f"{place} is {claimed!r:.60}, but the records give {found!r:.60}"
+        for index, (ours, theirs) in enumerate(zip(claimed, found, strict=True)):
+            yield from _disagreements(ours, theirs, f"{place}[{index}]", free)
+    elif claimed != found and not _rounded_apart(claimed, found, place):
+        yield f"{place} is {claimed!s:.60}, but the records give {found!s:.60}"
+
+
+def _rounded_apart(claimed: Any, found: Any, place: str) -> bool:
+    """The ninth digit may round the other way in another version of NumPy. Money is exact."""
+    fractions = isinstance(claimed, Decimal) and isinstance(found, Decimal)
+    if not fractions or place.endswith("cost_usd"):
+        return False
+    return math.isclose(claimed, found, rel_tol=2e-8, abs_tol=1e-12)
 
 
 def diff(first: AnyPath, second: AnyPath, *, regression: bool = False) -> Diff:

@@ -1,8 +1,10 @@
 """Run a recipe into a run folder, or go on with one that was interrupted."""
 
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Protocol
 
@@ -18,14 +20,15 @@ from abreast.engine.control import Stop
 from abreast.engine.environment import check_environment, run_variables
 from abreast.engine.lanes import Material
 from abreast.engine.runner import Runner, rounds_of
-from abreast.errors import AbreastError, InputError
+from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
+from abreast.evidence.catalog import load_catalog
 from abreast.evidence.digests import broken_digests
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.ledgers import save_exports
 from abreast.evidence.origins import remember_origin
 from abreast.evidence.redaction import Redactor
-from abreast.evidence.stored import StoredRun
+from abreast.evidence.stored import StoredRun, locate
 from abreast.recipe.load import RecipeFile, load_recipe
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
@@ -87,7 +90,7 @@ def run_source(
     repeats: StoredRun | None = None,
 ) -> RunResult:
     """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
-    say = listener.say if listener else lambda _: None
+    say = listener.say if listener is not None else lambda _: None
     with prepared(source, run_class) as job:
         if repeats:
             _check_same_recipe(job, repeats, "Restore the traces and tokenizer in its receipt.")
@@ -106,7 +109,7 @@ def run_source(
                 if not (resume and folder.has_run):
                     folder.begin(redactor.clean_recipe(source.portable_text), receipt)
                     remember_origin(receipt.run_id, source)
-                elif _is_finished(stored := _resumable(job, path, services)):
+                elif _is_finished(stored := _resumable(job, path, services), say):
                     say(f"{path} is complete already, so nothing was sent.")
                     return RunResult(path, summarise(path))
                 else:
@@ -131,15 +134,12 @@ def _play(
     schedule = Schedule(recipe.load, recipe.seed, len(job.corpus.traces))
     material = Material(recipe, job.corpus, job.vocabulary, schedule, salt)
     recorder = PacedRecorder(folder, stored, redactor, stop, material)
-    spent = stored.history.committed.tokens, stored.history.committed.usd
-    budget = recipe.budget
-    purse = Purse(budget, spent, recorder.price_of, recorder, stop) if budget else None
-    runner = Runner(job.source, material, variables, purse, recorder, stop)
+    runner = Runner(job.source, material, variables, _purse(stored, recorder, stop), recorder, stop)
     finished = {finished.key for finished in stored.history.rounds}
     interrupted = drive(
         lambda: runner.run(finished),
         stop,
-        lambda: listener.update(recorder.progress()) if listener else None,
+        lambda: listener.update(recorder.progress()) if listener is not None else None,
         say,
     )
     recorder.finish()
@@ -150,6 +150,21 @@ def _play(
     if stop.error:
         raise stop.error
     return RunResult(folder.path, summary, interrupted)
+
+
+def _purse(stored: StoredRun, recorder: PacedRecorder, stop: Stop) -> Purse | None:
+    """Open the budget where the run's earlier tries left it."""
+    if (budget := stored.recipe.budget) is None:
+        return None
+    if budget.usd:
+        load_catalog()
+    spent = stored.history.committed
+    purse = Purse(
+        budget, (spent.tokens, spent.usd or Decimal(0)), recorder.price_of, recorder, stop
+    )
+    for record in itertools.chain(stored.records(), stored.discarded_records()):
+        purse.recall(record)
+    return purse
 
 
 def _command_line() -> list[str]:
@@ -192,6 +207,20 @@ def _resumable(job: Prepared, path: Path, services: dict[str, str | None]) -> St
     return stored
 
 
-def _is_finished(stored: StoredRun) -> bool:
-    played = {finished.key for finished in stored.history.rounds}
-    return played >= set(rounds_of(stored.recipe)) and not broken_digests(stored.folder)
+def _is_finished(stored: StoredRun, say: Callable[[str], None]) -> bool:
+    """Tell whether nothing is left to do, and refuse a folder that going on would spoil."""
+    folder = stored.folder
+    all_played = {round_.key for round_ in stored.finished_rounds()} >= {*rounds_of(stored.recipe)}
+    was_sealed = bool(locate(folder, layout.DIGESTS) and locate(folder, layout.SUMMARY))
+    changes = broken_digests(folder) if was_sealed else []
+    if was_sealed and all_played:
+        if changes:
+            problem = f"this run is complete, but has changed since: {changes[0]}"
+            raise EvidenceError(problem, place=str(folder), fix="Restore it, or start a new run.")
+        return True
+    for name in (layout.RECORDS, layout.JOURNAL):
+        if (path := locate(folder, name)) not in (None, folder / name):
+            raise InputError("cannot be added to", place=str(path), fix="Decompress it first.")
+    if changes:
+        say(f"Warning: the run has changed since it stopped: {changes[0]}.")
+    return False

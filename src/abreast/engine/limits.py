@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncIterator
 from time import monotonic
 
@@ -21,7 +22,8 @@ class Limiter:
         self._route, self._stop = route, stop
         self._slots = asyncio.Semaphore(route.max_in_flight) if route.max_in_flight else None
         self._paused_until = 0.0
-        self._failures, self._last_failure = 0, 0.0
+        self._failures, self._last_counted = 0, 0.0
+        self.last_failure = -math.inf  # monotonic seconds, on an owned server too
 
     @property
     def would_wait(self) -> bool:
@@ -35,12 +37,16 @@ class Limiter:
             yield
 
     async def wait_out_pause(self) -> None:
-        """Return once no Retry-After is running."""
-        while (left := self._paused_until - monotonic()) > 0:
-            await asyncio.sleep(left)
+        """Return once no Retry-After is running, or the run stops."""
+        while (left := self._paused_until - monotonic()) > 0 and not self._stop.reason:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._stop.wait()
 
     def note(self, record: Record, started: float, retry_after_s: float | None) -> None:
         """Learn from a request that has ended."""
+        if not record.ok:
+            self.last_failure = monotonic()
         if self._route.arm.owned or record.error_kind == "cut_off":
             return
         if record.ok or "context_overflow" in record.notes:
@@ -53,8 +59,8 @@ class Limiter:
         if retry_after_s > LONGEST_RETRY_AFTER_S:
             self._stop.request(f"arm `{arm}` asked for a pause of {retry_after_s:,.0f} s")
         # Requests that were in flight together fail together, and count as one.
-        if started >= self._last_failure:
-            self._failures, self._last_failure = self._failures + 1, now
+        if started >= self._last_counted:
+            self._failures, self._last_counted = self._failures + 1, now
         if self._failures >= FAILURES_BEFORE_STOPPING:
             self._stop.request(
                 f"arm `{arm}` failed {self._failures} times in a row, last with {record.error}"

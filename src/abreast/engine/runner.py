@@ -1,8 +1,10 @@
 """Run a recipe's points: one arm at a time, in counterbalanced rounds."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass
+from time import monotonic
 
 import httpx
 import msgspec
@@ -24,7 +26,11 @@ from abreast.workload.schedule import counterbalanced
 
 # A fresh gateway's first request can take twenty times as long as its second.
 PROBES_PER_POINT = 2
+DYING_S = 0.25  # the most between a process dropping its connections and its port
 SNAPSHOT_TIMEOUT_S = 5.0
+LARGEST_SNAPSHOT = 16 << 20
+
+_FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Runner:
             if key not in finished:
                 points.setdefault((key.model, key.concurrency), []).append(key)
         async with self._http, contextlib.AsyncExitStack() as stack:
-            for settings in self._material.recipe.services:
+            for settings in self._material.recipe.services if points else ():
                 name = settings.name or ""
                 service = ManagedService(
                     name, settings, self._source.folder, self._variables, self._ports
@@ -110,6 +116,8 @@ class Runner:
                     arms.append(arm := await self._open_arm(route, key, stack))
                     self._observer.activity(f"warming up {key.model} through {route.arm.name}")
                     await probe(self._material, key, arm.sender, self._stop, probes)
+            if arms and self._stop.reason:
+                await self._save_snapshots(key, arms)  # they may tell why the warm-up failed
             yield arms
 
     async def _open_arm(
@@ -155,41 +163,62 @@ class Runner:
             reports.append(report)
             if self._stop.reason:
                 break
+        await self._look_for_deaths(arms)
         whole = not self._stop.reason
-        for service in self._shared:
-            await self._save_snapshots(service, key, None)
-        for arm in arms:
-            if arm.service:
-                await self._save_snapshots(arm.service, key, arm.sender.target)
+        await self._save_snapshots(key, arms)
         if whole:
             self._observer.round_finished(key, reports)
+
+    async def _look_for_deaths(self, arms: list[_OpenArm]) -> None:
+        """A dying service fails its requests first, and such a round must not count as finished."""
+        if services := self._services_of(arms):
+            last_failure = max(limiter.last_failure for limiter in self._limiters.values())
+            await asyncio.sleep(max(0.0, last_failure + DYING_S - monotonic()))
+        for service, _ in services:
+            await service.check_alive()
 
     async def _read_meter(self, arm: _OpenArm, key: RoundKey, when: str) -> Counts | None:
         if arm.meter is None:
             return None
         name = arm.sender.route.arm.name
         try:
-            counts, page = await arm.meter.read()
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError, IndexError) as error:
+            async with asyncio.timeout(SNAPSHOT_TIMEOUT_S):
+                counts, page = await arm.meter.read()
+        except (*_FETCH_ERRORS, IndexError) as error:
             self._observer.log("abreast", f"could not read the ledger of {name}: {error!r}")
             return None
         self._observer.snapshot(f"{name}.ledger.{when}", key, page)
         return counts
 
-    async def _save_snapshots(
-        self, service: ManagedService, key: RoundKey, target: Target | None
-    ) -> None:
-        settings = service.settings
-        for kind, url in (("stats", settings.stats_url), ("metrics", settings.metrics_url)):
-            if url is None:
-                continue
-            try:
-                url = service.fill(url)
-                response = await self._http.get(
-                    url, headers=target.credentials_for(url) if target else None
-                )
-                response.raise_for_status()
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                self._observer.log(service.name, f"abreast could not save {kind}_url: {error!r}")
-            else:
-                self._observer.snapshot(f"{service.name}.{kind}", key, response.text)
+    def _services_of(self, arms: list[_OpenArm]) -> list[tuple[ManagedService, Target | None]]:
+        """Return the services in use, each with the target whose key it accepts."""
+        own = [(arm.service, arm.sender.target) for arm in arms if arm.service]
+        return [*((service, None) for service in self._shared), *own]
+
+    async def _save_snapshots(self, key: RoundKey, arms: list[_OpenArm]) -> None:
+        for service, target in self._services_of(arms):
+            settings = service.settings
+            for kind, url in (("stats", settings.stats_url), ("metrics", settings.metrics_url)):
+                if url is None or not service.is_up:
+                    continue
+                try:
+                    page = await self._fetch(service.fill(url), target)
+                except _FETCH_ERRORS as error:
+                    problem = f"abreast could not save {kind}_url: {error!r}"
+                    self._observer.log(service.name, problem)
+                else:
+                    self._observer.snapshot(f"{service.name}.{kind}", key, page)
+
+    async def _fetch(self, url: str, target: Target | None) -> str:
+        """Get a page, within a time and a size: it may turn out to be an endless stream."""
+        headers, page = target.credentials_for(url) if target else None, bytearray()
+        async with (
+            asyncio.timeout(SNAPSHOT_TIMEOUT_S),
+            self._http.stream("GET", url, headers=headers) as response,
+        ):
+            response.raise_for_status()
+            async for piece in response.aiter_bytes():
+                page += piece
+                if len(page) > LARGEST_SNAPSHOT:
+                    raise ValueError(f"the page is over {LARGEST_SNAPSHOT >> 20} MiB")
+        return page.decode(errors="replace")

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import re
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -14,6 +17,7 @@ from time import monotonic
 
 import httpx
 
+from abreast.engine import keeper
 from abreast.engine.control import Observer, Stop
 from abreast.errors import InputError
 from abreast.recipe.model import Service
@@ -21,8 +25,9 @@ from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
 
-_KEEPER = Path(__file__).with_name("keeper.py")
 _POLL_S = 0.05
+_ANSWER_TIMEOUT_S = 2.0
+_LAST_WORDS_S = 2.0  # for the keeper to report an end that has already come
 _LONGEST_LOG_LINE = 1 << 20
 _VERSION_TIMEOUT_S = 120
 
@@ -45,6 +50,12 @@ class ManagedService:
         self._folder, self._variables = folder, variables
         self._last_lines: deque[str] = deque(maxlen=3)
         self._ready = self._leaving = False
+        self._watcher: asyncio.Task[None] | None = None
+
+    @property
+    def is_up(self) -> bool:
+        """Whether it became ready and has not been seen to end."""
+        return self._ready and self._watcher is not None and not self._watcher.done()
 
     def fill(self, text: str) -> str:
         """Fill the blanks in one of this service's settings."""
@@ -56,21 +67,21 @@ class ManagedService:
         if settings.version_command is None:
             return None
         try:
-            answer = subprocess.run(
-                [self.fill(word) for word in settings.version_command],
-                cwd=self._folder,
-                env=self._environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                timeout=_VERSION_TIMEOUT_S,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            problem = f"it failed ({getattr(error, 'strerror', None) or error})"
+            with tempfile.TemporaryDirectory(prefix="abreast-") as self.blanks["scratch"]:
+                answer = subprocess.run(
+                    [self.fill(word) for word in settings.version_command],
+                    cwd=self._folder,
+                    env=self._environment(),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    timeout=_VERSION_TIMEOUT_S,
+                    check=True,
+                )
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
             fix = "Install the program, or correct the command."
-            raise SettingError((*keys, "version_command"), problem, fix) from None
-        printed = " ".join(answer.stdout.decode(errors="replace").split())
+            raise SettingError((*keys, "version_command"), _why_failed(error), fix) from None
+        printed = _one_line(answer.stdout)
         if settings.version and not _names_version(printed, settings.version):
             problem = f"the pin is {settings.version}, but the service says: {printed[:200]}"
             raise SettingError((*keys, "version"), problem, "Install that version, or change it.")
@@ -81,30 +92,55 @@ class ManagedService:
         self, http: httpx.AsyncClient, observer: Observer, stop: Stop
     ) -> AsyncIterator[None]:
         """Keep the service up inside the block. If it fails to start or dies, the run stops."""
-        if await self._answers(http):
+        port_taken = self.settings.port and await _accepts("127.0.0.1", self.port)
+        if port_taken or await self._answers(http):
             problem = "something else already answers at its address"
             stop.request(self._error(problem, "Stop that, or let abreast choose with {port}."))
-        if stop.reason:
-            yield
-            return
-        keeper = await self._start()
-        watcher = asyncio.create_task(self._watch(keeper, observer, stop))
+        process = None
         try:
-            await self._wait_until_ready(http, stop)
+            if not stop.reason:
+                self.blanks["scratch"] = tempfile.mkdtemp(prefix="abreast-")
+                process = await self._start(self.blanks["scratch"])
+        except (OSError, ValueError) as error:
+            fix = "Check its `command` and `env`, and that the temporary folder has room."
+            stop.request(self._error(_why_failed(error), fix))
+        try:
+            if process:
+                self._watcher = asyncio.create_task(self._watch(process, observer, stop))
+                await self._wait_until_ready(http, stop)
             yield
         finally:
-            self._leaving = True
-            assert keeper.stdin
-            keeper.stdin.close()
-            if (task := asyncio.current_task()) and not task.cancelling():
-                await watcher
+            if process and self._watcher:
+                await self._end(process, self._watcher)
+            if scratch := self.blanks.get("scratch"):
+                shutil.rmtree(scratch, ignore_errors=True)
 
-    async def _start(self) -> asyncio.subprocess.Process:
-        scratch = self.blanks["scratch"] = tempfile.mkdtemp(prefix="abreast-")
+    async def check_alive(self) -> None:
+        """Give a death that has just happened the time to stop the run, before a round is kept."""
+        if not (self._watcher and self.is_up):
+            return
+        url = httpx.URL(self.fill(self.settings.ready_url or f"http://127.0.0.1:{self.port}"))
+        if not await _accepts(url.host, url.port or (443 if url.scheme == "https" else 80)):
+            await asyncio.wait([self._watcher], timeout=_LAST_WORDS_S)
+
+    async def _end(self, process: asyncio.subprocess.Process, watcher: asyncio.Task[None]) -> None:
+        assert process.stdin
+        self._leaving = True
+        in_a_hurry = (task := asyncio.current_task()) and task.cancelling()
+        try:
+            if not in_a_hurry and not watcher.done():
+                with contextlib.suppress(OSError, RuntimeError):  # the keeper has just gone
+                    process.stdin.write(b"\n")
+                await asyncio.wait([watcher], timeout=keeper.PATIENCE_S)
+        finally:
+            process.stdin.close()
+            await asyncio.wait([watcher], timeout=keeper.PATIENCE_S)
+
+    async def _start(self, scratch: str) -> asyncio.subprocess.Process:
         for name, text in self.settings.files.items():
             Path(scratch, name).write_text(self.fill(text), encoding="utf-8")
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", _KEEPER, scratch),
+            *(sys.executable, "-P", keeper.__file__, scratch),
             *map(self.fill, self.settings.command),
             cwd=self._folder,
             env=self._environment(),
@@ -124,18 +160,16 @@ class ManagedService:
         return inherited | {name: self.fill(text) for name, text in self.settings.env.items()}
 
     async def _watch(
-        self, keeper: asyncio.subprocess.Process, observer: Observer, stop: Stop
+        self, process: asyncio.subprocess.Process, observer: Observer, stop: Stop
     ) -> None:
-        assert keeper.stdout
-        while not keeper.stdout.at_eof():
-            try:
-                line = (await keeper.stdout.readline()).decode(errors="replace").rstrip()
-            except ValueError:
-                line = "(over 1 MiB of one line was left out here)"
-            if line:
-                self._last_lines.append(line)
-                observer.log(self.name, line)
-        status = await keeper.wait()
+        assert process.stdout
+        logging = asyncio.create_task(self._pass_on(process.stdout, observer))
+        status = await process.wait()
+        if status < 0:  # the keeper itself was killed, and could not tidy up
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(logging, _LAST_WORDS_S)
         if not self._leaving:
             last_words = " | ".join(self._last_lines) or "no output"
             error = self._error(
@@ -144,6 +178,16 @@ class ManagedService:
             )
             # One that never came up is a mistake in the recipe; one that dies later is not.
             stop.request(str(error) if self._ready else error)
+
+    async def _pass_on(self, output: asyncio.StreamReader, observer: Observer) -> None:
+        while not output.at_eof():
+            try:
+                line = (await output.readline()).decode(errors="replace").rstrip()
+            except ValueError:
+                line = "(over 1 MiB of one line was left out here)"
+            if line:
+                self._last_lines.append(line)
+                observer.log(self.name, line)
 
     async def _wait_until_ready(self, http: httpx.AsyncClient, stop: Stop) -> None:
         timeout_s = self.settings.ready_timeout_s
@@ -156,17 +200,39 @@ class ManagedService:
         self._ready = not stop.reason
 
     async def _answers(self, http: httpx.AsyncClient) -> bool:
+        if self.settings.ready_url is None:
+            return await _accepts("127.0.0.1", self.port)
         try:
-            if self.settings.ready_url:
-                return (await http.get(self.fill(self.settings.ready_url), timeout=2)).is_success
-            _, writer = await asyncio.open_connection("127.0.0.1", self.port)
+            async with (
+                asyncio.timeout(_ANSWER_TIMEOUT_S),
+                http.stream("GET", self.fill(self.settings.ready_url)) as response,
+            ):
+                return response.is_success
         except (OSError, httpx.HTTPError, httpx.InvalidURL):
             return False
-        writer.close()
-        return True
 
     def _error(self, problem: str, fix: str) -> InputError:
         return InputError(problem, place=f"service `{self.name}`", fix=fix)
+
+
+async def _accepts(host: str, port: int) -> bool:
+    try:
+        async with asyncio.timeout(_ANSWER_TIMEOUT_S):
+            _, writer = await asyncio.open_connection(host, port)
+    except OSError:
+        return False
+    writer.close()
+    return True
+
+
+def _one_line(output: bytes) -> str:
+    return " ".join(output.decode(errors="replace").split())
+
+
+def _why_failed(error: Exception) -> str:
+    if isinstance(error, subprocess.CalledProcessError):
+        return f"it exited with status {error.returncode}: {_one_line(error.stdout) or 'no output'}"
+    return f"it cannot be run ({getattr(error, 'strerror', None) or error})"
 
 
 def _free_port() -> int:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from abreast.evidence.prices import Quote
+from abreast.evidence.prices import FROM_RECIPE, Quote
 from abreast.pricing import ContextTier, Price, Tariff
 from abreast.recipe.routes import Route
 
 if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo, ModelPrice, Provider
 
 _RATE_NAMES = {
@@ -25,7 +26,7 @@ _RATE_NAMES = {
 
 def quote_for(route: Route, served_model: str | None = None) -> Quote:
     """Return today's price for the route's own model, or for another that answered on it."""
-    price, source = route.price, "recipe"
+    price, source = route.price, FROM_RECIPE
     if served_model is not None or price is None:
         names = [served_model] if served_model else [route.requested_model, route.model.name]
         price, source = _listed_price(names, route.arm.url or "")
@@ -33,6 +34,18 @@ def quote_for(route: Route, served_model: str | None = None) -> Quote:
     return Quote(
         model=model, arm=arm, served_model=served_model, price=price, source=source or None
     )
+
+
+def load_catalog() -> None:
+    """Load the bundled prices now, so that no look-up in the middle of a round stalls the clock."""
+    _catalog()
+
+
+def _catalog() -> "DataSnapshot":
+    # Imported late: it is slow, and most recipes bring their own prices.
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot()
 
 
 def _listed_price(names: list[str], url: str) -> tuple[Price | None, str]:
@@ -44,28 +57,29 @@ def _listed_price(names: list[str], url: str) -> tuple[Price | None, str]:
     standard = _tariff(model.get_prices(now))
     if standard is None:
         return None, ""
-    service_tiers = {
+    # A reseller borrows the maker's list price, but not its service tiers.
+    is_own_model = any(model is listed for listed in provider.models)
+    # Naming one tier makes every tier that is not named unknown.
+    service_tiers = {"default": standard} | {
         tier: tariff
-        for variant in model.price_variants or ()
+        for variant in (model.price_variants or () if is_own_model else ())
         if (tier := variant.when.get("service_tier"))
         and (tariff := _tariff(model.get_prices(now, {"service_tier": tier})))
-        and tariff != standard
     }
     price = Price(**msgspec.structs.asdict(standard), service_tiers=service_tiers)
     return price, f"genai-prices {version('genai-prices')}: {provider.id}/{model.id}"
 
 
 def _find(name: str, url: str) -> "tuple[Provider, ModelInfo] | None":
-    # Imported late: it takes a second, and most recipes bring their own prices.
-    from genai_prices.data_snapshot import get_snapshot
-
-    catalog = get_snapshot()
+    catalog = _catalog()
     try:
         provider = catalog.find_provider(None, None, url)
     except LookupError:
         provider = None  # a gateway; the name has to tell whose model it is
     prefix, _, rest = name.partition("/")
-    attempts = [(name, None)] + ([(rest, prefix)] if rest else [])
+    attempts: list[tuple[str, str | None]] = [(name, None)]
+    if rest:
+        attempts.insert(1 if provider else 0, (rest, prefix))
     for reference, provider_id in attempts:
         with contextlib.suppress(LookupError):
             return catalog.find_provider_model(reference, provider, provider_id, None)

@@ -1,6 +1,7 @@
 """`SHA256SUMS`: seal a run folder, and find what has changed since."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
 
@@ -8,13 +9,14 @@ from abreast.evidence import layout
 from abreast.evidence.stored import locate
 from abreast.files import READ_ERRORS, open_bytes
 
-_LINE = re.compile(rb"([0-9a-f]{64})  ((?:[\w-][\w.-]*/)*[\w-][\w.-]*)\n")
+# No part of a name starts with a dot, so none leads out of the folder.
+_LINE = re.compile(rb"([0-9a-f]{64})  ((?:[^./\0\n][^/\0\n]*/)*[^./\0\n][^/\0\n]*)\n")
 
 
 def seal(folder: Path) -> None:
     """Write the digest of every file, in the form that `sha256sum --check` reads."""
     lines = [f"{_digest(folder / name, unpack=False)}  {name}\n" for name in _files_in(folder)]
-    layout.write_atomically(folder / layout.DIGESTS, "".join(lines).encode())
+    layout.write_atomically(folder / layout.DIGESTS, os.fsencode("".join(lines)))
 
 
 def broken_digests(folder: Path) -> list[str]:
@@ -28,14 +30,18 @@ def broken_digests(folder: Path) -> list[str]:
         if not (match := _LINE.fullmatch(line)):
             problems.append(f"{layout.DIGESTS} is damaged at line {number}")
             continue
-        digest, name = match[1].decode(), match[2].decode()
+        digest, name = match[1].decode(), os.fsdecode(match[2])
         if (path := locate(folder, name)) is None:
-            problems.append(f"{name} is missing")
+            problems.append(f"{_shown(name)} is missing")
             continue
         unlisted.discard(path.relative_to(folder).as_posix())
         if _digest(path, unpack=path != folder / name) != digest:
-            problems.append(f"{name} does not match its digest")
-    return problems + [f"{name} is not listed in {layout.DIGESTS}" for name in sorted(unlisted)]
+            problems.append(f"{_shown(name)} does not match its digest")
+    return problems + [f"{_shown(n)} is not listed in {layout.DIGESTS}" for n in sorted(unlisted)]
+
+
+def _shown(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -13,6 +13,7 @@ import msgspec
 from abreast.errors import InputError
 from abreast.evidence import layout
 from abreast.evidence.journal import Resumed
+from abreast.evidence.provenance import source_digest
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
 
@@ -63,9 +64,10 @@ class RunFolder:
     def begin(self, recipe_text: str, receipt: Receipt) -> None:
         """Start a run. The folder must hold nothing, or only what this very start left before."""
         recipe = recipe_text.encode()
+        partials = [layout.partial_of(self.path / name) for name in (layout.RECIPE, layout.RECEIPT)]
         for entry in self.path.iterdir():
             ours = entry.name == layout.RECIPE and entry.is_file() and entry.read_bytes() == recipe
-            if not ours and not entry.name.endswith(layout.PARTIAL_SUFFIX):
+            if not ours and entry not in partials:
                 raise InputError(
                     "this folder is not empty, and nothing is ever overwritten",
                     place=str(self.path),
@@ -84,8 +86,10 @@ class RunFolder:
         try:
             for name in layout.RESULTS:
                 (self.path / name).unlink(missing_ok=True)
+            for partial in self.path.rglob(f".*{layout.PARTIAL_SUFFIX}"):
+                partial.unlink()
             self._open_logs()
-            kept = stored.history.rounds_within(records.stat().st_size)
+            kept = stored.finished_rounds()
             kept_bytes = max((finished.records_bytes for finished in kept), default=0)
             with records.open("rb") as file:
                 file.seek(kept_bytes)
@@ -101,6 +105,7 @@ class RunFolder:
             at=datetime.now(UTC),
             command=command,
             abreast=version("abreast"),
+            source_sha256=source_digest(),
             salt=salt,
             records_bytes=kept_bytes,
         )

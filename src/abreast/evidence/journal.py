@@ -41,6 +41,7 @@ class Resumed(_Event, frozen=True, kw_only=True, tag="resumed"):
     at: datetime
     command: list[str]
     abreast: str
+    source_sha256: str | None = None
     salt: str
     records_bytes: int
 
@@ -52,10 +53,10 @@ class Quoted(_Event, frozen=True, kw_only=True, tag="quoted"):
 
 
 class Committed(_Event, frozen=True, kw_only=True, tag="committed"):
-    """How much of the budget is spent or reserved so far."""
+    """How much of the budget is spent or reserved so far. Only a dollar budget counts dollars."""
 
     tokens: int
-    usd: Decimal
+    usd: Decimal | None
 
 
 Event = RoundFinished | Stopped | Resumed | Quoted | Committed
@@ -67,9 +68,10 @@ class History:
     def __init__(self) -> None:
         self.rounds: list[RoundFinished] = []
         self.quotes: list[Quote] = []
-        self.committed = Committed(tokens=0, usd=Decimal(0))
+        self.committed = Committed(tokens=0, usd=None)
         self.stop_reason: str | None = None
         self.resumptions = 0
+        self.last_resumed: Resumed | None = None
 
     def add(self, event: Event) -> None:
         """Take the next event."""
@@ -82,6 +84,7 @@ class History:
                 self.rounds = self.rounds_within(event.records_bytes)
                 self.stop_reason = None
                 self.resumptions += 1
+                self.last_resumed = event
             case Quoted():
                 self.quotes.append(event.quote)
             case Committed():

@@ -33,9 +33,14 @@ def file_name(name: str) -> str:
     return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
+def partial_of(path: Path) -> Path:
+    """Return the hidden name that a file has until it is whole."""
+    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Make a file appear whole or not at all."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    partial = partial_of(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:

@@ -8,6 +8,8 @@ from abreast.pricing import Price
 from abreast.recipe.model import Recipe
 from abreast.recipe.routes import Route, routes_of, who_answered
 
+FROM_RECIPE = "recipe"
+
 
 class Quote(Struct, frozen=True, kw_only=True):
     """A price and its source. Without `served_model`, it is for the route's own model."""
@@ -25,31 +27,50 @@ class PriceBook:
     def __init__(self, recipe: Recipe, quotes: Iterable[Quote]) -> None:
         self._routes = {route.key: route for route in routes_of(recipe)}
         self._recipe_prices = recipe.prices
-        self._quotes = {(q.model, q.arm, q.served_model): q.price for q in quotes}
+        self._quotes = {(q.model, q.arm, q.served_model): q for q in quotes}
         self._known: dict[tuple[str, str, str | None], Price | None] = {}
 
     def add(self, quote: Quote) -> None:
         """Take a quote for a model that answered unforeseen."""
-        self._quotes[quote.model, quote.arm, quote.served_model] = quote.price
+        self._quotes[quote.model, quote.arm, quote.served_model] = quote
         self._known.clear()
 
     def price(self, model: str, arm: str, served_model: str | None) -> Price | None:
         """Return the price of a reply on a route."""
         key = (model, arm, served_model)
         if key not in self._known:
-            self._known[key] = self._look_up(self._routes[model, arm], served_model)
+            route = self._routes.get((model, arm))
+            self._known[key] = self._look_up(route, served_model) if route else None
         return self._known[key]
 
     def lacks_quote(self, model: str, arm: str, served_model: str | None) -> bool:
-        """Tell whether a reply has no price and none was looked for yet."""
-        key = (model, arm, served_model)
-        return self.price(*key) is None and key not in self._quotes
+        """Tell whether the catalog has yet to be asked about a model that answered."""
+        route = self._routes[model, arm]
+        if (model, arm, served_model) in self._quotes or self._stated(route, served_model):
+            return False
+        # A dated snapshot can have another list price than the name that was asked for.
+        as_asked = _without_provider(served_model or "") == _without_provider(route.requested_model)
+        return not as_asked or self.price(model, arm, served_model) is None
 
     def _look_up(self, route: Route, served_model: str | None) -> Price | None:
+        quotes = self._quotes.get((*route.key, served_model)), self._foreseen(route, served_model)
+        listed = next((quote.price for quote in quotes if quote and quote.price), None)
+        return self._stated(route, served_model) or listed
+
+    def _stated(self, route: Route, served_model: str | None) -> Price | None:
+        """Return the price that the recipe itself gives."""
         if served_model in self._recipe_prices:
             return self._recipe_prices[served_model]
         if served_model and route.arm.price and route.asked_for(served_model):
             return route.arm.price
+        quote = self._foreseen(route, served_model)
+        return quote.price if quote and quote.source == FROM_RECIPE else None
+
+    def _foreseen(self, route: Route, served_model: str | None) -> Quote | None:
+        """Return the receipt's quote, if one of the recipe's models answered."""
         answered = who_answered(route, served_model, list(self._routes.values()))
-        foreseen = self._quotes.get((answered, route.arm.name, None)) if answered else None
-        return foreseen or self._quotes.get((*route.key, served_model))
+        return self._quotes.get((answered, route.arm.name, None)) if answered else None
+
+
+def _without_provider(name: str) -> str:
+    return name.lower().rpartition("/")[2]

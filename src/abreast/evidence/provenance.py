@@ -1,6 +1,8 @@
 """Ask this machine what a receipt says about it."""
 
 import contextlib
+import functools
+import hashlib
 import os
 import platform
 import subprocess
@@ -38,11 +40,22 @@ def describe_versions(engine: str, services: dict[str, str | None]) -> Versions:
             libraries[name] = version(name)
     return Versions(
         abreast=version("abreast"),
+        source_sha256=source_digest(),
         engine=f"{engine} {version('abreast')}",
         python=platform.python_version(),
         libraries=libraries,
         services=services,
     )
+
+
+@functools.cache
+def source_digest() -> str:
+    """Return a digest of abreast's own code, which is the same however it was installed."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        with contextlib.suppress(OSError):  # such as an editor's dangling lock link
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def revision_of(folder: Path) -> Revision | None:
@@ -53,9 +66,12 @@ def revision_of(folder: Path) -> Revision | None:
         return subprocess.run(command, capture_output=True, check=True, timeout=30).stdout.strip()
 
     try:
+        revision = git("rev-parse", "HEAD").decode()
         # Earlier runs in their default place do not make a tree dirty.
-        changes = git("status", "--porcelain", "--", ":/", ":(top,exclude,glob)**/runs/**")
-        return Revision(revision=git("rev-parse", "HEAD").decode(), dirty=bool(changes))
+        outside_runs = ("--", ":/", ":(top,exclude,glob)**/runs/**")
+        changed = git("status", "--porcelain", "--untracked-files=no")
+        added = git("status", "--porcelain", "--untracked-files=normal", *outside_runs)
+        return Revision(revision=revision, dirty=bool(changed or added))
     except (OSError, subprocess.SubprocessError):
         return None
 

@@ -30,6 +30,7 @@ class Versions(Struct, frozen=True, kw_only=True):
     """The software that took part. A service without a `version_command` has None."""
 
     abreast: str
+    source_sha256: str | None = None  # of abreast's own code, which tells builds of a version apart
     engine: str
     python: str
     libraries: dict[str, str] = {}

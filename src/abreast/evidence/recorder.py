@@ -36,6 +36,7 @@ class Recorder:
         self._folder, self._run, self._redactor, self._stop = folder, run, redactor, stop
         self._routes = {route.key: route for route in routes_of(run.recipe)}
         self._served: dict[tuple[str, str, str | None], str | None] = {}
+        self._new_models: list[tuple[Route, str | None]] = []
 
     def activity(self, words: str) -> None:
         """Note a step in abreast's own log."""
@@ -79,7 +80,8 @@ class Recorder:
 
     def committed(self, tokens: int, usd: Decimal) -> None:
         """Write the budget's state ahead of the request, so that a crash cannot forget it."""
-        self._note(Committed(tokens=tokens, usd=usd))
+        budget = self._run.recipe.budget
+        self._note(Committed(tokens=tokens, usd=usd if budget and budget.usd else None))
 
     def append(self, name: str, value: msgspec.Struct) -> None:
         """Add a line that is already clean to one of the run's JSONL files."""
@@ -88,8 +90,7 @@ class Recorder:
     def price_of(self, route: Route, served_model: str | None) -> Price | None:
         """Return a reply's price now, looking it up if its model is new."""
         name = self._served_name(route, served_model)
-        if self._run.prices.lacks_quote(*route.key, name):
-            self._quote_new_models()
+        self._quote_new_models()
         return self._run.prices.price(*route.key, name)
 
     def finish(self) -> None:
@@ -107,13 +108,15 @@ class Recorder:
             if known and who_answered(route, name, list(self._routes.values())) != known:
                 name = known
             self._served[key] = name
+            self._new_models.append((route, name))
         return self._served[key]
 
     def _quote_new_models(self) -> None:
         # Between rounds where possible, because the first look-up blocks for a second.
-        for (model, arm, _), name in self._served.items():
-            if self._run.prices.lacks_quote(model, arm, name):
-                quote = quote_for(self._routes[model, arm], name)
+        while self._new_models:
+            route, name = self._new_models.pop(0)
+            if self._run.prices.lacks_quote(*route.key, name):
+                quote = quote_for(route, name)
                 self._run.prices.add(quote)
                 self._note(Quoted(quote=quote))
 

@@ -1,5 +1,6 @@
 """Read a run folder, or a published copy whose files may be compressed."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -8,7 +9,7 @@ import msgspec
 
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
-from abreast.evidence.journal import Event, History
+from abreast.evidence.journal import Event, History, RoundFinished
 from abreast.evidence.prices import PriceBook
 from abreast.evidence.receipt import Receipt
 from abreast.files import COMPRESSED_SUFFIXES, READ_ERRORS, open_bytes
@@ -18,13 +19,15 @@ from abreast.records import Record
 
 T = TypeVar("T")
 
+JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
 _DAMAGE_FIX = "The file is damaged: restore it from a copy."
 
 
 def locate(folder: Path, name: str) -> Path | None:
     """Return a file of a run, under its own name or compressed."""
     paths = (folder / f"{name}{suffix}" for suffix in ("", *COMPRESSED_SUFFIXES))
-    return next((path for path in paths if path.is_file()), None)
+    return next(filter(os.path.isfile, paths), None)  # `Path.is_file` raises on a long name
 
 
 def read_whole(folder: Path, name: str) -> bytes:
@@ -59,7 +62,7 @@ class Lines(Generic[T]):
                         return
                     self.whole_bytes += len(line)
                     yield self._decoder.decode(line)
-        except (*READ_ERRORS, msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (*READ_ERRORS, *JSON_ERRORS) as error:
             raise _damaged(f"{self._path}:{number}", error) from None
 
 
@@ -91,6 +94,13 @@ class StoredRun:
         """Return the records that count."""
         return Lines(locate(self.folder, layout.RECORDS), Record)
 
+    def finished_rounds(self) -> list[RoundFinished]:
+        """Return the rounds that the journal vouches for, less any whose records were cut short."""
+        path = self.folder / layout.RECORDS
+        if locate(self.folder, layout.RECORDS) not in (None, path):
+            return self.history.rounds  # a compressed copy, whose size says nothing
+        return self.history.rounds_within(path.stat().st_size if path.exists() else 0)
+
     def discarded_records(self) -> Iterator[Record]:
         """Yield the records of rounds that were broken off and played again."""
         for path in sorted((self.folder / layout.DISCARDED).glob("[!.]*.jsonl*")):
@@ -109,7 +119,7 @@ def _read_receipt(folder: Path) -> Receipt:
             problem = f"the run has format {found}, and this abreast reads format {layout.FORMAT}"
             raise EvidenceError(problem, place=place, fix="Upgrade abreast.")
         return msgspec.json.decode(data, type=Receipt)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except JSON_ERRORS as error:
         raise _damaged(place, error) from None
 
 

@@ -1,6 +1,7 @@
 """One line of live progress. It is drawn by hand, since a render thread would disturb the clock."""
 
-import shutil
+import contextlib
+import os
 from time import monotonic
 from typing import NamedTuple, TextIO
 
@@ -9,6 +10,7 @@ from abreast.report.numbers import duration
 
 # A log gets a line this often, whereas a terminal's line is redrawn on every update.
 _LOG_EVERY_S = 5.0
+_USUAL_COLUMNS = 80
 
 
 class Progress(NamedTuple):
@@ -25,7 +27,7 @@ class ProgressLine:
     """Shows a run's progress and warnings on a stream, usually standard error."""
 
     def __init__(self, file: TextIO) -> None:
-        self._file, self._live = file, file.isatty()
+        self._file, self._live = file, file.isatty() and os.environ.get("TERM") != "dumb"
         self._logged_at = -_LOG_EVERY_S
 
     def update(self, progress: Progress) -> None:
@@ -37,7 +39,7 @@ class ProgressLine:
             f"{progress.activity}"
         )
         if self._live:
-            self._write(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}")
+            self._write(f"\r\x1b[K{line[: self._columns() - 1]}")
         elif monotonic() - self._logged_at >= _LOG_EVERY_S:
             self._logged_at = monotonic()
             self._write(f"{line}\n")
@@ -51,6 +53,12 @@ class ProgressLine:
         """Take the live line away."""
         if self._live:
             self._write("\r\x1b[K")
+
+    def _columns(self) -> int:
+        """Ask our own stream, since standard output may well be a pipe."""
+        with contextlib.suppress(OSError):
+            return os.get_terminal_size(self._file.fileno()).columns or _USUAL_COLUMNS
+        return _USUAL_COLUMNS
 
     def _write(self, text: str) -> None:
         try:
