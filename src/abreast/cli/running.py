@@ -157,7 +157,8 @@ def _how_to_resume(result: "abreast.RunResult", recipe: Path, run_class: str | N
     if "incomplete" not in result.summary.reasons:
         return None
     # What was spent carries over, and a larger budget makes another recipe.
-    if "budget" in (StoredRun(result.folder).history.stop_reason or "").partition(":")[0]:
+    reason = StoredRun(result.folder).history.stop_reason or ""
+    if reason.startswith("the budget") or "a budget in dollars" in reason:
         return None
     words = ["abreast", "run", str(recipe), "--out", str(result.folder), "--resume"]
     return f"To go on: {shlex.join(words + (['--class', run_class] if run_class else []))}"

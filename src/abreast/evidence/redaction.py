@@ -20,7 +20,7 @@ _SHORTEST_HIDDEN_ANYWHERE = 8
 # This much of a secret is hidden even where the rest was cut off.
 _TELLING_START = 12
 
-_FEWEST_PROMPT_WORDS = 8
+_FEWEST_PROMPT_WORDS = 12  # more than an ordinary sentence has in a row
 _PROMPT_WORDS = frozenset(WORDS)
 _SHORT_WORDS = re.compile(rf"\b[a-z]{{3,5}}(?: [a-z]{{3,5}}\b){{{_FEWEST_PROMPT_WORDS - 1},}}+")
 

@@ -30,8 +30,10 @@ _LONG_OR_RANDOM = re.compile(r"\S{20,}|(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{10,}", re
 _USER_INFO = re.compile(r"(?:^(?![\w+]+://)|(?<=://))([^/?#\s]+)@")
 _QUERY_ITEM = re.compile(r"(?<=[?&])([^=&#]+=)?([^&#]+)")
 _URL_IN_TEXT = re.compile(r"(?<![\w+])[\w+]++://[^\s\"'<>]+")
-_ASSIGNED = re.compile(r"""(?<![\w-])([\w-]++)(["']?[ \t]*[:=][ \t]*["']?)([\w+/=.~-]{8,})""")
-_REFERENCE = re.compile(r"os\.environ.*|[A-Z]+(_[A-Z]+)+")
+_ASSIGNED = re.compile(
+    r"""(?<![\w-])([\w-]++)(["']?[ \t]*[:=][ \t]*["']?)([\w+/=.~-]{8,}+)(?![(\[])"""
+)
+_REFERENCE = re.compile(r"os\.environ.*|[A-Z]+(_[A-Z]+)+|[a-z_]+(\.[a-z_]+)+")
 
 
 def looks_secret(name: str) -> bool:

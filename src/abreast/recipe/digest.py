@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Any
@@ -78,7 +79,9 @@ def _canonical(value: Any) -> Any:
         return f"{value.normalize():f}"
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return _NUMBERED_BLANK.sub(r"${\1}", value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", _NUMBERED_BLANK.sub(r"${\1}", value))
+    return value
 
 
 def _default_of(field: msgspec.structs.FieldInfo) -> Any:

@@ -25,7 +25,14 @@ MAX_BYTES = 1 << 20
 MAX_NESTING = 32
 
 _WIDEST_INTEGER = 2**63  # as TOML says
+_DEEP_KEY = re.compile(r"(?m)^[ \t\[]*+(?:[\w-]++\.){1000}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_SYNTAX_FIXES = {
+    "^```": "Remove the Markdown fence.",
+    "[\xa0\u2000-\u200b\u202f\u3000]": "Replace this line's non-breaking or invisible space.",
+    "[\u2018\u2019\u201c\u201d]": "Use straight quotes.",
+    "": "Look for a key that is set twice, a bracket left open, or text without quotes.",
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,10 @@ def load_recipe(path: Path) -> RecipeFile:
 def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) -> RecipeFile:
     """Validate a recipe's text. A `stored` one is portable already, and is taken as it is."""
     text = re.sub(r"\r\n?", "\n", text)
+    if deep := _DEEP_KEY.search(text):  # tomllib would take minutes over a very long one
+        line = text.count("\n", 0, deep.start()) + 1
+        too_deep = _too_deep(())
+        raise InputError(too_deep.problem, place=f"{name}:{line}", fix=too_deep.fix)
     try:
         document = _normalised(tomllib.loads(text))
         shape.convert(document, Recipe)
@@ -136,8 +147,9 @@ def _too_deep(keys: Keys) -> SettingError:
 
 def _syntax_error(error: tomllib.TOMLDecodeError, name: str, text: str) -> InputError:
     problem, _, position = str(error).rpartition(" (at ")
-    last_line = str(text.rstrip().count("\n") + 1)  # for "at end of document"
-    place = ":".join([name, *(re.findall(r"\d+", position) or [last_line])])
-    fix = "Look for a key that is set twice, a bracket left open, or text without straight quotes."
+    lines = text.rstrip().split("\n")
+    numbers = re.findall(r"\d+", position) or [str(len(lines))]  # "at end of document"
+    line = "".join(lines[int(numbers[0]) - 1 :][:1])
+    fix = next(fix for sign, fix in _SYNTAX_FIXES.items() if re.search(sign, line))
     problem = problem[:1].lower() + problem[1:]
-    return InputError(f"not valid TOML: {problem}", place=place, fix=fix)
+    return InputError(f"not valid TOML: {problem}", place=":".join([name, *numbers]), fix=fix)

@@ -81,6 +81,10 @@ def _wrong_value(value: Any, kind: Any, keys: Keys) -> SettingError:
     is_choice = get_origin(_unwrap(kind)[0]) is Literal
     if is_choice and isinstance(value, str) and re.fullmatch(r"[A-Za-z_ ]{1,16}", value):
         shown = f'"{value}"'
+    elif value == "":
+        shown = "empty text"
+    elif isinstance(value, str) and _unwrap(kind)[0] in (int, float, bool):
+        shown = "text in quotes"
     return SettingError(keys, f"{shown or value} does not fit here", f"Give {_expected(kind)}.")
 
 
