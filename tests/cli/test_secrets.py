@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from support import echo
-from support.command import abreast as command
 from support.command import Run, read_lines, run_recipe, write_recipe
+from support.command import abreast as command
 from support.servers import serving
 
 import abreast
