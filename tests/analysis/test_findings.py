@@ -19,6 +19,13 @@ def test_whole_body_buffering_explains_its_part_of_the_overhead(tmp_path):
     assert "200.0 ms of its 225.0 ms" in finding.message
 
 
+def test_buffering_is_explained_even_if_the_replies_differ_in_length(tmp_path):
+    held = setting(ttft_ms=525.0, e2e_ms=525.0, tpot_ms=None, bursts=1, output_tokens=41)
+    assert (
+        "400.0 ms of its 425.0 ms" in made_up_run(tmp_path, on("proxy", held)).findings[0].message
+    )
+
+
 @pytest.mark.parametrize("chunks", [21, 3], ids=["events kept", "events merged"])
 def test_block_buffering_is_found_and_never_wins_on_tpot(tmp_path, chunks):
     held = setting(ttft_ms=165.0, e2e_ms=305.0, tpot_ms=7.0, bursts=3, chunks=chunks)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from abreast.analysis.findings.wording import finding
-from abreast.analysis.pairing import Pairs
-from abreast.analysis.statistics import median
+from abreast.analysis.pairing import Pairs, lengths_differ
+from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import Finding
 from abreast.analysis.table import PointData, Requests
 
@@ -54,7 +54,7 @@ def find_buffering(point: PointData, pairs: Pairs | None) -> Finding | None:
     )
 
 
-def _tokens(replies: Requests) -> np.typing.NDArray[np.float64]:
+def _tokens(replies: Requests) -> Floats:
     return np.where(np.isnan(replies.output_tokens), replies.chunks, replies.output_tokens)
 
 
@@ -63,10 +63,18 @@ def _long_enough(replies: Requests) -> np.typing.NDArray[np.bool_]:
 
 
 def _held_back(pairs: Pairs) -> tuple[float | None, float | None]:
-    """Return the TTFT overhead, and the part of it that is gone again by the last token."""
+    """Return the TTFT overhead, and the part of it that was spent on generating held tokens."""
     ttft = pairs.deltas("ttft_ms")
-    held = np.clip(ttft - pairs.deltas("e2e_ms"), 0, np.maximum(ttft, 0))
-    return median(ttft), median(held)
+    return median(ttft), median(np.clip(_squeezed_ms(pairs), 0, np.maximum(ttft, 0)))
+
+
+def _squeezed_ms(pairs: Pairs) -> Floats:
+    """Return how much sooner the arm's tokens were all there than the baseline's pace allows."""
+    ours, theirs = (side.e2e_ms - side.ttft_ms for side in (pairs.arm, pairs.baseline))
+    # Replies may differ in length, so the baseline's time is stretched to the arm's.
+    at_their_pace = pairs.baseline.tpot_ms * (pairs.arm.output_tokens - 1)
+    unlike = lengths_differ(pairs.arm.output_tokens, pairs.baseline.output_tokens)
+    return np.where(unlike, at_their_pace, theirs) - ours
 
 
 def _in_blocks(replies: Requests) -> bool:
@@ -83,7 +91,7 @@ def _coarser(pairs: Pairs | None) -> bool:
     if not pairs:
         return False
     fewer = median(pairs.baseline.bursts / np.maximum(pairs.arm.bursts, 1)) or 0
-    squeezed_ms = median(pairs.deltas("ttft_ms") - pairs.deltas("e2e_ms")) or 0
+    squeezed_ms = median(_squeezed_ms(pairs)) or 0
     _, held_ms = _held_back(pairs)
     enough_ms = max(SHORTEST_BLOCK_GAP_MS, 0.9 * squeezed_ms)
     return fewer >= BASELINE_BURSTS_PER_BLOCK and (held_ms or 0) >= enough_ms
