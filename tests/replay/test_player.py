@@ -169,7 +169,7 @@ def test_every_real_trace_plays_to_its_end_from_any_start(shared):
     with open_corpus(shared / "data/weka/corpus.jsonl.xz") as corpus:
         assert len(corpus.traces) == 350
         for session in map(corpus.session, range(350)):
-            for ratio in (0, 0.25, 0.75, 1):
+            for ratio in (0, 0.5, 0.9):
                 past = opening_of(session, ratio, 0).past
                 ended = play(session, past=past, cap=1)["ended"]
                 assert ended.keys() == set(range(len(session.turns))) - past

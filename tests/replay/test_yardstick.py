@@ -254,3 +254,15 @@ def test_a_run_in_which_everything_failed_gets_a_report_and_exits_3(server, tmp_
     assert (done.status, done.summary["verdict"]) == (3, "invalid")
     assert done.point("a")["errors"] == {"http_503": 6}
     assert "planted failure" in (done.folder / "report.md").read_text()
+
+
+def test_every_request_has_a_record_when_many_long_replies_meet_the_deadline(server, tmp_path):
+    load = {"rounds": 1, "sessions": None, "duration_s": 0.5, "grace_s": 0, "concurrency": [48]}
+    url = server.url("crowd", "tpot=0")
+    records = run(tmp_path, {"a": url}, traces=[small_trace(out=100)], load=load).records()
+    answered = {row["id"] for row in server.log() if "/crowd/" in row["path"] and row["complete"]}
+    unanswered = [record for record in records if record["response_id"] is None]
+    assert len(answered - {record["response_id"] for record in records}) <= len(unanswered)
+    assert {record["error"].partition(":")[0] for record in records if record["error"]} <= {
+        "cut_off"
+    }

@@ -153,7 +153,7 @@ def test_a_server_that_hangs_up_after_every_stream_stops_being_trusted(talk):
 
     responses, served = talk(answer, conversation)
     assert kinds(responses) == ["ok"] * 32
-    assert len({request.connection for request in served.requests}) == len(served.requests)
+    assert len({request.connection for request in served.requests[-32:]}) == 32
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ from abreast.wire.http import Client, Response
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
 from abreast.workload.session import Role
 
+PIECES_PARSED_AT_ONCE = 32
+
 
 class Prompt(NamedTuple):
     """A request's messages, and how many of their tokens a perfect cache would hold."""
@@ -59,6 +61,7 @@ class Sender:
         self._tasks: set[asyncio.Task[Sent]] = set()
         self._in_flight: set[asyncio.Task[Any] | None] = set()
         self._held, self._held_since = 0, 0.0
+        self._parsing = asyncio.Lock()
 
     def launch(
         self, planned: Planned, prompt: Callable[[], Prompt], timeout_s: float | None = None
@@ -130,6 +133,8 @@ class Sender:
             finally:
                 self._in_flight.discard(asyncio.current_task())
 
+            if len(response.pieces) > PIECES_PARSED_AT_ONCE:
+                await self._turn_to_parse()
             reply = read_reply(response)
             record = record_of(planned, self.route.arm.name, response, reply)
             record.request_id, record.cacheable_tokens = request_id, cacheable_tokens
@@ -137,6 +142,15 @@ class Sender:
             record.reply_text = "".join(reply.text) if self._keep_replies else None
             self._account_for(record, response, reserved)
             return Sent(record, response.ended)
+
+    async def _turn_to_parse(self) -> None:
+        """Let the loop read its sockets between one long reply's parsing and the next.
+
+        Otherwise replies that end together stall every stream's clock, during which more end.
+        """
+        with contextlib.suppress(asyncio.CancelledError):  # it was sent, so it needs its record
+            async with self._parsing:
+                await asyncio.sleep(0)
 
     async def _reserve(self, body_bytes: int, limit: int) -> tuple[Reservation | None, bool]:
         """Return the reservation, if there is a budget, and whether it had to be waited for."""

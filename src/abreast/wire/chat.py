@@ -66,12 +66,7 @@ def _read_choice(choice: dict[str, Any], arrived: float, reply: Reply) -> None:
         words = error_words(choice) if choice.get("error") else 'the finish reason is "error"'
         reply.failure = reply.failure or ("stream_error", words)
     delta = table_in(choice, "delta") or table_in(choice, "message")
-    answer = _text_of(delta.get("content"), "text") or text_in(delta, "refusal") or _calls(delta)
-    reasoning = (
-        text_in(delta, "reasoning_content")
-        or text_in(delta, "reasoning")
-        or _text_of(delta.get("reasoning_details"), "text", "summary")
-    )
+    answer, reasoning = _tokens_in(delta)
     if answer or reasoning:
         reply.token_times.append(arrived)
     if reasoning:
@@ -80,6 +75,19 @@ def _read_choice(choice: dict[str, Any], arrived: float, reply: Reply) -> None:
         reply.text.append(answer)
         if reply.first_answer is None:
             reply.first_answer = arrived
+
+
+def _tokens_in(delta: dict[str, Any]) -> tuple[str, str]:
+    """Return the answer's text and the reasoning's."""
+    if len(delta) == 1 and isinstance(content := delta.get("content"), str):  # most chunks
+        return content, ""
+    answer = _text_of(delta.get("content"), "text") or text_in(delta, "refusal") or _calls(delta)
+    reasoning = (
+        text_in(delta, "reasoning_content")
+        or text_in(delta, "reasoning")
+        or _text_of(delta.get("reasoning_details"), "text", "summary")
+    )
+    return answer, reasoning
 
 
 def _text_of(value: Any, *keys: str) -> str:

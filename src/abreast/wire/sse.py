@@ -1,11 +1,13 @@
 """Frame a byte stream into server-sent events, wherever the bytes were split."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 MAX_EVENT_BYTES = 16 << 20
 
 _BOM = b"\xef\xbb\xbf"
+_ONE_PLAIN_EVENT = re.compile(rb"data: (.+)\n\n")
 
 
 class Event(NamedTuple):
@@ -33,6 +35,13 @@ class EventFramer:
         """Yield the events that this piece completes."""
         if not piece:
             return
+        # Nearly every piece is one whole event, and parsing holds up other streams' clocks.
+        if not self._size and (plain := _ONE_PLAIN_EVENT.fullmatch(piece)):
+            data = plain[1]
+            if b"\r" not in data and len(piece) <= MAX_EVENT_BYTES:
+                self._after_cr = False
+                yield Event(b"", data)
+                return
         skip_lf = self._after_cr and piece.startswith(b"\n")
         self._after_cr = piece.endswith(b"\r")
         for line in piece[skip_lf:].splitlines(keepends=True):
