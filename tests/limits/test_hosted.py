@@ -41,7 +41,9 @@ def test_no_more_than_the_cap_is_in_flight_subagents_included(tmp_path, yardstic
     }
     load = {"concurrency": [2], "sessions": 2, "rounds": 1}
     traces = [with_subagents(14)]
-    run = run_recipe(write_recipe(tmp_path, arms, traces=traces, load=load, **AMPLE))
+    run = run_recipe(
+        write_recipe(tmp_path, arms, traces=traces, load=load, workload={"idle_cap_s": 0}, **AMPLE)
+    )
     most = {
         name: max(row["open"] for row in yardstick.log() if row["path"].startswith(f"/{name}/"))
         for name in arms

@@ -3,7 +3,10 @@
 import contextlib
 import hashlib
 import json
+import multiprocessing
+import runpy
 import subprocess
+import sys
 from time import monotonic, sleep
 
 import abreast
@@ -37,6 +40,26 @@ def started(recipe, *arguments, out="run", **options):
             yield process
         finally:
             process.kill()
+
+
+class Forked:
+    """The command in a process of its own, forked from one that has done its imports already."""
+
+    def __init__(self, *arguments):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["abreast.api.running", "abreast.cli", "pytest"])
+        self._process = context.Process(target=_command, args=arguments, daemon=True)
+        self._process.start()
+        self.kill = self._process.kill
+
+    def wait(self, timeout_s):
+        self._process.join(timeout_s)
+        return self._process.exitcode
+
+
+def _command(*arguments):
+    sys.argv[1:] = map(str, arguments)
+    runpy.run_module("abreast", run_name="__main__", alter_sys=True)
 
 
 def wait_until(condition, timeout_s=60):
