@@ -1,0 +1,1 @@
+"""Send finished runs to a results repository."""
