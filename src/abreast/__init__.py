@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from abreast.analysis.diff import Diff
     from abreast.analysis.plan import Plan
     from abreast.analysis.summary import Summary
+    from abreast.api.publishing import Publication, publish_run, sync
     from abreast.api.quick_comparison import compare
     from abreast.api.results import Verification, diff, render, summarise, verify
     from abreast.api.running import Listener, RunResult, plan, run
@@ -26,6 +27,7 @@ __all__ = [
     "InputError",
     "Listener",
     "Plan",
+    "Publication",
     "Reproduction",
     "RunResult",
     "Summary",
@@ -35,11 +37,13 @@ __all__ = [
     "diff",
     "init",
     "plan",
+    "publish_run",
     "render",
     "reproduce",
     "run",
     "simulate",
     "summarise",
+    "sync",
     "trace_stats",
     "verify",
 ]
@@ -48,6 +52,7 @@ _HOMES = {
     "analysis.diff": ("Diff",),
     "analysis.plan": ("Plan",),
     "analysis.summary": ("Summary",),
+    "api.publishing": ("Publication", "publish_run", "sync"),
     "api.quick_comparison": ("compare",),
     "api.results": ("Verification", "diff", "render", "summarise", "verify"),
     "api.running": ("Listener", "RunResult", "plan", "run"),

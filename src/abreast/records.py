@@ -94,3 +94,4 @@ class ArmRound(Struct, frozen=True, kw_only=True):
     loop_lag_max_ms: float | None = None
     cpu_share: float | None = None  # of one core
     metered: dict[str, Decimal | None] | None = None  # how far the arm's ledger counters rose
+    metered_model: str | None = None  # who answered, as far as the ledger knows

@@ -26,7 +26,7 @@ ROWS = [("a", {"input_tokens": 1234, "output_tokens": 5, "cost_usd": Decimal("0.
         HEADER + 'a,"1,234",5,$0.0025\n',
         (HEADER + "a,1234,5,0.0025\n").encode("utf-16"),
         '```\r# usage\r{"id": "a", "input_tokens": 1234, "output_tokens": 5, "cost": 0.0025}\r```',
-        gzip.compress((HEADER + "a,1234,5,0.0025\n").encode()),
+        gzip.compress((HEADER + "a,1234,5,0.0025\n").encode(), mtime=0),
         '{"id": "a", "usage": {"prompt_tokens": 1234, "completion_tokens": 5}, "cost": 0.0025}\n\n',
         '[{"requestId": "a", "inputTokens": "1234",\n "outputTokens": 5, "cost": 0.0025}]',
     ],

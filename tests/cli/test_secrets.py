@@ -143,9 +143,6 @@ def test_keys_on_the_command_line_of_compare_stay_out_of_its_errors(tmp_path, pa
     assert holding(MARK, texts) == {}
 
 
-@pytest.mark.xfail(
-    strict=True, reason="the recorder cleans replies with `clean`, not `clean_reply`"
-)
 def test_a_kept_reply_stays_whole_even_if_it_reads_like_a_prompt(tmp_path):
     with serving([sys.executable, echo.__file__, 0]) as base:
         settings = {"workload": {"keep_replies": True}, "load": {"rounds": 1}}

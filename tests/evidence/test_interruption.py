@@ -276,7 +276,6 @@ def run_with_files_limited(recipe, size, *arguments):
     return run, message
 
 
-@pytest.mark.xfail(strict=True, reason="Corpus lets the OSError of its spool file through")
 def test_a_disk_that_is_full_from_the_start_is_one_message(tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))

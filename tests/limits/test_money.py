@@ -157,7 +157,6 @@ def test_list_prices_follow_the_snapshot_and_tier_that_answered(catalog_run):
     assert costs["priority"] == listed("gpt-4o", "priority", **USAGE) != costs["plain"]
 
 
-@pytest.mark.xfail(strict=True, reason="Tally.add does not ask Price.covers about the tier")
 def test_a_tier_that_the_catalog_lacks_is_unknown_and_not_standard(catalog_run):
     assert catalog_run[1]["gold"] is None
 

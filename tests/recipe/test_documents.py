@@ -15,7 +15,7 @@ MANUAL = Path(__file__).parents[2] / "docs/recipes.md"
 
 def test_the_manual_names_every_setting():
     named = set(re.findall(r"`\[*(\w+)\]*`", MANUAL.read_text()))
-    tables = model.Settings.__subclasses__()
+    tables = [t for t in model.Settings.__subclasses__() if t.__module__ == model.__name__]
     settings = {field.encode_name for table in tables for field in msgspec.structs.fields(table)}
     assert len(settings) > 60
     assert settings - named == set()

@@ -1,14 +1,14 @@
 """Set what abreast saw beside what an arm's own meter counted."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 
-from abreast.analysis.summary import Finding, LedgerCheck, Tallied
+from abreast.analysis.statistics import ratio
+from abreast.analysis.summary import LedgerCheck, LedgerSource, Tallied
 from abreast.analysis.table import PointKey
 from abreast.evidence.ledgers import Export
 from abreast.evidence.prices import PriceBook
 from abreast.evidence.stored import StoredRun
-from abreast.recipe.ledgers import counters_of
 from abreast.recipe.routes import routes_of
 from abreast.records import PROBE_STREAM, ArmRound, Record
 
@@ -21,6 +21,7 @@ Counts = Mapping[str, Decimal | None]
 
 def _seen(record: Record, prices: PriceBook) -> Counts:
     usage, price = record.usage, prices.price(record.model, record.arm, record.served_model)
+    price = price if price and price.covers(record.service_tier) else None
     counts = {
         "requests": 1,
         "input_tokens": record.input_tokens,
@@ -44,8 +45,10 @@ class _Sums(dict[str, Decimal | None]):
 class _Check:
     """Collects both sides of one ledger."""
 
-    def __init__(self, tolerance: float) -> None:
+    def __init__(self, source: LedgerSource, tolerance: float) -> None:
+        self.source = source
         self.seen, self.metered = _Sums(), _Sums()
+        self._models: set[str] = set()
         self.ids: dict[str, list[str]] = {"missing": [], "duplicated": [], "differing": []}
         self._tolerance = Decimal(str(tolerance))
 
@@ -59,6 +62,19 @@ class _Check:
             and (ours := seen.get(name)) is not None
             and abs(theirs - ours) > max(self._tolerance * ours, rounding.get(name, 0))
         ]
+
+    def add_rounds(self, reports: Collection[ArmRound]) -> None:
+        """Add up what was metered in each round. A round without a reading leaves all unknown."""
+        figures = dict.fromkeys(name for report in reports for name in report.metered or ())
+        for report in reports:
+            self.metered.add(figures | (report.metered or {}))
+        self._models.update(filter(None, (report.metered_model for report in reports)))
+
+    def counts(self, record: Record) -> bool:
+        """Tell whether a request of a finished round lies between the meter's readings."""
+        if self.source == "provider":  # its warm-up runs on other credentials
+            return record.ok and record.phase == "measure"
+        return record.ok and record.stream != PROBE_STREAM
 
     def add_rows(self, record: Record, seen: Counts, rows: list[Counts]) -> None:
         """Join a request with its rows in an export."""
@@ -89,15 +105,23 @@ class _Check:
             model=model,
             arm=arm,
             concurrency=concurrency,
-            source="file" if export else "prometheus",
+            source=self.source,
             matches=False if mismatch else comparable or None,
             figures=figures,
+            usd_per_million_tokens=self._usd_per_million_tokens(),
+            models=sorted(self._models),
             differing_figures=differing if mismatch else [],
             rows={kind: len(ids) for kind, ids in self.ids.items()} if export else {},
             request_ids={kind: ids[:MOST_IDS_LISTED] for kind, ids in self.ids.items() if ids},
             other_rows=export.other_rows if export else None,
             problem=export.problem if export else None,
         )
+
+    def _usd_per_million_tokens(self) -> float | None:
+        usd, *tokens = map(self.metered.get, ("cost_usd", "input_tokens", "output_tokens"))
+        if usd is None or None in tokens:
+            return None
+        return ratio(float(usd), float(sum(filter(None, tokens))) / 1e6)
 
 
 def check_ledgers(
@@ -108,22 +132,24 @@ def check_ledgers(
     by_counters: dict[PointKey, _Check] = {}
     for key, reports in finished.items():
         if (ledger := ledgers.get(key[:2])) and ledger.prometheus:
-            check = by_counters[key] = _Check(ledger.tolerance)
-            check.metered.update(
-                dict.fromkeys(counters_of(ledger), None if not reports else Decimal())
-            )
-            for report in reports.values():
-                check.metered.add(report.metered or dict.fromkeys(check.metered))
+            by_counters[key] = _Check("prometheus", ledger.tolerance)
+        elif any(report.metered for report in reports.values()):
+            by_counters[key] = _Check("provider", 0)
+        else:
+            continue
+        by_counters[key].add_rounds(reports.values())
     by_export = {}
     for export in exports:
         ledger = ledgers.get((export.model, export.arm))
-        by_export[export.model, export.arm] = export, _Check(ledger.tolerance if ledger else 0)
+        by_export[export.model, export.arm] = (
+            export,
+            _Check("file", ledger.tolerance if ledger else 0),
+        )
     for record in run.records() if by_counters or by_export else ():
         key = PointKey(record.model, record.arm, record.concurrency)
-        # Counters are read around a round's priming and measuring, but not around probes.
-        counted = record.ok and record.stream != PROBE_STREAM and record.round in finished[key]
-        if key in by_counters and counted:
-            by_counters[key].seen.add(_seen(record, run.prices))
+        check = by_counters.get(key)
+        if check and record.round in finished[key] and check.counts(record):
+            check.seen.add(_seen(record, run.prices))
         if (found := by_export.get(key[:2])) and record.phase == "measure" and not found[0].problem:
             rows: list[Counts] = [*found[0].rows.get(record.request_id or "", [])]
             found[1].add_rows(record, _seen(record, run.prices), rows)
@@ -131,38 +157,3 @@ def check_ledgers(
         *(check.result(*key, None) for key, check in by_counters.items()),
         *(check.result(*route, None, export) for route, (export, check) in by_export.items()),
     ]
-
-
-def ledger_finding(check: LedgerCheck) -> Finding | None:
-    """Return `ledger_mismatch` or `ledger_unavailable`, unless the two sides match."""
-    if check.matches:
-        return None
-    if check.matches is None:
-        code = "ledger_unavailable"
-        message = f"The ledger of `{check.arm}` could not be compared"
-        message += f": {check.problem}" if check.problem else "."
-        next_step = (
-            "Once the export exists, run: abreast report RUN --ledger ARM=FILE"
-            if check.source == "file"
-            else "See logs/abreast.log and the saved pages, and check the counters' names."
-        )
-    else:
-        code = "ledger_mismatch"
-        details = [f"{number:,} rows {kind}" for kind, number in check.rows.items() if number]
-        for name in check.differing_figures:
-            both = check.figures[name]
-            details.append(f"{name} {_amount(both.metered)} metered, {_amount(both.seen)} seen")
-        message = f"The ledger of `{check.arm}` disagrees with the replies: {'; '.join(details)}."
-        next_step = "Look for hidden retries, billed failures, other traffic or other prices."
-    return Finding(
-        code=code,
-        model=check.model,
-        arm=check.arm,
-        concurrency=check.concurrency,
-        message=message,
-        next_step=next_step,
-    )
-
-
-def _amount(value: Decimal | None) -> str:
-    return "unknown" if value is None else f"{value.normalize():,f}"

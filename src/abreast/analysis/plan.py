@@ -55,15 +55,28 @@ class Plan(Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def make_plan(recipe: Recipe, recipe_digest: str, corpus: Corpus, quotes: list[Quote]) -> Plan:
+def make_plan(
+    recipe: Recipe, recipe_digest: str, corpus: Corpus, quotes: list[Quote], notes: list[str]
+) -> Plan:
     """Forecast every point against a slow and a fast server."""
-    forecasts = Forecast(recipe, corpus, SLOW), Forecast(recipe, corpus, FAST)
-    volumes = {c: [forecast.point(c) for forecast in forecasts] for c in recipe.load.concurrency}
+    models, rungs = {model.name: model for model in recipe.models}, recipe.load.concurrency
+    forecasts = {
+        limit: [Forecast(recipe, corpus.within(limit), speed) for speed in (SLOW, FAST)]
+        for limit in {model.max_context for model in recipe.models}
+    }
+    volumes = {
+        (limit, lanes): [forecast.point(lanes) for forecast in both]
+        for (limit, both), lanes in itertools.product(forecasts.items(), rungs)
+    }
     peak = max(trace.peak_context for trace in corpus.traces)
-    points = [
-        _planned_point(quote, concurrency, peak, *volumes[concurrency])
-        for quote, concurrency in itertools.product(quotes, recipe.load.concurrency)
-    ]
+    points = []
+    for quote, lanes in itertools.product(quotes, rungs):
+        model = models[quote.model]
+        possible = volumes[model.max_context, lanes]
+        if cap := model.max_output_tokens:  # any reply may run to it
+            possible = possible + [v._replace(output_tokens=v.requests * cap) for v in possible]
+        points.append(_planned_point(quote, lanes, peak, possible))
+    extrapolated = any(each.extrapolated for both in forecasts.values() for each in both)
 
     def total(*figures: str) -> tuple[int, int]:
         ranges = [getattr(point, figure) for point in points for figure in figures]
@@ -80,7 +93,7 @@ def make_plan(recipe: Recipe, recipe_digest: str, corpus: Corpus, quotes: list[Q
         traces_sha256=corpus.sha256,
         traces=len(corpus.traces),
         left_out=[trace.id for trace in corpus.left_out],
-        notes=corpus.notes + [_EXTRAPOLATED] * any(each.extrapolated for each in forecasts),
+        notes=notes + [_EXTRAPOLATED] * extrapolated,
         requests=total("requests"),
         tokens=tokens,
         seconds=total("seconds"),
@@ -91,15 +104,15 @@ def make_plan(recipe: Recipe, recipe_digest: str, corpus: Corpus, quotes: list[Q
 
 
 def _planned_point(
-    quote: Quote, concurrency: int, peak: int, slow: Volume, fast: Volume
+    quote: Quote, concurrency: int, peak: int, possible: list[Volume]
 ) -> PlannedPoint:
     def span(figure: str) -> tuple[int, int]:
-        low, high = sorted([getattr(slow, figure), getattr(fast, figure)])
-        return low, high
+        values = [getattr(volume, figure) for volume in possible]
+        return min(values), max(values)
 
     cost = None
     if price := quote.price:
-        costs = [usd for volume in (slow, fast) for usd in _possible_costs(price, volume, peak)]
+        costs = [usd for volume in possible for usd in _possible_costs(price, volume, peak)]
         cost = min(costs), max(costs)
     return PlannedPoint(
         model=quote.model,

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from abreast.analysis.findings.buffering import find_buffering
-from abreast.analysis.findings.cache import find_cache_faults
+from abreast.analysis.findings.cache import find_cache_faults, find_lost_discount
+from abreast.analysis.findings.ledgers import find_ledger_faults
 from abreast.analysis.findings.replies import find_reply_faults
 from abreast.analysis.findings.saturation import find_client_saturation, find_upstream_saturation
 from abreast.analysis.gates import judge, standing_gates
-from abreast.analysis.ledgers import check_ledgers, ledger_finding
+from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.pairing import compare, pair
 from abreast.analysis.points import describe_point
 from abreast.analysis.spend import Tally
-from abreast.analysis.summary import Comparison, Finding, GateResult, Point, Summary
+from abreast.analysis.summary import Comparison, Finding, GateResult, LedgerCheck, Point, Summary
 from abreast.analysis.table import PointData, PointKey, tabulate
 from abreast.analysis.verdict import obstacles_to_publishing, verdict_of
 from abreast.evidence.ledgers import Export, stored_exports
@@ -57,13 +58,13 @@ class _Parts:
 def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summary:
     """Compute every figure, finding and gate. A later export replaces the one in the evidence."""
     run, parts = analysis.run, _Parts()
+    ledgers = check_ledgers(run, analysis.finished, [*stored_exports(run), *later_exports])
     with np.errstate(divide="ignore", invalid="ignore"):  # 0/0 is NaN, which means unknown
         for rung in analysis.rungs():
-            _add_rung(analysis, rung, parts)
+            _add_rung(analysis, rung, ledgers, parts)
     for gate in run.recipe.gates:
         parts.gates += judge(gate, parts.points, parts.comparisons)
-    ledgers = check_ledgers(run, analysis.finished, [*stored_exports(run), *later_exports])
-    parts.findings += filter(None, map(ledger_finding, ledgers))
+    parts.findings += find_ledger_faults(ledgers, routes_of(run.recipe))
     findings = _without_repeats(parts.findings)
     verdict, reasons = verdict_of(parts.gates)
     obstacles = [*obstacles_to_publishing(run.recipe, run.receipt, verdict, parts.points, findings)]
@@ -92,14 +93,22 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
     )
 
 
-def _add_rung(analysis: Analysis, rung: list[PointData], parts: _Parts) -> None:
-    recipe, baseline = analysis.run.recipe, rung[0]
+def _add_rung(
+    analysis: Analysis, rung: list[PointData], ledgers: list[LedgerCheck], parts: _Parts
+) -> None:
+    recipe, baseline, lanes = analysis.run.recipe, rung[0], rung[0].key.concurrency
     routes = {route.key: route for route in routes_of(recipe)}
     lightest = analysis.points[baseline.key._replace(concurrency=min(recipe.load.concurrency))]
     saturation = find_upstream_saturation(baseline, lightest)
     buffered: set[str] = set()
     for data in rung:
         pairs = None if data is baseline else pair(baseline.measured, data.measured)
+        for check in ledgers:
+            if data.key[:2] == (check.model, check.arm) and check.concurrency in (None, lanes):
+                # What the meter really charged is no mere bound.
+                data.tally.cost_is_upper_bound &= not check.confirms_cost
+                price = analysis.run.prices.price(check.model, check.arm, None)
+                parts.findings += filter(None, [find_lost_discount(data, pairs, check, price)])
         if buffering := find_buffering(data, pairs):
             buffered.add(data.key.arm)
         point = describe_point(
@@ -154,6 +163,8 @@ def _notes(analysis: Analysis) -> Iterator[str]:
             f"over max_context = {workload.max_context} and left out; the receipt lists them."
         )
     yield from dataset.notes
+    yield from run.receipt.expansion.notes if run.receipt.expansion else ()
+    yield from run.history.notes
     if workload.scale > 1:
         yield (
             f"Lengths are divided by {workload.scale}, which can put prompts under a provider's "

@@ -9,6 +9,7 @@ from abreast.evidence.layout import FORMAT
 from abreast.recipe.model import RunClass
 
 Verdict = Literal["pass", "fail", "invalid"]
+LedgerSource = Literal["prometheus", "file", "provider"]
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -132,19 +133,28 @@ class Tallied(Figures, frozen=True, kw_only=True):
 
 
 class LedgerCheck(Figures, frozen=True, kw_only=True):
-    """One point against its counters, or one route against its export."""
+    """One point against its counters or its provider, or one route against its export."""
 
     model: str
     arm: str
     concurrency: int | None
-    source: Literal["prometheus", "file"]
+    source: LedgerSource
     matches: bool | None
     figures: dict[str, Tallied]
+    usd_per_million_tokens: float | None  # by the meter's own cost and tokens
+    models: list[str]  # who answered, where the meter says so
     differing_figures: list[str]
     rows: dict[str, int]  # how many are missing, duplicated and differing
     request_ids: dict[str, list[str]]  # the first few of each
     other_rows: int | None  # of no request in this run
     problem: str | None
+
+    @property
+    def confirms_cost(self) -> bool:
+        """Whether the meter charged what the replies' usage comes to."""
+        cost = self.figures.get("cost_usd")
+        known = cost is not None and None not in (cost.seen, cost.metered)
+        return known and "cost_usd" not in self.differing_figures and bool(self.matches)
 
 
 class GateResult(Figures, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Work out how far along a run is."""
 
-from collections.abc import Callable, Collection
+import itertools
+from collections.abc import Collection
 from time import monotonic
 
 from abreast.engine.control import RoundKey, Stop
@@ -13,7 +14,7 @@ from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, Record
 from abreast.report.progress import Progress
 
-OnProgress = Callable[[Progress], None]
+_MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
 
 
 class PacedRecorder(Recorder):
@@ -33,13 +34,14 @@ class PacedRecorder(Recorder):
         self._in_round, self._arm, self._arms_done = 0.0, "", 0
 
     def _work_of(self, key: RoundKey) -> float:
-        recipe, traces = self._material.recipe, self._material.corpus.traces
-        per_arm = recipe.load.round_s or sum(
-            traces[draw.trace].requests * (1 - draw.start_ratio)
-            for lane in range(key.concurrency)
-            for draw in self._material.schedule.draws(key.concurrency, key.round, lane)
-        )
-        return per_arm * len(recipe.arms)
+        load, arms = self._material.recipe.load, len(self._material.recipe.arms)
+        if load.sessions is None:
+            return (load.round_s or 0) * arms
+        corpus, schedule = self._material.dealing[key.model]
+        lanes = (schedule.draws(key.concurrency, key.round, n) for n in range(key.concurrency))
+        draws = itertools.islice(itertools.chain.from_iterable(lanes), _MOST_DRAWS_COUNTED)
+        sizes = [corpus.traces[draw.trace].requests * (1 - draw.start_ratio) for draw in draws]
+        return sum(sizes) / len(sizes) * load.sessions * arms
 
     def _forget(self, keys: Collection[RoundKey]) -> None:
         for key in keys:

@@ -5,17 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from abreast.analysis.gates import check_gate_metrics
 from abreast.analysis.plan import Plan, make_plan
+from abreast.api.providers import Provider, load_provider
 from abreast.evidence.catalog import quote_for
-from abreast.evidence.prices import Quote
+from abreast.evidence.prices import FROM_PROVIDER, FROM_RECIPE, Quote
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
+from abreast.recipe.expansion import Expansion, expanded
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe, RunClass
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import routes_of
+from abreast.recipe.rules import check_rules
 from abreast.workload.corpus import Corpus, open_corpus
 from abreast.workload.text import Vocabulary, load_vocabulary
 
@@ -30,20 +35,33 @@ class Prepared:
     vocabulary: Vocabulary
     quotes: list[Quote]
     digest: str
+    provider: Provider | None
+    expansion: Expansion | None
+    notes: list[str]  # on what is not replayed as written
 
     def plan(self) -> Plan:
         """Preview the run."""
-        return make_plan(self.recipe, self.digest, self.corpus, self.quotes)
+        notes = [*self.notes, *(self.expansion.notes if self.expansion else ())]
+        return make_plan(self.recipe, self.digest, self.corpus, self.quotes, notes)
 
 
 @contextlib.contextmanager
-def prepared(source: RecipeFile, run_class: RunClass | None) -> Iterator[Prepared]:
-    """Keep a recipe's data open inside the block, and give its mistakes their file and line."""
+def prepared(
+    source: RecipeFile, run_class: RunClass | None, earlier: Expansion | None = None
+) -> Iterator[Prepared]:
+    """Keep a recipe's data open inside the block, and give its mistakes their file and line.
+
+    A run that is resumed or reproduced keeps the catalog of its `earlier` expansion.
+    """
     recipe = lowered(source.recipe, run_class)
     workload = recipe.workload
     with source.locating_errors():
         check_gate_metrics(recipe)
-        quotes = _quotes(recipe)
+        expansion = None
+        if provider := load_provider(recipe.provider, source.variables):
+            expansion = provider.expand(recipe, earlier.catalog if earlier else None)
+            check_rules(recipe := expanded(recipe, expansion))
+        quotes = _quotes(recipe, expansion)
         with open_corpus(
             _traces(source),
             scale=workload.scale,
@@ -58,7 +76,10 @@ def prepared(source: RecipeFile, run_class: RunClass | None) -> Iterator[Prepare
             found = vocabulary.tokenizer_sha256
             _check_pin("tokenizer_sha256", workload.tokenizer_sha256, found, "tokenizer")
             digest = recipe_digest(recipe, corpus.sha256, found)
-            yield Prepared(source, recipe, corpus, vocabulary, quotes, digest)
+            notes = [*corpus.notes, *_left_out_by_model(recipe, corpus)]
+            yield Prepared(
+                source, recipe, corpus, vocabulary, quotes, digest, provider, expansion, notes
+            )
 
 
 def _traces(source: RecipeFile) -> Path | str:
@@ -104,10 +125,27 @@ def _check_pin(setting: str, pinned: str | None, found: str | None, what: str) -
         )
 
 
-def _quotes(recipe: Recipe) -> list[Quote]:
+def _left_out_by_model(recipe: Recipe, corpus: Corpus) -> Iterator[str]:
+    for model in recipe.models:
+        fitting = len(corpus.within(model.max_context).traces)
+        limit = f"the context of `{model.name}`, {model.max_context} tokens"
+        if not fitting:
+            smallest = min(trace.peak_context for trace in corpus.traces)
+            fix = f"The smallest needs {smallest:,}: raise `scale`, or leave the model out."
+            raise SettingError(("models",), f"no trace fits {limit}", fix)
+        if left_out := len(corpus.traces) - fitting:
+            yield f"{left_out:,} of {len(corpus.traces):,} traces are over {limit}, and left out."
+
+
+def _quotes(recipe: Recipe, expansion: Expansion | None) -> list[Quote]:
     quotes = []
     for route in routes_of(recipe):
-        quotes.append(quote := quote_for(route))
+        quote = quote_for(route)
+        if expansion and route.arm.price is None and route.model.price:
+            quote = replace(quote, source=FROM_PROVIDER)
+        elif route.price is None and (price := recipe.prices.get(route.requested_model)):
+            quote = replace(quote, price=price, source=FROM_RECIPE)
+        quotes.append(quote)
         dollars_only = recipe.budget is not None and recipe.budget.tokens is None
         if quote.price is None and dollars_only and not route.arm.owned:
             raise SettingError(

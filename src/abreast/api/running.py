@@ -1,18 +1,23 @@
 """Run a recipe into a run folder, or go on with one that was interrupted."""
 
+import contextlib
+import dataclasses
 import itertools
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Protocol
 
+import msgspec
+
 from abreast.analysis.plan import Plan
 from abreast.analysis.summary import Summary
 from abreast.api.execution import drive
+from abreast.api.liaison import Liaison
 from abreast.api.pace import PacedRecorder
 from abreast.api.preparation import Prepared, prepared
+from abreast.api.providers import Host
 from abreast.api.receipts import new_receipt, new_salt, service_versions
 from abreast.api.results import AnyPath, conclude, summarise
 from abreast.engine.budget import Purse
@@ -33,7 +38,6 @@ from abreast.recipe.load import RecipeFile, load_recipe
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
 from abreast.report.progress import Progress
-from abreast.workload.schedule import Schedule
 
 RUNS = Path("runs")
 
@@ -48,7 +52,7 @@ class Listener(Protocol):
         """Hear a warning or a remark."""
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class RunResult:
     """A run folder and its summary."""
 
@@ -91,11 +95,15 @@ def run_source(
 ) -> RunResult:
     """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
     say = listener.say if listener is not None else lambda _: None
-    with prepared(source, run_class) as job:
+    earlier = repeats or (_run_to_resume(source, out) if resume else None)
+    with prepared(source, run_class, earlier.receipt.expansion if earlier else None) as job:
+        source = dataclasses.replace(source, recipe=job.recipe)
         if repeats:
             _check_same_recipe(job, repeats, "Restore the traces and tokenizer in its receipt.")
         variables = run_variables(source)
-        redactor = Redactor(check_environment(source, variables), _private_folders(source, out))
+        secrets = check_environment(source, variables)
+        secrets |= job.provider.secrets() if job.provider else set()
+        redactor = Redactor(secrets, _private_folders(source, out))
         try:
             with source.locating_errors():
                 services = service_versions(job, variables, redactor)
@@ -107,13 +115,19 @@ def run_source(
             with RunFolder(path) as folder:
                 salt = receipt.salt
                 if not (resume and folder.has_run):
-                    folder.begin(redactor.clean_recipe(source.portable_text), receipt)
+                    folder.check_empty(recipe_text := redactor.clean_recipe(source.portable_text))
+                    if job.provider:
+                        thread_id = job.provider.announce(receipt.run_id, job.recipe)
+                        receipt = msgspec.structs.replace(receipt, thread_id=thread_id)
+                    folder.begin(recipe_text, receipt)
                     remember_origin(receipt.run_id, source)
                 elif _is_finished(stored := _resumable(job, path, services), say):
                     say(f"{path} is complete already, so nothing was sent.")
                     return RunResult(path, summarise(path))
                 else:
                     folder.resume(stored, salt := new_salt(), command)
+                for note in job.expansion.notes if job.expansion else ():
+                    say(note)
                 for warning in job.plan().warnings if job.recipe.budget else ():
                     say(f"Warning: {warning}")
                 return _play(job, folder, salt, variables, redactor, listener, say)
@@ -131,22 +145,27 @@ def _play(
     say: Callable[[str], None],
 ) -> RunResult:
     recipe, stored, stop = job.recipe, StoredRun(folder.path), Stop()
-    schedule = Schedule(recipe.load, recipe.seed, len(job.corpus.traces))
-    material = Material(recipe, job.corpus, job.vocabulary, schedule, salt)
+    material = Material(recipe, job.corpus, job.vocabulary, salt)
     recorder = PacedRecorder(folder, stored, redactor, stop, material)
-    runner = Runner(job.source, material, variables, _purse(stored, recorder, stop), recorder, stop)
+    if job.provider:
+        job.provider.attach(stored, Host(redactor.hide, recorder.remark))
+    open_terms = job.provider.open_terms if job.provider else None
+    purse = _purse(stored, recorder, stop)
+    runner = Runner(job.source, material, variables, purse, recorder, stop, open_terms)
     finished = {finished.key for finished in stored.history.rounds}
-    interrupted = drive(
-        lambda: runner.run(finished),
-        stop,
-        lambda: listener.update(recorder.progress()) if listener is not None else None,
-        say,
-    )
-    recorder.finish()
-    if recorder.failure:
-        raise recorder.failure
-    save_exports(stored, job.source, redactor.clean)
-    summary = conclude(folder.path)
+    liaison = Liaison(job.provider, folder.path, lambda words: say(redactor.hide_secrets(words)))
+    with liaison.serving():
+        interrupted = drive(
+            lambda: runner.run(finished, liaison.point_finished),
+            stop,
+            lambda: listener.update(recorder.progress()) if listener is not None else None,
+            say,
+        )
+        recorder.finish()
+        if recorder.failure:
+            raise recorder.failure
+        save_exports(stored, job.source, redactor.clean)
+        liaison.end(summary := conclude(folder.path))
     if stop.error:
         raise stop.error
     return RunResult(folder.path, summary, interrupted)
@@ -176,6 +195,15 @@ def _private_folders(source: RecipeFile, out: AnyPath | None) -> list[Path]:
     named = [Path(v) for name, v in source.variables.items() if name.startswith(PATH_PREFIX)]
     outputs = [Path(out).absolute().parent] if out else []
     return [source.folder, Path.cwd(), Path(sys.prefix), *named, *outputs]
+
+
+def _run_to_resume(source: RecipeFile, out: AnyPath | None) -> StoredRun | None:
+    """Return the likely run, before the digest that tells for sure can be worked out."""
+    named = RUNS.glob(f"{layout.file_name(source.recipe.name)}-*")
+    for path in [Path(out)] if out else sorted(named, reverse=True):
+        with contextlib.suppress(AbreastError):
+            return StoredRun(path)
+    return None
 
 
 def _default_folder(job: Prepared, run_id: str, resume: bool) -> Path:

@@ -45,7 +45,7 @@ def demo(
     first = run_source(source, out=out, listener=listener)
     if first.interrupted or first.summary.verdict == "invalid":
         return first, None
-    if listener:
+    if listener is not None:
         listener.say("Running the same recipe again, to see whether it reproduces.")
     stem = first.folder.resolve() if first.folder.name in ("", "..") else first.folder
     suffixes = itertools.chain(["again"], (f"again-{n}" for n in itertools.count(2)))
@@ -75,7 +75,7 @@ def reproduce(
     try:
         return Reproduction(result, diff(stored.folder, result.folder))
     except EvidenceError as error:
-        if listener:
+        if listener is not None:
             listener.say(f"The runs cannot be compared. {error}")
         return Reproduction(result, None)
 

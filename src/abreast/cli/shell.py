@@ -40,6 +40,8 @@ _IN_ORDER_OF_USE = (
     "verify",
     "reproduce",
     "diff",
+    "publish",
+    "sync",
 )
 
 

@@ -33,8 +33,17 @@ class Material:
     recipe: Recipe
     corpus: Corpus
     vocabulary: Vocabulary
-    schedule: Schedule
     run_salt: str
+
+    @functools.cached_property
+    def dealing(self) -> dict[str, tuple[Corpus, Schedule]]:
+        """For each model, the traces that fit its context, and the order in which they play."""
+        recipe = self.recipe
+        fitting = {model.name: self.corpus.within(model.max_context) for model in recipe.models}
+        return {
+            name: (corpus, Schedule(recipe.load, recipe.seed, len(corpus.traces)))
+            for name, corpus in fitting.items()
+        }
 
     def salt(self, key: RoundKey, arm: str, session: str) -> str:
         """Return the salt that keeps this session's cache apart from every other."""
@@ -61,6 +70,7 @@ class Lanes:
 
     def __init__(self, material: Material, key: RoundKey, sender: Sender) -> None:
         self._material, self._key, self._sender = material, key, sender
+        self._corpus, self._schedule = material.dealing[key.model]
         self._workload, self._load = material.recipe.workload, material.recipe.load
         self._origin, self._deadline = monotonic(), math.inf
         self._wakers: dict[Player, asyncio.Event] = {}
@@ -72,18 +82,22 @@ class Lanes:
         sender, key, grace_s = self._sender, self._key, self._load.grace_s
         lanes = [self._plays(lane) for lane in range(key.concurrency)]
         firsts = [next(plays) for plays in lanes]
-        await sender.supervise(self._warm_up(firsts), grace_s)
+        if any(play.opening.warmup for play in firsts):
+            async with sender.phase(key, "warmup"):
+                await sender.supervise(self._warm_up(firsts), grace_s)
 
-        sender.throttled_s = 0.0
-        self._origin, monitor = monotonic(), Monitor()
-        self._deadline = self._origin + (self._load.round_s or math.inf)
-        try:
-            lanes = [itertools.chain([a], rest) for a, rest in zip(firsts, lanes, strict=True)]
-            await sender.supervise(self._measure(lanes), grace_s, self._load.round_s)
-        finally:
-            lag_p90_ms, lag_max_ms, cpu_share = monitor.finish()
-            self._cancel_idle_timer()
-            sender.client.close()
+        async with sender.phase(key, "measure") as terms:
+            await sender.supervise(sender.client.open_connections(key.concurrency), grace_s)
+            sender.throttled_s = 0.0
+            self._origin, monitor = monotonic(), Monitor()
+            self._deadline = self._origin + (self._load.round_s or math.inf)
+            try:
+                lanes = [itertools.chain([a], rest) for a, rest in zip(firsts, lanes, strict=True)]
+                await sender.supervise(self._measure(lanes), grace_s, self._load.round_s)
+            finally:
+                lag_p90_ms, lag_max_ms, cpu_share = monitor.finish()
+                self._cancel_idle_timer()
+                sender.client.close()
         return ArmRound(
             arm=sender.route.arm.name,
             abandoned_turns=self._abandoned,
@@ -91,16 +105,18 @@ class Lanes:
             loop_lag_p90_ms=lag_p90_ms,
             loop_lag_max_ms=lag_max_ms,
             cpu_share=cpu_share,
+            metered=terms.metered,
+            metered_model=terms.metered_model,
         )
 
     def _plays(self, lane: int) -> Iterator[_Play]:
         key = self._key
-        for draw in self._material.schedule.draws(key.concurrency, key.round, lane):
+        for draw in self._schedule.draws(key.concurrency, key.round, lane):
             yield self._play_of(draw, lane)
 
     def _play_of(self, draw: Draw, lane: int) -> _Play:
         material = self._material
-        session = material.corpus.session(draw.trace)
+        session = self._corpus.session(draw.trace)
         name = f"{session.trace_id}#{draw.number}"
         prompts = Prompts(
             session,
@@ -136,7 +152,6 @@ class Lanes:
                 await asyncio.wait([self._launch(play, index, "warmup", monotonic())])
 
         await asyncio.gather(*map(prime, firsts))
-        await self._sender.client.open_connections(self._key.concurrency)
 
     async def _measure(self, lanes: list[Iterator[_Play]]) -> None:
         async with asyncio.TaskGroup() as group:
@@ -145,7 +160,7 @@ class Lanes:
 
     async def _run_lane(self, lane: int, plays: Iterator[_Play]) -> None:
         key = self._key
-        await asyncio.sleep(self._material.schedule.stagger_s(key.concurrency, key.round, lane))
+        await asyncio.sleep(self._schedule.stagger_s(key.concurrency, key.round, lane))
         for play in plays:
             await self._run_session(play)
             if not play.succeeded:

@@ -69,7 +69,8 @@ async def probe(material: Material, key: RoundKey, sender: Sender, stop: Stop, c
         if len(records) > 1 and all(record.error_kind == "connection" for record in records):
             refuse(records[-1], _CHECK_SCHEME)
 
-    await sender.supervise(send_each(), material.recipe.load.grace_s)
+    async with sender.phase(key, "warmup"):
+        await sender.supervise(send_each(), material.recipe.load.grace_s)
 
 
 async def _send_probe(material: Material, key: RoundKey, sender: Sender, origin: float) -> Record:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from dataclasses import dataclass
 from time import monotonic
 
@@ -18,6 +18,7 @@ from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
 from abreast.engine.services import ManagedService
 from abreast.engine.target import Target, resolve_target
+from abreast.engine.terms import OpenTerms
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
@@ -63,16 +64,18 @@ class Runner:
         purse: Purse | None,
         observer: Observer,
         stop: Stop,
+        open_terms: OpenTerms | None,
     ) -> None:
         self._source, self._material, self._variables = source, material, variables
         self._purse, self._observer, self._stop = purse, observer, stop
+        self._open_terms = open_terms
         self._routes = routes_of(material.recipe)
         self._limiters = {route.key: Limiter(route, stop) for route in self._routes}
         self._shared: list[ManagedService] = []
         self._ports: dict[str, str] = {}
         self._http = httpx.AsyncClient(trust_env=False, timeout=SNAPSHOT_TIMEOUT_S)
 
-    async def run(self, finished: Collection[RoundKey]) -> None:
+    async def run(self, finished: Collection[RoundKey], after_point: Callable[[], None]) -> None:
         """Start the shared services, try every route, and play the remaining rounds."""
         points: dict[tuple[str, int], list[RoundKey]] = {}
         for key in rounds_of(self._material.recipe):
@@ -92,6 +95,8 @@ class Runner:
                 async with self._open_arms(rounds[0], PROBES_PER_POINT) as arms:
                     for key in rounds:
                         await self._play_round(key, arms)
+                if not self._stop.reason:
+                    await asyncio.to_thread(after_point)
 
     async def _try_later_models(self, first_rounds: list[RoundKey]) -> None:
         """Find a wrong name or key now, and not an hour into the run."""
@@ -139,6 +144,7 @@ class Runner:
             observer=self._observer,
             stop=self._stop,
             keep_replies=self._material.recipe.workload.keep_replies,
+            open_terms=self._open_terms,
         )
         stack.callback(sender.client.close)
         meter = None

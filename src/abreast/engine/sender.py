@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 import uuid
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, NamedTuple
 
 from abreast.engine.budget import Purse, Reservation
-from abreast.engine.control import Observer, Stop
+from abreast.engine.control import Observer, RoundKey, Stop
 from abreast.engine.limits import Limiter
 from abreast.engine.outcome import Planned, record_of
 from abreast.engine.target import Target
+from abreast.engine.terms import OpenTerms, Terms, on_terms
+from abreast.errors import AbreastError
 from abreast.recipe.routes import Route
-from abreast.records import Record
+from abreast.records import Phase, Record
 from abreast.wire import chat
 from abreast.wire.http import Client, Response
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
@@ -50,6 +52,7 @@ class Sender:
         observer: Observer,
         stop: Stop,
         keep_replies: bool,
+        open_terms: OpenTerms | None,
     ) -> None:
         self.route, self.target = route, target
         self.client = Client(
@@ -57,11 +60,17 @@ class Sender:
         )
         self.throttled_s = 0.0
         self._limiter, self._purse, self._observer, self._stop = limiter, purse, observer, stop
-        self._keep_replies = keep_replies
+        self._keep_replies, self._open_terms, self._terms = keep_replies, open_terms, Terms()
         self._tasks: set[asyncio.Task[Sent]] = set()
         self._in_flight: set[asyncio.Task[Any] | None] = set()
         self._held, self._held_since = 0, 0.0
         self._parsing = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def phase(self, key: RoundKey, phase: Phase) -> AsyncIterator[Terms]:
+        """Send on the provider's terms for this phase inside the block."""
+        async with on_terms(self._open_terms, self.route, key, phase, self._stop) as self._terms:
+            yield self._terms
 
     def launch(
         self, planned: Planned, prompt: Callable[[], Prompt], timeout_s: float | None = None
@@ -113,12 +122,13 @@ class Sender:
             with self._held_back() if throttled else contextlib.nullcontext():
                 await holding.enter_async_context(self._limiter.slot())
                 await self._limiter.wait_out_pause()
-            prompt = build()
-            limit = {self.route.arm.output_limit_field: planned.output_tokens}
-            body = chat.request_body(prompt.messages, self.target.body_fields | limit)
+            prompt, terms = build(), self._terms
+            limit = terms.output_limit or planned.output_tokens
+            fields = self.target.body_fields | {self.route.arm.output_limit_field: limit}
+            body = chat.request_body(terms.rewrite(prompt.messages), fields)
             cacheable_tokens = prompt.cacheable_tokens
             del prompt  # the body is the only copy that has to live while the reply streams
-            reserved, waited = await self._reserve(len(body), planned.output_tokens)
+            reserved, waited = await self._reserve(len(body), limit)
             if self._stop.reason:
                 raise asyncio.CancelledError
             throttled_s = monotonic() - asked if throttled or waited else 0.0
@@ -127,7 +137,8 @@ class Sender:
             self._in_flight.add(asyncio.current_task())
             in_flight = len(self._in_flight)
             try:
-                await self.client.post(body, request_id, timeout_s, response)
+                headers = terms.headers | {"x-request-id": request_id}
+                await self.client.post(body, headers, timeout_s, response)
             except asyncio.CancelledError:
                 response.failure = "cut_off", "still running when the grace period ended"
             finally:
@@ -140,6 +151,8 @@ class Sender:
             record.request_id, record.cacheable_tokens = request_id, cacheable_tokens
             record.in_flight, record.throttled_ms = in_flight, round(throttled_s * 1000, 3)
             record.reply_text = "".join(reply.text) if self._keep_replies else None
+            if terms.output_limit:  # a cap, and no length that the reply should have
+                record.planned_output_tokens = None
             self._account_for(record, response, reserved)
             return Sent(record, response.ended)
 
@@ -166,6 +179,10 @@ class Sender:
 
     def _account_for(self, record: Record, response: Response, held: Reservation | None) -> None:
         pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
+        try:
+            pause_s = self._terms.review(record) or pause_s
+        except AbreastError as error:
+            self._stop.request(str(error))
         self._limiter.note(record, response.started, pause_s)
         if self._purse and held:
             self._purse.settle(self.route, held, record)

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
@@ -83,7 +84,9 @@ class ManagedService:
             raise SettingError((*keys, "version_command"), _why_failed(error), fix) from None
         printed = _one_line(answer.stdout)
         if settings.version and not _names_version(printed, settings.version):
-            problem = f"the pin is {settings.version}, but the service says: {printed[:200]}"
+            # Whole words only: half a key would get past the redaction.
+            said = textwrap.shorten(printed, 300, break_on_hyphens=False, break_long_words=False)
+            problem = f"the pin is {settings.version}, but the service says: {said}"
             raise SettingError((*keys, "version"), problem, "Install that version, or change it.")
         return printed
 

@@ -61,8 +61,8 @@ class RunFolder:
         """Whether a run has begun here."""
         return (self.path / layout.RECEIPT).exists()
 
-    def begin(self, recipe_text: str, receipt: Receipt) -> None:
-        """Start a run. The folder must hold nothing, or only what this very start left before."""
+    def check_empty(self, recipe_text: str) -> None:
+        """Refuse a folder that holds anything but what a start of this very recipe left before."""
         recipe = recipe_text.encode()
         partials = [layout.partial_of(self.path / name) for name in (layout.RECIPE, layout.RECEIPT)]
         for entry in self.path.iterdir():
@@ -73,7 +73,11 @@ class RunFolder:
                     place=str(self.path),
                     fix="Choose another with --out, or finish an interrupted run with --resume.",
                 )
-        layout.write_atomically(self.path / layout.RECIPE, recipe)
+
+    def begin(self, recipe_text: str, receipt: Receipt) -> None:
+        """Start a run in an empty folder."""
+        self.check_empty(recipe_text)
+        layout.write_atomically(self.path / layout.RECIPE, recipe_text.encode())
         layout.write_atomically(self.path / layout.RECEIPT, pretty_json(receipt))
         self._open_logs()
 

@@ -59,7 +59,13 @@ class Committed(_Event, frozen=True, kw_only=True, tag="committed"):
     usd: Decimal | None
 
 
-Event = RoundFinished | Stopped | Resumed | Quoted | Committed
+class Noted(_Event, frozen=True, kw_only=True, tag="noted"):
+    """A provider learned something that a reader should know."""
+
+    words: str
+
+
+Event = RoundFinished | Stopped | Resumed | Quoted | Committed | Noted
 
 
 class History:
@@ -71,6 +77,7 @@ class History:
         self.committed = Committed(tokens=0, usd=None)
         self.stop_reason: str | None = None
         self.resumptions = 0
+        self.notes: dict[str, None] = {}  # in order, each once
         self.last_resumed: Resumed | None = None
 
     def add(self, event: Event) -> None:
@@ -87,6 +94,8 @@ class History:
                 self.last_resumed = event
             case Quoted():
                 self.quotes.append(event.quote)
+            case Noted():
+                self.notes[event.words] = None
             case Committed():
                 self.committed = event
 

@@ -8,7 +8,7 @@ from abreast.pricing import Price
 from abreast.recipe.model import Recipe
 from abreast.recipe.routes import Route, routes_of, who_answered
 
-FROM_RECIPE = "recipe"
+FROM_RECIPE, FROM_PROVIDER = "recipe", "provider"
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -58,13 +58,13 @@ class PriceBook:
         return self._stated(route, served_model) or listed
 
     def _stated(self, route: Route, served_model: str | None) -> Price | None:
-        """Return the price that the recipe itself gives."""
+        """Return the price that the recipe or its provider gives."""
         if served_model in self._recipe_prices:
             return self._recipe_prices[served_model]
         if served_model and route.arm.price and route.asked_for(served_model):
             return route.arm.price
         quote = self._foreseen(route, served_model)
-        return quote.price if quote and quote.source == FROM_RECIPE else None
+        return quote.price if quote and quote.source in (FROM_RECIPE, FROM_PROVIDER) else None
 
     def _foreseen(self, route: Route, served_model: str | None) -> Quote | None:
         """Return the receipt's quote, if one of the recipe's models answered."""

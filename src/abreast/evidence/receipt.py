@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
+from abreast.recipe.expansion import Expansion
 from abreast.recipe.model import RunClass
 
 
@@ -69,6 +70,8 @@ class Receipt(Struct, frozen=True, kw_only=True):
     dataset: Dataset
     tokenizer: Tokenizer | None
     prices: list[Quote]
+    expansion: Expansion | None = None  # with a provider: its catalog, and the models that ran
+    thread_id: str | None = None  # of the run's transcript at the provider
     versions: Versions
     git: Revision | None  # where the recipe lies
     abreast_git: Revision | None  # when abreast runs from a checkout

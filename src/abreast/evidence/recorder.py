@@ -6,13 +6,14 @@ from decimal import Decimal
 from typing import TypeVar, TypeVarTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from abreast.engine.control import RoundKey, Stop
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.folder import RunFolder
-from abreast.evidence.journal import Committed, Event, Quoted, RoundFinished, Stopped
+from abreast.evidence.journal import Committed, Event, Noted, Quoted, RoundFinished, Stopped
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
@@ -50,7 +51,7 @@ class Recorder:
         route = self._routes[record.model, record.arm]
         record.served_model = self._served_name(route, record.served_model)
         if record.reply_text is not None:
-            record.reply_text = self._redactor.clean(record.reply_text)
+            record.reply_text = self._redactor.clean_reply(record.reply_text)
         if record.raw_usage is not None:
             record.raw_usage = self._redactor.clean_json(record.raw_usage)
             if len(msgspec.json.encode(record.raw_usage)) > LONGEST_RAW_USAGE:
@@ -60,6 +61,10 @@ class Recorder:
     def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
         """Make a round permanent: first its records, then the line that vouches for them."""
         self._quote_new_models()
+        arms = [
+            replace(arm, metered_model=arm.metered_model and self._short(arm.metered_model))
+            for arm in arms
+        ]
         size = self._write(self._folder.sync, layout.RECORDS)
         if size is not None:
             self._note(RoundFinished(**key._asdict(), arms=arms, records_bytes=size))
@@ -86,6 +91,10 @@ class Recorder:
     def append(self, name: str, value: msgspec.Struct) -> None:
         """Add a line that is already clean to one of the run's JSONL files."""
         self._write(self._folder.append, name, value)
+
+    def remark(self, words: str) -> None:
+        """Put a sentence into the journal, and so into the report's notes."""
+        self._note(Noted(words=self._redactor.clean(words)))
 
     def price_of(self, route: Route, served_model: str | None) -> Price | None:
         """Return a reply's price now, looking it up if its model is new."""

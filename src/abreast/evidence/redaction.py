@@ -29,17 +29,19 @@ class Redactor:
     """Rewrites text on its way out. The live configuration is never touched."""
 
     def __init__(self, secrets: Iterable[str], folders: Iterable[Path] = ()) -> None:
-        forms = sorted({form for secret in secrets for form in _forms(secret)}, key=len)[::-1]
-        starts = {form[:_TELLING_START] for form in forms if _has_telling_start(form)}
-        cut_short = (rf"{_spelled(start)}(?:[\w%+/=.~-]|\\[/u])*" for start in starts)
-        self._secrets = _any_of([*map(_whole, forms), *cut_short])
+        self._secrets = [_pattern_of(secrets)]
         # Named folders come first, because the general rule cannot see past a space.
         names = sorted({str(folder) for folder in folders if len(folder.parts) > 2}, key=len)
         self._folders = _any_of(rf"{re.escape(name)}(?![\w.-])" for name in reversed(names))
 
+    def hide(self, secret: str) -> None:
+        """Hide one more secret from now on, such as a token that was just minted."""
+        self._secrets.append(_pattern_of([secret]))
+
     def hide_secrets(self, text: str) -> str:
         """Return the text without secrets, and as valid Unicode."""
-        text = self._secrets.sub(REDACTED, text)
+        for pattern in self._secrets:
+            text = pattern.sub(REDACTED, text)
         return text if text.isascii() else text.encode(errors="replace").decode()
 
     def clean_reply(self, text: str) -> str:
@@ -69,6 +71,13 @@ class Redactor:
         if isinstance(value, list):
             return [self.clean_json(item, depth - 1) for item in value]
         return value
+
+
+def _pattern_of(secrets: Iterable[str]) -> re.Pattern[str]:
+    forms = sorted({form for secret in secrets for form in _forms(secret)}, key=len)[::-1]
+    starts = {form[:_TELLING_START] for form in forms if _has_telling_start(form)}
+    cut_short = (rf"{_spelled(start)}(?:[\w%+/=.~-]|\\[/u])*" for start in starts)
+    return _any_of([*map(_whole, forms), *cut_short])
 
 
 def _forms(secret: str) -> set[str]:

@@ -14,7 +14,9 @@ from abreast.evidence.prices import PriceBook
 from abreast.evidence.receipt import Receipt
 from abreast.files import COMPRESSED_SUFFIXES, READ_ERRORS, open_bytes
 from abreast.recipe.classes import lowered
+from abreast.recipe.expansion import expanded
 from abreast.recipe.load import parse_recipe
+from abreast.recipe.routes import routes_of
 from abreast.records import Record
 
 T = TypeVar("T")
@@ -81,7 +83,9 @@ class StoredRun:
         name = str(folder / layout.RECIPE)
         try:
             self.declared = parse_recipe(self.recipe_text, name=name, folder=folder, stored=True)
-            self.recipe = lowered(self.declared.recipe, self.receipt.run_class)
+            recipe = lowered(self.declared.recipe, self.receipt.run_class)
+            self.recipe = expanded(recipe, self.receipt.expansion)
+            routes_of(self.recipe)
         except InputError as error:
             raise EvidenceError(error.problem, place=error.place, fix=_DAMAGE_FIX) from None
         self.history = History()

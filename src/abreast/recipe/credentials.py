@@ -7,7 +7,7 @@ from abreast.recipe.places import Keys
 
 Change = Callable[[str], str]
 
-_URL_SETTINGS = ("url", "ready_url", "stats_url", "metrics_url", "prometheus")
+_URL_SETTINGS = ("origin", "repo", "url", "ready_url", "stats_url", "metrics_url", "prometheus")
 
 # Names are matched as lower-case words joined by hyphens.
 _SECRET_NAME = re.compile(

@@ -147,6 +147,7 @@ class Model(Settings, frozen=True, kw_only=True):
     name: Name
     aliases: tuple[Name, ...] = ()
     price: Price | None = None
+    max_context: Count | None = None
     max_output_tokens: Count | None = None
     arms: dict[str, dict[str, Any]] = {}
 
@@ -190,6 +191,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
         tuple[Model, ...],
         Meta(min_length=1, description="a [[models]] table, in double brackets, with a `name`"),
     ]
+    provider: dict[str, Any] | None = None
     prices: dict[str, Price] = {}
     services: tuple[Service, ...] = ()
     budget: Budget | None = None

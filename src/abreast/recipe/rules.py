@@ -35,6 +35,9 @@ def check_rules(recipe: Recipe) -> None:
         started.append(service.name)
         _check_service(service, ("services", index), started)
     for route in routes_of(recipe):
+        if route.arm.url is None and recipe.provider is None:  # a provider fills in or leaves out
+            problem = f"`url` is missing for model `{route.model.name}`"
+            raise SettingError(route.keys_of("url"), problem, "Add the endpoint's URL.")
         _check_route(route, started)
         _check_hosted(route, recipe)
     if recipe.budget and not (recipe.budget.usd or recipe.budget.tokens):
@@ -67,11 +70,9 @@ def _check_load(load: Load) -> None:
 
 def _check_route(route: Route, services: list[str]) -> None:
     arm = route.arm
-    if arm.url is None:
-        problem = f"`url` is missing for model `{route.model.name}`"
-        raise SettingError(route.keys_of("url"), problem, "Add the endpoint's URL.")
-    check_url(_with_sample_values(arm.url), route.keys_of("url"))
-    _check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
+    if arm.url is not None:
+        check_url(_with_sample_values(arm.url), route.keys_of("url"))
+        _check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
     _check_headers(route)
     for name in sorted(arm.extra_body.keys() & _OWN_BODY_FIELDS.keys()):
         keys = (*route.keys_of("extra_body"), name)

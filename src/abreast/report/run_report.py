@@ -23,6 +23,7 @@ def run_report(summary: Summary) -> Document:
         _overhead,
         _latency,
         _tokens,
+        _metered_cost,
         _by_size,
         _ledgers,
         _failures,
@@ -157,6 +158,17 @@ def _ledgers(summary: Summary) -> Document:
                 result = "unknown"
             table.add(check.model, check.arm, name, str(check.concurrency or "all"), *cells, result)
     return [Heading("Ledgers"), table] if table.groups else []
+
+
+def _metered_cost(summary: Summary) -> Document:
+    table = Table(["arm", "conc", "by its ledger", "by our count", "baseline"])
+    rates = {(p.model, p.arm, p.concurrency): p.usd_per_million_tokens for p in summary.points}
+    for check in summary.ledgers:
+        if "cost_usd" in check.figures and (lanes := check.concurrency):
+            ours = (rates[check.model, arm, lanes] for arm in (check.arm, summary.points[0].arm))
+            cells = map(dollars, (check.usd_per_million_tokens, *ours))
+            table.add(check.model, check.arm, str(lanes), *cells)
+    return [Heading("Cost per million tokens, input plus output"), table] if table.groups else []
 
 
 def _failures(summary: Summary) -> Document:

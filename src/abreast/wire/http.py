@@ -228,10 +228,12 @@ class Client:
         lines += [f"{name}: {value}" for name, value in ({"host": host} | headers).items()]
         self._head = "\r\n".join([*lines, ""]).encode()
 
-    async def post(self, body: bytes, request_id: str, timeout_s: float, into: Response) -> None:
+    async def post(
+        self, body: bytes, headers: dict[str, str], timeout_s: float, into: Response
+    ) -> None:
         """Send one request and fill in the response. Failures are stored there, not raised."""
-        framing = b"x-request-id: %s\r\ncontent-length: %d\r\n\r\n"
-        request = [self._head + framing % (request_id.encode(), len(body)), body]
+        own = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        request = [self._head + f"{own}content-length: {len(body)}\r\n\r\n".encode(), body]
         connection = self._take_idle()
         into.reused = connection is not None
         into.started = monotonic()

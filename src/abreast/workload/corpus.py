@@ -1,5 +1,8 @@
 """Open a set of traces: check and plan every one, and keep the plans on disk until needed."""
 
+import contextlib
+import copy
+import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -9,7 +12,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from abreast.errors import InputError
+from abreast.errors import EvidenceError, InputError
 from abreast.workload import containers
 from abreast.workload.blocks import PerfectCache
 from abreast.workload.containers import ContentDigest, Document
@@ -53,7 +56,8 @@ class Corpus:
         self.left_out: list[TraceInfo] = []  # over the context limit
         self.notes: list[str] = []  # on anything else that is not replayed as written
         self.sha256 = ""
-        self._spool = tempfile.TemporaryFile(prefix="abreast-")  # noqa: SIM115
+        with _spooling():
+            self._spool = tempfile.TemporaryFile(prefix="abreast-")  # noqa: SIM115
         self._extents: list[tuple[int, int]] = []
 
     def session(self, index: int) -> Session:
@@ -61,9 +65,18 @@ class Corpus:
         size, offset = self._extents[index]
         return _SESSION_DECODER.decode(os.pread(self._spool.fileno(), size, offset))
 
+    def within(self, max_context: int | None) -> Self:
+        """Return a view of the traces that fit a smaller context. It closes with this corpus."""
+        view = copy.copy(self)
+        fits = [max_context is None or trace.peak_context <= max_context for trace in self.traces]
+        view.traces = list(itertools.compress(self.traces, fits))
+        view._extents = list(itertools.compress(self._extents, fits))
+        return view
+
     def close(self) -> None:
         """Delete the stored plans."""
-        self._spool.close()
+        with contextlib.suppress(OSError):  # it tries once more to write what did not fit
+            self._spool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -74,9 +87,19 @@ class Corpus:
     def _keep(self, info: TraceInfo, session: Session) -> None:
         plan = msgspec.msgpack.encode(session)
         self._extents.append((len(plan), self._spool.tell()))
-        self._spool.write(plan)
-        self._spool.flush()
+        with _spooling():
+            self._spool.write(plan)
+            self._spool.flush()
         self.traces.append(info)
+
+
+@contextlib.contextmanager
+def _spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Make room in the temporary folder, or set TMPDIR to another."
+        raise EvidenceError(f"plans cannot be written ({error.strerror})", fix=fix) from None
 
 
 def open_corpus(

@@ -4,15 +4,15 @@ import numpy as np
 
 from abreast.analysis.findings.wording import finding
 from abreast.analysis.pairing import Pairs, lengths_differ
-from abreast.analysis.statistics import Floats, median
+from abreast.analysis.statistics import Floats, difference, median
 from abreast.analysis.summary import Finding
 from abreast.analysis.table import PointData, Requests
 
 SHORTEST_TELLING_REPLY = 4  # tokens
-SHORTEST_BLOCK_GAP_MS = 5.0
+SHORTEST_BLOCK_GAP_MS, CLEAR_BLOCK_GAP_MS = 5.0, 25.0
 # Speculative decoding sends a few events at once, so alone it takes more than that to tell.
 EVENTS_IN_A_BLOCK = 8
-BASELINE_BURSTS_PER_BLOCK = 3
+BASELINE_BURSTS_PER_BLOCK = 2
 
 _NEXT_STEP = (
     "Turn response buffering and compression off for event streams "
@@ -41,8 +41,12 @@ def find_buffering(point: PointData, pairs: Pairs | None) -> Finding | None:
     else:
         return None
     message = f"`{point.key.arm}` {how}."
-    if overhead_ms is not None and held_ms and overhead_ms > 0:
-        message += f" That explains {held_ms:,.1f} ms of its {overhead_ms:,.1f} ms TTFT overhead."
+    if pairs and overhead_ms is not None and held_ms and overhead_ms > 0:
+        low = difference(pairs.deltas("ttft_ms"), pairs.arm.round).low
+        doubt = "" if low is None or low > 0 else ", which is itself within the noise"
+        message += (
+            f" That explains {held_ms:,.1f} ms of its {overhead_ms:,.1f} ms TTFT overhead{doubt}."
+        )
     return finding(
         "buffering",
         point.key,
@@ -84,14 +88,22 @@ def _in_blocks(replies: Requests) -> bool:
 
 
 def _coarser(pairs: Pairs | None) -> bool:
-    """Tell whether the arm's bursts are far fewer than the baseline's, and its first token waits.
+    """Tell whether the arm's bursts are far fewer than the baseline's, because tokens waited.
 
     Packing several tokens into each chunk without holding the first one back is not buffering.
     """
     if not pairs:
         return False
-    fewer = median(pairs.baseline.bursts / np.maximum(pairs.arm.bursts, 1)) or 0
+    ours, theirs = pairs.arm, pairs.baseline
+    fewer = median((_tokens(ours) / ours.bursts) / (_tokens(theirs) / theirs.bursts)) or 0
+    if fewer < BASELINE_BURSTS_PER_BLOCK:
+        return False
+    # Whole events that lay waiting for each other, a visible time apart.
+    events = median((ours.chunks / ours.bursts) / (theirs.chunks / theirs.bursts)) or 0
+    gap_ms = median(ours.longest_stall_ms) or 0
+    if events >= BASELINE_BURSTS_PER_BLOCK and gap_ms >= CLEAR_BLOCK_GAP_MS:
+        return True
     squeezed_ms = median(_squeezed_ms(pairs)) or 0
     _, held_ms = _held_back(pairs)
     enough_ms = max(SHORTEST_BLOCK_GAP_MS, 0.9 * squeezed_ms)
-    return fewer >= BASELINE_BURSTS_PER_BLOCK and (held_ms or 0) >= enough_ms
+    return (held_ms or 0) >= enough_ms

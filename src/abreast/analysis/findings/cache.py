@@ -1,22 +1,23 @@
-"""`cache_loss`, `cache_unused` and `cache_contamination`: too few cache reads, or too many."""
+"""Findings about cache reads: too few, too many, or not credited."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from abreast.analysis.findings.wording import finding
-from abreast.analysis.pairing import pair
+from abreast.analysis.pairing import Pairs, pair
 from abreast.analysis.statistics import Floats, difference
-from abreast.analysis.summary import Finding
+from abreast.analysis.summary import Finding, LedgerCheck
 from abreast.analysis.table import PointData, Requests
 from abreast.evidence.prices import PriceBook
-from abreast.pricing import Price
+from abreast.pricing import Price, Usage
 
 # Shares of the best arm's reads. A small loss must also hold from round to round.
 SMALL_LOSS, PLAIN_LOSS = 0.05, 0.25
 LOW_SHARE_OF_ALLOWED = 0.5
 # Chat templates open every prompt with some tokens of their own, ahead of the salt.
 TEMPLATE_TOKENS = 64
+ROUNDED_DOWN = 0.99  # the least share of the full rate that rounding can leave
 
 
 def find_cache_faults(rung: list[PointData], prices: PriceBook) -> Iterator[Finding]:
@@ -33,6 +34,40 @@ def find_cache_faults(rung: list[PointData], prices: PriceBook) -> Iterator[Find
             yield loss
         elif point is best and shares[point.key] < LOW_SHARE_OF_ALLOWED:
             yield _below_trace(point, price, alone=len(rung) == 1)
+
+
+def find_lost_discount(
+    point: PointData, pairs: Pairs | None, check: LedgerCheck, price: Price | None
+) -> Finding | None:
+    """Tell whether a meter charged the full rate for input that the upstream read from its cache.
+
+    A route that hides its cache reads is taken to have had the baseline's on the same requests.
+    """
+    names = ("input_tokens", "output_tokens", "cost_usd")
+    inputs, outputs, usd = (check.figures[n].metered if n in check.figures else None for n in names)
+    if price is None or inputs is None or outputs is None or not usd:
+        return None
+    if float(usd) < ROUNDED_DOWN * float(price.bill(Usage(int(inputs), 0, 0, int(outputs)))):
+        return None
+    requests, whose = point.measured.succeeded(), "its replies report"
+    reads = requests.cached_tokens
+    if pairs and np.isnan(reads).all():
+        requests, whose = pairs.arm, "the baseline got on the same requests"
+        reads = requests.input_tokens * pairs.baseline.cached_tokens / pairs.baseline.input_tokens
+    known = ~np.isnan(reads)
+    extra = _discount_usd(reads[known], requests.take(known), price)
+    if not 0 < extra < float(usd):
+        return None
+    return finding(
+        "cache_discount_lost",
+        point.key,
+        f"The ledger of `{point.key.arm}` charges all input at the full rate. The "
+        f"{reads[known].sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
+        f"its {_dollars(float(usd))}.",
+        "Ask the provider to meter cache reads at the cached rate.",
+        lost_tokens=round(reads[known].sum()),
+        extra_cost_usd=extra,
+    )
 
 
 def _honest_reads(requests: Requests) -> Floats:
@@ -97,17 +132,26 @@ def _cost_of(lost: Floats, requests: Requests, price: Price | None) -> tuple[str
     words = f"The {lost.sum():,.0f} lost tokens"
     if price is None:
         return f"{words} have no price here.", None
-    sizes, size_index = np.unique(requests.input_tokens, return_inverse=True)
-    rates = (price.rates_for(int(size)) for size in sizes)
-    discounts = [0 if r.cached_input is None else r.input - r.cached_input for r in rates]
-    extra = float((lost * np.array(discounts, dtype=float)[size_index]).sum() / 1e6)
+    extra = _discount_usd(lost, requests, price)
     if extra <= 0:
         return f"{words} cost time only: the price has no cache discount.", extra
     paid = float(requests.cost_usd.sum())
     times = (
         f", which makes the bill {paid / (paid - extra):.1f} times as high" if paid > extra else ""
     )
-    return f"{words} cost ${extra:,.6f}".rstrip("0").rstrip(".") + f"{times}.", extra
+    return f"{words} cost {_dollars(extra)}{times}.", extra
+
+
+def _discount_usd(reads: Floats, requests: Requests, price: Price) -> float:
+    """Return how much less some tokens of each request cost as cache reads than as fresh input."""
+    sizes, size_index = np.unique(requests.input_tokens, return_inverse=True)
+    rates = (price.rates_for(int(size)) for size in sizes)
+    discounts = [0 if r.cached_input is None else r.input - r.cached_input for r in rates]
+    return float((reads * np.array(discounts, dtype=float)[size_index]).sum() / 1e6)
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.6f}".rstrip("0").rstrip(".")
 
 
 def _read_share(requests: Requests) -> float:

@@ -37,7 +37,7 @@ def _substitution(point: PointData, route: Route, routes: list[Route]) -> Findin
         if not route.asked_for(name) and who_answered(route, name, routes) != route.model.name
     ]
     if not others:
-        return None
+        return _refused_substitutes(point)
     listed = ", ".join(f"`{name}` ({count:,})" for name, count in others[:4])
     listed += f" and {len(others) - 4} more" if len(others) > 4 else ""
     requests = sum(count for _, count in others)
@@ -50,6 +50,19 @@ def _substitution(point: PointData, route: Route, routes: list[Route]) -> Findin
         "If that is another name for the same model, add it to the model's `aliases`; otherwise "
         "check the route's fallbacks.",
         requests=requests,
+    )
+
+
+def _refused_substitutes(point: PointData) -> Finding | None:
+    if not (count := point.notes["refused_substitute"]):
+        return None
+    return finding(
+        "model_substituted",
+        point.key,
+        f"`{point.key.arm}` failed {count:,} requests because another model answered them. They "
+        "may be billed all the same.",
+        "Check the route's fallbacks.",
+        requests=count,
     )
 
 
@@ -90,11 +103,12 @@ def _missing_usage(point: PointData, pairs: Pairs | None) -> Finding | None:
     missing = int(np.isnan(good.cached_tokens).sum())
     if not missing or not (baseline_reports or point.tally.cost_is_upper_bound):
         return None
+    bound = ", so the cost is an upper bound" if point.tally.cost_is_upper_bound else ""
     return finding(
         "usage_missing",
         point.key,
         f"On `{arm}`, {missing:,} of {len(good):,} replies did not say how much was read from the "
-        "cache. Their input is priced as fresh, so the cost is an upper bound.",
+        f"cache. Their input is priced as fresh{bound}.",
         "Check that the route passes `prompt_tokens_details.cached_tokens` on.",
         requests=missing,
     )

@@ -1,0 +1,102 @@
+"""Send a run elsewhere: to a results repository, and to its provider."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from abreast.api.providers import Delivery, Host, Provider, load_provider
+from abreast.api.results import AnyPath, summarise, verify
+from abreast.errors import EvidenceError, InputError
+from abreast.evidence import layout
+from abreast.evidence.folder import RunFolder
+from abreast.evidence.stored import StoredRun
+from abreast.publish.repository import Pushed, push_run
+from abreast.recipe.placeholders import variable
+
+
+class Publication(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a run went."""
+
+    format: int = layout.FORMAT
+    run_id: str
+    publishable: bool
+    stamp: str | None
+    repository: Pushed | None
+    deliveries: list[Delivery]
+
+
+def publish_run(
+    run: AnyPath,
+    *,
+    repo: str | None = None,
+    token_env: str | None = None,
+    provider: str | None = None,
+    archive: bool = False,
+    dry_run: bool = False,
+) -> Publication:
+    """Verify a run, and send it to a git repository and to its provider. Twice changes nothing.
+
+    A run that is not publishable is refused. With `archive` it goes to the repository alone, apart
+    from the others. `provider` names one, with its default settings, if the recipe has none.
+    """
+    stored = StoredRun(Path(run))
+    if problems := verify(run).problems:
+        problem = f"this run does not verify: {problems[0]}"
+        raise EvidenceError(problem, place=str(run), fix="See `abreast verify`.")
+    summary = summarise(run)
+    if not summary.publishable and not archive:
+        raise InputError(
+            f"this run is not publishable: {'; '.join(summary.not_publishable_because)}",
+            place=str(run),
+            fix="Pass --archive to keep its evidence in the repository, apart from the results.",
+        )
+    service = _provider_of(stored, provider)
+    repo, token = _repository(service, repo, token_env)
+    if repo is None and not (service and summary.publishable):
+        fix = "Name a git repository with --repo."
+        raise InputError("there is nowhere to send this run", place=str(run), fix=fix)
+    pushed = push_run(stored, summary, repo, token=token, dry_run=dry_run) if repo else None
+    deliveries = []
+    if service and summary.publishable:
+        deliveries = service.publish(stored, summary, dry_run=dry_run)
+    return Publication(
+        run_id=summary.run_id,
+        publishable=summary.publishable,
+        stamp=summary.stamp,
+        repository=pushed,
+        deliveries=deliveries,
+    )
+
+
+def sync(run: AnyPath) -> None:
+    """Finish what an outage or a crash left open at a run's provider: its transcript and grants."""
+    stored = StoredRun(Path(run))
+    service = _provider_of(stored, None)
+    if service is None:
+        raise InputError("its recipe names no provider", place=str(run), fix="Nothing is waiting.")
+    with RunFolder(stored.folder):  # its lock: a run that is still going needs its credentials
+        service.attach(stored, Host(hide=lambda _: None, note=lambda _: None))
+        service.release()
+        service.tell(summarise(run), final=True)
+
+
+def _provider_of(stored: StoredRun, name: str | None) -> Provider | None:
+    table = stored.recipe.provider or ({"name": name} if name else None)
+    with stored.declared.locating_errors():
+        return load_provider(table, os.environ)
+
+
+def _repository(
+    service: Provider | None, repo: str | None, token_env: str | None
+) -> tuple[str | None, str | None]:
+    token = variable(token_env, os.environ, ("--token-env",)) if token_env else None
+    if service is None:
+        return repo, token
+    results = service.results()
+    repo = repo or results.repo
+    # The provider's token goes to the provider only.
+    if repo and token is None and urlsplit(repo)[:2] == urlsplit(results.origin)[:2]:
+        token = results.token
+    return repo, token

@@ -1,0 +1,59 @@
+"""The terms on which a route is used for one phase of a round, where a provider sets them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from decimal import Decimal
+
+from abreast.engine.control import RoundKey, Stop
+from abreast.errors import AbreastError
+from abreast.recipe.routes import Route
+from abreast.records import Phase, Record
+from abreast.workload.session import Role
+
+Messages = list[tuple[Role, bytes]]
+
+
+class Terms:
+    """The plain terms, which change nothing. A provider's subclass overrides what it needs."""
+
+    def __init__(self) -> None:
+        self.headers: dict[str, str] = {}
+        self.output_limit: int | None = None  # sent instead of the trace's
+        # What the provider's own meter counted, once these terms are closed.
+        self.metered: dict[str, Decimal | None] | None = None
+        self.metered_model: str | None = None
+
+    def rewrite(self, messages: Messages) -> Messages:
+        """Return the messages to send."""
+        return messages
+
+    def review(self, record: Record) -> float | None:
+        """Correct a record, and return a pause in seconds if the reply calls for one.
+
+        Raising `AbreastError` stops the run. The record is kept all the same.
+        """
+        return None
+
+    def close(self) -> None:
+        """Give the credentials back and read the meter. Called in a thread, and may not raise."""
+
+
+OpenTerms = Callable[[Route, RoundKey, Phase], Terms]
+
+
+@contextlib.asynccontextmanager
+async def on_terms(
+    open_terms: OpenTerms | None, route: Route, key: RoundKey, phase: Phase, stop: Stop
+) -> AsyncIterator[Terms]:
+    """Hold a phase's terms inside the block. If none can be had, the run stops."""
+    if open_terms is None or stop.reason:
+        yield Terms()
+        return
+    try:
+        terms = await asyncio.to_thread(open_terms, route, key, phase)
+    except AbreastError as error:
+        stop.request(str(error))
+        terms = Terms()
+    yield terms
+    await asyncio.to_thread(terms.close)
