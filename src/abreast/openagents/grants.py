@@ -1,0 +1,172 @@
+"""Grants: the proxy's credentials and its ledger. Each phase of each round gets its own."""
+
+import contextlib
+import time
+from decimal import Decimal
+
+from abreast.api.providers import Host
+from abreast.engine.control import RoundKey
+from abreast.engine.limits import PAUSE_AFTER_BARE_429_S
+from abreast.engine.terms import Messages, Terms
+from abreast.errors import AbreastError, EvidenceError
+from abreast.openagents import threads
+from abreast.openagents.client import Client, OutageError, patiently
+from abreast.openagents.settings import Deployment, OpenAgentsSettings
+from abreast.openagents.threads import Grant, Granted, Thread
+from abreast.pricing import MILLION
+from abreast.recipe.expansion import Expansion
+from abreast.recipe.routes import Route
+from abreast.records import Phase, Record
+
+# A relaying deployment meters a call just after its last event.
+SETTLE_S, MOST_READS = 0.2, 6
+
+_SPENT = ("grant_exhausted", "grant_budget_reached", "grant_expired", "grant_revoked")
+
+
+class Grants:
+    """Opens a run's granted threads, and knows which deployment answers."""
+
+    def __init__(
+        self,
+        client: Client,
+        settings: OpenAgentsSettings,
+        expansion: Expansion,
+        run_id: str,
+        host: Host,
+    ) -> None:
+        self.client, self.host = client, host
+        self._settings, self._catalog, self._run_id = settings, expansion.catalog, run_id
+        self._label = f"abreast/{run_id}/grants"
+        self._deployment = settings.deployment
+
+    def open_terms(self, route: Route, key: RoundKey, phase: Phase) -> Terms:
+        """Return a grant for the proxy's arm, and the proxy's way of asking for any other."""
+        limit = self._output_cap(key.model) if phase == "measure" else None
+        if route.arm.name != self._settings.arm:
+            return _LikeTheProxy(limit)
+        objective = f"abreast run {self._run_id}: {phase} at {key.concurrency}, round {key.round}"
+        body = {"objective": objective, "model": key.model, "repository": self._label}
+
+        def open_one() -> Granted:
+            try:
+                return self.client.call("POST", "/threads", Granted, body)
+            except OutageError:
+                self.release()  # it may have been opened all the same
+                raise
+
+        opened = patiently(open_one)
+        if (
+            opened.grant is None
+            or not (token := opened.grant.token or "").isprintable()
+            or not token
+        ):
+            raise OutageError("the new thread has no grant", fix="Check `api_prefix`.")
+        self.host.hide(token)
+        return _OnGrant(limit, self, opened.thread, opened.grant)
+
+    def release(self) -> None:
+        """Close every granted thread of this run that is still open."""
+        for thread in threads.labelled(self.client, self._label):
+            if thread.status == "open":
+                words = "Closed unread, because abreast stopped or lost its answer."
+                threads.close(self.client, thread, words, ("cancelled", "abandoned"))
+
+    def learn_deployment(self, record: Record) -> None:
+        """Only the buffered deployment names no model, in a header or in its frames."""
+        seen: Deployment = "streamed" if record.served_model else "buffered"
+        if self._deployment is None:
+            self._deployment = seen
+            self.host.note(f"The OpenAgents proxy answered as its {seen} deployment does.")
+        elif seen != self._deployment:
+            raise EvidenceError(
+                f"the proxy answered as its {seen} deployment, where {self._deployment} was "
+                "expected, so the arms' output caps differ",
+                fix="Correct or remove the provider's `deployment`.",
+            )
+
+    def _output_cap(self, model: str) -> int:
+        if self._deployment is None:
+            problem = "no warm-up call through the proxy succeeded, so its output cap is unknown"
+            raise EvidenceError(problem, fix="See the records, or set the provider's `deployment`.")
+        if self._deployment == "buffered":
+            return self._settings.buffered_output_cap
+        return int(self._catalog[model]["max_output"])
+
+
+class _LikeTheProxy(Terms):
+    """Asks as the proxy asks its upstream: with the model's cap, and the instructions trimmed."""
+
+    def __init__(self, output_limit: int | None) -> None:
+        super().__init__()
+        self.output_limit = output_limit
+
+    def rewrite(self, messages: Messages) -> Messages:
+        # A replay has one system message at most, and first, so the proxy has nothing to move.
+        tidied = ((role, text.strip() if role == "system" else text) for role, text in messages)
+        return [(role, text) for role, text in tidied if text]
+
+
+class _OnGrant(_LikeTheProxy):
+    def __init__(self, limit: int | None, grants: Grants, thread: Thread, grant: Grant) -> None:
+        super().__init__(limit)
+        self.headers = {"authorization": f"Bearer {grant.token}"}
+        self._grants, self._thread, self._limits = grants, thread, grant.limits
+        self._successes = 0
+
+    def review(self, record: Record) -> float | None:
+        if record.ok and record.output_tokens is None:
+            record.ok, record.tpot_ms, record.e2e_ms = False, None, None
+            record.error = "unmetered: it ended without usage, as it does on an upstream error"
+        elif record.ok:
+            self._successes += 1
+            self._grants.learn_deployment(record)
+        error = record.error or ""
+        if record.status in (403, 429) and (code := next((c for c in _SPENT if c in error), None)):
+            ceilings = ", ".join(f"{name} = {n:,}" for name, n in self._limits.items() if n)
+            raise EvidenceError(
+                f"the proxy answered {code}, which no retry can fix (the grant's ceilings: "
+                f"{ceilings or 'none'})",
+                fix="Each round has its own grant: use more and shorter rounds, or add credit.",
+            )
+        if "model_substituted" in error:
+            record.notes = (*record.notes, "refused_substitute")
+        # The upstream's throttling arrives as a 502, without Retry-After.
+        throttled = record.status == 502 and '"upstream_status":429' in error.replace(" ", "")
+        return PAUSE_AFTER_BARE_429_S if throttled else None
+
+    def close(self) -> None:
+        client = self._grants.client
+        self.metered = dict.fromkeys(("requests", "input_tokens", "output_tokens", "cost_usd"))
+        with contextlib.suppress(AbreastError):  # the ledger is then unknown
+            self._take_usage(self._settled_grant())
+        with contextlib.suppress(AbreastError):  # the run's last sweep tries again
+            words = f"{self._successes} calls succeeded."
+            patiently(lambda: threads.close(client, self._thread, words, None))
+
+    def _settled_grant(self) -> Grant | None:
+        """Read before closing: a call that is metered after its grant is revoked counts nowhere."""
+        client, path = self._grants.client, self._thread.path
+        for _ in range(MOST_READS):
+            grant = patiently(lambda: client.call("GET", path, Granted)).grant
+            if grant is None or (grant.call_count or 0) >= self._successes:
+                break
+            time.sleep(SETTLE_S)
+        return grant
+
+    def _take_usage(self, grant: Grant | None) -> None:
+        if grant is None:
+            return
+        usage = grant.usage
+        nothing = 0 if grant.call_count == 0 else None  # an unused grant has no totals at all
+        counts = {
+            "requests": grant.call_count,
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cost_usd": usage.estimated_cost_microusd,
+        }
+        known = {name: nothing if count is None else count for name, count in counts.items()}
+        self.metered = {name: None if n is None else Decimal(n) for name, n in known.items()}
+        if (microusd := self.metered["cost_usd"]) is not None:
+            self.metered["cost_usd"] = microusd / MILLION
+        self.metered_model = usage.served_model
