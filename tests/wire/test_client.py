@@ -33,7 +33,7 @@ def talk(request):
 
 
 async def post(client, body=b"{}", timeout_s=20):
-    await client.post(body, "id", timeout_s, response := http.Response())
+    await client.post(body, {}, timeout_s, response := http.Response())
     return response
 
 
