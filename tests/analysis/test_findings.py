@@ -70,6 +70,16 @@ def test_cache_loss_names_the_arm_and_what_it_costs(tmp_path, broken):
     assert "$0.0864, which makes the bill 2.1 times as high" in finding.message
 
 
+def test_the_baseline_stays_the_reference_when_another_arm_is_a_hair_better(tmp_path):
+    def change(record):
+        share = {"direct": 0.99, "faithful": 1, "broken": 0}[record.arm]
+        record.cached_tokens = int(record.cached_tokens * share)
+
+    arms = [arm("direct"), arm("faithful"), arm("broken")]
+    [finding] = made_up_run(tmp_path, change, arms=arms).findings
+    assert "`broken` read 0% of its input from the cache, where `direct` read" in finding.message
+
+
 def test_a_small_cache_loss_counts_only_if_it_is_steady(tmp_path):
     def steady(record):
         record.cached_tokens = int(record.cached_tokens * 0.9)

@@ -8,10 +8,19 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 
 from abreast.engine.control import Stop
+from abreast.errors import InputError
 
 INTERRUPTED = "interrupted"
 _DRAINING = "Interrupted: finishing the requests in flight. Press Ctrl-C again to exit at once."
 _PROGRESS_EVERY_S = 0.5
+
+
+def refuse_running_loop() -> None:
+    """A run needs an event loop to itself, or others' work would end up in its figures."""
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop()
+        fix = "Call it in a thread: await asyncio.to_thread(abreast.run, ...)."
+        raise InputError("a run cannot start inside an event loop, such as a notebook's", fix=fix)
 
 
 def drive(

@@ -118,7 +118,7 @@ def _contradictions(stored: StoredRun, summary: Summary) -> Iterator[str]:
         return
     same_build = (stored.history.last_resumed or receipt.versions).source_sha256 == source_digest()
     found = _EXACT_JSON.decode(pretty_json(summary))
-    wrong = list(_disagreements(claimed, found, "summary", () if same_build else _PROSE))
+    wrong = list(_disagreements(claimed, found, "summary", same_build))
     yield from wrong
     for name, format in _FILES.items() if same_build and not wrong else ():
         is_report = format != "json" and locate(folder, name)
@@ -126,16 +126,20 @@ def _contradictions(stored: StoredRun, summary: Summary) -> Iterator[str]:
             yield f"{name} is not the report that the records give"
 
 
-def _disagreements(claimed: Any, found: Any, place: str, free: tuple[str, ...]) -> Iterator[str]:
+def _disagreements(claimed: Any, found: Any, place: str, same_build: bool) -> Iterator[str]:
     if isinstance(claimed, dict) and isinstance(found, dict):
-        for key in sorted((claimed.keys() | found.keys()) - set(free)):
-            yield from _disagreements(claimed.get(key), found.get(key), f"{place}.{key}", free)
+        # A later build may word things anew and add figures, but must bear out every stored one.
+        keys = claimed.keys() | found.keys() if same_build else claimed.keys() - set(_PROSE)
+        for key in sorted(keys):
+            yield from _disagreements(
+                claimed.get(key), found.get(key), f"{place}.{key}", same_build
+            )
     elif isinstance(claimed, list) and isinstance(found, list):
         if len(claimed) != len(found):
             yield f"{place} has {len(claimed)} entries, but the records give {len(found)}"
             return
         for index, (ours, theirs) in enumerate(zip(claimed, found, strict=True)):
-            yield from _disagreements(ours, theirs, f"{place}[{index}]", free)
+            yield from _disagreements(ours, theirs, f"{place}[{index}]", same_build)
     elif claimed != found and not _rounded_apart(claimed, found, place):
         yield f"{place} is {claimed!s:.60}, but the records give {found!s:.60}"
 

@@ -13,7 +13,7 @@ import msgspec
 
 from abreast.analysis.plan import Plan
 from abreast.analysis.summary import Summary
-from abreast.api.execution import drive
+from abreast.api.execution import drive, refuse_running_loop
 from abreast.api.liaison import Liaison
 from abreast.api.pace import PacedRecorder
 from abreast.api.preparation import Prepared, prepared
@@ -95,6 +95,7 @@ def run_source(
 ) -> RunResult:
     """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
     say = listener.say if listener is not None else lambda _: None
+    refuse_running_loop()
     earlier = repeats or (_run_to_resume(source, out) if resume else None)
     with prepared(source, run_class, earlier.receipt.expansion if earlier else None) as job:
         source = dataclasses.replace(source, recipe=job.recipe)

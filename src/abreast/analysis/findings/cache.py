@@ -27,7 +27,9 @@ def find_cache_faults(rung: list[PointData], prices: PriceBook) -> Iterator[Find
     reporting = [point for point in rung if point.key in shares]
     if not reporting:
         return
-    best = max(reporting, key=lambda point: shares[point.key])
+    # The baseline comes first, and stays the reference unless another arm is clearly better.
+    good_enough = (1 - SMALL_LOSS) * max(shares.values())
+    best = next(point for point in reporting if shares[point.key] >= good_enough)
     for point in reporting:
         price = prices.price(point.key.model, point.key.arm, None)
         if point is not best and (loss := _loss(point, best, price)):
