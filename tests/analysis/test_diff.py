@@ -89,3 +89,12 @@ def test_cannot_tell_fails_the_command_only_when_strict(tmp_path, first):
     made_up_run(tmp_path / "noisy", overhead(0, 40, 10, 30))
     assert command("diff", first, tmp_path / "noisy").returncode == 0
     assert command("diff", first, tmp_path / "noisy", "--strict").returncode == 1
+
+
+def test_harm_to_a_minority_is_a_regression(tmp_path):
+    made_up_run(tmp_path / "before")
+    made_up_run(
+        tmp_path / "after", on("proxy", lambda record: delay(record, 150 * (record.turn == 3)))
+    )
+    diff = abreast.diff(tmp_path / "before", tmp_path / "after")
+    assert {f.metric for f in diff.figures if f.worse} == {"ttft_ms.p90", "ttft_ms.mean_delta"}

@@ -13,7 +13,7 @@ def test_a_points_figures_follow_from_its_records(tmp_path):
     assert (point.output_tokens_per_s, point.output_tokens_per_s_per_user) == (84, 100)
     assert point.cache_read_share == point.cache_allowed_share == 0.6
     assert point.cost_usd == 8 * Decimal("0.01004")
-    assert point.usd_per_session == 0.01004
+    assert (point.usd_per_session, point.usd_per_session_is_estimate) == (0.01004, False)
     assert point.usd_per_million_tokens == pytest.approx(0.01004 / 10_084 * 1e6)
 
 
@@ -111,3 +111,52 @@ def test_unreported_cache_reads_bound_the_cost_and_are_no_difference_in_it(tmp_p
 def test_the_cost_difference_is_a_mean(tmp_path):
     dearer = {"name": "m", "price": PRICE, "arms": {"proxy": {"price": PRICE | {"output": 20}}}}
     assert made_up_run(tmp_path, models=[dearer]).comparisons[0].cost_usd.delta == 0.00021
+
+
+def test_two_bounds_are_no_difference_in_cost(tmp_path):
+    def change(record):
+        if record.arm == "proxy" or not record.cached_tokens:
+            record.cached_tokens = None
+
+    assert made_up_run(tmp_path, change).comparisons[0].cost_usd.delta is None
+
+
+@pytest.mark.parametrize("lose", [lambda record: [], fail], ids=["slower", "failing"])
+def test_an_arm_that_completes_fewer_turns_is_not_cheaper_per_session(tmp_path, lose):
+    direct, proxy = made_up_run(
+        tmp_path, on("proxy", lambda r: lose(r) if r.turn > 1 else None)
+    ).points
+    assert direct.usd_per_session == proxy.usd_per_session == 0.00924
+    assert direct.usd_per_session_is_estimate
+    assert "~$0.00924" in (tmp_path / "report.html").read_text()
+
+
+def test_a_route_that_cuts_replies_and_hides_its_usage_does_not_win_either(tmp_path):
+    cut = setting(output_tokens=None, chunks=5, bursts=5, e2e_ms=140.0)
+    assert made_up_run(tmp_path, on("proxy", cut)).comparisons[0].e2e_ms.delta is None
+    assert "0 of 32 pairs whose replies are equally long" in (tmp_path / "report.md").read_text()
+
+
+def test_replies_without_a_token_are_no_pairs_and_complete_nothing(tmp_path):
+    empty = setting(ttft_ms=None, tpot_ms=None, e2e_ms=None, output_tokens=0, chunks=0, bursts=0)
+    summary = made_up_run(tmp_path, on("proxy", empty))
+    assert (summary.comparisons[0].pairs, summary.comparisons[0].failed_pairs) == (0, 32)
+    assert summary.reasons == ["nothing_completed"]
+
+
+def test_idle_lanes_failed_priming_and_a_stall_are_remarked_on(tmp_path):
+    def change(record):
+        record.lane, record.longest_stall_ms = int(record.stream[-1]), 190.0
+        if record.turn == 0:
+            record.phase = "warmup"
+            fail(record)
+
+    load = {"concurrency": [4], "rounds": 2, "sessions": 4}
+    summary = made_up_run(tmp_path, change, load=load)
+    assert (summary.points[0].playing_lanes, summary.warmup.failed) == (1.5, 8)
+    for words in (
+        "only 1.50 lanes",
+        "4 priming requests failed",
+        "stall inside a reply was 190 ms",
+    ):
+        assert words in (tmp_path / "report.md").read_text()

@@ -172,8 +172,45 @@ def test_queueing_is_seen_without_a_lighter_rung(tmp_path):
         record.in_flight = 1 if (record.turn, record.stream) == (0, "trace0") else 16
         delay(record, 30 * (record.in_flight - 1))
 
-    load = {"concurrency": [16], "rounds": 4, "sessions": 16}
-    assert found(made_up_run(tmp_path, queue, load=load)) == {("upstream_saturated", "direct")}
+    load = {"concurrency": [16, 17], "rounds": 2, "sessions": 17}
+    findings = made_up_run(tmp_path, queue, load=load).findings
+    assert [(f.code, f.concurrency) for f in findings] == [
+        ("upstream_saturated", 16),
+        ("upstream_saturated", 17),
+    ]
+
+
+def test_small_prompts_in_quiet_moments_do_not_make_the_rest_look_queued(tmp_path):
+    def change(record):
+        record.in_flight = 1 if (record.turn, record.stream) == (0, "trace0") else 16
+        delay(record, record.input_tokens / 5)
+
+    load = {"concurrency": [16], "rounds": 8, "sessions": 16}
+    assert not made_up_run(tmp_path, change, load=load).findings
+
+
+def test_a_fault_is_reported_at_every_rung_that_shows_it(tmp_path):
+    def change(record):
+        if record.concurrency == 2 or record.round + record.turn == 0:
+            record.served_model = "other"
+
+    load = {"concurrency": [1, 2], "rounds": 4, "sessions": 2}
+    findings = made_up_run(tmp_path, on("proxy", change), load=load).findings
+    assert [(f.concurrency, f.figures["requests"]) for f in findings] == [(1, 2), (2, 32)]
+    assert "concurrency 2" in (tmp_path / "report.md").read_text()
+
+
+def test_buffering_that_the_baseline_shares_is_not_laid_on_the_hop(tmp_path):
+    direct, proxy = made_up_run(tmp_path, setting(ttft_ms=300.0, tpot_ms=None, bursts=1)).findings
+    assert ("baseline does too" in direct.message, "baseline does too" in proxy.message) == (
+        False,
+        True,
+    )
+
+
+def test_one_visible_token_after_hidden_reasoning_is_not_buffering(tmp_path):
+    thought = setting(reasoning_tokens=20, notes=("hidden_reasoning",), chunks=1, bursts=1)
+    assert {f.code for f in made_up_run(tmp_path, thought).findings} == {"hidden_reasoning"}
 
 
 def test_larger_prompts_at_a_higher_rung_do_not_pass_for_queueing(tmp_path):

@@ -111,3 +111,19 @@ def test_each_flaw_alone_bars_publishing_and_is_the_reason_given(tmp_path, flaw,
 def test_an_override_bars_publishing(tmp_path):
     summary = made_up_run(tmp_path, setting(), run_class="fast", **CANONICAL)
     assert "it was overridden with --class fast" in summary.not_publishable_because
+
+
+@pytest.mark.parametrize(
+    ("rungs", "narrowed", "verdict"),
+    [([16], {}, "fail"), ([16], {"concurrency": 16}, "pass"), ([1, 16], {}, "pass")],
+)
+def test_a_queue_that_hides_the_hop_cannot_pass_a_gate_on_it(tmp_path, rungs, narrowed, verdict):
+    def queue(record):
+        record.in_flight = (
+            1 if (record.turn, record.stream) == (0, "trace0") else record.concurrency
+        )
+        delay(record, 30 * (record.in_flight - 1))
+
+    load = {"concurrency": rungs, "rounds": 4, "sessions": 16}
+    gates = [{"metric": "ttft_ms.delta", "max": 10} | narrowed]
+    assert made_up_run(tmp_path, queue, load=load, gates=gates).verdict == verdict

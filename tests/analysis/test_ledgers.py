@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from support.command import Run, run_recipe, write_recipe
 from support.command import abreast as command
-from support.made_up import arm, fail, made_up_run, on
+from support.made_up import arm, fail, made_up_run, on, setting
 from support.servers import running_simulator
 
 import abreast
@@ -40,11 +40,12 @@ def test_exports_load_alike_however_they_were_saved(tmp_path, content):
     ("content", "named", "words"),
     [
         (HEADER + 'a,1,5,"1,234"\n', {}, "usage:2: cost: `1,234` is not plainly an amount"),
-        (HEADER + "a,12.5,5,1\n", {}, "usage:2: prompt_tokens: `12.5` is not a count"),
+        (HEADER + "a,12.5,5,1\n", {}, "usage:2: prompt_tokens: `12.5` is not plainly a count"),
         (HEADER + "a,1,234,5,1\n", {}, "usage:2: more cells than columns"),
         ("call,prompt_tokens\na,1\n", {}, "no column `request_id`"),
         (HEADER + "a,1,5,1\n", {"cost_usd": "costs"}, "Did you mean `cost`?"),
         ('{"id": "a", "cost": 1}\n', {"output_tokens": "out"}, "no row has a column `out`"),
+        (HEADER + "a,21.000,5,1\n", {}, "`21.000` is not plainly a count"),
         (" \n", {}, "the file is empty"),
         ("id,colour\na,red\n", {}, "no row has a column of tokens or cost"),
         ('{"id": "a", "cost": 1}\n{"id": \n', {}, "usage:2: not a row"),
@@ -104,6 +105,28 @@ def test_a_billed_failure_is_a_mismatch(tmp_path):
     )
     [check] = abreast.summarise(tmp_path / "run", ledgers={"proxy": export}).ledgers
     assert check.rows == {"missing": 0, "duplicated": 0, "differing": 1}
+
+
+def test_a_failure_that_is_listed_but_not_billed_is_no_request(tmp_path):
+    made_up_run(tmp_path / "run", on("proxy", lambda r: fail(r) if r.round + r.turn == 0 else None))
+    export = export_of(
+        tmp_path / "run", lambda rows: rows.append(["ours-m-proxy-1-0-0-0", 0, 0, 0])
+    )
+    [check] = abreast.summarise(tmp_path / "run", ledgers={"proxy": export}).ledgers
+    assert (check.matches, check.figures["requests"].metered) == (True, 30)
+
+
+@pytest.mark.parametrize(
+    ("usd", "matches", "bound"),
+    [("0.02", True, True), ("0.04168", True, False), ("0.05", False, True)],
+)
+def test_without_cache_counts_our_cost_is_only_a_ceiling_for_the_meters(
+    tmp_path, usd, matches, bound
+):
+    metered = {"metered": {"fresh_input_tokens": Decimal(8000), "cost_usd": Decimal(usd)}}
+    summary = made_up_run(tmp_path, setting(cached_tokens=None), arms=[arm("a")], report=metered)
+    assert summary.ledgers[0].figures["fresh_input_tokens"].seen is None
+    assert (summary.ledgers[0].matches, summary.points[0].cost_is_upper_bound) == (matches, bound)
 
 
 @pytest.mark.parametrize(("tolerance", "matches"), [(0, False), (0.01, True)])

@@ -103,7 +103,7 @@ def _compare(key: PointKey, metric: str, first: _Figure, second: _Figure) -> Fig
     half = half_width(changes)
     if first.value is None or second.value is None or half is None:
         return FigureDiff(**known)
-    share = OVERHEAD_TOLERANCE if metric.endswith(".delta") else TOLERANCE
+    share = OVERHEAD_TOLERANCE if metric.endswith("delta") else TOLERANCE
     size = (abs(first.value) + abs(second.value)) / 2
     tolerance = max(share * size, LEAST_TOLERANCE.get(metric.partition(".")[0], 0.0))
     change = float(changes.mean())
@@ -134,6 +134,8 @@ def _figures(
         for metric in LATENCIES:
             rounds = by_round(pairs.deltas(metric), pairs.arm.round)
             yield (key, f"{metric}.delta"), _Figure(getattr(comparison, metric).delta, rounds)
+        means = by_round(pairs.deltas("ttft_ms"), pairs.arm.round, np.mean)
+        yield (key, "ttft_ms.mean_delta"), _Figure(comparison.ttft_ms.mean_delta, means)
     for point in summary.points:
         key = PointKey(point.model, point.arm, point.concurrency)
         for metric, figure in _point_figures(analysis, analysis.points[key], point):
@@ -147,6 +149,9 @@ def _point_figures(
     for metric in LATENCIES:
         rounds = by_round(getattr(good, metric), good.round)
         yield f"{metric}.p50", _Figure(getattr(point, metric).p50, rounds)
+
+    tails = by_round(good.ttft_ms, good.round, lambda values: np.percentile(values, 90))
+    yield "ttft_ms.p90", _Figure(point.ttft_ms.p90, tails)
 
     def sums(column: str) -> dict[int, float]:
         return by_round(getattr(good, column), good.round, np.sum)

@@ -48,7 +48,7 @@ def check_gate_metrics(recipe: Recipe) -> None:
 def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
     """Yield the gates that every point must pass."""
     result = functools.partial(GateResult, **_place_of(point))
-    rounds, completed = recipe.load.rounds, point.requests - point.failed
+    rounds, completed = recipe.load.rounds, point.ttft_ms.count
     yield result(
         kind="evidence",
         name="point is present",
@@ -61,7 +61,7 @@ def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
         name="something completed",
         passed=completed > 0,
         value=completed,
-        message=f"{completed:,} of {point.requests:,} requests completed",
+        message=f"{completed:,} of {point.requests:,} requests completed with a token",
     )
     most = recipe.load.max_error_rate
     yield result(
@@ -84,7 +84,7 @@ def judge(
         comparisons if gate.metric in COMPARISON_METRICS else points
     )
     results = [
-        _judge_one(gate, name, subject)
+        _judge_one(gate, name, subject, _only_queued(gate, subject, comparisons))
         for subject in candidates
         if all(getattr(gate, key) in (None, value) for key, value in _place_of(subject).items())
     ]
@@ -93,14 +93,29 @@ def judge(
     ]
 
 
-def _judge_one(gate: Gate, name: str, subject: Point | Comparison) -> GateResult:
+def _only_queued(
+    gate: Gate, subject: Point | Comparison, comparisons: Sequence[Comparison]
+) -> bool:
+    """Tell whether a gate on a hop's latency has no rung at which that can be seen.
+
+    A gate that names its concurrency asks for the net effect there, and gets it.
+    """
+    on_latency = isinstance(subject, Comparison) and "_ms." in gate.metric
+    rungs = (c for c in comparisons if (c.model, c.arm) == (subject.model, subject.arm))
+    return on_latency and gate.concurrency is None and all(c.upstream_saturated for c in rungs)
+
+
+def _judge_one(gate: Gate, name: str, subject: Point | Comparison, queued: bool) -> GateResult:
     value = low = high = _figure(subject, gate.metric)
     message = "the figure is unknown" if value is None else f"it is {value:.6g}"
     if gate.interval and value is not None:
         low, high = (_figure(subject, gate.metric.replace("delta", end)) for end in ("low", "high"))
         message += ", with no interval" if low is None else f", from {low:.6g} to {high:.6g}"
+    if queued:
+        message += ", but the upstream is saturated at every rung, which hides the hop's cost"
     passed = (
-        low is not None
+        not queued
+        and low is not None
         and high is not None
         and (gate.min is None or low >= gate.min)
         and (gate.max is None or high <= gate.max)

@@ -22,10 +22,14 @@ Counts = Mapping[str, Decimal | None]
 def _seen(record: Record, prices: PriceBook) -> Counts:
     usage, price = record.usage, prices.price(record.model, record.arm, record.served_model)
     price = price if price and price.covers(record.service_tier) else None
+    reads_known = record.cached_tokens is not None
     counts = {
         "requests": 1,
+        "reads_unknown": not reads_known,
         "input_tokens": record.input_tokens,
-        "fresh_input_tokens": usage.fresh_input + usage.cache_write if usage else None,
+        "fresh_input_tokens": usage.fresh_input + usage.cache_write
+        if usage and reads_known
+        else None,
         "cached_tokens": record.cached_tokens,
         "output_tokens": record.output_tokens,
         "cost_usd": price.cost(usage, record.service_tier) if price and usage else None,
@@ -54,14 +58,22 @@ class _Check:
 
     def differ(self, seen: Counts, metered: Counts) -> list[str]:
         """Return the figures that both sides know and disagree on."""
-        rounding = {"cost_usd": ROUNDING_USD * (seen.get("requests") or 1)}
-        return [
-            name
-            for name, theirs in metered.items()
-            if theirs is not None
-            and (ours := seen.get(name)) is not None
-            and abs(theirs - ours) > max(self._tolerance * ours, rounding.get(name, 0))
-        ]
+        excesses = {name: self._excess(name, seen, metered) for name in metered}
+        if seen.get("reads_unknown") and (excesses.get("cost_usd") or 0) < 0:
+            del excesses["cost_usd"]  # ours is a ceiling then, and the meter may know better
+        return [name for name, excess in excesses.items() if excess]
+
+    def _excess(self, name: str, seen: Counts, metered: Counts) -> Decimal | None:
+        """Return metered minus seen: 0 within the tolerance, and None if either is unknown."""
+        ours, theirs = seen.get(name), metered.get(name)
+        if ours is None or theirs is None:
+            return None
+        rounding = ROUNDING_USD * (seen.get("requests") or 1) if name == "cost_usd" else 0
+        return (
+            theirs - ours
+            if abs(theirs - ours) > max(self._tolerance * ours, rounding)
+            else Decimal()
+        )
 
     def add_rounds(self, reports: Collection[ArmRound]) -> None:
         """Add up what was metered in each round. A round without a reading leaves all unknown."""
@@ -80,6 +92,8 @@ class _Check:
         """Join a request with its rows in an export."""
         if record.ok:
             self.seen.add(seen)
+        else:
+            rows = [row for row in rows if any(row.values())]  # listed, but not billed
         for row in rows:
             self.metered.add({"requests": Decimal(1), **row})
         name = record.response_id or record.request_id or ""
@@ -87,7 +101,7 @@ class _Check:
             self.ids["duplicated"].append(name)
         elif not rows and record.ok:
             self.ids["missing"].append(name)
-        elif rows and (self.differ(seen, rows[0]) if record.ok else any(rows[0].values())):
+        elif rows and (not record.ok or self.differ(seen, rows[0])):
             self.ids["differing"].append(name)
 
     def result(
@@ -108,6 +122,7 @@ class _Check:
             source=self.source,
             matches=False if mismatch else comparable or None,
             figures=figures,
+            confirms_cost=not mismatch and self._excess("cost_usd", self.seen, self.metered) == 0,
             usd_per_million_tokens=self._usd_per_million_tokens(),
             models=sorted(self._models),
             differing_figures=differing if mismatch else [],

@@ -30,8 +30,17 @@ class Pairs:
         deltas: Floats = getattr(self.arm, metric) - getattr(self.baseline, metric)
         if metric == "e2e_ms":
             # A route that cuts replies short has not become faster.
-            deltas[lengths_differ(self.arm.output_tokens, self.baseline.output_tokens)] = np.nan
+            deltas[self.unlike_lengths()] = np.nan
         return deltas
+
+    def unlike_lengths(self) -> np.typing.NDArray[np.bool_]:
+        """Tell where the replies differ in length. Without both counts, chunks have to tell."""
+        ours, theirs = self.arm, self.baseline
+        return np.where(
+            np.isnan(ours.output_tokens + theirs.output_tokens),
+            lengths_differ(ours.chunks, theirs.chunks),
+            lengths_differ(ours.output_tokens, theirs.output_tokens),
+        )
 
 
 def lengths_differ(actual: Floats, expected: Floats) -> np.typing.NDArray[np.bool_]:
@@ -42,13 +51,18 @@ def lengths_differ(actual: Floats, expected: Floats) -> np.typing.NDArray[np.boo
 def pair(baseline: Requests, arm: Requests) -> Pairs:
     """Pair by round, session, stream and turn."""
     _, left, right = np.intersect1d(baseline.identities(), arm.identities(), return_indices=True)
-    both_ok = (baseline.ok[left] == 1) & (arm.ok[right] == 1)
+    both_ok = _answered(baseline)[left] & _answered(arm)[right]
     return Pairs(
         baseline=baseline.take(left[both_ok]),
         arm=arm.take(right[both_ok]),
         failed=int((~both_ok).sum()),
         unmatched=len(baseline) + len(arm) - 2 * len(left),
     )
+
+
+def _answered(requests: Requests) -> np.typing.NDArray[np.bool_]:
+    """A reply without a token has no latency to compare, however properly it ended."""
+    return ~np.isnan(np.where(requests.ok == 1, requests.ttft_ms, np.nan))
 
 
 def compare(
@@ -67,8 +81,8 @@ def compare(
         for low, high in itertools.pairwise(PROMPT_SIZE_EDGES)
         if low is not None and (inside := (sizes >= low) & (sizes < (high or np.inf))).any()
     ]
-    # A bound on one side only would read as a difference in cost.
-    comparable_cost = baseline.tally.cost_is_upper_bound == arm.tally.cost_is_upper_bound
+    # Subtracting a bound, or from one, would invent a difference in cost.
+    comparable_cost = not (baseline.tally.cost_is_upper_bound or arm.tally.cost_is_upper_bound)
     return Comparison(
         model=arm.key.model,
         arm=arm.key.arm,

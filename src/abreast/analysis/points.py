@@ -30,7 +30,12 @@ def round_lengths_s(
 
 
 def describe_point(
-    data: PointData, finished: Mapping[int, ArmRound], round_s: float | None, *, buffered: bool
+    data: PointData,
+    rung: list[PointData],
+    finished: Mapping[int, ArmRound],
+    round_s: float | None,
+    *,
+    buffered: bool,
 ) -> Point:
     """Summarise a point. `finished` holds this arm's reports of the finished rounds."""
     measured, good, spend = data.measured, data.measured.succeeded(), data.tally.spend()
@@ -41,6 +46,7 @@ def describe_point(
     usd = None if cost is None else float(cost)
     tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
     reports = finished.values()
+    per_session, from_parts = _usd_per_session(good, rung) if usd is not None else (None, False)
     return Point(
         **data.key._asdict(),
         rounds=len(finished),
@@ -52,6 +58,8 @@ def describe_point(
         errors=dict(data.errors.most_common()),
         error_examples=data.error_examples,
         abandoned_turns=sum(report.abandoned_turns for report in reports),
+        failed_priming=data.failed_priming,
+        playing_lanes=None if round_s else ratio(_lane_seconds(measured), measured_s),
         served_models=dict(data.served_models.most_common()),
         ttft_ms=distribution(good.ttft_ms),
         tpot_ms=tpot,
@@ -68,12 +76,36 @@ def describe_point(
         cost_usd=cost,
         cost_is_upper_bound=data.tally.cost_is_upper_bound,
         usd_per_million_tokens=ratio(usd, tokens / 1e6),
-        usd_per_session=ratio(usd, sessions),
+        usd_per_session=per_session,
+        usd_per_session_is_estimate=from_parts,
         claimed_cost_usd=data.tally.claimed_usd,
         throttled_s=tidy(sum(report.throttled_s for report in reports)),
         loop_lag_p90_ms=_worst([report.loop_lag_p90_ms for report in reports]),
         cpu_share=_worst([report.cpu_share for report in reports]),
     )
+
+
+def _usd_per_session(good: Requests, rung: list[PointData]) -> tuple[float | None, bool]:
+    """Return the cost of a session, and whether it was scaled up from parts of sessions.
+
+    Later turns cost more, so an arm that reached fewer would look cheaper on its own requests.
+    """
+    identities, common = good.identities(), np.ones(len(good), dtype=bool)
+    for other in rung:
+        if (succeeded := other.measured.ok == 1).any():
+            common &= np.isin(identities, other.measured.identities()[succeeded])
+    sessions = tidy((1 / known(good.session_requests[common])).sum())
+    begun = len(np.unique((good.session + 1j * good.round)[common]))
+    return ratio(float(good.cost_usd[common].sum()), sessions), sessions < begun
+
+
+def _lane_seconds(measured: Requests) -> float:
+    """Add up each lane's time from its first request to its last reply, in each round."""
+    lanes, lane_of = np.unique(measured.lane + 1j * measured.round, return_inverse=True)
+    firsts, lasts = np.full(len(lanes), np.inf), np.zeros(len(lanes))
+    np.minimum.at(firsts, lane_of, measured.sent_s)
+    np.maximum.at(lasts, lane_of, measured.sent_s + measured.total_ms / 1e3)
+    return float((lasts - firsts).sum())
 
 
 def _worst(values: list[float | None]) -> float | None:

@@ -13,13 +13,14 @@ class Tally:
     def __init__(self) -> None:
         self.cost_is_upper_bound = False
         self.contradictions = 0  # replies with more cache reads and writes than input
-        self._requests = self._without_usage = self._input = self._output = 0
+        self._requests = self._failed = self._without_usage = self._input = self._output = 0
         self._tokens_known = self._cost_known = True
         self._cost, self._claimed, self._claims = Decimal(0), Decimal(0), 0
 
     def add(self, record: Record, price: Price | None) -> Decimal | None:
         """Count a request, and return its own cost if that is known."""
         self._requests += 1
+        self._failed += not record.ok
         if record.claimed_cost_usd is not None:
             self._claimed += record.claimed_cost_usd
             self._claims += 1
@@ -53,6 +54,7 @@ class Tally:
         tokens_known = seen_any and self._tokens_known
         return Spend(
             requests=self._requests,
+            failed=self._failed,
             requests_without_usage=self._without_usage,
             input_tokens=self._input if tokens_known else None,
             output_tokens=self._output if tokens_known else None,

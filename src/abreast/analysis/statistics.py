@@ -51,6 +51,7 @@ def distribution(values: Floats) -> Distribution:
         p50=percentile(values, 50),
         p90=percentile(values, 90),
         p99=percentile(values, 99),
+        max=tidy(values.max()),
     )
 
 

@@ -65,9 +65,10 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
     for gate in run.recipe.gates:
         parts.gates += judge(gate, parts.points, parts.comparisons)
     parts.findings += find_ledger_faults(ledgers, routes_of(run.recipe))
-    findings = _without_repeats(parts.findings)
     verdict, reasons = verdict_of(parts.gates)
-    obstacles = [*obstacles_to_publishing(run.recipe, run.receipt, verdict, parts.points, findings)]
+    obstacles = [
+        *obstacles_to_publishing(run.recipe, run.receipt, verdict, parts.points, parts.findings)
+    ]
     discarded = Tally()
     for record in run.discarded_records():
         discarded.add(record, run.prices.price(record.model, record.arm, record.served_model))
@@ -85,7 +86,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         points=parts.points,
         comparisons=parts.comparisons,
         ledgers=ledgers,
-        findings=findings,
+        findings=parts.findings,
         gates=parts.gates,
         warmup=analysis.warmup.spend(),
         discarded=discarded.spend(),
@@ -99,7 +100,9 @@ def _add_rung(
     recipe, baseline, lanes = analysis.run.recipe, rung[0], rung[0].key.concurrency
     routes = {route.key: route for route in routes_of(recipe)}
     lightest = analysis.points[baseline.key._replace(concurrency=min(recipe.load.concurrency))]
-    saturation = find_upstream_saturation(baseline, lightest)
+    queued = ("upstream_saturated", baseline.key.model)
+    lighter = next((found for found in parts.findings if (found.code, found.model) == queued), None)
+    saturation = find_upstream_saturation(baseline, lightest, lighter)
     buffered: set[str] = set()
     for data in rung:
         pairs = None if data is baseline else pair(baseline.measured, data.measured)
@@ -109,10 +112,10 @@ def _add_rung(
                 data.tally.cost_is_upper_bound &= not check.confirms_cost
                 price = analysis.run.prices.price(check.model, check.arm, None)
                 parts.findings += filter(None, [find_lost_discount(data, pairs, check, price)])
-        if buffering := find_buffering(data, pairs):
+        if buffering := find_buffering(data, pairs, baseline_buffers=baseline.key.arm in buffered):
             buffered.add(data.key.arm)
         point = describe_point(
-            data, analysis.finished[data.key], recipe.load.round_s, buffered=bool(buffering)
+            data, rung, analysis.finished[data.key], recipe.load.round_s, buffered=bool(buffering)
         )
         parts.points.append(point)
         parts.gates += [*standing_gates(point, recipe), *_duplicates(data)]
@@ -137,15 +140,6 @@ def _duplicates(data: PointData) -> Iterator[GateResult]:
             value=twice,
             message=f"{twice:,} records repeat another's round, session, stream and turn",
         )
-
-
-def _without_repeats(findings: Iterable[Finding]) -> list[Finding]:
-    """Keep a route's fault at the lightest rung that shows it. Saturation belongs to each rung."""
-    kept: dict[object, Finding] = {}
-    for found in findings:
-        rung = found.concurrency if found.code.endswith("_saturated") else None
-        kept.setdefault((found.code, found.model, found.arm, rung), found)
-    return list(kept.values())
 
 
 def _notes(analysis: Analysis) -> Iterator[str]:

@@ -24,12 +24,14 @@ class Distribution(Figures, frozen=True, kw_only=True):
     p50: float | None = None
     p90: float | None = None
     p99: float | None = None
+    max: float | None = None
 
 
 class Spend(Figures, frozen=True, kw_only=True):
     """What some requests used. A failure without usage may be billed too, and is only counted."""
 
     requests: int
+    failed: int
     requests_without_usage: int
     input_tokens: int | None
     output_tokens: int | None
@@ -51,6 +53,8 @@ class Point(Figures, frozen=True, kw_only=True):
     errors: dict[str, int]
     error_examples: dict[str, str]
     abandoned_turns: int
+    failed_priming: int  # which leaves the turns after it a colder cache than planned
+    playing_lanes: float | None  # on average, in a run of whole sessions
     served_models: dict[str, int]
     ttft_ms: Distribution
     tpot_ms: Distribution
@@ -67,7 +71,8 @@ class Point(Figures, frozen=True, kw_only=True):
     cost_usd: Decimal | None
     cost_is_upper_bound: bool  # cache reads were not reported, so all input is priced as fresh
     usd_per_million_tokens: float | None  # input plus output
-    usd_per_session: float | None
+    usd_per_session: float | None  # over the requests that succeeded on every arm
+    usd_per_session_is_estimate: bool  # scaled up from parts of sessions
     claimed_cost_usd: Decimal | None
     throttled_s: float
     loop_lag_p90_ms: float | None  # abreast's own, in the worst round
@@ -102,8 +107,8 @@ class Comparison(Figures, frozen=True, kw_only=True):
     arm: str
     baseline: str
     concurrency: int
-    pairs: int  # succeeded on both arms
-    failed_pairs: int  # sent on both, failed on one or both
+    pairs: int  # gave a token on both arms
+    failed_pairs: int  # sent on both, failed or empty on one or both
     unmatched: int  # sent on one arm only
     upstream_saturated: bool
     ttft_ms: Difference
@@ -141,6 +146,7 @@ class LedgerCheck(Figures, frozen=True, kw_only=True):
     source: LedgerSource
     matches: bool | None
     figures: dict[str, Tallied]
+    confirms_cost: bool  # the meter charged what the replies' usage comes to
     usd_per_million_tokens: float | None  # by the meter's own cost and tokens
     models: list[str]  # who answered, where the meter says so
     differing_figures: list[str]
@@ -148,13 +154,6 @@ class LedgerCheck(Figures, frozen=True, kw_only=True):
     request_ids: dict[str, list[str]]  # the first few of each
     other_rows: int | None  # of no request in this run
     problem: str | None
-
-    @property
-    def confirms_cost(self) -> bool:
-        """Whether the meter charged what the replies' usage comes to."""
-        cost = self.figures.get("cost_usd")
-        known = cost is not None and None not in (cost.seen, cost.metered)
-        return known and "cost_usd" not in self.differing_figures and bool(self.matches)
 
 
 class GateResult(Figures, frozen=True, kw_only=True):

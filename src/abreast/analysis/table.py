@@ -15,7 +15,7 @@ from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.prices import PriceBook
 from abreast.recipe.model import Recipe
-from abreast.records import Record
+from abreast.records import PROBE_STREAM, Record
 
 _BATCH = 2048
 
@@ -34,6 +34,7 @@ class Requests:
 
     round: Floats
     turn: Floats
+    lane: Floats
     ok: Floats
     session_requests: Floats
     sent_s: Floats
@@ -53,7 +54,8 @@ class Requests:
     output_tokens: Floats
     # The rest are not fields of `Record`.
     play: Floats  # a number for each stream of each session
-    stream: Floats  # a number for each stream of each trace
+    session: Floats  # a number for each session
+    hidden_tokens: Floats  # reasoning that was not streamed
     cut_off: Floats
     cost_usd: Floats
 
@@ -89,6 +91,7 @@ class PointData:
     measured: Requests = field(init=False)
     # The first request of each session, warm-up included: no cache can honestly serve these.
     openers: Requests = field(init=False)
+    failed_priming: int = 0
     tally: Tally = field(default_factory=Tally)
     errors: Counter[str] = field(default_factory=Counter)
     error_examples: dict[str, str] = field(default_factory=dict)
@@ -128,7 +131,7 @@ def tabulate(
     ]
     building = {tuple(key): (PointData(key), _Rows(), _Rows()) for key in keys}
     plays: dict[tuple[str, str], int] = {}
-    streams: dict[str, int] = {}
+    sessions: dict[str, int] = {}
     warmup = Tally()
     for record in records:
         found = building.get((record.model, record.arm, record.concurrency))
@@ -144,7 +147,8 @@ def tabulate(
         row = (
             *_COPIED(record),
             plays.setdefault((record.session, record.stream), len(plays)),
-            streams.setdefault(record.stream, len(streams)),
+            sessions.setdefault(record.session, len(sessions)),
+            (record.reasoning_tokens or 0) * ("hidden_reasoning" in record.notes),
             record.error_kind == "cut_off",
             None if cost is None else float(cost),
         )
@@ -153,6 +157,8 @@ def tabulate(
         if is_measured:
             measured.add(row)
             _count_words(record, point)
+        elif not record.ok and record.stream != PROBE_STREAM:
+            point.failed_priming += 1
     for point, measured, openers in building.values():
         point.measured, point.openers = measured.finish(), openers.finish()
     return {point.key: point for point, _, _ in building.values()}, warmup

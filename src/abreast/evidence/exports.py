@@ -161,9 +161,12 @@ def _number(cell: Any, figure: str, place: str) -> Decimal | None:
     if text.lower() in _UNKNOWN_CELLS:
         return None
     if figure != "cost_usd":
-        if match := _WHOLE_NUMBER.fullmatch(text):
+        # 21.000 may be twenty-one or twenty-one thousand.
+        if (match := _WHOLE_NUMBER.fullmatch(text)) and not re.fullmatch(r"\d+\.000", text):
             return Decimal(re.sub(r"\D", "", match[1] or match[2]))
-        raise InputError(f"`{text[:30]}` is not a count", place=place, fix="Write it like 1234.")
+        raise InputError(
+            f"`{text[:30]}` is not plainly a count", place=place, fix="Write it like 1234."
+        )
     amount = re.sub(r"(?i)\$|usd|\s", "", text)
     # 1,234 may be a thousand or a little over one. Any other comma is a decimal point.
     if not re.fullmatch(r"[1-9]\d{0,2},\d{3}", amount):

@@ -30,9 +30,19 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
     several_rungs = len(summary.comparisons) > len(headlines)
     for route in dict.fromkeys((c.model, c.arm) for c in summary.comparisons):
         rung = f"at concurrency {headlines[route].concurrency}, " if several_rungs else ""
-        yield route[0], rung + _overhead(headlines[route])
+        yield route[0], rung + _overhead(headlines[route]) + _caveat(summary, headlines[route])
     if not summary.comparisons:
-        yield from ((point.model, _plain_benchmark(point)) for point in summary.points)
+        for point in summary.points:
+            yield point.model, _plain_benchmark(point) + _caveat(summary, point)
+
+
+def _caveat(summary: Summary, subject: Point | Comparison) -> str:
+    arms = (subject.arm, getattr(subject, "baseline", None))
+    for found in summary.findings:
+        here = (found.model, found.concurrency) == (subject.model, subject.concurrency)
+        if found.code == "client_saturated" and here and found.arm in arms:
+            return " abreast itself fell behind, so do not rely on this."
+    return ""
 
 
 def _fitness_for_headline(comparison: Comparison) -> tuple[bool, bool, int]:
@@ -61,7 +71,7 @@ def _overhead(comparison: Comparison) -> str:
     if comparison.upstream_saturated:
         words += "; this is the net effect under queueing, not the hop's cost"
     if comparison.failed_pairs:
-        words += f"; {count(comparison.failed_pairs)} failed pairs are left out"
+        words += f"; {count(comparison.failed_pairs)} failed or empty pairs are left out"
     return f"{words}."
 
 

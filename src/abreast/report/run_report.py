@@ -1,11 +1,10 @@
 """The report of a run: the answer first, then findings, figures and the fine print."""
 
-from collections.abc import Iterator
-
-from abreast.analysis.summary import Distribution, Point, PromptSize, Spend, Summary
+from abreast.analysis.summary import Distribution, PromptSize, Summary
 from abreast.report.answer import answers, verdict_line
 from abreast.report.document import Document, Heading, Items, Paragraph, Table
-from abreast.report.numbers import count, dollars, duration, number, percent, with_interval
+from abreast.report.notes import notes_section, place_of
+from abreast.report.numbers import count, dollars, number, percent, with_interval
 
 
 def run_report(summary: Summary) -> Document:
@@ -27,21 +26,17 @@ def run_report(summary: Summary) -> Document:
         _by_size,
         _ledgers,
         _failures,
-        _notes,
+        notes_section,
     )
     for section in sections:
         document += section(summary)
     return document
 
 
-def _place(model: str | None, arm: str | None, concurrency: int | None) -> str:
-    return "" if model is None else f"{model}, {arm}, concurrency {concurrency}"
-
-
 def _gates(summary: Summary) -> Document:
     items, absent = [], set()
     for gate in summary.gates:
-        place = _place(gate.model, gate.arm, gate.concurrency)
+        place = place_of(gate.model, gate.arm, gate.concurrency)
         # A point that fails a gate on its evidence needs no further complaints.
         if not gate.passed and place not in absent:
             items.append((gate.name, f"{place}: {gate.message}." if place else f"{gate.message}."))
@@ -52,10 +47,14 @@ def _gates(summary: Summary) -> Document:
 
 def _findings(summary: Summary) -> Document:
     items, advised = [], set()
+    several_rungs = len({point.concurrency for point in summary.points}) > 1
     for finding in sorted(summary.findings, key=lambda finding: finding.code):
         advice = "" if finding.next_step in advised else f" {finding.next_step}"
         advised.add(finding.next_step)
-        items.append((f"{finding.code}, {finding.model}", finding.message + advice))
+        rung = (
+            f", concurrency {finding.concurrency}" if several_rungs and finding.concurrency else ""
+        )
+        items.append((f"{finding.code}, {finding.model}{rung}", finding.message + advice))
     return [Heading("Findings"), Items(items)] if items else []
 
 
@@ -106,7 +105,6 @@ def _tokens(summary: Summary) -> Document:
     table = Table([*columns, "per session"])
     for p in summary.points:
         bound = "≤" if p.cost_is_upper_bound and p.cost_usd is not None else ""
-        costs = (p.cost_usd, p.usd_per_million_tokens, p.usd_per_session)
         table.add(
             p.model,
             p.arm,
@@ -115,12 +113,18 @@ def _tokens(summary: Summary) -> Document:
             number(p.output_tokens_per_s_per_user),
             percent(p.cache_read_share),
             percent(p.cache_allowed_share),
-            *(bound + dollars(cost) for cost in costs),
+            bound + dollars(p.cost_usd),
+            bound + dollars(p.usd_per_million_tokens),
+            bound + "~" * p.usd_per_session_is_estimate + dollars(p.usd_per_session),
         )
     legend = (
         "Cached: the share of input read from the cache. Allowed: what a perfect cache would read. "
         "Per M tok: per million tokens, input plus output."
     )
+    if any(p.usd_per_session_is_estimate for p in summary.points):
+        legend += " ~ Scaled up from parts of sessions."
+    if any(c.unmatched for c in summary.comparisons):
+        legend += " The arms reached different turns, so compare them by the paired cost above."
     return [Heading("Throughput, cache and cost"), table, Paragraph(legend, "quiet")]
 
 
@@ -156,6 +160,8 @@ def _ledgers(summary: Summary) -> Document:
             result = "differs" if name in check.differing_figures else "same"
             if both.seen is None or both.metered is None:
                 result = "unknown"
+            elif result == "same" and cells[0] != cells[1]:
+                result = "consistent"
             table.add(check.model, check.arm, name, str(check.concurrency or "all"), *cells, result)
     return [Heading("Ledgers"), table] if table.groups else []
 
@@ -174,44 +180,7 @@ def _metered_cost(summary: Summary) -> Document:
 def _failures(summary: Summary) -> Document:
     items = []
     for point in summary.points:
-        place = _place(point.model, point.arm, point.concurrency)
+        place = place_of(point.model, point.arm, point.concurrency)
         for kind, times in point.errors.items():
             items.append((f"{times:,} × {kind}", f"{place}: {point.error_examples[kind][:200]}"))
     return [Heading("Failed requests"), Items(items)] if items else []
-
-
-def _remarks_on(point: Point) -> Iterator[str]:
-    if point.throttled_s:
-        yield f"throttled for {number(point.throttled_s)} s of {duration(point.measured_s)}"
-    if point.abandoned_turns:
-        yield f"{point.abandoned_turns:,} turns were not sent after a context overflow"
-    if point.failed and point.requests_without_usage and point.cost_usd is not None:
-        yield f"{point.requests_without_usage:,} failures may be billed on top of the cost"
-    if point.claimed_cost_usd:
-        yield f"the route itself claims a cost of {dollars(point.claimed_cost_usd)}"
-
-
-def _spent_on(what: str, spend: Spend) -> Iterator[str]:
-    if spend.requests:
-        used = "tokens unknown"
-        if spend.input_tokens is not None and spend.output_tokens is not None:
-            used = f"{spend.input_tokens + spend.output_tokens:,} tokens"
-        cost = "cost unknown" if spend.cost_usd is None else dollars(spend.cost_usd)
-        yield f"{what}, left out of all figures: {spend.requests:,} requests, {used}, {cost}."
-
-
-def _notes(summary: Summary) -> Document:
-    notes = list(summary.notes)
-    for point in summary.points:
-        if remarks := "; ".join(_remarks_on(point)):
-            notes.append(f"{_place(point.model, point.arm, point.concurrency)}: {remarks}.")
-    for check in summary.ledgers:
-        if check.other_rows:
-            notes.append(f"{check.other_rows:,} ledger rows of {check.arm} are not from this run.")
-    notes += [*_spent_on("Warm-up", summary.warmup), *_spent_on("Broken rounds", summary.discarded)]
-    passed = sum(gate.passed for gate in summary.gates)
-    notes.append(f"{passed} of {len(summary.gates)} gates passed.")
-    if not summary.publishable:
-        notes.append(f"Not publishable: {'; '.join(summary.not_publishable_because)}.")
-    notes.append(f"Run {summary.run_id}, recipe {summary.recipe_digest[:12]}.")
-    return [Heading("Notes"), Items([("", note) for note in notes])]

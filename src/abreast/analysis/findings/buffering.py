@@ -3,7 +3,7 @@
 import numpy as np
 
 from abreast.analysis.findings.wording import finding
-from abreast.analysis.pairing import Pairs, lengths_differ
+from abreast.analysis.pairing import Pairs
 from abreast.analysis.statistics import Floats, difference, median
 from abreast.analysis.summary import Finding
 from abreast.analysis.table import PointData, Requests
@@ -20,7 +20,9 @@ _NEXT_STEP = (
 )
 
 
-def find_buffering(point: PointData, pairs: Pairs | None) -> Finding | None:
+def find_buffering(
+    point: PointData, pairs: Pairs | None, *, baseline_buffers: bool
+) -> Finding | None:
     """Judge how a point's tokens arrived, against the baseline's where there is one."""
     replies = point.measured.succeeded()
     replies = replies.take(_long_enough(replies))
@@ -41,7 +43,9 @@ def find_buffering(point: PointData, pairs: Pairs | None) -> Finding | None:
     else:
         return None
     message = f"`{point.key.arm}` {how}."
-    if pairs and overhead_ms is not None and held_ms and overhead_ms > 0:
+    if baseline_buffers:
+        message += " The baseline does too, so this may be the upstream's doing and not the hop's."
+    elif pairs and overhead_ms is not None and held_ms and overhead_ms > 0:
         low = difference(pairs.deltas("ttft_ms"), pairs.arm.round).low
         doubt = "" if low is None or low > 0 else ", which is itself within the noise"
         message += (
@@ -59,7 +63,8 @@ def find_buffering(point: PointData, pairs: Pairs | None) -> Finding | None:
 
 
 def _tokens(replies: Requests) -> Floats:
-    return np.where(np.isnan(replies.output_tokens), replies.chunks, replies.output_tokens)
+    visible = replies.output_tokens - replies.hidden_tokens
+    return np.where(np.isnan(visible), replies.chunks, visible)
 
 
 def _long_enough(replies: Requests) -> np.typing.NDArray[np.bool_]:
@@ -76,9 +81,8 @@ def _squeezed_ms(pairs: Pairs) -> Floats:
     """Return how much sooner the arm's tokens were all there than the baseline's pace allows."""
     ours, theirs = (side.e2e_ms - side.ttft_ms for side in (pairs.arm, pairs.baseline))
     # Replies may differ in length, so the baseline's time is stretched to the arm's.
-    at_their_pace = pairs.baseline.tpot_ms * (pairs.arm.output_tokens - 1)
-    unlike = lengths_differ(pairs.arm.output_tokens, pairs.baseline.output_tokens)
-    return np.where(unlike, at_their_pace, theirs) - ours
+    at_their_pace = pairs.baseline.tpot_ms * (_tokens(pairs.arm) - 1)
+    return np.where(pairs.unlike_lengths(), at_their_pace, theirs) - ours
 
 
 def _in_blocks(replies: Requests) -> bool:

@@ -58,14 +58,19 @@ def find_lost_discount(
         reads = requests.input_tokens * pairs.baseline.cached_tokens / pairs.baseline.input_tokens
     known = ~np.isnan(reads)
     extra = _discount_usd(reads[known], requests.take(known), price)
-    if not 0 < extra < float(usd):
+    # The ledger may cover other rungs too, so the bill of these very requests is worked out.
+    fresh, output = (
+        int(np.nansum(n[known])) for n in (requests.input_tokens, requests.output_tokens)
+    )
+    billed = float(price.bill(Usage(fresh, 0, 0, output)))
+    if not 0 < extra < billed:
         return None
     return finding(
         "cache_discount_lost",
         point.key,
         f"The ledger of `{point.key.arm}` charges all input at the full rate. The "
         f"{reads[known].sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
-        f"its {_dollars(float(usd))}.",
+        f"their {_dollars(billed)}.",
         "Ask the provider to meter cache reads at the cached rate.",
         lost_tokens=round(reads[known].sum()),
         extra_cost_usd=extra,

@@ -3,64 +3,91 @@
 import numpy as np
 
 from abreast.analysis.findings.wording import finding
-from abreast.analysis.statistics import median
+from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import Finding, Point
 from abreast.analysis.table import PointData, PointKey, Requests
 
-SLOWDOWN = 1.5
 SMALLEST_SLOWDOWN_MS = {"ttft_ms": 5.0, "tpot_ms": 0.5}
-FEWEST_TO_COMPARE = 4
+# The fewer quiet requests there are to go by, the plainer the slowdown must be.
+SLOWDOWN, SLOWDOWN_BY_FEW = 1.5, {1: 3.0, 2: 2.0, 3: 2.0}
+SIMILAR_SIZE, SIZE_SLACK_TOKENS = 1.25, 64
+MOST_QUIET, MOST_BUSY = 200, 20_000
 MOST_LOOP_LAG_MS, MOST_CPU_SHARE = 5.0, 0.85
 
 _NAMES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT"}
 
 
-def find_upstream_saturation(baseline: PointData, lightest: PointData) -> Finding | None:
-    """Tell whether load slows the baseline, judged by its lightest rung or its quietest moments."""
+def find_upstream_saturation(
+    baseline: PointData, lightest: PointData, lighter: Finding | None
+) -> Finding | None:
+    """Tell whether load slows the baseline, judged by the lightest rung or by quiet moments.
+
+    `lighter` is this finding at a lighter rung, if there is one: more load does not end a queue.
+    """
     loaded = baseline.measured.succeeded()
     if not len(loaded) or loaded.in_flight.max() <= 1:
         return None
-    references = [(*_quiet_and_busy(loaded), "while few others were in flight")]
-    if lightest is not baseline:
+    if lightest is baseline:
+        typical = float(np.median(loaded.in_flight))
+        is_quiet = (loaded.in_flight <= max(1, typical / 4)) & (typical > 1)
+        quiet, busy, when = loaded.take(is_quiet), loaded.take(~is_quiet), "in quiet moments"
+    else:
+        quiet, busy = lightest.measured.succeeded(), loaded
         when = f"at concurrency {lightest.key.concurrency}"
-        references.insert(0, (*_same_turns(lightest.measured.succeeded(), loaded), when))
-    for quiet, busy, when in references:
-        for metric, smallest_ms in SMALLEST_SLOWDOWN_MS.items():
-            before, after = median(getattr(quiet, metric)), median(getattr(busy, metric))
-            if before is None or after is None or min(len(quiet), len(busy)) < FEWEST_TO_COMPARE:
-                continue
-            if after > max(SLOWDOWN * before, before + smallest_ms):
-                return finding(
-                    "upstream_saturated",
-                    baseline.key,
-                    f"At concurrency {baseline.key.concurrency} requests slow each other down: "
-                    f"median {_NAMES[metric]} on `{baseline.key.arm}` is {after:,.1f} ms, against "
-                    f"{before:,.1f} ms {when}. A hop's delay then only shortens the queue, so "
-                    "differences here are net effects and not the hop's cost.",
-                    "Read the overhead at a lower concurrency.",
-                    **{f"quiet_{metric}": before, f"busy_{metric}": after},
-                )
+    for metric, smallest_ms in SMALLEST_SLOWDOWN_MS.items():
+        alone, in_company = _like_for_like(_thinned(quiet, MOST_QUIET), busy, metric)
+        before, after = median(alone), median(in_company)
+        factor = SLOWDOWN_BY_FEW.get(len(alone), SLOWDOWN)
+        if before is not None and after and after > max(factor * before, before + smallest_ms):
+            evidence = (
+                f"median {_NAMES[metric]} on `{baseline.key.arm}` is {after:,.1f} ms, against "
+                f"{before:,.1f} ms {when}, for prompts of like size"
+            )
+            figures = {f"quiet_{metric}": before, f"busy_{metric}": after}
+            return _saturated(baseline.key, evidence, figures)
+    if lighter:
+        return _saturated(baseline.key, f"they do at {lighter.concurrency} already", {})
     return None
 
 
-def _same_turns(light: Requests, heavy: Requests) -> tuple[Requests, Requests]:
-    """Keep the turns that both rungs played, so that prompt size does not pass for load."""
-    light_turns, heavy_turns = (side.stream + 1j * side.turn for side in (light, heavy))
-    _, left, right = np.intersect1d(light_turns, heavy_turns, return_indices=True)
-    if len(left) < FEWEST_TO_COMPARE:
-        return light, heavy
-    # A turn that recurs is shown by a middle play: the first one meets a queue still filling.
-    order = np.argsort(heavy_turns, kind="stable")
-    first = np.searchsorted(heavy_turns[order], heavy_turns[right], side="left")
-    last = np.searchsorted(heavy_turns[order], heavy_turns[right], side="right")
-    return light.take(left), heavy.take(order[(first + last) // 2])
+def _saturated(key: PointKey, evidence: str, figures: dict[str, float]) -> Finding:
+    return finding(
+        "upstream_saturated",
+        key,
+        f"At concurrency {key.concurrency} requests slow each other down: {evidence}. A hop's "
+        "delay then only shortens the queue, so differences here are net effects and not the "
+        "hop's cost.",
+        "Read the overhead at a lower concurrency.",
+        **figures,
+    )
 
 
-def _quiet_and_busy(loaded: Requests) -> tuple[Requests, Requests]:
-    """Split a rung by load. Nothing is quiet unless the typical request has company."""
-    typical = float(np.median(loaded.in_flight))
-    quiet = (loaded.in_flight <= max(1, typical / 4)) & (typical > 1)
-    return loaded.take(quiet), loaded.take(~quiet)
+def _thinned(requests: Requests, most: int) -> Requests:
+    return requests.take(np.arange(0, len(requests), len(requests) // most + 1))
+
+
+def _like_for_like(quiet: Requests, busy: Requests, metric: str) -> tuple[Floats, Floats]:
+    """Set each quiet request beside the busy ones of its size, so that size cannot pass for load.
+
+    Where there are none of its size, smaller ones stand in, which can only understate a slowdown.
+    """
+    busy = _thinned(busy, MOST_BUSY)
+    busy_sizes, busy_values = _sizes(busy), getattr(busy, metric)
+    matched = []
+    for size, value in zip(_sizes(quiet), getattr(quiet, metric), strict=True):
+        no_larger = (busy_sizes <= SIMILAR_SIZE * size).all(axis=1)
+        alike = no_larger & (busy_sizes >= size / SIMILAR_SIZE).all(axis=1)
+        theirs = median(busy_values[alike if alike.any() else no_larger])
+        if theirs is not None and not np.isnan(value):
+            matched.append((value, theirs))
+    alone, in_company = np.array(matched).reshape(-1, 2).T
+    return alone, in_company
+
+
+def _sizes(requests: Requests) -> Floats:
+    """Return each prompt's whole length, and the part of it that is new."""
+    whole = requests.planned_input_tokens + SIZE_SLACK_TOKENS
+    return np.stack([whole, whole - requests.cacheable_tokens], axis=1)
 
 
 def find_client_saturation(point: Point) -> Finding | None:
