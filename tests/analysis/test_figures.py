@@ -160,3 +160,16 @@ def test_idle_lanes_failed_priming_and_a_stall_are_remarked_on(tmp_path):
         "stall inside a reply was 190 ms",
     ):
         assert words in (tmp_path / "report.md").read_text()
+
+
+def test_an_arm_that_drops_the_count_of_hidden_reasoning_does_not_win_on_tpot(tmp_path):
+    def change(record):
+        record.output_tokens = record.planned_output_tokens = 201
+        if record.arm == "direct":
+            record.reasoning_tokens, record.notes = 180, ("hidden_reasoning",)
+        else:
+            record.tpot_ms = 1.0
+
+    summary = made_up_run(tmp_path, change)
+    assert [point.tpot_ms.p50 for point in summary.points] == [10, None]
+    assert summary.comparisons[0].tpot_ms.delta is None

@@ -20,7 +20,7 @@ def test_every_entry_is_run_or_reported_and_the_catalog_is_frozen(tmp_path, serv
         "model": "large",
         "arm": "proxy",
         "served_model": None,
-        "price": {"input": 0.75, "output": 3.75, "cached_input": 0.075},
+        "price": {"input": 0.75, "output": 3.75},
         "source": "provider",
     }
 
@@ -34,6 +34,9 @@ def test_a_reproduction_keeps_the_catalog_and_verifying_needs_no_service(
     again = abreast.reproduce(first.folder, out=tmp_path / "again").result.summary
     assert again.recipe_digest == first.summary["recipe_digest"]
     assert again.ledgers[0].differing_figures == ["cost_usd"]
+    service.set(catalog=[entry("small", max_output=120, default=True)])
+    with pytest.raises(abreast.InputError, match="output cap of 120, not 24"):
+        abreast.reproduce(first.folder, out=tmp_path / "unlike")
     monkeypatch.delenv("OPENAGENTS_TOKEN")
     assert abreast.verify(first.folder).problems == []
 
@@ -65,6 +68,7 @@ def test_the_earlier_revision_works_under_its_own_prefix(tmp_path, start_service
         ({"names": ["unmapped"]}, "nothing can be run"),
         ({"provider": {"name": "openagent"}}, "Did you mean `openagents`?"),
         ({"provider": {"prefix": "/api"}}, "Did you mean `api_prefix`?"),
+        ({"arms": [{"name": "proxy"}, {"name": "direct"}]}, "cannot be the baseline"),
         ({"provider": {"arm": "gateway"}}, "no arm `gateway`"),
         ({"provider": {"token_env": "NOT_SET_HERE"}}, "NOT_SET_HERE is not set"),
         ({"provider": {"token_env": "WRONG_SCOPE"}}, "lacks the scope chat:account"),
@@ -95,3 +99,18 @@ def test_the_budget_reserves_the_models_true_cap(tmp_path, service, upstream):
     run = run_here(recipe)
     assert (run.summary["reasons"], service.state()["proxy_calls"]) == (["incomplete"], [])
     assert "may take 131," in json.dumps(run.summary["notes"])
+
+
+def test_a_router_is_reported_and_a_gift_or_a_guess_does_not_price_the_direct_arm(
+    tmp_path, service, upstream
+):
+    free = {"input_per_million_tokens": 0, "output_per_million_tokens": 0}
+    catalog = [entry("small", pricing=free), entry("large", pricing_basis="provisional")]
+    service.set(catalog=[*catalog, entry("openrouter/free", provider="openrouter")])
+    models = [
+        {"name": e, "arms": {"direct": {"model": "sim-small"}}}
+        for e in ("small", "large", "openrouter/free")
+    ]
+    plan = abreast.plan(catalog_recipe(tmp_path, service, upstream, names=(), models=models))
+    assert [point.cost_usd is None for point in plan.points] == [True, False, True, False]
+    assert "`openrouter/free` was not run: the model that answers varies" in " ".join(plan.notes)

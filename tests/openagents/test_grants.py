@@ -10,6 +10,10 @@ from support.catalog_runs import PROXY, catalog_recipe, grants, live_grants
 from support.command import Run
 from support.lifecycle import contents, run_here
 
+from abreast.engine import probes
+from abreast.evidence.redaction import Redactor
+from abreast.openagents import grants as grants_module
+
 EXAMPLE = Path(__file__).parents[2] / "examples/openagents/try"
 
 
@@ -63,8 +67,6 @@ def test_both_arms_reach_the_upstream_alike_and_warm_up_is_on_other_grants(
 
 
 def test_a_grant_token_that_comes_back_in_a_reply_is_hidden():
-    from abreast.evidence.redaction import Redactor
-
     redactor, token = Redactor([]), "sig_" + hashlib.sha256(b"grant").hexdigest()[:43]
     redactor.hide(token)
     assert redactor.clean(f"bad grant {token}") == "bad grant [redacted]"
@@ -98,8 +100,9 @@ def test_another_model_answering_is_found_and_unprices_the_grant(
 
 
 def test_an_unpriced_model_is_not_free(tmp_path, service, upstream):
-    service.set(catalog=[{"id": "small", "vendor_id": "sim-small", "max_output": 8}])
-    run = run_here(catalog_recipe(tmp_path, service, upstream))
+    service.set(catalog=[{"id": "gpt-4o", "vendor_id": "sim-small", "max_output": 8}])
+    models = [{"name": "gpt-4o", "arms": {"direct": {"model": "sim-small"}}}]
+    run = run_here(catalog_recipe(tmp_path, service, upstream, names=(), models=models))
     assert (
         run.point("proxy")["cost_usd"]
         is run.summary["ledgers"][0]["usd_per_million_tokens"]
@@ -143,8 +146,57 @@ def test_a_grant_whose_answer_was_lost_is_not_left_live(tmp_path, service, upstr
 
 
 def test_a_ledger_that_cannot_be_read_costs_no_measurement(tmp_path, service, upstream):
-    service.set(faults=[{"method": "GET", "path": "/threads/[^/]+$", "do": 500}])
+    unreadable = {"method": "GET", "path": "/threads/[^/]+$", "do": 500}
+    service.set(
+        faults=[unreadable, {"path": "/report$", "do": "lose_response", "skip": 1, "times": 3}]
+    )
     run = run_here(catalog_recipe(tmp_path, service, upstream, load={"rounds": 1}))
     assert (run.summary["verdict"], live_grants(service)) == ("pass", [])
     assert "ledger_unavailable" in run.codes("proxy")
-    assert run.point("proxy")["cost_is_upper_bound"]
+
+
+def test_a_relay_is_priced_as_its_grant_bills_whatever_its_frames_say(
+    tmp_path, start_service, upstream
+):
+    service = start_service("--deployment", "relay")
+    service.set(
+        faults=[{"method": "GET", "path": "/threads/[^/]+$", "do": 503, "skip": 1, "times": 3}]
+    )
+    prices = {"sim-small": {"input": 9, "output": 9}}
+    run = run_here(catalog_recipe(tmp_path, service, upstream, prices=prices))
+    proxy = run.point("proxy")
+    assert proxy["cached_tokens"] > 0
+    assert proxy["cost_usd"] == pytest.approx(
+        (proxy["input_tokens"] * 0.15 + proxy["output_tokens"] * 0.5) / 1e6
+    )
+    assert run.codes("proxy") == {"cache_discount_lost"}
+
+
+def test_a_wrong_cap_shows_as_unlike_work(tmp_path, start_service, upstream):
+    service = start_service("--deployment", "buffered")
+    run = run_here(
+        catalog_recipe(tmp_path, service, upstream, provider={"buffered_output_cap": 48})
+    )
+    assert "0.25 times as long" in run.finding("output_length_ignored", "proxy")["message"]
+
+
+def test_a_slow_probe_is_waited_for_and_a_cut_off_call_ends_before_the_next_round(
+    tmp_path, start_service, yardstick, monkeypatch
+):
+    monkeypatch.setattr(probes, "PROBE_TIMEOUT_S", 0.2)
+    service = start_service("--upstream", f"{yardstick.base}/ttft=500")
+    load = {"sessions": None, "duration_s": 0.4, "grace_s": 0}
+    run = run_here(catalog_recipe(tmp_path, service, yardstick.base, load=load))
+    assert run.point("proxy")["errors"] == {"cut_off": 2}
+    assert [grant["call_count"] for grant in grants(service)] == [2, 1, 1]
+    assert run.summary["ledgers"][0]["figures"]["requests"] == {"seen": 0, "metered": 2}
+
+
+def test_an_old_grant_that_would_not_close_is_found_past_a_page_of_newer_ones(
+    tmp_path, service, upstream, monkeypatch
+):
+    monkeypatch.setattr(grants_module, "THREADS_PER_LABEL", 2)
+    monkeypatch.setattr(grants_module.threads, "PAGE", 2)
+    service.set(faults=[{"path": "/report$", "do": 503, "times": 3}])
+    run_here(catalog_recipe(tmp_path, service, upstream, load={"rounds": 4}))
+    assert (len(grants(service)), live_grants(service)) == (5, [])

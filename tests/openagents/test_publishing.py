@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 from support.command import abreast as command
 from support.git_server import WRITE_TOKEN, git, running_git_server
-from support.made_up import TRACES_SHA256, fail, made_up_run, on
+from support.made_up import TRACES_SHA256, fail, made_up_run, on, setting
 
 import abreast
 
@@ -203,3 +203,28 @@ def test_a_run_without_a_provider_can_name_one(tmp_path, service, monkeypatch):
     monkeypatch.setenv("OPENAGENTS_ORIGIN", service.base)
     abreast.publish_run(tmp_path, provider="openagents")
     assert len(rows(service)) == 2
+
+
+def test_a_grant_that_missed_calls_gives_no_cost_and_the_row_says_why(tmp_path, service):
+    report = {"metered": {"requests": Decimal(2), "cost_usd": Decimal("0.005")}}
+    abreast.publish_run(canonical_run(tmp_path / "run", service, report=report))
+    row = rows(service)[1]
+    assert (row["cost_microusd"], "ledger_mismatch" in row["report"]["findings"]) == (None, True)
+
+
+def test_another_models_replies_get_no_row_but_may_go_to_the_repository(tmp_path, service, forge):
+    run = canonical_run(tmp_path / "run", service, on("proxy", setting(served_model="other")))
+    where = {"repo": forge.url, "token_env": "RESULTS_TOKEN"}
+    with pytest.raises(abreast.InputError, match=r"did not come from `m`.*is in the repository"):
+        abreast.publish_run(run, **where)
+    assert abreast.publish_run(run, repo_only=True, **where).repository.outcome == "already there"
+    assert rows(service) == []
+
+
+def test_a_stored_run_can_follow_the_api_to_another_prefix(tmp_path, service, monkeypatch):
+    provider = {"name": "openagents", "origin": service.base, "api_prefix": "/api/v3"}
+    run = canonical_run(tmp_path / "run", service, provider=provider)
+    with pytest.raises(abreast.InputError, match="OPENAGENTS_API_PREFIX"):
+        abreast.publish_run(run)
+    monkeypatch.setenv("OPENAGENTS_API_PREFIX", "/api/v1")
+    assert len(abreast.publish_run(run).deliveries) == 2

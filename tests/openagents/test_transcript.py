@@ -97,6 +97,8 @@ def test_an_interrupt_leaves_no_grant_live(tmp_path, service, upstream, signals,
     assert (thread["status"], thread["error_code"], live_grants(service)) == ("cancelled", code, [])
 
     service.set(faults=[])
+    abreast.sync(tmp_path / "run")
+    assert len(transcripts(service)) == 1
     assert run_here(recipe, resume=True).summary["ledgers"][0]["matches"]
     assert (kinds(transcripts(service)[1]), transcripts(service)[1]["status"]) == (
         WHOLE,
@@ -123,4 +125,34 @@ def test_what_a_kill_leaves_open_is_closed_next_time(tmp_path, service, upstream
     assert (thread["status"], live_grants(service)) == (
         "succeeded" if then == "resume" else "failed",
         [],
+    )
+
+
+def test_a_transcripts_own_grant_does_not_wait_for_its_events(tmp_path, start_service, upstream):
+    service = start_service("--revision", "earlier")
+    service.set(faults=[{"path": "/events", "do": 503}])
+    run = run_here(catalog_recipe(tmp_path, service, upstream, load={"rounds": 1}))
+    assert (live_grants(service), "abreast sync" in run.stderr) == ([], True)
+    service.set(faults=[])
+    abreast.sync(run.folder)
+    assert (kinds(transcripts(service)[-1]), live_grants(service)) == (WHOLE, [])
+
+
+def test_a_run_goes_on_only_at_its_own_origin_and_deployment(
+    tmp_path, start_service, upstream, monkeypatch
+):
+    service, other = start_service(), start_service("--deployment", "buffered")
+    service.set(limits={"max_calls": 2})
+    monkeypatch.setenv("WHERE", service.base)
+    run = run_here(catalog_recipe(tmp_path, service, upstream, provider={"origin": "${WHERE}"}))
+    monkeypatch.setenv("WHERE", other.base)
+    with pytest.raises(abreast.InputError, match=f"made at {service.base}"):
+        abreast.sync(run.folder)
+    assert other.state()["requests"] == []
+
+    monkeypatch.setenv("WHERE", service.base)
+    journal = run.folder / "journal.jsonl"
+    journal.write_text(journal.read_text().replace("its streamed", "its buffered"))
+    assert (
+        "output caps differ" in run_here(tmp_path / "recipe.toml", resume=True).summary["notes"][0]
     )

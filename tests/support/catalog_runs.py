@@ -28,7 +28,7 @@ def entry(name, vendor_id="sim-small", **fields):
 
 
 def transcripts(service):
-    return [t for t in service.state()["threads"] if not t["repository"].endswith("/grants")]
+    return [t for t in service.state()["threads"] if "/grants/" not in t["repository"]]
 
 
 def own_events(thread):

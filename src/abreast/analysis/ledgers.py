@@ -51,7 +51,7 @@ class _Check:
 
     def __init__(self, source: LedgerSource, tolerance: float) -> None:
         self.source = source
-        self.seen, self.metered = _Sums(), _Sums()
+        self.seen, self.metered = _Sums(requests=Decimal()), _Sums()
         self._models: set[str] = set()
         self.ids: dict[str, list[str]] = {"missing": [], "duplicated": [], "differing": []}
         self._tolerance = Decimal(str(tolerance))

@@ -66,9 +66,9 @@ def _answered(requests: Requests) -> np.typing.NDArray[np.bool_]:
 
 
 def compare(
-    baseline: PointData, arm: PointData, pairs: Pairs, *, buffered: bool, saturated: bool
+    baseline: PointData, arm: PointData, pairs: Pairs, *, no_tpot: bool, saturated: bool
 ) -> Comparison:
-    """Summarise a pairing. Buffering squeezes the gaps between tokens, so it leaves no TPOT."""
+    """Summarise a pairing. With `no_tpot`, one side's pace of tokens cannot be trusted."""
     rounds, sizes = pairs.arm.round, pairs.arm.planned_input_tokens
     ttft, e2e = pairs.deltas("ttft_ms"), pairs.deltas("e2e_ms")
     by_prompt_size = [
@@ -93,7 +93,7 @@ def compare(
         unmatched=pairs.unmatched,
         upstream_saturated=saturated,
         ttft_ms=difference(ttft, rounds),
-        tpot_ms=Difference() if buffered else difference(pairs.deltas("tpot_ms"), rounds),
+        tpot_ms=Difference() if no_tpot else difference(pairs.deltas("tpot_ms"), rounds),
         e2e_ms=difference(e2e, rounds),
         cost_usd=(
             difference(pairs.deltas("cost_usd"), rounds, np.mean)

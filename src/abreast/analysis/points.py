@@ -35,12 +35,12 @@ def describe_point(
     finished: Mapping[int, ArmRound],
     round_s: float | None,
     *,
-    buffered: bool,
+    no_tpot: bool,
 ) -> Point:
     """Summarise a point. `finished` holds this arm's reports of the finished rounds."""
     measured, good, spend = data.measured, data.measured.succeeded(), data.tally.spend()
     measured_s = sum(round_lengths_s(measured, finished, round_s).values())
-    tpot = Distribution() if buffered else distribution(good.tpot_ms)
+    tpot = Distribution() if no_tpot else distribution(good.tpot_ms)
     sessions = tidy((1 / known(measured.session_requests)).sum())
     cost = None if spend.cost_usd is None or not len(measured) else spend.cost_usd
     usd = None if cost is None else float(cost)

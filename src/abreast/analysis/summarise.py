@@ -104,6 +104,9 @@ def _add_rung(
     lighter = next((found for found in parts.findings if (found.code, found.model) == queued), None)
     saturation = find_upstream_saturation(baseline, lightest, lighter)
     buffered: set[str] = set()
+    # Where one arm shows hidden reasoning, another that drops the count divides by too many tokens.
+    hides = any(data.notes["hidden_reasoning"] for data in rung)
+    no_tpot = {d.key.arm for d in rung if hides and np.isnan(d.measured.reasoning_tokens).all()}
     for data in rung:
         pairs = None if data is baseline else pair(baseline.measured, data.measured)
         for check in ledgers:
@@ -111,20 +114,27 @@ def _add_rung(
                 # What the meter really charged is no mere bound.
                 data.tally.cost_is_upper_bound &= not check.confirms_cost
                 price = analysis.run.prices.price(check.model, check.arm, None)
+                if check.source == "provider":  # its arm's own price may lack the listed discount
+                    price = routes[check.model, check.arm].model.price or price
                 parts.findings += filter(None, [find_lost_discount(data, pairs, check, price)])
         if buffering := find_buffering(data, pairs, baseline_buffers=baseline.key.arm in buffered):
             buffered.add(data.key.arm)
+            no_tpot.add(data.key.arm)
         point = describe_point(
-            data, rung, analysis.finished[data.key], recipe.load.round_s, buffered=bool(buffering)
+            data,
+            rung,
+            analysis.finished[data.key],
+            recipe.load.round_s,
+            no_tpot=data.key.arm in no_tpot,
         )
         parts.points.append(point)
         parts.gates += [*standing_gates(point, recipe), *_duplicates(data)]
         parts.findings += filter(None, [buffering, find_client_saturation(point)])
         parts.findings += find_reply_faults(data, pairs, routes[data.key[:2]], [*routes.values()])
         if pairs is not None:
-            either = not buffered.isdisjoint([baseline.key.arm, data.key.arm])
+            either = not no_tpot.isdisjoint([baseline.key.arm, data.key.arm])
             parts.comparisons.append(
-                compare(baseline, data, pairs, buffered=either, saturated=bool(saturation))
+                compare(baseline, data, pairs, no_tpot=either, saturated=bool(saturation))
             )
     parts.findings += find_cache_faults(rung, analysis.run.prices)
     parts.findings += filter(None, [saturation])

@@ -52,6 +52,7 @@ class Requests:
     input_tokens: Floats
     cached_tokens: Floats
     output_tokens: Floats
+    reasoning_tokens: Floats
     # The rest are not fields of `Record`.
     play: Floats  # a number for each stream of each session
     session: Floats  # a number for each session

@@ -11,7 +11,7 @@ from abreast.analysis.gates import check_gate_metrics
 from abreast.analysis.plan import Plan, make_plan
 from abreast.api.providers import Provider, load_provider
 from abreast.evidence.catalog import quote_for
-from abreast.evidence.prices import FROM_PROVIDER, FROM_RECIPE, Quote
+from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.expansion import Expansion, expanded
@@ -141,8 +141,10 @@ def _quotes(recipe: Recipe, expansion: Expansion | None) -> list[Quote]:
     quotes = []
     for route in routes_of(recipe):
         quote = quote_for(route)
-        if expansion and route.arm.price is None and route.model.price:
-            quote = replace(quote, source=FROM_PROVIDER)
+        if expansion and route.arm.name == expansion.billed_arm:
+            quote = replace(quote, price=route.arm.price, source=FROM_PROVIDER)
+        elif expansion and route.arm.price is None and route.model.price:
+            quote = replace(quote, source=FROM_CATALOG)
         elif route.price is None and (price := recipe.prices.get(route.requested_model)):
             quote = replace(quote, price=price, source=FROM_RECIPE)
         quotes.append(quote)

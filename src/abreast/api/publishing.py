@@ -8,7 +8,7 @@ import msgspec
 
 from abreast.api.providers import Delivery, Host, Provider, load_provider
 from abreast.api.results import AnyPath, summarise, verify
-from abreast.errors import EvidenceError, InputError
+from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.stored import StoredRun
@@ -33,13 +33,15 @@ def publish_run(
     repo: str | None = None,
     token_env: str | None = None,
     provider: str | None = None,
+    repo_only: bool = False,
     archive: bool = False,
     dry_run: bool = False,
 ) -> Publication:
     """Verify a run, and send it to a git repository and to its provider. Twice changes nothing.
 
     A run that is not publishable is refused. With `archive` it goes to the repository alone, apart
-    from the others. `provider` names one, with its default settings, if the recipe has none.
+    from the others. `provider` names one, with its default settings, if the recipe has none;
+    `repo_only` leaves it out.
     """
     stored = StoredRun(Path(run))
     if problems := verify(run).problems:
@@ -54,13 +56,20 @@ def publish_run(
         )
     service = _provider_of(stored, provider)
     repo, token = _repository(service, repo, token_env)
-    if repo is None and not (service and summary.publishable):
+    if repo_only or not summary.publishable:
+        service = None
+    if repo is None and service is None:
         fix = "Name a git repository with --repo."
         raise InputError("there is nowhere to send this run", place=str(run), fix=fix)
     pushed = push_run(stored, summary, repo, token=token, dry_run=dry_run) if repo else None
-    deliveries = []
-    if service and summary.publishable:
-        deliveries = service.publish(stored, summary, dry_run=dry_run)
+    try:
+        deliveries = service.publish(stored, summary, dry_run=dry_run) if service else []
+    except AbreastError as error:
+        landed = (
+            f" The run is in the repository, at {pushed.path}." if pushed and not dry_run else ""
+        )
+        error.args = (f"{error}{landed}",)
+        raise
     return Publication(
         run_id=summary.run_id,
         publishable=summary.publishable,

@@ -27,6 +27,9 @@ def publish(
             help="Send it to this provider too, if the recipe names none.", metavar="NAME"
         ),
     ] = None,
+    repo_only: Annotated[
+        bool, typer.Option("--repo-only", help="Send nothing to the recipe's provider.")
+    ] = False,
     archive: Annotated[
         bool, typer.Option("--archive", help="Keep a run that is not publishable, apart.")
     ] = False,
@@ -37,7 +40,13 @@ def publish(
 ) -> None:
     """Verify a run, and send it to a results repository and its provider's records."""
     done = abreast.publish_run(
-        run, repo=repo, token_env=token_env, provider=provider, archive=archive, dry_run=dry_run
+        run,
+        repo=repo,
+        token_env=token_env,
+        provider=provider,
+        repo_only=repo_only,
+        archive=archive,
+        dry_run=dry_run,
     )
     show(done, _report(done), as_json)
 

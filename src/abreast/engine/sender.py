@@ -76,9 +76,9 @@ class Sender:
         self, planned: Planned, prompt: Callable[[], Prompt], timeout_s: float | None = None
     ) -> asyncio.Task[Sent]:
         """Start a request. Its prompt is built only once there is room to send it."""
-        task = asyncio.create_task(
-            self._send(planned, prompt, timeout_s or self.route.arm.timeout_s)
-        )
+        if timeout_s is None or self._terms.ignores_limit:
+            timeout_s = self.route.arm.timeout_s
+        task = asyncio.create_task(self._send(planned, prompt, timeout_s))
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         return task

@@ -20,6 +20,7 @@ class Terms:
     def __init__(self) -> None:
         self.headers: dict[str, str] = {}
         self.output_limit: int | None = None  # sent instead of the trace's
+        self.ignores_limit = False  # so that even a probe may take as long as any reply
         # What the provider's own meter counted, once these terms are closed.
         self.metered: dict[str, Decimal | None] | None = None
         self.metered_model: str | None = None
@@ -35,7 +36,7 @@ class Terms:
         """
         return None
 
-    def close(self) -> None:
+    def close(self, *, stopping: bool) -> None:
         """Give the credentials back and read the meter. Called in a thread, and may not raise."""
 
 
@@ -56,4 +57,4 @@ async def on_terms(
         stop.request(str(error))
         terms = Terms()
     yield terms
-    await asyncio.to_thread(terms.close)
+    await asyncio.to_thread(terms.close, stopping=bool(stop.reason))

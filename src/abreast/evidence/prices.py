@@ -8,7 +8,9 @@ from abreast.pricing import Price
 from abreast.recipe.model import Recipe
 from abreast.recipe.routes import Route, routes_of, who_answered
 
-FROM_RECIPE, FROM_PROVIDER = "recipe", "provider"
+FROM_RECIPE = "recipe"
+FROM_PROVIDER = "provider"  # what it bills on its own arm
+FROM_CATALOG = "provider's catalog"  # the vendor's rates as it lists them, lent to another arm
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -46,13 +48,22 @@ class PriceBook:
     def lacks_quote(self, model: str, arm: str, served_model: str | None) -> bool:
         """Tell whether the catalog has yet to be asked about a model that answered."""
         route = self._routes[model, arm]
+        if self._billed_by_provider(route):
+            return False
         if (model, arm, served_model) in self._quotes or self._stated(route, served_model):
             return False
         # A dated snapshot can have another list price than the name that was asked for.
         as_asked = _without_provider(served_model or "") == _without_provider(route.requested_model)
         return not as_asked or self.price(model, arm, served_model) is None
 
+    def _billed_by_provider(self, route: Route) -> bool:
+        own = self._quotes.get((*route.key, None))
+        return own is not None and own.source == FROM_PROVIDER
+
     def _look_up(self, route: Route, served_model: str | None) -> Price | None:
+        if self._billed_by_provider(route):
+            foreseen = self._foreseen(route, served_model)
+            return foreseen.price if foreseen else None
         quotes = self._quotes.get((*route.key, served_model)), self._foreseen(route, served_model)
         listed = next((quote.price for quote in quotes if quote and quote.price), None)
         return self._stated(route, served_model) or listed
@@ -64,7 +75,7 @@ class PriceBook:
         if served_model and route.arm.price and route.asked_for(served_model):
             return route.arm.price
         quote = self._foreseen(route, served_model)
-        return quote.price if quote and quote.source in (FROM_RECIPE, FROM_PROVIDER) else None
+        return quote.price if quote and quote.source in (FROM_RECIPE, FROM_CATALOG) else None
 
     def _foreseen(self, route: Route, served_model: str | None) -> Quote | None:
         """Return the receipt's quote, if one of the recipe's models answered."""

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
-from abreast.errors import suggest
-from abreast.openagents.client import Client, OutageError, patiently
+from abreast.errors import InputError, suggest
+from abreast.openagents.client import Client, patiently
 from abreast.openagents.settings import PROXY_PATH, OpenAgentsSettings
 from abreast.pricing import MILLION, Price
 from abreast.recipe.expansion import Catalog, Expansion
@@ -19,7 +19,8 @@ Amount = Annotated[int, msgspec.Meta(ge=0)]
 
 # What the proxy adds to the upstream's request, by the entry's provider.
 _ADDED_FIELDS = {"vercel_gateway": {"providerOptions": {"gateway": {"order": ["vertex"]}}}}
-_RESPONSES_PROVIDERS = ("openai",)
+_RESPONSES_PROVIDERS = ("openai",)  # and the only ones whose cache reads a grant records
+_ROUTERS = ("openrouter/free", "openrouter/auto")
 
 
 class Pricing(msgspec.Struct, frozen=True):
@@ -40,6 +41,22 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     availability: str
     pricing_basis: str = "unpriced"
     pricing: Pricing | None = None
+    pricing_promotion: dict[str, Any] | None = None
+
+    @property
+    def vendor_price(self) -> Price | None:
+        """The entry's rates, if they are the vendor's own and not a guess or a gift."""
+        price, promoted = self.price, (self.pricing_promotion or {}).get("active")
+        is_vendors = price and price.input and self.pricing_basis == "declared" and not promoted
+        return price if is_vendors else None
+
+    @property
+    def billed_price(self) -> Price | None:
+        """The rates that a grant really applies: most discard cache reads."""
+        price = self.price
+        if price is None or self.provider in _RESPONSES_PROVIDERS:
+            return price
+        return replace(price, cached_input=None)
 
     @property
     def price(self) -> Price | None:
@@ -78,7 +95,12 @@ def expand(
     }
     models, notes = [], []
     for name, raw in wanted.items():
-        entry, own = _entry(raw), [route for route in routes if route.model.name == name]
+        try:
+            entry = msgspec.convert(raw, Entry)
+        except msgspec.ValidationError as error:
+            notes.append(f"Catalog entry `{name[:60]}` was not run: it cannot be read ({error}).")
+            continue
+        own = [route for route in routes if route.model.name == name]
         if obstacle := _obstacle(entry, own, settings):
             notes.append(f"Catalog entry `{name}` was not run: {obstacle}.")
             continue
@@ -100,15 +122,24 @@ def expand(
         "The proxy drops output limits, so every arm is sent the model's own cap, and replies are "
         "as long as the model makes them and not as the trace recorded."
     )
-    return Expansion(provider="openagents", models=tuple(models), catalog=catalog, notes=notes)
+    return Expansion(
+        provider="openagents",
+        origin=origin,
+        billed_arm=settings.arm,
+        models=tuple(models),
+        catalog=catalog,
+        notes=notes,
+    )
 
 
-def _entry(raw: dict[str, Any]) -> Entry:
-    try:
-        return msgspec.convert(raw, Entry)
-    except msgspec.ValidationError as error:
-        problem = f"catalog entry {str(raw.get('id'))[:60]!r} cannot be read ({error})"
-        raise OutageError(problem, fix="Leave it out with the provider's `models`.") from None
+def check_caps(frozen: Expansion, today: Catalog) -> None:
+    """Refuse a frozen catalog whose caps have changed: the proxy would use the new ones."""
+    for model in frozen.models:
+        then, now = (each.get(model.name, {}).get("max_output") for each in (frozen.catalog, today))
+        if then != now:
+            change = "is gone" if now is None else f"now has an output cap of {now}, not {then}"
+            problem = f"catalog entry `{model.name}` {change}, so the work cannot be the same"
+            raise InputError(problem, fix="Start a new run of the recipe.")
 
 
 def check_arms(recipe: Recipe, settings: OpenAgentsSettings) -> None:
@@ -117,6 +148,9 @@ def check_arms(recipe: Recipe, settings: OpenAgentsSettings) -> None:
     if settings.arm not in names:
         problem = f"there is no arm `{settings.arm}` to go through the proxy"
         raise SettingError(("provider", "arm"), problem, suggest(settings.arm, names))
+    if len(names) > 1 and names[0] == settings.arm:
+        fix = "List the direct arm first."
+        raise SettingError(("arms", 0), "the proxy cannot be the baseline", fix)
     for route in routes_of(recipe):
         for field in route.arm.extra_body:
             keys = (*route.keys_of("extra_body"), field)
@@ -134,6 +168,8 @@ def _obstacle(entry: Entry, routes: list[Route], settings: OpenAgentsSettings) -
         return "it is unavailable"
     if not routes or not all(route.arm.url and route.arm.model for route in direct):
         return "the recipe gives it no direct `url` and vendor `model`"
+    if entry.id in _ROUTERS:
+        return "the model that answers varies, so no two calls do the same work"
     if direct and entry.provider in _RESPONSES_PROVIDERS:
         return "the proxy reaches it through the Responses API, which abreast does not speak"
     return None
@@ -146,6 +182,8 @@ def _model(entry: Entry, routes: list[Route], settings: OpenAgentsSettings, orig
         own = model.arms.get(name, {}) | {"output_limit_field": "max_tokens"}
         if name == settings.arm:
             own["url"] = (settings.origin or origin).rstrip("/") + PROXY_PATH
+            if entry.billed_price:
+                own["price"] = msgspec.to_builtins(entry.billed_price)
         else:
             own["extra_body"] = _ADDED_FIELDS.get(entry.provider, {})
             if route.price:  # the recipe's own price is the vendor's, and says nothing of the proxy
@@ -162,7 +200,7 @@ def _model(entry: Entry, routes: list[Route], settings: OpenAgentsSettings, orig
     return replace(
         model,
         arms=overrides,
-        price=entry.price,
+        price=entry.vendor_price,
         max_output_tokens=max(1, cap),
         max_context=min(room, model.max_context or room),
     )

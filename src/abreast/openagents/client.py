@@ -2,7 +2,7 @@
 
 import ipaddress
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -11,7 +11,12 @@ import msgspec
 
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.redaction import Redactor
-from abreast.openagents.settings import DEFAULT_ORIGIN, ORIGIN_VARIABLE, OpenAgentsSettings
+from abreast.openagents.settings import (
+    DEFAULT_ORIGIN,
+    ORIGIN_VARIABLE,
+    PREFIX_VARIABLE,
+    OpenAgentsSettings,
+)
 from abreast.recipe.placeholders import fill, variable
 from abreast.recipe.places import SettingError
 from abreast.recipe.rules import check_url
@@ -49,11 +54,16 @@ class Client:
         self._settings, self._variables = settings, variables
         keys = ("provider", "origin")
         written = settings.origin or variables.get(ORIGIN_VARIABLE) or DEFAULT_ORIGIN
-        self.origin = fill(written, variables, {}, keys).rstrip("/")
+        self.origin = fill(written.rstrip("/"), variables, {}, keys)
+        self._prefix = variables.get(PREFIX_VARIABLE) or settings.api_prefix
         check_url(self.origin, keys)
         parts = urlsplit(self.origin)
         if parts.path or parts.query or parts.username or not parts.hostname:
-            raise SettingError(keys, "this is not an origin", f"Write it like {DEFAULT_ORIGIN}.")
+            raise SettingError(
+                keys,
+                "this is not an origin",
+                f"Write it like {DEFAULT_ORIGIN}, without a path or a last slash.",
+            )
         if parts.scheme != "https" and not _is_loopback(parts.hostname):
             raise SettingError(keys, "the token would travel unencrypted", "Use https://.")
 
@@ -69,12 +79,12 @@ class Client:
 
     def call(self, method: str, path: str, answer: type[T], body: object = None) -> T:
         """Make one call. Raises `RefusalError` or `OutageError`, and never tries again."""
-        place = f"{method} {self._settings.api_prefix}{path.partition('?')[0]} at {self.origin}"
+        place = f"{method} {self._prefix}{path.partition('?')[0]} at {self.origin}"
         headers = {"authorization": f"Bearer {self.token}", "content-type": "application/json"}
         try:
             response = httpx.request(
                 method,
-                self.origin + self._settings.api_prefix + path,
+                self.origin + self._prefix + path,
                 content=None if body is None else encode(body),
                 headers=headers,
                 timeout=TIMEOUT_S,
@@ -119,7 +129,7 @@ class Client:
             f"scope {scope}: make a new one at {self.origin}/settings/api-tokens.",
             402: "Add credit to the account.",
             403: "The token is fine, but its account is not an operator: ask to be made one.",
-            404: "Check `api_prefix`: both /api/v1 and /api/v3 have been in use.",
+            404: f"Check `api_prefix`, or set {PREFIX_VARIABLE}: /api/v1 and /api/v3 both exist.",
             422: "Change what it names in the recipe; the service's rules may have moved on.",
         }
         return by_code.get(code) or by_status.get(status, "Check `origin` and `api_prefix`.")
@@ -138,9 +148,9 @@ def within_bytes(text: str, limit: int) -> str:
     return text.encode()[:limit].decode(errors="ignore")
 
 
-def patiently(step: Callable[[], T]) -> T:
+def patiently(step: Callable[[], T], pauses_s: Sequence[float] = PAUSES_BETWEEN_TRIES_S) -> T:
     """Repeat a step through a short outage. It must be safe to repeat."""
-    for pause_s in PAUSES_BETWEEN_TRIES_S:
+    for pause_s in pauses_s:
         try:
             return step()
         except OutageError:

@@ -1,14 +1,17 @@
 """Grants: the proxy's credentials and its ledger. Each phase of each round gets its own."""
 
 import contextlib
+import itertools
 import time
 from decimal import Decimal
+from typing import get_args
 
 from abreast.api.providers import Host
 from abreast.engine.control import RoundKey
 from abreast.engine.limits import PAUSE_AFTER_BARE_429_S
 from abreast.engine.terms import Messages, Terms
 from abreast.errors import AbreastError, EvidenceError
+from abreast.evidence.stored import StoredRun
 from abreast.openagents import threads
 from abreast.openagents.client import Client, OutageError, patiently
 from abreast.openagents.settings import Deployment, OpenAgentsSettings
@@ -19,8 +22,13 @@ from abreast.recipe.routes import Route
 from abreast.records import Phase, Record
 
 # A relaying deployment meters a call just after its last event.
-SETTLE_S, MOST_READS = 0.2, 6
+SETTLE_S, LONGEST_SETTLING_S = 0.2, 1.0
+# Hanging up does not stop a call upstream, where it would slow the next round's.
+LONGEST_DRAINING_S = 120.0
+PAUSES_BEFORE_GIVING_UP_S = (0.2, 1.0, 2.0, 4.0, 8.0)  # nothing is being timed meanwhile
+THREADS_PER_LABEL = 40
 
+_ANSWERED_AS = "The OpenAgents proxy answered as its {} deployment does."
 _SPENT = ("grant_exhausted", "grant_budget_reached", "grant_expired", "grant_revoked")
 
 
@@ -32,13 +40,20 @@ class Grants:
         client: Client,
         settings: OpenAgentsSettings,
         expansion: Expansion,
-        run_id: str,
+        run: StoredRun,
         host: Host,
     ) -> None:
         self.client, self.host = client, host
-        self._settings, self._catalog, self._run_id = settings, expansion.catalog, run_id
-        self._label = f"abreast/{run_id}/grants"
-        self._deployment = settings.deployment
+        self._settings, self._catalog, self._run_id = (
+            settings,
+            expansion.catalog,
+            run.receipt.run_id,
+        )
+        # A listing shows only the newest threads of a label, so each label gets a page at most.
+        self._label_number: int | None = None
+        self._under_label = 0
+        earlier = (d for d in get_args(Deployment) if _ANSWERED_AS.format(d) in run.history.notes)
+        self._deployment: Deployment | None = settings.deployment or next(earlier, None)
 
     def open_terms(self, route: Route, key: RoundKey, phase: Phase) -> Terms:
         """Return a grant for the proxy's arm, and the proxy's way of asking for any other."""
@@ -46,16 +61,8 @@ class Grants:
         if route.arm.name != self._settings.arm:
             return _LikeTheProxy(limit)
         objective = f"abreast run {self._run_id}: {phase} at {key.concurrency}, round {key.round}"
-        body = {"objective": objective, "model": key.model, "repository": self._label}
-
-        def open_one() -> Granted:
-            try:
-                return self.client.call("POST", "/threads", Granted, body)
-            except OutageError:
-                self.release()  # it may have been opened all the same
-                raise
-
-        opened = patiently(open_one)
+        body = {"objective": objective, "model": key.model}
+        opened = patiently(lambda: self._open_thread(body), PAUSES_BEFORE_GIVING_UP_S)
         if (
             opened.grant is None
             or not (token := opened.grant.token or "").isprintable()
@@ -66,23 +73,43 @@ class Grants:
         return _OnGrant(limit, self, opened.thread, opened.grant)
 
     def release(self) -> None:
-        """Close every granted thread of this run that is still open."""
-        for thread in threads.labelled(self.client, self._label):
-            if thread.status == "open":
-                words = "Closed unread, because abreast stopped or lost its answer."
-                threads.close(self.client, thread, words, ("cancelled", "abandoned"))
+        """Close every granted thread of this run that is still open, and find the label in use."""
+        for number in itertools.count():
+            found = threads.labelled(self.client, self._label(number))
+            for thread in found:
+                if thread.status == "open":
+                    words = "Closed unread, because abreast stopped or lost its answer."
+                    threads.close(self.client, thread, words, ("cancelled", "abandoned"))
+            if len(found) < THREADS_PER_LABEL:
+                self._label_number, self._under_label = number, len(found)
+                return
+
+    def _label(self, number: int) -> str:
+        return f"abreast/{self._run_id}/grants/{number}"
+
+    def _open_thread(self, body: dict[str, str]) -> Granted:
+        if self._label_number is None or self._under_label >= THREADS_PER_LABEL:
+            self.release()
+        # Unknown until the answer is in: if that is lost, the thread may exist all the same.
+        number, self._label_number = self._label_number or 0, None
+        opened = self.client.call(
+            "POST", "/threads", Granted, body | {"repository": self._label(number)}
+        )
+        self._label_number = number
+        self._under_label += 1
+        return opened
 
     def learn_deployment(self, record: Record) -> None:
         """Only the buffered deployment names no model, in a header or in its frames."""
         seen: Deployment = "streamed" if record.served_model else "buffered"
         if self._deployment is None:
             self._deployment = seen
-            self.host.note(f"The OpenAgents proxy answered as its {seen} deployment does.")
+            self.host.note(_ANSWERED_AS.format(seen))
         elif seen != self._deployment:
             raise EvidenceError(
                 f"the proxy answered as its {seen} deployment, where {self._deployment} was "
                 "expected, so the arms' output caps differ",
-                fix="Correct or remove the provider's `deployment`.",
+                fix="Correct the provider's `deployment`, or start a new run if it has changed.",
             )
 
     def _output_cap(self, model: str) -> int:
@@ -112,7 +139,8 @@ class _OnGrant(_LikeTheProxy):
         super().__init__(limit)
         self.headers = {"authorization": f"Bearer {grant.token}"}
         self._grants, self._thread, self._limits = grants, thread, grant.limits
-        self._successes = 0
+        self.ignores_limit = True
+        self._successes = self._abandoned = 0
 
     def review(self, record: Record) -> float | None:
         if record.ok and record.output_tokens is None:
@@ -121,6 +149,7 @@ class _OnGrant(_LikeTheProxy):
         elif record.ok:
             self._successes += 1
             self._grants.learn_deployment(record)
+        self._abandoned += record.error_kind in ("cut_off", "timeout")
         error = record.error or ""
         if record.status in (403, 429) and (code := next((c for c in _SPENT if c in error), None)):
             ceilings = ", ".join(f"{name} = {n:,}" for name, n in self._limits.items() if n)
@@ -135,24 +164,27 @@ class _OnGrant(_LikeTheProxy):
         throttled = record.status == 502 and '"upstream_status":429' in error.replace(" ", "")
         return PAUSE_AFTER_BARE_429_S if throttled else None
 
-    def close(self) -> None:
-        client = self._grants.client
-        self.metered = dict.fromkeys(("requests", "input_tokens", "output_tokens", "cost_usd"))
-        with contextlib.suppress(AbreastError):  # the ledger is then unknown
-            self._take_usage(self._settled_grant())
+    def close(self, *, stopping: bool) -> None:
+        client, grant = self._grants.client, None
+        with contextlib.suppress(AbreastError):  # the close's answer has the usage too
+            grant = self._settled_grant(0 if stopping else self._abandoned)
         with contextlib.suppress(AbreastError):  # the run's last sweep tries again
             words = f"{self._successes} calls succeeded."
-            patiently(lambda: threads.close(client, self._thread, words, None))
+            failure = ("cancelled", "run_stopped") if stopping else None
+            grant = patiently(lambda: threads.close(client, self._thread, words, failure)) or grant
+        self.metered = dict.fromkeys(("requests", "input_tokens", "output_tokens", "cost_usd"))
+        self._take_usage(grant)
 
-    def _settled_grant(self) -> Grant | None:
-        """Read before closing: a call that is metered after its grant is revoked counts nowhere."""
+    def _settled_grant(self, still_running: int) -> Grant | None:
+        """Wait before closing: a call that ends after its grant is revoked is metered nowhere."""
         client, path = self._grants.client, self._thread.path
-        for _ in range(MOST_READS):
+        deadline = time.monotonic() + (LONGEST_DRAINING_S if still_running else LONGEST_SETTLING_S)
+        while True:
             grant = patiently(lambda: client.call("GET", path, Granted)).grant
-            if grant is None or (grant.call_count or 0) >= self._successes:
-                break
+            settled = grant is None or (grant.call_count or 0) >= self._successes + still_running
+            if settled or time.monotonic() > deadline:
+                return grant
             time.sleep(SETTLE_S)
-        return grant
 
     def _take_usage(self, grant: Grant | None) -> None:
         if grant is None:

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from abreast.analysis.spend import Tally
-from abreast.analysis.summary import Summary
+from abreast.analysis.summary import Finding, Summary
 from abreast.api.providers import Delivery
+from abreast.errors import InputError
 from abreast.evidence.stored import StoredRun
 from abreast.openagents.client import Client, encode, patiently, within_bytes
 from abreast.pricing import MILLION
@@ -56,11 +57,20 @@ def gym_rows(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
     for route in dict.fromkeys((point.model, point.arm) for point in summary.points):
         points = [point for point in summary.points if (point.model, point.arm) == route]
         ledgers = [c for c in summary.ledgers if (c.model, c.arm, c.source) == (*route, "provider")]
-        metered = [check.figures["cost_usd"].metered for check in ledgers]
+        # A grant that counted other calls than ours does not hold the cost of our tokens.
+        metered = [
+            None if set(c.differing_figures) - {"cost_usd"} else c.figures["cost_usd"].metered
+            for c in ledgers
+        ]
+        findings = [f for f in summary.findings if (f.model, f.arm) == route]
+        passed = sum(point.requests - point.failed for point in points)
+        _refuse_other_models(route, findings, passed)
         report = {
             "run_id": summary.run_id,
             "recipe_digest": summary.recipe_digest,
             "cost_source": "grants" if ledgers else "usage",
+            "cost_is_upper_bound": not ledgers and any(p.cost_is_upper_bound for p in points),
+            "findings": sorted({finding.code for finding in findings}),
             "points": [
                 {name: getattr(point, name) for name in ("concurrency", "ttft_ms", "tpot_ms")}
                 for point in points
@@ -80,7 +90,7 @@ def gym_rows(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
             "model": within_bytes(route[0], LONGEST_NAME),
             "lane": route[1],
             "tasks_total": sum(point.requests for point in points),
-            "tasks_passed": sum(point.requests - point.failed for point in points),
+            "tasks_passed": passed,
             "input_tokens": _total([point.input_tokens for point in points]),
             "output_tokens": _total([point.output_tokens for point in points]),
             "cost_microusd": _microusd(_total(metered or [point.cost_usd for point in points])),
@@ -88,6 +98,16 @@ def gym_rows(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
             "recipe_digest": f"abreast:{summary.recipe_digest}:{execution}",
             "report": _with_sessions(report, sessions[route]),
         }
+
+
+def _refuse_other_models(route: tuple[str, str], findings: list[Finding], passed: int) -> None:
+    others = (f.figures.get("requests") or 0 for f in findings if f.code == "model_substituted")
+    if sum(others) > passed / 2:
+        raise InputError(
+            f"most replies on arm `{route[1]}` did not come from `{route[0]}`, and a Gym row "
+            "under that name could never be corrected",
+            fix="See `model_substituted` in the report, or pass --repo-only.",
+        )
 
 
 def _sessions(run: StoredRun) -> dict[tuple[str, str], list[list[Any]]]:

@@ -8,10 +8,10 @@ from abreast.analysis.summary import Summary
 from abreast.api.providers import Delivery, Host, Results
 from abreast.engine.control import RoundKey
 from abreast.engine.terms import Terms
-from abreast.errors import AbreastError, EvidenceError
+from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence.stored import StoredRun
 from abreast.openagents import gym
-from abreast.openagents.catalog import check_arms, expand, fetch_catalog
+from abreast.openagents.catalog import check_arms, check_caps, expand, fetch_catalog
 from abreast.openagents.client import Client, patiently
 from abreast.openagents.grants import Grants
 from abreast.openagents.settings import OpenAgentsSettings
@@ -39,8 +39,10 @@ class OpenAgents:
     def expand(self, recipe: Recipe, catalog: Catalog | None) -> Expansion:
         """Give each wanted entry of the catalog its arms."""
         check_arms(recipe, self._settings)
-        entries = catalog or fetch_catalog(self._client)
-        return expand(recipe, entries, self._settings, self._client.origin)
+        today = fetch_catalog(self._client)
+        expansion = expand(recipe, catalog or today, self._settings, self._client.origin)
+        check_caps(expansion, today)
+        return expansion
 
     def announce(self, run_id: str, recipe: Recipe) -> str | None:
         """Open the run's thread. In an outage the run goes on, and the thread comes later."""
@@ -55,8 +57,9 @@ class OpenAgents:
         run_id, expansion = run.receipt.run_id, run.receipt.expansion
         if expansion is None:
             raise EvidenceError("its receipt holds no catalog", place=str(run.folder))
+        self._check_origin(run)
         self._folder = run.folder
-        self._grants = Grants(self._client, self._settings, expansion, run_id, host)
+        self._grants = Grants(self._client, self._settings, expansion, run, host)
         self._transcript = Transcript(self._client, self._settings, run_id)
 
     def open_terms(self, route: Route, key: RoundKey, phase: Phase) -> Terms:
@@ -86,4 +89,12 @@ class OpenAgents:
 
     def publish(self, run: StoredRun, summary: Summary, *, dry_run: bool) -> list[Delivery]:
         """Send the run's rows to the Gym."""
-        return gym.send_rows(self._client, gym.gym_rows(run, summary), dry_run=dry_run)
+        self._check_origin(run)
+        return gym.send_rows(self._client, list(gym.gym_rows(run, summary)), dry_run=dry_run)
+
+    def _check_origin(self, run: StoredRun) -> None:
+        """Keep a stand-in's run from reaching the public service once a variable is unset."""
+        expansion = run.receipt.expansion
+        if expansion and expansion.origin != self._client.origin:
+            problem = f"this run was made at {expansion.origin}, not at {self._client.origin}"
+            raise InputError(problem, place=str(run.folder), fix="Set the origin as it was then.")

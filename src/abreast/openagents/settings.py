@@ -8,6 +8,7 @@ from abreast.recipe.model import Count, Name, Settings, Variable
 
 DEFAULT_ORIGIN = "https://openagents.com"
 ORIGIN_VARIABLE = "OPENAGENTS_ORIGIN"
+PREFIX_VARIABLE = "OPENAGENTS_API_PREFIX"  # goes before the recipe, which cannot change once stored
 PROXY_PATH = "/api/inference/proxy"
 
 Deployment = Literal["buffered", "streamed"]

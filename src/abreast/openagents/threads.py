@@ -62,15 +62,18 @@ def labelled(client: Client, label: str) -> list[Thread]:
     return [t for t in client.call("GET", path, _Listing).threads if t.repository == label]
 
 
-def close(client: Client, thread: Thread, report: str, failure: tuple[str, str] | None) -> None:
-    """End a thread, which revokes its grant. A `failure` is a status and an error code."""
+def close(
+    client: Client, thread: Thread, report: str, failure: tuple[str, str] | None
+) -> Grant | None:
+    """End a thread, and return the grant that this revokes. `failure` is a status and a code."""
     body: dict[str, Any] = {"status": "succeeded", "report": within_bytes(report, _LONGEST_REPORT)}
     if failure:
         body["status"], body["error_code"] = failure
     try:
-        client.call("POST", f"{thread.path}/report", Granted, body)
+        return client.call("POST", f"{thread.path}/report", Granted, body).grant
     except RefusalError as refusal:
         if refusal.status == 404:  # a revision without reports, which can only say "cancelled"
-            client.call("DELETE", thread.path, Granted)
-        elif refusal.code != "thread_terminal":
+            return client.call("DELETE", thread.path, Granted).grant
+        if refusal.code != "thread_terminal":
             raise
+    return None

@@ -11,6 +11,7 @@ import msgspec
 
 from abreast.analysis.summary import Summary
 from abreast.api.execution import INTERRUPTED
+from abreast.errors import AbreastError, EvidenceError
 from abreast.evidence.stored import StoredRun
 from abreast.openagents import threads
 from abreast.openagents.client import Client, within_bytes
@@ -59,17 +60,28 @@ class Transcript:
         events = list(_events(run, summary, final))
         known = threads.labelled(self._client, self._label)
         ended = final and known and known[0].status != "open"
-        if ended and events[-1]["payload"]["key"] in self._keys_in(known[0]):
+        endings = {f"{kind}/{run.history.resumptions + 1}" for kind in ("verdict", "abandoned")}
+        if ended and endings & self._keys_in(known[0]):
             return
         # A closed transcript cannot be reopened, so a resumed run gets a new and whole one.
         thread = self.find(run.recipe)
+        try:
+            self._post(thread, events)
+        except AbreastError:
+            # Earlier revisions give a transcript a grant, which must not wait for the events.
+            if not final or self._client.call("GET", thread.path, Granted).grant is None:
+                raise
+            threads.close(self._client, thread, _report(summary), _failure(run, summary))
+            raise EvidenceError("the thread had to be closed without its last events.") from None
+        if final:
+            threads.close(self._client, thread, _report(summary), _failure(run, summary))
+
+    def _post(self, thread: Thread, events: list[dict[str, Any]]) -> None:
         sent = self._keys_in(thread)
         waiting = [event for event in events if event["payload"]["key"] not in sent]
         for start in range(0, len(waiting), BATCH):
             batch = {"events": waiting[start : start + BATCH]}
             self._client.call("POST", f"{thread.path}/events", dict, batch)
-        if final:
-            threads.close(self._client, thread, _report(summary), _failure(run, summary))
 
     def _keys_in(self, thread: Thread) -> set[object]:
         keys, after = set[object](), ""

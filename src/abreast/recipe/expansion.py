@@ -14,6 +14,8 @@ class Expansion(Struct, frozen=True, kw_only=True):
     """The models to run in place of the recipe's own, and what they were made from."""
 
     provider: str
+    origin: str
+    billed_arm: str  # the provider's own: its price is the whole truth, even where it has none
     models: tuple[Model, ...]
     catalog: Catalog  # the provider's own entries, as it listed them
     notes: list[str]

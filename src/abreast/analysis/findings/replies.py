@@ -12,6 +12,7 @@ from abreast.analysis.table import PointData
 from abreast.recipe.routes import Route, who_answered
 
 NOTABLE_SHARE = 0.1
+UNLIKE_LENGTH_FACTOR = 1.5
 # Templates and tokenizers move the count of a prompt, but not by this factor.
 PLAUSIBLE_PROMPT_FACTOR = 2.0
 
@@ -22,7 +23,7 @@ def find_reply_faults(
     """Yield what is wrong with a point's replies."""
     found = (
         _substitution(point, route, routes),
-        _wrong_lengths(point),
+        _wrong_lengths(point) or _unlike_lengths(point, pairs),
         _missing_usage(point, pairs),
         _inconsistent_usage(point, pairs),
         _hidden_reasoning(point),
@@ -88,6 +89,22 @@ def _wrong_lengths(point: PointData) -> Finding | None:
     )
 
 
+def _unlike_lengths(point: PointData, pairs: Pairs | None) -> Finding | None:
+    """Where no length is planned, the arms' replies should at least be alike."""
+    if not pairs or not np.isnan(pairs.arm.planned_output_tokens).all():
+        return None
+    factor = median(pairs.arm.output_tokens / pairs.baseline.output_tokens)
+    if factor is None or 1 / UNLIKE_LENGTH_FACTOR < factor < UNLIKE_LENGTH_FACTOR:
+        return None
+    return finding(
+        "output_length_ignored",
+        point.key,
+        f"On `{point.key.arm}`, a typical reply is {factor:.2g} times as long as the baseline's. "
+        "The arms did not do the same work, so their throughput and cost cannot be compared.",
+        "Check that both routes give the model the same output cap.",
+    )
+
+
 def _missing_usage(point: PointData, pairs: Pairs | None) -> Finding | None:
     good, arm = point.measured.succeeded(), point.key.arm
     if missing := int(np.isnan(good.input_tokens + good.output_tokens).sum()):
@@ -150,7 +167,8 @@ def _hidden_reasoning(point: PointData) -> Finding | None:
         "hidden_reasoning",
         point.key,
         f"On `{point.key.arm}`, {count:,} replies were billed for reasoning that was not streamed. "
-        "That time is inside TTFT, and TPOT counts the visible tokens only.",
+        "That time is inside TTFT, and TPOT counts the visible tokens only. An arm that does not "
+        "report reasoning tokens has no TPOT.",
         "Compare end-to-end latency, or turn reasoning off in `extra_body`.",
         requests=count,
     )
