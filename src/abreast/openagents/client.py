@@ -1,6 +1,8 @@
 """The account's JSON API: one call, and what its failures mean."""
 
+import functools
 import ipaddress
+import ssl
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -88,7 +90,8 @@ class Client:
                 content=None if body is None else encode(body),
                 headers=headers,
                 timeout=TIMEOUT_S,
-                trust_env=self.origin.startswith("https"),  # for a private certificate authority
+                verify=_certificates(),
+                trust_env=self.origin.startswith("https"),  # a proxy is never for loopback
             )
         except httpx.HTTPError as error:
             problem = f"no answer ({self._quoted(str(error) or type(error).__name__)})"
@@ -156,6 +159,12 @@ def patiently(step: Callable[[], T], pauses_s: Sequence[float] = PAUSES_BETWEEN_
         except OutageError:
             time.sleep(pause_s)
     return step()
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    """Loading them takes far longer than a call does."""
+    return httpx.create_ssl_context()
 
 
 def _is_loopback(host: str) -> bool:
