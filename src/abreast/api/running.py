@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Protocol
@@ -200,23 +200,25 @@ def _private_folders(source: RecipeFile, out: AnyPath | None) -> list[Path]:
 
 def _run_to_resume(source: RecipeFile, out: AnyPath | None) -> StoredRun | None:
     """Return the likely run, before the digest that tells for sure can be worked out."""
-    named = RUNS.glob(f"{layout.file_name(source.recipe.name)}-*")
-    for path in [Path(out)] if out else sorted(named, reverse=True):
+    return next(_readable_runs([Path(out)] if out else _newest_first(source.recipe.name)), None)
+
+
+def _newest_first(recipe_name: str) -> list[Path]:
+    return sorted(RUNS.glob(f"{layout.file_name(recipe_name)}-*"), reverse=True)
+
+
+def _readable_runs(paths: list[Path]) -> Iterator[StoredRun]:
+    for path in paths:
         with contextlib.suppress(AbreastError):
-            return StoredRun(path)
-    return None
+            yield StoredRun(path)
 
 
 def _default_folder(job: Prepared, run_id: str, resume: bool) -> Path:
-    name = layout.file_name(job.recipe.name)
     if not resume:
-        return RUNS / f"{name}-{run_id}"
-    for path in sorted(RUNS.glob(f"{name}-*"), reverse=True):
-        try:
-            if StoredRun(path).receipt.recipe_digest == job.digest:
-                return path
-        except AbreastError:
-            continue
+        return RUNS / f"{layout.file_name(job.recipe.name)}-{run_id}"
+    for stored in _readable_runs(_newest_first(job.recipe.name)):
+        if stored.receipt.recipe_digest == job.digest:
+            return stored.folder
     fix = "Name its folder with --out, or start afresh without --resume."
     raise InputError("no run of this recipe is here", place=f"{RUNS}/", fix=fix)
 

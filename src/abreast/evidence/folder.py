@@ -20,9 +20,14 @@ from abreast.evidence.stored import StoredRun
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
+def compact_json(value: object) -> bytes:
+    """Encode a value on one line, as UTF-8. Money stays an exact decimal number."""
+    return _ENCODER.encode(value)
+
+
 def pretty_json(value: object) -> bytes:
     """Encode a document for people and programs alike. Money stays an exact decimal number."""
-    return msgspec.json.format(_ENCODER.encode(value)) + b"\n"
+    return msgspec.json.format(compact_json(value)) + b"\n"
 
 
 class RunFolder:
@@ -118,7 +123,7 @@ class RunFolder:
 
     def append(self, name: str, value: msgspec.Struct) -> None:
         """Add one line of JSON to a file."""
-        self.append_bytes(name, _ENCODER.encode(value) + b"\n")
+        self.append_bytes(name, compact_json(value) + b"\n")
 
     def append_bytes(self, name: str, data: bytes) -> None:
         """Add to a file, which is created on first use."""

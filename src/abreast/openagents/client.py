@@ -1,7 +1,6 @@
 """The account's JSON API: one call, and what its failures mean."""
 
 import functools
-import ipaddress
 import ssl
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ import httpx
 import msgspec
 
 from abreast.errors import EvidenceError, InputError
+from abreast.evidence.folder import compact_json
 from abreast.evidence.redaction import Redactor
 from abreast.openagents.settings import (
     DEFAULT_ORIGIN,
@@ -21,6 +21,7 @@ from abreast.openagents.settings import (
 )
 from abreast.recipe.placeholders import fill, variable
 from abreast.recipe.places import SettingError
+from abreast.recipe.routes import is_loopback
 from abreast.recipe.rules import check_url
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class Client:
                 "this is not an origin",
                 f"Write it like {DEFAULT_ORIGIN}, without a path or a last slash.",
             )
-        if parts.scheme != "https" and not _is_loopback(parts.hostname):
+        if parts.scheme != "https" and not is_loopback(parts.hostname):
             raise SettingError(keys, "the token would travel unencrypted", "Use https://.")
 
     @property
@@ -87,7 +88,7 @@ class Client:
             response = httpx.request(
                 method,
                 self.origin + self._prefix + path,
-                content=None if body is None else encode(body),
+                content=None if body is None else compact_json(body),
                 headers=headers,
                 timeout=TIMEOUT_S,
                 verify=_certificates(),
@@ -141,11 +142,6 @@ class Client:
         return Redactor([self.token]).hide_secrets(words)[:_LONGEST_WORDS]
 
 
-def encode(body: object) -> bytes:
-    """Return compact UTF-8 JSON, the form in which the service counts bytes."""
-    return msgspec.json.Encoder(decimal_format="number").encode(body)
-
-
 def within_bytes(text: str, limit: int) -> str:
     """Cut text to a number of bytes, between characters."""
     return text.encode()[:limit].decode(errors="ignore")
@@ -165,10 +161,3 @@ def patiently(step: Callable[[], T], pauses_s: Sequence[float] = PAUSES_BETWEEN_
 def _certificates() -> ssl.SSLContext:
     """Loading them takes far longer than a call does."""
     return httpx.create_ssl_context()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -12,8 +12,9 @@ from abreast.analysis.spend import Tally
 from abreast.analysis.summary import Finding, Summary
 from abreast.api.providers import Delivery
 from abreast.errors import InputError
+from abreast.evidence.folder import compact_json
 from abreast.evidence.stored import StoredRun
-from abreast.openagents.client import Client, encode, patiently, within_bytes
+from abreast.openagents.client import Client, patiently, within_bytes
 from abreast.pricing import MILLION
 
 Number = TypeVar("Number", int, Decimal)
@@ -82,7 +83,7 @@ def gym_rows(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
             ],
         }
         # The service swallows a digest that it knows, so ours names this execution and route too.
-        execution = hashlib.sha256(encode([summary.run_id, *route])).hexdigest()[:32]
+        execution = hashlib.sha256(compact_json([summary.run_id, *route])).hexdigest()[:32]
         yield {
             "suite": within_bytes(summary.name, LONGEST_NAME),
             "agent": "abreast",
@@ -130,9 +131,9 @@ def _with_sessions(report: dict[str, Any], rows: list[list[Any]]) -> dict[str, A
     """Add as many sessions as fit, those with failures first, and say how many were cut."""
     rows = sorted(rows, key=lambda row: row[3] == row[4])
     report |= {"columns": SESSION_COLUMNS, "sessions": [], "sessions_cut": len(rows)}
-    room = REPORT_BYTES - len(encode(report))
+    room = REPORT_BYTES - len(compact_json(report))
     for row in rows:
-        room -= len(encode(row)) + 1
+        room -= len(compact_json(row)) + 1
         if room < 0:
             report["cut"] = "The other sessions are over the size limit, and in the run's records."
             break

@@ -1,12 +1,12 @@
 """The address of a results repository, and whether a token may be sent there."""
 
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from abreast.errors import InputError
+from abreast.recipe.routes import is_loopback
 
 _PASSWORD = re.compile(r"://[^/]*:[^/]*@|://[^/:\[]*:\d*[^\d/].*@|^[^/:@]*:[^/@]*@[^/]*:")
 _NOT_A_PATH = re.compile(r"[^/]*:")  # git's own rule: a colon before the first slash
@@ -50,7 +50,7 @@ def _over_http(text: str, token: str | None) -> Remote:
         fix = "Write it as https://HOST/OWNER/NAME.git, with nothing after the name."
         raise InputError("the repository's URL is malformed", fix=fix)
     origin = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
-    shown, loopback = origin + url.path, _is_loopback(host)
+    shown, loopback = origin + url.path, is_loopback(host)
     if token is None:
         return Remote(shown=shown, address=url.geturl(), user=url.username, loopback=loopback)
     if not token or not token.isprintable():
@@ -59,10 +59,3 @@ def _over_http(text: str, token: str | None) -> Remote:
     if url.scheme == "http" and not loopback:
         raise InputError("a token is not sent over plain HTTP", place=shown, fix="Use https://.")
     return Remote(shown=shown, address=shown, token=token, token_scope=origin, loopback=loopback)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

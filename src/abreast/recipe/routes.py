@@ -1,5 +1,6 @@
 """Routes: each arm as it applies to each model."""
 
+import ipaddress
 import re
 from urllib.parse import urlsplit, urlunsplit
 
@@ -113,3 +114,11 @@ def complete_url(url: str) -> str:
     base = parts.path.rstrip("/") or "/v1"
     path = f"{base}/chat/completions" if base.endswith("/v1") else parts.path
     return urlunsplit(parts._replace(path=path))
+
+
+def is_loopback(host: str) -> bool:
+    """Tell whether a host is this machine, so that a token may go to it without TLS."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
