@@ -1,19 +1,22 @@
 """The OpenAI chat completions API over the simulated models."""
 
+import re
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from aiohttp import web
 
-from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, Model
+from abreast.simulator import answers
+from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, FILLER, Model
 from abreast.simulator.prompt import Message, Prompt, tokenize
 
 PATH = "/v1/chat/completions"
 DEFAULT_OUTPUT_TOKENS = 64
+VERDICT_SCHEMA = "CapabilityClassifierDecision"  # how Switchyard asks its judge for a verdict
 
 _Json = dict[str, Any]
 _Limit = Annotated[int, msgspec.Meta(ge=1)]
@@ -45,18 +48,18 @@ class _Request(msgspec.Struct):
     stream_options: _StreamOptions | None = None
     max_completion_tokens: _Limit | None = None
     max_tokens: _Limit | None = None
+    response_format: Any = None
+    cache_prompt: Any = None
 
     @property
     def limit(self) -> int | None:
         return self.max_completion_tokens or self.max_tokens
 
-    @property
-    def output_tokens(self) -> int:
-        return self.limit or DEFAULT_OUTPUT_TOKENS
 
-    @property
-    def finish_reason(self) -> str:
-        return "length" if self.limit else "stop"
+class _Reply(NamedTuple):
+    words: Sequence[str]  # repeated as often as it takes
+    tokens: int
+    finish_reason: str
 
 
 def routes(models: Mapping[str, Model]) -> list[web.RouteDef]:
@@ -70,20 +73,20 @@ def routes(models: Mapping[str, Model]) -> list[web.RouteDef]:
         try:
             request = msgspec.json.decode(await http.read(), type=_Request)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return _refusal(400, "invalid_request", f"Invalid request body: {error}.")
+            return refusal(400, "invalid_request", f"Invalid request body: {error}.")
         if (model := models.get(request.model)) is None:
             problem = f"The model `{request.model}` does not exist. Use {' or '.join(models)}."
-            return _refusal(404, "model_not_found", problem)
-        prompt = tokenize(Message(message.role, message.text) for message in request.messages)
-        if prompt.tokens + request.output_tokens > CONTEXT_WINDOW_TOKENS:
+            return refusal(404, "model_not_found", problem)
+        prompt, reply = _prompt_of(request), _reply_to(request)
+        if prompt.tokens + reply.tokens > CONTEXT_WINDOW_TOKENS:
             problem = (
                 f"This model's maximum context length is {CONTEXT_WINDOW_TOKENS} tokens. You sent "
-                f"{prompt.tokens} and asked for {request.output_tokens} more."
+                f"{prompt.tokens} and asked for {reply.tokens} more."
             )
-            return _refusal(400, "context_length_exceeded", problem)
+            return refusal(400, "context_length_exceeded", problem)
         if request.stream:
-            return await _reply_streamed(http, request, model, prompt)
-        return await _reply_whole(request, model, prompt)
+            return await _reply_streamed(http, request, model, prompt, reply)
+        return await _reply_whole(request, model, prompt, reply)
 
     return [web.get("/v1/models", list_models), web.post(PATH, complete)]
 
@@ -102,21 +105,44 @@ def prefix_first_message(body: bytes, prefix: str) -> bytes:
     return msgspec.json.encode(request)
 
 
-async def _reply_whole(request: _Request, model: Model, prompt: Prompt) -> web.Response:
-    async with model.generate(prompt, request.output_tokens) as generation:
+def _prompt_of(request: _Request) -> Prompt:
+    prompt = tokenize(Message(message.role, message.text) for message in request.messages)
+    return Prompt(prompt.tokens, block_hashes=[]) if request.cache_prompt is False else prompt
+
+
+def _reply_to(request: _Request) -> _Reply:
+    """Judge or answer the last message's question. Anything else gets filler up to the limit."""
+    question, limit = answers.find_question(request.messages[-1].text), request.limit
+    match request.response_format:
+        case {"json_schema": {"name": name}} if name == VERDICT_SCHEMA:
+            text = answers.verdict(question)
+        case _ if question:
+            text = answers.answer(question, request.model)
+        case _:
+            return _Reply(FILLER, limit or DEFAULT_OUTPUT_TOKENS, "length" if limit else "stop")
+    words = re.findall(r"\S+\s*", text)
+    if limit and limit < len(words):
+        return _Reply(words, limit, "length")
+    return _Reply(words, len(words), "stop")
+
+
+async def _reply_whole(
+    request: _Request, model: Model, prompt: Prompt, reply: _Reply
+) -> web.Response:
+    async with model.generate(prompt, reply.tokens, reply.words) as generation:
         text = "".join([token async for token in generation.tokens])
     message = {"role": "assistant", "content": text}
     return web.json_response(
         {
             **_envelope("chat.completion", request),
-            "choices": [{"index": 0, "message": message, "finish_reason": request.finish_reason}],
-            "usage": _usage(request, prompt, generation.cached_tokens),
+            "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
+            "usage": _usage(reply, prompt, generation.cached_tokens),
         }
     )
 
 
 async def _reply_streamed(
-    http: web.Request, request: _Request, model: Model, prompt: Prompt
+    http: web.Request, request: _Request, model: Model, prompt: Prompt, reply: _Reply
 ) -> web.StreamResponse:
     envelope = _envelope("chat.completion.chunk", request)
 
@@ -130,12 +156,12 @@ async def _reply_streamed(
     with suppress(ConnectionError):  # The client left.
         await response.prepare(http)
         await response.write(delta_event({"role": "assistant", "content": ""}))
-        async with model.generate(prompt, request.output_tokens) as generation:
+        async with model.generate(prompt, reply.tokens, reply.words) as generation:
             async for token in generation.tokens:
                 await response.write(delta_event({"content": token}))
-        ending = delta_event({}, request.finish_reason)
+        ending = delta_event({}, reply.finish_reason)
         if request.stream_options and request.stream_options.include_usage:
-            ending += event(choices=[], usage=_usage(request, prompt, generation.cached_tokens))
+            ending += event(choices=[], usage=_usage(reply, prompt, generation.cached_tokens))
         await response.write_eof(ending + b"data: [DONE]\n\n")
     return response
 
@@ -149,15 +175,16 @@ def _envelope(kind: str, request: _Request) -> _Json:
     }
 
 
-def _usage(request: _Request, prompt: Prompt, cached_tokens: int) -> _Json:
+def _usage(reply: _Reply, prompt: Prompt, cached_tokens: int) -> _Json:
     return {
         "prompt_tokens": prompt.tokens,
-        "completion_tokens": request.output_tokens,
-        "total_tokens": prompt.tokens + request.output_tokens,
+        "completion_tokens": reply.tokens,
+        "total_tokens": prompt.tokens + reply.tokens,
         "prompt_tokens_details": {"cached_tokens": cached_tokens},
     }
 
 
-def _refusal(status: int, code: str, message: str) -> web.Response:
+def refusal(status: int, code: str, message: str) -> web.Response:
+    """Return an error in the API's own form."""
     error = {"message": message, "type": "invalid_request_error", "param": None, "code": code}
     return web.json_response({"error": error}, status=status)

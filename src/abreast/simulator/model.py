@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -19,7 +19,7 @@ SPEEDS = {
     "sim-large": Speed(prefill_base_ms=10, prefill_ms_per_1k_tokens=2.5, decode_ms_per_token=2.2),
 }
 
-_REPLY_TOKENS = ("This ", "reply ", "is ", "simulated. ")
+FILLER = ("This ", "reply ", "is ", "simulated. ")
 
 
 @dataclass(slots=True)
@@ -69,7 +69,9 @@ class Model:
         self._cache = PrefixCache(CACHE_CAPACITY_TOKENS)
 
     @asynccontextmanager
-    async def generate(self, prompt: Prompt, output_tokens: int) -> AsyncIterator[Generation]:
+    async def generate(
+        self, prompt: Prompt, output_tokens: int, words: Sequence[str] = FILLER
+    ) -> AsyncIterator[Generation]:
         """Wait for a slot and prefill. The slot is held until the block ends or is cancelled."""
         async with self._slot():
             cached_tokens = self._cache.cached_tokens(prompt)
@@ -78,7 +80,8 @@ class Model:
             self.totals.requests += 1
             self.totals.prompt_tokens += prompt.tokens
             self.totals.cached_tokens += cached_tokens
-            yield Generation(cached_tokens, self._decode(output_tokens, first_token_due))
+            reply = islice(cycle(words), output_tokens)
+            yield Generation(cached_tokens, self._decode(reply, first_token_due))
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[None]:
@@ -96,9 +99,9 @@ class Model:
             await _sleep_until(due)
         return due
 
-    async def _decode(self, output_tokens: int, due: float) -> AsyncIterator[str]:
+    async def _decode(self, reply: Iterator[str], due: float) -> AsyncIterator[str]:
         # Deadlines build on each other, not on the clock, so late wake-ups do not add up.
-        for token in islice(cycle(_REPLY_TOKENS), output_tokens):
+        for token in reply:
             await _sleep_until(due)
             self.totals.completion_tokens += 1
             yield token

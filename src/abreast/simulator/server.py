@@ -1,4 +1,4 @@
-"""Put the models and the gateways on one port."""
+"""Put the models, the gateways and the router on one port."""
 
 import asyncio
 import errno
@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
 
 from abreast.errors import InputError
-from abreast.simulator import chat, gateways, metrics
+from abreast.simulator import chat, gateways, metrics, router
 from abreast.simulator.model import SPEEDS, Model
 
 MAX_BODY_BYTES = 128 * 2**20
@@ -83,6 +83,7 @@ def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -
     app.add_routes(chat.routes(models))
     app.add_routes(metrics.routes(models))
     app.add_routes(gateways.routes(upstream, gateway_delay_ms))
+    app.add_routes(router.routes(upstream))
     return app
 
 
