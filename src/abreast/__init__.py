@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from abreast.api.quick_comparison import compare
     from abreast.api.results import Verification, diff, render, summarise, verify
     from abreast.api.running import Listener, RunResult, plan, run
-    from abreast.api.shortcuts import Reproduction, demo, init, reproduce
+    from abreast.api.shortcuts import Reproduction, demo, reproduce
+    from abreast.api.starters import init
     from abreast.api.traces import trace_stats
     from abreast.errors import AbreastError, EvidenceError, InputError
     from abreast.simulator import serve as simulate
@@ -56,7 +57,8 @@ _HOMES = {
     "api.quick_comparison": ("compare",),
     "api.results": ("Verification", "diff", "render", "summarise", "verify"),
     "api.running": ("Listener", "RunResult", "plan", "run"),
-    "api.shortcuts": ("Reproduction", "demo", "init", "reproduce"),
+    "api.shortcuts": ("Reproduction", "demo", "reproduce"),
+    "api.starters": ("init",),
     "api.traces": ("trace_stats",),
     "errors": ("AbreastError", "EvidenceError", "InputError"),
     "simulator": ("simulate",),

@@ -57,6 +57,10 @@ class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
         return millionths / MILLION + self.per_request
 
+    def total(self, usage: Usage, requests: int) -> Decimal:
+        """Return the USD that several requests cost at these rates, from their summed usage."""
+        return self.bill(usage) + self.per_request * (requests - 1)
+
 
 class ContextTier(Rates, frozen=True, kw_only=True):
     """Rates for the whole of a request whose input exceeds `above_input_tokens`."""

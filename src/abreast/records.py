@@ -9,6 +9,8 @@ from abreast.pricing import Usage, split_usage
 
 Phase = Literal["warmup", "measure"]
 
+TASK_STREAM = "task"  # a rollout's stream; its session is the task, and its turn the repeat
+NO_ANSWER = "no_answer"  # the note on a rollout in whose reply the grader found none
 PROBE_STREAM = "probe"  # the stream of the tiny requests that open a point
 
 
@@ -44,6 +46,7 @@ class Record(Struct, kw_only=True, gc=False):
     due_s: float = 0.0
     sent_s: float = 0.0
     throttled_ms: float = 0.0  # held back before sending by a limit, a budget or Retry-After
+    relay_ms: float | None = None  # what abreast's relay added for the harness; in no other figure
     in_flight: int = 1  # this request included
     connection_reused: bool | None = None
     connect_ms: float | None = None
@@ -68,7 +71,8 @@ class Record(Struct, kw_only=True, gc=False):
     raw_usage: dict[str, Any] | None = None
     claimed_cost_usd: Decimal | None = None  # what the gateway says that it cost
 
-    reward: float | None = None
+    reward: float | None = None  # a failed rollout has none
+    answer: str | None = None  # the option that the reply chose
     reply_text: str | None = None  # only with `keep_replies`
 
     @property
@@ -84,6 +88,44 @@ class Record(Struct, kw_only=True, gc=False):
         )
 
 
+class ModelUse(Struct, frozen=True, kw_only=True):
+    """A router's calls to one model."""
+
+    calls: int  # those that succeeded
+    errors: int
+    input_tokens: int | None  # cached ones included
+    cached_tokens: int | None
+    output_tokens: int | None
+    latency_ms: float | None  # of the successful calls, added up
+
+
+class RouterCounts(Struct, frozen=True, kw_only=True):
+    """How far a router's own statistics rose. No reply shows its classifier's work."""
+
+    answers: dict[str, ModelUse]
+    classifiers: dict[str, ModelUse]
+    classifier_errors: int | None
+    decisions: int | None
+    routing_ms: float | None  # of all decisions, the classifier's calls included
+    fail_opens: dict[str, int] | None  # by reason; None without its metrics
+    unusable_verdicts: int | None  # fail-opens that only its log shows; None without that
+    fallbacks: dict[str, int] = {}  # to another model, by reason
+
+
+class HarnessReport(Struct, frozen=True, kw_only=True):
+    """What the official harness says about one of its runs."""
+
+    version: str | None
+    scenario: str | None = None
+    submission_valid: bool | None = None
+    invalid_reasons: list[str] = []
+    official_corpus: bool = False  # one that the scenario accepts, unscaled
+    context_overflows: int | None = None  # of which it keeps no record
+    unrecorded_requests: int | None = None  # cancelled at the end, likewise
+    output_tokens_per_s: float | None = None  # its own figure, which can be too low
+    theoretical_cache_hit_rate: float | None = None  # 0 to 1
+
+
 class ArmRound(Struct, frozen=True, kw_only=True):
     """What no single record shows about one arm's share of a round."""
 
@@ -95,3 +137,6 @@ class ArmRound(Struct, frozen=True, kw_only=True):
     cpu_share: float | None = None  # of one core
     metered: dict[str, Decimal | None] | None = None  # how far the arm's ledger counters rose
     metered_model: str | None = None  # who answered, as far as the ledger knows
+    retries: int | None = None  # calls that an outside engine sent again, inside one record
+    router: RouterCounts | None = None
+    harness: HarnessReport | None = None

@@ -4,6 +4,7 @@ import decimal
 import itertools
 from collections.abc import Iterator
 from decimal import Decimal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -14,11 +15,16 @@ from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.model import Recipe, RunClass
 from abreast.workload.corpus import Corpus
 from abreast.workload.forecast import Forecast, Speed, Volume
+from abreast.workload.tasks.model import TaskSet
 
 SLOW, FAST = Speed(ttft_s=2.0, tokens_per_s=20), Speed(ttft_s=0.05, tokens_per_s=300)
 
 # A request starts only if its worst case fits the budget: up to about twice its planned size.
 _RESERVED_PER_TOKEN = 2
+_TASK_RANGES = (
+    "A prompt is taken to have a token for every 2 to 5 bytes, and a reply from one token up to "
+    "`max_output_tokens`. A router's classifier calls come on top."
+)
 _EXTRAPOLATED = "The run is large, so its figures are extrapolated from its first lanes and rounds."
 
 
@@ -43,7 +49,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     run_class: RunClass = field(name="class")
     stamp: str | None
     recipe_digest: str
-    traces_sha256: str
+    workload: Literal["traces", "tasks"] = "traces"
+    traces_sha256: str  # or that of the tasks
     traces: int
     left_out: list[str]
     notes: list[str]
@@ -56,27 +63,21 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def make_plan(
-    recipe: Recipe, recipe_digest: str, corpus: Corpus, quotes: list[Quote], notes: list[str]
+    recipe: Recipe,
+    recipe_digest: str,
+    work: Corpus | TaskSet,
+    quotes: list[Quote],
+    notes: list[str],
 ) -> Plan:
     """Forecast every point against a slow and a fast server."""
     models, rungs = {model.name: model for model in recipe.models}, recipe.load.concurrency
-    forecasts = {
-        limit: [Forecast(recipe, corpus.within(limit), speed) for speed in (SLOW, FAST)]
-        for limit in {model.max_context for model in recipe.models}
-    }
-    volumes = {
-        (limit, lanes): [forecast.point(lanes) for forecast in both]
-        for (limit, both), lanes in itertools.product(forecasts.items(), rungs)
-    }
-    peak = max(trace.peak_context for trace in corpus.traces)
-    points = []
+    outlook = _of_tasks(recipe, work) if isinstance(work, TaskSet) else _of_replay(recipe, work)
+    points, peak = [], outlook.peak_context
     for quote, lanes in itertools.product(quotes, rungs):
-        model = models[quote.model]
-        possible = volumes[model.max_context, lanes]
-        if cap := model.max_output_tokens:  # any reply may run to it
+        possible = outlook.volumes[quote.model, lanes]
+        if cap := models[quote.model].max_output_tokens:  # any reply may run to it
             possible = possible + [v._replace(output_tokens=v.requests * cap) for v in possible]
         points.append(_planned_point(quote, lanes, peak, possible))
-    extrapolated = any(each.extrapolated for both in forecasts.values() for each in both)
 
     def total(*figures: str) -> tuple[int, int]:
         ranges = [getattr(point, figure) for point in points for figure in figures]
@@ -90,10 +91,11 @@ def make_plan(
         run_class=recipe.run_class,
         stamp=stamp_of(recipe.run_class),
         recipe_digest=recipe_digest,
-        traces_sha256=corpus.sha256,
-        traces=len(corpus.traces),
-        left_out=[trace.id for trace in corpus.left_out],
-        notes=notes + [_EXTRAPOLATED] * extrapolated,
+        workload="tasks" if recipe.workload.tasks else "traces",
+        traces_sha256=work.sha256,
+        traces=outlook.size,
+        left_out=outlook.left_out,
+        notes=notes + outlook.notes,
         requests=total("requests"),
         tokens=tokens,
         seconds=total("seconds"),
@@ -101,6 +103,48 @@ def make_plan(
         points=points,
         warnings=list(_budget_warnings(recipe, tokens[1], cost[1], peak, quotes)),
     )
+
+
+class _Outlook(NamedTuple):
+    volumes: dict[tuple[str, int], list[Volume]]  # the extremes, by model and concurrency
+    peak_context: int
+    size: int
+    left_out: list[str]
+    notes: list[str]
+
+
+def _of_replay(recipe: Recipe, corpus: Corpus) -> _Outlook:
+    volumes, extrapolated = {}, False
+    for limit in {model.max_context for model in recipe.models}:
+        both = [Forecast(recipe, corpus.within(limit), speed) for speed in (SLOW, FAST)]
+        for lanes in recipe.load.concurrency:
+            volumes[limit, lanes] = [forecast.point(lanes) for forecast in both]
+        extrapolated |= any(forecast.extrapolated for forecast in both)
+    return _Outlook(
+        {
+            (model.name, lanes): volumes[model.max_context, lanes]
+            for model, lanes in itertools.product(recipe.models, recipe.load.concurrency)
+        },
+        max(trace.peak_context for trace in corpus.traces),
+        len(corpus.traces),
+        [trace.id for trace in corpus.left_out],
+        [_EXTRAPOLATED] * extrapolated,
+    )
+
+
+def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
+    repeats, cap = recipe.workload.repeats, recipe.workload.max_output_tokens
+    sizes = [len(task.prompt.encode()) for task in tasks.tasks]
+    rollouts, size = repeats * len(sizes), repeats * sum(sizes)
+
+    def extremes(lanes: int) -> Iterator[Volume]:
+        for speed, tokens, reply in ((FAST, size // 5, 1), (SLOW, size // 2, cap)):
+            seconds = (speed.ttft_s + reply / speed.tokens_per_s) * rollouts / lanes
+            yield Volume(rollouts, tokens, rollouts * reply, 0, seconds)
+
+    points = itertools.product(recipe.models, recipe.load.concurrency)
+    volumes = {(model.name, lanes): list(extremes(lanes)) for model, lanes in points}
+    return _Outlook(volumes, max(sizes) // 2 + cap, len(sizes), [], [_TASK_RANGES])
 
 
 def _planned_point(
@@ -132,7 +176,7 @@ def _possible_costs(price: Price, volume: Volume, peak: int) -> Iterator[Decimal
     for rates, read in itertools.product([price, *reachable], (volume.cacheable_tokens, 0)):
         rest, output = volume.input_tokens - read, volume.output_tokens
         for usage in (Usage(rest, read, 0, output), Usage(0, read, rest, output)):
-            usd = rates.bill(usage) + rates.per_request * (volume.requests - 1)
+            usd = rates.total(usage, volume.requests)
             yield usd.quantize(Decimal("0.000001"), context=decimal.Context(prec=99))
 
 

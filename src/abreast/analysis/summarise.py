@@ -32,7 +32,7 @@ class Analysis:
     def __init__(self, run: StoredRun) -> None:
         self.run = run
         records = run.records()
-        self.points, self.warmup = tabulate(records, run.recipe, run.prices)
+        self.points, self.warmup, self.names = tabulate(records, run.recipe, run.prices)
         self.torn = records.torn
         self.finished: dict[PointKey, dict[int, ArmRound]] = {key: {} for key in self.points}
         for finished in run.history.rounds_within(records.whole_bytes):

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from abreast.evidence.layout import FORMAT
 from abreast.recipe.model import RunClass
+from abreast.records import HarnessReport
 
 Verdict = Literal["pass", "fail", "invalid"]
 LedgerSource = Literal["prometheus", "file", "provider"]
@@ -36,6 +37,51 @@ class Spend(Figures, frozen=True, kw_only=True):
     input_tokens: int | None
     output_tokens: int | None
     cost_usd: Decimal | None
+
+
+class Coverage(Figures, frozen=True, kw_only=True):
+    """What became of an arm's rollouts. Completed, failed and missing add up to expected."""
+
+    expected: int
+    completed: int
+    failed: int
+    missing: int  # there is no record of them
+    unpaired: int  # completed here, but not on the baseline; on the baseline, not on some arm
+
+
+class ModelCalls(Figures, frozen=True, kw_only=True):
+    """An arm's calls to one model. Errors and a classifier's calls are the router's own counts."""
+
+    model: str | None  # None where the replies did not say
+    role: Literal["answer", "classifier"]
+    calls: int
+    errors: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    mean_latency_ms: float | None
+    mean_reward: float | None = None
+
+
+class Routing(Figures, frozen=True, kw_only=True):
+    """What a router's own statistics say about a point."""
+
+    decisions: int | None
+    overhead_ms: float | None  # the mean, with the classifier's call; it lies inside the latency
+    classifier_calls: int
+    classifier_errors: int | None
+    classifier_tokens: int | None  # in no reply's usage, and so in no other figure
+    classifier_cost_usd: Decimal | None
+    fail_opens: dict[str, int] | None  # by reason
+    unusable_verdicts: int | None  # fail-opens that it logs and does not count
+    fallbacks: dict[str, int]
+
+
+class Relay(Figures, frozen=True, kw_only=True):
+    """What abreast's relay cost the official harness. None of it is in the arm's figures."""
+
+    added_ms: Distribution
+    slot_wait_ms: Distribution
 
 
 class Point(Figures, frozen=True, kw_only=True):
@@ -77,6 +123,17 @@ class Point(Figures, frozen=True, kw_only=True):
     throttled_s: float
     loop_lag_p90_ms: float | None  # abreast's own, in the worst round
     cpu_share: float | None
+    by_model: list[ModelCalls] = []  # for tasks, and for an arm with a router
+    routing: Routing | None = None
+    harness: HarnessReport | None = None  # over all rounds
+    relay: Relay | None = None
+    # For tasks:
+    coverage: Coverage | None = None
+    mean_reward: float | None = None  # over completed rollouts
+    unanswered: int | None = None  # replies in which the grader found no answer
+    answer_tokens: int | None = None  # input plus output
+    usd_per_correct: float | None = None  # the classifier included
+    usd_per_correct_is_lower_bound: bool = False  # a router's classifier went unseen
 
 
 class Difference(Figures, frozen=True, kw_only=True):
@@ -89,6 +146,59 @@ class Difference(Figures, frozen=True, kw_only=True):
     mean_delta: float | None = None
     p90_delta: float | None = None
     p99_delta: float | None = None
+
+
+class RewardDifference(Figures, frozen=True, kw_only=True):
+    """The mean of paired differences in reward. The 95% interval takes tasks as its units."""
+
+    pairs: int = 0
+    tasks: int = 0
+    delta: float | None = None
+    low: float | None = None
+    high: float | None = None
+    wins: int = 0
+    ties: int = 0
+    losses: int = 0
+    baseline_mean: float | None = None
+    arm_mean: float | None = None
+    # Over all expected pairs, if each rollout without a reward had gone the worst or the best way.
+    worst_case: float | None = None
+    best_case: float | None = None
+
+
+class SubjectResult(Figures, frozen=True, kw_only=True):
+    """The reward on one subject's tasks."""
+
+    subject: str
+    reward: RewardDifference
+
+
+class Estimate(Figures, frozen=True, kw_only=True):
+    """A mean difference in reward, with its 95% interval."""
+
+    delta: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Mix(Figures, frozen=True, kw_only=True):
+    """A router beside two fixed models, over the rollouts that completed on all three."""
+
+    strong: str  # the arms
+    cheap: str
+    rollouts: int
+    reward: float
+    strong_reward: float
+    cheap_reward: float
+    usd_per_rollout: float | None  # the classifier included
+    strong_usd_per_rollout: float | None
+    cheap_usd_per_rollout: float | None
+    strong_share: float | None  # what a random mix sends to the strong model for the same money
+    mix_reward: float | None
+    over_mix: Estimate
+    perfect_reward: float  # of sending each task to whichever model did better on it
+    perfect_usd_per_rollout: float | None
+    below_perfect: Estimate
 
 
 class PromptSize(Figures, frozen=True, kw_only=True):
@@ -107,7 +217,7 @@ class Comparison(Figures, frozen=True, kw_only=True):
     arm: str
     baseline: str
     concurrency: int
-    pairs: int  # gave a token on both arms
+    pairs: int  # gave a token, or got a reward, on both arms
     failed_pairs: int  # sent on both, failed or empty on one or both
     unmatched: int  # sent on one arm only
     upstream_saturated: bool
@@ -116,6 +226,11 @@ class Comparison(Figures, frozen=True, kw_only=True):
     e2e_ms: Difference  # over pairs whose replies are equally long
     cost_usd: Difference  # per request
     by_prompt_size: list[PromptSize]
+    counterbalanced: bool = True  # if not, drift between the arms' turns is inside each difference
+    # For tasks:
+    reward: RewardDifference | None = None
+    by_subject: list[SubjectResult] = []
+    mix: Mix | None = None
 
 
 class Finding(Figures, frozen=True, kw_only=True):
@@ -177,6 +292,8 @@ class Summary(Figures, frozen=True, kw_only=True):
     name: str
     description: str | None
     recipe_digest: str
+    workload: Literal["traces", "tasks"] = "traces"
+    engine: str = "native"
     run_class: RunClass = field(name="class")
     stamp: str | None
     verdict: Verdict

@@ -53,9 +53,13 @@ class Requests:
     cached_tokens: Floats
     output_tokens: Floats
     reasoning_tokens: Floats
+    throttled_ms: Floats
+    relay_ms: Floats
+    reward: Floats
     # The rest are not fields of `Record`.
     play: Floats  # a number for each stream of each session
     session: Floats  # a number for each session
+    served: Floats  # a number for each model that answered
     hidden_tokens: Floats  # reasoning that was not streamed
     cut_off: Floats
     cost_usd: Floats
@@ -100,6 +104,14 @@ class PointData:
     notes: Counter[str] = field(default_factory=Counter)
 
 
+@dataclass
+class Names:
+    """What the numbers in the columns `session` and `served` stand for."""
+
+    sessions: dict[str, int] = field(default_factory=dict)
+    served: dict[str | None, int] = field(default_factory=dict)
+
+
 class _Rows:
     def __init__(self) -> None:
         self._blocks: list[Floats] = []
@@ -122,8 +134,8 @@ class _Rows:
 
 def tabulate(
     records: Iterable[Record], recipe: Recipe, prices: PriceBook
-) -> tuple[dict[PointKey, PointData], Tally]:
-    """Return the data of every point that the recipe asks for, and the warm-up's totals."""
+) -> tuple[dict[PointKey, PointData], Tally, Names]:
+    """Return the data of every point that the recipe asks for, the warm-up's totals, and names."""
     keys = [
         PointKey(model.name, arm.name, concurrency)
         for model in recipe.models
@@ -132,7 +144,7 @@ def tabulate(
     ]
     building = {tuple(key): (PointData(key), _Rows(), _Rows()) for key in keys}
     plays: dict[tuple[str, str], int] = {}
-    sessions: dict[str, int] = {}
+    names = Names()
     warmup = Tally()
     for record in records:
         found = building.get((record.model, record.arm, record.concurrency))
@@ -148,7 +160,8 @@ def tabulate(
         row = (
             *_COPIED(record),
             plays.setdefault((record.session, record.stream), len(plays)),
-            sessions.setdefault(record.session, len(sessions)),
+            names.sessions.setdefault(record.session, len(names.sessions)),
+            names.served.setdefault(record.served_model, len(names.served)),
             (record.reasoning_tokens or 0) * ("hidden_reasoning" in record.notes),
             record.error_kind == "cut_off",
             None if cost is None else float(cost),
@@ -162,7 +175,7 @@ def tabulate(
             point.failed_priming += 1
     for point, measured, openers in building.values():
         point.measured, point.openers = measured.finish(), openers.finish()
-    return {point.key: point for point, _, _ in building.values()}, warmup
+    return {point.key: point for point, _, _ in building.values()}, warmup, names
 
 
 def _count_words(record: Record, point: PointData) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from time import monotonic
 
 from abreast.engine.control import RoundKey, Stop
-from abreast.engine.lanes import Material
+from abreast.engine.material import Material
 from abreast.engine.runner import rounds_of
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.recorder import Recorder
@@ -13,6 +13,7 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, Record
 from abreast.report.progress import Progress
+from abreast.workload.tasks.model import TaskSet
 
 _MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
 
@@ -35,6 +36,9 @@ class PacedRecorder(Recorder):
 
     def _work_of(self, key: RoundKey) -> float:
         load, arms = self._material.recipe.load, len(self._material.recipe.arms)
+        if isinstance(work := self._material.work, TaskSet):
+            repeats = self._material.recipe.workload.repeats
+            return len(work.of_round(key.round, load.rounds)) * repeats * arms
         if load.sessions is None:
             return (load.round_s or 0) * arms
         corpus, schedule = self._material.dealing[key.model]

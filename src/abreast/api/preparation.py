@@ -9,19 +9,23 @@ from msgspec.structs import replace
 
 from abreast.analysis.gates import check_gate_metrics
 from abreast.analysis.plan import Plan, make_plan
+from abreast.api.data import open_data
+from abreast.api.engines import file_digests
 from abreast.api.providers import Provider, load_provider
+from abreast.engine.material import tokenizer_of
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote
+from abreast.evidence.receipt import Dataset
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.expansion import Expansion, expanded
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe, RunClass
-from abreast.recipe.placeholders import fill
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import routes_of
 from abreast.recipe.rules import check_rules
-from abreast.workload.corpus import Corpus, open_corpus
+from abreast.workload.corpus import Corpus
+from abreast.workload.tasks.model import TaskSet
 from abreast.workload.text import Vocabulary, load_vocabulary
 
 
@@ -31,18 +35,20 @@ class Prepared:
 
     source: RecipeFile
     recipe: Recipe  # in the class that it runs in
-    corpus: Corpus
+    work: Corpus | TaskSet
+    location: Path | str  # of the data on this machine, or its built-in name
+    dataset: Dataset
     vocabulary: Vocabulary
     quotes: list[Quote]
+    file_digests: dict[str, str]
     digest: str
     provider: Provider | None
     expansion: Expansion | None
-    notes: list[str]  # on what is not replayed as written
 
     def plan(self) -> Plan:
         """Preview the run."""
-        notes = [*self.notes, *(self.expansion.notes if self.expansion else ())]
-        return make_plan(self.recipe, self.digest, self.corpus, self.quotes, notes)
+        notes = [*self.dataset.notes, *(self.expansion.notes if self.expansion else ())]
+        return make_plan(self.recipe, self.digest, self.work, self.quotes, notes)
 
 
 @contextlib.contextmanager
@@ -61,59 +67,29 @@ def prepared(
         if provider := load_provider(recipe.provider, source.variables):
             expansion = provider.expand(recipe, earlier.catalog if earlier else None)
             check_rules(recipe := expanded(recipe, expansion))
-        quotes = _quotes(recipe, expansion)
-        with open_corpus(
-            _traces(source),
-            scale=workload.scale,
-            max_context=workload.max_context,
-            subagent_time=workload.subagent_time,
-        ) as corpus:
-            _check_pin("sha256", workload.sha256, corpus.sha256, "traces")
+        quotes, files = quotes_of(recipe, expansion), file_digests(source, recipe)
+        with open_data(source, recipe) as (work, location, dataset):
+            what = "tasks" if workload.tasks else "traces"
+            _check_pin("sha256", workload.sha256, work.sha256, what)
             if recipe.run_class == "canonical" and workload.sha256 is None:
-                problem = "a canonical recipe must pin its traces"
-                raise SettingError(("workload",), problem, f'Add sha256 = "{corpus.sha256}".')
-            vocabulary = load_vocabulary(_tokenizer(source))
+                problem = f"a canonical recipe must pin its {what}"
+                raise SettingError(("workload",), problem, f'Add sha256 = "{work.sha256}".')
+            vocabulary = load_vocabulary(tokenizer_of(source))
             found = vocabulary.tokenizer_sha256
             _check_pin("tokenizer_sha256", workload.tokenizer_sha256, found, "tokenizer")
-            digest = recipe_digest(recipe, corpus.sha256, found)
-            notes = [*corpus.notes, *_left_out_by_model(recipe, corpus)]
             yield Prepared(
-                source, recipe, corpus, vocabulary, quotes, digest, provider, expansion, notes
+                source=source,
+                recipe=recipe,
+                work=work,
+                location=location,
+                dataset=dataset,
+                vocabulary=vocabulary,
+                quotes=quotes,
+                file_digests=files,
+                digest=recipe_digest(recipe, work.sha256, found, files),
+                provider=provider,
+                expansion=expansion,
             )
-
-
-def _traces(source: RecipeFile) -> Path | str:
-    traces, keys = source.recipe.workload.traces, ("workload", "traces")
-    if traces.startswith("builtin:"):
-        return traces
-    if "://" in traces:
-        fix = "Download them, and name the file or folder."
-        raise SettingError(keys, "this version reads traces from disk only", fix)
-    path = source.path(traces, keys)
-    if not _exists(path):
-        fix = "Name a file or folder of traces; a relative path starts at the recipe's folder."
-        raise SettingError(keys, f"{path} does not exist", fix)
-    return path
-
-
-def _tokenizer(source: RecipeFile) -> Path | str | None:
-    name = source.recipe.workload.tokenizer
-    if name is None:
-        return None
-    path = source.path(name, ("workload", "tokenizer"))
-    name = fill(name, source.variables, {}, ("workload", "tokenizer"))
-    is_local = _exists(path) or name.startswith((".", "~", "/")) or name.endswith(".json")
-    if is_local and not _exists(path):
-        fix = "Name a tokenizer.json or its folder; a relative path starts at the recipe's folder."
-        raise SettingError(("workload", "tokenizer"), f"{path} does not exist", fix)
-    return path if is_local else name
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:
-        return False
 
 
 def _check_pin(setting: str, pinned: str | None, found: str | None, what: str) -> None:
@@ -125,19 +101,8 @@ def _check_pin(setting: str, pinned: str | None, found: str | None, what: str) -
         )
 
 
-def _left_out_by_model(recipe: Recipe, corpus: Corpus) -> Iterator[str]:
-    for model in recipe.models:
-        fitting = len(corpus.within(model.max_context).traces)
-        limit = f"the context of `{model.name}`, {model.max_context} tokens"
-        if not fitting:
-            smallest = min(trace.peak_context for trace in corpus.traces)
-            fix = f"The smallest needs {smallest:,}: raise `scale`, or leave the model out."
-            raise SettingError(("models",), f"no trace fits {limit}", fix)
-        if left_out := len(corpus.traces) - fitting:
-            yield f"{left_out:,} of {len(corpus.traces):,} traces are over {limit}, and left out."
-
-
-def _quotes(recipe: Recipe, expansion: Expansion | None) -> list[Quote]:
+def quotes_of(recipe: Recipe, expansion: Expansion | None) -> list[Quote]:
+    """Return today's price for every route."""
     quotes = []
     for route in routes_of(recipe):
         quote = quote_for(route)

@@ -109,7 +109,8 @@ def _contradictions(stored: StoredRun, summary: Summary) -> Iterator[str]:
     """Yield what a folder claims that its own recipe and records do not bear out."""
     receipt, folder = stored.receipt, stored.folder
     tokenizer = receipt.tokenizer.sha256 if receipt.tokenizer else None
-    if recipe_digest(stored.recipe, receipt.dataset.sha256, tokenizer) != receipt.recipe_digest:
+    digest = recipe_digest(stored.recipe, receipt.dataset.sha256, tokenizer, receipt.file_digests)
+    if digest != receipt.recipe_digest:
         yield f"{layout.RECIPE} is not the recipe that the receipt's digest describes"
     try:
         claimed = _EXACT_JSON.decode(read_whole(folder, layout.SUMMARY))

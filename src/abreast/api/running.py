@@ -13,17 +13,18 @@ import msgspec
 
 from abreast.analysis.plan import Plan
 from abreast.analysis.summary import Summary
+from abreast.api.engines import Tools, install_tools, player_for
 from abreast.api.execution import drive, refuse_running_loop
 from abreast.api.liaison import Liaison
 from abreast.api.pace import PacedRecorder
 from abreast.api.preparation import Prepared, prepared
 from abreast.api.providers import Host
-from abreast.api.receipts import new_receipt, new_salt, service_versions
+from abreast.api.receipts import command_line, new_receipt, new_salt, service_versions
 from abreast.api.results import AnyPath, conclude, summarise
 from abreast.engine.budget import Purse
 from abreast.engine.control import Stop
 from abreast.engine.environment import check_environment, run_variables
-from abreast.engine.lanes import Material
+from abreast.engine.material import Material, Stage
 from abreast.engine.runner import Runner, rounds_of
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
@@ -107,10 +108,11 @@ def run_source(
         redactor = Redactor(secrets, _private_folders(source, out))
         try:
             with source.locating_errors():
+                tools = install_tools(source, say)
                 services = service_versions(job, variables, redactor)
-            command = [redactor.clean(word) for word in _command_line()]
+            command = [redactor.clean(word) for word in command_line()]
             receipt = new_receipt(
-                job, command, services, repeats.receipt.run_id if repeats else None
+                job, command, services, tools, repeats.receipt.run_id if repeats else None
             )
             path = Path(out) if out else _default_folder(job, receipt.run_id, resume)
             with RunFolder(path) as folder:
@@ -131,13 +133,14 @@ def run_source(
                     say(note)
                 for warning in job.plan().warnings if job.recipe.budget else ():
                     say(f"Warning: {warning}")
-                return _play(job, folder, salt, variables, redactor, listener, say)
+                return _play(job, tools, folder, salt, variables, redactor, listener, say)
         except AbreastError as error:
             raise error.rewritten(redactor.hide_secrets) from None
 
 
 def _play(
     job: Prepared,
+    tools: Tools,
     folder: RunFolder,
     salt: str,
     variables: Mapping[str, str],
@@ -146,13 +149,14 @@ def _play(
     say: Callable[[str], None],
 ) -> RunResult:
     recipe, stored, stop = job.recipe, StoredRun(folder.path), Stop()
-    material = Material(recipe, job.corpus, job.vocabulary, salt)
+    material = Material(recipe, job.work, job.location, job.vocabulary, salt)
     recorder = PacedRecorder(folder, stored, redactor, stop, material)
     if job.provider:
         job.provider.attach(stored, Host(redactor.hide, recorder.remark))
     open_terms = job.provider.open_terms if job.provider else None
     purse = _purse(stored, recorder, stop)
-    runner = Runner(job.source, material, variables, purse, recorder, stop, open_terms)
+    stage = Stage(job.source, material, variables, recorder, stop)
+    runner = Runner(stage, player_for(stage, tools), purse, open_terms)
     finished = {finished.key for finished in stored.history.rounds}
     liaison = Liaison(job.provider, folder.path, lambda words: say(redactor.hide_secrets(words)))
     with liaison.serving():
@@ -185,11 +189,6 @@ def _purse(stored: StoredRun, recorder: PacedRecorder, stop: Stop) -> Purse | No
     for record in itertools.chain(stored.records(), stored.discarded_records()):
         purse.recall(record)
     return purse
-
-
-def _command_line() -> list[str]:
-    program = Path(sys.argv[0])
-    return ["abreast" if program.parent.name == "abreast" else program.name, *sys.argv[1:]]
 
 
 def _private_folders(source: RecipeFile, out: AnyPath | None) -> list[Path]:
@@ -225,8 +224,8 @@ def _default_folder(job: Prepared, run_id: str, resume: bool) -> Path:
 
 def _check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
     if job.digest != stored.receipt.recipe_digest:
-        same_data = job.corpus.sha256 == stored.receipt.dataset.sha256
-        problem = f"this run had {'another recipe or tokenizer' if same_data else 'other traces'}"
+        same_data = job.work.sha256 == stored.receipt.dataset.sha256
+        problem = f"this run had {'another recipe or tokenizer' if same_data else 'other data'}"
         raise InputError(problem, place=str(stored.folder), fix=fix)
 
 

@@ -1,18 +1,17 @@
-"""Recipes that the user need not write: a starter, the demo, and that of a stored run."""
+"""Recipes that the user need not write: the demos, and that of a stored run."""
 
 import dataclasses
 import itertools
-from importlib.resources import files
 from pathlib import Path
 
 from abreast.analysis.diff import Diff
 from abreast.api.results import AnyPath, diff
 from abreast.api.running import Listener, RunResult, run_source
+from abreast.api.starters import bundled_recipe
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.origins import restored
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import parse_recipe
-from abreast.workload.corpus import open_corpus
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,27 +22,17 @@ class Reproduction:
     diff: Diff | None
 
 
-def init(path: AnyPath = "recipe.toml") -> Path:
-    """Write a commented recipe to start from. An existing file is never replaced."""
-    path = Path(path)
-    with open_corpus("builtin:smoke") as corpus:
-        text = _bundled("starter.toml").replace("DIGEST", corpus.sha256)
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        fix = "Name a new file in an existing folder."
-        raise InputError(error.strerror or "cannot be written", place=str(path), fix=fix) from None
-    return path
-
-
 def demo(
-    *, out: AnyPath | None = None, listener: Listener | None = None
+    *, routing: bool = False, out: AnyPath | None = None, listener: Listener | None = None
 ) -> tuple[RunResult, Reproduction | None]:
-    """Run the built-in recipe on the simulator and then, if that was valid, reproduce it."""
-    source = parse_recipe(_bundled("demo.toml"), name="demo.toml", folder=Path.cwd())
+    """Run the built-in recipe on the simulator and then, if that was valid, reproduce it.
+
+    With `routing`, compare a router with fixed models on graded questions instead, once.
+    """
+    name = "demo-routing.toml" if routing else "demo.toml"
+    source = parse_recipe(bundled_recipe(name), name=name, folder=Path.cwd())
     first = run_source(source, out=out, listener=listener)
-    if first.interrupted or first.summary.verdict == "invalid":
+    if routing or first.interrupted or first.summary.verdict == "invalid":
         return first, None
     if listener is not None:
         listener.say("Running the same recipe again, to see whether it reproduces.")
@@ -66,6 +55,9 @@ def reproduce(
     made on this machine, and else to the current folder.
     """
     stored = StoredRun(Path(run))
+    if tool := stored.receipt.imported:
+        problem = f"this run was imported from {tool}, so its recipe does not tell how to repeat it"
+        raise InputError(problem, place=str(run), fix="Run that tool again, and import the result.")
     source = restored(
         stored.declared, stored.receipt.run_id, Path(recipe_dir) if recipe_dir else None
     )
@@ -78,7 +70,3 @@ def reproduce(
         if listener is not None:
             listener.say(f"The runs cannot be compared. {error}")
         return Reproduction(result, None)
-
-
-def _bundled(name: str) -> str:
-    return files("abreast.recipe").joinpath(name).read_text(encoding="utf-8")

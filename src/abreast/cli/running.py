@@ -24,10 +24,16 @@ from abreast.cli.shell import (
 
 
 @app.command()
-def demo(out: Out = None, as_json: Json = False) -> None:
+def demo(
+    routing: Annotated[
+        bool, typer.Option("--routing", help="Compare a router with fixed models on questions.")
+    ] = False,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
     """Do the whole job on a built-in simulated stack. Needs no key, model or network."""
     with progress_line() as line:
-        first, again = abreast.demo(out=out, listener=line)
+        first, again = abreast.demo(routing=routing, out=out, listener=line)
     _show_run(first, as_json)
     if again:
         _show_agreement(again, as_json)
@@ -157,8 +163,8 @@ def _how_to_resume(result: "abreast.RunResult", recipe: Path, run_class: str | N
     if "incomplete" not in result.summary.reasons:
         return None
     # What was spent carries over, and a larger budget makes another recipe.
-    reason = StoredRun(result.folder).history.stop_reason or ""
-    if reason.startswith("the budget") or "a budget in dollars" in reason:
+    reason = StoredRun(result.folder).history.stop_reason
+    if not reason or reason.startswith("the budget") or "a budget in dollars" in reason:
         return None
     words = ["abreast", "run", str(recipe), "--out", str(result.folder), "--resume"]
     return f"To go on: {shlex.join(words + (['--class', run_class] if run_class else []))}"

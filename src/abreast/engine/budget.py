@@ -8,12 +8,12 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from abreast.engine.control import Observer, Stop
-from abreast.pricing import Price
+from abreast.pricing import Price, split_usage
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
-from abreast.records import Record
+from abreast.records import Record, RouterCounts
 
-# Prompts are one-token words of over four bytes, so this leaves a wide margin.
+# A replay's prompts are one-token words of over four bytes, so this leaves a wide margin.
 BYTES_PER_TOKEN_AT_WORST = 3
 # A probe asks for this many, so it cannot show whether a server respects a lower limit.
 LEAST_OUTPUT_RESERVED = 16
@@ -72,14 +72,20 @@ class Purse:
         """Learn from a request of an earlier try, so that no surprise is paid for twice."""
         self._surprises[record.model, record.arm].learn(record, record.planned_input_tokens or 0)
 
-    def try_reserve(self, route: Route, body_bytes: int, output_limit: int) -> Reservation | None:
-        """Reserve a request's worst case if it fits. If it never will, stop the run."""
+    def try_reserve(
+        self, route: Route, body_bytes: int, output_limit: int, *, any_text: bool = False
+    ) -> Reservation | None:
+        """Reserve a request's worst case if it fits. If it never will, stop the run.
+
+        `any_text` is for a prompt that is not made of a replay's words, such as code.
+        """
         if self._stop.reason:
             return None
         seen = self._surprises[route.key]
         body_tokens = math.ceil(body_bytes / BYTES_PER_TOKEN_AT_WORST)
         # No tokenizer makes more than one token of a byte.
-        input_tokens = (body_bytes if seen.counts_densely else body_tokens) + seen.extra_input
+        dense = any_text or seen.counts_densely
+        input_tokens = (body_bytes if dense else body_tokens) + seen.extra_input
         declared = route.model.max_output_tokens or 0
         output_tokens = max(output_limit, LEAST_OUTPUT_RESERVED, seen.longest_overrun, declared)
         usd = self._dearest(route, input_tokens, output_tokens)
@@ -118,6 +124,14 @@ class Purse:
                 f"the budget is overspent, because arm `{route.arm.name}` used more than a request "
                 f"asked for: {used}; set the model's `max_output_tokens` to reserve more"
             )
+
+    def charge_classifiers(self, route: Route, counts: RouterCounts) -> None:
+        """Count a round's classifier calls, which are known only once it is over."""
+        for model, use in counts.classifiers.items():
+            if usage := split_usage(use.input_tokens, use.cached_tokens, None, use.output_tokens):
+                price = self._price_of(route, model) if self._budget.usd else None
+                usd = price.total(usage, use.calls) if price else Decimal(0)
+                self._commit(sum(usage), usd)
 
     def _used(self, route: Route, reserved: Reservation, record: Record) -> tuple[int, Decimal]:
         if record.error_kind in ("connect", "tls") and record.status is None:

@@ -1,6 +1,7 @@
 """How a running engine reports to its caller, and how either side stops it."""
 
 import asyncio
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple, Protocol
 
@@ -33,6 +34,12 @@ class Observer(Protocol):
 
     def snapshot(self, name: str, key: RoundKey, text: str) -> None:
         """Take what a stats or metrics URL answered."""
+
+    def artifact(self, key: RoundKey, arm: str, name: str, lines: Iterable[str]) -> None:
+        """Take a file that an outside tool read or wrote for an arm's share of a round."""
+
+    def remark(self, words: str) -> None:
+        """Take a sentence that a reader of the report should see."""
 
     def committed(self, tokens: int, usd: Decimal) -> None:
         """Learn how much of the budget is spent or reserved. Called before each request."""

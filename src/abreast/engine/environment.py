@@ -43,17 +43,21 @@ def check_environment(source: RecipeFile, variables: Mapping[str, str]) -> set[s
     for _, service, _ in services_of(recipe):
         used.update(variables.get(name, "") for name in service.random_env)
     used.update(value for name, value in variables.items() if name.startswith(SECRET_PREFIX))
-    inherited = {
-        value
-        for name, value in variables.items()
-        if looks_secret(name) and len(value) >= _SHORTEST_UNMISTAKABLE
-    }
     # A key that is also the name of an arm or a model is in every report anyway.
     names = {name for route in routes_of(recipe) for name in (*route.key, route.requested_model)}
-    found = {value.strip() for value in used | inherited} - names - {recipe.name}
+    found = {value.strip() for value in used | inherited_secrets(variables)} - names - {recipe.name}
     found = {value for value in found if not is_stand_in(value)}
     _refuse_exposure(recipe, variables, found, used)
     return found
+
+
+def inherited_secrets(variables: Mapping[str, str]) -> set[str]:
+    """Return the values of the variables whose names announce a key."""
+    return {
+        value
+        for name, value in variables.items()
+        if looks_secret(name) and len(value) >= _SHORTEST_UNMISTAKABLE and not is_stand_in(value)
+    }
 
 
 def _sent_secrets(source: RecipeFile, variables: Mapping[str, str]) -> Iterator[str]:
@@ -69,7 +73,7 @@ def _secrets_in_settings(recipe: Recipe, variables: Mapping[str, str]) -> Iterat
     """Fill each setting that takes blanks, and look for credentials in what results."""
     parts: list[tuple[Any, Keys]] = [(service, keys) for _, service, keys in services_of(recipe)]
     for route in routes_of(recipe):
-        for setting in ("url", "headers", "extra_body", "ledger"):
+        for setting in ("url", "headers", "extra_body", "ledger", "router_url"):
             parts.append((getattr(route.arm, setting), route.keys_of(setting)))
     for value, place in parts:
         for keys, text in placed_strings(value, place):

@@ -9,45 +9,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
 
+import msgspec
+
 from abreast.engine.control import RoundKey
-from abreast.engine.monitor import Monitor
+from abreast.engine.material import Material
+from abreast.engine.measuring import measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
-from abreast.recipe.model import Recipe
 from abreast.records import ArmRound, Phase
-from abreast.workload.corpus import Corpus
 from abreast.workload.player import Opening, Player, opening_of
 from abreast.workload.prompts import Prompts
-from abreast.workload.schedule import Draw, Schedule
+from abreast.workload.schedule import Draw
 from abreast.workload.session import Session
-from abreast.workload.text import Vocabulary
 
 # Without it, a lane facing a dead server would write failures as fast as the disk takes them.
 REST_AFTER_FAILED_SESSION_S = 0.25
-
-
-@dataclass(frozen=True)
-class Material:
-    """What a run's requests are made from."""
-
-    recipe: Recipe
-    corpus: Corpus
-    vocabulary: Vocabulary
-    run_salt: str
-
-    @functools.cached_property
-    def dealing(self) -> dict[str, tuple[Corpus, Schedule]]:
-        """For each model, the traces that fit its context, and the order in which they play."""
-        recipe = self.recipe
-        fitting = {model.name: self.corpus.within(model.max_context) for model in recipe.models}
-        return {
-            name: (corpus, Schedule(recipe.load, recipe.seed, len(corpus.traces)))
-            for name, corpus in fitting.items()
-        }
-
-    def salt(self, key: RoundKey, arm: str, session: str) -> str:
-        """Return the salt that keeps this session's cache apart from every other."""
-        return self.vocabulary.salt(repr((self.run_salt, *key, arm, session)))
 
 
 @dataclass
@@ -86,28 +62,12 @@ class Lanes:
             async with sender.phase(key, "warmup"):
                 await sender.supervise(self._warm_up(firsts), grace_s)
 
-        async with sender.phase(key, "measure") as terms:
-            await sender.supervise(sender.client.open_connections(key.concurrency), grace_s)
-            sender.throttled_s = 0.0
-            self._origin, monitor = monotonic(), Monitor()
-            self._deadline = self._origin + (self._load.round_s or math.inf)
-            try:
-                lanes = [itertools.chain([a], rest) for a, rest in zip(firsts, lanes, strict=True)]
-                await sender.supervise(self._measure(lanes), grace_s, self._load.round_s)
-            finally:
-                lag_p90_ms, lag_max_ms, cpu_share = monitor.finish()
-                self._cancel_idle_timer()
-                sender.client.close()
-        return ArmRound(
-            arm=sender.route.arm.name,
-            abandoned_turns=self._abandoned,
-            throttled_s=round(sender.throttled_s, 3),
-            loop_lag_p90_ms=lag_p90_ms,
-            loop_lag_max_ms=lag_max_ms,
-            cpu_share=cpu_share,
-            metered=terms.metered,
-            metered_model=terms.metered_model,
-        )
+        lanes = [itertools.chain([a], rest) for a, rest in zip(firsts, lanes, strict=True)]
+        try:
+            report = await measure(sender, key, self._load, functools.partial(self._measure, lanes))
+        finally:
+            self._cancel_idle_timer()
+        return msgspec.structs.replace(report, abandoned_turns=self._abandoned)
 
     def _plays(self, lane: int) -> Iterator[_Play]:
         key = self._key
@@ -153,7 +113,8 @@ class Lanes:
 
         await asyncio.gather(*map(prime, firsts))
 
-    async def _measure(self, lanes: list[Iterator[_Play]]) -> None:
+    async def _measure(self, lanes: list[Iterator[_Play]], origin: float) -> None:
+        self._origin, self._deadline = origin, origin + (self._load.round_s or math.inf)
         async with asyncio.TaskGroup() as group:
             for lane, plays in enumerate(lanes):
                 group.create_task(self._run_lane(lane, plays))

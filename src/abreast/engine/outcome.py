@@ -22,6 +22,7 @@ class Planned(NamedTuple):
     input_tokens: int | None
     output_tokens: int
     session_requests: int | None = None
+    limit_is_cap: bool = False  # `output_tokens` is no length that the reply should have
 
 
 def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> Record:

@@ -7,7 +7,7 @@ import uuid
 from time import monotonic
 
 from abreast.engine.control import RoundKey, Stop
-from abreast.engine.lanes import Material
+from abreast.engine.material import Material
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
 from abreast.errors import InputError

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from time import monotonic
 
@@ -10,16 +10,15 @@ import httpx
 import msgspec
 
 from abreast.engine.budget import Purse
-from abreast.engine.control import Observer, RoundKey, Stop
-from abreast.engine.lanes import Lanes, Material
+from abreast.engine.control import RoundKey
 from abreast.engine.limits import Limiter
+from abreast.engine.material import Play, Stage
 from abreast.engine.meters import Counts, Meter, increase
 from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
 from abreast.engine.services import ManagedService
 from abreast.engine.target import Target, resolve_target
 from abreast.engine.terms import OpenTerms
-from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.routes import Route, routes_of
@@ -57,20 +56,17 @@ class Runner:
     """Plays the rounds that are not finished yet, until they are done or `stop` is requested."""
 
     def __init__(
-        self,
-        source: RecipeFile,
-        material: Material,
-        variables: Mapping[str, str],
-        purse: Purse | None,
-        observer: Observer,
-        stop: Stop,
-        open_terms: OpenTerms | None,
+        self, stage: Stage, play: Play, purse: Purse | None, open_terms: OpenTerms | None
     ) -> None:
-        self._source, self._material, self._variables = source, material, variables
-        self._purse, self._observer, self._stop = purse, observer, stop
-        self._open_terms = open_terms
-        self._routes = routes_of(material.recipe)
-        self._limiters = {route.key: Limiter(route, stop) for route in self._routes}
+        self._source, self._material, self._variables = (
+            stage.source,
+            stage.material,
+            stage.variables,
+        )
+        self._observer, self._stop = stage.observer, stage.stop
+        self._play, self._purse, self._open_terms = play, purse, open_terms
+        self._routes = routes_of(stage.material.recipe)
+        self._limiters = {route.key: Limiter(route, stage.stop) for route in self._routes}
         self._shared: list[ManagedService] = []
         self._ports: dict[str, str] = {}
         self._http = httpx.AsyncClient(trust_env=False, timeout=SNAPSHOT_TIMEOUT_S)
@@ -163,7 +159,7 @@ class Runner:
                 f"{self._material.recipe.load.rounds}: {arm.sender.route.arm.name}"
             )
             before = await self._read_meter(arm, key, "before")
-            report = await Lanes(self._material, key, arm.sender).play()
+            report = await self._play(key, arm.sender)
             if before and (after := await self._read_meter(arm, key, "after")):
                 report = msgspec.structs.replace(report, metered=increase(before, after))
             reports.append(report)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ class Prompt(NamedTuple):
 
     messages: list[tuple[Role, bytes]]
     cacheable_tokens: int | None
+    fields: Mapping[str, Any] = {}  # for the body, unless the arm's `extra_body` sets them
+    grade: Callable[[Record, str], None] | None = None  # given a successful reply's text
 
 
 class Sent(NamedTuple):
@@ -124,9 +126,10 @@ class Sender:
                 await self._limiter.wait_out_pause()
             prompt, terms = build(), self._terms
             limit = terms.output_limit or planned.output_tokens
-            fields = self.target.body_fields | {self.route.arm.output_limit_field: limit}
+            fields = {**prompt.fields, **self.target.body_fields}
+            fields[self.route.arm.output_limit_field] = limit
             body = chat.request_body(terms.rewrite(prompt.messages), fields)
-            cacheable_tokens = prompt.cacheable_tokens
+            cacheable_tokens, grade = prompt.cacheable_tokens, prompt.grade
             del prompt  # the body is the only copy that has to live while the reply streams
             reserved, waited = await self._reserve(len(body), limit)
             if self._stop.reason:
@@ -151,8 +154,10 @@ class Sender:
             record.request_id, record.cacheable_tokens = request_id, cacheable_tokens
             record.in_flight, record.throttled_ms = in_flight, round(throttled_s * 1000, 3)
             record.reply_text = "".join(reply.text) if self._keep_replies else None
-            if terms.output_limit:  # a cap, and no length that the reply should have
+            if terms.output_limit or planned.limit_is_cap:
                 record.planned_output_tokens = None
+            if grade and record.ok:
+                grade(record, "".join(reply.text))
             self._account_for(record, response, reserved)
             return Sent(record, response.ended)
 

@@ -144,7 +144,7 @@ class ManagedService:
             Path(scratch, name).write_text(self.fill(text), encoding="utf-8")
         return await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", keeper.__file__, scratch),
-            *map(self.fill, self.settings.command),
+            *map(self.fill, self.settings.command or ()),
             cwd=self._folder,
             env=self._environment(),
             stdin=subprocess.PIPE,

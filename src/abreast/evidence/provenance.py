@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from abreast.evidence.receipt import Machine, Revision, Versions
+from abreast.evidence.receipt import Machine, Revision, Tool, Versions
 
 _LIBRARIES = ("genai-prices", "httptools", "msgspec", "numpy", "scipy", "tokenizers", "uvloop")
 
@@ -32,7 +32,9 @@ def describe_machine() -> Machine:
     )
 
 
-def describe_versions(engine: str, services: dict[str, str | None]) -> Versions:
+def describe_versions(
+    engine: str, services: dict[str, str | None], tools: dict[str, Tool] | None = None
+) -> Versions:
     """List the versions of abreast and of the libraries that touch its figures."""
     libraries = {}
     for name in _LIBRARIES:
@@ -41,10 +43,11 @@ def describe_versions(engine: str, services: dict[str, str | None]) -> Versions:
     return Versions(
         abreast=version("abreast"),
         source_sha256=source_digest(),
-        engine=f"{engine} {version('abreast')}",
+        engine=engine,
         python=platform.python_version(),
         libraries=libraries,
         services=services,
+        tools=tools or {},
     )
 
 

@@ -11,11 +11,12 @@ from abreast.recipe.model import RunClass
 
 
 class Dataset(Struct, frozen=True, kw_only=True):
-    """The traces, and what was left out of them."""
+    """The traces or tasks, and what was left out of them."""
 
-    source: str
+    source: str  # on the hub, with the commit that was read
     sha256: str
-    traces: int
+    traces: int  # or tasks
+    tasks: dict[str, list[str]] | None = None  # the ids that every arm is asked, by subject
     left_out: list[str] = []  # over `max_context`
     notes: list[str] = []
 
@@ -27,6 +28,13 @@ class Tokenizer(Struct, frozen=True, kw_only=True):
     sha256: str
 
 
+class Tool(Struct, frozen=True, kw_only=True):
+    """An outside tool's own environment, as it was resolved."""
+
+    python: str
+    packages: dict[str, str]
+
+
 class Versions(Struct, frozen=True, kw_only=True):
     """The software that took part. A service without a `version_command` has None."""
 
@@ -36,6 +44,7 @@ class Versions(Struct, frozen=True, kw_only=True):
     python: str
     libraries: dict[str, str] = {}
     services: dict[str, str | None] = {}
+    tools: dict[str, Tool] = {}  # by requirement, such as "agentx-harness==1.0.12"
 
 
 class Revision(Struct, frozen=True, kw_only=True):
@@ -46,7 +55,7 @@ class Revision(Struct, frozen=True, kw_only=True):
 
 
 class Machine(Struct, frozen=True, kw_only=True):
-    """The machine that sent the requests. Its name is not kept."""
+    """The machine that sent the requests, or imported them. Its name is not kept."""
 
     system: str
     architecture: str
@@ -66,7 +75,9 @@ class Receipt(Struct, frozen=True, kw_only=True):
     stamp: str | None
     overrides: list[str] = []
     reproduces: str | None = None  # the id of the run that this one repeats
+    imported: str | None = None  # the tool that made the requests, if abreast did not start it
     recipe_digest: str
+    file_digests: dict[str, str] = {}  # of other files that the recipe names
     dataset: Dataset
     tokenizer: Tokenizer | None
     prices: list[Quote]

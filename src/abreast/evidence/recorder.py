@@ -1,8 +1,9 @@
 """Write what the engine observes into a run folder, redacted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 import msgspec
@@ -60,11 +61,8 @@ class Recorder:
 
     def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
         """Make a round permanent: first its records, then the line that vouches for them."""
+        arms = [self._cleaned(self._routes[key.model, arm.arm], arm) for arm in arms]
         self._quote_new_models()
-        arms = [
-            replace(arm, metered_model=arm.metered_model and self._short(arm.metered_model))
-            for arm in arms
-        ]
         size = self._write(self._folder.sync, layout.RECORDS)
         if size is not None:
             self._note(RoundFinished(**key._asdict(), arms=arms, records_bytes=size))
@@ -77,11 +75,20 @@ class Recorder:
 
     def snapshot(self, name: str, key: RoundKey, text: str) -> None:
         """Save a service's stats or metrics in the round's own folder."""
+        path = self._folder_of(key) / f"{layout.file_name(name)}.txt"
+        self._write(layout.write_atomically, path, self._redactor.clean(text).encode())
+
+    def artifact(self, key: RoundKey, arm: str, name: str, lines: Iterable[str]) -> None:
+        """Save a tool's file under the round's folder. Its lines keep their own endings."""
+        path = self._folder_of(key) / layout.file_name(arm) / layout.file_name(name)
+        cleaned = (self._redactor.clean(line).encode() for line in lines)
+        self._write(layout.write_atomically, path, cleaned)
+
+    def _folder_of(self, key: RoundKey) -> Path:
         resumptions = self._run.history.resumptions
         attempt = f".attempt{resumptions + 1}" if resumptions else ""
         round_name = layout.file_name(f"{key.model}.c{key.concurrency}.round{key.round}{attempt}")
-        path = self._folder.path / layout.LOGS / round_name / f"{layout.file_name(name)}.txt"
-        self._write(layout.write_atomically, path, self._redactor.clean(text).encode())
+        return self._folder.path / layout.LOGS / round_name
 
     def committed(self, tokens: int, usd: Decimal) -> None:
         """Write the budget's state ahead of the request, so that a crash cannot forget it."""
@@ -107,6 +114,26 @@ class Recorder:
         self._quote_new_models()
         if self._stop.reason:
             self._note(Stopped(reason=self._redactor.clean(self._stop.reason)[:2000]))
+
+    def _cleaned(self, route: Route, report: ArmRound) -> ArmRound:
+        """Clean the names in a report, and have the models that a router called priced."""
+        if router := report.router:
+            answers, classifiers = (
+                {self._served_name(route, name) or "": use for name, use in uses.items()}
+                for uses in (router.answers, router.classifiers)
+            )
+            fail_opens, fallbacks = map(
+                self._redactor.clean_json, (router.fail_opens, router.fallbacks)
+            )
+            router = replace(
+                router,
+                answers=answers,
+                classifiers=classifiers,
+                fail_opens=fail_opens,
+                fallbacks=fallbacks,
+            )
+        metered_model = report.metered_model and self._short(report.metered_model)
+        return replace(report, router=router, metered_model=metered_model)
 
     def _served_name(self, route: Route, served_model: str | None) -> str | None:
         key = (*route.key, served_model)

@@ -7,6 +7,7 @@ from abreast.recipe.model import Recipe, RunClass
 
 _RANK: dict[RunClass, int] = {"smoke": 0, "fast": 1, "canonical": 2}
 _MOST_ROUNDS_AND_SECONDS = {"smoke": (2, 20.0), "fast": (4, 180.0)}
+_MOST_TASKS = {"smoke": 20, "fast": 200}
 
 
 def lowered(recipe: Recipe, run_class: RunClass | None) -> Recipe:
@@ -26,4 +27,7 @@ def lowered(recipe: Recipe, run_class: RunClass | None) -> Recipe:
     load = recipe.load
     duration_s = load.duration_s and min(load.duration_s, seconds)
     load = replace(load, rounds=min(load.rounds, rounds), duration_s=duration_s)
-    return replace(recipe, run_class=run_class, load=load)
+    workload, most = recipe.workload, _MOST_TASKS[run_class]
+    if workload.tasks:
+        workload = replace(workload, limit=min(workload.limit or most, most))
+    return replace(recipe, run_class=run_class, load=load, workload=workload)

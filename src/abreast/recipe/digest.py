@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Any
@@ -18,22 +19,42 @@ from abreast.recipe.routes import Route, complete_url, routes_of
 _NUMBERED_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}|{SECRET_PREFIX})\d+\}}")
 
 
-def recipe_digest(recipe: Recipe, traces_sha256: str, tokenizer_sha256: str | None) -> str:
-    """Return the SHA-256 of the recipe's meaning. Data counts by content, not by where it lies."""
+def recipe_digest(
+    recipe: Recipe,
+    data_sha256: str,
+    tokenizer_sha256: str | None,
+    file_digests: Mapping[str, str] | None = None,
+) -> str:
+    """Return the SHA-256 of the recipe's meaning. Data counts by content, not by where it lies.
+
+    `file_digests` are those of the other files that the recipe names, such as a router's routes.
+    """
     workload = replace(
         recipe.workload,
-        traces=traces_sha256,
+        traces=recipe.workload.traces and data_sha256,
+        tasks=recipe.workload.tasks and data_sha256,
         tokenizer=tokenizer_sha256,
         sha256=None,
         tokenizer_sha256=None,
     )
     routes = [_meaning_of(route) for route in routes_of(recipe)]
-    rest = replace(recipe, description=None, workload=workload, arms=(), models=(), gates=())
+    rest = replace(
+        recipe,
+        description=None,
+        workload=workload,
+        arms=(),
+        models=(),
+        gates=(),
+        agentx=replace(recipe.agentx, python=None),
+        gym=replace(recipe.gym, python=None),
+    )
     meaning = {
         "recipe": _canonical(rest),
         "routes": _canonical(routes),
         "gates": sorted(_encode(_canonical(gate)).decode() for gate in recipe.gates),
     }
+    if file_digests:
+        meaning["files"] = dict(file_digests)
     return hashlib.sha256(_encode(meaning)).hexdigest()
 
 

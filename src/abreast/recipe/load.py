@@ -15,6 +15,7 @@ import tomli_w
 
 from abreast.errors import InputError
 from abreast.recipe import shape
+from abreast.recipe.engines import with_engine_defaults
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
@@ -99,7 +100,7 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
         document = _normalised(tomllib.loads(text))
         shape.convert(document, Recipe)
         portable, private_values = (document, {}) if stored else make_portable(document)
-        recipe = shape.convert(portable, Recipe)
+        recipe = shape.convert(with_engine_defaults(portable), Recipe)
         check_rules(recipe)
     except tomllib.TOMLDecodeError as error:
         raise _syntax_error(error, name, text) from None

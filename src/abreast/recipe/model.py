@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 from abreast.pricing import Price
 
 RunClass = Literal["smoke", "fast", "canonical"]
+EngineName = Literal["native", "agentx", "nemo-gym"]
 
 Name = Annotated[
     str,
@@ -28,6 +29,14 @@ Variable = Annotated[
         description="the name of an environment variable, never the key itself",
     ),
 ]
+Text = Annotated[str, Meta(min_length=1, description="text in quotes")]
+Version = Annotated[
+    str, Meta(pattern=r"^\d[\w.+!]{0,60}\Z", description='a version in quotes, such as "1.0.12"')
+]
+Interpreter = Annotated[
+    str, Meta(min_length=1, description='a Python version, such as "3.13", or an interpreter')
+]
+Temperature = Annotated[float, Meta(ge=0, le=100, description='a number from 0, or "unset"')]
 Command = Annotated[
     tuple[str, ...],
     Meta(min_length=1, description='a program and its arguments, such as ["nginx", "-v"]'),
@@ -39,12 +48,20 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class Workload(Settings, frozen=True, kw_only=True):
-    """What is sent."""
+    """What is sent: a replay of `traces`, or graded `tasks`."""
 
-    traces: Annotated[
-        str, Meta(min_length=1, description="a file or folder of Weka traces, or builtin:smoke")
-    ]
+    traces: (
+        Annotated[
+            str, Meta(min_length=1, description="a file or folder of Weka traces, or builtin:smoke")
+        ]
+        | None
+    ) = None
+    tasks: (
+        Annotated[str, Meta(min_length=1, description="a file or folder of questions")] | None
+    ) = None
     sha256: Digest | None = None
+    keep_replies: bool = False
+
     tokenizer: Annotated[str, Meta(min_length=1, description="a path or a hub name")] | None = None
     tokenizer_sha256: Digest | None = None
     scale: Count = 1
@@ -53,7 +70,23 @@ class Workload(Settings, frozen=True, kw_only=True):
     idle_cap_s: Seconds | None = None
     run_idle_cap_s: Seconds | None = None
     merge_roles: bool = False
-    keep_replies: bool = False
+
+    limit: Count | None = None
+    repeats: SmallCount = 1
+    subjects: tuple[Name, ...] = ()
+    prompt: Text | None = None
+    temperature: Temperature | Literal["unset"] = 0.0
+    max_output_tokens: Count = 1024
+    max_missing: Share = 0.0
+    prompt_cache: Literal["off", "on"] = "off"
+    encoding: Text | None = None
+    columns: dict[str, str] = {}
+    answer_base: Literal[0, 1, "letter", "text"] | None = None
+
+    @property
+    def source(self) -> str:
+        """Where the traces or the tasks are."""
+        return self.tasks or self.traces or ""
 
 
 class Load(Settings, frozen=True, kw_only=True):
@@ -79,11 +112,22 @@ class Load(Settings, frozen=True, kw_only=True):
         return None if self.duration_s is None else self.duration_s / self.rounds
 
 
+class Switchyard(Settings, frozen=True, kw_only=True):
+    """A ready service: a released Switchyard, or a build of the user's own."""
+
+    routes: Annotated[str, Meta(min_length=1, description="the path of a routes file")]
+    version: Version | None = None
+    python: Interpreter | None = None
+    binary: Text | None = None
+    revision: Text | None = None
+
+
 class Service(Settings, frozen=True, kw_only=True):
     """A command that abreast starts, waits for, logs and stops."""
 
     name: Name | None = None
-    command: Command
+    command: Command | None = None
+    switchyard: Switchyard | None = None
     port: Annotated[int, Meta(ge=1, le=65535, description="a port number")] | None = None
     ready_url: str | None = None
     ready_timeout_s: Duration = 120.0
@@ -139,6 +183,7 @@ class Arm(Settings, frozen=True, kw_only=True):
     price: Price | None = None
     service: Service | None = None
     ledger: Ledger | None = None
+    router_url: str | None = None
 
 
 class Model(Settings, frozen=True, kw_only=True):
@@ -171,16 +216,34 @@ class Gate(Settings, frozen=True, kw_only=True):
     interval: bool = False
 
 
+class AgentX(Settings, frozen=True, kw_only=True):
+    """The official harness, for `engine = "agentx"`."""
+
+    version: Version = "1.0.12"
+    python: Interpreter | None = None
+    preset: Literal["canonical", "fast"] | None = None
+    relay: bool = False
+
+
+class Gym(Settings, frozen=True, kw_only=True):
+    """NeMo Gym, for `engine = "nemo-gym"`."""
+
+    version: Version = "0.7.0"
+    python: Interpreter | None = None
+
+
 class Recipe(Settings, frozen=True, kw_only=True):
     """A whole benchmark."""
 
     name: Name = "benchmark"
     description: str | None = None
     run_class: RunClass = field(default="smoke", name="class")
-    engine: Literal["native"] = "native"
+    engine: EngineName = "native"
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0")] = 42
-    workload: Annotated[Workload, Meta(description="a [workload] table with `traces`")]
-    load: Annotated[Load, Meta(description="a [load] table with `duration_s` or `sessions`")]
+    workload: Annotated[Workload, Meta(description="a [workload] table with `traces` or `tasks`")]
+    load: Annotated[Load, Meta(description="a [load] table with `duration_s` or `sessions`")] = (
+        Load()
+    )
     arms: Annotated[
         tuple[Arm, ...],
         Meta(
@@ -191,6 +254,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
         tuple[Model, ...],
         Meta(min_length=1, description="a [[models]] table, in double brackets, with a `name`"),
     ]
+    agentx: AgentX = AgentX()
+    gym: Gym = Gym()
     provider: dict[str, Any] | None = None
     prices: dict[str, Price] = {}
     services: tuple[Service, ...] = ()

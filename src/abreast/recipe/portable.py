@@ -17,7 +17,7 @@ from abreast.recipe.places import Keys, SettingError, is_command, is_in_service
 
 SECRET_PREFIX, PATH_PREFIX = "ABREAST_SECRET_", "ABREAST_PATH_"
 
-_PATH_SETTINGS = ("traces", "tokenizer", "ca_file", "file", "model")
+_PATH_SETTINGS = ("traces", "tasks", "tokenizer", "ca_file", "file", "model", "python")
 _STRING_OR_COMMENT = re.compile(
     r'''("""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\])*+"|'[^']*+')'''
     r"|(?<![ \t])[ \t]*+#[^\n]*",

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import urlsplit
 
 from abreast.errors import suggest
+from abreast.recipe.engines import check_engine
 from abreast.recipe.ledgers import counters_of, parse_selector
-from abreast.recipe.model import Gate, Ledger, Load, Recipe, Service
+from abreast.recipe.model import Gate, Ledger, Recipe, Service
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, strings_in
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import Route, complete_url, routes_of
+from abreast.recipe.workloads import check_workload
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
@@ -17,15 +19,16 @@ _OWN_BODY_FIELDS = {
     "messages": "The workload writes the messages: remove it.",
     "model": "Set `model` on the arm instead.",
     "stream": "Replies are always streamed: remove it.",
-    "max_tokens": "The trace sets the limit; `output_limit_field` chooses the field.",
-    "max_completion_tokens": "The trace sets the limit; `output_limit_field` chooses the field.",
-    "n": "A replay asks for one reply to each request: remove it.",
+    "max_tokens": "The workload sets the limit; `output_limit_field` chooses the field.",
+    "max_completion_tokens": "The workload sets the limit; `output_limit_field` chooses the field.",
+    "n": "abreast asks for one reply to each request: remove it.",
 }
 
 
 def check_rules(recipe: Recipe) -> None:
     """Raise `SettingError` for the first rule that the recipe breaks."""
-    _check_load(recipe.load)
+    check_workload(recipe)
+    _check_unique(recipe.load.concurrency, ("load", "concurrency"))
     for table in ("arms", "models", "services"):
         _check_unique([item.name for item in getattr(recipe, table)], (table,))
     started: list[str] = []
@@ -46,6 +49,7 @@ def check_rules(recipe: Recipe) -> None:
         raise SettingError(("budget", "usd"), "0 buys nothing", "Raise it, or remove it.")
     for index, gate in enumerate(recipe.gates):
         _check_gate(gate, ("gates", index), recipe)
+    check_engine(recipe)
 
 
 def _check_unique(values: Sequence[object], keys: Keys) -> None:
@@ -54,18 +58,6 @@ def _check_unique(values: Sequence[object], keys: Keys) -> None:
         if value is not None and value in seen:
             raise SettingError((*keys, index), f"`{value}` occurs twice", "Change or remove one.")
         seen.add(value)
-
-
-def _check_load(load: Load) -> None:
-    if (load.duration_s is None) == (load.sessions is None):
-        problem = "exactly one of `duration_s` and `sessions` is needed"
-        raise SettingError(("load",), problem, "Set seconds per point, or sessions per round.")
-    _check_unique(load.concurrency, ("load", "concurrency"))
-    if load.sessions is not None and load.sessions < (lanes := max(load.concurrency)):
-        problem = f"{load.sessions} sessions cannot fill a concurrency of {lanes}"
-        raise SettingError(("load", "sessions"), problem, f"Raise it to at least {lanes}.")
-    if load.start_ratio[0] > load.start_ratio[1]:
-        raise SettingError(("load", "start_ratio"), "the range is backwards", "Swap the numbers.")
 
 
 def _check_route(route: Route, services: list[str]) -> None:
@@ -79,6 +71,10 @@ def _check_route(route: Route, services: list[str]) -> None:
         raise SettingError(keys, f"abreast sets `{name}` itself", _OWN_BODY_FIELDS[name])
     if arm.service:
         _check_service(arm.service, route.keys_of("service"), services)
+    if arm.router_url is not None:
+        keys = route.keys_of("router_url")
+        check_url(_with_sample_values(arm.router_url), keys)
+        _check_ports([arm.router_url], keys, services, own_port=arm.service is not None)
     if arm.ledger:
         keys = route.keys_of("ledger")
         _check_ledger(arm.ledger, keys)
@@ -138,10 +134,22 @@ def _check_service(service: Service, keys: Keys, services: list[str]) -> None:
     for setting in ("ready_url", "stats_url", "metrics_url"):
         if (url := getattr(service, setting)) is not None:
             check_url(_with_sample_values(url), (*keys, setting))
+    if (service.command is None) == (service.switchyard is None):
+        problem = "exactly one of `command` and `switchyard` is needed"
+        raise SettingError(keys, problem, "Give the program and its arguments as `command`.")
+    if ready := service.switchyard:
+        if (ready.version is None) == (ready.binary is None):
+            problem = "exactly one of `version` and `binary` is needed"
+            fix = 'Pin a release, as in version = "0.3.0", or name your own switchyard-server.'
+            raise SettingError((*keys, "switchyard"), problem, fix)
+        if ready.revision and not ready.binary:
+            fix = "Remove it: a release is pinned by its `version`."
+            raise SettingError((*keys, "switchyard", "revision"), "this needs `binary`", fix)
     if service.version and not service.version_command:
         fix = "Add a `version_command` that prints it."
         raise SettingError((*keys, "version"), "this pin cannot be checked", fix)
-    if not (service.ready_url or service.port or any("{port}" in s for s in strings_in(service))):
+    has_port = service.port or any("{port}" in text for text in strings_in(service))
+    if not (service.ready_url or service.switchyard or has_port):
         fix = "Put {port} in its command, or set `port` or `ready_url`."
         raise SettingError(keys, "there is no way to tell when this service is ready", fix)
     for name in service.files:

@@ -1,6 +1,7 @@
 """Turn parsed TOML into typed settings, or say exactly which key is wrong."""
 
 import functools
+import json
 import math
 import re
 import types
@@ -25,7 +26,6 @@ _PLAIN_WORDS = {
 }
 _MISPLACED = {
     "api_key": "Recipes hold no keys: name an environment variable with `api_key_env`.",
-    "tasks": "This version replays traces only: set `traces`.",
 }
 
 
@@ -91,7 +91,7 @@ def _wrong_value(value: Any, kind: Any, keys: Keys) -> SettingError:
 def _expected(kind: Any) -> str:
     bare, description = _unwrap(kind)
     if get_origin(bare) is Literal:
-        return " or ".join(f'"{choice}"' for choice in get_args(bare))
+        return " or ".join(map(json.dumps, get_args(bare)))
     if get_origin(bare) is tuple and not description and _expected(get_args(bare)[0]) == "a table":
         return "a list of tables, each under a heading in [[double brackets]]"
     return description or _PLAIN_WORDS.get(get_origin(bare) or bare, "a table")

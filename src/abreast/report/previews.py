@@ -37,7 +37,7 @@ def plan_report(plan: Plan) -> Document:
     cost = f"costs {_span(plan.cost_usd, dollars)}" if plan.cost_usd else "has no known cost"
     notes = [
         *plan.warnings,
-        f"{plan.traces:,} traces, sha256 {plan.traces_sha256}",
+        f"{plan.traces:,} {plan.workload}, sha256 {plan.traces_sha256}",
         *_left_out(plan.left_out),
         *plan.notes,
         f"Class {plan.run_class}{f': {plan.stamp}' if plan.stamp else ''}.",

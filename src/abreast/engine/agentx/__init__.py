@@ -1,0 +1,1 @@
+"""Drive the official AgentX harness."""

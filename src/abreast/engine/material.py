@@ -1,0 +1,73 @@
+"""What every engine is given, and the one thing that it must do."""
+
+import functools
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from abreast.engine.control import Observer, RoundKey, Stop
+from abreast.engine.sender import Sender
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import Recipe
+from abreast.recipe.placeholders import fill
+from abreast.recipe.places import SettingError
+from abreast.records import ArmRound
+from abreast.workload.corpus import Corpus
+from abreast.workload.schedule import Schedule
+from abreast.workload.tasks.model import TaskSet
+from abreast.workload.text import Vocabulary
+
+# Play one arm's share of a round, give its records to the observer, and report on it.
+Play = Callable[[RoundKey, Sender], Awaitable[ArmRound]]
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a run's requests are made from."""
+
+    recipe: Recipe
+    work: Corpus | TaskSet
+    location: Path | str  # of the data on this machine, or its built-in name
+    vocabulary: Vocabulary
+    run_salt: str
+
+    @functools.cached_property
+    def dealing(self) -> dict[str, tuple[Corpus, Schedule]]:
+        """For each model, the traces that fit its context, and the order in which they play."""
+        assert isinstance(self.work, Corpus)
+        recipe = self.recipe
+        fitting = {model.name: self.work.within(model.max_context) for model in recipe.models}
+        return {
+            name: (corpus, Schedule(recipe.load, recipe.seed, len(corpus.traces)))
+            for name, corpus in fitting.items()
+        }
+
+    def salt(self, key: RoundKey, arm: str, session: str) -> str:
+        """Return the salt that keeps this session's cache apart from every other."""
+        return self.vocabulary.salt(repr((self.run_salt, *key, arm, session)))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run that is under way."""
+
+    source: RecipeFile
+    material: Material
+    variables: Mapping[str, str] = field(repr=False)
+    observer: Observer
+    stop: Stop
+
+
+def tokenizer_of(source: RecipeFile) -> Path | str | None:
+    """Return the recipe's tokenizer: a path on this machine, or a name on the hub."""
+    name, keys = source.recipe.workload.tokenizer, ("workload", "tokenizer")
+    if name is None:
+        return None
+    path, name = source.path(name, keys), fill(name, source.variables, {}, keys)
+    if os.path.exists(path):  # noqa: PTH110
+        return path
+    if name.startswith((".", "~", "/")) or name.endswith(".json"):
+        fix = "Name a tokenizer.json or its folder; a relative path starts at the recipe's folder."
+        raise SettingError(keys, f"{path} does not exist", fix)
+    return name

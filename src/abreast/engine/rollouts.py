@@ -1,0 +1,80 @@
+"""Ask one arm its share of the tasks in a round, and grade the replies."""
+
+import asyncio
+import functools
+import hashlib
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from abreast.engine.control import RoundKey
+from abreast.engine.material import Material
+from abreast.engine.measuring import measure
+from abreast.engine.outcome import Planned
+from abreast.engine.sender import Prompt, Sender
+from abreast.records import NO_ANSWER, TASK_STREAM, ArmRound, Record
+from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.model import Task, TaskSet
+
+
+class Rollouts:
+    """The rollouts of one arm in one round. A free lane takes the next."""
+
+    def __init__(self, material: Material, key: RoundKey, sender: Sender) -> None:
+        assert isinstance(material.work, TaskSet)
+        self._material, self._key, self._sender = material, key, sender
+        self._workload, self._load = material.recipe.workload, material.recipe.load
+        self._tasks = material.work.of_round(key.round, self._load.rounds)
+        self._origin = monotonic()
+
+    async def play(self) -> ArmRound:
+        """Play the round, or as much of it as comes before the run stops."""
+        return await measure(self._sender, self._key, self._load, self._ask_all)
+
+    async def _ask_all(self, origin: float) -> None:
+        self._origin = origin
+        queue = ((task, n) for n in range(self._workload.repeats) for task in self._tasks)
+        async with asyncio.TaskGroup() as group:
+            for lane in range(self._key.concurrency):
+                group.create_task(self._run_lane(lane, queue))
+
+    async def _run_lane(self, lane: int, queue: Iterator[tuple[Task, int]]) -> None:
+        for task, repeat in queue:
+            planned = Planned(
+                key=self._key,
+                phase="measure",
+                session=task.id,
+                stream=TASK_STREAM,
+                turn=repeat,
+                lane=lane,
+                origin=self._origin,
+                due=monotonic(),
+                input_tokens=None,
+                output_tokens=self._workload.max_output_tokens,
+                limit_is_cap=True,
+            )
+            prompt = functools.partial(self._prompt, task, repeat)
+            await asyncio.wait([self._sender.launch(planned, prompt)])
+
+    def _prompt(self, task: Task, repeat: int) -> Prompt:
+        workload, arm = self._workload, self._sender.route.arm
+        fields: dict[str, Any] = {}
+        if workload.temperature != "unset":
+            fields["temperature"] = workload.temperature
+        # A salt in the text could change the answer, so the server is asked instead: llama-server
+        # knows the first field, vLLM and SGLang the second. Hosted APIs refuse both.
+        if workload.prompt_cache == "off" and arm.owned:
+            salt = self._material.salt(self._key, arm.name, f"{task.id}#{repeat}")
+            fields["cache_prompt"] = False
+            fields["cache_salt"] = hashlib.sha256(salt.encode()).hexdigest()[:32]
+        text = msgspec.json.encode(task.prompt)[1:-1]
+        return Prompt([("user", text)], None, fields, functools.partial(_grade, task))
+
+
+def _grade(task: Task, record: Record, reply: str) -> None:
+    answer, record.reward = grade(task, reply)
+    record.answer = answer if task.options else None  # any other answer is the reply's own text
+    if answer is None:
+        record.notes = (*record.notes, NO_ANSWER)

@@ -1,0 +1,1 @@
+"""Start Switchyard, and read its statistics."""

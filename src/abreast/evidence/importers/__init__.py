@@ -1,0 +1,1 @@
+"""Read the output of other tools as the evidence of a run."""

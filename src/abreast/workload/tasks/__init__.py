@@ -1,0 +1,1 @@
+"""Graded tasks: questions in, prompts and rewards out."""
