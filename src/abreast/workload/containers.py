@@ -80,7 +80,7 @@ def find_files(source: Path) -> tuple[list[Path], list[str]]:
         if not source.is_dir():
             return [source], []
         entries = sorted(source.iterdir(), key=lambda entry: entry.name)
-        files = [entry for entry in entries if _is_trace_name(entry.name) and not entry.is_dir()]
+        files = [entry for entry in entries if is_trace_name(entry.name) and not entry.is_dir()]
     except OSError as error:
         raise _unreadable(source, error) from None
     ignored = sorted({entry.name for entry in entries} - {file.name for file in files})
@@ -196,7 +196,8 @@ class _Cursor:
             )
 
 
-def _is_trace_name(name: str) -> bool:
+def is_trace_name(name: str) -> bool:
+    """Return whether a file of this name is read when its folder is given."""
     path = Path(name.lower())
     inner = Path(path.stem) if path.suffix in COMPRESSED_SUFFIXES else path
     return inner.suffix in _SUFFIXES and not name.startswith(".")

@@ -5,7 +5,7 @@ import copy
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -13,18 +13,14 @@ import msgspec
 from msgspec import Struct
 
 from abreast.errors import EvidenceError, InputError
-from abreast.workload import containers
 from abreast.workload.blocks import PerfectCache
-from abreast.workload.containers import ContentDigest, Document
-from abreast.workload.generated import BUILTIN_PREFIX, builtin_jsonl
 from abreast.workload.notes import Notes
 from abreast.workload.plan import plan_session
-from abreast.workload.scaling import scale_block_size
+from abreast.workload.reader import CorpusReader
 from abreast.workload.session import Session
 from abreast.workload.streams import Stream, find_streams
-from abreast.workload.trace import TimeBase, Trace
-from abreast.workload.weka import SubagentTime, read_trace
-from abreast.workload.weka_schema import place_of
+from abreast.workload.trace import TimeBase
+from abreast.workload.weka import SubagentTime
 
 _SESSION_DECODER = msgspec.msgpack.Decoder(Session)
 
@@ -114,11 +110,10 @@ def open_corpus(
     `scale` divides lengths and block size. A trace with a request longer than `max_context`, input
     plus output after scaling, is left out whole. Any mistake in the input is an `InputError`.
     """
-    digest, notes = ContentDigest(), Notes()
-    documents, ignored = _documents(source, digest)
+    reader, notes = CorpusReader(source, scale, subagent_time), Notes()
     corpus = Corpus()
     try:
-        for trace in _read_traces(documents, scale, subagent_time):
+        for _, trace in reader:
             streams = find_streams(trace)
             session = plan_session(trace, streams, scale)
             info = _summarise(session, streams)
@@ -132,40 +127,9 @@ def open_corpus(
     except BaseException:
         corpus.close()
         raise
-    corpus.sha256 = digest.hexdigest()
-    corpus.notes = notes.sentences()
-    if ignored:
-        corpus.notes.append(
-            f"Entries of the folder ignored because they are not trace files: {len(ignored):,} "
-            f"({containers.some(ignored)})."
-        )
+    corpus.sha256 = reader.sha256
+    corpus.notes = [*notes.sentences(), *reader.notes]
     return corpus
-
-
-def _documents(source: Path | str, digest: ContentDigest) -> tuple[Iterator[Document], list[str]]:
-    if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
-        return containers.split_documents(digest.tap([builtin_jsonl(source)]), source), []
-    files, ignored = containers.find_files(Path(source))
-    return (each for file in files for each in containers.read_documents(file, digest)), ignored
-
-
-def _read_traces(
-    documents: Iterable[Document], scale: int, subagent_time: SubagentTime
-) -> Iterator[Trace]:
-    """Read each trace, with the checks that depend on more than the trace itself."""
-    first_seen: dict[str, str] = {}
-    for document in documents:
-        trace = read_trace(document, subagent_time)
-        place = place_of(document, trace.id)
-        if trace.id in first_seen:
-            raise InputError(
-                f"this id was already used in {first_seen[trace.id]}",
-                place=f"{place}, field `id`",
-                fix="Remove the copy, or give each trace its own id.",
-            )
-        first_seen[trace.id] = f"{document.file}, line {document.line}"
-        scale_block_size(trace.block_size, scale, place=place)
-        yield trace
 
 
 def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
