@@ -3,6 +3,7 @@
 from math import isqrt
 
 from abreast.errors import InputError
+from abreast.workload.trace import Call
 
 
 def scale_block_size(block_size: int, scale: int, *, place: str | None = None) -> int:
@@ -26,3 +27,19 @@ def scale_input(tokens: int, scale: int) -> int:
 def scale_output(tokens: int, scale: int) -> int:
     """Divide a reply length, rounding up. No server takes a limit of 0."""
     return max(1, -(-tokens // scale))
+
+
+def scale_prefix(tool_tokens: int, system_tokens: int, scale: int) -> tuple[int, int]:
+    """Divide the two parts of a system message. Their sum rounds up, which keeps its blocks."""
+    tools = tool_tokens // scale
+    return tools, -(-(tool_tokens + system_tokens) // scale) - tools
+
+
+def scale_recorded(call: Call, block_size: int, scale: int) -> tuple[int, int]:
+    """Return `in` and `out` for a scaled copy of a trace, in which a length of 0 stays 0."""
+    input_tokens = call.input_tokens and scale_input(call.input_tokens, scale)
+    whole_blocks, rest = divmod(call.input_tokens, block_size)
+    if rest and call.block_count > whole_blocks and block_size > scale:
+        # The last id stands for a partial block, which must not vanish from under it.
+        input_tokens = max(input_tokens, whole_blocks * (block_size // scale) + 1)
+    return input_tokens, call.output_tokens and scale_output(call.output_tokens, scale)

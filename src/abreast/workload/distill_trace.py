@@ -1,0 +1,101 @@
+"""Shrink one trace, read the copy back, and mend it until it replays as the original does."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from abreast.workload.blocks import common_prefix
+from abreast.workload.chains import find_chains
+from abreast.workload.containers import Document
+from abreast.workload.distill_clock import SPLICE_LIMIT_S, Clock
+from abreast.workload.streams import Stream, find_streams
+from abreast.workload.timing import find_waits
+from abreast.workload.trace import Call, Trace
+from abreast.workload.weka import read_trace
+from abreast.workload.weka_writer import TraceWriter
+
+PREAMBLE_LIMIT_TOKENS = 64  # an opening call with no more output than this may be set aside
+
+_Position = tuple[int, int | None]
+
+
+class Shrunk(NamedTuple):
+    """A scaled copy of a trace, and how it departs from the plain rules."""
+
+    line: bytes
+    dropped_keys: set[str]
+    long_pauses: int  # left over the splice limit
+    long_replies: int  # left over the preamble's limit
+    renamed_streams: int
+    is_faithful: bool  # the same streams, waits and whole blocks
+
+
+def shrink(
+    document: Document, trace: Trace, scale: int, time_scale: float, idle_cap_s: float
+) -> Shrunk:
+    """Scale a trace's lengths and times.
+
+    Chain detection has two thresholds that do not scale. Where crossing one would regroup the
+    calls, the pause or the reply in question is left just long enough.
+    """
+    streams = find_streams(trace)
+    shape = _shape(trace, streams)
+    keeps_time = time_scale == 1 and math.isinf(idle_cap_s)
+    pauses: list[tuple[Call, Call]] = []
+    replies: dict[Call, int] = {}
+    while True:
+        clock = None if keeps_time else Clock(trace, time_scale, idle_cap_s, pauses)
+        writer = TraceWriter(trace, scale, clock, replies)
+        line = writer.line(document)
+        copy = read_trace(replace(document, text=line))
+        new_streams = find_streams(copy)
+        if is_faithful := _shape(copy, new_streams) == shape:
+            break
+        if openings := set(_false_preambles(trace, copy)) - replies.keys():
+            replies |= dict.fromkeys(openings, PREAMBLE_LIMIT_TOKENS + 1)
+        elif splices := [p for p in _false_splices(trace, new_streams) if p not in pauses]:
+            pauses += splices
+        else:
+            break
+    renamed = sum(a.name != b.name for a, b in zip(streams, new_streams, strict=False))
+    return Shrunk(line, writer.dropped_keys, len(pauses), len(replies), renamed, is_faithful)
+
+
+def _shape(trace: Trace, streams: list[Stream]) -> object:
+    """All that decides what is sent and what it waits for, without lengths, delays and labels."""
+    turns = [
+        (
+            _position(call),
+            min(call.block_count, call.input_tokens // trace.block_size),
+            [(wait.turn, wait.event, wait.reason) for wait in waits],
+        )
+        for call, waits in find_waits(streams).items()
+    ]
+    return turns, [(stream.system_blocks, list(map(_position, stream.calls))) for stream in streams]
+
+
+def _false_preambles(trace: Trace, copy: Trace) -> Iterator[Call]:
+    for before, after in zip([trace, *trace.subagents], [copy, *copy.subagents], strict=True):
+        if before.calls and find_chains(after.calls)[0].has_preamble:
+            main = find_chains(before.calls)[0]
+            if not main.has_preamble:
+                yield min(before.calls, key=lambda call: call.order)
+
+
+def _false_splices(trace: Trace, new_streams: list[Stream]) -> Iterator[tuple[Call, Call]]:
+    """Yield the recorded calls that the copy joins, though their pause had ruled that out."""
+    recorded = {
+        _position(call): call for owner in (trace, *trace.subagents) for call in owner.calls
+    }
+    for stream in new_streams:
+        for end, call in pairwise(recorded[_position(c)] for c in stream.calls if c.blocks):
+            keeps_little = 2 * common_prefix(end.blocks, call.blocks) < end.block_count
+            if keeps_little and call.start_s - end.end_s > SPLICE_LIMIT_S:
+                yield end, call
+
+
+def _position(call: Call) -> _Position:
+    return call.outer_index, call.inner_index
