@@ -36,12 +36,13 @@ class Hub:
         self.commits = {}  # commit -> (files, licence)
 
     def publish(self, repository, files, *, ref="main", licence=None):
-        """Commit a folder, or a dict of names and contents, and return the commit."""
+        """Commit a folder, or a dict of names and contents, and return the commit. `ref` may be it."""
         if isinstance(files, Path):
             paths = [path for path in sorted(files.rglob("*")) if path.is_file()]
             files = {path.relative_to(files).as_posix(): path.read_bytes() for path in paths}
         files = {name: d.encode() if isinstance(d, str) else d for name, d in files.items()}
         commit = hashlib.sha1(f"{repository} {len(self.commits)}".encode()).hexdigest()
+        commit = ref if re.fullmatch("[0-9a-f]{40}", ref) else commit
         self.commits[commit] = files, licence
         self.refs.setdefault(repository, {}).update(
             dict.fromkeys([ref, commit, commit[:7]], commit)
