@@ -1,18 +1,14 @@
 """Read a usage export, in CSV or JSONL, as people and programs save one."""
 
-import codecs
-import csv
-import io
 import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from abreast.errors import InputError, suggest
-from abreast.files import READ_ERRORS, open_bytes
+from abreast.tables.rows import Header, csv_rows, is_json, json_rows, plain, possible_headers
+from abreast.tables.text import read_bytes, unicode_encoding, with_line_feeds
 
 MAX_EXPORT_BYTES = 512 << 20
 
@@ -25,7 +21,6 @@ _USUAL_COLUMNS = {
     "output_tokens": ("outputtokens", "completiontokens", "tokenscompletion"),
     "cost_usd": ("costusd", "cost", "spend", "totalcost", "costtotal"),
 }
-_MOST_TITLE_ROWS = 20
 _REMARK = re.compile(r"^(?:```|//|# ).*", re.MULTILINE)
 _UNKNOWN_CELLS = ("", "null", "none", "n/a", "na", "nan", "-")
 _WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?|(\d{1,3}(?:[,.'\s]\d{3})+)")
@@ -39,10 +34,14 @@ def read_export(path: Path, named: Mapping[str, str]) -> Iterator[Row]:
     text = _text_of(path)
     if not text.strip():
         raise InputError("the file is empty", place=str(path), fix="Export it again.")
-    is_json = text.lstrip().startswith(("{", "["))
+    if is_json(text):
+        rows = json_rows(text, path)
+    else:
+        rows = csv_rows(text, _find_header(text, path, named), path, strict=False)
     found: set[str] = set()
-    for line, cells in _json_rows(text, path) if is_json else _csv_rows(text, path, named):
-        columns, place = _columns_among(list(cells), named), f"{path}:{line}"
+    for place, nested in rows:
+        cells = _flat(nested)
+        columns = _columns_among(list(cells), named)
         id_column = columns.pop("request_id", None)
         if id_column is None:
             raise _no_id_column(place, named, list(cells))
@@ -60,31 +59,18 @@ def read_export(path: Path, named: Mapping[str, str]) -> Iterator[Row]:
 
 
 def _text_of(path: Path) -> str:
-    try:
-        with open_bytes(path) as file:
-            data = file.read(MAX_EXPORT_BYTES + 1)
-    except READ_ERRORS as error:
-        problem = f"cannot be read ({getattr(error, 'strerror', None) or error})"
-        raise InputError(problem, place=str(path), fix="Check the path.") from None
-    if len(data) > MAX_EXPORT_BYTES:
-        problem = f"an export may be at most {MAX_EXPORT_BYTES >> 20} MiB"
-        raise InputError(problem, place=str(path), fix="Export only the run's hours.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    data = read_bytes(path, MAX_EXPORT_BYTES, if_larger="Export only the run's hours.")
     # Ids and numbers are ASCII, so the encoding of other columns does not matter.
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    return _REMARK.sub("", re.sub(r"\r\n?", "\n", text))
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
+    text = data.decode(unicode_encoding(data), errors="replace")
+    return _REMARK.sub("", with_line_feeds(text))
 
 
 def _columns_among(keys: list[str], named: Mapping[str, str]) -> dict[str, str]:
-    by_name = {_plain(key.rpartition(".")[2]): key for key in reversed(keys)}
-    by_name |= {_plain(key): key for key in reversed(keys)}
+    by_name = {plain(key.rpartition(".")[2]): key for key in reversed(keys)}
+    by_name |= {plain(key): key for key in reversed(keys)}
     columns = {}
     for figure, usual in _USUAL_COLUMNS.items():
-        wanted = (_plain(named[figure]),) if figure in named else usual
+        wanted = (plain(named[figure]),) if figure in named else usual
         if key := next(filter(None, map(by_name.get, wanted)), None):
             columns[figure] = key
     return columns
@@ -96,55 +82,17 @@ def _no_id_column(place: str, named: Mapping[str, str], keys: list[str]) -> Inpu
     return InputError(f"there is no column `{wanted}`", place=place, fix=fix)
 
 
-def _csv_rows(
-    text: str, path: Path, named: Mapping[str, str]
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    lines = io.StringIO(text, newline="").readlines()
-    try:
-        start, delimiter, header = _find_header(lines, path, named)
-        reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-        for cells in reader:
-            line = start + 1 + reader.line_num
-            if any(cell.strip() for cell in cells[len(header) :]):
-                fix = "Put quotes around values that hold the separator."
-                raise InputError("more cells than columns", place=f"{path}:{line}", fix=fix)
-            if any(cell.strip() for cell in cells) and cells != header:
-                padded = cells + [""] * (len(header) - len(cells))
-                yield line, dict(zip(header, padded, strict=False))
-    except csv.Error as error:
-        raise InputError(f"not CSV ({error})", place=str(path), fix="Export it again.") from None
-
-
-def _find_header(
-    lines: list[str], path: Path, named: Mapping[str, str]
-) -> tuple[int, str, list[str]]:
+def _find_header(text: str, path: Path, named: Mapping[str, str]) -> Header:
     widest: list[str] = []
-    for index, line in enumerate(lines[:_MOST_TITLE_ROWS]):
-        splits = {
-            d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in ",;\t|"
-        }
-        delimiter, cells = max(splits.items(), key=lambda split: len(split[1]))
-        if len(cells) > 1 and "request_id" in (columns := _columns_among(cells, named)):
+    for header in possible_headers(text):
+        names = header.names
+        if len(names) > 1 and "request_id" in (columns := _columns_among(names, named)):
             if absent := [name for figure, name in named.items() if figure not in columns]:
-                place, fix = f"{path}:{index + 1}", suggest(absent[0], cells)
+                place, fix = f"{path}:{header.line}", suggest(absent[0], names)
                 raise InputError(f"there is no column `{absent[0]}`", place=place, fix=fix)
-            return index, delimiter, cells
-        widest = max(widest, cells, key=len)
+            return header
+        widest = max(widest, names, key=len)
     raise _no_id_column(str(path), named, widest)
-
-
-def _json_rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    decoder = msgspec.json.Decoder(float_hook=Decimal)
-    is_array = text.lstrip().startswith("[")
-    for line, part in enumerate([text] if is_array else text.split("\n"), 1):
-        if not part.strip():
-            continue
-        try:
-            value = decoder.decode(part)
-            yield from ((line, _flat(row)) for row in (value if is_array else [value]))
-        except (msgspec.DecodeError, AttributeError, RecursionError) as error:
-            fix = "Give one JSON object to a line."
-            raise InputError(f"not a row ({error})", place=f"{path}:{line}", fix=fix) from None
 
 
 def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:

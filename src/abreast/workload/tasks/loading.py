@@ -1,11 +1,98 @@
-"""Open a set of tasks."""
+"""Open a set of tasks: read every question, digest them all, and sample some."""
 
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import msgspec
+
+from abreast.errors import InputError, suggest
 from abreast.recipe.model import Workload
-from abreast.workload.tasks.model import TaskSet
+from abreast.workload.generated import BUILTIN_PREFIX
+from abreast.workload.tasks.columns import check_roles
+from abreast.workload.tasks.generated import builtin_questions
+from abreast.workload.tasks.model import Task, TaskSet
+from abreast.workload.tasks.prompt import check_template, render
+from abreast.workload.tasks.reading import Question, Reader
+from abreast.workload.tasks.sampling import sample
+from abreast.workload.tasks.sources import find_files, subject_name
 
 
 def open_tasks(source: Path | str, workload: Workload, seed: int) -> TaskSet:
     """Read, check and sample the tasks of a file, a folder or `builtin:routing`."""
-    raise NotImplementedError
+    check_roles(workload.columns)
+    reader = Reader(workload.encoding, workload.columns, workload.answer_base)
+    notes, left_out = reader.notes, reader.left_out
+    if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
+        questions = builtin_questions(source.removeprefix(BUILTIN_PREFIX))
+    else:
+        files = find_files(Path(source), notes)
+        questions = [question for file in files for question in reader.read(file)]
+    usable = _distinct(questions, left_out)
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(left_out.items()))
+    if not usable:
+        problem = f"every row is left out ({reasons})" if left_out else "there are no questions"
+        raise InputError(problem, place=str(source), fix="Check that this is the right file.")
+    if left_out:
+        rows = left_out.total() + len(usable)
+        notes.insert(0, f"Rows left out: {left_out.total():,} of {rows:,} ({reasons}).")
+    pool = _narrowed(usable, workload.subjects)
+    if workload.limit and workload.limit > len(pool):
+        notes.append(f"`limit` is {workload.limit:,}, but the tasks number only {len(pool):,}.")
+    if workload.prompt is not None:
+        check_template(workload.prompt, has_options=any(q.options for q in pool.values()))
+        if "\\boxed" not in workload.prompt:
+            notes.append("The prompt does not ask for \\boxed{}, and only boxed answers score.")
+    ids = sample({id_: question.subject for id_, question in pool.items()}, workload.limit, seed)
+    return TaskSet(
+        tasks=[_task(id_, pool[id_], workload.prompt) for id_ in ids],
+        sha256=_digest(usable.values()),
+        notes=notes,
+        left_out=dict(sorted(left_out.items())),
+    )
+
+
+def task_id(question: str, options: Sequence[str]) -> str:
+    """Return the id of a question. It tells nothing of the answer, as run folders are published."""
+    return hashlib.sha256(msgspec.json.encode([question, options])).hexdigest()[:16]
+
+
+def _distinct(questions: list[Question], left_out: Counter[str]) -> dict[str, Question]:
+    """Keep each question once, since a copy would count as independent evidence."""
+    copies: dict[str, list[Question]] = {}
+    for question in questions:
+        copies.setdefault(task_id(question.text, question.options), []).append(question)
+    usable = {}
+    for id_, same in copies.items():
+        if len({question.answer for question in same}) > 1:
+            left_out["conflicting_answers"] += len(same)
+            continue
+        usable[id_] = min(same)  # the first subject by name, in whichever order they came
+        if len(same) > 1:
+            left_out["duplicate"] += len(same) - 1
+    return usable
+
+
+def _narrowed(usable: dict[str, Question], subjects: Sequence[str]) -> dict[str, Question]:
+    known, wanted = {q.subject for q in usable.values()}, set(map(subject_name, subjects))
+    if unknown := sorted(wanted - known):
+        problem = f"no task has the subject `{unknown[0]}`"
+        raise InputError(problem, place="workload.subjects", fix=suggest(unknown[0], known))
+    return {id_: q for id_, q in usable.items() if q.subject in (wanted or known)}
+
+
+def _digest(questions: Iterable[Question]) -> str:
+    ordered = sorted(questions)
+    # A lone subject is usually the file's name, and decides nothing about what is asked.
+    if len({question.subject for question in ordered}) == 1:
+        ordered = [question._replace(subject="") for question in ordered]
+    return hashlib.sha256(msgspec.json.encode(ordered)).hexdigest()
+
+
+def _task(id_: str, question: Question, template: str | None) -> Task:
+    text, options, answer, subject = question
+    prompt = render(template, text, options, subject)
+    return Task(
+        id=id_, subject=subject, question=text, options=options, answer=answer, prompt=prompt
+    )

@@ -1,6 +1,10 @@
 """A graded task, and the set of them that a run asks."""
 
+import string
+
 from msgspec import Struct
+
+LETTERS = string.ascii_uppercase  # of the options
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -20,6 +24,7 @@ class TaskSet(Struct, frozen=True, kw_only=True):
     tasks: list[Task]
     sha256: str  # of all usable questions, before `subjects` and `limit`
     notes: list[str]  # on the rows that were left out
+    left_out: dict[str, int] = {}  # those rows, by reason
 
     def of_round(self, round_: int, rounds: int) -> list[Task]:
         """Return a round's share of the tasks."""

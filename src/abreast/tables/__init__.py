@@ -1,0 +1,1 @@
+"""Bytes in, rows out: tables as people, spreadsheets and programs save them."""

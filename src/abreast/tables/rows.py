@@ -1,0 +1,138 @@
+"""Split CSV, JSON, Parquet and Arrow into rows of named cells."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from abreast.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_ROWS = 50
+_NAMED_SEPARATOR = re.compile(r'"?sep=(.)')  # Excel's own first line
+# What may stand between JSON rows: space, a code fence or a remark.
+_FILLER = re.compile(r"(?:\s+|(?:```|//|#).*)*")
+_JSON_START = re.compile(r"\{|\[\s*[\[\]{]")
+_ARROW_READERS = {b"PAR1": "read_parquet", b"ARROW1": "read_ipc", b"\xff" * 4: "read_ipc_stream"}
+
+
+class Row(NamedTuple):
+    """One row's cells by column, and its place for messages."""
+
+    place: str
+    cells: dict[str, Any]
+
+
+class Header(NamedTuple):
+    """A line of CSV that may name the columns."""
+
+    line: int  # from 1; rows start below it
+    separator: str
+    names: list[str]
+
+
+def plain(name: str) -> str:
+    """Return a column's name without case, spaces or punctuation."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def possible_headers(text: str) -> Iterator[Header]:
+    """Yield the first lines, since titles may stand above the header, split in each usual way."""
+    named = _NAMED_SEPARATOR.match(text)
+    lines = text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS]
+    for number, line in enumerate(lines, 1):
+        splits = [
+            Header(number, separator, [name.strip() for name in _cells(line, separator)])
+            for separator in (named[1] if named else _SEPARATORS)
+        ]
+        yield from sorted(splits, key=lambda header: -len(header.names))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except (csv.Error, ValueError):
+        return []
+
+
+def csv_rows(text: str, header: Header, path: Path, *, strict: bool) -> Iterator[Row]:
+    """Yield the rows below a header, but no empty ones. `strict` refuses stray quotes."""
+    body = "".join(text.split("\n", header.line)[header.line :])
+    # Spaces after a closing quote are padding, not a stray quote.
+    edge = re.escape(header.separator)
+    body = re.sub(rf'(?m)(?:^|(?<={edge})) *("(?:[^"]++|"")*+") *(?={edge}|$)', r"\1", body)
+    csv.field_size_limit(max(csv.field_size_limit(), len(body)))
+    reader = csv.reader(
+        io.StringIO(body), delimiter=header.separator, skipinitialspace=True, strict=strict
+    )
+    width, place = len(header.names), f"{path}:{header.line + 1}"
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row] + [""] * (width - len(row))
+            if any(cells[width:]):
+                fix = "Put quotes around values that hold the separator."
+                raise InputError("more cells than columns", place=place, fix=fix)
+            if any(cells) and cells != header.names:  # joined files repeat the header
+                yield Row(place, dict(zip(header.names, cells, strict=False)))
+            place = f"{path}:{header.line + reader.line_num + 1}"
+    except csv.Error as error:
+        fix = "Put quotes around a value that holds quotes, and double the inner ones."
+        raise InputError(f"not CSV ({error})", place=place, fix=fix) from None
+
+
+def is_json(text: str) -> bool:
+    """Return whether the text starts as JSON rows do."""
+    return bool(_JSON_START.match(text, _past_filler(text, 0)))
+
+
+def json_rows(text: str, path: Path) -> Iterator[Row]:
+    """Yield objects that follow each other or form an array. Fractions keep their digits."""
+    decoder = json.JSONDecoder(parse_float=Decimal, strict=False)
+    fix = "Give one JSON object to a line, or an array of them."
+    at, line, counted, in_array = 0, 1, 0, False
+    while (at := _past_filler(text, at)) < len(text):
+        if text[at] in (",]" if in_array else ",["):
+            in_array ^= text[at] != ","
+            at += 1
+            continue
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            cells, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError, ArithmeticError) as error:
+            raise InputError(f"not a row ({error})", place=f"{path}:{line}", fix=fix) from None
+        if not isinstance(cells, dict):
+            raise InputError("not a row (no JSON object)", place=f"{path}:{line}", fix=fix)
+        yield Row(f"{path}:{line}", cells)
+    if in_array:
+        raise InputError("the file ends inside a JSON array", place=str(path), fix="Copy it again.")
+
+
+def _past_filler(text: str, at: int) -> int:
+    match = _FILLER.match(text, at)
+    return match.end() if match else at
+
+
+def arrow_rows(data: bytes, path: Path) -> list[Row] | None:
+    """Return the rows of Parquet or Arrow, or None if the data is neither."""
+    reader = next((name for magic, name in _ARROW_READERS.items() if data.startswith(magic)), None)
+    if reader is None:
+        return None
+    import arro3.io  # large, and seldom needed
+
+    try:
+        table = getattr(arro3.io, reader)(io.BytesIO(data)).read_all()
+        columns = [column.to_pylist() for column in table.columns]
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in the library's Rust is not an Exception
+        problem = f"cannot be read as Parquet or Arrow ({str(error)[:200]})"
+        fix = "Copy it again, or export it as JSONL."
+        raise InputError(problem, place=str(path), fix=fix) from None
+    return [
+        Row(f"{path}, row {number}", dict(zip(table.column_names, cells, strict=True)))
+        for number, cells in enumerate(zip(*columns, strict=True), 1)
+    ]

@@ -1,0 +1,144 @@
+"""Read one file into questions, and count the rows that make none."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from abreast.errors import InputError
+from abreast.tables.rows import Row, plain
+from abreast.workload.containers import some
+from abreast.workload.tasks.cells import options_in_cells, options_in_list, text_of
+from abreast.workload.tasks.columns import Columns, find_columns, require
+from abreast.workload.tasks.keys import Key, Reading, is_label, resolve
+from abreast.workload.tasks.model import LETTERS
+from abreast.workload.tasks.prompt import listing
+from abreast.workload.tasks.sources import TaskFile, subject_name
+from abreast.workload.tasks.table import read_table
+
+# MMLU-Redux's verdicts on its rows.
+_OK, _WRONG_KEY = "ok", "wrong_groundtruth"
+_FAULTS = (
+    "bad_question_clarity",
+    "bad_options_clarity",
+    "no_correct_answer",
+    "multiple_correct_answers",
+    "expert",
+)
+_VERDICTS = {plain(verdict): verdict for verdict in (_OK, _WRONG_KEY, *_FAULTS)}
+# Names of columns whose loss changes what a question means.
+_CONTEXT = ("context", "passage", "article", "story", "image", "hint")
+
+
+class Question(NamedTuple):
+    """What a row says, whatever file it came from."""
+
+    text: str
+    options: tuple[str, ...]  # none for an exact answer
+    answer: str  # a capital letter, or the exact answer
+    subject: str
+
+
+@dataclass
+class Reader:
+    """Reads files with one set of settings, and keeps the tally over all of them."""
+
+    encoding: str | None
+    named: Mapping[str, str]
+    answer_base: Reading | None
+    left_out: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, file: TaskFile) -> list[Question]:
+        """Return a file's questions in its own order."""
+        rows, inferred = read_table(file.path, self.encoding, self.named)
+        if inferred:
+            self.notes.append(f"{file.path.name} is not UTF-8, and is read as {inferred}.")
+        laid_out = self._lay_out(rows, file.path)
+        is_redux = any(_verdict(row, columns) for row, columns in laid_out)
+        questions, keys = [], []
+        for row, columns in laid_out:
+            found = _question(row, columns, file.subject, is_redux=is_redux)
+            if isinstance(found, str):
+                self.left_out[found] += 1
+                continue
+            questions.append(found)
+            keys.append(Key(row.place, found.answer, found.options))
+        if self.named.get("options") != "":
+            _refuse_keys_without_options(questions, keys)
+        # MMLU counts from 0, and is corrected with letters.
+        usual: tuple[Reading, ...] = (0, "letter") if is_redux else ()
+        choices = [key for key in keys if key.options]
+        indices = iter(resolve(choices, self.answer_base, usual))
+        return [
+            question._replace(answer=LETTERS[next(indices)]) if question.options else question
+            for question in questions
+        ]
+
+    def _lay_out(self, rows: list[Row], path: Path) -> list[tuple[Row, Columns]]:
+        """Match columns row by row, since JSON rows need not share their keys."""
+        if not rows:
+            self.notes.append(f"{path.name} has no rows.")
+            return []
+        columns_of = cache(lambda names: find_columns(names, self.named, str(path)))
+        laid_out = [(row, columns_of(tuple(row.cells))) for row in rows]
+        fullest, columns = max(laid_out, key=lambda pair: (pair[1].are_enough, len(pair[0].cells)))
+        require(columns, list(fullest.cells), self.named, str(path))
+        unsent = [name for name in fullest.cells if plain(name) in _CONTEXT and name not in columns]
+        if unsent:
+            self.notes.append(f"Columns of {path.name} that no model sees: {some(unsent)}.")
+        return laid_out
+
+
+def _cell(row: Row, column: str | None) -> str:
+    return "" if column is None else text_of(row.cells[column], row.place)
+
+
+def _verdict(row: Row, columns: Columns) -> str | None:
+    return _VERDICTS.get(plain(_cell(row, columns.error_type)))
+
+
+def _question(row: Row, columns: Columns, subject: str, *, is_redux: bool) -> Question | str:
+    """Return a row's question with its answer as written, or the reason to leave it out."""
+    text, answer = _cell(row, columns.question), _cell(row, columns.answer)
+    if not text:
+        return "no_question"
+    verdict = _verdict(row, columns) if is_redux else _OK
+    if verdict == _WRONG_KEY:
+        # As in NeMo Gym, only a correction that is a letter saves the row.
+        answer = _cell(row, columns.correction)
+        if answer not in tuple("ABCD"):
+            return _WRONG_KEY
+    elif verdict != _OK:
+        return verdict or "unknown_error_type"
+    if not answer:
+        return "no_answer"
+    if columns.options is not None:
+        options = options_in_list(row.cells[columns.options], row.place)
+    else:
+        options = options_in_cells([row.cells[name] for name in columns.each_option], row.place)
+    if options:
+        text = text.removesuffix(listing(options)).rstrip()  # NeMo Gym's `problem` lists them
+    else:
+        answer = answer.rpartition("\n#### ")[2]  # GSM8K's worked solutions end with the answer
+    return Question(text, options, answer, subject_name(_cell(row, columns.subject)) or subject)
+
+
+def _refuse_keys_without_options(questions: Sequence[Question], keys: Sequence[Key]) -> None:
+    """Catch keys to options that were not found, which would be graded as exact answers."""
+    bare = [(q, key) for q, key in zip(questions, keys, strict=True) if not q.options]
+    # The question itself may list them.
+    suspects = [key for q, key in bare if is_label(q.answer) and f"{q.answer})" not in q.text]
+    kinds = {q.answer.isdigit() for q in questions if q.options and is_label(q.answer)}
+    if len(suspects) == len(questions):
+        kinds = {False}  # a file of single digits may well be arithmetic
+    for key in suspects:
+        if key.written.isdigit() in kinds:
+            raise InputError(
+                f"the answer `{key.written}` seems to name an option, but the row has none",
+                place=key.place,
+                fix='Add them, or name their column with columns = { options = "..." }. '
+                'If the file has only exact answers, set columns = { options = "" }.',
+            )

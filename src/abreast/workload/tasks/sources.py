@@ -1,0 +1,124 @@
+"""Find the files of a set of tasks, on disk or on the hub, and the subject that each name gives."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath, PurePosixPath
+from typing import NamedTuple
+
+from abreast.errors import InputError
+from abreast.files import COMPRESSED_SUFFIXES
+from abreast.workload.containers import some
+from abreast.workload.hub import Fetched, fetch_dataset
+from abreast.workload.hub_address import COMMIT, HUB_PREFIX
+
+MMLU_REDUX = "mmlu-redux"
+_MMLU_REDUX_ADDRESS = "hf://datasets/edinburgh-dawg/mmlu-redux-2.0"
+_MMLU_REDUX_COMMIT = "372ea425445d51e1ba1188c56e5e893f8138621f"
+
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".feather")
+# What the `datasets` library saves beside its tables.
+_BOOKKEEPING = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_SHARD = re.compile(r"[-_]\d{5}(?:-of-\d{5}.*)?$|^\d{4,5}$")
+_SPLIT = re.compile(r"(?:^|[-_.])(test|train|dev|val|valid|validation)$")
+_NO_SUBJECT = ("", "data", "dataset", "default", "main", "part", "questions", "tasks")
+
+
+class TaskFile(NamedTuple):
+    """A file, and the subject of its rows that name none."""
+
+    path: Path
+    subject: str
+
+
+def hub_address(tasks: str) -> str | None:
+    """Return the hub address that a setting stands for, or None if it names none."""
+    name, _, revision = tasks.partition("@")
+    if name == MMLU_REDUX:
+        return f"{_MMLU_REDUX_ADDRESS}@{revision or _MMLU_REDUX_COMMIT}"
+    return tasks if tasks.startswith(HUB_PREFIX) else None
+
+
+def fetch_tasks(address: str) -> Fetched:
+    """Fetch the tables of a data set: only those of its test split, if it has one."""
+
+    def wanted(names: list[str]) -> list[str]:
+        tables = [path for path in map(PurePosixPath, names) if _is_table(path)]
+        return list(map(str, _test_split(tables)))
+
+    return fetch_dataset(address, wanted)
+
+
+def find_files(path: Path, notes: list[str]) -> list[TaskFile]:
+    """List a file, or the tables in and below a folder. What is passed over goes to `notes`."""
+    folder = os.path.abspath(path)  # noqa: PTH100, as `resolve` would follow links into a cache
+    if not os.path.isdir(path):  # noqa: PTH112, as `is_dir` raises on an unreadable parent
+        return [TaskFile(path, _subject(PurePath(path.name), Path(folder).parent.name))]
+    names = sorted(_walk(path))
+    tables = _test_split([name for name in names if _is_table(name)])
+    others = [str(name) for name in sorted({*names} - {*tables}) if name.name not in _BOOKKEEPING]
+    if not tables:
+        raise InputError(
+            f"this folder has no task files{f', only {some(others)}' if others else ''}",
+            place=str(path),
+            fix=f"Give a folder of {', '.join(_SUFFIXES)} files, or one file of any name.",
+        )
+    if others:
+        notes.append(f"Files not read, being no tables or of another split: {some(others)}.")
+    return [TaskFile(path / table, _subject(table, Path(folder).name)) for table in tables]
+
+
+def _walk(folder: Path) -> Iterator[PurePosixPath]:
+    def refuse(error: OSError) -> None:
+        problem = f"cannot be read ({error.strerror})"
+        raise InputError(problem, place=error.filename, fix="Check its permissions.")
+
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        inside = PurePosixPath(Path(parent).relative_to(folder).as_posix())
+        yield from (inside / name for name in files if not _is_hidden(name))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$", "__MACOSX"))
+
+
+def _inner(path: PurePath) -> PurePath:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
+
+
+def _is_table(path: PurePath) -> bool:
+    is_data = path.name not in _BOOKKEEPING and not any(map(_is_hidden, path.parts))
+    return is_data and _inner(path).suffix.lower() in _SUFFIXES
+
+
+def _split(path: PurePath) -> str | None:
+    names = (_SHARD.sub("", _inner(path).stem), *reversed(path.parent.parts))
+    return next((found[1] for name in names if (found := _SPLIT.search(name.lower()))), None)
+
+
+def _test_split(tables: list[PurePosixPath]) -> list[PurePosixPath]:
+    if "test" not in map(_split, tables):
+        return tables
+    return [path for path in tables if _split(path) in ("test", None)]
+
+
+def _subject(path: PurePath, folder: str) -> str:
+    """Return the file's name, or its nearest folder's when that says more."""
+    stem = _inner(path).stem
+    names = [_SHARD.sub("", stem), *reversed(path.parent.parts)]
+    # The outer folder counts only for a shard, so that moving any other file changes nothing.
+    if _SHARD.search(stem) and not COMMIT.match(folder):
+        names.append(folder)
+    subjects = (_SPLIT.sub("", subject_name(name)).removeprefix("mmlu_") for name in names)
+    return next((subject for subject in subjects if subject not in _NO_SUBJECT), "general")
+
+
+def subject_name(written: str) -> str:
+    """Return a subject in lower case with underscores, so that two spellings are one subject."""
+    return re.sub(r"[\s_-]+", "_", written.strip().lower())

@@ -1,0 +1,91 @@
+"""Open one file of tasks as rows, by its content and not its name."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from abreast.errors import InputError
+from abreast.tables.rows import (
+    Header,
+    Row,
+    arrow_rows,
+    csv_rows,
+    is_json,
+    json_rows,
+    possible_headers,
+)
+from abreast.tables.text import decode, read_bytes
+from abreast.workload.tasks.columns import find_columns, require
+
+MAX_FILE_BYTES = 256 << 20
+
+_LOOKALIKES = {
+    b"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull` to fetch the file."),
+    b"PK\x03\x04": ("a workbook or a zip archive", "Save the sheet as CSV, or unpack the archive."),
+    b"\xd0\xcf\x11\xe0": ("a workbook", "Save the sheet as CSV."),
+    b"<!doctype": ("a web page", "Download the raw file instead."),
+    b"<html": ("a web page", "Download the raw file instead."),
+}
+_MMLU_COLUMNS = ["question", "A", "B", "C", "D", "answer"]
+
+
+def read_table(
+    path: Path, encoding: str | None, named: Mapping[str, str]
+) -> tuple[list[Row], str | None]:
+    """Return a file's rows, and its encoding if that had to be worked out."""
+    if path.is_fifo() or path.is_char_device():
+        raise InputError("this is not a regular file", place=str(path), fix="Save it to one.")
+    data = read_bytes(path, MAX_FILE_BYTES, if_larger="Split it into a folder of smaller files.")
+    for magic, (kind, fix) in _LOOKALIKES.items():
+        if data[:100].lstrip().lower().startswith(magic.lower()):
+            raise InputError(f"this is {kind}, not a table of tasks", place=str(path), fix=fix)
+    if (rows := arrow_rows(data, path)) is not None:
+        return _filled(rows), None
+    text, inferred = decode(data, encoding, path)
+    if not text.strip():
+        raise InputError("the file is empty", place=str(path), fix="Save it again, or remove it.")
+    if is_json(text):
+        return _filled(_unwrapped(list(json_rows(text, path)), named)), inferred
+    return list(csv_rows(text, _header(text, named, path), path, strict=True)), inferred
+
+
+def _filled(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if any(cell not in (None, "") for cell in row.cells.values())]
+
+
+def _unwrapped(rows: list[Row], named: Mapping[str, str]) -> list[Row]:
+    """Look inside a document such as {"name": ..., "questions": [...]}."""
+    if len(rows) != 1 or find_columns(list(rows[0].cells), named, rows[0].place).are_enough:
+        return rows
+    place, document = rows[0]
+    lists = [
+        value
+        for value in document.values()
+        if value and isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    ]
+    if len(lists) != 1:
+        return rows
+    return [Row(f"{place}, row {number}", cells) for number, cells in enumerate(lists[0], 1)]
+
+
+def _header(text: str, named: Mapping[str, str], path: Path) -> Header:
+    candidates = []
+    for header in possible_headers(text):
+        columns = find_columns(header.names, named, f"{path}:{header.line}")
+        if columns.are_enough:
+            require(columns, header.names, named, f"{path}:{header.line}")
+            return header
+        candidates.append((header, columns))
+    if _is_original_mmlu(text, path):
+        return Header(0, ",", _MMLU_COLUMNS)
+    header, columns = max(candidates, key=lambda pair: (any(pair[1][:2]), len(pair[0].names)))
+    require(columns, header.names, named, f"{path}:{header.line}")
+    return header
+
+
+def _is_original_mmlu(text: str, path: Path) -> bool:
+    """MMLU's own files have no header: a question, four options and a letter."""
+    try:
+        rows = csv_rows(text, Header(0, ",", _MMLU_COLUMNS), path, strict=True)
+        return {row.cells["answer"] for row in rows} <= set("ABCD")
+    except InputError:
+        return False
