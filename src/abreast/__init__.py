@@ -11,19 +11,21 @@ if TYPE_CHECKING:
     from abreast.analysis.diff import Diff
     from abreast.analysis.plan import Plan
     from abreast.analysis.summary import Summary
+    from abreast.api.interchange import export_inferencex, export_records_csv, import_agentx
     from abreast.api.publishing import Publication, publish_run, sync
     from abreast.api.quick_comparison import compare
     from abreast.api.results import Verification, diff, render, summarise, verify
     from abreast.api.running import Listener, RunResult, plan, run
     from abreast.api.shortcuts import Reproduction, demo, reproduce
     from abreast.api.starters import init
-    from abreast.api.traces import trace_stats
+    from abreast.api.traces import Distilled, distill, trace_stats
     from abreast.errors import AbreastError, EvidenceError, InputError
     from abreast.simulator import serve as simulate
 
 __all__ = [
     "AbreastError",
     "Diff",
+    "Distilled",
     "EvidenceError",
     "InputError",
     "Listener",
@@ -36,6 +38,10 @@ __all__ = [
     "compare",
     "demo",
     "diff",
+    "distill",
+    "export_inferencex",
+    "export_records_csv",
+    "import_agentx",
     "init",
     "plan",
     "publish_run",
@@ -53,13 +59,14 @@ _HOMES = {
     "analysis.diff": ("Diff",),
     "analysis.plan": ("Plan",),
     "analysis.summary": ("Summary",),
+    "api.interchange": ("export_inferencex", "export_records_csv", "import_agentx"),
     "api.publishing": ("Publication", "publish_run", "sync"),
     "api.quick_comparison": ("compare",),
     "api.results": ("Verification", "diff", "render", "summarise", "verify"),
     "api.running": ("Listener", "RunResult", "plan", "run"),
     "api.shortcuts": ("Reproduction", "demo", "reproduce"),
     "api.starters": ("init",),
-    "api.traces": ("trace_stats",),
+    "api.traces": ("Distilled", "distill", "trace_stats"),
     "errors": ("AbreastError", "EvidenceError", "InputError"),
     "simulator": ("simulate",),
 }

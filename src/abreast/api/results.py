@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.diff import Diff, diff_runs
-from abreast.analysis.summarise import Analysis
 from abreast.analysis.summarise import summarise as summary_of
 from abreast.analysis.summary import Summary, Verdict
 from abreast.errors import EvidenceError, InputError
@@ -21,13 +21,14 @@ from abreast.evidence.ledgers import join_exports
 from abreast.evidence.provenance import source_digest
 from abreast.evidence.stored import JSON_ERRORS, StoredRun, locate, read_whole
 from abreast.recipe.digest import recipe_digest
+from abreast.report.csv_export import points_csv
 from abreast.report.html import to_html
 from abreast.report.junit import to_junit
 from abreast.report.markdown import to_markdown
 from abreast.report.run_report import run_report
 
 AnyPath = str | PathLike[str]
-ReportFormat = Literal["json", "markdown", "html", "junit"]
+ReportFormat = Literal["json", "markdown", "html", "junit", "csv"]
 
 _FILES: dict[str, ReportFormat] = {
     layout.MARKDOWN: "markdown",
@@ -64,11 +65,13 @@ def summarise(run: AnyPath, *, ledgers: Mapping[str, AnyPath] | None = None) -> 
 
 
 def render(summary: Summary, format: ReportFormat = "markdown") -> str:
-    """Return a summary as a report."""
+    """Return a summary as a report. The CSV has a row for each point."""
     if format == "json":
         return pretty_json(summary).decode()
     if format == "junit":
         return to_junit(summary)
+    if format == "csv":
+        return points_csv(summary)
     return (to_html if format == "html" else to_markdown)(run_report(summary))
 
 

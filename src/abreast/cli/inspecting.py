@@ -14,26 +14,49 @@ from abreast.cli.shell import EXIT_BY_VERDICT, Json, RunPath, app, emit, show
 def report(
     run: RunPath,
     format: Annotated[
-        Literal["terminal", "markdown", "html", "junit", "json"],
-        typer.Option(help="What to print."),
+        Literal[
+            "terminal", "markdown", "html", "junit", "json", "csv", "records-csv", "inferencex"
+        ],
+        typer.Option(
+            help="What to print. csv has a row for each point, records-csv for each request."
+        ),
     ] = "terminal",
     ledger: Annotated[
         list[str] | None,
         typer.Option(help="Check an arm against a CSV or JSONL usage export.", metavar="ARM=FILE"),
     ] = None,
+    server: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="For inferencex: hw, framework, num_gpus and so on.", metavar="KEY=VALUE"
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Render a run from its records. The exit status follows its verdict."""
+    from abreast.evidence.folder import pretty_json
     from abreast.report.run_report import run_report
 
-    if not all("=" in item for item in ledger or ()):
-        raise typer.BadParameter("write it as ARM=FILE", param_hint="--ledger")
-    summary = abreast.summarise(run, ledgers=dict(item.split("=", 1) for item in ledger or ()))
-    if format == "terminal" or as_json:
+    if server and format != "inferencex":
+        raise typer.BadParameter("it is for --format inferencex only", param_hint="--server")
+    deployment = _pairs(server, "--server", "KEY=VALUE")
+    summary = abreast.summarise(run, ledgers=_pairs(ledger, "--ledger", "ARM=FILE"))
+    if format == "inferencex":
+        emit(pretty_json(abreast.export_inferencex(run, server=deployment)))
+    elif format == "terminal" or as_json:
         show(summary, run_report(summary), as_json)
+    elif format == "records-csv":
+        for rows in abreast.export_records_csv(run):
+            emit(rows.encode())
     else:
         emit(abreast.render(summary, format).encode())
     raise typer.Exit(EXIT_BY_VERDICT[summary.verdict])
+
+
+def _pairs(items: list[str] | None, option: str, form: str) -> dict[str, str]:
+    if not all("=" in item for item in items or ()):
+        raise typer.BadParameter(f"write it as {form}", param_hint=option)
+    return dict(item.split("=", 1) for item in items or ())
 
 
 @app.command()

@@ -128,6 +128,7 @@ class RawRow(Struct, frozen=True):
     responses: list[_Arrival]
     payload: _Payload | None = None
     status: int | None = None
+    response_headers: dict[str, str] | None = None
     error: _Error | None = None
 
 
@@ -174,6 +175,8 @@ def replayed(raw: RawRow, row: Row | None) -> Exchange:
     error = raw.error or (row.error if row else None)
     response = _response(raw.metadata, error, metrics)
     response.status = raw.status or response.status
+    response.headers = {name.lower(): text for name, text in (raw.response_headers or {}).items()}
+    response.headers.pop("content-encoding", None)  # the harness has unpacked the body
     if response.status == 200:
         response.pieces = [
             ((arrival.perf_ns - raw.start_perf_ns) / 1e9, arrival.as_sent())

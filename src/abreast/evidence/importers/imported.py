@@ -16,6 +16,7 @@ class ImportedArm:
     report: ArmRound
     records: Iterable[Record]
     files: dict[str, Iterable[str]]  # the lines of each file to keep, without prompts or replies
+    unfinished: str | None = None  # why the folder is not a whole run, which makes this one invalid
 
 
 @dataclass(frozen=True)
@@ -29,3 +30,4 @@ class Imported:
     started_at: datetime | None = None
     services: dict[str, str | None] = field(default_factory=dict)  # their versions
     notes: list[str] = field(default_factory=list)
+    secrets: frozenset[str] = frozenset()  # found in the folders, and to be hidden wherever echoed

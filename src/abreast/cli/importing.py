@@ -1,0 +1,87 @@
+"""The verbs that turn other tools' output into a run, and what they share."""
+
+import os
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+import abreast
+from abreast.cli.shell import EXIT_BY_VERDICT, Json, app, complain, show
+
+importers = typer.Typer(
+    help="Turn other tools' output into a run.", no_args_is_help=True, rich_markup_mode=None
+)
+app.add_typer(importers, name="import")
+
+ArmFolders = Annotated[
+    list[str],
+    typer.Argument(help="One folder for each arm, the baseline first.", metavar="[NAME=]DIR..."),
+]
+NewRun = Annotated[Path, typer.Option(help="The run folder to write.", metavar="RUN")]
+PriceOption = Annotated[
+    list[str] | None,
+    typer.Option(help="USD per million tokens. May be repeated.", metavar="MODEL=IN,OUT[,CACHED]"),
+]
+
+
+@importers.command()
+def agentx(
+    folders: ArmFolders,
+    out: NewRun,
+    price: PriceOption = None,
+    allow_unlike: Annotated[
+        bool,
+        typer.Option("--allow-unlike", help="Compare runs whose model, seed or data set differ."),
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Compare result folders of the AgentX harness or AIPerf."""
+    result = abreast.import_agentx(
+        parse_folders(folders), out=out, prices=parse_prices(price), allow_unlike=allow_unlike
+    )
+    show_import(result, as_json)
+
+
+def parse_folders(words: list[str]) -> dict[str, Path]:
+    """Return each arm's folder. A folder that exists is taken whole, even with `=` in its name."""
+    from abreast.api.importing import arm_names
+
+    def split(word: str) -> tuple[str, Path]:
+        name, sign, folder = word.partition("=")
+        is_named = sign and name and folder and not os.path.exists(word)  # noqa: PTH110
+        # A shell does not expand `~` after `=` in an argument.
+        return (name, Path(os.path.expanduser(folder))) if is_named else ("", Path(word))  # noqa: PTH111
+
+    given = [split(word) for word in words]
+    unnamed = iter(arm_names([folder for name, folder in given if not name]))
+    named = {name or next(unnamed): folder for name, folder in given}
+    if len(named) < len(given):
+        raise typer.BadParameter("two arms have the same name", param_hint="NAME=DIR")
+    return named
+
+
+def parse_prices(items: list[str] | None) -> dict[str, dict[str, Decimal]]:
+    """Return each model's price, in the form that a recipe gives it."""
+    prices = {}
+    for item in items or ():
+        model, _, numbers = item.rpartition("=")
+        try:
+            rates = [Decimal(number) for number in numbers.split(",")]
+        except InvalidOperation:
+            rates = []
+        if not (model and len(rates) in (2, 3) and all(r.is_finite() and r >= 0 for r in rates)):
+            words = "write it as MODEL=IN,OUT or MODEL=IN,OUT,CACHED, such as small=0.15,0.50,0.03"
+            raise typer.BadParameter(words, param_hint="--price")
+        prices[model] = dict(zip(("input", "output", "cached_input"), rates, strict=False))
+    return prices
+
+
+def show_import(result: "abreast.RunResult", as_json: bool) -> NoReturn:
+    """Print an imported run's report, and exit by its verdict."""
+    from abreast.report.run_report import run_report
+
+    show(result.summary, run_report(result.summary), as_json)
+    complain(f"Saved in {result.folder}")
+    raise typer.Exit(EXIT_BY_VERDICT[result.summary.verdict])

@@ -1,0 +1,108 @@
+"""A run as CSV: one row for each point, or for each record. Unknown is an empty cell."""
+
+import csv
+import io
+import itertools
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any, get_args, get_origin
+
+from msgspec import Struct
+from msgspec.structs import astuple, fields
+
+from abreast.analysis.spend import Tally
+from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.evidence.folder import compact_json
+from abreast.evidence.stored import StoredRun
+from abreast.records import Record
+
+_PLACE = ("model", "arm", "concurrency")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_ROWS_AT_ONCE = 1000
+
+
+def points_csv(summary: Summary) -> str:
+    """Return a row for each point, with its comparison. Columns are named as gates name figures."""
+    compared = {_place_of(comparison): comparison for comparison in summary.comparisons}
+    own = list(_columns(Point, summary.points))
+    theirs = [name for name in _columns(Comparison, summary.comparisons) if name not in own]
+    rows = (
+        [
+            *(_at(point, name) for name in own),
+            *(_at(compared.get(_place_of(point)), name) for name in theirs),
+            _findings(summary, point),
+            summary.run_id,
+            summary.verdict,
+            summary.stamp,
+        ]
+        for point in summary.points
+    )
+    return _lines([[*own, *theirs, "findings", "run_id", "verdict", "stamp"], *rows])
+
+
+def records_csv(run: StoredRun) -> Iterator[str]:
+    """Yield a row for each record, with its cost, in pieces: a run may have millions."""
+    yield _lines([[*Record.__struct_fields__, "cost_usd"]])
+    rows = ([*astuple(record), _cost(run, record)] for record in run.records())
+    while piece := _lines(itertools.islice(rows, _ROWS_AT_ONCE)):
+        yield piece
+
+
+def _cost(run: StoredRun, record: Record) -> Decimal | None:
+    return Tally().add(record, run.prices.price(record.model, record.arm, record.served_model))
+
+
+def _columns(kind: type[Struct], values: Sequence[Struct]) -> Iterator[str]:
+    """Yield the path of each figure. Lists of tables, and parts that no row has, are left out."""
+    for field in fields(kind):
+        inner = next(filter(_is_table, (field.type, *get_args(field.type))), None)
+        if inner is None:
+            yield field.name
+        elif get_origin(field.type) not in (list, dict):
+            parts = [part for value in values if (part := getattr(value, field.name)) is not None]
+            if parts or inner is field.type:
+                yield from (f"{field.name}.{name}" for name in _columns(inner, parts))
+
+
+def _is_table(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Struct)
+
+
+def _at(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        value = None if value is None else getattr(value, name)
+    return value
+
+
+def _place_of(subject: Point | Comparison) -> tuple[Any, ...]:
+    return tuple(getattr(subject, name) for name in _PLACE)
+
+
+def _findings(summary: Summary, point: Point) -> tuple[str, ...]:
+    places = (_place_of(point), (point.model, point.arm, None))
+    return tuple(f.code for f in summary.findings if (f.model, f.arm, f.concurrency) in places)
+
+
+def _lines(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case Decimal():
+            return f"{value:f}"
+        case dict():
+            return compact_json(value).decode() if value else None
+        case list() | tuple():
+            return _cell(" ".join(map(str, value)))
+        case str():
+            # A spreadsheet would run such text, which a server may have written, as a formula.
+            start = unicodedata.normalize("NFKC", value.lstrip()[:1])
+            is_formula = start.startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))
+            return f"'{value}" if is_formula else value
+    return value

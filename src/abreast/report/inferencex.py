@@ -1,0 +1,123 @@
+"""A run as InferenceX's aggregate JSON: one object for each point."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from abreast.analysis.aggregate import request_metrics
+from abreast.analysis.points import total
+from abreast.analysis.summarise import Analysis
+from abreast.analysis.summary import Point, Summary
+from abreast.analysis.table import PointKey
+from abreast.evidence.stored import StoredRun
+
+_Size = Annotated[int, Meta(ge=1, le=10**12)]
+
+
+class Deployment(Struct, frozen=True, kw_only=True):
+    """What an aggregate says about the server. No request shows it, so the user has to."""
+
+    hw: str | None = None
+    image: str | None = None
+    infmax_model_prefix: str | None = None
+    framework: str | None = None
+    precision: str | None = None
+    spec_decoding: str | None = None
+    disagg: bool | None = None
+    is_multinode: bool | None = None
+    num_gpus: _Size | None = None
+    tp: _Size | None = None
+    pp: _Size | None = None
+    ep: _Size | None = None
+    dcp_size: _Size | None = None
+    pcp_size: _Size | None = None
+    dp_attention: str | None = None
+    kv_offloading: str | None = None
+    kv_offload_backend: str | None = None
+    allocated_cpu_dram_gb: Annotated[int, Meta(ge=0, le=10**12)] | None = None
+    kv_cache_pool_tokens: _Size | None = None
+
+
+class _Accounting:
+    """All of a point's records, warm-up included, and why some are in no figure."""
+
+    def __init__(self) -> None:
+        self.records = self.warmup = 0
+        self.errors = Counter[str]()
+
+
+def to_inferencex(
+    analysis: Analysis, summary: Summary, deployment: Deployment
+) -> list[dict[str, Any]]:
+    """Return an aggregate for each point of the summary."""
+    accounts, aggregates = _accounts(analysis.run), []
+    for point in summary.points:
+        key = PointKey(point.model, point.arm, point.concurrency)
+        good, account = analysis.points[key].measured.succeeded(), accounts[key]
+        aggregate = {
+            "model": point.model,
+            "arm": point.arm,
+            "conc": point.concurrency,
+            "scenario_type": "agentic-coding" if summary.workload == "traces" else "graded-tasks",
+            "recipe_fingerprint": summary.recipe_digest,
+            **asdict(deployment),
+            "num_requests_total": account.records,
+            "num_requests_successful": len(good),
+            "request_accounting": {
+                "records_total": account.records,
+                "records_profiled": len(good),
+                "records_dropped_total": account.records - len(good),
+                "records_warmup_dropped": account.warmup,
+                "records_error_dropped": account.errors.total(),
+                "error_categories": dict(account.errors),
+            },
+            "request_metrics": request_metrics(good, _ideal_hit_rate(point), deployment.num_gpus),
+            "server_metrics": {
+                "present": False,
+                "tokens": {
+                    "prompt_total": total(good.input_tokens),
+                    "generation_total": total(good.output_tokens),
+                    "requests_completed": len(good),
+                },
+            },
+            "warnings": list(_warnings(summary, key)),
+            "abreast": {
+                "run_id": summary.run_id,
+                "engine": summary.engine,
+                "verdict": summary.verdict,
+                "publishable": summary.publishable,
+                "stamp": summary.stamp,
+            },
+        }
+        aggregates.append(aggregate)
+    return aggregates
+
+
+def _accounts(run: StoredRun) -> dict[PointKey, _Accounting]:
+    accounts: dict[PointKey, _Accounting] = defaultdict(_Accounting)
+    for record in run.records():
+        account = accounts[PointKey(record.model, record.arm, record.concurrency)]
+        account.records += 1
+        account.warmup += record.phase == "warmup"
+        if not record.ok:
+            account.errors[record.error_kind or "unknown"] += 1
+    return accounts
+
+
+def _ideal_hit_rate(point: Point) -> float | None:
+    theirs = point.harness.theoretical_cache_hit_rate if point.harness else None
+    return point.cache_allowed_share if theirs is None else theirs
+
+
+def _warnings(summary: Summary, key: PointKey) -> Iterator[str]:
+    yield "Exported by abreast, with no server metrics. This is not an InferenceX submission."
+    if summary.verdict == "invalid":
+        yield f"The run is invalid: {', '.join(summary.reasons)}."
+    for finding in summary.findings:
+        if (finding.model, finding.arm) == key[:2] and finding.concurrency in (None, key[2]):
+            yield f"{finding.code}: {finding.message}"
+            if finding.code == "buffering":
+                yield "`itl`, `tpot` and `intvty` count tokens that were held back as fast ones."
