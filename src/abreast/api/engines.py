@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from importlib.metadata import version
 
+from abreast.engine.environment import services_of
 from abreast.engine.lanes import Lanes
 from abreast.engine.material import Play, Stage
 from abreast.engine.rollouts import Rollouts
+from abreast.engine.switchyard.routes_file import read_routes
+from abreast.engine.switchyard.service import install_release
 from abreast.engine.toolbox import Toolbox
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
+from abreast.recipe.routes import routes_of
 
 Tools = dict[str, Toolbox]  # by requirement; the engine's own comes first
 
@@ -24,12 +28,28 @@ def install_tools(source: RecipeFile, say: Callable[[str], None]) -> Tools:
         from abreast.engine.gym.driver import install_gym
 
         toolboxes.append(install_gym(source, say))
+    for _, service, keys in services_of(source.recipe):
+        if service.switchyard and (box := install_release(source, service.switchyard, keys, say)):
+            toolboxes.append(box)
     return {toolbox.requirement: toolbox for toolbox in toolboxes}
 
 
 def file_digests(source: RecipeFile, recipe: Recipe) -> dict[str, str]:
-    """Return the digests of the files that the recipe names, other than its data."""
-    return {}
+    """Check the files that the recipe names, other than its data, and return their digests."""
+    digests = {}
+    names = [service.name or "" for service in recipe.services]
+    for index, service in enumerate(recipe.services):
+        if service.switchyard:
+            file = read_routes(source, service.switchyard, ("services", index))
+            file.check_ports(names[:index])
+            digests[service.switchyard.routes] = file.sha256
+    for route in routes_of(recipe):
+        if settings := route.arm.service and route.arm.service.switchyard:
+            file = read_routes(source, settings, route.keys_of("service"))
+            file.check_ports(names)
+            file.check_serves(route)
+            digests[settings.routes] = file.sha256
+    return digests
 
 
 def engine_version(recipe: Recipe) -> str:

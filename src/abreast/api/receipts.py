@@ -1,8 +1,9 @@
 """Fill in a new run's receipt."""
 
+import hashlib
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,9 +11,13 @@ from abreast.api.engines import Tools, engine_version
 from abreast.api.preparation import Prepared
 from abreast.engine.environment import services_of
 from abreast.engine.services import ManagedService
+from abreast.engine.switchyard.service import find_binary, make_ready
 from abreast.evidence import provenance
 from abreast.evidence.receipt import Receipt, Tokenizer, Tool, stamp_of
 from abreast.evidence.redaction import Redactor
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import Switchyard
+from abreast.recipe.places import Keys
 
 _LONGEST_VERSION = 300
 
@@ -39,14 +44,33 @@ def service_versions(
     """Ask every service for its version, once for each distinct command, and check its pin."""
     asked: dict[object, str | None] = {}
     versions = {}
-    for name, settings, keys in services_of(job.recipe):
+    for name, declared, keys in services_of(job.recipe):
+        own = declared.switchyard
+        settings = make_ready(job.source, declared, keys).settings if own else declared
         question = (settings.version_command, settings.version, tuple(settings.env.items()))
         if question not in asked:
             service = ManagedService(name, settings, job.source.folder, variables, {})
             printed = service.version(keys)
             asked[question] = printed and redactor.clean(printed)[:_LONGEST_VERSION]
         versions[name] = asked[question]
+        if own and own.binary:
+            facts = [asked[question], *_revision_of_build(job.source, own, keys)]
+            versions[name] = redactor.clean(", ".join(filter(None, facts)))
     return versions
+
+
+def _revision_of_build(source: RecipeFile, settings: Switchyard, keys: Keys) -> Iterator[str]:
+    """Yield what tells a user's build from others that print the same version."""
+    binary = find_binary(source, settings, keys).resolve()
+    with binary.open("rb") as file:
+        yield f"sha256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
+    if settings.revision:
+        yield f"stated revision {settings.revision}"
+    # Any other repository around the file says nothing about how it was built.
+    checkout = next((folder for folder in binary.parents if (folder / ".git").exists()), None)
+    is_its_own = checkout and (checkout / "crates/switchyard-server").is_dir()
+    if is_its_own and (found := provenance.revision_of(binary.parent)):
+        yield f"in a checkout at {found.revision}{' with changes' if found.dirty else ''}"
 
 
 def new_receipt(

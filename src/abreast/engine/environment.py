@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from abreast.engine.switchyard.routes_file import read_routes
 from abreast.engine.target import resolve_target
 from abreast.recipe.credentials import exposes_secret, is_stand_in, looks_secret, secrets_in
 from abreast.recipe.load import RecipeFile
@@ -40,8 +41,10 @@ def check_environment(source: RecipeFile, variables: Mapping[str, str]) -> set[s
     """Check that every blank can be filled, and return the values that must never be written."""
     recipe = source.recipe
     used = {*_sent_secrets(source, variables), *_secrets_in_settings(recipe, variables)}
-    for _, service, _ in services_of(recipe):
+    for _, service, keys in services_of(recipe):
         used.update(variables.get(name, "") for name in service.random_env)
+        if service.switchyard:
+            used.update(read_routes(source, service.switchyard, keys).secrets(variables))
     used.update(value for name, value in variables.items() if name.startswith(SECRET_PREFIX))
     # A key that is also the name of an arm or a model is in every report anyway.
     names = {name for route in routes_of(recipe) for name in (*route.key, route.requested_model)}

@@ -20,6 +20,7 @@ import httpx
 
 from abreast.engine import keeper
 from abreast.engine.control import Observer, Stop
+from abreast.engine.switchyard.stats import Log
 from abreast.errors import InputError
 from abreast.recipe.model import Service
 from abreast.recipe.placeholders import fill
@@ -48,6 +49,7 @@ class ManagedService:
         self.port = settings.port or _free_port()
         own = {"port": str(self.port), f"{settings.name}.port": str(self.port)}
         self.blanks = {**ports, **own, "python": sys.executable}
+        self.router_log = Log()  # stays empty unless the service is a Switchyard
         self._folder, self._variables = folder, variables
         self._last_lines: deque[str] = deque(maxlen=3)
         self._ready = self._leaving = False
@@ -61,6 +63,10 @@ class ManagedService:
     def fill(self, text: str) -> str:
         """Fill the blanks in one of this service's settings."""
         return fill(text, self._variables, self.blanks, ())
+
+    def evidence(self) -> dict[str, str]:
+        """Return the files to keep with the run. Its own `files` are in the stored recipe."""
+        return {}
 
     def version(self, keys: Keys) -> str | None:
         """Return what `version_command` prints, and refuse it if the recipe pins another."""
@@ -140,8 +146,8 @@ class ManagedService:
             await asyncio.wait([watcher], timeout=keeper.PATIENCE_S)
 
     async def _start(self, scratch: str) -> asyncio.subprocess.Process:
-        for name, text in self.settings.files.items():
-            Path(scratch, name).write_text(self.fill(text), encoding="utf-8")
+        for name, text in self._files().items():
+            Path(scratch, name).write_text(text, encoding="utf-8")
         return await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", keeper.__file__, scratch),
             *map(self.fill, self.settings.command or ()),
@@ -153,6 +159,9 @@ class ManagedService:
             limit=_LONGEST_LOG_LINE,
             start_new_session=True,  # Ctrl-C must reach only abreast, which drains first
         )
+
+    def _files(self) -> dict[str, str]:
+        return {name: self.fill(text) for name, text in self.settings.files.items()}
 
     def _environment(self) -> dict[str, str]:
         inherited = {
@@ -190,6 +199,7 @@ class ManagedService:
                 line = "(over 1 MiB of one line was left out here)"
             if line:
                 self._last_lines.append(line)
+                self.router_log.add(line)
                 observer.log(self.name, line)
 
     async def _wait_until_ready(self, http: httpx.AsyncClient, stop: Stop) -> None:

@@ -1,0 +1,97 @@
+"""The services of a run: the shared ones, and a fresh one for each arm and point."""
+
+import contextlib
+from collections.abc import Iterable
+
+import httpx
+
+from abreast.engine.control import RoundKey
+from abreast.engine.environment import services_of
+from abreast.engine.material import Stage
+from abreast.engine.pages import FETCH_ERRORS, fetch_page
+from abreast.engine.services import ManagedService
+from abreast.engine.switchyard.service import SwitchyardService, make_ready
+from abreast.engine.target import Target
+from abreast.recipe.model import Service
+from abreast.recipe.places import Keys
+from abreast.recipe.routes import Route, is_loopback, routes_of
+
+
+class Fleet:
+    """Starts services, and saves their pages. Each ends with the `stack` that it was given."""
+
+    def __init__(self, stage: Stage, http: httpx.AsyncClient) -> None:
+        self.shared: list[ManagedService] = []
+        self.ports: dict[str, str] = {}
+        self._stage, self._recipe, self._http = stage, stage.material.recipe, http
+        # Read now, so that editing a routes file cannot change a run that is under way.
+        self._switchyards = {
+            keys: make_ready(stage.source, settings, keys)
+            for _, settings, keys in services_of(self._recipe)
+            if settings.switchyard
+        }
+
+    async def start_shared(self, key: RoundKey, stack: contextlib.AsyncExitStack) -> None:
+        """Start the recipe's [[services]] in their order. `key` is the first round to be played."""
+        all_owned = all(route.arm.owned for route in routes_of(self._recipe))
+        for index, settings in enumerate(self._recipe.services):
+            service = self._new(settings.name or "", settings, ("services", index), all_owned)
+            await self._start(service, key, service.name, stack)
+            self.shared.append(service)
+            self.ports[f"{service.name}.port"] = str(service.port)
+
+    async def start_own(
+        self, route: Route, key: RoundKey, stack: contextlib.AsyncExitStack
+    ) -> ManagedService | None:
+        """Start an arm's own service, if it has one, for the point that begins with `key`."""
+        arm = route.arm
+        if arm.service is None:
+            return None
+        name = f"{key.model}.{arm.name}.c{key.concurrency}"
+        service = self._new(name, arm.service, route.keys_of("service"), arm.owned)
+        await self._start(service, key, arm.name, stack)
+        return service
+
+    def shared_at(self, url: str) -> ManagedService | None:
+        """Return the shared service that a URL leads to."""
+        address = httpx.URL(url)
+        found = (service for service in self.shared if service.port == address.port)
+        return next(found, None) if is_loopback(address.host) else None
+
+    async def save_pages(self, key: RoundKey, own: Iterable[tuple[ManagedService, Target]]) -> None:
+        """Save the stats and metrics of some arms' services, and then of the shared ones."""
+        observer = self._stage.observer
+        for service, target in [*own, *((service, None) for service in self.shared)]:
+            settings = service.settings
+            for kind, setting in (("stats", settings.stats_url), ("metrics", settings.metrics_url)):
+                if setting is None or not service.is_up:
+                    continue
+                url = service.fill(setting)
+                try:
+                    page = await fetch_page(self._http, url, target and target.credentials_for(url))
+                except FETCH_ERRORS as error:
+                    observer.log(service.name, f"abreast could not save {kind}_url: {error!r}")
+                else:
+                    observer.snapshot(f"{service.name}.{kind}", key, page)
+
+    def _new(self, name: str, settings: Service, keys: Keys, owned: bool) -> ManagedService:
+        folder, variables = self._stage.source.folder, self._stage.variables
+        if (ready := self._switchyards.get(keys)) is None:
+            return ManagedService(name, settings, folder, variables, self.ports)
+        workload = self._recipe.workload
+        # Hosted APIs refuse the fields that turn a cache off.
+        is_off = bool(workload.tasks) and workload.prompt_cache == "off" and owned
+        return SwitchyardService(
+            name, ready, folder, variables, self.ports, prompt_cache=not is_off
+        )
+
+    async def _start(
+        self, service: ManagedService, key: RoundKey, owner: str, stack: contextlib.AsyncExitStack
+    ) -> None:
+        observer, stop = self._stage.observer, self._stage.stop
+        if stop.reason:
+            return
+        observer.activity(f"starting {service.name}")
+        for name, text in service.evidence().items():
+            observer.artifact(key, owner, name, [text])
+        await stack.enter_async_context(service.running(self._http, observer, stop))
