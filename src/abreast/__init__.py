@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from abreast.analysis.diff import Diff
     from abreast.analysis.plan import Plan
     from abreast.analysis.summary import Summary
+    from abreast.api.gym import import_gym
     from abreast.api.interchange import export_inferencex, export_records_csv, import_agentx
     from abreast.api.publishing import Publication, publish_run, sync
     from abreast.api.quick_comparison import compare
@@ -42,6 +43,7 @@ __all__ = [
     "export_inferencex",
     "export_records_csv",
     "import_agentx",
+    "import_gym",
     "init",
     "plan",
     "publish_run",
@@ -60,6 +62,7 @@ _HOMES = {
     "analysis.plan": ("Plan",),
     "analysis.summary": ("Summary",),
     "api.interchange": ("export_inferencex", "export_records_csv", "import_agentx"),
+    "api.gym": ("import_gym",),
     "api.publishing": ("Publication", "publish_run", "sync"),
     "api.quick_comparison": ("compare",),
     "api.results": ("Verification", "diff", "render", "summarise", "verify"),

@@ -1,28 +1,217 @@
 """Run NeMo Gym for one arm's share of a round."""
 
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
 
 from abreast.engine.control import RoundKey
+from abreast.engine.gym import rows
+from abreast.engine.gym.invocation import CONFIG, Invocation
+from abreast.engine.gym.quotes import Quotes
+from abreast.engine.gym.records import records_of
+from abreast.engine.gym.results import Results, read_results, texts_in
 from abreast.engine.material import Stage
+from abreast.engine.programs import run_program
 from abreast.engine.sender import Sender
+from abreast.engine.services import _free_port as free_port
 from abreast.engine.toolbox import Toolbox, install, interpreter_of
+from abreast.errors import EvidenceError
+from abreast.recipe.gym import base_url_of, unusable_url
 from abreast.recipe.load import RecipeFile
-from abreast.records import ArmRound
+from abreast.recipe.places import SettingError
+from abreast.recipe.routes import Route
+from abreast.records import ArmRound, Record
+from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.model import Task, TaskSet
+
+DEFAULT_PYTHON = ">=3.13.14,<3.14"
+START_UP_S = 600.0
+POLL_S = 1.0
+
+_LONGEST_TEMPORARY_FOLDER = 16  # Ray's sockets lie below it, and their paths may have 103 bytes
+_RETRY = re.compile(r"\[model_retry |Sleeping [\d.]+s and retrying")
+_ERROR_BODY = re.compile(r"(Response content: |error_msg=).*")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_SEE_LOG = "Its output is in gym.log, under the run's logs/ folder."
 
 
 def install_gym(source: RecipeFile, say: Callable[[str], None]) -> Toolbox:
     """Return the environment of the recipe's version."""
     settings = source.recipe.gym
-    python = interpreter_of(source, settings.python, ("gym", "python"))
-    return install(f"nemo-gym=={settings.version}", python=python, keys=("gym",), say=say)
+    python = interpreter_of(source, settings.python, ("gym", "python")) or DEFAULT_PYTHON
+    try:
+        return install(f"nemo-gym=={settings.version}", python=python, keys=("gym",), say=say)
+    except SettingError as error:
+        if not re.search(r"^no Python|Python ?>=", error.problem):
+            raise
+        fix = (
+            "NeMo Gym needs Python 3.13.14 or later. Install one, such as conda-forge's, and "
+            'name it in [gym]: python = "PATH/bin/python".'
+        )
+        raise SettingError(("gym", "python"), error.problem, fix) from None
+
+
+def check_tasks(work: TaskSet) -> None:
+    """Refuse tasks that Gym's multiple-choice grader would score 0 whatever the reply."""
+    if exact := [task.id for task in work.tasks if not task.options]:
+        problem = f"NeMo Gym grades multiple choice only, and task `{exact[0]}` has no options"
+        raise SettingError(("engine",), problem, "Remove `engine`: the native one grades both.")
 
 
 class Gym:
     """NeMo Gym as an engine."""
 
     def __init__(self, stage: Stage, toolbox: Toolbox) -> None:
+        assert isinstance(stage.material.work, TaskSet)
         self._stage, self._toolbox = stage, toolbox
+        self._recipe, self._work = stage.material.recipe, stage.material.work
 
     async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
-        """Run it once."""
-        raise NotImplementedError
+        """Run it once, and pass on what it finished, however it ended."""
+        route = sender.route
+        tasks = self._work.of_round(key.round, self._recipe.load.rounds)
+        log: list[str] = []
+        if not (base_url := base_url_of(sender.target.url)):
+            self._stage.stop.request(unusable_url(route))
+        elif tasks:
+            # The keeper deletes the first folder as Gym ends, so the results need the second.
+            with _temporary_folder() as scratch, _temporary_folder() as out:
+                invocation = Invocation(
+                    environment=Path(self._toolbox.folder),
+                    scratch=Path(scratch),
+                    out=Path(out),
+                    tasks=tasks,
+                    workload=self._recipe.workload,
+                    concurrency=key.concurrency,
+                    base_url=base_url,
+                    route=sender.target.body_fields["model"],
+                    head_port=free_port(),
+                    provenance=self._provenance(route),
+                )
+                status = await self._run(invocation, route, log)
+                self._collect(invocation, key, route, status, log)
+        return ArmRound(arm=route.arm.name, retries=sum(len(_RETRY.findall(x)) for x in log))
+
+    def _provenance(self, route: Route) -> dict[str, str]:
+        known = {"gym_revision": self._recipe.gym.version}
+        ready = route.arm.service and route.arm.service.switchyard
+        if ready and (revision := ready.version or ready.revision):
+            known["switchyard_revision"] = revision
+        return known
+
+    async def _run(self, invocation: Invocation, route: Route, log: list[str]) -> int | None:
+        watching = asyncio.create_task(self._watch(invocation.out, route))
+        try:
+            invocation.prepare()
+            return await run_program(
+                invocation.command(),
+                cwd=invocation.scratch,
+                env=invocation.variables(self._stage.variables),
+                scratch=invocation.scratch,
+                on_line=lambda line: log.extend(_COLOUR.sub("", line).splitlines()),
+                stop=self._stage.stop,
+            )
+        except OSError as error:
+            self._stage.stop.request(f"NeMo Gym cannot be started ({error.strerror})")
+            return None
+        finally:
+            watching.cancel()
+
+    async def _watch(self, out: Path, route: Route) -> None:
+        """Stop the run when Gym stalls: it has no timeout, and tries a closed port for ever."""
+        seen, since = None, monotonic()
+        while True:
+            await asyncio.sleep(POLL_S)
+            has_begun = (out / rows.INPUTS).exists()
+            now = (has_begun, len(os.listdir(out / rows.CAPTURES)))  # noqa: PTH208
+            if now != seen:
+                seen, since = now, monotonic()
+            limit_s = route.arm.timeout_s if has_begun else START_UP_S
+            if monotonic() - since > limit_s:
+                self._stage.stop.request(
+                    f"NeMo Gym got no reply on arm `{route.arm.name}` for {limit_s:g} s. {_SEE_LOG}"
+                )
+
+    def _collect(
+        self,
+        invocation: Invocation,
+        key: RoundKey,
+        route: Route,
+        status: int | None,
+        log: list[str],
+    ) -> None:
+        observer, stop, arm = self._stage.observer, self._stage.stop, route.arm.name
+        texts, finished = [task.prompt for task in invocation.tasks], 0
+        try:
+            if rows.find(invocation.out, rows.INPUTS):
+                results = read_results(invocation.out)
+                texts += results.texts()
+                finished = len(results.outcomes)
+                for record in self._records(results, invocation, key, arm):
+                    observer.record(record)
+        except EvidenceError as error:
+            fix = f"abreast is tested with NeMo Gym 0.7.0. {_SEE_LOG}"
+            stop.request(EvidenceError(error.problem, place=f"NeMo Gym on arm `{arm}`", fix=fix))
+        quotes = Quotes(texts)
+        kept = [quotes.without(_ERROR_BODY.sub(r"\1…", line)) for line in log if line.strip()]
+        # Gym also fails when every rollout did, which the records tell better.
+        if status and finished < len(invocation.tasks) * self._recipe.workload.repeats:
+            last_words = " | ".join(kept[-3:]) or "no output"
+            stop.request(f"NeMo Gym exited with status {status}: {last_words}. {_SEE_LOG}")
+        for name, lines in _evidence(invocation, kept).items():
+            observer.artifact(key, arm, name, lines)
+
+    def _records(
+        self, results: Results, invocation: Invocation, key: RoundKey, arm: str
+    ) -> list[Record]:
+        tasks, workload = invocation.tasks, self._recipe.workload
+        asked = {
+            name: list(texts_in(row.get("responses_create_params")))
+            for name, row in results.inputs.items()
+        }
+        if asked != {
+            (index, repeat): [task.prompt]
+            for index, task in enumerate(tasks)
+            for repeat in range(workload.repeats)
+        }:
+            raise EvidenceError("it asked other questions than it was given")
+        records = records_of(
+            results, key, arm, task_id=lambda index: tasks[index].id, keep_replies=True
+        )
+        by_id = {task.id: task for task in tasks}
+        if unlike := sum(_graded_otherwise(by_id[record.session], record) for record in records):
+            self._stage.observer.remark(
+                f"abreast would grade {unlike:,} of the replies on `{arm}` in round "
+                f"{key.round + 1} otherwise than NeMo Gym did. The figures use Gym's rewards."
+            )
+        for record in () if workload.keep_replies else records:
+            record.reply_text = None
+        return records
+
+
+def _graded_otherwise(task: Task, record: Record) -> bool:
+    return record.ok and grade(task, record.reply_text or "").reward != record.reward
+
+
+def _evidence(invocation: Invocation, log: list[str]) -> dict[str, list[str]]:
+    settings = (f"{name}={value}" for name, value in invocation.variables({}).items())
+    files = {
+        "command.txt": [f"{shlex.join([*settings, *invocation.command()])}\n"],
+        CONFIG: [invocation.config()],
+        "gym.log": [f"{line}\n" for line in log],
+    }
+    with contextlib.suppress(OSError):
+        files[rows.CONDITION] = [(invocation.out / rows.CONDITION).read_text(errors="replace")]
+    return files
+
+
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    usual = tempfile.gettempdir()
+    parent = usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
+    return tempfile.TemporaryDirectory(prefix="abreast-", dir=parent, ignore_cleanup_errors=True)
