@@ -95,8 +95,16 @@ class ModelUse(Struct, frozen=True, kw_only=True):
     errors: int
     input_tokens: int | None  # cached ones included
     cached_tokens: int | None
+    cache_write_tokens: int | None = None
     output_tokens: int | None
     latency_ms: float | None  # of the successful calls, added up
+
+    @property
+    def usage(self) -> Usage | None:
+        """The tokens of all its calls, as disjoint buckets."""
+        return split_usage(
+            self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
+        )
 
 
 class RouterCounts(Struct, frozen=True, kw_only=True):

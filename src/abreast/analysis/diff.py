@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.pairing import pair
 from abreast.analysis.points import round_lengths_s
 from abreast.analysis.statistics import by_round, half_width, tidy
-from abreast.analysis.summarise import Analysis
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import PointData, PointKey
 from abreast.evidence.layout import FORMAT
@@ -25,13 +25,17 @@ LEAST_TOLERANCE = {
     "e2e_ms": 2.0,
     "cache_read_share": 0.01,
     "error_rate": 0.01,
+    "reward": 0.02,
+    "mean_reward": 0.02,
 }
 
+_HIGHER_IS_BETTER = ("output_tokens_per_s", "cache_read_share", "mean_reward", "reward.delta")
 RULE = (
     "The change in each figure gets a 95% interval over the rounds. The runs agree on it if that "
     "whole interval lies within the tolerance, and differ if the change exceeds the tolerance and "
     "the interval excludes zero. Anything else is cannot tell. The tolerance is 10% of a figure or "
-    "25% of an overhead, and at least 2 ms (0.2 ms for TPOT, 1 point for a share)."
+    "25% of an overhead, and at least 2 ms (0.2 ms for TPOT, 1 point for a share, "
+    "2 for a reward)."
 )
 
 
@@ -112,7 +116,7 @@ def _compare(key: PointKey, metric: str, first: _Figure, second: _Figure) -> Fig
         agreement = "agree"
     elif abs(change) > max(half, tolerance):
         agreement = "differ"
-    higher_is_better = metric in ("output_tokens_per_s", "cache_read_share")
+    higher_is_better = metric in _HIGHER_IS_BETTER
     return FigureDiff(
         **known,
         change=tidy(change),
@@ -136,6 +140,9 @@ def _figures(
             yield (key, f"{metric}.delta"), _Figure(getattr(comparison, metric).delta, rounds)
         means = by_round(pairs.deltas("ttft_ms"), pairs.arm.round, np.mean)
         yield (key, "ttft_ms.mean_delta"), _Figure(comparison.ttft_ms.mean_delta, means)
+        if reward := comparison.reward:
+            means = by_round(pairs.deltas("reward"), pairs.arm.round, np.mean)
+            yield (key, "reward.delta"), _Figure(reward.delta, means)
     for point in summary.points:
         key = PointKey(point.model, point.arm, point.concurrency)
         for metric, figure in _point_figures(analysis, analysis.points[key], point):
@@ -152,6 +159,7 @@ def _point_figures(
 
     tails = by_round(good.ttft_ms, good.round, lambda values: np.percentile(values, 90))
     yield "ttft_ms.p90", _Figure(point.ttft_ms.p90, tails)
+    yield "mean_reward", _Figure(point.mean_reward, by_round(good.reward, good.round, np.mean))
 
     def sums(column: str) -> dict[int, float]:
         return by_round(getattr(good, column), good.round, np.sum)

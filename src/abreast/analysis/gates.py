@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from abreast.analysis.summary import Comparison, Difference, Distribution, GateResult, Point
+from abreast.analysis.summary import Comparison, Coverage, Figures, GateResult, Point
 from abreast.errors import suggest
 from abreast.recipe.model import Gate, Recipe
 from abreast.recipe.places import SettingError
@@ -15,18 +15,24 @@ from abreast.recipe.places import SettingError
 
 def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
     for field in msgspec.structs.fields(kind):
-        if field.type in (Distribution, Difference):
-            yield from _figures_of(field.type, f"{field.name}.")
-        elif field.type in (int, float) or get_args(field.type)[:1] in (
-            (int,),
-            (float,),
-            (Decimal,),
-        ):
+        bare = get_args(field.type)[0] if type(None) in get_args(field.type) else field.type
+        if bare in Figures.__subclasses__():
+            yield from _figures_of(bare, f"{prefix}{field.name}.")
+        elif bare in (int, float, Decimal):
             yield prefix + field.name
 
 
 POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency"}
 COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency"}
+_OF_TASKS = (
+    "answer_tokens",
+    "coverage",
+    "mean_reward",
+    "mix",
+    "reward",
+    "unanswered",
+    "usd_per_correct",
+)
 
 
 def check_gate_metrics(recipe: Recipe) -> None:
@@ -39,6 +45,9 @@ def check_gate_metrics(recipe: Recipe) -> None:
         if gate.interval and not gate.metric.endswith(".delta"):
             fix = "Use a figure that ends in `.delta`, or remove `interval`."
             raise SettingError(keys, "only a difference has an interval", fix)
+        if gate.metric.partition(".")[0] in _OF_TASKS and not recipe.workload.tasks:
+            problem = f"a replay has no `{gate.metric}`: its replies are not graded"
+            raise SettingError(keys, problem, "Remove the gate, or set `tasks` in [workload].")
         on_baseline = gate.arm == recipe.arms[0].name or len(recipe.arms) == 1
         if gate.metric in COMPARISON_METRICS and on_baseline:
             problem = "this gate matches nothing: the baseline is not compared with itself"
@@ -56,6 +65,9 @@ def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
         value=point.rounds,
         message=f"{point.rounds} of {rounds} rounds finished",
     )
+    if point.coverage:
+        yield _coverage_gate(point, point.coverage, recipe.workload.max_missing)
+        completed = point.coverage.completed
     yield result(
         kind="evidence",
         name="something completed",
@@ -63,6 +75,8 @@ def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
         value=completed,
         message=f"{completed:,} of {point.requests:,} requests completed with a token",
     )
+    if point.coverage:
+        return
     most = recipe.load.max_error_rate
     yield result(
         kind="errors",
@@ -70,6 +84,19 @@ def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
         passed=point.error_rate is not None and point.error_rate <= most,
         value=point.error_rate,
         message=f"{point.failed:,} of {point.requests:,} requests failed",
+    )
+
+
+def _coverage_gate(point: Point, coverage: Coverage, max_missing: float) -> GateResult:
+    absent = coverage.failed + coverage.missing
+    return GateResult(
+        kind="evidence",
+        name="rollouts are complete",
+        **_place_of(point),
+        passed=absent / coverage.expected <= max_missing,
+        value=absent,
+        message=f"{coverage.failed:,} of {coverage.expected:,} rollouts failed and "
+        f"{coverage.missing:,} are missing, where `max_missing` allows a share of {max_missing:g}",
     )
 
 
@@ -113,8 +140,12 @@ def _judge_one(gate: Gate, name: str, subject: Point | Comparison, queued: bool)
         message += ", with no interval" if low is None else f", from {low:.6g} to {high:.6g}"
     if queued:
         message += ", but the upstream is saturated at every rung, which hides the hop's cost"
+    # The true figure is higher, so it can be held to a floor but not to a ceiling.
+    unseen = gate.metric == "usd_per_correct" and _is_lower_bound(subject) and gate.max is not None
+    if unseen:
+        message += ", without the classifier, whose calls were not seen"
     passed = (
-        not queued
+        not (queued or unseen)
         and low is not None
         and high is not None
         and (gate.min is None or low >= gate.min)
@@ -123,6 +154,10 @@ def _judge_one(gate: Gate, name: str, subject: Point | Comparison, queued: bool)
     return GateResult(
         kind="recipe", name=name, **_place_of(subject), passed=passed, value=value, message=message
     )
+
+
+def _is_lower_bound(subject: Point | Comparison) -> bool:
+    return isinstance(subject, Point) and subject.usd_per_correct_is_lower_bound
 
 
 def _figure(subject: Any, metric: str) -> float | None:

@@ -29,8 +29,8 @@ class Pairs:
         """Return arm minus baseline for each pair, or NaN where that says nothing about the hop."""
         deltas: Floats = getattr(self.arm, metric) - getattr(self.baseline, metric)
         if metric == "e2e_ms":
-            # A route that cuts replies short has not become faster.
-            deltas[self.unlike_lengths()] = np.nan
+            # A route that cuts replies short has not become faster, unless they are graded too.
+            deltas[self.unlike_lengths() & np.isnan(self.arm.reward)] = np.nan
         return deltas
 
     def unlike_lengths(self) -> np.typing.NDArray[np.bool_]:
@@ -61,8 +61,8 @@ def pair(baseline: Requests, arm: Requests) -> Pairs:
 
 
 def _answered(requests: Requests) -> np.typing.NDArray[np.bool_]:
-    """A reply without a token has no latency to compare, however properly it ended."""
-    return ~np.isnan(np.where(requests.ok == 1, requests.ttft_ms, np.nan))
+    """A reply without a token or a reward has nothing to compare, however properly it ended."""
+    return ~np.isnan(np.where(requests.ok == 1, np.fmax(requests.ttft_ms, requests.reward), np.nan))
 
 
 def compare(

@@ -4,15 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from abreast.analysis.statistics import Floats, by_round, distribution, known, ratio, tidy
+from abreast.analysis.harness import harness_of, relay_of
+from abreast.analysis.statistics import by_round, distribution, known, ratio, tidy, total
 from abreast.analysis.summary import Distribution, Point
 from abreast.analysis.table import PointData, Requests
 from abreast.records import ArmRound
-
-
-def total(values: Floats) -> int | None:
-    """Add counts up. The total is unknown if any of them is, or if there are none."""
-    return None if not len(values) or np.isnan(values).any() else round(float(values.sum()))
 
 
 def round_lengths_s(
@@ -82,6 +78,8 @@ def describe_point(
         throttled_s=tidy(sum(report.throttled_s for report in reports)),
         loop_lag_p90_ms=_worst([report.loop_lag_p90_ms for report in reports]),
         cpu_share=_worst([report.cpu_share for report in reports]),
+        harness=harness_of(reports),
+        relay=relay_of(data),
     )
 
 

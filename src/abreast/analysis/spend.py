@@ -46,7 +46,7 @@ class Tally:
     def claimed_usd(self) -> Decimal | None:
         """What the gateway says these requests cost, if it says so for every one with usage."""
         complete = self._claims and self._claims >= self._requests - self._without_usage
-        return _plain(self._claimed) if complete else None
+        return plain(self._claimed) if complete else None
 
     def spend(self) -> Spend:
         """Return the totals."""
@@ -58,9 +58,10 @@ class Tally:
             requests_without_usage=self._without_usage,
             input_tokens=self._input if tokens_known else None,
             output_tokens=self._output if tokens_known else None,
-            cost_usd=_plain(self._cost) if seen_any and self._cost_known else None,
+            cost_usd=plain(self._cost) if seen_any and self._cost_known else None,
         )
 
 
-def _plain(amount: Decimal) -> Decimal:
+def plain(amount: Decimal) -> Decimal:
+    """Return an amount without trailing zeros or an exponent."""
     return Decimal(f"{amount.normalize():f}")

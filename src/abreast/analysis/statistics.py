@@ -19,6 +19,16 @@ def known(values: Floats) -> Floats:
     return values[~np.isnan(values)]
 
 
+def total(values: Floats) -> int | None:
+    """Add counts up. The total is unknown if any of them is, or if there are none."""
+    return None if not len(values) or np.isnan(values).any() else round(float(values.sum()))
+
+
+def mean(values: Floats) -> float | None:
+    """Return the mean. It is unknown if any value is, or if there are none."""
+    return None if not len(values) or np.isnan(values).any() else tidy(values.mean())
+
+
 def median(values: Floats) -> float | None:
     """Return the median of the known values, if there are any."""
     return percentile(known(values), 50)

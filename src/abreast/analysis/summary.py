@@ -130,6 +130,7 @@ class Point(Figures, frozen=True, kw_only=True):
     # For tasks:
     coverage: Coverage | None = None
     mean_reward: float | None = None  # over completed rollouts
+    reward_by_subject: dict[str, float | None] = {}
     unanswered: int | None = None  # replies in which the grader found no answer
     answer_tokens: int | None = None  # input plus output
     usd_per_correct: float | None = None  # the classifier included
@@ -195,6 +196,7 @@ class Mix(Figures, frozen=True, kw_only=True):
     cheap_usd_per_rollout: float | None
     strong_share: float | None  # what a random mix sends to the strong model for the same money
     mix_reward: float | None
+    mix_usd_per_rollout: float | None  # the router's, unless that lies outside the two models'
     over_mix: Estimate
     perfect_reward: float  # of sending each task to whichever model did better on it
     perfect_usd_per_rollout: float | None

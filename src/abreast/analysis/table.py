@@ -15,7 +15,7 @@ from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.prices import PriceBook
 from abreast.recipe.model import Recipe
-from abreast.records import PROBE_STREAM, Record
+from abreast.records import NO_ANSWER, PROBE_STREAM, Record
 
 _BATCH = 2048
 
@@ -97,6 +97,7 @@ class PointData:
     # The first request of each session, warm-up included: no cache can honestly serve these.
     openers: Requests = field(init=False)
     failed_priming: int = 0
+    cut_short: int = 0  # rollouts that reached the output limit without an answer
     tally: Tally = field(default_factory=Tally)
     errors: Counter[str] = field(default_factory=Counter)
     error_examples: dict[str, str] = field(default_factory=dict)
@@ -187,3 +188,4 @@ def _count_words(record: Record, point: PointData) -> None:
         point.served_models[record.served_model] += 1
     for note in record.notes:
         point.notes[note] += 1
+        point.cut_short += note == NO_ANSWER and record.finish_reason == "length"

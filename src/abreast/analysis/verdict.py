@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from abreast.analysis.summary import Finding, GateResult, Point, Verdict
 from abreast.evidence.receipt import Receipt, stamp_of
-from abreast.recipe.model import Recipe
+from abreast.recipe.model import Gate, Recipe
 
 FEWEST_MEASURED_S = 900
 FEWEST_ROUNDS = 8
+FEWEST_TASKS = 100
 
 _REASONS = {
     "point is present": "incomplete",
+    "rollouts are complete": "incomplete",
+    "every rollout was asked for": "stray_records",
     "something completed": "nothing_completed",
     "no request is counted twice": "duplicate_records",
 }
@@ -40,11 +43,14 @@ def obstacles_to_publishing(
         yield f"its class is {recipe.run_class} ({stamp})"
     if recipe.workload.sha256 != receipt.dataset.sha256:
         yield "its data is not pinned with `sha256`"
-    if (shortest := min(point.measured_s for point in points)) < FEWEST_MEASURED_S:
+    if recipe.workload.tasks:
+        if (tasks := receipt.dataset.traces) < FEWEST_TASKS:
+            yield f"it has {tasks:,} tasks, under {FEWEST_TASKS}"
+    elif (shortest := min(point.measured_s for point in points)) < FEWEST_MEASURED_S:
         yield f"a point has {shortest:,.1f} measured seconds, under {FEWEST_MEASURED_S}"
     if len(recipe.arms) > 1 and recipe.load.rounds < FEWEST_ROUNDS:
         yield f"a comparison needs {FEWEST_ROUNDS} rounds, and it has {recipe.load.rounds}"
-    if not any(gate.min is not None and gate.min > 0 for gate in recipe.gates):
+    if not any(map(_is_floor, recipe.gates)):
         yield "no gate sets a floor above zero"
     if receipt.overrides:
         yield f"it was overridden with {', '.join(receipt.overrides)}"
@@ -52,3 +58,8 @@ def obstacles_to_publishing(
         yield f"its verdict is {verdict}"
     if any(finding.code == "client_saturated" for finding in findings):
         yield "abreast itself was too busy to keep time (client_saturated)"
+
+
+def _is_floor(gate: Gate) -> bool:
+    """A margin for non-inferiority is a floor too, though it lies below zero."""
+    return gate.min is not None and gate.min > (-1 if gate.metric.startswith("reward.") else 0)

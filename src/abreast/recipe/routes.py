@@ -48,6 +48,11 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
             return self.arm.consent.max_in_flight
         return None if self.arm.owned else HOSTED_MAX_IN_FLIGHT
 
+    @property
+    def has_router(self) -> bool:
+        """Whether the recipe says that a router with statistics of its own is on this route."""
+        return bool(self.arm.router_url or (self.arm.service and self.arm.service.switchyard))
+
     def asked_for(self, served_model: str) -> bool:
         """Tell whether this is the model that the route requests, however it is spelled."""
         return _plain_name(served_model) == _plain_name(self.requested_model)

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.report.numbers import count, number
+from abreast.report.quality_answer import plain_score, quality_answers
 
 _VERDICT_REASONS = {
     "incomplete": "the run is incomplete",
     "nothing_completed": "a point completed no request",
     "duplicate_records": "some requests are recorded twice",
+    "stray_records": "some rollouts were not asked for",
     "too_many_errors": "too many requests failed",
     "gate_failed": "a gate failed",
 }
@@ -30,9 +32,15 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
     several_rungs = len(summary.comparisons) > len(headlines)
     for route in dict.fromkeys((c.model, c.arm) for c in summary.comparisons):
         rung = f"at concurrency {headlines[route].concurrency}, " if several_rungs else ""
-        yield route[0], rung + _overhead(headlines[route]) + _caveat(summary, headlines[route])
-    if not summary.comparisons:
-        for point in summary.points:
+        headline = headlines[route]
+        if headline.reward:
+            yield from ((route[0], rung + words) for words in quality_answers(summary, headline))
+        else:
+            yield route[0], rung + _overhead(headline) + _caveat(summary, headline)
+    for point in () if summary.comparisons else summary.points:
+        if point.coverage:
+            yield point.model, plain_score(point, point.coverage)
+        else:
             yield point.model, _plain_benchmark(point) + _caveat(summary, point)
 
 
@@ -46,7 +54,7 @@ def _caveat(summary: Summary, subject: Point | Comparison) -> str:
 
 
 def _fitness_for_headline(comparison: Comparison) -> tuple[bool, bool, int]:
-    return not comparison.ttft_ms.pairs, comparison.upstream_saturated, comparison.concurrency
+    return not comparison.pairs, comparison.upstream_saturated, comparison.concurrency
 
 
 def _overhead(comparison: Comparison) -> str:
@@ -68,6 +76,8 @@ def _overhead(comparison: Comparison) -> str:
             f"cannot tell {arm} from {baseline} at the first token: "
             f"{number(ttft.delta, signed=True)} ms ({_range(ttft.low, ttft.high)})"
         )
+    if not comparison.counterbalanced:
+        words += "; the arms ran one after another, not counterbalanced, so drift is inside this"
     if comparison.upstream_saturated:
         words += "; this is the net effect under queueing, not the hop's cost"
     if comparison.failed_pairs:

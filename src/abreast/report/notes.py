@@ -20,13 +20,18 @@ def _remarks_on(point: Point) -> Iterator[str]:
         yield f"throttled for {number(point.throttled_s)} s of {duration(point.measured_s)}"
     if point.failed_priming:
         yield f"{point.failed_priming:,} priming requests failed, which left the cache colder"
-    if empty := point.requests - point.failed - point.ttft_ms.count:
+    if not point.coverage and (empty := point.requests - point.failed - point.ttft_ms.count):
         yield f"{empty:,} replies ended properly but held no token"
     stall_ms = point.longest_stall_ms.max or 0
     if stall_ms > max(NOTABLE_STALL_MS, NOTABLE_STALL_TOKENS * (point.tpot_ms.p50 or 0)):
         yield f"the longest stall inside a reply was {number(stall_ms)} ms"
     lanes = point.playing_lanes
-    if lanes and point.concurrency > 1 and lanes < FULL_LOAD * point.concurrency:
+    if (
+        lanes
+        and not point.coverage
+        and point.concurrency > 1
+        and lanes < FULL_LOAD * point.concurrency
+    ):
         yield (
             f"only {number(lanes)} lanes were playing on average, so throughput is understated "
             "(`duration_s` keeps them all busy)"
@@ -57,7 +62,7 @@ def notes_section(summary: Summary) -> Document:
         if remarks := "; ".join(_remarks_on(point)):
             notes.append(f"{place_of(point.model, point.arm, point.concurrency)}: {remarks}.")
     for c in summary.comparisons:
-        if c.e2e_ms.pairs < c.pairs:
+        if c.e2e_ms.pairs < c.pairs and not c.reward:
             notes.append(
                 f"{place_of(c.model, c.arm, c.concurrency)}: the end-to-end overhead rests on the "
                 f"{c.e2e_ms.pairs:,} of {c.pairs:,} pairs whose replies are equally long."

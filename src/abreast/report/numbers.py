@@ -3,7 +3,7 @@
 import math
 from decimal import Decimal
 
-from abreast.analysis.summary import Difference
+from abreast.analysis.summary import Difference, Estimate, RewardDifference
 
 UNKNOWN = "-"
 
@@ -29,6 +29,17 @@ def percent(share: float | None) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def score(reward: float | None, *, signed: bool = False) -> str:
+    """Write a reward, or a difference of two."""
+    return UNKNOWN if reward is None else f"{reward:{'+' if signed else ''}z.3f}"
+
+
+def score_with_interval(estimate: Estimate | RewardDifference) -> str:
+    """Write a difference in reward as `+0.020 [-0.031, 0.074]`."""
+    ends = "" if estimate.low is None else f" [{score(estimate.low)}, {score(estimate.high)}]"
+    return score(estimate.delta, signed=True) + ends
 
 
 def dollars(usd: Decimal | float | None, *, signed: bool = False) -> str:

@@ -3,8 +3,16 @@
 from abreast.analysis.summary import Distribution, PromptSize, Summary
 from abreast.report.answer import answers, verdict_line
 from abreast.report.document import Document, Heading, Items, Paragraph, Table
+from abreast.report.harness_report import harness_section, submission_line
 from abreast.report.notes import notes_section, place_of
 from abreast.report.numbers import count, dollars, number, percent, with_interval
+from abreast.report.quality_report import (
+    coverage_section,
+    mix_section,
+    reward_section,
+    subject_section,
+)
+from abreast.report.routing_report import routing_section
 
 
 def run_report(summary: Summary) -> Document:
@@ -16,12 +24,20 @@ def run_report(summary: Summary) -> Document:
         Items(list(answers(summary))),
         Paragraph(verdict_line(summary), "good" if summary.verdict == "pass" else "bad"),
     ]
+    if submission := submission_line(summary):
+        document.append(Paragraph(submission))
     sections = (
         _gates,
+        coverage_section,
         _findings,
+        reward_section,
+        mix_section,
+        routing_section,
         _overhead,
         _latency,
         _tokens,
+        harness_section,
+        subject_section,
         _metered_cost,
         _by_size,
         _ledgers,
@@ -76,8 +92,13 @@ def _overhead(summary: Summary) -> Document:
     )
     if any(c.upstream_saturated for c in summary.comparisons):
         legend += " * The upstream was saturated: a net effect, not the hop's cost."
+    if not all(c.counterbalanced for c in summary.comparisons):
+        legend += " Not counterbalanced: the arms ran one after another, once."
+    baseline = summary.comparisons[0].baseline
+    if summary.workload == "tasks":  # other models answer, so the difference is no hop's overhead
+        return [Heading(f"Latency against {baseline}"), table, Paragraph(legend, "quiet")]
     return [
-        Heading(f"Overhead against {summary.comparisons[0].baseline}"),
+        Heading(f"Overhead against {baseline}"),
         table,
         Paragraph(legend, "quiet"),
         Heading("Mean and tail of the paired differences"),
@@ -101,6 +122,8 @@ def _latency(summary: Summary) -> Document:
 
 
 def _tokens(summary: Summary) -> Document:
+    if summary.workload == "tasks":
+        return []
     columns = ["arm", "conc", "out tok/s", "per user", "cached", "allowed", "cost", "per M tok"]
     table = Table([*columns, "per session"])
     for p in summary.points:

@@ -18,14 +18,18 @@ PLAUSIBLE_PROMPT_FACTOR = 2.0
 
 
 def find_reply_faults(
-    point: PointData, pairs: Pairs | None, route: Route, routes: list[Route]
+    point: PointData, pairs: Pairs | None, route: Route, routes: list[Route], *, any_model: bool
 ) -> Iterator[Finding]:
-    """Yield what is wrong with a point's replies."""
+    """Yield what is wrong with a point's replies.
+
+    With `any_model` the arm may choose who answers, so its lengths and counts may differ too.
+    """
+    twins = None if any_model else pairs
     found = (
-        _substitution(point, route, routes),
-        _wrong_lengths(point) or _unlike_lengths(point, pairs),
-        _missing_usage(point, pairs),
-        _inconsistent_usage(point, pairs),
+        None if any_model else _substitution(point, route, routes),
+        _wrong_lengths(point) or _unlike_lengths(point, twins),
+        _missing_usage(point, twins),
+        _inconsistent_usage(point, twins),
         _hidden_reasoning(point),
     )
     return filter(None, found)

@@ -86,8 +86,9 @@ def _like_for_like(quiet: Requests, busy: Requests, metric: str) -> tuple[Floats
 
 def _sizes(requests: Requests) -> Floats:
     """Return each prompt's whole length, and the part of it that is new."""
-    whole = requests.planned_input_tokens + SIZE_SLACK_TOKENS
-    return np.stack([whole, whole - requests.cacheable_tokens], axis=1)
+    planned = requests.planned_input_tokens
+    whole = np.where(np.isnan(planned), requests.input_tokens, planned) + SIZE_SLACK_TOKENS
+    return np.stack([whole, whole - np.nan_to_num(requests.cacheable_tokens)], axis=1)
 
 
 def find_client_saturation(point: Point) -> Finding | None:

@@ -1,0 +1,1 @@
+"""Graded tasks: coverage, reward, and whether routing pays."""

@@ -1,0 +1,40 @@
+"""The figures that a point has only with graded tasks."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from abreast.analysis.quality.rewards import Syllabus, coverage_of, graded, subject_means
+from abreast.analysis.statistics import mean, ratio
+from abreast.analysis.summary import Point
+from abreast.analysis.table import PointData
+from abreast.records import NO_ANSWER
+
+
+def with_quality(
+    point: Point, data: PointData, rung: list[PointData], syllabus: Syllabus, *, has_router: bool
+) -> Point:
+    """Return a point with its coverage, its reward and the cost of a correct answer."""
+    rewards = graded(data.measured).reward
+    tokens = None
+    if point.input_tokens is not None and point.output_tokens is not None:
+        tokens = point.input_tokens + point.output_tokens
+    total_usd = _total_usd(point)
+    return replace(
+        point,
+        sessions=float(len(np.unique(data.measured.session))),
+        coverage=coverage_of(data, rung, syllabus),
+        mean_reward=mean(rewards),
+        reward_by_subject=subject_means(data.measured, syllabus),
+        unanswered=data.notes[NO_ANSWER],
+        answer_tokens=tokens,
+        usd_per_correct=ratio(total_usd, float(rewards.sum())),
+        usd_per_correct_is_lower_bound=point.routing is None
+        and (has_router or len(point.served_models) > 1),
+    )
+
+
+def _total_usd(point: Point) -> float | None:
+    classifier_usd = point.routing.classifier_cost_usd if point.routing else 0
+    if point.cost_usd is None or classifier_usd is None:
+        return None
+    return float(point.cost_usd + classifier_usd)
