@@ -32,6 +32,14 @@ class Prompt(NamedTuple):
     cacheable_tokens: int | None
     fields: Mapping[str, Any] = {}  # for the body, unless the arm's `extra_body` sets them
     grade: Callable[[Record, str], None] | None = None  # given a successful reply's text
+    any_text: bool = False  # not made of a replay's words, so a byte may be a token
+
+
+class Passage(NamedTuple):
+    """Someone else's request on its way through. Its record is theirs to give to the observer."""
+
+    headers: dict[str, str]  # with an `x-request-id`
+    response: Response  # to be watched as it fills
 
 
 class Sent(NamedTuple):
@@ -62,7 +70,8 @@ class Sender:
         )
         self.throttled_s = 0.0
         self._limiter, self._purse, self._observer, self._stop = limiter, purse, observer, stop
-        self._keep_replies, self._open_terms, self._terms = keep_replies, open_terms, Terms()
+        self._keep_replies, self._open_terms = keep_replies, open_terms
+        self._terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}
         self._tasks: set[asyncio.Task[Sent]] = set()
         self._in_flight: set[asyncio.Task[Any] | None] = set()
         self._held, self._held_since = 0, 0.0
@@ -70,17 +79,22 @@ class Sender:
 
     @contextlib.asynccontextmanager
     async def phase(self, key: RoundKey, phase: Phase) -> AsyncIterator[Terms]:
-        """Send on the provider's terms for this phase inside the block."""
-        async with on_terms(self._open_terms, self.route, key, phase, self._stop) as self._terms:
-            yield self._terms
+        """Send this phase's requests on the provider's terms inside the block."""
+        async with on_terms(self._open_terms, self.route, key, phase, self._stop) as terms:
+            self._terms[phase] = terms
+            yield terms
 
     def launch(
-        self, planned: Planned, prompt: Callable[[], Prompt], timeout_s: float | None = None
+        self,
+        planned: Planned,
+        prompt: Callable[[], Prompt],
+        timeout_s: float | None = None,
+        passage: Passage | None = None,
     ) -> asyncio.Task[Sent]:
         """Start a request. Its prompt is built only once there is room to send it."""
-        if timeout_s is None or self._terms.ignores_limit:
+        if timeout_s is None or self._terms[planned.phase].ignores_limit:
             timeout_s = self.route.arm.timeout_s
-        task = asyncio.create_task(self._send(planned, prompt, timeout_s))
+        task = asyncio.create_task(self._send(planned, prompt, timeout_s, passage))
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         return task
@@ -118,30 +132,39 @@ class Sender:
         else:
             self._stop.request("abreast itself failed")  # `supervise` raises the cause
 
-    async def _send(self, planned: Planned, build: Callable[[], Prompt], timeout_s: float) -> Sent:
+    async def _send(
+        self,
+        planned: Planned,
+        build: Callable[[], Prompt],
+        timeout_s: float,
+        passage: Passage | None,
+    ) -> Sent:
         async with contextlib.AsyncExitStack() as holding:
             asked, throttled = monotonic(), self._limiter.would_wait
             with self._held_back() if throttled else contextlib.nullcontext():
                 await holding.enter_async_context(self._limiter.slot())
                 await self._limiter.wait_out_pause()
-            prompt, terms = build(), self._terms
+            prompt, terms = build(), self._terms[planned.phase]
             limit = terms.output_limit or planned.output_tokens
             fields = {**prompt.fields, **self.target.body_fields}
             fields[self.route.arm.output_limit_field] = limit
             body = chat.request_body(terms.rewrite(prompt.messages), fields)
-            cacheable_tokens, grade = prompt.cacheable_tokens, prompt.grade
+            cacheable_tokens, grade, any_text = (
+                prompt.cacheable_tokens,
+                prompt.grade,
+                prompt.any_text,
+            )
             del prompt  # the body is the only copy that has to live while the reply streams
-            reserved, waited = await self._reserve(len(body), limit)
+            reserved, waited = await self._reserve(len(body), limit, any_text)
             if self._stop.reason:
                 raise asyncio.CancelledError
             throttled_s = monotonic() - asked if throttled or waited else 0.0
 
-            request_id, response = str(uuid.uuid4()), Response()
+            headers, response = passage or ({"x-request-id": str(uuid.uuid4())}, Response())
             self._in_flight.add(asyncio.current_task())
             in_flight = len(self._in_flight)
             try:
-                headers = terms.headers | {"x-request-id": request_id}
-                await self.client.post(body, headers, timeout_s, response)
+                await self.client.post(body, terms.headers | headers, timeout_s, response)
             except asyncio.CancelledError:
                 response.failure = "cut_off", "still running when the grace period ended"
             finally:
@@ -151,7 +174,7 @@ class Sender:
                 await self._turn_to_parse()
             reply = read_reply(response)
             record = record_of(planned, self.route.arm.name, response, reply)
-            record.request_id, record.cacheable_tokens = request_id, cacheable_tokens
+            record.request_id, record.cacheable_tokens = headers["x-request-id"], cacheable_tokens
             record.in_flight, record.throttled_ms = in_flight, round(throttled_s * 1000, 3)
             record.reply_text = "".join(reply.text) if self._keep_replies else None
             if terms.output_limit or planned.limit_is_cap:
@@ -159,6 +182,8 @@ class Sender:
             if grade and record.ok:
                 grade(record, "".join(reply.text))
             self._account_for(record, response, reserved)
+            if passage is None:
+                self._observer.record(record)
             return Sent(record, response.ended)
 
     async def _turn_to_parse(self) -> None:
@@ -170,12 +195,16 @@ class Sender:
             async with self._parsing:
                 await asyncio.sleep(0)
 
-    async def _reserve(self, body_bytes: int, limit: int) -> tuple[Reservation | None, bool]:
+    async def _reserve(
+        self, body_bytes: int, limit: int, any_text: bool
+    ) -> tuple[Reservation | None, bool]:
         """Return the reservation, if there is a budget, and whether it had to be waited for."""
         if self._purse is None:
             return None, False
         waited = False
-        while not (reserved := self._purse.try_reserve(self.route, body_bytes, limit)):
+        while not (
+            reserved := self._purse.try_reserve(self.route, body_bytes, limit, any_text=any_text)
+        ):
             waited = True
             with self._held_back():
                 await self._purse.wait_for_settlement()
@@ -185,13 +214,12 @@ class Sender:
     def _account_for(self, record: Record, response: Response, held: Reservation | None) -> None:
         pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
         try:
-            pause_s = self._terms.review(record) or pause_s
+            pause_s = self._terms[record.phase].review(record) or pause_s
         except AbreastError as error:
             self._stop.request(str(error))
         self._limiter.note(record, response.started, pause_s)
         if self._purse and held:
             self._purse.settle(self.route, held, record)
-        self._observer.record(record)
 
     @contextlib.contextmanager
     def _held_back(self) -> Iterator[None]:

@@ -6,6 +6,8 @@ import time
 from decimal import Decimal
 from typing import get_args
 
+import msgspec
+
 from abreast.api.providers import Host
 from abreast.engine.control import RoundKey
 from abreast.engine.limits import PAUSE_AFTER_BARE_429_S
@@ -122,15 +124,18 @@ class Grants:
 
 
 class _LikeTheProxy(Terms):
-    """Asks as the proxy asks its upstream: with the model's cap, and the instructions trimmed."""
+    """Asks as the proxy asks its upstream: with the model's cap, and one trimmed instruction."""
 
     def __init__(self, output_limit: int | None) -> None:
         super().__init__()
         self.output_limit = output_limit
 
     def rewrite(self, messages: Messages) -> Messages:
-        # A replay has one system message at most, and first, so the proxy has nothing to move.
-        tidied = ((role, text.strip() if role == "system" else text) for role, text in messages)
+        # The texts are escaped for JSON, where `strip` would not know a line break.
+        instructions = b"\\n".join(text for role, text in messages if role == "system")
+        trimmed = msgspec.json.decode(b'"%s"' % instructions, type=str).strip()
+        tidied: Messages = [("system", msgspec.json.encode(trimmed)[1:-1])]
+        tidied += (message for message in messages if message[0] != "system")
         return [(role, text) for role, text in tidied if text]
 
 

@@ -41,6 +41,7 @@ class Response:
     pieces: list[tuple[float, bytes]] = field(default_factory=list)
     failure: tuple[str, str] | None = None  # a kind, and words for people
     held_open: bool = False  # we closed it, because the server did not after its last event
+    on_arrival: Callable[[], None] | None = None  # called when more of it is here
 
 
 @dataclass(slots=True)
@@ -112,10 +113,13 @@ class Connection(asyncio.Protocol):
         if self._received > MAX_REPLY_BYTES:
             self._fail("too_large", f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
             return
+        on_arrival = self._response.on_arrival  # these bytes may end the response
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._fail("bad_http", f"the reply is not HTTP/1.1 ({error})")
+        if on_arrival:
+            on_arrival()
 
     def on_message_begin(self) -> None:
         """Note that the server is still listening, unless this is a second reply to one request."""

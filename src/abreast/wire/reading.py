@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from abreast.wire import chat
-from abreast.wire.http import MAX_REPLY_BYTES, Response
+from abreast.wire.http import Response
 from abreast.wire.reply import Reply, as_amount, decode_json, error_words
 from abreast.wire.sse import Event, EventFramer, TooLargeError
+from abreast.wire.unpacking import Unpacker
 
 # Gateways that echo the requested alias in the body name the true model in these.
 _MODEL_HEADERS = ("x-model-router-selected-model", "x-litellm-model-name")
@@ -27,7 +28,7 @@ def read_reply(response: Response) -> Reply:
         if response.failure and response.failure[0] == "too_large":
             reply.failure = response.failure
         elif response.status is not None:
-            _read_body(response, list(_unpacked(response)), reply)
+            _read_body(response, _unpacked(response), reply)
     except TooLargeError as error:
         reply.failure = "too_large", str(error)
     except zlib.error as error:
@@ -69,25 +70,11 @@ def _header(response: Response, names: tuple[str, ...]) -> str | None:
     return next(filter(None, map(response.headers.get, names)), None)
 
 
-def _unpacked(response: Response) -> Iterator[tuple[float, bytes]]:
-    encoding = response.headers.get("content-encoding", "identity").strip().lower()
-    if encoding in ("identity", ""):
-        yield from response.pieces
-        return
-    if encoding not in ("gzip", "x-gzip", "deflate"):
-        raise zlib.error(f"content-encoding {encoding} was not asked for")
-    either_header = zlib.MAX_WBITS | 32
-    inflater, room = zlib.decompressobj(either_header), MAX_REPLY_BYTES
-    for arrived, packed in response.pieces:
-        while packed:
-            if inflater.eof:  # a gzip stream may have several members
-                inflater = zlib.decompressobj(either_header)
-            piece = inflater.decompress(packed, room + 1)
-            room -= len(piece)
-            if room < 0:
-                raise TooLargeError(f"the reply unpacks to over {MAX_REPLY_BYTES >> 20} MiB")
-            yield arrived, piece
-            packed = inflater.unused_data
+def _unpacked(response: Response) -> list[tuple[float, bytes]]:
+    unpacker = Unpacker(response.headers)
+    if not unpacker.is_packed:
+        return response.pieces
+    return [(arrived, unpacker.feed(packed)) for arrived, packed in response.pieces]
 
 
 def _read_body(response: Response, pieces: list[tuple[float, bytes]], reply: Reply) -> None:
