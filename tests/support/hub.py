@@ -36,7 +36,7 @@ class Hub:
         self.commits = {}  # commit -> (files, licence)
 
     def publish(self, repository, files, *, ref="main", licence=None):
-        """Commit a folder, or a dict of names and contents, and return the commit. `ref` may be it."""
+        """Commit a folder or a dict of contents, and return the commit, which `ref` may fix."""
         if isinstance(files, Path):
             paths = [path for path in sorted(files.rglob("*")) if path.is_file()]
             files = {path.relative_to(files).as_posix(): path.read_bytes() for path in paths}

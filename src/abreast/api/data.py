@@ -8,19 +8,28 @@ from pathlib import Path
 from abreast.evidence.receipt import Dataset
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
+from abreast.recipe.placeholders import fill
 from abreast.recipe.places import SettingError
 from abreast.workload.corpus import Corpus, open_corpus
+from abreast.workload.hub import fetch_traces
+from abreast.workload.hub_address import HUB_PREFIX
+from abreast.workload.published import traces_address
 from abreast.workload.tasks.loading import open_tasks
 from abreast.workload.tasks.model import TaskSet
+from abreast.workload.tasks.sources import fetch_tasks, hub_address
 
 
 @contextlib.contextmanager
 def open_data(
-    source: RecipeFile, recipe: Recipe
+    source: RecipeFile, recipe: Recipe, read_before: str | None = None
 ) -> Iterator[tuple[Corpus | TaskSet, Path | str, Dataset]]:
-    """Yield the data, where it lies on this machine, and what the receipt says about it."""
+    """Yield the data, where it lies on this machine, and what the receipt says about it.
+
+    `read_before` is the address in the receipt of an earlier run of this recipe. Its commit is
+    read again, wherever the recipe's branch has moved since.
+    """
     workload = recipe.workload
-    location, address = _locate(source, "tasks" if workload.tasks else "traces")
+    location, address = _locate(source, read_before)
     if workload.tasks:
         tasks = open_tasks(location, workload, recipe.seed)
         dataset = Dataset(
@@ -48,19 +57,29 @@ def open_data(
         yield corpus, location, dataset
 
 
-def _locate(source: RecipeFile, setting: str) -> tuple[Path | str, str]:
+def _locate(source: RecipeFile, read_before: str | None) -> tuple[Path | str, str]:
     """Return where the data lies, and its address for the receipt."""
-    address, keys = source.recipe.workload.source, ("workload", setting)
-    if address.startswith("builtin:"):
-        return address, address
-    if "://" in address:
-        fix = "Download them, and name the file or folder."
-        raise SettingError(keys, f"this version reads {setting} from disk only", fix)
-    path = source.path(address, keys)
-    if not os.path.exists(path):  # noqa: PTH110
-        fix = f"Name a file or folder of {setting}; a relative path starts at the recipe's folder."
-        raise SettingError(keys, f"{path} does not exist", fix)
-    return path, address
+    workload = source.recipe.workload
+    setting = "tasks" if workload.tasks else "traces"
+    name, keys = workload.source, ("workload", setting)
+    if name.startswith("builtin:"):
+        return name, name
+    path = source.path(name, keys)
+    if os.path.exists(path):  # noqa: PTH110
+        return path, name  # even if it is called after a published data set
+    address_of, fetch = (
+        (hub_address, fetch_tasks) if workload.tasks else (traces_address, fetch_traces)
+    )
+    if address := address_of(fill(name, source.variables, {}, keys)):
+        if read_before and read_before.startswith(HUB_PREFIX):
+            address = read_before
+        fetched = fetch(address)
+        return fetched.path, fetched.address
+    if "://" in name:
+        fix = "Write hf://datasets/OWNER/NAME, or download them and name the file or folder."
+        raise SettingError(keys, f"{setting} are read from disk or the Hugging Face Hub only", fix)
+    fix = f"Name a file or folder of {setting}; a relative path starts at the recipe's folder."
+    raise SettingError(keys, f"{path} does not exist", fix)
 
 
 def _left_out_by_model(recipe: Recipe, corpus: Corpus) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """Compare URLs without a recipe: write one from the arguments, and run it."""
 
 import itertools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 import tomli_w
 
@@ -13,8 +15,13 @@ from abreast.api.running import Listener, RunResult, run_source
 from abreast.errors import InputError
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.places import Keys, LocatedError
+from abreast.recipe.routes import complete_url, is_loopback
+from abreast.workload.hub import fetch_traces
+from abreast.workload.hub_address import HubAddress
+from abreast.workload.published import AGENTX_MINI, traces_address
 
 TOKENS_PER_URL = 250_000
+MINI_TOKENS_PER_URL = 10_000_000  # a session of agentx-mini averages 640,000, and four are played
 
 _FLAGS = {
     "api_key_env": "--api-key-env",
@@ -22,6 +29,7 @@ _FLAGS = {
     "concurrency": "--concurrency",
     "duration_s": "--duration",
     "extra_body": "--ignore-eos",
+    "max_context": "--max-context",
     "models": "--model",
     "output_limit_field": "--output-limit-field",
     "rounds": "--rounds",
@@ -46,14 +54,15 @@ def compare(
     model: str,
     traces: AnyPath | None = None,
     scale: int = 1,
+    max_context: int | None = None,
     concurrency: Sequence[int] = (1,),
     rounds: int = 4,
     sessions: int | None = None,
     duration_s: float | None = None,
     api_key_env: Sequence[str] = (),
     owned: bool = False,
-    ignore_eos: bool = False,
-    output_limit_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens",
+    ignore_eos: bool | None = None,
+    output_limit_field: Literal["max_completion_tokens", "max_tokens"] | None = None,
     budget_tokens: int | None = None,
     out: AnyPath | None = None,
     listener: Listener | None = None,
@@ -62,12 +71,26 @@ def compare(
 
     `api_key_env` names one variable for all URLs, or one for each, where "" means no key. Unless
     the servers are `owned`, the run gets a small budget. Its recipe is saved in the run folder.
+
+    One URL makes a plain benchmark. With `traces="agentx-mini"`, the defaults are those of that
+    corpus's own run: `max_tokens`, pauses of up to 1 s and, for local or owned servers,
+    `ignore_eos`.
     """
     if len(api_key_env) not in (0, 1, len(urls)):
         fix = 'Give one for all URLs or one for each, with "" where no key is needed.'
         raise InputError(
             f"{len(api_key_env)} names for {len(urls)} URLs", place="--api-key-env", fix=fix
         )
+    traces = str(traces or "builtin:smoke")
+    address = None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
+    is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
+    output_limit_field = output_limit_field or (
+        "max_tokens" if is_mini else "max_completion_tokens"
+    )
+    remarks = []
+    if ignore_eos is None and is_mini and (owned or all(map(_is_local, urls))):
+        ignore_eos = True
+        remarks.append("Replies are asked for at full length; --no-ignore-eos turns that off.")
     names = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
     arms: list[dict[str, Any]] = [
         {"name": name, "url": url, "owned": owned, "output_limit_field": output_limit_field}
@@ -80,25 +103,39 @@ def compare(
     length = {"sessions": sessions, "duration_s": duration_s}
     document: dict[str, Any] = {
         "name": "compare",
-        "workload": {"traces": str(traces or "builtin:smoke"), "scale": scale, "idle_cap_s": 0.2},
+        "workload": {"traces": traces, "scale": scale, "idle_cap_s": 1 if is_mini else 0.2}
+        | ({} if max_context is None else {"max_context": max_context}),
         "load": {"concurrency": list(concurrency), "rounds": rounds}
         | {key: value for key, value in length.items() if value is not None},
         "arms": arms,
         "models": [{"name": model}],
     }
-    tokens = TOKENS_PER_URL * len(urls) if budget_tokens is None else budget_tokens
-    if budget_tokens is not None or not owned:
-        document["budget"] = {"tokens": tokens}
+    if budget_tokens is None and not owned:
+        budget_tokens = (MINI_TOKENS_PER_URL if is_mini else TOKENS_PER_URL) * len(urls)
+        remarks.append(
+            f"These URLs may cost money, so the run has a budget of {budget_tokens:,} tokens. "
+            "Change it with --budget-tokens, or pass --owned."
+        )
+    if budget_tokens is not None:
+        document["budget"] = {"tokens": budget_tokens}
     try:
         source = parse_recipe(tomli_w.dumps(document), name="", folder=Path.cwd())
-        if listener and budget_tokens is None and not owned:
-            listener.say(
-                f"These URLs may cost money, so the run has a budget of {tokens:,} tokens. "
-                "Change it with --budget-tokens, or pass --owned."
-            )
+        if address:  # only now, so that a mistake in a flag costs no download
+            document["workload"]["traces"] = fetch_traces(address).address
+            source = parse_recipe(tomli_w.dumps(document), name="", folder=Path.cwd())
+        if listener:
+            for remark in remarks:
+                listener.say(remark)
         return run_source(source, out=out, listener=listener)
     except InputError as error:
         raise _in_terms_of_flags(error) from None
+
+
+def _is_local(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(complete_url(url)).hostname or "")
+    except ValueError:  # reading the recipe will say what is wrong with it
+        return False
 
 
 def _in_terms_of_flags(error: InputError) -> InputError:

@@ -1,11 +1,38 @@
-"""Look at traces without running them."""
+"""Describe traces without running them, and make a smaller corpus of them."""
 
+import contextlib
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
+from msgspec import Struct
+
+from abreast.errors import EvidenceError, InputError
 from abreast.workload.corpus import open_corpus
+from abreast.workload.distill import Rules, rewrite
+from abreast.workload.distill_card import data_card, licence_beside, stats_text
+from abreast.workload.generated import BUILTIN_PREFIX
+from abreast.workload.hub import Fetched, fetch_traces
+from abreast.workload.published import traces_address
 from abreast.workload.stats import CorpusStats, describe
 from abreast.workload.weka import SubagentTime
+
+
+class Distilled(Struct, frozen=True, kw_only=True):
+    """A distilled corpus, and how it came about."""
+
+    folder: str
+    stats: CorpusStats
+    source_address: str | None  # on the hub, with the commit that was read
+    source_sha256: str
+    licence: str | None
+    over_output: list[str]  # the ids of the traces left out for their output
+    over_context: list[str]
+    notes: list[str]  # on departures from the plain rules
 
 
 def trace_stats(
@@ -15,9 +42,112 @@ def trace_stats(
     max_context: int | None = None,
     subagent_time: SubagentTime = "auto",
 ) -> CorpusStats:
-    """Validate a file or folder of Weka traces, and describe what would be replayed."""
-    source = str(path) if str(path).startswith("builtin:") else Path(path)
+    """Validate Weka traces, on disk or on the hub, and describe what would be replayed."""
+    source, _ = _locate(path)
     with open_corpus(
         source, scale=scale, max_context=max_context, subagent_time=subagent_time
     ) as corpus:
         return describe(corpus)
+
+
+def distill(
+    path: str | PathLike[str],
+    *,
+    out: str | PathLike[str],
+    scale: int = 8,
+    time_scale: float | None = None,
+    idle_cap_s: float | None = 10.0,
+    output_below: int | None = 10_000,
+    max_context: int | None = None,
+    subagent_time: SubagentTime = "auto",
+    licence: str | None = None,
+) -> Distilled:
+    """Write a mini corpus into a new or empty folder: `traces.jsonl`, `stats.txt` and `README.md`.
+
+    Lengths and block size are divided by `scale`, and times by `time_scale`, which defaults to
+    `scale`. Gaps with no call in flight are then cut to `idle_cap_s`. Only whole traces with fewer
+    than `output_below` output tokens, and no request over `max_context`, are kept. None lifts a
+    limit. `licence` goes on the data card, in place of what the source says.
+    """
+    rules = Rules(
+        scale=scale,
+        time_scale=scale if time_scale is None else time_scale,
+        idle_cap_s=None if idle_cap_s == math.inf else idle_cap_s,
+        output_below=output_below,
+        max_context=max_context,
+        subagent_time=subagent_time,
+    )
+    _check(rules)
+    _refuse_used(folder := Path(out))
+    source, fetched = _locate(path)
+    address = fetched.address if fetched else None
+    with _drafting(folder) as draft:
+        done = rewrite(source, draft / "traces.jsonl", rules)
+        if not licence and isinstance(source, Path):
+            licence = fetched.licence if fetched else licence_beside(source)
+        stats = trace_stats(draft / "traces.jsonl")
+        card = data_card(address, licence, rules, done, stats)
+        (draft / "stats.txt").write_bytes(stats_text(stats).encode())
+        (draft / "README.md").write_bytes(card.encode(errors="replace"))
+    return Distilled(
+        folder=str(folder),
+        stats=stats,
+        source_address=address,
+        source_sha256=done.source_sha256,
+        licence=licence,
+        over_output=done.over_output,
+        over_context=done.over_context,
+        notes=[*done.notes, *done.ignored],
+    )
+
+
+def _locate(path: str | PathLike[str]) -> tuple[Path | str, Fetched | None]:
+    name = os.fspath(path)
+    if name.startswith(BUILTIN_PREFIX):
+        return name, None
+    if not os.path.exists(name) and (address := traces_address(name)):  # noqa: PTH110
+        fetched = fetch_traces(address)
+        return fetched.path, fetched
+    return Path(name), None
+
+
+def _check(rules: Rules) -> None:
+    for flag, value, least in (
+        ("--scale", rules.scale, 1),
+        ("--time-scale", rules.time_scale, 1),
+        ("--idle-cap", rules.idle_cap_s, 0),
+        ("--output-below", rules.output_below, 1),
+        ("--max-context", rules.max_context, 1),
+    ):
+        if value is not None and not least <= value < math.inf:
+            raise InputError(
+                f"{value} does not fit", place=flag, fix=f"Give a number from {least}."
+            )
+
+
+def _refuse_used(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # the attempt to write will say what is wrong
+        if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+            fix = "Name a new or empty folder: nothing is overwritten."
+            raise InputError("this already exists", place=str(folder), fix=fix)
+
+
+@contextlib.contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder to write in, whose files reach `folder` only if all goes well."""
+    is_new = not os.path.isdir(folder)  # noqa: PTH112, as `Path.is_dir` may raise
+    draft = (folder.parent if is_new else folder) / f".distilling-{uuid.uuid4().hex[:12]}"
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        if is_new:
+            draft.rename(folder)
+        else:  # it may be the current folder, or a mount, so it is not replaced
+            for file in sorted(draft.iterdir()):
+                _refuse_used(folder / file.name)
+                file.rename(folder / file.name)
+    except OSError as error:
+        problem, fix = f"cannot be written ({error.strerror})", "Choose another, or make room."
+        raise EvidenceError(problem, place=str(folder), fix=fix) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

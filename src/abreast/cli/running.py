@@ -43,7 +43,10 @@ def demo(
 @app.command()
 def compare(
     urls: Annotated[
-        list[str], typer.Argument(help="The first is the baseline.", metavar="URL URL...")
+        list[str],
+        typer.Argument(
+            help="The first is the baseline. One alone makes a plain benchmark.", metavar="URL..."
+        ),
     ],
     model: Annotated[str, typer.Option(help="The model to ask for.", metavar="NAME")],
     api_key_env: Annotated[
@@ -57,16 +60,27 @@ def compare(
         bool, typer.Option("--owned", help="Nothing behind these URLs is billed or rate-limited.")
     ] = False,
     ignore_eos: Annotated[
-        bool, typer.Option("--ignore-eos", help="Ask for full-length replies (local servers).")
-    ] = False,
+        bool | None,
+        typer.Option(
+            help="Ask for full-length replies. Default: for agentx-mini, if local or owned."
+        ),
+    ] = None,
     output_limit_field: Annotated[
-        Literal["max_completion_tokens", "max_tokens"],
-        typer.Option(help="The field that limits a reply's length."),
-    ] = "max_completion_tokens",
+        Literal["max_completion_tokens", "max_tokens"] | None,
+        typer.Option(help="What limits a reply. Default: the first; for agentx-mini, the second."),
+    ] = None,
     traces: Annotated[
-        str | None, typer.Option(help="Weka traces. Default: small built-in ones.", metavar="PATH")
+        str | None,
+        typer.Option(
+            help="Weka traces: a path, hf://datasets/OWNER/NAME or agentx-mini. "
+            "Default: small built-in ones.",
+            metavar="PATH",
+        ),
     ] = None,
     scale: Annotated[int, typer.Option(help="Divide the traces' lengths by this.")] = 1,
+    max_context: Annotated[
+        int | None, typer.Option(help="Leave out traces with a larger request.")
+    ] = None,
     concurrency: Annotated[
         list[int] | None, typer.Option(help="Sessions at once; may be repeated. Default: 1.")
     ] = None,
@@ -78,7 +92,10 @@ def compare(
         float | None, typer.Option(help="Seconds per point, instead of --sessions.")
     ] = None,
     budget_tokens: Annotated[
-        int | None, typer.Option(help="The most tokens to use. Default: 250,000 per URL.")
+        int | None,
+        typer.Option(
+            help="The most tokens to use. Default: 250,000 per URL; 10 million for agentx-mini."
+        ),
     ] = None,
     out: Out = None,
     as_json: Json = False,
@@ -90,6 +107,7 @@ def compare(
             model=model,
             traces=traces,
             scale=scale,
+            max_context=max_context,
             concurrency=concurrency or [1],
             rounds=rounds,
             sessions=sessions,

@@ -14,13 +14,47 @@ traces = typer.Typer(help="Work with Weka traces.", no_args_is_help=True, rich_m
 app.add_typer(traces, name="traces")
 
 
+Traces = Annotated[
+    str,
+    typer.Argument(
+        help="Weka traces: a file, a folder, hf://datasets/OWNER/NAME or agentx-mini.",
+        metavar="PATH",
+    ),
+]
+Scale = Annotated[int, typer.Option(min=1, help="Divide lengths and block size by this.")]
+MaxContext = Annotated[
+    int | None, typer.Option(min=1, help="Leave out traces with a larger request.")
+]
+SubagentTime = Annotated[
+    Literal["auto", "relative", "absolute"],
+    typer.Option(help="What a subagent's times count from."),
+]
+
+
 @app.command()
 def init(
     path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("recipe.toml"),
+    template: Annotated[
+        str | None,
+        typer.Option(
+            help="starter (the default), routing, agentx-mini, or a SemiAnalysis corpus such as "
+            "cc-traces-weka-062126 or cc-traces-weka-062126-256k. A corpus may have @REVISION.",
+            metavar="NAME",
+        ),
+    ] = None,
+    from_config: Annotated[
+        Path | None,
+        typer.Option("--from", help="Convert a config of the AgentX harness.", metavar="YAML"),
+    ] = None,
+    download: Annotated[
+        bool, typer.Option(help="Fetch a template's corpus now, to pin its commit and digest.")
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Write a commented recipe to start from."""
-    written = abreast.init(path)
+    written = abreast.init(
+        path, template=template, from_config=from_config, download=download, say=complain
+    )
     next_step = shlex.join(["abreast", "plan", str(written)])
     complain(f"Wrote {written}. Edit it, then preview it with: {next_step}")
     if as_json:
@@ -62,15 +96,10 @@ def simulate(
 
 @traces.command()
 def stats(
-    path: Annotated[str, typer.Argument(help="A file or folder of Weka traces.")],
-    scale: Annotated[int, typer.Option(min=1, help="Divide lengths by this.")] = 1,
-    max_context: Annotated[
-        int | None, typer.Option(min=1, help="Leave out traces with a larger request.")
-    ] = None,
-    subagent_time: Annotated[
-        Literal["auto", "relative", "absolute"],
-        typer.Option(help="What a subagent's times count from."),
-    ] = "auto",
+    path: Traces,
+    scale: Scale = 1,
+    max_context: MaxContext = None,
+    subagent_time: SubagentTime = "auto",
     as_json: Json = False,
 ) -> None:
     """Validate and describe a corpus."""
@@ -80,6 +109,57 @@ def stats(
         path, scale=scale, max_context=max_context, subagent_time=subagent_time
     )
     show(described, corpus_report(path, described), as_json)
+
+
+@traces.command()
+def distill(
+    path: Traces,
+    out: Annotated[Path, typer.Option(help="A new or empty folder.", metavar="DIR")],
+    scale: Scale = 8,
+    time_scale: Annotated[
+        float | None, typer.Option(help="Divide times by this. Default: the scale.")
+    ] = None,
+    idle_cap: Annotated[
+        float,
+        typer.Option(help="Then cut gaps with no call in flight to these seconds; inf cuts none."),
+    ] = 10.0,
+    output_below: Annotated[
+        int,
+        typer.Option(help="Keep traces with fewer output tokens after scaling; 0 keeps all."),
+    ] = 10_000,
+    max_context: MaxContext = None,
+    subagent_time: SubagentTime = "auto",
+    licence: Annotated[
+        str | None,
+        typer.Option(
+            "--licence", "--license", help="For the data card, such as apache-2.0.", metavar="ID"
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a mini corpus, with the same agents, order and shared prefixes."""
+    from abreast.report.document import Items
+    from abreast.report.previews import corpus_report
+
+    made = abreast.distill(
+        path,
+        out=out,
+        scale=scale,
+        time_scale=time_scale,
+        idle_cap_s=idle_cap,
+        output_below=output_below or None,
+        max_context=max_context,
+        subagent_time=subagent_time,
+        licence=licence,
+    )
+    left_out = {"--output-below": made.over_output, "--max-context": made.over_context}
+    notes = [
+        *(f"Traces left out by {flag}: {len(ids):,}." for flag, ids in left_out.items() if ids),
+        *made.notes,
+        f"Licence: {made.licence or 'unknown; give it with --licence'}.",
+    ]
+    show(made, [*corpus_report(made.folder, made.stats), Items([("", n) for n in notes])], as_json)
+    complain(f"Saved traces.jsonl, stats.txt and README.md in {made.folder}")
 
 
 def _print_line(value: str | dict[str, str]) -> None:

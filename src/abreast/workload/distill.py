@@ -41,7 +41,8 @@ class Rewritten(Struct, frozen=True):
     kept: list[str]  # trace ids, in file order
     over_output: list[str]
     over_context: list[str]
-    notes: list[str]
+    notes: list[str]  # on departures from the plain rules
+    ignored: list[str]  # a note on the entries of a folder that are not traces, if it has any
 
 
 def rewrite(source: Path | str, out: Path, rules: Rules, *, file_each: bool = False) -> Rewritten:
@@ -98,7 +99,8 @@ class _Rewriter:
             self._kept,
             list(self._over_output),
             list(self._over_context),
-            [*notes, *self._reader.notes],
+            notes,
+            self._reader.notes,
         )
 
     def _admit(self, trace: Trace) -> bool:

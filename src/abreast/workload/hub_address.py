@@ -11,7 +11,7 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 _ADDRESS = re.compile(
     r"hf://datasets/(?P<repository>\w[\w.-]*/\w[\w.-]*)"
-    r"(?:@(?P<revision>refs/(?:pr|convert)/[\w-]+|[^/@\s]+))?"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[\w-]+|[\w.+%-]+))?"
     r"(?:/(?P<path>.*))?",
     re.ASCII,
 )
