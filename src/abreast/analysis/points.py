@@ -47,7 +47,7 @@ def describe_point(
         **data.key._asdict(),
         rounds=len(finished),
         measured_s=tidy(measured_s),
-        sessions=sessions,
+        sessions=sessions if sessions or not len(measured) else None,
         requests=len(measured),
         failed=len(measured) - len(good),
         error_rate=ratio(len(measured) - len(good), len(measured)),
@@ -94,7 +94,7 @@ def _usd_per_session(good: Requests, rung: list[PointData]) -> tuple[float | Non
             common &= np.isin(identities, other.measured.identities()[succeeded])
     sessions = tidy((1 / known(good.session_requests[common])).sum())
     begun = len(np.unique((good.session + 1j * good.round)[common]))
-    return ratio(float(good.cost_usd[common].sum()), sessions), sessions < begun
+    return ratio(float(good.cost_usd[common].sum()), sessions), 0 < sessions < begun
 
 
 def _lane_seconds(measured: Requests) -> float:

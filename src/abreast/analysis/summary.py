@@ -92,7 +92,7 @@ class Point(Figures, frozen=True, kw_only=True):
     concurrency: int
     rounds: int  # finished ones
     measured_s: float
-    sessions: float  # a session of which half the requests were played counts as a half
+    sessions: float | None  # one of which half the requests were played counts as a half
     requests: int
     failed: int
     error_rate: float | None

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from abreast.recipe.model import Arm, Model, Recipe
+from abreast.recipe.model import Arm, Model, Recipe, Service
 from abreast.recipe.placeholders import VARIABLE
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
 from abreast.recipe.routes import Route, complete_url, routes_of
@@ -45,6 +45,7 @@ def recipe_digest(
         arms=(),
         models=(),
         gates=(),
+        services=tuple(map(_without_interpreter, recipe.services)),
         agentx=replace(recipe.agentx, python=None),
         gym=replace(recipe.gym, python=None),
     )
@@ -72,8 +73,14 @@ def _meaning_of(route: Route) -> tuple[Model, Arm]:
             headers_env={name.lower(): value for name, value in arm.headers_env.items()},
             ca_file=_file_name(arm.ca_file),
             ledger=ledger and replace(ledger, file=_file_name(ledger.file)),
+            service=arm.service and _without_interpreter(arm.service),
         ),
     )
+
+
+def _without_interpreter(service: Service) -> Service:
+    ready = service.switchyard
+    return replace(service, switchyard=ready and replace(ready, python=None))
 
 
 def _file_name(path: str | None) -> str | None:

@@ -73,7 +73,7 @@ class Workload(Settings, frozen=True, kw_only=True):
 
     limit: Count | None = None
     repeats: SmallCount = 1
-    subjects: tuple[Name, ...] = ()
+    subjects: tuple[Text, ...] = ()
     prompt: Text | None = None
     temperature: Temperature | Literal["unset"] = 0.0
     max_output_tokens: Count = 1024

@@ -89,7 +89,10 @@ def _overridden(arm: Arm, model: Model, keys: Keys) -> Arm:
     changes = {key: getattr(typed, key) for key in overrides}
     for key in changes.keys() & _MERGED_TABLES:
         changes[key] = getattr(arm, key) | changes[key]
-    return msgspec.structs.replace(arm, **changes)
+    arm = msgspec.structs.replace(arm, **changes)
+    if arm.url is None and arm.service and arm.service.switchyard:
+        return msgspec.structs.replace(arm, url="http://127.0.0.1:{port}/v1")
+    return arm
 
 
 def who_answered(route: Route, served_model: str | None, routes: list[Route]) -> str | None:
