@@ -1,54 +1,47 @@
 """Compare result folders that NeMo Gym wrote."""
 
-import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from abreast.api.importing import save_import, save_refusal
+from abreast.api.importing import Folders, Prices, named_folders, save_import, save_refusal
 from abreast.api.results import AnyPath
 from abreast.api.running import RunResult
 from abreast.engine.gym import rows
 from abreast.errors import EvidenceError, InputError
-from abreast.evidence.importers.gym import distinct, read_gym
+from abreast.evidence.importers.gym import read_gym
 from abreast.evidence.importers.gym_evidence import evidence_of
-from abreast.pricing import Price
 
 
 def import_gym(
-    folders: Sequence[AnyPath],
-    *,
-    out: AnyPath,
-    max_missing: float = 0.0,
-    prices: Mapping[str, Price] | None = None,
+    folders: Folders, *, out: AnyPath, max_missing: float = 0.0, prices: Prices | None = None
 ) -> RunResult:
-    """Turn NeMo Gym result folders, one for each arm and the baseline first, into a run.
+    """Turn NeMo Gym result folders into a run: one arm for each.
 
-    `max_missing` is the share of rollouts that may fail or be absent. `prices` are by the name of
-    the model that answered or judged. Folders that cannot be compared raise `EvidenceError`, and
-    leave their evidence in `out` without a summary.
+    `folders` is a list with the baseline first, or maps arms' names to folders. `max_missing` is
+    the share of rollouts that may fail or be absent. `prices` are by the model that answered or
+    judged. Folders that cannot be compared raise `EvidenceError`, and leave their evidence in
+    `out` without a summary.
     """
-    paths = [Path(folder) for folder in folders]
-    _check_arguments(paths, max_missing)
+    named = named_folders(folders)
+    _check_arguments(list(named.values()), max_missing)
     try:
-        imported = read_gym(paths, max_missing, prices or {})
+        imported = read_gym(named, max_missing, prices or {})
     except EvidenceError as error:
-        names = distinct([path.resolve().name for path in paths])
-        files = {name: evidence_of(path) for name, path in zip(names, paths, strict=True)}
-        raise save_refusal(error, files, out, paths) from None
-    return save_import(imported, out, paths)
+        files = {name: evidence_of(folder) for name, folder in named.items()}
+        raise save_refusal(error, files, out, named.values()) from None
+    return save_import(imported, out, named.values())
 
 
-def _check_arguments(paths: list[Path], max_missing: float) -> None:
+def _check_arguments(folders: list[Path], max_missing: float) -> None:
     if not 0 <= max_missing <= 1:
         problem = f"the share of missing rollouts cannot be {max_missing:g}"
         raise InputError(problem, fix="Give a number from 0 to 1, such as 0.05 for 5%.")
-    if len(paths) < 2:
-        raise InputError("a comparison needs two folders", fix="Name the baseline's first.")
-    for index, path in enumerate(paths):
-        if not any(rows.find(path, name) for name in (rows.ROLLOUTS, rows.INPUTS)):
-            is_there = os.path.exists(path)  # noqa: PTH110
-            problem = "this is not a NeMo Gym result folder" if is_there else "does not exist"
+    if len(folders) < 2:
+        fix = "Name the baseline's folder, and then the router's."
+        raise InputError("a comparison needs at least two folders", fix=fix)
+    for index, folder in enumerate(folders):
+        place = str(folder)
+        if not any(rows.find(folder, name) for name in (rows.ROLLOUTS, rows.INPUTS)):
             fix = f"Name the folder that holds one condition's {rows.ROLLOUTS}."
-            raise InputError(problem, place=str(path), fix=fix)
-        if any(path.samefile(earlier) for earlier in paths[:index]):
-            raise InputError("is named twice", place=str(path), fix="Name one folder for each arm.")
+            raise InputError("this is not a NeMo Gym result folder", place=place, fix=fix)
+        if any(folder.samefile(earlier) for earlier in folders[:index]):
+            raise InputError("is named twice", place=place, fix="Name one folder for each arm.")

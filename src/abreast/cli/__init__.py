@@ -20,7 +20,7 @@ def main() -> None:
 
 def _run_verb() -> None:
     # Importing these registers their verbs.
-    from abreast.cli import importing, inspecting, publishing, running, tools  # noqa: F401
+    from abreast.cli import importing, importing_gym, inspecting, publishing, running, tools  # noqa: F401
     from abreast.cli.shell import app, complain
 
     try:

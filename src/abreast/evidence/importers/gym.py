@@ -1,13 +1,10 @@
 """Make one run of NeMo Gym result folders, if they can be compared."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from abreast.engine.control import RoundKey
 from abreast.engine.gym import rows
@@ -18,7 +15,6 @@ from abreast.evidence.importers.gym_evidence import digest_of, evidence_of
 from abreast.evidence.importers.gym_folder import ROUTES, GymFolder, read_folder
 from abreast.evidence.importers.imported import Imported, ImportedArm
 from abreast.evidence.receipt import Dataset
-from abreast.pricing import Price
 from abreast.records import ArmRound
 
 MODEL = "switchyard"
@@ -29,15 +25,16 @@ _SUBJECT_FIELDS = ("subcategory", "subject", "subset_for_metrics")
 _NO_URL = "http://switchyard.invalid/v1"
 
 
-def read_gym(paths: Sequence[Path], max_missing: float, prices: Mapping[str, Price]) -> Imported:
-    """Return the folders as the arms of a run, or raise `EvidenceError` with why they are unlike."""
-    folders = [read_folder(path) for path in paths]
+def read_gym(
+    paths: Mapping[str, Path], max_missing: float, prices: Mapping[str, Mapping[str, object]]
+) -> Imported:
+    """Return the folders as the arms of a run, or raise `EvidenceError` if they are unlike."""
+    names, folders = list(paths), [read_folder(path) for path in paths.values()]
     baseline, inputs = folders[0], folders[0].results.inputs
     for other in folders[1:]:
         _check_alike(baseline, other)
     repeats = _repeats_of(baseline)
     _check_prices(prices, folders)
-    names = distinct([folder.condition.route for folder in folders])
     spans = [spans_of(folder.results) for folder in folders]
     peaks = [max(in_flight_of(each).values(), default=1) for each in spans]
     key = RoundKey(MODEL, max(peaks), 0)
@@ -60,7 +57,7 @@ def read_gym(paths: Sequence[Path], max_missing: float, prices: Mapping[str, Pri
                 for name, folder in zip(names, folders, strict=True)
             ],
             "models": [{"name": MODEL}],
-            "prices": msgspec.to_builtins(prices, builtin_types=(Decimal,)),
+            "prices": {model: dict(price) for model, price in prices.items()},
         },
         dataset=Dataset(
             source=rows.INPUTS,
@@ -80,12 +77,6 @@ def read_gym(paths: Sequence[Path], max_missing: float, prices: Mapping[str, Pri
         services={"switchyard": baseline.condition.revision_of("switchyard")},
         notes=list(_notes(dict(zip(names, folders, strict=True)), peaks)),
     )
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """Number the names that occur more than once."""
-    counts = Counter(names)
-    return [name if counts[name] == 1 else f"{name}-{at}" for at, name in enumerate(names, 1)]
 
 
 def _check_alike(baseline: GymFolder, other: GymFolder) -> None:
@@ -139,7 +130,7 @@ def _repeats_of(folder: GymFolder) -> int:
     return repeats
 
 
-def _check_prices(prices: Mapping[str, Price], folders: list[GymFolder]) -> None:
+def _check_prices(prices: Mapping[str, object], folders: list[GymFolder]) -> None:
     called = {name for f in folders for name in (*f.router.answers, *f.router.classifiers)}
     called.update(
         call.model
