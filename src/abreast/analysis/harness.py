@@ -1,22 +1,68 @@
 """What the official harness, and the relay in front of it, say about a point."""
 
-from collections.abc import Iterable, Iterator
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
+from abreast.analysis.statistics import distribution, tidy
 from abreast.analysis.summary import Finding, Point, Relay
 from abreast.analysis.table import PointData
 from abreast.records import ArmRound, HarnessReport
 
 
 def harness_of(reports: Iterable[ArmRound]) -> HarnessReport | None:
-    """Return the harness's reports on a point's rounds as one."""
-    return next((report.harness for report in reports), None)
+    """Return the harness's reports on a point's rounds as one: valid only if every round is."""
+    rounds = [report.harness for report in reports if report.harness]
+    if not rounds:
+        return None
+    verdicts = {each.submission_valid for each in rounds}
+    return HarnessReport(
+        version=rounds[0].version,
+        scenario=rounds[0].scenario,
+        submission_valid=False if False in verdicts else None if None in verdicts else True,
+        invalid_reasons=sorted({reason for each in rounds for reason in each.invalid_reasons}),
+        official_corpus=all(each.official_corpus for each in rounds),
+        context_overflows=_total([each.context_overflows for each in rounds]),
+        unrecorded_requests=_total([each.unrecorded_requests for each in rounds]),
+        output_tokens_per_s=_mean([each.output_tokens_per_s for each in rounds]),
+        theoretical_cache_hit_rate=_mean([each.theoretical_cache_hit_rate for each in rounds]),
+    )
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    return None if None in values else tidy(statistics.fmean(value or 0 for value in values))
 
 
 def relay_of(data: PointData) -> Relay | None:
     """Return what the relay added, if there was one."""
-    return None
+    measured = data.measured
+    if np.isnan(measured.relay_ms).all():
+        return None
+    return Relay(
+        added_ms=distribution(measured.relay_ms), slot_wait_ms=distribution(measured.throttled_ms)
+    )
 
 
 def find_harness_faults(point: Point) -> Iterator[Finding]:
     """Yield what the harness's report shows to be wrong."""
-    yield from ()
+    if point.harness is None:
+        return
+    lost = {
+        "ended in a context overflow": point.harness.context_overflows,
+        "were cancelled at the end": point.harness.unrecorded_requests,
+    }
+    if words := " and ".join(f"{count:,} {what}" for what, count in lost.items() if count):
+        yield Finding(
+            code="unrecorded_requests",
+            model=point.model,
+            arm=point.arm,
+            concurrency=point.concurrency,
+            message=f"Of the harness's requests to {point.arm}, {words}. It kept no record of "
+            "them, so they are in no figure and the arm may look better than it is.",
+            next_step='Run it from a recipe with engine = "agentx", which records them.',
+        )

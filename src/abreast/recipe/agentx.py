@@ -1,14 +1,71 @@
 """The presets and rules of `engine = "agentx"`."""
 
+import re
 from typing import Any
 
 from abreast.recipe.model import Recipe
+from abreast.recipe.placeholders import placed_strings
+from abreast.recipe.places import SettingError
+from abreast.recipe.routes import Route, routes_of
+
+# InferenceX's settings. Its fast mode differs in the two that follow.
+_WORKLOAD = {"idle_cap_s": 300}
+_ARM = {"timeout_s": 21_600}
+_LOAD = {"start_ratio": [0.25, 0.75], "grace_s": 30, "max_error_rate": 0.1}
+_PRESETS = {
+    "canonical": {"duration_s": 3600, "warmup_requests": 10},
+    "fast": {"duration_s": 1200, "warmup_requests": 1},
+}
+
+_USE_RELAY = "Set `relay = true` in [agentx], which sends it as written."
+_USE_NATIVE = "Remove it, or use the native engine."
+_UNSUPPORTED = {
+    "merge_roles": "the harness cannot merge adjacent messages",
+    "keep_replies": "replies cannot be kept from a run of the harness",
+}
+_HARNESS_HEADERS = ("accept", "content-type", "x-request-id")
+_TEMPLATE = re.compile(r"\{\{|\{%")
 
 
 def with_preset(document: dict[str, Any]) -> dict[str, Any]:
     """Return a recipe with its preset's values for the settings that it leaves out."""
-    return document
+    preset = _PRESETS.get(document.get("agentx", {}).get("preset"))
+    if preset is None:
+        return document
+    load = _LOAD | preset | document["load"]
+    if "sessions" in load and "duration_s" not in document["load"]:
+        del load["duration_s"]
+    return document | {
+        "workload": _WORKLOAD | document["workload"],
+        "load": load,
+        "arms": [_ARM | arm for arm in document["arms"]],
+    }
+
+
+def is_relayed(recipe: Recipe) -> bool:
+    """Tell whether the relay stands in front of every arm, to hold limits, budget and keys."""
+    if recipe.agentx.relay or recipe.budget or recipe.provider:
+        return True
+    return any(route.max_in_flight is not None for route in routes_of(recipe))
 
 
 def check_rules(recipe: Recipe) -> None:
     """Raise `SettingError` for a setting that the harness cannot honour."""
+    for name, problem in _UNSUPPORTED.items():
+        if getattr(recipe.workload, name):
+            raise SettingError(("workload", name), problem, _USE_NATIVE)
+    if not is_relayed(recipe):
+        for route in routes_of(recipe):
+            _check_direct(route)
+
+
+def _check_direct(route: Route) -> None:
+    for table in ("headers", "headers_env"):
+        for name in getattr(route.arm, table):
+            if name.lower() in _HARNESS_HEADERS:
+                keys = (*route.keys_of(table), name)
+                raise SettingError(keys, "the harness sets this header itself", _USE_RELAY)
+    for setting in ("url", "headers", "extra_body"):
+        for keys, text in placed_strings(getattr(route.arm, setting), route.keys_of(setting)):
+            if _TEMPLATE.search(text):
+                raise SettingError(keys, "the harness would read this as a template", _USE_RELAY)
