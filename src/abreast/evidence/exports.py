@@ -21,6 +21,7 @@ _USUAL_COLUMNS = {
     "output_tokens": ("outputtokens", "completiontokens", "tokenscompletion"),
     "cost_usd": ("costusd", "cost", "spend", "totalcost", "costtotal"),
 }
+_DEEPEST_COLUMN = 50
 _REMARK = re.compile(r"^(?:```|//|# ).*", re.MULTILINE)
 _UNKNOWN_CELLS = ("", "null", "none", "n/a", "na", "nan", "-")
 _WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?|(\d{1,3}(?:[,.'\s]\d{3})+)")
@@ -98,9 +99,8 @@ def _find_header(text: str, path: Path, named: Mapping[str, str]) -> Header:
 def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     cells: dict[str, Any] = {}
     for key, value in row.items():
-        cells |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        is_nested = isinstance(value, dict) and prefix.count(".") < _DEEPEST_COLUMN
+        cells |= _flat(value, f"{prefix}{key}.") if is_nested else {prefix + key: value}
     return cells
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -37,7 +38,7 @@ class Header(NamedTuple):
 
 def plain(name: str) -> str:
     """Return a column's name without case, spaces or punctuation."""
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def possible_headers(text: str) -> Iterator[Header]:

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from decimal import Decimal
@@ -26,7 +27,7 @@ def text_of(cell: Any, place: str) -> str:
     if not isinstance(cell, str | int | float | Decimal):
         fix = "Give one value, or name another column with `columns`."
         raise InputError(f"{str(cell)[:40]} is not text or a number", place=place, fix=fix)
-    text = with_line_feeds(str(cell)).strip()
+    text = unicodedata.normalize("NFC", with_line_feeds(str(cell))).strip()
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise InputError("the text holds half a character", place=place, fix="Mend the \\u escape.")
     return text
@@ -57,14 +58,12 @@ def options_in_list(cell: Any, place: str) -> tuple[str, ...]:
 
 def _merged(items: list[dict[Any, Any]], place: str) -> dict[Any, Any]:
     """Join NeMo Gym's one-key objects. Parquet pads each with nulls for the other keys."""
-    pairs = [
-        pair
-        for item in items
-        for pair in (
-            [(item["label"], item["text"])] if {"label", "text"} <= set(item) else item.items()
-        )
-        if pair[1] is not None
-    ]
+    pairs: list[tuple[Any, Any]] = []
+    for item in items:
+        if {"label", "text"} <= set(item):
+            pairs.append((str(item["label"]), item["text"]))
+        else:
+            pairs.extend(pair for pair in item.items() if pair[1] is not None)
     if len(dict(pairs)) < len(pairs):
         raise InputError("two options have the same label", place=place, fix=_AS_A_LIST)
     return dict(pairs)

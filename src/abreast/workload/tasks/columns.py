@@ -24,6 +24,8 @@ _USUAL_NAMES = {
     "error_type": ("errortype",),
     "correction": ("correctanswer",),
 }
+# Row numbers, and what MMLU-Redux and NeMo Gym keep beside a task.
+_IDLE = re.compile(r"u?u?id|index|unnamed\d+|source|potentialreason|problem|subsetformetrics")
 _ONE_OPTION = re.compile(r"(option|choice|answer|opt|op|)([a-z]|\d{1,2})")
 
 
@@ -37,6 +39,7 @@ class Columns(NamedTuple):
     correction: str | None  # and its better answer
     options: str | None  # all in one cell
     each_option: tuple[str, ...]  # or one to a cell
+    unused: tuple[str, ...]  # and not known to be idle
 
     @property
     def are_enough(self) -> bool:
@@ -78,7 +81,8 @@ def find_columns(names: Sequence[str], named: Mapping[str, str], place: str) -> 
     correction = take("correction") if is_reviewed else None
     answer, options = take("answer"), take("options")
     each_option = () if options or "options" in named else _option_columns(free)
-    return Columns(question, answer, subject, error_type, correction, options, each_option)
+    unused = tuple(n for n in free if n not in each_option and not _IDLE.fullmatch(plain(n)))
+    return Columns(question, answer, subject, error_type, correction, options, each_option, unused)
 
 
 def _option_columns(names: Sequence[str]) -> tuple[str, ...]:

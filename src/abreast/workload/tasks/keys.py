@@ -19,7 +19,7 @@ _WORDS: dict[Reading, str] = {
     "letter": "read as a letter",
     "text": "read as text",
 }
-_INDEX = re.compile(r"(\d{1,2})(?:[.,]0+)?", re.ASCII)
+_INDEX = re.compile(r"(\d{1,2})(?:[.,]0+)?(?:[eE]\+?0+)?")
 _LETTER = re.compile(r"(?:(?:option|choice) )?\(?([a-z])(?:[).:]\s*(.*))?", re.I | re.A | re.S)
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from abreast.errors import InputError, suggest
 from abreast.recipe.model import Workload
+from abreast.workload.containers import some
 from abreast.workload.generated import BUILTIN_PREFIX
 from abreast.workload.tasks.columns import check_roles
 from abreast.workload.tasks.generated import builtin_questions
@@ -37,6 +38,10 @@ def open_tasks(source: Path | str, workload: Workload, seed: int) -> TaskSet:
     if left_out:
         rows = left_out.total() + len(usable)
         notes.insert(0, f"Rows left out: {left_out.total():,} of {rows:,} ({reasons}).")
+    if reader.unused:
+        notes.append(f"Columns that are not used: {some(sorted(reader.unused))}.")
+    if exact := sum(not question.options for question in usable.values()):
+        notes.append(f"Questions without options, whose answers must be exact: {exact:,}.")
     pool = _narrowed(usable, workload.subjects)
     if workload.limit and workload.limit > len(pool):
         notes.append(f"`limit` is {workload.limit:,}, but the tasks number only {len(pool):,}.")

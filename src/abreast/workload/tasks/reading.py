@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from abreast.errors import InputError
 from abreast.tables.rows import Row, plain
-from abreast.workload.containers import some
 from abreast.workload.tasks.cells import options_in_cells, options_in_list, text_of
 from abreast.workload.tasks.columns import Columns, find_columns, require
 from abreast.workload.tasks.keys import Key, Reading, is_label, resolve
@@ -28,8 +27,6 @@ _FAULTS = (
     "expert",
 )
 _VERDICTS = {plain(verdict): verdict for verdict in (_OK, _WRONG_KEY, *_FAULTS)}
-# Names of columns whose loss changes what a question means.
-_CONTEXT = ("context", "passage", "article", "story", "image", "hint")
 
 
 class Question(NamedTuple):
@@ -49,6 +46,7 @@ class Reader:
     named: Mapping[str, str]
     answer_base: Reading | None
     left_out: Counter[str] = field(default_factory=Counter)
+    unused: set[str] = field(default_factory=set)  # the names of columns
     notes: list[str] = field(default_factory=list)
 
     def read(self, file: TaskFile) -> list[Question]:
@@ -66,8 +64,10 @@ class Reader:
                 continue
             questions.append(found)
             keys.append(Key(row.place, found.answer, found.options))
-        if self.named.get("options") != "":
-            _refuse_keys_without_options(questions, keys)
+        self.unused.update(name for _, columns in laid_out for name in columns.unused)
+        if laid_out and self.named.get("options") != "":
+            may_hold_options = _may_hold_options(*laid_out[0])
+            _refuse_keys_without_options(questions, keys, may_hold_options=may_hold_options)
         # MMLU counts from 0, and is corrected with letters.
         usual: tuple[Reading, ...] = (0, "letter") if is_redux else ()
         choices = [key for key in keys if key.options]
@@ -86,9 +86,6 @@ class Reader:
         laid_out = [(row, columns_of(tuple(row.cells))) for row in rows]
         fullest, columns = max(laid_out, key=lambda pair: (pair[1].are_enough, len(pair[0].cells)))
         require(columns, list(fullest.cells), self.named, str(path))
-        unsent = [name for name in fullest.cells if plain(name) in _CONTEXT and name not in columns]
-        if unsent:
-            self.notes.append(f"Columns of {path.name} that no model sees: {some(unsent)}.")
         return laid_out
 
 
@@ -126,19 +123,31 @@ def _question(row: Row, columns: Columns, subject: str, *, is_redux: bool) -> Qu
     return Question(text, options, answer, subject_name(_cell(row, columns.subject)) or subject)
 
 
-def _refuse_keys_without_options(questions: Sequence[Question], keys: Sequence[Key]) -> None:
+def _may_hold_options(row: Row, columns: Columns) -> bool:
+    spare = [str(row.cells[name]) for name in columns.unused]
+    return len(spare) > 2 or any(cell.startswith(("[", "{")) for cell in spare)
+
+
+def _refuse_keys_without_options(
+    questions: Sequence[Question], keys: Sequence[Key], *, may_hold_options: bool
+) -> None:
     """Catch keys to options that were not found, which would be graded as exact answers."""
-    bare = [(q, key) for q, key in zip(questions, keys, strict=True) if not q.options]
-    # The question itself may list them.
-    suspects = [key for q, key in bare if is_label(q.answer) and f"{q.answer})" not in q.text]
-    kinds = {q.answer.isdigit() for q in questions if q.options and is_label(q.answer)}
-    if len(suspects) == len(questions):
-        kinds = {False}  # a file of single digits may well be arithmetic
-    for key in suspects:
-        if key.written.isdigit() in kinds:
+    strays = [
+        key
+        for question, key in zip(questions, keys, strict=True)
+        # A question may list its options in its own text.
+        if not key.options and is_label(key.written) and f"{key.written})" not in question.text
+    ]
+    if len(strays) == len(keys):
+        letters, digits = True, may_hold_options  # else single digits may well be arithmetic
+    else:
+        labels = [key.written for key in keys if key.options and is_label(key.written)]
+        letters, digits = any(map(str.isalpha, labels)), any(map(str.isdigit, labels))
+    for key in strays:
+        if digits if key.written.isdigit() else letters:
             raise InputError(
                 f"the answer `{key.written}` seems to name an option, but the row has none",
                 place=key.place,
                 fix='Add them, or name their column with columns = { options = "..." }. '
-                'If the file has only exact answers, set columns = { options = "" }.',
+                'If all answers are exact ones, set columns = { options = "" }.',
             )

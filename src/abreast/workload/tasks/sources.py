@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
@@ -121,4 +122,5 @@ def _subject(path: PurePath, folder: str) -> str:
 
 def subject_name(written: str) -> str:
     """Return a subject in lower case with underscores, so that two spellings are one subject."""
-    return re.sub(r"[\s_-]+", "_", written.strip().lower())
+    words = re.findall(r"[^\s_-]+", unicodedata.normalize("NFKC", written).lower())
+    return "_".join(words).removesuffix(".")

@@ -1,5 +1,6 @@
 """Open one file of tasks as rows, by its content and not its name."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def read_table(
     path: Path, encoding: str | None, named: Mapping[str, str]
 ) -> tuple[list[Row], str | None]:
     """Return a file's rows, and its encoding if that had to be worked out."""
-    if path.is_fifo() or path.is_char_device():
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110, as `exists` may raise
         raise InputError("this is not a regular file", place=str(path), fix="Save it to one.")
     data = read_bytes(path, MAX_FILE_BYTES, if_larger="Split it into a folder of smaller files.")
     for magic, (kind, fix) in _LOOKALIKES.items():
@@ -53,18 +54,23 @@ def _filled(rows: list[Row]) -> list[Row]:
 
 
 def _unwrapped(rows: list[Row], named: Mapping[str, str]) -> list[Row]:
-    """Look inside a document such as {"name": ..., "questions": [...]}."""
-    if len(rows) != 1 or find_columns(list(rows[0].cells), named, rows[0].place).are_enough:
+    """Look inside a lone document: pandas's columns, or {"name": ..., "questions": [...]}."""
+    if len(rows) != 1:
         return rows
     place, document = rows[0]
-    lists = [
-        value
-        for value in document.values()
-        if value and isinstance(value, list) and all(isinstance(item, dict) for item in value)
-    ]
-    if len(lists) != 1:
-        return rows
-    return [Row(f"{place}, row {number}", cells) for number, cells in enumerate(lists[0], 1)]
+    if all(isinstance(column, dict) for column in document.values()):
+        labels = dict.fromkeys(label for column in document.values() for label in column)
+        inner = [{name: cells.get(label) for name, cells in document.items()} for label in labels]
+    else:
+        lists = [value for value in document.values() if _is_list_of_objects(value)]
+        if len(lists) != 1 or find_columns(list(document), named, place).are_enough:
+            return rows
+        inner = lists[0]
+    return [Row(f"{place}, row {number}", cells) for number, cells in enumerate(inner, 1)]
+
+
+def _is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
 
 
 def _header(text: str, named: Mapping[str, str], path: Path) -> Header:
