@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from abreast.engine.agentx.export_summary import HarnessSummary
 from abreast.errors import InputError
+from abreast.recipe.harness_yaml import joined_url
 
 _OFFICIAL_CORPUS = re.compile(
     r"semianalysisai/cc-traces-weka-062126|semianalysis_cc_traces_weka_(with_subagents|\d{6})\w*"
@@ -72,8 +73,10 @@ class Config(Struct, frozen=True):
     @property
     def url(self) -> str | None:
         """The first address. The harness may take turns among several."""
-        urls, path = self.endpoint.urls, self.endpoint.path
-        return (f"{urls[0].rstrip('/')}/{path.lstrip('/')}" if path else urls[0]) if urls else None
+        try:
+            return joined_url(self.endpoint.urls[0], self.endpoint.path)
+        except (IndexError, ValueError):
+            return None
 
     @property
     def measured_phases(self) -> list[Phase]:

@@ -16,6 +16,7 @@ from abreast.files import open_bytes
 from abreast.recipe.credentials import change_secrets, secrets_in
 
 _HIDDEN_BY_THE_HARNESS = "<redacted>"
+_NAMES_OF_THE_WORK = ("models", "tokenizer", "datasets")  # which may look as random as a key
 _REFUSED_KEY = (401, 403)
 # Settings that hold text which was sent, and the command line, which may hold any setting.
 _WITHHELD = re.compile(r"cli_command|template|user_files|.*system_prompt|texts?|messages")
@@ -29,6 +30,7 @@ def secrets_of(config: dict[str, Any]) -> set[str]:
     found = {
         secret
         for keys, text in _texts(config, ())
+        if keys[0] not in _NAMES_OF_THE_WORK
         for secret in secrets_in(text, _as_recipe_keys(keys))
     }
     return found - {_HIDDEN_BY_THE_HARNESS}

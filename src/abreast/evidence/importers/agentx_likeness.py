@@ -120,7 +120,7 @@ def caveats(sides: Sequence[Side]) -> Iterator[str]:
     for words, applies in _CAVEATS.items():
         if names := [f"`{side.name}`" for side in sides if applies(side)]:
             yield f"On {', '.join(names)}: {words}"
-    if any(record.in_flight > 1 for side in sides for record in side.export.records):
+    if sides[1:] and any(record.in_flight > 1 for record in sides[0].export.records):
         yield (
             "Requests ran side by side, and an export cannot tell whether they queued. Under "
             "queueing, a difference is the net effect and not the hop's cost."

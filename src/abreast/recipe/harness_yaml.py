@@ -1,0 +1,158 @@
+"""Read a config of the AgentX harness, and keep track of every key that was not taken from it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit, urlunsplit
+
+import msgspec
+import yaml
+
+from abreast.errors import InputError
+from abreast.recipe.load import MAX_BYTES
+
+BLANK = re.compile(r"\$\{(?P<variable>[A-Za-z_]\w*)(?::(?P<default>[^}]*))?\}", re.ASCII)
+TEMPLATE = re.compile(r"\{\{|\{%")
+
+_DURATION = re.compile(r"(?i)(\d+(?:\.\d+)?)\s*(?:(s)(?:ec)?|(m)(?:in)?|(h)(?:r|our)?)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+class Table:
+    """A mapping in the config. Its keys may be in snake_case or in camelCase."""
+
+    def __init__(self, content: Any, place: str, file: Path, left_behind: list[str]) -> None:
+        if not isinstance(content, dict | None):
+            fix = "Write its settings as `key: value`."
+            raise InputError("this is not a mapping", place=_at(file, place), fix=fix)
+        self._place, self._file, self._left_behind = place, file, left_behind
+        self._spelling = {_snake(key): str(key) for key in content or ()}
+        self._unread = {
+            _snake(k): value for k, value in (content or {}).items() if value is not None
+        }
+        self._inner: list[Table] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._unread
+
+    def peek(self, key: str) -> Any:
+        """Return a value as it is written, and leave it unread."""
+        return self._unread.get(key)
+
+    def raw(self, key: str) -> Any:
+        """Take a value as it is written."""
+        return self._unread.pop(key, None)
+
+    def take(self, key: str, kind: Any = str, *, keeps_blanks: bool = False) -> Any:
+        """Take a value of a type, or None where it is unset or known only when the harness runs."""
+        return self.typed(key, self.raw(key), kind, keeps_blanks=keeps_blanks)
+
+    def typed(self, key: str, value: Any, kind: Any = str, *, keeps_blanks: bool = False) -> Any:
+        """Convert a value that stands under `key`. A `${VARIABLE:default}` gives its default."""
+        if isinstance(value, str):
+            if TEMPLATE.search(value):
+                return self.leave(key, "templates are not worked out")
+            for blank in BLANK.finditer(value):
+                if blank["default"] is not None:
+                    self.leave(key, f"the variable {blank['variable']} (its default is used)")
+                elif not keeps_blanks:
+                    return self.leave(key, f"it depends on the variable {blank['variable']}")
+            value = BLANK.sub(lambda b: b[0] if b["default"] is None else b["default"], value)
+            if kind is not str and (duration := _DURATION.fullmatch(value.strip())):
+                value = float(duration[1]) * _SECONDS[duration[duration.lastindex or 0].lower()]
+        try:
+            return None if value is None else msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            place, fix = _at(self._file, self.name_of(key)), "Correct it in the config."
+            raise InputError(f"this value does not fit ({error})", place=place, fix=fix) from None
+
+    def table(self, key: str) -> "Table":
+        """Take a mapping, which is empty if it is unset."""
+        return self._enter(self.raw(key), self.name_of(key))
+
+    def tables(self, key: str) -> list["Table"]:
+        """Take a list of mappings, or a single one."""
+        if not isinstance(self.peek(key), list):
+            return [self.table(key)] if key in self else []
+        return [self._enter(t, f"{self.name_of(key)}[{n}]") for n, t in enumerate(self.raw(key))]
+
+    def expect(self, key: str, reason: str, *harmless: Any) -> None:
+        """Take a setting for which a recipe has no place, and mention it unless it is harmless."""
+        if key in self and self.raw(key) not in harmless:
+            self.leave(key, reason)
+
+    def leave(self, key: str, reason: str) -> None:
+        """Note why a key is not carried over. Its value is never shown, since it may be secret."""
+        self._left_behind.append(f"{self.name_of(key)}: {reason}")
+
+    def abandon(self, reason: str) -> None:
+        """Note why none of the remaining keys is carried over."""
+        self._left_behind.append(f"{self._place}{_listed(self._written())}: {reason}")
+        self._unread.clear()
+
+    def leftovers(self) -> Iterator[str]:
+        """Yield each key, here and further in, that nothing has taken."""
+        for table in self._inner:
+            yield from table.leftovers()
+        for key, value in self._unread.items():
+            yield f"{self.name_of(key)}{_listed(value)}: a recipe has no such setting"
+
+    def name_of(self, key: str) -> str:
+        """Return a key's whole name, as the config spells it."""
+        return f"{self._place}.{self._spelling.get(key, key)}".lstrip(".")
+
+    def _written(self) -> dict[str, Any]:
+        return {self._spelling[key]: value for key, value in self._unread.items()}
+
+    def _enter(self, content: Any, place: str) -> "Table":
+        self._inner.append(Table(content, place, self._file, self._left_behind))
+        return self._inner[-1]
+
+
+def read_config(path: Path, left_behind: list[str]) -> Table:
+    """Return a config's top level. What its tables leave behind is added to the list."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        problem, fix = error.strerror or "cannot be read", "Name the harness's YAML config."
+        raise InputError(problem, place=str(path), fix=fix) from None
+    if len(data) > MAX_BYTES:
+        raise InputError(
+            "a config may be at most 1 MiB", place=str(path), fix="Is this a data set?"
+        )
+    try:
+        return Table(yaml.safe_load(data), "", path, left_behind)
+    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem, fix = f"this is not YAML ({error.problem})", "Check the indentation and quotes."
+        raise InputError(problem, place=f"{path}{line}", fix=fix) from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise InputError(
+            "this is not YAML text", place=str(path), fix="Save it as UTF-8."
+        ) from None
+
+
+def joined_url(base: str, path: str | None) -> str:
+    """Return the URL that the harness requests: it adds the path unless the base ends in it."""
+    tail = ("v1/chat/completions" if path is None else path).lstrip("/")
+    if BLANK.fullmatch(base):
+        return base if path is None else f"{base}/{tail}"
+    parts = urlsplit(base if "://" in base else f"http://{base}")
+    head = parts.path.rstrip("/")
+    if tail and not head.endswith(f"/{tail}"):
+        head += "/" + (tail.removeprefix("v1/") if head.endswith("/v1") else tail)
+    return urlunsplit(parts._replace(path=head))
+
+
+def _snake(key: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
+
+
+def _listed(value: Any) -> str:
+    return f" ({', '.join(map(str, value))})" if isinstance(value, dict) and value else ""
+
+
+def _at(file: Path, place: str) -> str:
+    return f"{file}: {place}" if place else str(file)
