@@ -46,7 +46,7 @@ class ManagedService:
         ports: Mapping[str, str],
     ) -> None:
         self.name, self.settings = name, settings
-        self.port = settings.port or _free_port()
+        self.port = settings.port or free_port()
         own = {"port": str(self.port), f"{settings.name}.port": str(self.port)}
         self.blanks = {**ports, **own, "python": sys.executable}
         self.router_log = Log()  # stays empty unless the service is a Switchyard
@@ -248,7 +248,8 @@ def _why_failed(error: Exception) -> str:
     return f"it cannot be run ({getattr(error, 'strerror', None) or error})"
 
 
-def _free_port() -> int:
+def free_port() -> int:
+    """Return a loopback port that nothing listens on just now."""
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return int(listener.getsockname()[1])

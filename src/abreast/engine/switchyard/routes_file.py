@@ -44,11 +44,15 @@ class RoutesFile:
     def check_ports(self, services: Collection[str]) -> None:
         """Refuse a port blank that none of these services can fill."""
         for place, text in placed_strings(self.document, ()):
-            for name in filter(None, PORT_OF_SERVICE.findall(text)):
-                if name not in services:
-                    problem = f"{spell(place)} in {self.name}: no service `{name}` has started"
-                    fix = suggest(name, services) if services else "Add it to [[services]]."
-                    raise SettingError(self.keys, f"{problem} by then", fix)
+            for name in PORT_OF_SERVICE.findall(text):
+                if name in services:
+                    continue
+                problem = (
+                    f"no service `{name}` has started by then" if name else "no service is named"
+                )
+                fix = "Write {NAME.port} for one of [[services]]."
+                fix = suggest(name, services) if name and services else fix
+                raise SettingError(self.keys, f"{spell(place)} in {self.name}: {problem}", fix)
 
     def check_serves(self, route: Route) -> None:
         """Refuse an arm whose `model` is not the id of a route in this file."""

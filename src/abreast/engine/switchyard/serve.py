@@ -23,7 +23,7 @@ def main() -> None:
     # Blocked before the server starts its threads, so that only sigwait receives them.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
-        from switchyard_rust.server import Server
+        from switchyard_rust.server import Server  # type: ignore[import-not-found]
 
         server = Server(args.config, args.port)
     except (ImportError, OSError, RuntimeError, ValueError) as error:

@@ -1,5 +1,6 @@
 """From Switchyard's `/v1/stats`, `/metrics` and log to `RouterCounts`."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -21,9 +22,8 @@ _DECISION = re.compile(r': Model selected algorithm="llm_task_classifier" .*\bco
 _FAIL_OPEN = re.compile(r'algorithm="llm_task_classifier".*: judge verdict unavailable;')
 _FALLBACK = re.compile(r': model call failed; trying next candidate .*\breason="(\w+)"')
 
-_UNUSED = ModelUse(
-    calls=0, errors=0, input_tokens=0, cached_tokens=0, output_tokens=0, latency_ms=0.0
-)
+_TOKENS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
+_UNUSED = ModelUse(calls=0, errors=0, latency_ms=0.0, **dict.fromkeys(_TOKENS, 0))
 
 
 class _Times(msgspec.Struct, frozen=True):
@@ -36,6 +36,7 @@ class _Model(msgspec.Struct):
     errors: _Count
     prompt_tokens: _Count | None = None
     cached_tokens: _Count | None = None
+    cache_creation_tokens: _Count | None = None
     completion_tokens: _Count | None = None
     model_call_latency: _Times = _Times()
 
@@ -125,13 +126,16 @@ def increase(before: RouterCounts, after: RouterCounts) -> RouterCounts:
 
 def _by_label(metrics: str, series: str, label: str) -> dict[str, float]:
     lines = "\n".join(re.findall(rf"^{series}[{{ ][^\r\n]*", metrics, re.MULTILINE))
+    try:
+        samples = [s for family in text_string_to_metric_families(lines) for s in family.samples]
+    except (ValueError, IndexError):
+        raise ValueError(f"{series} is garbled on the metrics page") from None
     sums: dict[str, float] = {}
-    for family in text_string_to_metric_families(lines):
-        for sample in family.samples:
-            if not 0 <= sample.value < float("inf"):
-                raise ValueError(f"{series} is {sample.value} on the metrics page")
-            name = sample.labels.get(label, "unknown")
-            sums[name] = sums.get(name, 0.0) + sample.value
+    for sample in samples:
+        if not 0 <= sample.value < math.inf:
+            raise ValueError(f"{series} is {sample.value} on the metrics page")
+        name = sample.labels.get(label, "unknown")
+        sums[name] = sums.get(name, 0.0) + sample.value
     return sums
 
 
@@ -141,6 +145,7 @@ def _use(model: _Model, latency_ms: float | None = None) -> ModelUse:
         errors=model.errors,
         input_tokens=model.prompt_tokens,
         cached_tokens=model.cached_tokens,
+        cache_write_tokens=model.cache_creation_tokens,
         output_tokens=model.completion_tokens,
         latency_ms=model.model_call_latency.total_ms if latency_ms is None else latency_ms,
     )
@@ -150,7 +155,7 @@ def _use(model: _Model, latency_ms: float | None = None) -> ModelUse:
 def _without_false_zeros(use: ModelUse) -> ModelUse:
     """Switchyard counts a reply that has no `usage` as 0 tokens, but no prompt is empty."""
     if use.calls and use.input_tokens == 0:
-        return replace(use, input_tokens=None, cached_tokens=None, output_tokens=None)
+        return replace(use, **dict.fromkeys(_TOKENS))
     return use
 
 
@@ -173,11 +178,9 @@ def _uses_between(
         use = ModelUse(
             calls=_rise(old.calls, new.calls),
             errors=_rise(old.errors, new.errors),
-            # Tokens that are known only afterwards stood at a false zero before.
-            input_tokens=_known_rise(old.input_tokens or 0, new.input_tokens),
-            cached_tokens=_known_rise(old.cached_tokens or 0, new.cached_tokens),
-            output_tokens=_known_rise(old.output_tokens or 0, new.output_tokens),
             latency_ms=_known_rise(old.latency_ms, new.latency_ms),
+            # Tokens that are known only afterwards stood at a false zero before.
+            **{kind: _known_rise(getattr(old, kind) or 0, getattr(new, kind)) for kind in _TOKENS},
         )
         if use.calls or use.errors:
             uses[name] = _without_false_zeros(use)
