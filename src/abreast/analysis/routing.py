@@ -10,7 +10,7 @@ import numpy as np
 
 from abreast.analysis.spend import plain
 from abreast.analysis.statistics import known, mean, ratio, tidy, total
-from abreast.analysis.summary import ModelCalls, Routing
+from abreast.analysis.summary import ModelCalls, Point, Routing
 from abreast.analysis.table import Names, PointData
 from abreast.evidence.prices import PriceBook
 from abreast.records import ArmRound, ModelUse, RouterCounts
@@ -22,6 +22,12 @@ def router_counts(reports: Collection[ArmRound]) -> RouterCounts | None:
     """Add up a point's rounds. One round without a reading leaves the whole unknown."""
     rounds = [report.router for report in reports if report.router]
     return functools.reduce(_both, rounds) if rounds and len(rounds) == len(reports) else None
+
+
+def has_classifier(point: Point) -> bool:
+    """Tell whether an arm's router asked a classifier. One that only passes on does not."""
+    routing = point.routing
+    return bool(routing and (routing.classifier_calls or routing.classifier_errors))
 
 
 def describe_routing(data: PointData, counts: RouterCounts, prices: PriceBook) -> Routing:

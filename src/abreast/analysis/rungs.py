@@ -20,7 +20,7 @@ from abreast.analysis.points import describe_point
 from abreast.analysis.quality.mix import mix_for
 from abreast.analysis.quality.points import with_quality
 from abreast.analysis.quality.rewards import by_subject, reward_difference
-from abreast.analysis.routing import calls_by_model, describe_routing, router_counts
+from abreast.analysis.routing import calls_by_model, describe_routing, has_classifier, router_counts
 from abreast.analysis.summary import Comparison, Finding, GateResult, LedgerCheck, Point
 from abreast.analysis.table import PointData
 from abreast.recipe.routes import routes_of
@@ -89,7 +89,7 @@ class Rung:
         point = self._describe(data)
         self._parts.gates += [*standing_gates(point, self._recipe), *self._record_gates(data)]
         findings += filter(None, [buffering, find_client_saturation(point)])
-        any_model = bool(self._syllabus or route.has_router or point.routing)
+        any_model = bool(self._syllabus) or has_classifier(point)
         findings += find_reply_faults(
             data, pairs, route, [*self._routes.values()], any_model=any_model
         )

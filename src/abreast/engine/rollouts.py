@@ -70,7 +70,8 @@ class Rollouts:
             fields["cache_prompt"] = False
             fields["cache_salt"] = hashlib.sha256(salt.encode()).hexdigest()[:32]
         text = msgspec.json.encode(task.prompt)[1:-1]
-        return Prompt([("user", text)], None, fields, functools.partial(_grade, task))
+        grader = functools.partial(_grade, task)
+        return Prompt([("user", text)], None, fields, grader, any_text=True)
 
 
 def _grade(task: Task, record: Record, reply: str) -> None:

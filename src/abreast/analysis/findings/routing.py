@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.findings.wording import finding
 from abreast.analysis.pairing import Pairs
+from abreast.analysis.routing import has_classifier
 from abreast.analysis.summary import Finding, Point, Routing
 from abreast.analysis.table import PointKey
 
@@ -27,8 +28,7 @@ def find_router_faults(point: Point, *, has_router: bool) -> Iterator[Finding]:
 
 def find_same_routes(point: Point, pairs: Pairs, analysis: Analysis) -> Finding | None:
     """Tell whether an arm that might have chosen another model never did."""
-    classified = point.routing and point.routing.classifier_calls
-    if not (analysis.syllabus or classified) or not len(pairs):
+    if not (analysis.syllabus or has_classifier(point)) or not len(pairs):
         return None
     unnamed = analysis.names.served.get(None)
     if ((pairs.arm.served != pairs.baseline.served) | (pairs.arm.served == unnamed)).any():

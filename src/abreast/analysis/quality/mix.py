@@ -7,6 +7,7 @@ import numpy as np
 
 from abreast.analysis.quality.interval import estimate
 from abreast.analysis.quality.rewards import graded
+from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import Floats, mean, tidy
 from abreast.analysis.summary import Estimate, Mix, Point
 from abreast.analysis.table import PointData, Requests
@@ -16,9 +17,7 @@ Side = tuple[PointData, Point]
 
 def is_routed(point: Point) -> bool:
     """Tell whether an arm chose between models, or paid a classifier to."""
-    routing = point.routing
-    classified = routing and (routing.classifier_calls or routing.classifier_errors)
-    return bool(classified) or len(point.served_models) > 1
+    return has_classifier(point) or len(point.served_models) > 1
 
 
 def mix_for(router: Side, rung: Sequence[Side]) -> Mix | None:
