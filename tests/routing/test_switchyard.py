@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import tomllib
 from pathlib import Path
 
@@ -12,12 +13,16 @@ import psutil
 import pytest
 import tomli_w
 from support.command import read_lines
-from support.lifecycle import contents, events, run_here, started, wait_until
+from support.lifecycle import Remarks, contents, events, run_here
 
 import abreast
 from abreast.engine.switchyard.meter import pages_under
 
 STANDIN = Path(__file__).parents[1] / "support/switchyard_standin.py"
+PROGRAM = f"""#!/bin/sh
+[ "$1" = --version ] && exec echo switchyard-server 0.9.9
+exec "{sys.executable}" -S "{STANDIN}" "$@"
+"""
 ROUTES = """\
 # Last year's key was hunter2hunter2.
 [llm_clients.local]
@@ -43,7 +48,7 @@ def arm(name, script=None, **settings):
 
 def write(folder, *arms, routes=ROUTES, workload=None, **settings):
     (folder / "bin").mkdir(parents=True, exist_ok=True)
-    (folder / BUILD["binary"]).write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{STANDIN}" "$@"')
+    (folder / BUILD["binary"]).write_text(PROGRAM)
     (folder / BUILD["binary"]).chmod(0o755)
     (folder / "routes.toml").write_bytes(routes if isinstance(routes, bytes) else routes.encode())
     recipe = {
@@ -86,7 +91,10 @@ def run(tmp_path_factory):
         ':{upstream.port}/v1"\napi_key_env = "UPSTREAM_LOGIN"\n'
         f'extra_headers = {{ x-tenant = "${{TENANT}}", x-api-key = "{LITERAL}" }}',
     )
-    listen = "import socket, time; s = socket.create_server(('127.0.0.1', {port})); print(s.getsockname()[1], flush=True); time.sleep(600)"  # noqa: E501
+    listen = (
+        "import socket, time; s = socket.create_server(('127.0.0.1', {port})); "
+        "print({port}, flush=True); time.sleep(600)"
+    )
     own = arm("judged", service={"switchyard": BUILD | {"revision": "my-branch"}})
     recipe = write(
         folder,
@@ -171,15 +179,6 @@ def test_a_build_is_recorded_by_version_digest_checkout_and_stated_revision(run)
     )
 
 
-def test_with_the_cache_on_the_targets_stay_and_an_unrelated_checkout_is_not_recorded(tmp_path):
-    recipe = write(tmp_path, workload={"prompt_cache": "on"}, load={"rounds": 1})
-    git(tmp_path, "init", "-q")
-    git(tmp_path, "commit", "-qm", "first", "--allow-empty")
-    run = run_here(recipe)
-    assert starts(run)[0]["targets"] == tomllib.loads(ROUTES)["targets"]
-    assert "checkout" not in run.receipt["versions"]["services"]["m.judged"]
-
-
 def test_the_recipe_digest_follows_what_the_routes_mean(tmp_path):
     def digest(routes):
         return abreast.plan(write(tmp_path, routes=routes)).recipe_digest
@@ -211,12 +210,15 @@ def test_a_mistake_is_named_with_its_line_before_anything_starts(
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("step", ["reset", "blind"])
-def test_counts_that_cannot_be_trusted_are_unknown_and_the_report_says_why(tmp_path, step):
-    run = run_here(write(tmp_path, arm("judged", {6: step})))
-    assert [router is None for [router] in routers(run)] == [False, True]
-    why = {"reset": "were reset between two readings", "blind": "HTTP 404"}[step]
-    assert why in " ".join((run.folder / "report.md").read_text().split())
+def test_counts_that_cannot_be_trusted_are_unknown_and_the_report_says_why(tmp_path):
+    run = run_here(write(tmp_path, arm("fixed", {6: "reset"}), arm("judged", {6: "blind"})))
+    assert [[router is None for router in both] for both in routers(run)] == [
+        [False] * 2,
+        [True] * 2,
+    ]
+    report = " ".join((run.folder / "report.md").read_text().split())
+    assert "were reset between two readings" in report
+    assert "HTTP 404" in report
     assert run.point("judged")["routing"] is None
 
 
@@ -227,13 +229,30 @@ def test_a_router_url_without_statistics_stops_the_run_before_any_request(tmp_pa
     assert saved_stats(tmp_path / "run")["models"] == {}
 
 
-def test_a_shared_switchyard_is_found_by_its_port_and_each_arm_gets_its_own_counts(tmp_path):
+@pytest.fixture(scope="module")
+def with_one_proxy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared")
+    git(folder, "init", "-q")
+    git(folder, "commit", "-qm", "first", "--allow-empty")
     url = "http://127.0.0.1:{proxy.port}/v1"
     arms = [
         {"name": name, "model": name, "url": url, "owned": True} for name in ("judged", "fixed")
     ]
     shared = [{"name": "proxy", "switchyard": BUILD}]
-    run = run_here(write(tmp_path, *arms, services=shared, load={"rounds": 1}))
+    cache_on = {"prompt_cache": "on"}
+    return run_here(write(folder, *arms, services=shared, workload=cache_on, load={"rounds": 1}))
+
+
+def test_with_the_cache_on_the_targets_stay_as_they_are(with_one_proxy):
+    assert starts(with_one_proxy)[0]["targets"] == tomllib.loads(ROUTES)["targets"]
+
+
+def test_another_projects_checkout_is_not_taken_for_the_builds(with_one_proxy):
+    assert "checkout" not in with_one_proxy.receipt["versions"]["services"]["proxy"]
+
+
+def test_a_shared_switchyard_is_found_by_its_port_and_each_arm_gets_its_own_counts(with_one_proxy):
+    run = with_one_proxy
     [[judged, fixed]] = routers(run)
     assert (judged["classifiers"]["judge"]["calls"], fixed["classifiers"]) == (4, {})
     assert (run.folder / "logs/m.c1.round0/proxy/routes.toml").exists()
@@ -247,11 +266,17 @@ def test_a_router_url_may_be_written_like_an_arms_url(root):
 def test_the_pages_are_saved_even_after_a_second_ctrl_c(tmp_path):
     recipe = write(tmp_path, arm("judged", {4: "hang"}), load={"rounds": 1, "grace_s": 600})
     log = tmp_path / "run/logs/m.judged.c1.log"
-    with started(recipe) as process:
-        wait_until(lambda: log.exists() and "hanging" in log.read_text())
-        process.send_signal(signal.SIGINT)
-        assert any(line.startswith("Interrupted: finishing") for line in process.stderr)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 130
+
+    class Impatient(Remarks):
+        presses = 0
+
+        def update(self, progress):
+            if self.presses < 2 and log.exists() and "hanging" in log.read_text():
+                self.presses += 1
+                signal.raise_signal(signal.SIGINT)
+
+    assert threading.current_thread() is threading.main_thread()  # or the signal would end pytest
+    with pytest.raises(KeyboardInterrupt):
+        abreast.run(recipe, out=tmp_path / "run", listener=Impatient())
     assert saved_stats(tmp_path / "run")["classifier"]["models"]["judge"]["calls"] == 4
     assert (tmp_path / "run/logs/m.c1.round0/m.judged.c1.metrics.txt").exists()

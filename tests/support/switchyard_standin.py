@@ -60,7 +60,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     for flag in ("--config", "--host", "--port"):
         parser.add_argument(flag, required=True)
-    parser.add_argument("--version", action="version", version="switchyard-server 0.9.9")
     args = parser.parse_args()
     config = tomllib.loads(Path(args.config).read_text())
     started = json.dumps({"pid": os.getpid(), "port": args.port, "path": args.config} | config)

@@ -67,8 +67,9 @@ class Fleet:
                 if setting is None or not service.is_up:
                     continue
                 url = service.fill(setting)
+                headers = target.credentials_for(url) if target else None
                 try:
-                    page = await fetch_page(self._http, url, target and target.credentials_for(url))
+                    page = await fetch_page(self._http, url, headers)
                 except FETCH_ERRORS as error:
                     observer.log(service.name, f"abreast could not save {kind}_url: {error!r}")
                 else:

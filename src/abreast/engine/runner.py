@@ -19,7 +19,7 @@ from abreast.engine.pages import FETCH_ERRORS, PAGE_TIMEOUT_S
 from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
 from abreast.engine.services import ManagedService
-from abreast.engine.switchyard.meter import RouterMeter, pages_of, pages_under
+from abreast.engine.switchyard.meter import Pages, RouterMeter, pages_of, pages_under
 from abreast.engine.target import resolve_target
 from abreast.engine.terms import OpenTerms
 from abreast.recipe.model import Recipe
@@ -137,7 +137,8 @@ class Runner:
         self, sender: Sender, own: ManagedService | None, blanks: Mapping[str, str]
     ) -> RouterMeter | None:
         """Look under `router_url`, or else at the `stats_url` of the service that the arm uses."""
-        arm, urls = sender.route.arm, None
+        arm = sender.route.arm
+        urls: Pages | None = None
         if arm.router_url:
             keys = sender.route.keys_of("router_url")
             root = fill(arm.router_url, self._stage.variables, blanks, keys)

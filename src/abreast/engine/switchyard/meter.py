@@ -17,6 +17,8 @@ from abreast.records import RouterCounts
 # A streamed reply is counted a moment after its last byte has left.
 SETTLE_S, MOST_READS = 0.05, 20
 
+Pages = tuple[str, str | None]  # the URLs of the stats and of the metrics
+
 
 class RouterMeter:
     """The pages of the router on one arm, and its log if it is a service of this run."""
@@ -24,7 +26,7 @@ class RouterMeter:
     def __init__(
         self,
         arm: str,
-        urls: tuple[str, str | None],
+        urls: Pages,
         log: Log | None,
         target: Target,
         stage: Stage,
@@ -93,14 +95,14 @@ class RouterMeter:
         )
 
 
-def pages_under(root: str) -> tuple[str, str]:
-    """Return the URLs of the stats and the metrics. The root may end in `/v1`, as a base does."""
+def pages_under(root: str) -> Pages:
+    """Return the pages under a router's root, which may end in `/v1` as an arm's URL does."""
     url = httpx.URL(root if "://" in root else f"http://{root}")
     path = url.path.rstrip("/").removesuffix("/v1")
     return str(url.copy_with(path=f"{path}/v1/stats")), str(url.copy_with(path=f"{path}/metrics"))
 
 
-def pages_of(service: ManagedService) -> tuple[str, str | None] | None:
-    """Return the URLs of a service's stats and metrics, if it has the former."""
+def pages_of(service: ManagedService) -> Pages | None:
+    """Return a service's pages, if it has stats."""
     stats, metrics = service.settings.stats_url, service.settings.metrics_url
     return (service.fill(stats), metrics and service.fill(metrics)) if stats else None

@@ -122,7 +122,10 @@ def read_routes(source: RecipeFile, settings: Switchyard, service_keys: Keys) ->
     except UnicodeDecodeError:
         raise SettingError(keys, f"{path.name} is not UTF-8 text", "Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        fix = "Correct that line. A blank such as ${NAME} must stand inside quotes."
+        fix = (
+            "Look there for a Markdown fence, a curly quote or a non-breaking space. "
+            "A blank such as ${NAME} must stand inside quotes."
+        )
         raise SettingError(keys, f"{path.name} is not valid TOML: {error}", fix) from None
     if "routes" not in document:
         fix = "Name Switchyard's own configuration, which has [targets] and [routes]."
