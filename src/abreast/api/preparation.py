@@ -12,6 +12,7 @@ from abreast.analysis.plan import Plan, make_plan
 from abreast.api.data import open_data
 from abreast.api.engines import file_digests
 from abreast.api.providers import Provider, load_provider
+from abreast.engine.gym.invocation import check_tasks
 from abreast.engine.material import tokenizer_of
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote
@@ -69,6 +70,8 @@ def prepared(
             check_rules(recipe := expanded(recipe, expansion))
         quotes, files = quotes_of(recipe, expansion), file_digests(source, recipe)
         with open_data(source, recipe) as (work, location, dataset):
+            if recipe.engine == "nemo-gym" and isinstance(work, TaskSet):
+                check_tasks(work)
             what = "tasks" if workload.tasks else "traces"
             _check_pin("sha256", workload.sha256, work.sha256, what)
             if recipe.run_class == "canonical" and workload.sha256 is None:

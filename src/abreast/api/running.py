@@ -39,6 +39,7 @@ from abreast.recipe.load import RecipeFile, load_recipe
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
 from abreast.report.progress import Progress
+from abreast.workload.tasks.model import TaskSet
 
 RUNS = Path("runs")
 
@@ -105,7 +106,8 @@ def run_source(
         variables = run_variables(source)
         secrets = check_environment(source, variables)
         secrets |= job.provider.secrets() if job.provider else set()
-        redactor = Redactor(secrets, _private_folders(source, out))
+        prompts = [task.prompt for task in job.work.tasks] if isinstance(job.work, TaskSet) else []
+        redactor = Redactor(secrets, _private_folders(source, out), prompts)
         try:
             with source.locating_errors():
                 tools = install_tools(source, say)

@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from abreast.recipe.portable import absolute_paths, without_comments
+from abreast.workload.tasks.quotes import ELIDED_PROMPT, Quotes
 from abreast.workload.words import WORDS
 
 REDACTED = "[redacted]"
-ELIDED_PROMPT = "[prompt]"
 ELIDED_FOLDER = "…"
 
 # A shorter secret, such as "test", is hidden only where it stands alone.
@@ -28,7 +28,10 @@ _SHORT_WORDS = re.compile(rf"\b[a-z]{{3,5}}(?: [a-z]{{3,5}}\b){{{_FEWEST_PROMPT_
 class Redactor:
     """Rewrites text on its way out. The live configuration is never touched."""
 
-    def __init__(self, secrets: Iterable[str], folders: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, secrets: Iterable[str], folders: Iterable[Path] = (), prompts: Iterable[str] = ()
+    ) -> None:
+        self._quotes = Quotes(prompts)  # of tasks; a replay's are known by their words
         self._secrets = [_pattern_of(secrets)]
         # Named folders come first, because the general rule cannot see past a space.
         names = sorted({str(folder) for folder in folders if len(folder.parts) > 2}, key=len)
@@ -54,7 +57,7 @@ class Redactor:
 
     def clean(self, text: str) -> str:
         """Clean text like a reply, and take out any prompt that it echoes."""
-        return _SHORT_WORDS.sub(_without_prompt, self.clean_reply(text))
+        return _SHORT_WORDS.sub(_without_prompt, self._quotes.without(self.clean_reply(text)))
 
     def clean_recipe(self, text: str) -> str:
         """Drop a portable recipe's comments: an old key in one cannot be told from other words."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import shlex
 import tempfile
@@ -13,13 +12,12 @@ from time import monotonic
 from abreast.engine.control import RoundKey
 from abreast.engine.gym import rows
 from abreast.engine.gym.invocation import CONFIG, Invocation
-from abreast.engine.gym.quotes import Quotes
 from abreast.engine.gym.records import records_of
 from abreast.engine.gym.results import Results, read_results, texts_in
 from abreast.engine.material import Stage
 from abreast.engine.programs import run_program
 from abreast.engine.sender import Sender
-from abreast.engine.services import _free_port as free_port
+from abreast.engine.services import free_port
 from abreast.engine.toolbox import Toolbox, install, interpreter_of
 from abreast.errors import EvidenceError
 from abreast.recipe.gym import base_url_of, unusable_url
@@ -29,6 +27,7 @@ from abreast.recipe.routes import Route
 from abreast.records import ArmRound, Record
 from abreast.workload.tasks.grading import grade
 from abreast.workload.tasks.model import Task, TaskSet
+from abreast.workload.tasks.quotes import Quotes
 
 DEFAULT_PYTHON = ">=3.13.14,<3.14"
 START_UP_S = 600.0
@@ -55,13 +54,6 @@ def install_gym(source: RecipeFile, say: Callable[[str], None]) -> Toolbox:
             'name it in [gym]: python = "PATH/bin/python".'
         )
         raise SettingError(("gym", "python"), error.problem, fix) from None
-
-
-def check_tasks(work: TaskSet) -> None:
-    """Refuse tasks that Gym's multiple-choice grader would score 0 whatever the reply."""
-    if exact := [task.id for task in work.tasks if not task.options]:
-        problem = f"NeMo Gym grades multiple choice only, and task `{exact[0]}` has no options"
-        raise SettingError(("engine",), problem, "Remove `engine`: the native one grades both.")
 
 
 class Gym:
@@ -124,19 +116,18 @@ class Gym:
             watching.cancel()
 
     async def _watch(self, out: Path, route: Route) -> None:
-        """Stop the run when Gym stalls: it has no timeout, and tries a closed port for ever."""
-        seen, since = None, monotonic()
+        """Tell how far Gym is, and end a stall: it has no timeout, and retries a closed port."""
+        arm, seen, since = route.arm, None, monotonic()
         while True:
             await asyncio.sleep(POLL_S)
-            has_begun = (out / rows.INPUTS).exists()
-            now = (has_begun, len(os.listdir(out / rows.CAPTURES)))  # noqa: PTH208
-            if now != seen:
-                seen, since = now, monotonic()
-            limit_s = route.arm.timeout_s if has_begun else START_UP_S
+            # The inputs are written once Gym's servers are up, and a capture as each call ends.
+            if (out / rows.INPUTS).exists() and (ended := _count(out / rows.CAPTURES)) != seen:
+                seen, since = ended, monotonic()
+                self._stage.observer.activity(f"NeMo Gym on {arm.name}: {ended:,} calls ended")
+            limit_s = START_UP_S if seen is None else arm.timeout_s
             if monotonic() - since > limit_s:
-                self._stage.stop.request(
-                    f"NeMo Gym got no reply on arm `{route.arm.name}` for {limit_s:g} s. {_SEE_LOG}"
-                )
+                problem = f"NeMo Gym got no reply on arm `{arm.name}` for {limit_s:g} s"
+                self._stage.stop.request(f"{problem}. {_SEE_LOG}")
 
     def _collect(
         self,
@@ -209,6 +200,10 @@ def _evidence(invocation: Invocation, log: list[str]) -> dict[str, list[str]]:
     with contextlib.suppress(OSError):
         files[rows.CONDITION] = [(invocation.out / rows.CONDITION).read_text(errors="replace")]
     return files
+
+
+def _count(folder: Path) -> int:
+    return sum(1 for _ in folder.iterdir())
 
 
 def _temporary_folder() -> tempfile.TemporaryDirectory[str]:

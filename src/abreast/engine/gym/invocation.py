@@ -7,7 +7,8 @@ from pathlib import Path
 
 from abreast.engine.gym import rows
 from abreast.recipe.model import Workload
-from abreast.workload.tasks.model import LETTERS, Task
+from abreast.recipe.places import SettingError
+from abreast.workload.tasks.model import LETTERS, Task, TaskSet
 
 # Gym looks in its working folder before its own package, so these take the benchmark's place and
 # nothing is downloaded. Its grader stays, and the prompt template passes our prompt through.
@@ -68,13 +69,9 @@ class Invocation:
 
     def config(self) -> str:
         """Return Gym's settings as JSON, which is YAML and needs none of Hydra's quoting."""
-        adapter = {
-            "switchyard_base_url": _literal(self.base_url),
-            "switchyard_model": _literal(self.route),
-            "condition_dir": _literal(self.out),
-            "proxy_provenance": {name: _literal(text) for name, text in self.provenance.items()},
-        }
+        adapter = {"proxy_provenance": {k: _literal(text) for k, text in self.provenance.items()}}
         settings = {
+            "policy_model_name": _literal(self.route),
             "policy_model": {"responses_api_models": {"switchyard_model": adapter}},
             "output_jsonl_fpath": _literal(self.out / rows.ROLLOUTS),
             "head_server": {"port": self.head_port},  # the default is fixed, and two runs collide
@@ -104,7 +101,17 @@ class Invocation:
         """Return the command's whole environment."""
         inherited = {name: ours[name] for name in _INHERITED if name in ours}
         private = {"HOME": str(self.scratch / "home"), "RAY_TMPDIR": str(self.scratch)}
-        return inherited | private | _STAY_LOCAL | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+        # The adapter's defaults, which read these two, would override `config`.
+        adapter = {"SWITCHYARD_BASE_URL": self.base_url, "SWITCHYARD_CONDITION_DIR": str(self.out)}
+        python = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+        return inherited | private | _STAY_LOCAL | adapter | python
+
+
+def check_tasks(work: TaskSet) -> None:
+    """Refuse tasks that Gym's multiple-choice grader would score 0 whatever the reply."""
+    if exact := [task.id for task in work.tasks if not task.options]:
+        problem = f"NeMo Gym grades multiple choice only, and task `{exact[0]}` has no options"
+        raise SettingError(("engine",), problem, "Remove `engine`: the native one grades both.")
 
 
 def _row_of(task: Task) -> dict[str, object]:

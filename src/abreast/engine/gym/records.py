@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from abreast.engine.control import RoundKey
-from abreast.engine.gym.quotes import Quotes
 from abreast.engine.gym.results import Results, texts_in
 from abreast.engine.gym.rows import FailedCall, Key, Rollout
 from abreast.records import NO_ANSWER, TASK_STREAM, Record
 from abreast.wire.reply import decode_json, error_words
+from abreast.workload.tasks.quotes import Quotes
 
 _FINISH_REASONS = {"max_output_tokens": "length"}  # as the native engine hears it
 

@@ -13,9 +13,10 @@ import tomli_w
 from abreast.engine.gym import rows
 from abreast.errors import EvidenceError
 from abreast.evidence.importers.gym_folder import LOG, METRICS, ROUTES, STATS, content_of
-from abreast.evidence.redaction import ELIDED_PROMPT, REDACTED
+from abreast.evidence.redaction import REDACTED
 from abreast.files import READ_ERRORS, open_bytes
 from abreast.recipe.credentials import change_secrets
+from abreast.workload.tasks.quotes import ELIDED_PROMPT
 
 SOURCES = "sources.txt"
 
