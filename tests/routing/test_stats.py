@@ -73,6 +73,7 @@ def test_what_is_not_told_is_unknown_and_a_series_that_never_rose_is_zero():
     assert counts_of(page, NO_FAIL_OPENS, None).fail_opens == {}
     assert counts_of(page, None, Log(["WARN only"])).unusable_verdicts is None
     assert counts_of(stats(), None, None).unusable_verdicts == 0
+    assert increase(bare, bare).unusable_verdicts == 0
 
 
 def test_calls_without_tokens_are_not_free():

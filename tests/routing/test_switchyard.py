@@ -139,7 +139,8 @@ def test_blanks_are_filled_and_other_braces_stay(run):
 def test_only_an_owned_arms_targets_turn_the_prompt_cache_off(run):
     hosted, owned, _, owned_later = (start["targets"] for start in starts(run))
     assert hosted == tomllib.loads(ROUTES)["targets"]
-    assert owned["weak"]["extra_body"]["top_k"] == 1
+    # Switchyard refuses two targets of one model whose `extra_body` differs.
+    assert owned["weak"]["extra_body"] == owned["judge"]["extra_body"] | {"top_k": 1}
     for name in ("weak", "judge"):
         assert owned[name]["extra_body"]["cache_prompt"] is False
         assert (

@@ -85,9 +85,10 @@ class RoutesFile:
         request loses unknown ones. llama-server knows the first field, vLLM and SGLang the second.
         """
         copy = RoutesFile(self.name, self.keys, map_strings(self.document, lambda text, _: text))
+        salt = secrets.token_hex(8)  # one for all: two targets of one model must stay alike
         for target in copy._tables("targets"):
             if isinstance(body := target.setdefault("extra_body", {}), dict):
-                body.update(cache_prompt=False, cache_salt=secrets.token_hex(8))
+                body.update(cache_prompt=False, cache_salt=salt)
         return copy
 
     def text(self, variables: Mapping[str, str] | None, ports: Mapping[str, str]) -> str:

@@ -27,8 +27,9 @@ def main() -> None:
 
         server = Server(args.config, args.port)
     except (ImportError, OSError, RuntimeError, ValueError) as error:
-        # On one line, since only a service's last lines reach the message.
-        parser.exit(1, f"{name}: {' '.join(str(error).split())}\n")
+        # Its causes repeat a parse error twice. Only a service's last lines reach the user.
+        words = str(error).partition("\n: ")[0].replace(args.config, "(the copy in logs/)")
+        parser.exit(1, f"{name}: {' '.join(words.split())}\n")
     with server:
         print(server.base_url, flush=True)
         signal.sigwait(STOP_SIGNALS)

@@ -112,14 +112,16 @@ def increase(before: RouterCounts, after: RouterCounts) -> RouterCounts:
     fail_opens = None
     if before.fail_opens is not None and after.fail_opens is not None:
         fail_opens = _rises(before.fail_opens, after.fail_opens)
+    classifiers = _uses_between(before.classifiers, after.classifiers)
+    unusable = _known_rise(before.unusable_verdicts, after.unusable_verdicts) if classifiers else 0
     return RouterCounts(
         answers=_uses_between(before.answers, after.answers),
-        classifiers=_uses_between(before.classifiers, after.classifiers),
+        classifiers=classifiers,
         classifier_errors=_known_rise(before.classifier_errors, after.classifier_errors),
         decisions=_known_rise(before.decisions, after.decisions),
         routing_ms=_known_rise(before.routing_ms, after.routing_ms),
         fail_opens=fail_opens,
-        unusable_verdicts=_known_rise(before.unusable_verdicts, after.unusable_verdicts),
+        unusable_verdicts=unusable,
         fallbacks=_rises(before.fallbacks, after.fallbacks),
     )
 
