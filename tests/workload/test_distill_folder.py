@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support.command import abreast as command
+from support.in_process import command
 from workload.made_traces import call, marker, trace, write
 
 import abreast
@@ -52,6 +52,7 @@ def test_the_command_keeps_whole_sessions_under_the_limit_and_describes_them(sou
     assert yaml.safe_load((mini / "stats.txt").read_text()) == totals
     stats = abreast.trace_stats(mini)
     assert {key: getattr(stats, key) for key in totals} == totals
+    assert not any("ignored" in note for note in stats.notes)
     card = (mini / "README.md").read_text()
     for path in (source, mini / "traces.jsonl"):
         assert hashlib.sha256(path.read_bytes()).hexdigest() in card
@@ -65,10 +66,14 @@ def test_the_command_keeps_whole_sessions_under_the_limit_and_describes_them(sou
 
 
 def test_each_default_can_be_changed(source, tmp_path):
-    options = {"scale": 2, "time_scale": 4, "idle_cap_s": None, "output_below": None}
-    made = abreast.distill(source, out=tmp_path / "mini", max_context=40_055, **options)
+    flags = ("--scale", 2, "--time-scale", 4, "--idle-cap", "inf", "--output-below", 0)
+    flags += ("--max-context", 40_055, "--license", "mit", "--json")
+    made = json.loads(
+        command("traces", "distill", source, "--out", tmp_path / "mini", *flags).stdout
+    )
     first = json.loads((tmp_path / "mini/traces.jsonl").read_text().splitlines()[0])
-    assert (made.stats.traces, first["block_size"], first["requests"][-1]["t"]) == (2, 32, 225)
+    assert (made["stats"]["traces"], made["licence"]) == (2, "mit")
+    assert (first["block_size"], first["requests"][-1]["t"]) == (32, 225)
 
 
 def test_the_licence_is_the_users_or_else_the_sources(source, tmp_path):

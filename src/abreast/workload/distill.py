@@ -17,7 +17,10 @@ from abreast.workload.streams import find_streams
 from abreast.workload.trace import Trace
 from abreast.workload.weka import SubagentTime
 
-_PAUSES = "Pauses left at just over an hour, since a shorter one would join two conversations"
+_PAUSES = (
+    "Pauses left at just over an hour, since a shorter one would join two conversations "
+    "(replay with an idle cap)"
+)
 _REPLIES = "Opening replies left at 65 tokens, since a shorter one would pass for a preamble"
 _RENAMED = "Hidden chains whose label (aux, fa or wg) changes, which has no effect on the replay"
 _UNFAITHFUL = "Traces whose streams, waits or whole blocks could not be kept exactly"

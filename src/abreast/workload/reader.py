@@ -12,6 +12,8 @@ from abreast.workload.trace import Trace
 from abreast.workload.weka import SubagentTime, read_trace
 from abreast.workload.weka_schema import place_of
 
+_COMPANIONS = {"README.md", "stats.txt"}  # what `distill` writes beside the traces
+
 
 class CorpusReader:
     """Yields the text and the meaning of each trace of a file, a folder or a built-in corpus."""
@@ -47,6 +49,8 @@ class CorpusReader:
             yield from containers.split_documents(self._digest.tap([builtin_jsonl(source)]), source)
             return
         files, ignored = containers.find_files(Path(source))
+        if _COMPANIONS.issubset(ignored):
+            ignored = [name for name in ignored if name not in _COMPANIONS]
         if ignored:
             self.notes.append(
                 "Entries of the folder ignored because they are not trace files: "
