@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from abreast.engine.agentx import config, overlay, traces
+from abreast.engine.agentx.console import Console, last_words
 from abreast.engine.agentx.export import Export, read_export
 from abreast.engine.agentx.export_rows import REJECTED
 from abreast.engine.agentx.relay import Relay
@@ -32,11 +33,6 @@ DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768
 NOTABLE_DRIFT = 0.1
 
 _NEWEST_PYTHON = (3, 13)  # that the harness accepts
-_STEPS = {
-    "AIPerf System is CONFIGURING": "the harness is building its prompts",
-    "Phase profiling (profiling) started": "the harness is measuring",
-    "Phase warmup (warmup) started": "the harness is warming up",
-}
 
 
 def install_harness(source: RecipeFile, say: Callable[[str], None]) -> Toolbox:
@@ -50,10 +46,19 @@ def install_harness(source: RecipeFile, say: Callable[[str], None]) -> Toolbox:
 
 
 def _tokenizer_file(source: RecipeFile) -> Path:
-    tokenizer = tokenizer_of(source) or DEFAULT_TOKENIZER
-    if isinstance(tokenizer, str):
-        return download_tokenizer(tokenizer)
-    return tokenizer / "tokenizer.json" if tokenizer.is_dir() else tokenizer
+    tokenizer = tokenizer_of(source)
+    if isinstance(tokenizer, Path):
+        return tokenizer / "tokenizer.json" if tokenizer.is_dir() else tokenizer
+    return download_tokenizer(tokenizer) if tokenizer else default_tokenizer()
+
+
+def default_tokenizer() -> Path:
+    """Return the file of `DEFAULT_TOKENIZER`. Only its first use reaches the hub."""
+    from huggingface_hub import try_to_load_from_cache  # a download calls the hub even if cached
+
+    repository, _, commit = DEFAULT_TOKENIZER.partition("@")
+    cached = try_to_load_from_cache(repository, "tokenizer.json", revision=commit)
+    return Path(cached) if isinstance(cached, str) else download_tokenizer(DEFAULT_TOKENIZER)
 
 
 class Harness:
@@ -137,20 +142,17 @@ class Harness:
     async def _start(
         self, space: Workspace, key: RoundKey, arm: str, variables: dict[str, str]
     ) -> int | None:
-        with space.console.open("w", encoding="utf-8") as console:
-
-            def hear(line: str) -> None:
-                console.write(f"{line}\n")
-                for step in (step for sign, step in _STEPS.items() if sign in line):
-                    self._stage.observer.activity(f"{key.model} × {key.concurrency}, {arm}: {step}")
-
+        stage, place = self._stage, f"{key.model} × {key.concurrency}, {arm}"
+        with Console(
+            space.console, lambda step: stage.observer.activity(f"{place}: {step}")
+        ) as log:
             return await run_program(
                 [self._toolbox.program("agentx"), *ARGUMENTS],
                 cwd=space.inputs,
-                env=space.environment(self._stage.variables) | variables,
+                env=space.environment(stage.variables) | variables,
                 scratch=space.inputs,
-                on_line=hear,
-                stop=self._stage.stop,
+                on_line=log.hear,
+                stop=stage.stop,
             )
 
     def _check_ending(
@@ -164,7 +166,7 @@ class Harness:
         if status is None or (export.summary and not export.summary.cancelled and measured):
             return
         error = InputError(
-            f"the harness gave up with status {status}: {space.last_words()}",
+            f"the harness gave up with status {status}: {last_words(space.console)}",
             place=f"arm `{arm}`, model `{key.model}`",
             fix="Its config and all its output are in the run's logs/ folder.",
         )

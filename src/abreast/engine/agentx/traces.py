@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from abreast.engine.control import RoundKey
 from abreast.engine.material import Material
 from abreast.errors import InputError
@@ -16,6 +18,7 @@ from abreast.workload.corpus import Corpus
 from abreast.workload.distill import Rules, rewrite
 from abreast.workload.hub_address import HubAddress
 from abreast.workload.published import SEMIANALYSIS, traces_address
+from abreast.workload.session import Session
 
 _ACCEPTED = (
     "with-subagents-060226",
@@ -66,15 +69,38 @@ def write_traces(folder: Path, material: Material, key: RoundKey) -> bool:
         fix = "Restore them, and go on with --resume."
         raise InputError("the traces have changed during the run", place=workload.source, fix=fix)
     files, has_system = sorted(folder.iterdir()), False
+    corpus, _ = material.dealing[key.model]
     first = key.round * (load.sessions or max(key.concurrency, len(files) // load.rounds))
     for number, file in enumerate(files):
         position = (number - first) % len(files)
         if position >= (load.sessions or len(files)):
             file.unlink()
             continue
+        if workload.scale > 1:
+            _keep_roles(file, corpus.session(number))
         has_system = has_system or any(map(file.read_bytes().__contains__, _SYSTEM_KEYS))
         file.rename(folder / f"trace-{position:07}.json")
     return has_system
+
+
+def _keep_roles(file: Path, session: Session) -> None:
+    """Give a token back to each last message that scaling has emptied.
+
+    The harness would make a user message from the reply before it, and so change the roles.
+    """
+    emptied = [
+        turn
+        for turn in session.turns
+        if turn.last_message is not None
+        and session.messages[turn.last_message].start >= turn.input_tokens
+    ]
+    if emptied:
+        trace = msgspec.json.decode(file.read_bytes())
+        for turn in emptied:
+            entry = trace["requests"][turn.outer_index]
+            call = entry if turn.inner_index is None else entry["requests"][turn.inner_index]
+            call["in"] = turn.input_tokens + 1
+        file.write_bytes(msgspec.json.encode(trace))
 
 
 def add_plans(records: list[Record], corpus: Corpus) -> int:

@@ -4,7 +4,6 @@ import re
 import shlex
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,6 @@ _FIXED = {
     "AIPERF_HTTP_TCP_USER_TIMEOUT": "900000",
 }
 _LONGEST_SOCKET_FOLDER = 50  # its sockets lie under TMPDIR, and their paths end at 103 bytes
-_MOST_WORDS = 400
 
 
 class Workspace:
@@ -48,7 +46,7 @@ class Workspace:
         for each in (self.inputs, self.results, self._in_flight):
             each.mkdir()
 
-    def write_config(self, config: dict[str, Any], variables: Mapping[str, str]) -> None:
+    def write_config(self, config: dict[str, Any], variables: dict[str, str]) -> None:
         """Write the config, and keep a copy and the command. `variables` hold no secret."""
         (self.inputs / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
         shutil.copy(self.inputs / "config.yaml", self.results)
@@ -83,13 +81,3 @@ class Workspace:
             if path.is_file() and path != self._rows:
                 with path.open(encoding="utf-8", errors="replace", newline="") as file:
                     yield path.name, file
-
-    def last_words(self) -> str:
-        """Return what the harness said about its failure: its last panel, error or line."""
-        text = self.console.read_text("utf-8", errors="replace")
-        panels = re.findall(r"^╭.*\n((?:│.*\n)+)", text, re.MULTILINE)
-        errors = re.findall(r"^\S+ (?:ERROR|CRITICAL) +(.*)", text, re.MULTILINE)
-        words = (panels or errors or text.splitlines() or ["no output"])[-1].replace("│", " ")
-        words = words.partition("Reason:")[2].partition("Details:")[0] or words
-        # Whole words only: half a key would get past the redaction.
-        return textwrap.shorten(words, _MOST_WORDS, break_on_hyphens=False, break_long_words=False)
