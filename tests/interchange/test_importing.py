@@ -206,6 +206,18 @@ def test_the_folders_files_are_kept_without_keys_paths_or_prompts(tmp_path):
     assert again.points[0].errors == {"http_500": 2, "http_401": 1, "http_422": 1}
 
 
+def test_the_config_of_an_early_aiperf_is_understood_and_its_headers_hidden(tmp_path):
+    config = {
+        "endpoint": {"model_names": ["old"], "url": "http://127.0.0.1:9", "streaming": True},
+        "input": {"headers": [["X-Token", "sesame"]]},
+        "loadgen": {"concurrency": 3},
+    }
+    result = imported(tmp_path, {"input_config": config})
+    [point], [kept] = result.summary.points, result.folder.rglob("profile_export_aiperf.json")
+    assert (point.model, point.concurrency, point.requests) == ("old", 3, 5)
+    assert json.loads(kept.read_text())["input_config"]["input"] == {"headers": "[redacted]"}
+
+
 def test_arms_are_named_by_what_sets_their_folders_apart(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "c=4").mkdir()

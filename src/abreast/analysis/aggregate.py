@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.analysis.points import total
-from abreast.analysis.statistics import Floats, known, ratio, tidy
+from abreast.analysis.statistics import Floats, known, ratio, tidy, total
 from abreast.analysis.table import Requests
 
 _RANKS = (50, 75, 90, 95)

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from abreast.analysis.summarise import Analysis, summarise
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.summarise import summarise
 from abreast.api.importing import Folders, Prices, named_folders, save_import
 from abreast.api.results import AnyPath
 from abreast.api.running import RunResult

@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from abreast.analysis.aggregate import request_metrics
-from abreast.analysis.points import total
-from abreast.analysis.summarise import Analysis
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.statistics import total
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import PointKey
 from abreast.evidence.stored import StoredRun

@@ -142,23 +142,27 @@ def _dataset(side: Side) -> Dataset:
 
 
 def _arm(side: Side) -> ImportedArm:
-    export, summary = side.export, side.export.summary
-    harness = summary and HarnessReport(
+    flaw = _why_unfinished(side.export)
+    return ImportedArm(
+        report=ArmRound(arm=side.name, harness=_harness_report(side)),
+        records=side.export.records,
+        files={**files_to_keep(side.folder)},
+        unfinished=flaw and f"on `{side.name}`, {flaw}",
+    )
+
+
+def _harness_report(side: Side) -> HarnessReport | None:
+    if (summary := side.export.summary) is None:
+        return None
+    return HarnessReport(
         version=summary.version,
         scenario=summary.scenario,
         submission_valid=summary.submission_valid,
         invalid_reasons=list(summary.submission_invalid_reasons),
         official_corpus=side.config.has_official_corpus,
-        context_overflows=export.unrecorded_overflows,
+        context_overflows=side.export.unrecorded_overflows,
         output_tokens_per_s=summary.output_tokens_per_s,
         theoretical_cache_hit_rate=summary.ideal_cache_hit_rate,
-    )
-    flaw = _why_unfinished(export)
-    return ImportedArm(
-        report=ArmRound(arm=side.name, harness=harness),
-        records=export.records,
-        files={**files_to_keep(side.folder)},
-        unfinished=flaw and f"on `{side.name}`, {flaw}",
     )
 
 

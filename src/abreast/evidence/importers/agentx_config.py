@@ -101,13 +101,13 @@ class Config(Struct, frozen=True):
         return {
             key: PurePosixPath(value).name if _is_path(key, value) else value
             for key, value in first.items()
-            if key not in ("name", "cache_bust")
+            if key not in ("name", "cache_bust", "headers", "extra")
         }
 
     @property
     def dataset_name(self) -> str:
         """A short name for the data set."""
-        names = map(self.dataset.get, ("path", "hf_weka_dataset", "dataset", "type"))
+        names = map(self.dataset.get, ("path", "file", "hf_weka_dataset", "dataset", "type"))
         return str(next(filter(None, names), "unknown"))
 
     @property
@@ -160,4 +160,4 @@ def _in_current_form(config: dict[str, Any]) -> dict[str, Any]:
 
 def _is_path(key: str, value: Any) -> bool:
     on_the_hub = key == "hf_weka_dataset" and not str(value).startswith((".", "/"))
-    return isinstance(value, str) and key in ("path", "hf_weka_dataset") and not on_the_hub
+    return isinstance(value, str) and key in ("path", "file", "hf_weka_dataset") and not on_the_hub

@@ -77,9 +77,10 @@ def _cleaned(value: Any, key: str = "", table: str = "") -> Any:
             "message": words
         }
     is_inline_data = (table, key) == ("datasets", "records")
-    if value and (is_inline_data or _WITHHELD.fullmatch(key) or table == "headers"):
+    is_header = table == "headers" or (key == "headers" and isinstance(value, list))
+    if value and (is_inline_data or is_header or _WITHHELD.fullmatch(key)):
         return REDACTED
-    if (table, key) == ("artifacts", "dir"):
+    if (table, key) in (("artifacts", "dir"), ("output", "artifact_directory")):
         return Path(str(value)).name
     if isinstance(value, dict):
         return {name: _cleaned(item, name, key) for name, item in value.items()}

@@ -122,7 +122,7 @@ def caveats(sides: Sequence[Side]) -> Iterator[str]:
             yield f"On {', '.join(names)}: {words}"
     if sides[1:] and any(record.in_flight > 1 for record in sides[0].export.records):
         yield (
-            "Requests ran side by side, and an export cannot tell whether they queued. Under "
+            "Requests ran side by side, and an export may not show that they queued. Under "
             "queueing, a difference is the net effect and not the hop's cost."
         )
     for first, second in itertools.combinations(sides, 2):
