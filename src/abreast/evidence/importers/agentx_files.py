@@ -11,9 +11,10 @@ from typing import Any
 
 from abreast.engine.agentx.export import ROWS, SUMMARY, find_file
 from abreast.evidence.recorder import LONGEST_SERVER_TEXT
-from abreast.evidence.redaction import ELIDED_PROMPT, REDACTED
+from abreast.evidence.redaction import REDACTED
 from abreast.files import open_bytes
 from abreast.recipe.credentials import change_secrets, secrets_in
+from abreast.workload.tasks.quotes import ELIDED_PROMPT
 
 _HIDDEN_BY_THE_HARNESS = "<redacted>"
 _NAMES_OF_THE_WORK = ("models", "tokenizer", "datasets")  # which may look as random as a key
