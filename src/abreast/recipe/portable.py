@@ -30,7 +30,7 @@ def absolute_paths() -> re.Pattern[str]:
     """Match absolute paths of this machine, which sets `/home/x` apart from `/v1/models`."""
     tops = sorted(top.name for top in Path("/").iterdir() if top.name != "dev")
     # A path may also follow a colour code in a log, or an escaped line break in JSON.
-    start = r"(?:(?<=file://)|(?<=\dm)|(?<=\\n)|(?<![\w/.~}…)\]-]))"
+    start = r"(?=/)(?:(?<=file://)|(?<=\dm)|(?<=\\n)|(?<![\w/.~}…)\]-]))"
     return re.compile(rf"{start}/(?:{'|'.join(map(re.escape, tops))})/[^\s\"'`:;,()<>\[\]\\]*")
 
 
