@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import tempfile
 import threading
 import tracemalloc
 
@@ -22,7 +23,7 @@ from support.scripted import (
 
 from abreast.engine import probes
 from abreast.engine.agentx import relay_requests
-from abreast.engine.agentx.relay import needs_relay
+from abreast.recipe.agentx import is_relayed
 from abreast.recipe.load import load_recipe
 
 KEY = "sk-relay-test-0123456789abcdef"
@@ -62,7 +63,7 @@ def after_probes(answer):
 def test_any_limit_or_budget_calls_for_the_relay(tmp_path, arm, settings, needed):
     url = "http://127.0.0.1:9"
     recipe = write_recipe(tmp_path, {"a": url, "b": {"url": url} | arm}, **settings)
-    assert needs_relay(load_recipe(recipe).recipe) == needed
+    assert is_relayed(load_recipe(recipe).recipe) == needed
 
 
 def test_the_limit_holds_and_waiting_is_reported_apart(tmp_path, yardstick):
@@ -180,7 +181,7 @@ def test_the_arm_gets_its_own_key_model_and_fields_and_a_header_that_it_accepts(
     monkeypatch.setenv("ARM_KEY", KEY)
     arm = {"api_key_env": "ARM_KEY", "output_limit_field": "max_tokens", "extra_body": {"seed": 1}}
     with scripted() as server:
-        run, [(text, token)] = run_relayed(hosted(tmp_path, server.url(), **arm), ask)
+        _, [(text, token)] = run_relayed(hosted(tmp_path, server.url(), **arm), ask)
     sent = server.requests[-1]
     assert sent.body == {
         "model": "m",
@@ -194,19 +195,6 @@ def test_the_arm_gets_its_own_key_model_and_fields_and_a_header_that_it_accepts(
     assert sent.headers.items() >= (wanted | {"x-request-id": "a-0-0"}).items()
     assert not {"x-own", "x-abreast-phase"} & sent.headers.keys()
     assert token not in str(sent.headers)
-    assert any("leaves out the scenario's `ignore_eos`" in note for note in run.summary["notes"])
-
-
-@pytest.mark.parametrize("second_is_owned", [True, False])
-def test_ignore_eos_reaches_all_arms_or_none(tmp_path, second_is_owned):
-    with scripted() as server:
-        arms = {"a": server.url(), "b": {"url": server.url(), "owned": second_is_owned}}
-        settings = {"load": {"rounds": 1}, "budget": {"tokens": 10**6}, "models": PRICED}
-        recipe = write_recipe(tmp_path, arms, **settings)
-        run, _ = run_relayed(recipe, lambda caller: caller.ask(ignore_eos=True))
-    assert ["ignore_eos" in sent.body for sent in server.requests[-2:]] == [second_is_owned] * 2
-    assert sum("ignore_eos" in note for note in run.summary["notes"]) == (not second_is_owned)
-    assert run.comparison("b")["pairs"] == 1
 
 
 def test_nothing_leaves_without_the_token_or_with_a_body_that_cannot_be_paid_for(
@@ -330,3 +318,37 @@ def test_what_was_sent_is_recorded_when_the_driver_fails(tmp_path):
         run_relayed(hosted(tmp_path, server.url()), ask_then_fail)
     last = (tmp_path / "run/records.jsonl").read_text().splitlines()[-1]
     assert '"request_id":"a-0-0"' in last
+
+
+def test_a_stop_lets_requests_in_flight_finish_and_refuses_those_that_wait(tmp_path):
+    released = threading.Event()
+
+    async def stop_in_a_crowd(caller):
+        asking = [asyncio.create_task(caller.ask()) for _ in range(3)]
+        while len(server.requests) < 4:  # two are probes
+            await asyncio.sleep(0.005)
+        caller.stop.request("interrupted")
+        [refused], _ = await asyncio.wait(asking, return_when="FIRST_COMPLETED")
+        released.set()
+        await asyncio.wait(asking)
+        return refused.result().status
+
+    with scripted(after_probes(lambda _: released.wait(30) and GOOD)) as server:
+        run, [status] = run_relayed(
+            hosted(tmp_path, server.url(), consent=CONSENT), stop_in_a_crowd
+        )
+    assert (status, [record["ok"] for record in measured(run)]) == (503, [True, True])
+
+
+def test_a_missing_temporary_folder_stops_the_run_with_a_reason(tmp_path, monkeypatch):
+    async def crowd(caller):
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+        asking = [asyncio.create_task(caller.ask()) for _ in range(3)]
+        await caller.stop.wait()
+        released.set()
+        await asyncio.wait(asking)
+
+    released = threading.Event()
+    with scripted(after_probes(lambda _: released.wait(30) and GOOD)) as server:
+        run, _ = run_relayed(hosted(tmp_path, server.url(), consent=CONSENT), crowd)
+    assert "cannot keep a prompt in the temporary folder" in run.summary["notes"][0]

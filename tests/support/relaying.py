@@ -8,7 +8,8 @@ import aiohttp
 import pytest
 
 from abreast.api import running
-from abreast.engine.agentx.relay import PHASE_HEADER, Relay
+from abreast.engine.agentx.relay import Relay
+from abreast.engine.agentx.relay_requests import PHASE_HEADER
 from abreast.records import Record
 from support.lifecycle import run_here
 

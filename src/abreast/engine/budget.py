@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from abreast.engine.control import Observer, Stop
-from abreast.pricing import Price, split_usage
+from abreast.pricing import Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
 from abreast.records import Record, RouterCounts
@@ -128,10 +128,15 @@ class Purse:
     def charge_classifiers(self, route: Route, counts: RouterCounts) -> None:
         """Count a round's classifier calls, which are known only once it is over."""
         for model, use in counts.classifiers.items():
-            if usage := split_usage(use.input_tokens, use.cached_tokens, None, use.output_tokens):
-                price = self._price_of(route, model) if self._budget.usd else None
-                usd = price.total(usage, use.calls) if price else Decimal(0)
-                self._commit(sum(usage), usd)
+            if not use.calls or (usage := use.usage) is None:
+                continue
+            price = self._price_of(route, model) if self._budget.usd else None
+            self._commit(sum(usage), price.total(usage, use.calls) if price else Decimal(0))
+            if price is None and self._budget.tokens is None and not route.arm.owned:
+                self._stop.request(
+                    f"`{model}` classifies on arm `{route.arm.name}` and has no price, so a budget "
+                    "in dollars cannot be held; add it to [prices]"
+                )
 
     def _used(self, route: Route, reserved: Reservation, record: Record) -> tuple[int, Decimal]:
         if record.error_kind in ("connect", "tls") and record.status is None:

@@ -149,13 +149,8 @@ class Sender:
             fields = {**prompt.fields, **self.target.body_fields}
             fields[self.route.arm.output_limit_field] = limit
             body = chat.request_body(terms.rewrite(prompt.messages), fields)
-            cacheable_tokens, grade, any_text = (
-                prompt.cacheable_tokens,
-                prompt.grade,
-                prompt.any_text,
-            )
-            del prompt  # the body is the only copy that has to live while the reply streams
-            reserved, waited = await self._reserve(len(body), limit, any_text)
+            prompt = prompt._replace(messages=[])  # only the body has to live through the reply
+            reserved, waited = await self._reserve(len(body), limit, prompt.any_text)
             if self._stop.reason:
                 raise asyncio.CancelledError
             throttled_s = monotonic() - asked if throttled or waited else 0.0
@@ -174,13 +169,14 @@ class Sender:
                 await self._turn_to_parse()
             reply = read_reply(response)
             record = record_of(planned, self.route.arm.name, response, reply)
-            record.request_id, record.cacheable_tokens = headers["x-request-id"], cacheable_tokens
+            record.request_id = headers["x-request-id"]
+            record.cacheable_tokens = prompt.cacheable_tokens
             record.in_flight, record.throttled_ms = in_flight, round(throttled_s * 1000, 3)
             record.reply_text = "".join(reply.text) if self._keep_replies else None
             if terms.output_limit or planned.limit_is_cap:
                 record.planned_output_tokens = None
-            if grade and record.ok:
-                grade(record, "".join(reply.text))
+            if prompt.grade and record.ok:
+                prompt.grade(record, "".join(reply.text))
             self._account_for(record, response, reserved)
             if passage is None:
                 self._observer.record(record)

@@ -6,7 +6,6 @@ the keys and the measuring are those of a native run.
 
 import asyncio
 import contextlib
-import functools
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,17 +16,13 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from abreast.engine.agentx.relay_replies import STOPPED, Forwarder
-from abreast.engine.agentx.relay_requests import PHASE_HEADER, Asked
+from abreast.engine.agentx.relay_requests import Asked
 from abreast.engine.control import RoundKey
 from abreast.engine.material import Stage
 from abreast.engine.monitor import Monitor
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Passage, Sender, Sent
-from abreast.recipe.model import Recipe
-from abreast.recipe.routes import routes_of
 from abreast.records import ArmRound, Phase, Record
-
-__all__ = ["PHASE_HEADER", "Relay", "needs_relay"]
 
 UNRECORDED = "unrecorded"  # the note, and the stream, of a request that the harness does not know
 
@@ -40,16 +35,6 @@ _IDENTITY = (
     "planned_input_tokens",
     "cacheable_tokens",
 )
-_NO_IGNORE_EOS = (
-    "The relay leaves out the scenario's `ignore_eos`, which hosted APIs refuse, so replies may be "
-    "shorter than the traces recorded."
-)
-
-
-def needs_relay(recipe: Recipe) -> bool:
-    """Tell whether any arm needs what the harness lacks. If so, every arm gets the relay."""
-    is_limited = any(route.max_in_flight for route in routes_of(recipe))
-    return bool(recipe.agentx.relay or recipe.provider or recipe.budget or is_limited)
 
 
 @dataclass(slots=True)
@@ -71,10 +56,8 @@ class Relay:
         self._stage, self._key, self._sender = stage, key, sender
         self.url, self.token = "", secrets.token_urlsafe(32)
         self.report = ArmRound(arm=sender.route.arm.name)  # complete after the block
-        # A field that only some arms accept would make their work unlike.
-        self._all_owned = all(route.arm.owned for route in routes_of(stage.material.recipe))
         self._calls: list[_Call] = []
-        self._open_calls, self._left_out_ignore_eos = 0, False
+        self._open_calls = 0
         self._origins: dict[Phase, float] = {}
         self._monitor: Monitor | None = None
         self._serving, self._phases = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()
@@ -144,14 +127,8 @@ class Relay:
     async def _pass_on(
         self, asked: Asked, forwarder: Forwarder, arrived: float
     ) -> web.StreamResponse:
-        fields = {"ignore_eos": True} if asked.ignores_eos and self._all_owned else {}
-        has_own = "ignore_eos" in self._sender.target.body_fields
-        self._left_out_ignore_eos |= asked.ignores_eos and not (fields or has_own)
-        sending = self._sender.launch(
-            self._planned(asked, arrived),
-            functools.partial(asked.take_prompt, fields),
-            passage=Passage(asked.ids, forwarder.response),
-        )
+        planned, passage = self._planned(asked, arrived), Passage(asked.ids, forwarder.response)
+        sending = self._sender.launch(planned, asked.take_prompt, passage=passage)
         self._calls.append(call := _Call())
         sending.add_done_callback(call.keep)
         try:
@@ -178,8 +155,6 @@ class Relay:
 
     def _take_stock(self) -> None:
         self._sender.client.close()
-        if self._left_out_ignore_eos:
-            self._stage.observer.remark(_NO_IGNORE_EOS)
         if self._monitor:
             lag_p90_ms, lag_max_ms, cpu_share = self._monitor.finish()
             self.report = replace(

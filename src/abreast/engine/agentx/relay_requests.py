@@ -34,7 +34,6 @@ class _Body(msgspec.Struct):
     messages: list[_Message]
     max_tokens: _Limit | None = None
     max_completion_tokens: _Limit | None = None
-    ignore_eos: bool = False
 
 
 class Asked:
@@ -44,7 +43,7 @@ class Asked:
         self._request, self._on_disk = request, on_disk
         self._file: IO[bytes] = tempfile.TemporaryFile() if on_disk else io.BytesIO()  # noqa: SIM115
         self._body: _Body | None = None
-        self.output_limit, self.ignores_eos = 0, False
+        self.output_limit = 0
         given = {name: request.headers.get(name, "") for name in _IDS_PASSED_ON}
         self.ids = {"x-request-id": str(uuid.uuid4())}
         self.ids |= {name: value for name, value in given.items() if _ID.fullmatch(value)}
@@ -65,15 +64,15 @@ class Asked:
             raise web.HTTPBadRequest(text=f"abreast's relay cannot read this: {error}") from None
         if (limit := body.max_completion_tokens or body.max_tokens) is None:
             raise web.HTTPBadRequest(text="abreast's relay needs an output limit, for the budget")
-        self.output_limit, self.ignores_eos = limit, body.ignore_eos
+        self.output_limit = limit
         self._body = None if self._on_disk else body
 
-    def take_prompt(self, fields: dict[str, bool]) -> Prompt:
+    def take_prompt(self) -> Prompt:
         """Return the prompt, once."""
         messages = (self._body or self._read()).messages
         self.close()
         escaped = [(each.role, msgspec.json.encode(each.content)[1:-1]) for each in messages]
-        return Prompt(escaped, None, fields, any_text=True)
+        return Prompt(escaped, None, any_text=True)
 
     def close(self) -> None:
         """Let go of the prompt."""
