@@ -208,7 +208,7 @@ def test_nothing_leaves_without_the_token_or_with_a_body_that_cannot_be_paid_for
             ),
             await caller.ask(max_completion_tokens=None),
             await caller.ask(max_completion_tokens=-1),
-            await caller.ask(messages="hi"),
+            await caller.ask(messages=[{"role": "user", "content": ["hi"]}]),
             await caller.ask("x" * 5000),
         ]
         return [answer.status for answer in answers]

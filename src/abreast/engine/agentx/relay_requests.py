@@ -25,7 +25,11 @@ _Limit = Annotated[int, msgspec.Meta(ge=1, le=2**31)]
 
 class _Message(msgspec.Struct):
     role: Role
-    content: str
+    content: msgspec.Raw  # unescaping it and back would stall other streams' clocks
+
+    def __post_init__(self) -> None:
+        if not str(self.content, "utf-8").startswith('"'):
+            raise ValueError("`content` is not text")
 
 
 class _Body(msgspec.Struct):
@@ -71,7 +75,7 @@ class Asked:
         """Return the prompt, once."""
         messages = (self._body or self._read()).messages
         self.close()
-        escaped = [(each.role, msgspec.json.encode(each.content)[1:-1]) for each in messages]
+        escaped = [(each.role, bytes(memoryview(each.content)[1:-1])) for each in messages]
         return Prompt(escaped, None, any_text=True)
 
     def close(self) -> None:
