@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from abreast.errors import InputError
 from abreast.workload.containers import some
+from abreast.workload.distill_clock import all_calls
 from abreast.workload.distill_trace import Shrunk, shrink
 from abreast.workload.plan import plan_session
 from abreast.workload.reader import CorpusReader
@@ -109,7 +110,7 @@ class _Rewriter:
     def _admit(self, trace: Trace) -> bool:
         rules = self._rules
         if rules.output_below is not None:
-            calls = (call for owner in (trace, *trace.subagents) for call in owner.calls)
+            calls = all_calls(trace)
             total = sum(scale_recorded(call, trace.block_size, rules.scale)[1] for call in calls)
             if total >= rules.output_below:
                 self._over_output[trace.id] = total

@@ -34,7 +34,7 @@ class Clock:
         idle_cap_s: float,
         kept_apart: Iterable[tuple[Call, Call]] = (),
     ) -> None:
-        calls = [*trace.calls, *(call for each in trace.subagents for call in each.calls)]
+        calls = all_calls(trace)
         self._starts: list[float] = []  # the first of each group that lies within the tolerance
         self._rank_of: dict[float, int] = {}  # each start's place in its group
         rank = 0
@@ -62,7 +62,9 @@ class Clock:
         rounded = np.rint(np.concatenate([[0.0], lengths.cumsum()]) * 1000).astype(np.int64)
         ranks = np.arange(len(rounded))
         self._ticks = np.maximum.accumulate(rounded - ranks) + ranks  # at least 1 ms apart
-        self._tick_at = dict(zip(self._instants.tolist(), self._ticks.tolist(), strict=True))
+        self._tick_at: dict[float, int] = dict(
+            zip(self._instants.tolist(), self._ticks.tolist(), strict=True)
+        )
 
     def call(self, call: Call) -> tuple[float, float]:
         """Return a call's new `t` and `api_time`."""
@@ -120,6 +122,11 @@ def _lengthen(lengths: _Seconds, recorded: _Seconds, is_idle: NDArray[np.bool_])
         restored = max(0.0, min(lacking, recorded[part] - lengths[part]))
         lengths[part] += restored
         lacking -= restored
+
+
+def all_calls(trace: Trace) -> list[Call]:
+    """Return a trace's own calls and its subagents'."""
+    return [*trace.calls, *(call for subagent in trace.subagents for call in subagent.calls)]
 
 
 def _spawn_s(subagent: Subagent) -> float:

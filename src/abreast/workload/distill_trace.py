@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from abreast.workload.blocks import common_prefix
 from abreast.workload.chains import find_chains
 from abreast.workload.containers import Document
-from abreast.workload.distill_clock import SPLICE_LIMIT_S, Clock
+from abreast.workload.distill_clock import SPLICE_LIMIT_S, Clock, all_calls
 from abreast.workload.streams import Stream, find_streams
 from abreast.workload.timing import find_waits
 from abreast.workload.trace import Call, Trace
@@ -78,18 +78,16 @@ def _shape(trace: Trace, streams: list[Stream]) -> object:
 
 
 def _false_preambles(trace: Trace, copy: Trace) -> Iterator[Call]:
-    for before, after in zip([trace, *trace.subagents], [copy, *copy.subagents], strict=True):
-        if before.calls and find_chains(after.calls)[0].has_preamble:
-            main = find_chains(before.calls)[0]
-            if not main.has_preamble:
-                yield min(before.calls, key=lambda call: call.order)
+    """Yield the recorded opening calls that only the copy sets aside."""
+    scopes = ([each.calls, *(sub.calls for sub in each.subagents)] for each in (trace, copy))
+    for before, after in zip(*scopes, strict=True):
+        if before and find_chains(after)[0].has_preamble > find_chains(before)[0].has_preamble:
+            yield min(before, key=lambda call: call.order)
 
 
 def _false_splices(trace: Trace, new_streams: list[Stream]) -> Iterator[tuple[Call, Call]]:
     """Yield the recorded calls that the copy joins, though their pause had ruled that out."""
-    recorded = {
-        _position(call): call for owner in (trace, *trace.subagents) for call in owner.calls
-    }
+    recorded = {_position(call): call for call in all_calls(trace)}
     for stream in new_streams:
         for end, call in pairwise(recorded[_position(c)] for c in stream.calls if c.blocks):
             keeps_little = 2 * common_prefix(end.blocks, call.blocks) < end.block_count
