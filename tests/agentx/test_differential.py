@@ -18,9 +18,9 @@ WITH_HIDDEN_CHAINS = (
 )
 
 
-def slow_children(request):
+def uneven_reply(request):
     """Uneven replies, so that a turn that did not wait for another would overtake it."""
-    sleep(0.01 + request.limit % 5 * 0.01)
+    sleep(0.002 + request.limit % 5 * 0.005)
     return good_reply(request)
 
 
@@ -29,9 +29,11 @@ def both(shared, tmp_path_factory):
     """Return the plans, and what arrived from each engine by stream and turn."""
     folder = tmp_path_factory.mktemp("differential")
     traces = real_traces(shared, (*WITH_SUBAGENTS, *WITH_HIDDEN_CHAINS))
+    # The harness would drop the last session's background subagents, so that one has none.
+    traces += real_traces(shared, [187])
     seen = {}
     for engine in ("native", "agentx"):
-        with keeping_requests(slow_children) as (url, arrived):
+        with keeping_requests(uneven_reply) as (url, arrived):
             recipe = write_recipe(
                 folder / engine,
                 {"direct": url},
@@ -39,7 +41,7 @@ def both(shared, tmp_path_factory):
                 engine=engine,
                 models=PRICED,
                 workload={"scale": 8, "idle_cap_s": 0.005},
-                load={"rounds": 1, "sessions": len(traces), "concurrency": [4]},
+                load={"rounds": 1, "sessions": len(traces)},
             )
             records = run_here(recipe).records(phase="measure")
         assert all(record["ok"] for record in records)

@@ -56,7 +56,7 @@ def played(shared, tmp_path_factory):
             engine="agentx",
             models=PRICED,
             workload={"traces": "mini", "idle_cap_s": 0},
-            load={"rounds": None, "sessions": 6, "concurrency": [2]},
+            load={"rounds": None, "sessions": 6},
         )
         run = run_here(recipe)
     arms = {
@@ -123,6 +123,7 @@ def test_the_report_claims_neither_a_submission_nor_counterbalance(played):
     assert harness["submission_valid"] is False and "unsafe_override" in harness["invalid_reasons"]
     assert played.run.comparison("proxy")["counterbalanced"] is False
     assert "no official submission" in (played.run.folder / "report.md").read_text()
+    assert "not timed to at least 900 s" in " ".join(played.run.summary["notes"])
     assert abreast.verify(played.run.folder).intact
 
 

@@ -166,3 +166,16 @@ def test_an_arm_that_fails_every_request_still_gets_its_report(tmp_path):
     print(run.stdout, run.stderr)
     assert run.point("direct")["errors"] == {"http_500": 3}
     assert (run.status, run.summary["reasons"]) == (3, ["nothing_completed"])
+
+
+def test_a_preset_lets_the_harness_give_up_on_a_failing_arm(tmp_path):
+    def refuse_once_warm(request):
+        measured = request.is_from_harness and request.limit > 1
+        return refusal(500, "out of order") if measured else good_reply(request)
+
+    with keeping_requests(refuse_once_warm) as (url, _):
+        recipe = recipe_for(tmp_path, url, agentx={"preset": "fast"}, load={"sessions": None})
+        run = run_recipe(recipe, timeout=PATIENCE_S)
+    print(run.stdout)
+    assert (run.status, run.summary["reasons"]) == (3, ["incomplete"])
+    assert re.search("the harness gave up.*threshold", " ".join(run.summary["notes"]))

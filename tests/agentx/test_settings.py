@@ -186,7 +186,10 @@ def test_records_learn_their_plans_and_what_an_overflow_cost(tmp_path):
         Record(**names, turn=1, ok=False, notes=("context_overflow",)),
     ]
     with open_corpus(tmp_path / "traces.jsonl") as corpus:
-        assert traces.add_plans(records, corpus) == 3
+        assert traces.add_plans(records, corpus) == (3, 0)
+        records[1].notes = ()
+        assert traces.add_plans(records[1:], corpus) == (0, 3)
+        traces.add_plans(records, corpus)
     plans = [(r.planned_input_tokens, r.cacheable_tokens, r.session_requests) for r in records]
     assert plans == [(256, 0, 5), (384, 256, 5)]
 

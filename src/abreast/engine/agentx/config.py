@@ -112,13 +112,7 @@ def harness_config(
         "system_idle_gap_cap_seconds": workload.run_idle_cap_s,
         "failed_request_threshold": load.max_error_rate if recipe.agentx.preset else None,
     }
-    breaks_scenario = (
-        not official
-        or has_system
-        or (load.round_s or 0) < _SCENARIO_SHORTEST_S
-        or workload.run_idle_cap_s not in (None, _SCENARIO_RUN_IDLE_CAP_S)
-        or endpoint.table["extra"].get("ignore_eos", True) is not True
-    )
+    broken = broken_rules(recipe, endpoint, official=official, has_system=has_system)
     usual = {
         "type": "chat",
         "streaming": True,
@@ -129,7 +123,7 @@ def harness_config(
         "random_seed": recipe.seed + key.round,
         "benchmark": {
             "scenario": SCENARIO,
-            "unsafe_override": breaks_scenario,
+            "unsafe_override": bool(broken),
             "models": [model],
             "tokenizer": {"name": TOKENIZER_NAME},
             "endpoint": usual | endpoint.table,
@@ -140,6 +134,23 @@ def harness_config(
             "runtime": {"ui": "none"},
         },
     }
+
+
+def broken_rules(
+    recipe: Recipe, endpoint: Endpoint, *, official: OfficialCorpus | None, has_system: bool
+) -> list[str]:
+    """Return each way in which a run breaks the scenario, which then has to be overridden."""
+    caps_otherwise = recipe.workload.run_idle_cap_s not in (None, _SCENARIO_RUN_IDLE_CAP_S)
+    is_short = (recipe.load.round_s or 0) < _SCENARIO_SHORTEST_S
+    heeds_eos = endpoint.table["extra"].get("ignore_eos", True) is not True
+    rules = {
+        "the traces are not an official corpus": not official,
+        "the cache marker opens the system message": has_system,
+        f"a round is not timed to at least {_SCENARIO_SHORTEST_S} s": is_short,
+        f"`run_idle_cap_s` is not {_SCENARIO_RUN_IDLE_CAP_S}": caps_otherwise,
+        "an arm does not get `ignore_eos`": heeds_eos,
+    }
+    return [words for words, is_broken in rules.items() if is_broken]
 
 
 def _without_unset(table: dict[str, Any]) -> dict[str, Any]:

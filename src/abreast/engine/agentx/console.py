@@ -10,11 +10,13 @@ from typing import Self
 
 REMINDER_S = 30.0
 
+_ALL_ANSWERED = "All credits completed"
+_GIVING_UP = "--failed-request-threshold exceeded"
 _STEPS = {
     "AIPerf System is CONFIGURING": "building its prompts",
     "Phase warmup (warmup) started": "warming up",
     "Phase profiling (profiling) started": "measuring",
-    "All credits completed": "writing its results",
+    _ALL_ANSWERED: "writing its results",
 }
 _MOST_CHARACTERS = 400
 
@@ -49,12 +51,18 @@ class Console:
         self._reminder = loop.call_later(REMINDER_S, self._announce, words, began)
 
 
+def played_out(console: Path) -> bool:
+    """Tell whether the harness said that it has sent all that it meant to."""
+    text = console.read_text("utf-8", errors="replace")
+    return _ALL_ANSWERED in text and _GIVING_UP not in text
+
+
 def last_words(console: Path) -> str:
     """Return what the harness said about its failure: its last panel, error or line."""
     text = console.read_text("utf-8", errors="replace")
     panels = re.findall(r"^╭.*\n((?:│.*\n)+)", text, re.MULTILINE)
     errors = re.findall(r"^\S+ (?:ERROR|CRITICAL) +(.*)", text, re.MULTILINE)
     words = (panels or errors or text.splitlines() or ["no output"])[-1].replace("│", " ")
-    words = words.partition("Reason:")[2].partition("Details:")[0] or words
+    words = re.split("Details:|•", words.partition("Reason:")[2])[0] or words
     # Whole words only: half a key would get past the redaction.
     return textwrap.shorten(words, _MOST_CHARACTERS, break_on_hyphens=False, break_long_words=False)

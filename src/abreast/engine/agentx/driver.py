@@ -10,11 +10,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from abreast.engine.agentx import config, overlay, traces
-from abreast.engine.agentx.console import Console, last_words
+from abreast.engine.agentx.console import Console, last_words, played_out
 from abreast.engine.agentx.export import Export, read_export
 from abreast.engine.agentx.export_rows import REJECTED
 from abreast.engine.agentx.relay import Relay
 from abreast.engine.agentx.relay_requests import PHASE_HEADER
+from abreast.engine.agentx.traces import Unsent
 from abreast.engine.agentx.workspace import ARGUMENTS, Workspace
 from abreast.engine.control import RoundKey
 from abreast.engine.material import Stage, tokenizer_of
@@ -106,7 +107,7 @@ class Harness:
     ) -> ArmRound:
         stage, route = self._stage, sender.route
 
-        async def run(endpoint: config.Endpoint, shown: dict[str, str]) -> tuple[Export, int]:
+        async def run(endpoint: config.Endpoint, shown: dict[str, str]) -> tuple[Export, Unsent]:
             model = sender.target.body_fields["model"]
             document = config.harness_config(
                 self._recipe,
@@ -118,6 +119,11 @@ class Harness:
                 has_system=has_system,
             )
             space.write_config(document, shown)
+            if broken := config.broken_rules(
+                self._recipe, endpoint, official=self._official, has_system=has_system
+            ):
+                words = f"The harness ran with `unsafe_override`, because {'; '.join(broken)}."
+                self._remark_once(tuple(broken), words)
             status = await self._start(space, key, route.arm.name, endpoint.variables | shown)
             space.settle()
             export = await asyncio.to_thread(read_export, space.results, key, route.arm.name)
@@ -127,17 +133,24 @@ class Harness:
         if is_relayed(self._recipe):
             async with Relay(stage, key, sender) as relay:
                 endpoint = config.relayed_endpoint(route, relay.url, relay.token)
-                export, abandoned = await run(endpoint, {"ABREAST_PHASE_HEADER": PHASE_HEADER})
+                export, unsent = await run(endpoint, {"ABREAST_PHASE_HEADER": PHASE_HEADER})
                 await relay.finish(export.records)
             report = relay.report
         else:
             endpoint = config.direct_endpoint(route, sender.target, stage.variables)
-            export, abandoned = await run(endpoint, {})
+            export, unsent = await run(endpoint, {})
             for record in export.records:
                 stage.observer.record(record)
             report = ArmRound(arm=route.arm.name)
         self._remark_on(key.model, route.arm.name, export.records)
-        return replace(report, abandoned_turns=abandoned, harness=self._report_of(export))
+        if unsent.otherwise and self._recipe.load.sessions and not stage.stop.reason:
+            stage.observer.remark(
+                f"{key.model}, {route.arm.name}, concurrency {key.concurrency}: the harness left "
+                f"out {unsent.otherwise:,} turns, since it starts no more background subagents "
+                "once the last session has sent its last main turn."
+            )
+        harness = self._report_of(export)
+        return replace(report, abandoned_turns=unsent.after_overflows, harness=harness)
 
     async def _start(
         self, space: Workspace, key: RoundKey, arm: str, variables: dict[str, str]
@@ -161,9 +174,11 @@ class Harness:
         """Stop the run unless the harness played to the end.
 
         Its exit status cannot tell: it is 1 also after a whole run that is no valid submission.
+        Nor can its summary alone, for it writes none if it takes every request for a failure.
         """
         measured = any(record.phase == "measure" for record in export.records)
-        if status is None or (export.summary and not export.summary.cancelled and measured):
+        whole = not export.summary.cancelled if export.summary else played_out(space.console)
+        if status is None or (whole and measured):
             return
         error = InputError(
             f"the harness gave up with status {status}: {last_words(space.console)}",
@@ -189,21 +204,23 @@ class Harness:
         )
 
     def _remark_on(self, model: str, arm: str, records: list[Record]) -> None:
-        remarks = {}
         counted = [r for r in records if r.ok and r.input_tokens and r.planned_input_tokens]
         planned = sum(record.planned_input_tokens or 0 for record in counted)
         share = sum(record.input_tokens or 0 for record in counted) / planned if planned else 1
         if abs(share - 1) > NOTABLE_DRIFT:
-            remarks["drift"] = (
-                f"the server counted {share:.0%} of the intended prompt tokens. "
-                "Set `tokenizer` to the model's own, since the harness sizes prompts with it."
+            self._remark_once(
+                ("drift", model, arm),
+                f"{model}, {arm}: the server counted {share:.0%} of the intended prompt tokens. "
+                "Set `tokenizer` to the model's own, since the harness sizes prompts with it.",
             )
         if any(REJECTED in record.notes for record in records):
-            remarks["rejected"] = (
-                "the harness took good replies for failures, so its own figures leave them out. "
-                "Set `relay = true` in [agentx] to mend their frames."
+            self._remark_once(
+                ("rejected", model, arm),
+                f"{model}, {arm}: the harness took good replies for failures, so its own figures "
+                "leave them out. Set `relay = true` in [agentx] to mend their frames.",
             )
-        for kind, words in remarks.items():
-            if (model, arm, kind) not in self._remarked:
-                self._remarked.add((model, arm, kind))
-                self._stage.observer.remark(f"{model}, {arm}: {words}")
+
+    def _remark_once(self, topic: tuple[str, ...], words: str) -> None:
+        if topic not in self._remarked:
+            self._remarked.add(topic)
+            self._stage.observer.remark(words)

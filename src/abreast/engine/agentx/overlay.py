@@ -1,7 +1,7 @@
 """Lay out what the harness finds around it: our plugin, and a tokenizer that needs no network."""
 
+import codecs
 import json
-import shutil
 from pathlib import Path
 
 import yaml
@@ -58,7 +58,8 @@ def write_tokenizer(hub_home: Path, tokenizer_json: Path) -> None:
     revision = "0" * 40
     snapshot = repository / "snapshots" / revision
     snapshot.mkdir(parents=True)
-    shutil.copyfile(tokenizer_json, snapshot / "tokenizer.json")
+    content = tokenizer_json.read_bytes().removeprefix(codecs.BOM_UTF8)
+    (snapshot / "tokenizer.json").write_bytes(content)
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
     (snapshot / "tokenizer_config.json").write_text(json.dumps(settings))
     (repository / "refs").mkdir()

@@ -1,5 +1,6 @@
 """Write the traces for one run of the harness, and tell its records what was planned for them."""
 
+import math
 import os
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -103,16 +104,20 @@ def _keep_roles(file: Path, session: Session) -> None:
         file.write_bytes(msgspec.json.encode(trace))
 
 
-def add_plans(records: list[Record], corpus: Corpus) -> int:
-    """Fill in what follows from the traces, and return the turns lost to context overflows.
+class Unsent(NamedTuple):
+    """Turns that sessions had ahead of them, and did not send."""
 
-    `records` are in the order of sending.
-    """
+    after_overflows: int
+    otherwise: int  # in sessions without an overflow
+
+
+def add_plans(records: list[Record], corpus: Corpus) -> Unsent:
+    """Fill in what follows from the traces. `records` are in the order of sending."""
     index_of = {trace.id: index for index, trace in enumerate(corpus.traces)}
     plays: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         plays[record.session].append(record)
-    abandoned = 0
+    abandoned = otherwise = 0
     for name, play in plays.items():
         session, cache = corpus.session(index_of[name.rpartition("#")[0]]), PerfectCache()
         turns = {(turn.stream, turn.number): turn for turn in session.turns}
@@ -125,4 +130,16 @@ def add_plans(records: list[Record], corpus: Corpus) -> int:
         for last in {record.stream: record for record in play}.values():
             if "context_overflow" in last.notes:
                 abandoned += max(0, lengths[last.stream] - last.turn - 1)
-    return abandoned
+        if not any("context_overflow" in record.notes for record in play):
+            otherwise += _skipped_turns(session, play)
+    return Unsent(abandoned, otherwise)
+
+
+def _skipped_turns(session: Session, play: list[Record]) -> int:
+    """Count the turns that were due after a play's first measured one, and have no record."""
+    sent = {(record.stream, record.turn): record.phase for record in play}
+    phases = [
+        (turn.recorded_start_s, sent.get((turn.stream, turn.number))) for turn in session.turns
+    ]
+    began_s = min((start_s for start_s, phase in phases if phase == "measure"), default=math.inf)
+    return sum(phase is None and start_s >= began_s for start_s, phase in phases)
