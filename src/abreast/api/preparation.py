@@ -54,11 +54,15 @@ class Prepared:
 
 @contextlib.contextmanager
 def prepared(
-    source: RecipeFile, run_class: RunClass | None, earlier: Expansion | None = None
+    source: RecipeFile,
+    run_class: RunClass | None,
+    earlier: Expansion | None = None,
+    read_before: str | None = None,
 ) -> Iterator[Prepared]:
     """Keep a recipe's data open inside the block, and give its mistakes their file and line.
 
-    A run that is resumed or reproduced keeps the catalog of its `earlier` expansion.
+    A run that is resumed or reproduced keeps the catalog of its `earlier` expansion, and the
+    commit of the data that was `read_before`.
     """
     recipe = lowered(source.recipe, run_class)
     workload = recipe.workload
@@ -69,7 +73,7 @@ def prepared(
             expansion = provider.expand(recipe, earlier.catalog if earlier else None)
             check_rules(recipe := expanded(recipe, expansion))
         quotes, files = quotes_of(recipe, expansion), file_digests(source, recipe)
-        with open_data(source, recipe) as (work, location, dataset):
+        with open_data(source, recipe, read_before) as (work, location, dataset):
             if recipe.engine == "nemo-gym" and isinstance(work, TaskSet):
                 check_tasks(work)
             what = "tasks" if workload.tasks else "traces"
