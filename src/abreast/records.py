@@ -59,6 +59,7 @@ class Record(Struct, kw_only=True, gc=False):
     chunks: int | None = None  # events that carried tokens
     bursts: int | None = None  # separate arrivals of those events
     longest_stall_ms: float | None = None
+    arrivals_ms: list[float] | None = None  # of up to 48 evenly spaced chunks; on lane 0 only
 
     planned_input_tokens: int | None = None
     planned_output_tokens: int | None = None

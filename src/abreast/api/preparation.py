@@ -65,12 +65,16 @@ def prepared(
     commit of the data that was `read_before`.
     """
     recipe = lowered(source.recipe, run_class)
-    workload = recipe.workload
+    workload, catalog, read_before = recipe.workload, None, None
+    if earlier and earlier.receipt.expansion:
+        catalog = earlier.receipt.expansion.catalog
+    if earlier and earlier.recipe.workload.source == workload.source:
+        read_before = earlier.receipt.dataset.source
     with source.locating_errors():
         check_gate_metrics(recipe)
         expansion = None
         if provider := load_provider(recipe.provider, source.variables):
-            expansion = provider.expand(recipe, earlier.catalog if earlier else None)
+            expansion = provider.expand(recipe, catalog)
             check_rules(recipe := expanded(recipe, expansion))
         quotes, files = quotes_of(recipe, expansion), file_digests(source, recipe)
         with open_data(source, recipe, read_before) as (work, location, dataset):

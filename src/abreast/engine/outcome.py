@@ -7,6 +7,8 @@ from abreast.records import Phase, Record
 from abreast.wire.http import Response
 from abreast.wire.reply import Reply
 
+MOST_ARRIVALS = 48
+
 
 class Planned(NamedTuple):
     """A request's identity and place in time. `origin` and `due` are monotonic seconds."""
@@ -65,6 +67,7 @@ def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> R
         chunks=len(times),
         bursts=reply.bursts,
         longest_stall_ms=_ms(max(reply.gaps_s, default=None)),
+        arrivals_ms=_arrivals(times, response.started) if ok and not planned.lane else None,
         planned_input_tokens=planned.input_tokens,
         planned_output_tokens=planned.output_tokens,
         input_tokens=reply.input_tokens,
@@ -75,6 +78,13 @@ def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> R
         raw_usage=reply.raw_usage,
         claimed_cost_usd=reply.claimed_cost_usd,
     )
+
+
+def _arrivals(times: list[float], sent: float) -> list[float] | None:
+    """Keep enough of a reply's shape to draw it, its first and last chunk included."""
+    if len(times) > MOST_ARRIVALS:
+        times = [times[n * (len(times) - 1) // (MOST_ARRIVALS - 1)] for n in range(MOST_ARRIVALS)]
+    return [round((time - sent) * 1000, 1) for time in times] or None
 
 
 def _ms(seconds: float | None) -> float | None:

@@ -1,0 +1,1 @@
+"""Check that a gateway passes requests and replies on faithfully."""
