@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -104,6 +105,8 @@ def test_each_arm_is_asked_as_the_recipe_says(played):
 def test_failures_that_the_harness_misses_are_recorded(played):
     errors = played.run.point("proxy")["errors"]
     assert errors == {"truncated": 1, "stream_error": 1, "http_400": 1}
+    words = played.run.point("proxy")["error_examples"]["stream_error"]
+    assert re.fullmatch(r"bad key \[redacted\] for:? ?\[prompt\]", words)
     assert played.run.point("direct")["failed"] == 0
     assert played.run.comparison("proxy")["pairs"] == REQUESTS - 3
 

@@ -172,11 +172,16 @@ def _without_echo(text: str, payload: bytes) -> str:
 
 def _elided(text: str, prompt: str) -> str:
     """Keep the words before an echo begins. Servers quote as it is, as JSON or as Python does."""
-    spellings = {prompt, json.dumps(prompt), repr(prompt)} if len(text) >= _ECHO_LENGTH else ()
-    for start in range(0, len(text) - _ECHO_LENGTH + 1, _ECHO_LENGTH):
-        for spelling in spellings:
-            if text[start : start + _ECHO_LENGTH] in spelling:
-                while start and text[start - 1 : start + _ECHO_LENGTH] in spelling:
-                    start -= 1
-                return f"{text[:start]}[prompt]"
+    if len(text) < _ECHO_LENGTH:
+        return text
+    spellings = (prompt, json.dumps(prompt), repr(prompt))
+
+    def echoes(start: int, end: int) -> bool:
+        return any(text[start:end] in spelling for spelling in spellings)
+
+    for end in range(_ECHO_LENGTH, len(text) + 1, _ECHO_LENGTH):
+        if echoes(start := end - _ECHO_LENGTH, end):
+            while start and echoes(start - 1, end):
+                start -= 1
+            return f"{text[:start]}[prompt]"
     return text
