@@ -2,9 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 Tone = Literal["plain", "strong", "quiet", "good", "bad"]
+Outcome = Literal["pass", "fail", "not tested", "waived"]
+
+SIGNS: dict[Outcome, str] = {"pass": "✓", "fail": "✗", "not tested": "?", "waived": "!"}
 
 # Control characters, and those that reorder or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -17,6 +20,21 @@ def printable(text: str) -> str:
         return " " if match[0] in "\t\n\r" else match[0].encode("unicode_escape").decode()
 
     return _UNPRINTABLE.sub(escape, text)
+
+
+class Mark(str):
+    """An outcome as a sign and words, such as `✗ fail`, for a cell, a label or a title.
+
+    Renderers add colour, but the text says it all.
+    """
+
+    outcome: Outcome
+
+    def __new__(cls, outcome: Outcome, words: str | None = None) -> Self:
+        """Mark some words, which are the outcome's name unless given."""
+        mark = super().__new__(cls, f"{SIGNS[outcome]} {words or outcome}")
+        mark.outcome = outcome
+        return mark
 
 
 @dataclass(frozen=True)
@@ -63,4 +81,26 @@ class Table:
         return [self.group_column, *self.columns], rows, self.labels + 1
 
 
-Document = list[Heading | Paragraph | Items | Table]
+@dataclass(frozen=True)
+class Code:
+    """Text that keeps its lines and can be copied as it is, such as a command."""
+
+    text: str
+    caption: str = ""
+
+    def lines(self) -> list[str]:
+        """Return the lines, each of them printable."""
+        return [printable(line) for line in self.text.replace("\r\n", "\n").split("\n")]
+
+
+@dataclass(frozen=True)
+class Details:
+    """Blocks that a reader can fold away. A terminal cannot fold, and prints only the open ones."""
+
+    title: str
+    blocks: "Document"
+    mark: Mark | None = None
+    open: bool = False
+
+
+Document = list[Heading | Paragraph | Items | Table | Code | Details]

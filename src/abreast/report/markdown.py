@@ -1,8 +1,18 @@
 """Write a document as GitHub-flavoured Markdown."""
 
+import html
 import re
 
-from abreast.report.document import Document, Heading, Items, Paragraph, Table, printable
+from abreast.report.document import (
+    Code,
+    Details,
+    Document,
+    Heading,
+    Items,
+    Paragraph,
+    Table,
+    printable,
+)
 
 # An underscore inside a word is no markup, and stays readable in the raw text.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -23,6 +33,10 @@ def to_markdown(document: Document) -> str:
                 parts.append("\n".join(f"- {_item(label, text)}" for label, text in items))
             case Table():
                 parts.append(_table(block))
+            case Code():
+                parts += [*filter(None, [_line(block.caption)]), _fenced(block)]
+            case Details():
+                parts += [_opening(block), to_markdown(block.blocks).strip(), "</details>"]
     return "\n\n".join(parts) + "\n"
 
 
@@ -43,3 +57,14 @@ def _table(table: Table) -> str:
     rule = ["---" if index < labels else "--:" for index in range(len(columns))]
     lines = [map(_escape, columns), rule, *(map(_escape, row) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _fenced(code: Code) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code.text))])
+    return "\n".join([fence, *code.lines(), fence])
+
+
+def _opening(details: Details) -> str:
+    title = f"{details.mark}: {details.title}" if details.mark else details.title
+    words = html.escape(printable(title))
+    return f"<details{' open' * details.open}><summary>{words}</summary>"

@@ -3,17 +3,27 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from abreast.report.document import Document, Heading, Items, Paragraph, Table, printable
+from abreast.report.document import (
+    Code,
+    Details,
+    Document,
+    Heading,
+    Items,
+    Mark,
+    Paragraph,
+    Table,
+    printable,
+)
 
 WIDTH = 100
 
 _GAP = "  "
 _STYLES = {"plain": "", "strong": "bold", "quiet": "dim", "good": "bold green", "bad": "bold red"}
+_MARK_STYLES = {"pass": "green", "fail": "bold red", "not tested": "dim", "waived": "yellow"}
 
 
 def print_document(document: Document, file: TextIO) -> None:
@@ -21,24 +31,39 @@ def print_document(document: Document, file: TextIO) -> None:
     console = Console(file=file, highlight=False)
     console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     with console.capture() as captured:
-        for previous, block in zip([None, *document], document, strict=False):
-            is_legend = isinstance(block, Paragraph) and block.tone == "quiet"
-            if previous and not is_legend and not isinstance(previous, Heading):
-                console.print()
-            match block:
-                case Heading(text):
-                    console.print(_text(text, "bold underline"))
-                case Paragraph(text, tone):
-                    console.print(_text(text, _STYLES[tone]))
-                case Items():
-                    console.print(_list(block))
-                case Table():
-                    console.print(*_lines(block, console.width), sep="\n")
+        _print(document, console)
     file.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
+def _print(document: Document, console: Console) -> None:
+    shown = [block for block in document if not isinstance(block, Details) or block.open]
+    for previous, block in zip([None, *shown], shown, strict=False):
+        is_legend = isinstance(block, Paragraph) and block.tone == "quiet"
+        if previous and not (is_legend or isinstance(block, Code) or isinstance(previous, Heading)):
+            console.print()
+        match block:
+            case Heading(text):
+                console.print(_text(text, "bold underline"))
+            case Paragraph(text, tone):
+                console.print(_text(text, _STYLES[tone]))
+            case Items():
+                console.print(_list(block))
+            case Table():
+                console.print(*_lines(block, console.width), sep="\n")
+            case Code(_, caption):
+                if caption:
+                    console.print(_text(caption, "italic"))
+                # Never wrapped, since a break would spoil a command for copying.
+                console.print(
+                    Text("\n".join(f"  {line}" for line in block.lines())), soft_wrap=True
+                )
+            case Details(title, blocks, mark):
+                console.print(*([_text(mark)] if mark else []), _text(title, "bold"))
+                _print(blocks, console)
+
+
 def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+    return Text(printable(text), _MARK_STYLES[text.outcome] if isinstance(text, Mark) else style)
 
 
 def _list(items: Items) -> Grid:
@@ -46,32 +71,34 @@ def _list(items: Items) -> Grid:
     grid.add_column(width=1)
     grid.add_column(overflow="fold")
     for label, text in items.items:
-        grid.add_row("-", Text.assemble(_text(f"{label}: " if label else "", "bold"), _text(text)))
+        grid.add_row("-", Text.assemble(_text(label, "bold"), ": " if label else "", _text(text)))
     return grid
 
 
 def _lines(table: Table, width: int) -> Iterator[Text]:
     """Lay a table out. A name that does not fit gets a line of its own, so no number is split."""
     indent = "" if list(table.groups) == [""] else "  "
+    header = [_text(name) for name in table.columns]
     groups = {
-        group: [[printable(cell) for cell in (indent + first, *rest)] for first, *rest in rows]
+        group: [[Text(indent) + _text(first), *map(_text, rest)] for first, *rest in rows]
         for group, rows in table.groups.items()
     }
-    all_rows = [table.columns, *(row for rows in groups.values() for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*all_rows, strict=True)]
+    all_rows = [header, *(row for rows in groups.values() for row in rows)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*all_rows, strict=True)]
     widths[0] = max(0, min(widths[0], width - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)))
 
-    def laid_out(row: list[str], style: str = "") -> Iterator[Text]:
-        if cell_len(row[0]) > widths[0]:
-            yield Text(row[0], style)
-            row = ["", *row[1:]]
+    def laid_out(row: list[Text], style: str = "") -> Iterator[Text]:
+        if row[0].cell_len > widths[0]:
+            yield Text.assemble(row[0], style=style)
+            row = [Text(), *row[1:]]
         cells = []
         for index, (cell, column_width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (column_width - cell_len(cell))
-            cells.append(cell + padding if index < table.labels else padding + cell)
-        yield Text(_GAP.join(cells), style)
+            padding = " " * (column_width - cell.cell_len)
+            parts = (cell, padding) if index < table.labels else (padding, cell)
+            cells.append(Text.assemble(*parts))
+        yield Text(_GAP, style).join(cells)
 
-    yield from laid_out(table.columns, "italic")
+    yield from laid_out(header, "italic")
     for group, rows in groups.items():
         if group:
             yield _text(group, "bold")
