@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from abreast.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS = 50
+_MOST_TITLE_ROWS, _MOST_HEADER_LINES = 50, 12
 _NAMED_SEPARATOR = re.compile(r'"?sep=(.)')  # Excel's own first line
 # What may stand between JSON rows: space, a code fence or a remark.
 _FILLER = re.compile(r"(?:\s+|(?:```|//|#).*)*")
@@ -34,6 +34,7 @@ class Header(NamedTuple):
     line: int  # from 1; rows start below it
     separator: str
     names: list[str]
+    height: int = 1  # the lines that it takes, up to `line`
 
 
 def plain(name: str) -> str:
@@ -45,12 +46,29 @@ def possible_headers(text: str) -> Iterator[Header]:
     """Yield the first lines, since titles may stand above the header, split in each usual way."""
     named = _NAMED_SEPARATOR.match(text)
     lines = text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS]
-    for number, line in enumerate(lines, 1):
-        splits = [
-            Header(number, separator, [name.strip() for name in _cells(line, separator)])
-            for separator in (named[1] if named else _SEPARATORS)
-        ]
-        yield from sorted(splits, key=lambda header: -len(header.names))
+    separators = named[1] if named else _SEPARATORS
+    for first, line in enumerate(lines):
+        if line.count('"') % 2:  # a name may be wrapped inside its quotes
+            for end in range(first + 2, min(first + _MOST_HEADER_LINES, len(lines)) + 1):
+                if (joined := "\n".join(lines[first:end])).count('"') % 2 == 0:
+                    yield from _splits(joined, end, separators)
+                    break
+        yield from _splits(line, first + 1, separators)
+
+
+def _splits(text: str, last_line: int, separators: str) -> list[Header]:
+    height = text.count("\n") + 1
+    splits = [
+        Header(last_line, separator, [name.strip() for name in _cells(text, separator)], height)
+        for separator in separators
+    ]
+    return sorted(splits, key=lambda header: -len(header.names))
+
+
+def rows_above(text: str, header: Header) -> Iterator[dict[str, str]]:
+    """Yield the lines above a header as if they were rows."""
+    for line in text.split("\n", header.line)[: max(0, header.line - header.height)]:
+        yield dict(zip(header.names, _cells(line, header.separator), strict=False))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -77,12 +95,23 @@ def csv_rows(text: str, header: Header, path: Path, *, strict: bool) -> Iterator
             if any(cells[width:]):
                 fix = "Put quotes around values that hold the separator."
                 raise InputError("more cells than columns", place=place, fix=fix)
-            if any(cells) and cells != header.names:  # joined files repeat the header
+            if any(cells) and not _repeats(header, cells[:width], place):
                 yield Row(place, dict(zip(header.names, cells, strict=False)))
             place = f"{path}:{header.line + reader.line_num + 1}"
     except csv.Error as error:
         fix = "Put quotes around a value that holds quotes, and double the inner ones."
         raise InputError(f"not CSV ({error})", place=place, fix=fix) from None
+
+
+def _repeats(header: Header, cells: list[str], place: str) -> bool:
+    """Tell whether a row is the header again, as in joined files."""
+    if sum(map(len, cells)) > 2 * sum(map(len, header.names)):  # most rows, so spare them the rest
+        return False
+    names, found = list(map(plain, header.names)), list(map(plain, cells))
+    if found != names and sorted(found) == sorted(names):
+        fix = "Give every part the same order, or save the parts as files of their own."
+        raise InputError("the header is repeated in another order", place=place, fix=fix)
+    return found == names
 
 
 def is_json(text: str) -> bool:

@@ -81,6 +81,9 @@ def find_columns(names: Sequence[str], named: Mapping[str, str], place: str) -> 
     correction = take("correction") if is_reviewed else None
     answer, options = take("answer"), take("options")
     each_option = () if options or "options" in named else _option_columns(free)
+    for name in each_option:
+        if sum(plain(other) == plain(name) for other in free) > 1:
+            raise InputError(f"two columns are named `{name}`", place=place, fix="Rename one.")
     unused = tuple(n for n in free if n not in each_option and not _IDLE.fullmatch(plain(n)))
     return Columns(question, answer, subject, error_type, correction, options, each_option, unused)
 

@@ -14,7 +14,13 @@ from abreast.workload.tasks.model import LETTERS, Task
 
 _BOX, _TEXT = "\\boxed{", "\\text{"
 _LABEL_ENDS = (":", ")", ".", "-")
-_NUMBER = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|0|[1-9]\d*)(?:\.\d+)?|\.\d+)", re.ASCII)
+_NUMBER = re.compile(
+    # A signed exponent is how spreadsheets and Python write very large and very small numbers.
+    r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|0|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:e[-+]\d{1,3})?",
+    re.ASCII,
+)
+# A box is LaTeX, where these characters need a backslash.
+_ESCAPED = re.compile(r"\\([$%&#_ ])")
 
 
 class Grade(NamedTuple):
@@ -72,7 +78,7 @@ def same_answer(given: str, key: str) -> bool:
 
 
 def _comparable(answer: str) -> str | Decimal:
-    text = " ".join(unicodedata.normalize("NFC", answer).split())
-    text = _unwrapped(text.removesuffix(".").replace("\\$", "$").strip("$"))
+    text = " ".join(_ESCAPED.sub(r"\1", unicodedata.normalize("NFC", answer)).split())
+    text = _unwrapped(text.removesuffix(".").strip("$"))
     text = text.removesuffix(".").replace("\N{MINUS SIGN}", "-").replace("{,}", ",").casefold()
     return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else text or answer.strip()

@@ -1,5 +1,6 @@
 """Read one file into questions, and count the rows that make none."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from abreast.errors import InputError
 from abreast.tables.rows import Row, plain
 from abreast.workload.tasks.cells import options_in_cells, options_in_list, text_of
 from abreast.workload.tasks.columns import Columns, find_columns, require
+from abreast.workload.tasks.grading import boxed
 from abreast.workload.tasks.keys import Key, Reading, is_label, resolve
 from abreast.workload.tasks.model import LETTERS
 from abreast.workload.tasks.prompt import listing
@@ -27,6 +29,8 @@ _FAULTS = (
     "expert",
 )
 _VERDICTS = {plain(verdict): verdict for verdict in (_OK, _WRONG_KEY, *_FAULTS)}
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
+_LIST_OF_TEXTS = re.compile(r"""\[\s*(['"]).*\1\s*\]""", re.S)
 
 
 class Question(NamedTuple):
@@ -51,7 +55,8 @@ class Reader:
 
     def read(self, file: TaskFile) -> list[Question]:
         """Return a file's questions in its own order."""
-        rows, inferred = read_table(file.path, self.encoding, self.named)
+        rows, inferred, above_header = read_table(file.path, self.encoding, self.named)
+        self.left_out += Counter(above_header=above_header)
         if inferred:
             self.notes.append(f"{file.path.name} is not UTF-8, and is read as {inferred}.")
         laid_out = self._lay_out(rows, file.path)
@@ -64,6 +69,8 @@ class Reader:
                 continue
             questions.append(found)
             keys.append(Key(row.place, found.answer, found.options))
+        self._note_blank_subjects(laid_out, file)
+        self._note_decimal_commas(keys)
         self.unused.update(name for _, columns in laid_out for name in columns.unused)
         if laid_out and self.named.get("options") != "":
             may_hold_options = _may_hold_options(*laid_out[0])
@@ -76,6 +83,23 @@ class Reader:
             question._replace(answer=LETTERS[next(indices)]) if question.options else question
             for question in questions
         ]
+
+    def _note_blank_subjects(self, laid_out: list[tuple[Row, Columns]], file: TaskFile) -> None:
+        """A spreadsheet saves merged cells as one value with blanks below it."""
+        blanks = sum(not _cell(row, columns.subject) for row, columns in laid_out)
+        if 0 < blanks < len(laid_out):
+            self.notes.append(
+                f"Rows of {file.path.name} that name no subject, "
+                f"and so have `{file.subject}`: {blanks:,}."
+            )
+
+    def _note_decimal_commas(self, keys: Sequence[Key]) -> None:
+        found = [key for key in keys if not key.options and _DECIMAL_COMMA.fullmatch(key.written)]
+        if found:
+            self.notes.append(
+                f"Exact answers that seem to have a decimal comma: {len(found):,}. They are "
+                "compared as text, so a reply with a decimal point scores 0."
+            )
 
     def _lay_out(self, rows: list[Row], path: Path) -> list[tuple[Row, Columns]]:
         """Match columns row by row, since JSON rows need not share their keys."""
@@ -119,8 +143,17 @@ def _question(row: Row, columns: Columns, subject: str, *, is_redux: bool) -> Qu
     if options:
         text = text.removesuffix(listing(options)).rstrip()  # NeMo Gym's `problem` lists them
     else:
-        answer = answer.rpartition("\n#### ")[2]  # GSM8K's worked solutions end with the answer
+        answer = _exact_answer(answer, row.place)
     return Question(text, options, answer, subject_name(_cell(row, columns.subject)) or subject)
+
+
+def _exact_answer(written: str, place: str) -> str:
+    """Return what a reply must box. A key that none could equal would score every arm 0."""
+    if _LIST_OF_TEXTS.fullmatch(written):
+        fix = "Give one answer, or name another column with `columns`."
+        raise InputError(f"the answer {written[:40]} is a list", place=place, fix=fix)
+    # Worked solutions end with the answer: GSM8K's after a mark, and MATH's in a box.
+    return boxed(written) or re.split(r"\s#### ", written)[-1]
 
 
 def _may_hold_options(row: Row, columns: Columns) -> bool:

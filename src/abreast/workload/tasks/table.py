@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from abreast.errors import InputError
 from abreast.tables.rows import (
@@ -13,6 +14,7 @@ from abreast.tables.rows import (
     is_json,
     json_rows,
     possible_headers,
+    rows_above,
 )
 from abreast.tables.text import decode, read_bytes
 from abreast.workload.tasks.columns import find_columns, require
@@ -29,10 +31,16 @@ _LOOKALIKES = {
 _MMLU_COLUMNS = ["question", "A", "B", "C", "D", "answer"]
 
 
-def read_table(
-    path: Path, encoding: str | None, named: Mapping[str, str]
-) -> tuple[list[Row], str | None]:
-    """Return a file's rows, and its encoding if that had to be worked out."""
+class Table(NamedTuple):
+    """A file's rows, and what reading it had to decide."""
+
+    rows: list[Row]
+    inferred_encoding: str | None = None
+    above_header: int = 0  # lines that were taken for titles, but could be tasks
+
+
+def read_table(path: Path, encoding: str | None, named: Mapping[str, str]) -> Table:
+    """Return a file's rows."""
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110, as `exists` may raise
         raise InputError("this is not a regular file", place=str(path), fix="Save it to one.")
     data = read_bytes(path, MAX_FILE_BYTES, if_larger="Split it into a folder of smaller files.")
@@ -40,13 +48,21 @@ def read_table(
         if data[:100].lstrip().lower().startswith(magic.lower()):
             raise InputError(f"this is {kind}, not a table of tasks", place=str(path), fix=fix)
     if (rows := arrow_rows(data, path)) is not None:
-        return _filled(rows), None
+        return Table(_filled(rows))
     text, inferred = decode(data, encoding, path)
     if not text.strip():
         raise InputError("the file is empty", place=str(path), fix="Save it again, or remove it.")
     if is_json(text):
-        return _filled(_unwrapped(list(json_rows(text, path)), named)), inferred
-    return list(csv_rows(text, _header(text, named, path), path, strict=True)), inferred
+        return Table(_filled(_unwrapped(list(json_rows(text, path)), named)), inferred)
+    header = _header(text, named, path)
+    rows = list(csv_rows(text, header, path, strict=True))
+    columns = find_columns(header.names, named, str(path))
+    # Sorting a sheet moves its header down among the rows.
+    above = sum(
+        all(cells.get(name or "") for name in (columns.question, columns.answer))
+        for cells in rows_above(text, header)
+    )
+    return Table(rows, inferred, above)
 
 
 def _filled(rows: list[Row]) -> list[Row]:
