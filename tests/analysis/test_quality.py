@@ -1,3 +1,4 @@
+import dataclasses
 from decimal import Decimal
 
 import msgspec
@@ -7,7 +8,11 @@ from scipy.optimize import brentq
 from support.graded import graded_run, router, simulate_misses, use
 
 import abreast
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.diff import diff_runs
 from abreast.analysis.quality.interval import estimate
+from abreast.analysis.summarise import summarise
+from abreast.evidence.stored import StoredRun
 
 
 def big(task, repeat):
@@ -216,3 +221,70 @@ def test_a_remembered_question_and_a_hidden_fallback_are_found(tmp_path):
         ("big", 0, 3),
         ("small", 8, 0),
     ]
+
+
+@pytest.mark.parametrize(
+    ("judge", "passed"), [({"big": use(10, tokens=100_000)}, False), (None, False), ({}, True)]
+)
+def test_a_figure_that_leaves_out_a_classifier_passes_no_gate_by_that(tmp_path, judge, passed):
+    costs = ("cost_usd", "cost_usd.delta", "usd_per_million_tokens")
+    gates = [{"metric": metric, "arm": "router", "max": 100} for metric in costs]
+    routers = {} if judge is None else {"router": router(classifiers=judge)}
+    arms = {"strong": big, "router": routed}
+    summary = graded_run(tmp_path, arms, tasks=50, routers=routers, gates=gates)
+    assert [gate.passed for gate in summary.gates if gate.kind == "recipe"] == [passed] * 3
+
+
+def test_a_router_with_an_unseen_classifier_cannot_pass_for_beating_the_mix(tmp_path):
+    gates = [{"metric": "mix.over_mix.delta", "arm": "router", "min": 0, "interval": True}]
+    arms = {"strong": big, "router": routed, "cheap": small}
+    summary = graded_run(tmp_path, arms, tasks=100, gates=gates)
+    assert summary.comparisons[0].mix.over_mix.low > 0
+    assert summary.reasons == ["gate_failed"]
+    assert "≥\\$0.00370" in abreast.render(summary, "markdown")
+
+
+def test_a_mix_that_the_cheap_model_alone_outdoes_is_no_rival(tmp_path):
+    arms = {"dear": lambda *_: ("big", 0.0), "router": routed, "cheap": lambda *_: ("small", 1.0)}
+    report = abreast.render(graded_run(tmp_path, arms, tasks=50), "markdown")
+    assert "But cheap alone costs less than that, and scores more: 1.000." in report
+
+
+def test_a_router_that_always_chose_the_cheap_model_never_routed(tmp_path):
+    routers = {"router": router(classifiers={"small": use(6, tokens=6)})}
+    arms = {"strong": big, "router": small, "cheap": small}
+    summary = graded_run(tmp_path, arms, tasks=6, routers=routers)
+    assert (codes(summary, "router"), codes(summary, "cheap")) == ({"routes_never_differed"}, set())
+
+
+def test_tasks_that_failed_and_a_gate_that_cannot_fail_do_not_make_a_run_publishable(tmp_path):
+    summary = graded_run(
+        tmp_path,
+        {"strong": big, "router": lambda task, _: ("small", 1.0 if task < 7 else None)},
+        tasks=100,
+        workload={"max_missing": 1},
+        gates=[{"metric": "reward.wins", "min": 0}],
+    )
+    assert {
+        "a point completed the rollouts of 7 tasks, under 100",
+        "no gate sets a floor above zero",
+    } <= set(summary.not_publishable_because)
+
+
+def test_a_diff_sees_eight_points_of_reward_and_a_dearer_classifier(tmp_path):
+    def run(name, right, judged):
+        counts = router(classifiers={"big": use(25, tokens=judged)})
+        arms = {"router": lambda task, _: ("small", float(task < right))}
+        graded_run(tmp_path / name, arms, tasks=25, routers={"router": counts})
+        analysis = Analysis(StoredRun(tmp_path / name))
+        # A second round just like the first, since an import has but one.
+        ((key, data),) = analysis.points.items()
+        twice = data.measured.take(np.tile(np.arange(25), 2))
+        summary = summarise(analysis)
+        data.measured = dataclasses.replace(twice, round=np.repeat([0.0, 1.0], 25))
+        analysis.finished[key][1] = analysis.finished[key][0]
+        return analysis, summary
+
+    found = diff_runs(run("before", 25, 2500), run("after", 23, 6700))
+    worse = {figure.metric: figure.change for figure in found.figures if figure.worse}
+    assert worse == pytest.approx({"mean_reward": -0.08, "usd_per_correct": 0.004 - 0.002})

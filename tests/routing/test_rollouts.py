@@ -120,3 +120,21 @@ def test_a_setting_that_would_have_no_effect_is_refused(tmp_path, settings, word
     with pytest.raises(abreast.InputError) as error:
         abreast.plan(write(tmp_path, **settings))
     assert words in str(error.value)
+
+
+def test_a_gate_on_a_mix_that_cannot_exist_is_refused_before_the_run(tmp_path):
+    gates = [{"metric": "mix.over_mix.delta", "arm": "rude", "min": 0}]
+    with pytest.raises(abreast.InputError, match="beside two arms"):
+        abreast.plan(write(tmp_path, gates=gates))
+
+
+def test_the_plan_prices_a_router_as_any_model_that_may_answer(tmp_path):
+    url = "http://127.0.0.1:1"
+    recipe = write(
+        tmp_path,
+        arms=[{"name": "router", "url": url, "router_url": url, "owned": True}],
+        models=[{"name": "m", "price": {"input": 0, "output": 2}}],
+        prices={"small": {"input": 0, "output": 1}, "big": {"input": 0, "output": 10}},
+        workload={"max_output_tokens": 100},
+    )
+    assert list(map(float, abreast.plan(recipe).cost_usd)) == [6 * 1e-6, 6 * 100 * 10 / 1e6]

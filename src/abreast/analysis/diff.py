@@ -9,6 +9,7 @@ from msgspec import Struct
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.pairing import pair
 from abreast.analysis.points import round_lengths_s
+from abreast.analysis.routing import describe_routing
 from abreast.analysis.statistics import by_round, half_width, tidy
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import PointData, PointKey
@@ -25,17 +26,17 @@ LEAST_TOLERANCE = {
     "e2e_ms": 2.0,
     "cache_read_share": 0.01,
     "error_rate": 0.01,
-    "reward": 0.02,
-    "mean_reward": 0.02,
 }
+REWARD_TOLERANCE = 0.02  # whatever its size: a tenth of a high reward is the gap between two models
 
-_HIGHER_IS_BETTER = ("output_tokens_per_s", "cache_read_share", "mean_reward", "reward.delta")
+_REWARDS = ("mean_reward", "reward.delta")
+_HIGHER_IS_BETTER = ("output_tokens_per_s", "cache_read_share", *_REWARDS)
 RULE = (
     "The change in each figure gets a 95% interval over the rounds. The runs agree on it if that "
     "whole interval lies within the tolerance, and differ if the change exceeds the tolerance and "
     "the interval excludes zero. Anything else is cannot tell. The tolerance is 10% of a figure or "
-    "25% of an overhead, and at least 2 ms (0.2 ms for TPOT, 1 point for a share, "
-    "2 for a reward)."
+    "25% of an overhead, and at least 2 ms (0.2 ms for TPOT, 1 point for a share). "
+    "For a reward it is 0.02."
 )
 
 
@@ -110,6 +111,8 @@ def _compare(key: PointKey, metric: str, first: _Figure, second: _Figure) -> Fig
     share = OVERHEAD_TOLERANCE if metric.endswith("delta") else TOLERANCE
     size = (abs(first.value) + abs(second.value)) / 2
     tolerance = max(share * size, LEAST_TOLERANCE.get(metric.partition(".")[0], 0.0))
+    if metric in _REWARDS:
+        tolerance = REWARD_TOLERANCE
     change = float(changes.mean())
     agreement: Agreement = "cannot tell"
     if abs(change) + half <= tolerance and abs(second.value - first.value) <= tolerance:
@@ -176,7 +179,29 @@ def _point_figures(
     ):
         rounds = {r: part / wholes[r] for r, part in parts.items() if wholes.get(r)}
         yield metric, _Figure(getattr(point, metric), rounds)
+    yield "usd_per_correct", _usd_per_correct(analysis, data, point)
     yield (
         "error_rate",
         _Figure(point.error_rate, by_round(1 - measured.ok, measured.round, np.mean)),
     )
+
+
+def _usd_per_correct(analysis: Analysis, data: PointData, point: Point) -> _Figure:
+    """Return the one cost that holds the classifier's.
+
+    A round may have no correct answer, so the ratio is made linear: each round gets the whole
+    figure plus its own excess of cost, and the rounds' mean is that figure.
+    """
+    whole, measured = point.usd_per_correct, data.measured
+    if whole is None or point.usd_per_correct_is_lower_bound:
+        return _Figure(whole, {})
+    usd, correct = (
+        by_round(np.nan_to_num(column), measured.round, np.sum)
+        for column in (measured.cost_usd, measured.reward)
+    )
+    for round_, report in analysis.finished[data.key].items():
+        if report.router and round_ in usd:
+            routing = describe_routing(data, report.router, analysis.run.prices)
+            usd[round_] += float(routing.classifier_cost_usd or 0)
+    usual = sum(correct.values()) / len(correct)
+    return _Figure(whole, {r: whole + (usd[r] - whole * correct[r]) / usual for r in usd})

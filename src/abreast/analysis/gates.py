@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from abreast.analysis.routing import has_classifier
 from abreast.analysis.summary import Comparison, Coverage, Figures, GateResult, Point
 from abreast.errors import suggest
 from abreast.recipe.model import Gate, Recipe
@@ -33,6 +34,8 @@ _OF_TASKS = (
     "unanswered",
     "usd_per_correct",
 )
+_COSTS_OF_ANSWERS = ("cost_usd", "usd_per_million_tokens", "usd_per_session")
+_COSTS_WITH_CLASSIFIER = ("usd_per_correct", "mix.usd_per_rollout")
 
 
 def check_gate_metrics(recipe: Recipe) -> None:
@@ -52,6 +55,9 @@ def check_gate_metrics(recipe: Recipe) -> None:
         if gate.metric in COMPARISON_METRICS and on_baseline:
             problem = "this gate matches nothing: the baseline is not compared with itself"
             raise SettingError(keys, problem, "Name another arm, or a figure such as ttft_ms.p50.")
+        if gate.metric.startswith("mix.") and (len(recipe.arms) < 3 or gate.arm is None):
+            problem = "a mix is worked out only for a router, beside two arms of one model each"
+            raise SettingError(keys, problem, "Give all three arms, and name the router in `arm`.")
 
 
 def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
@@ -65,15 +71,16 @@ def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
         value=point.rounds,
         message=f"{point.rounds} of {rounds} rounds finished",
     )
+    outcome = "with a token"
     if point.coverage:
         yield _coverage_gate(point, point.coverage, recipe.workload.max_missing)
-        completed = point.coverage.completed
+        completed, outcome = point.coverage.completed, "with a reward"
     yield result(
         kind="evidence",
         name="something completed",
         passed=completed > 0,
         value=completed,
-        message=f"{completed:,} of {point.requests:,} requests completed with a token",
+        message=f"{completed:,} of {point.requests:,} requests completed {outcome}",
     )
     if point.coverage:
         return
@@ -111,13 +118,47 @@ def judge(
         comparisons if gate.metric in COMPARISON_METRICS else points
     )
     results = [
-        _judge_one(gate, name, subject, _only_queued(gate, subject, comparisons))
+        _judge_one(gate, name, subject, _objection(gate, subject, points, comparisons))
         for subject in candidates
         if all(getattr(gate, key) in (None, value) for key, value in _place_of(subject).items())
     ]
     return results or [
         GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
     ]
+
+
+def _objection(
+    gate: Gate,
+    subject: Point | Comparison,
+    points: Sequence[Point],
+    comparisons: Sequence[Comparison],
+) -> str | None:
+    """Say why a figure cannot pass, whatever its value."""
+    if _only_queued(gate, subject, comparisons):
+        return "but the upstream is saturated at every rung, which hides the hop's cost"
+    rung = {
+        point.arm: point
+        for point in points
+        if (point.model, point.concurrency) == (subject.model, subject.concurrency)
+    }
+    own, has_floor, has_ceiling = rung.get(subject.arm), gate.min is not None, gate.max is not None
+    # What leaves a classifier out is too low: it can be held to a floor, but not to a ceiling.
+    if gate.metric.partition(".")[0] in _COSTS_OF_ANSWERS and not gate.metric.endswith(".pairs"):
+        baseline = rung.get(subject.baseline) if isinstance(subject, Comparison) else None
+        if (has_ceiling and _pays_classifier(own)) or (has_floor and _pays_classifier(baseline)):
+            return "without the classifier, which `routing.classifier_cost_usd` holds"
+    too_low = has_ceiling and gate.metric in _COSTS_WITH_CLASSIFIER
+    too_high = has_floor and gate.metric.startswith("mix.over_mix.")
+    if (too_low or too_high) and own and own.usd_per_correct_is_lower_bound:
+        return "without the classifier, whose calls were not seen"
+    return None
+
+
+def _pays_classifier(point: Point | None) -> bool:
+    """Tell whether an arm has, or may have, a classifier that is not known to be free."""
+    if point and point.routing:
+        return has_classifier(point) and point.routing.classifier_cost_usd != 0
+    return bool(point and point.usd_per_correct_is_lower_bound)
 
 
 def _only_queued(
@@ -132,20 +173,18 @@ def _only_queued(
     return on_latency and gate.concurrency is None and all(c.upstream_saturated for c in rungs)
 
 
-def _judge_one(gate: Gate, name: str, subject: Point | Comparison, queued: bool) -> GateResult:
+def _judge_one(
+    gate: Gate, name: str, subject: Point | Comparison, objection: str | None
+) -> GateResult:
     value = low = high = _figure(subject, gate.metric)
     message = "the figure is unknown" if value is None else f"it is {value:.6g}"
     if gate.interval and value is not None:
         low, high = (_figure(subject, gate.metric.replace("delta", end)) for end in ("low", "high"))
         message += ", with no interval" if low is None else f", from {low:.6g} to {high:.6g}"
-    if queued:
-        message += ", but the upstream is saturated at every rung, which hides the hop's cost"
-    # The true figure is higher, so it can be held to a floor but not to a ceiling.
-    unseen = gate.metric == "usd_per_correct" and _is_lower_bound(subject) and gate.max is not None
-    if unseen:
-        message += ", without the classifier, whose calls were not seen"
+    if objection:
+        message += f", {objection}"
     passed = (
-        not (queued or unseen)
+        not objection
         and low is not None
         and high is not None
         and (gate.min is None or low >= gate.min)
@@ -154,10 +193,6 @@ def _judge_one(gate: Gate, name: str, subject: Point | Comparison, queued: bool)
     return GateResult(
         kind="recipe", name=name, **_place_of(subject), passed=passed, value=value, message=message
     )
-
-
-def _is_lower_bound(subject: Point | Comparison) -> bool:
-    return isinstance(subject, Point) and subject.usd_per_correct_is_lower_bound
 
 
 def _figure(subject: Any, metric: str) -> float | None:

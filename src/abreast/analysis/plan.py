@@ -13,6 +13,7 @@ from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
 from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.model import Recipe, RunClass
+from abreast.recipe.routes import routes_of
 from abreast.workload.corpus import Corpus
 from abreast.workload.forecast import Forecast, Speed, Volume
 from abreast.workload.tasks.model import TaskSet
@@ -73,11 +74,15 @@ def make_plan(
     models, rungs = {model.name: model for model in recipe.models}, recipe.load.concurrency
     outlook = _of_tasks(recipe, work) if isinstance(work, TaskSet) else _of_replay(recipe, work)
     points, peak = [], outlook.peak_context
+    routers = {route.key for route in routes_of(recipe) if route.has_router}
     for quote, lanes in itertools.product(quotes, rungs):
         possible = outlook.volumes[quote.model, lanes]
         if cap := models[quote.model].max_output_tokens:  # any reply may run to it
             possible = possible + [v._replace(output_tokens=v.requests * cap) for v in possible]
-        points.append(_planned_point(quote, lanes, peak, possible))
+        prices = [quote.price] if quote.price else []
+        if (quote.model, quote.arm) in routers:  # any of the listed models may answer
+            prices += recipe.prices.values()
+        points.append(_planned_point(quote, prices, lanes, peak, possible))
 
     def total(*figures: str) -> tuple[int, int]:
         ranges = [getattr(point, figure) for point in points for figure in figures]
@@ -101,7 +106,7 @@ def make_plan(
         seconds=total("seconds"),
         cost_usd=cost if len(costs) == len(points) else None,
         points=points,
-        warnings=list(_budget_warnings(recipe, tokens[1], cost[1], peak, quotes)),
+        warnings=list(_budget_warnings(recipe, tokens[1], cost[1], peak, quotes, points)),
     )
 
 
@@ -148,16 +153,14 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
 
 
 def _planned_point(
-    quote: Quote, concurrency: int, peak: int, possible: list[Volume]
+    quote: Quote, prices: list[Price], concurrency: int, peak: int, possible: list[Volume]
 ) -> PlannedPoint:
     def span(figure: str) -> tuple[int, int]:
         values = [getattr(volume, figure) for volume in possible]
         return min(values), max(values)
 
-    cost = None
-    if price := quote.price:
-        costs = [usd for volume in possible for usd in _possible_costs(price, volume, peak)]
-        cost = min(costs), max(costs)
+    cases = itertools.product(prices, possible)
+    costs = [usd for price, volume in cases for usd in _possible_costs(price, volume, peak)]
     return PlannedPoint(
         model=quote.model,
         arm=quote.arm,
@@ -166,7 +169,7 @@ def _planned_point(
         input_tokens=span("input_tokens"),
         output_tokens=span("output_tokens"),
         seconds=span("seconds"),
-        cost_usd=cost,
+        cost_usd=(min(costs), max(costs)) if costs else None,
     )
 
 
@@ -181,7 +184,12 @@ def _possible_costs(price: Price, volume: Volume, peak: int) -> Iterator[Decimal
 
 
 def _budget_warnings(
-    recipe: Recipe, tokens: int, usd: Decimal, peak: int, quotes: list[Quote]
+    recipe: Recipe,
+    tokens: int,
+    usd: Decimal,
+    peak: int,
+    quotes: list[Quote],
+    points: list[PlannedPoint],
 ) -> Iterator[str]:
     budget = recipe.budget
     if budget is None:
@@ -199,6 +207,6 @@ def _budget_warnings(
     if budget.usd is not None and usd + room_usd > budget.usd:
         need = f"up to ${usd:f}, and ${room_usd:.6f} in reserve,"
         yield f"{risk}: {need} against ${budget.usd:f}. {outcome}"
-    unpriced = [f"{quote.model} on {quote.arm}" for quote in quotes if quote.price is None]
+    unpriced = dict.fromkeys(f"{p.model} on {p.arm}" for p in points if p.cost_usd is None)
     if budget.usd is not None and unpriced:
         yield f"The budget in dollars does not cover what has no price: {', '.join(unpriced)}."

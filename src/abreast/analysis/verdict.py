@@ -10,6 +10,13 @@ FEWEST_MEASURED_S = 900
 FEWEST_ROUNDS = 8
 FEWEST_TASKS = 100
 
+_MARGINS = (
+    "reward.delta",
+    "reward.low",
+    "reward.worst_case",
+    "mix.over_mix.delta",
+    "mix.over_mix.low",
+)
 _REASONS = {
     "point is present": "incomplete",
     "rollouts are complete": "incomplete",
@@ -46,6 +53,8 @@ def obstacles_to_publishing(
     if recipe.workload.tasks:
         if (tasks := receipt.dataset.traces) < FEWEST_TASKS:
             yield f"it has {tasks:,} tasks, under {FEWEST_TASKS}"
+        elif (done := _fewest_completed(points) // recipe.workload.repeats) < FEWEST_TASKS:
+            yield f"a point completed the rollouts of {done:,} tasks, under {FEWEST_TASKS}"
     elif (shortest := min(point.measured_s for point in points)) < FEWEST_MEASURED_S:
         yield f"a point has {shortest:,.1f} measured seconds, under {FEWEST_MEASURED_S}"
     if len(recipe.arms) > 1 and recipe.load.rounds < FEWEST_ROUNDS:
@@ -62,4 +71,8 @@ def obstacles_to_publishing(
 
 def _is_floor(gate: Gate) -> bool:
     """A margin for non-inferiority is a floor too, though it lies below zero."""
-    return gate.min is not None and gate.min > (-1 if gate.metric.startswith("reward.") else 0)
+    return gate.min is not None and gate.min > (-1 if gate.metric in _MARGINS else 0)
+
+
+def _fewest_completed(points: Sequence[Point]) -> int:
+    return min(point.coverage.completed if point.coverage else 0 for point in points)

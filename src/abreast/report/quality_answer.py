@@ -40,9 +40,14 @@ def plain_score(point: Point, coverage: Coverage) -> str:
 
 def per_correct(point: Point) -> str:
     """Write the cost of a correct answer, marked where it is a bound."""
+    return marked_cost(point.usd_per_correct, point)
+
+
+def marked_cost(usd: float | None, point: Point) -> str:
+    """Write an amount that rests on a point's whole cost, marked where that is a bound."""
     marks = {(True, False): "≥", (False, True): "≤", (True, True): "~"}
     mark = marks.get((point.usd_per_correct_is_lower_bound, point.cost_is_upper_bound), "")
-    return (mark if point.usd_per_correct is not None else "") + dollars(point.usd_per_correct)
+    return (mark if usd is not None else "") + dollars(usd)
 
 
 def _reward(comparison: Comparison, reward: RewardDifference, coverage: Coverage | None) -> str:
@@ -83,7 +88,11 @@ def _mix(point: Point, mix: Mix) -> str:
     perfect = f"Perfect routing would score {score(mix.perfect_reward)} to its {score(mix.reward)}."
     gain = mix.over_mix
     if gain.low is None or gain.high is None:
-        why = "the two models have no known and unlike prices"
+        why = "the two models cost the same"
+        if None in (mix.strong_usd_per_rollout, mix.cheap_usd_per_rollout):
+            why = "the two models' costs are not both known"
+        elif mix.usd_per_rollout is None:
+            why = "its own cost, with its classifier's, is not known"
         return f"{point.arm} cannot be set against a random mix: {why}. {perfect}"
     rival = f"a random mix of equal cost ({percent(mix.strong_share)} {mix.strong})"
     if mix.strong_share == 1:
@@ -97,4 +106,10 @@ def _mix(point: Point, mix: Mix) -> str:
     else:
         words = f"cannot tell {point.arm} from {rival}"
     unseen = " That counts no classifier." if point.usd_per_correct_is_lower_bound else ""
-    return f"{words}: {_change(gain)}.{unseen} {perfect}"
+    outdone = ""
+    if mix.strong_share and mix.cheap_reward > mix.strong_reward:
+        outdone = (
+            f" But {mix.cheap} alone costs less than that, and scores more: "
+            f"{score(mix.cheap_reward)}."
+        )
+    return f"{words}: {_change(gain)}.{unseen}{outdone} {perfect}"

@@ -3,7 +3,7 @@
 from abreast.analysis.summary import Summary
 from abreast.report.document import Document, Heading, Paragraph, Table
 from abreast.report.numbers import count, dollars, number, percent, score, score_with_interval
-from abreast.report.quality_answer import per_correct
+from abreast.report.quality_answer import marked_cost, per_correct
 
 
 def coverage_section(summary: Summary) -> Document:
@@ -72,8 +72,12 @@ def mix_section(summary: Summary) -> Document:
     for c in summary.comparisons:
         if (mix := c.mix) is None:
             continue
+        rung = (p for p in summary.points if (p.model, p.concurrency) == (c.model, c.concurrency))
+        points = {point.arm: point for point in rung}
         table = Table(["policy", "reward", "cost per rollout", "difference"])
-        random = f"random, {percent(mix.strong_share)} {mix.strong}"
+        random = "random mix"
+        if mix.strong_share is not None:
+            random = f"random, {percent(mix.strong_share)} {mix.strong}"
         for policy, reward, usd, difference in (
             (mix.strong, mix.strong_reward, mix.strong_usd_per_rollout, ""),
             (mix.cheap, mix.cheap_reward, mix.cheap_usd_per_rollout, ""),
@@ -91,7 +95,8 @@ def mix_section(summary: Summary) -> Document:
                 f"{score_with_interval(mix.below_perfect)} over {c.arm}",
             ),
         ):
-            table.add("", policy, score(reward), dollars(usd), difference)
+            cost = marked_cost(usd, points[policy]) if policy in points else dollars(usd)
+            table.add("", policy, score(reward), cost, difference)
         legend = (
             f"Over the {mix.rollouts:,} rollouts that completed on all three arms. Perfect routing "
             "sends each task to the model that did better on it, lucky guesses included."

@@ -31,13 +31,19 @@ def find_same_routes(point: Point, pairs: Pairs, analysis: Analysis) -> Finding 
     if not (analysis.syllabus or has_classifier(point)) or not len(pairs):
         return None
     unnamed = analysis.names.served.get(None)
-    if ((pairs.arm.served != pairs.baseline.served) | (pairs.arm.served == unnamed)).any():
+    if (pairs.arm.served == unnamed).any():
+        return None
+    if (pairs.arm.served == pairs.baseline.served).all():
+        seen = "the same model as the baseline's"
+    elif has_classifier(point) and len(point.served_models) == 1:
+        seen = f"`{next(iter(point.served_models))}`, whatever its classifier said"
+    else:
         return None
     return finding(
         "routes_never_differed",
         PointKey(point.model, point.arm, point.concurrency),
-        f"In all {len(pairs):,} pairs, the replies on `{point.arm}` name the same model as the "
-        "baseline's. This run says nothing about routing: any difference in reward is chance.",
+        f"In all {len(pairs):,} pairs, the replies on `{point.arm}` name {seen}. This run says "
+        "nothing about routing: no difference in reward comes from a choice between models.",
         "Check the route's threshold and its fail-opens, and that the arms ask for unlike routes.",
         pairs=len(pairs),
     )
