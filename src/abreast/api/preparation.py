@@ -54,15 +54,11 @@ class Prepared:
 
 @contextlib.contextmanager
 def prepared(
-    source: RecipeFile,
-    run_class: RunClass | None,
-    earlier: Expansion | None = None,
-    read_before: str | None = None,
+    source: RecipeFile, run_class: RunClass | None, earlier: StoredRun | None = None
 ) -> Iterator[Prepared]:
     """Keep a recipe's data open inside the block, and give its mistakes their file and line.
 
-    A run that is resumed or reproduced keeps the catalog of its `earlier` expansion, and the
-    commit of the data that was `read_before`.
+    A run that is resumed or reproduced keeps the catalog and the hub commit of the `earlier` one.
     """
     recipe = lowered(source.recipe, run_class)
     workload, catalog, read_before = recipe.workload, None, None

@@ -99,12 +99,7 @@ def run_source(
     say = listener.say if listener is not None else lambda _: None
     refuse_running_loop()
     earlier = repeats or (_run_to_resume(source, out) if resume else None)
-    expansion = read_before = None
-    if earlier:
-        expansion = earlier.receipt.expansion
-        if earlier.declared.recipe.workload.source == source.recipe.workload.source:
-            read_before = earlier.receipt.dataset.source
-    with prepared(source, run_class, expansion, read_before) as job:
+    with prepared(source, run_class, earlier) as job:
         source = dataclasses.replace(source, recipe=job.recipe)
         if repeats:
             _check_same_recipe(job, repeats, "Restore the traces and tokenizer in its receipt.")
