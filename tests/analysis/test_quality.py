@@ -271,6 +271,19 @@ def test_tasks_that_failed_and_a_gate_that_cannot_fail_do_not_make_a_run_publish
     } <= set(summary.not_publishable_because)
 
 
+def test_a_replay_through_a_router_says_that_its_costs_leave_the_classifier_out(three_arms):
+    replay = msgspec.structs.replace(three_arms[0], workload="traces")
+    told = ["in no other figure" in abreast.render(s, "markdown") for s in (replay, three_arms[0])]
+    assert told == [True, False]
+
+
+def test_references_that_lack_one_of_the_routers_models_say_so(tmp_path, three_arms):
+    arms = {"strong": big, "router": routed, "cheap": lambda *_: ("tiny", 0.0)}
+    summaries = graded_run(tmp_path, arms, tasks=50), three_arms[0]
+    told = ["also answered with small:" in abreast.render(s, "markdown") for s in summaries]
+    assert told == [True, False]
+
+
 def test_a_diff_sees_eight_points_of_reward_and_a_dearer_classifier(tmp_path):
     def run(name, right, judged):
         counts = router(classifiers={"big": use(25, tokens=judged)})

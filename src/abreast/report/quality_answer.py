@@ -1,6 +1,6 @@
 """The answer in words, for graded tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from abreast.analysis.summary import (
     Comparison,
@@ -25,7 +25,7 @@ def quality_answers(summary: Summary, comparison: Comparison) -> Iterator[str]:
     arm, baseline = points[comparison.arm], points[comparison.baseline]
     yield _reward(comparison, comparison.reward, arm.coverage) + _price(arm, baseline)
     if comparison.mix:
-        yield _mix(arm, comparison.mix)
+        yield _mix(arm, comparison.mix) + _other_models(arm, comparison.mix, points)
 
 
 def plain_score(point: Point, coverage: Coverage) -> str:
@@ -82,6 +82,17 @@ def _price(arm: Point, baseline: Point) -> str:
     classified = ", classifier included" if arm.routing and arm.routing.classifier_calls else ""
     theirs = "" if baseline.usd_per_correct is None else f", against {per_correct(baseline)}"
     return f" A correct answer costs {per_correct(arm)}{classified}{theirs}."
+
+
+def _other_models(router: Point, mix: Mix, points: Mapping[str, Point]) -> str:
+    """Say where the two fixed arms are not the models that the router chose between."""
+    fixed = {model for arm in (mix.strong, mix.cheap) for model in points[arm].served_models}
+    if not (others := [model for model in router.served_models if model not in fixed]):
+        return ""
+    return (
+        f" Both references use only {mix.strong} and {mix.cheap}, but {router.arm} also answered "
+        f"with {', '.join(others)}: they do not bound what its own models could do."
+    )
 
 
 def _mix(point: Point, mix: Mix) -> str:

@@ -1,5 +1,6 @@
 """The sections of a report on who answered, and on what a router did."""
 
+from abreast.analysis.routing import has_classifier
 from abreast.analysis.summary import Summary
 from abreast.report.document import Document, Heading, Paragraph, Table
 from abreast.report.numbers import UNKNOWN, count, dollars, number
@@ -25,7 +26,11 @@ def _by_model(summary: Summary) -> Document:
                 number(calls.mean_latency_ms),
                 dollars(calls.cost_usd),
             )
-    return [Heading("Calls by model"), table] if table.groups else []
+    document: Document = [Heading("Calls by model"), table]
+    if summary.workload != "tasks" and any(map(has_classifier, summary.points)):
+        legend = "A classifier's tokens and cost are in no other figure of this report."
+        document.append(Paragraph(legend, "quiet"))
+    return document if table.groups else []
 
 
 def _routers(summary: Summary) -> Document:
