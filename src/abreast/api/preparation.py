@@ -17,6 +17,7 @@ from abreast.engine.material import tokenizer_of
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote
 from abreast.evidence.receipt import Dataset
+from abreast.evidence.stored import StoredRun
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.expansion import Expansion, expanded
