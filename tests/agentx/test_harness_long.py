@@ -20,8 +20,9 @@ from support.scripted import refusal
 
 import abreast
 from abreast.engine.agentx import overlay
-from abreast.engine.agentx.driver import default_tokenizer, install_harness
+from abreast.engine.agentx.driver import DEFAULT_TOKENIZER, install_harness
 from abreast.recipe.load import load_recipe
+from abreast.workload.hub import download_tokenizer
 
 pytestmark = pytest.mark.long
 
@@ -97,7 +98,7 @@ def test_version_1_0_7_plays_a_timed_run_over_tls_and_talks_to_nobody_else(tmp_p
 
 def test_an_official_corpus_needs_no_override(tmp_path):
     """This takes the scenario's shortest run: 15 minutes. Hub and traces are stand-ins."""
-    tokenizer = shutil.copy(default_tokenizer(), tmp_path)
+    tokenizer = shutil.copy(download_tokenizer(DEFAULT_TOKENIZER), tmp_path)
     with running_hub(tmp_path / "hf") as hub, keeping_requests() as (url, arrived):
         recipe = recipe_for(
             tmp_path,

@@ -5,7 +5,7 @@ from huggingface_hub import constants
 from support.hub import TOKEN
 
 from abreast.errors import InputError
-from abreast.workload.hub import fetch_dataset, fetch_traces
+from abreast.workload.hub import download_tokenizer, fetch_dataset, fetch_traces
 from abreast.workload.hub_address import HubAddress
 
 ADDRESS = "hf://datasets/lab/set"
@@ -126,6 +126,13 @@ def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_network(hub, tmp_pa
     (tmp_path / "hf").write_text("a file, not a folder")
     with pytest.raises(InputError, match=r"cache cannot be written.*HF_HOME"):
         fetch_traces(ADDRESS)
+
+
+def test_a_cached_tokenizer_at_a_full_commit_needs_no_network(hub, tmp_path):
+    cached = tmp_path / "hf/hub/models--lab--model/snapshots" / ("a" * 40) / "tokenizer.json"
+    cached.parent.mkdir(parents=True)
+    cached.write_text("{}")
+    assert (download_tokenizer(f"lab/model@{'a' * 40}"), hub.requests) == (cached, [])
 
 
 def test_a_branch_with_a_slash_is_written_with_an_escape():

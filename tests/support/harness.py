@@ -11,7 +11,8 @@ from time import monotonic
 
 from tokenizers import Tokenizer
 
-from abreast.engine.agentx.driver import default_tokenizer
+from abreast.engine.agentx.driver import DEFAULT_TOKENIZER
+from abreast.workload.hub import download_tokenizer
 from support.scripted import DONE, event, stream
 
 
@@ -43,7 +44,7 @@ class Arrival:
 
 @functools.cache
 def _tokenizer():
-    return Tokenizer.from_file(str(default_tokenizer())).compile()
+    return Tokenizer.from_file(str(download_tokenizer(DEFAULT_TOKENIZER))).compile()
 
 
 def frame(finish=None, **delta):

@@ -33,11 +33,18 @@ class Fetched(Struct, frozen=True):
 
 
 def download_tokenizer(name: str) -> Path:
-    """Return the cached `tokenizer.json` of `OWNER/NAME` or `OWNER/NAME@REVISION`."""
-    from huggingface_hub import hf_hub_download
+    """Return the cached `tokenizer.json` of `OWNER/NAME` or `OWNER/NAME@REVISION`.
+
+    A full commit that is cached needs no network.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository, _, revision = name.partition("@")
     try:
+        if COMMIT.fullmatch(revision):  # a download may call the hub even for a cached file
+            cached = try_to_load_from_cache(repository, "tokenizer.json", revision=revision)
+            if isinstance(cached, str):
+                return Path(cached)
         return Path(hf_hub_download(repository, "tokenizer.json", revision=revision or None))
     except Exception as error:  # the hub's errors share no base class, and vary with its version
         raise InputError(

@@ -50,16 +50,7 @@ def _tokenizer_file(source: RecipeFile) -> Path:
     tokenizer = tokenizer_of(source)
     if isinstance(tokenizer, Path):
         return tokenizer / "tokenizer.json" if tokenizer.is_dir() else tokenizer
-    return download_tokenizer(tokenizer) if tokenizer else default_tokenizer()
-
-
-def default_tokenizer() -> Path:
-    """Return the file of `DEFAULT_TOKENIZER`. Only its first use reaches the hub."""
-    from huggingface_hub import try_to_load_from_cache  # a download calls the hub even if cached
-
-    repository, _, commit = DEFAULT_TOKENIZER.partition("@")
-    cached = try_to_load_from_cache(repository, "tokenizer.json", revision=commit)
-    return Path(cached) if isinstance(cached, str) else download_tokenizer(DEFAULT_TOKENIZER)
+    return download_tokenizer(tokenizer or DEFAULT_TOKENIZER)
 
 
 class Harness:
