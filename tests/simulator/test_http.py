@@ -1,17 +1,14 @@
 """The model server and its gateways, over real sockets."""
 
-import asyncio
 import json
 import time
 import uuid
-from contextlib import contextmanager
-from threading import Thread
 
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from support.simulated import running_simulator
 
-from abreast.simulator import listening
 from abreast.simulator.gateways import BLOCK_BYTES, GATEWAYS
 from abreast.simulator.model import CONTEXT_WINDOW_TOKENS
 
@@ -21,27 +18,13 @@ GATEWAY_DELAY_MS = 20
 every_route = pytest.mark.parametrize("route", ["", *(f"/{name}" for name in GATEWAYS)])
 
 
-@contextmanager
-def loop_in_a_thread():
-    loop = asyncio.new_event_loop()
-    thread = Thread(target=loop.run_forever)
-    thread.start()
-    try:
-        yield lambda coroutine: asyncio.run_coroutine_threadsafe(coroutine, loop).result()
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
-
-
 @pytest.fixture(scope="module")
 def client():
-    simulator = listening(slots=1, gateway_delay_ms=GATEWAY_DELAY_MS)
-    with loop_in_a_thread() as run:
-        base_url = run(simulator.__aenter__())
-        with httpx.Client(base_url=base_url, trust_env=False, timeout=20) as client:
-            yield client
-        run(simulator.__aexit__(None, None, None))
+    with (
+        running_simulator(slots=1, gateway_delay_ms=GATEWAY_DELAY_MS) as base_url,
+        httpx.Client(base_url=base_url, trust_env=False, timeout=20) as client,
+    ):
+        yield client
 
 
 def chat(content="hello there", **fields):

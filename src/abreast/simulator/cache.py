@@ -1,9 +1,12 @@
-"""A prefix cache of fixed capacity, as in a paged-attention server."""
+"""Two prefix caches: a paged one that needs no asking, and one that markers steer."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from itertools import takewhile
 
 from abreast.simulator.prompt import BLOCK_TOKENS, Prompt
+
+LOOK_BACK = 20  # boundaries, the marker's own included
+MOST_PREFIXES = 2**16
 
 
 class PrefixCache:
@@ -25,3 +28,29 @@ class PrefixCache:
             self._blocks.move_to_end(block)
         while len(self._blocks) > self._capacity_blocks:
             self._blocks.popitem(last=False)
+
+
+class MarkedCache:
+    """The prefixes that markers have closed, least recently used first. None expires."""
+
+    def __init__(self) -> None:
+        self._prefixes: OrderedDict[int, None] = OrderedDict()
+
+    def cached_tokens(self, prompt: Prompt) -> int:
+        """Return the longest stored prefix that ends at a marker, or not long before one."""
+        ends = prompt.boundaries
+        marked = (index for index, end in enumerate(ends) if end.marker)
+        near = (end for index in marked for end in ends[max(0, index + 1 - LOOK_BACK) : index + 1])
+        return max((end.tokens for end in near if end.hash in self._prefixes), default=0)
+
+    def store(self, prompt: Prompt, cached_tokens: int) -> Counter[str]:
+        """Store the prefix at each marker, and return how many tokens are new, by lifetime."""
+        written = Counter[str]()
+        for end in prompt.boundaries:
+            if end.marker:
+                written[end.marker] += max(0, end.tokens - cached_tokens - written.total())
+                self._prefixes[end.hash] = None
+                self._prefixes.move_to_end(end.hash)
+        while len(self._prefixes) > MOST_PREFIXES:
+            self._prefixes.popitem(last=False)
+        return written

@@ -1,40 +1,42 @@
-"""The OpenAI chat completions API over the simulated models."""
+"""The OpenAI chat completions API."""
 
-import re
 import time
 import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
 
-from abreast.simulator import answers
-from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, FILLER, Model
-from abreast.simulator.prompt import Message, Prompt, tokenize
+from abreast.simulator.model import Generation
+from abreast.simulator.prompt import Message, Prompt
+from abreast.simulator.serving import Asked, Json, Limit, Outcome, as_text
 
 PATH = "/v1/chat/completions"
-DEFAULT_OUTPUT_TOKENS = 64
 VERDICT_SCHEMA = "CapabilityClassifierDecision"  # how Switchyard asks its judge for a verdict
 
-_Json = dict[str, Any]
-_Limit = Annotated[int, msgspec.Meta(ge=1)]
 
+class Part(msgspec.Struct):
+    """A part of a message's content."""
 
-class _Part(msgspec.Struct):
     text: str = ""
+
+
+class _Function(msgspec.Struct):
+    name: str
+    arguments: str
+
+
+class _Call(msgspec.Struct):
+    id: str
+    function: _Function
 
 
 class _Message(msgspec.Struct):
     role: str
-    content: str | list[_Part] | None = None
-
-    @property
-    def text(self) -> str:
-        if isinstance(self.content, list):
-            return " ".join(part.text for part in self.content)
-        return self.content or ""
+    content: str | list[Part] | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
 
 
 class _StreamOptions(msgspec.Struct):
@@ -44,147 +46,109 @@ class _StreamOptions(msgspec.Struct):
 class _Request(msgspec.Struct):
     model: str
     messages: Annotated[list[_Message], msgspec.Meta(min_length=1)]
+    tools: list[Json] | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
-    max_completion_tokens: _Limit | None = None
-    max_tokens: _Limit | None = None
+    max_completion_tokens: Limit | None = None
+    max_tokens: Limit | None = None
     response_format: Any = None
     cache_prompt: Any = None
 
-    @property
-    def limit(self) -> int | None:
-        return self.max_completion_tokens or self.max_tokens
 
+class Exchange:
+    """One chat completion."""
 
-class _Reply(NamedTuple):
-    words: Sequence[str]  # repeated as often as it takes
-    tokens: int
-    finish_reason: str
-
-
-def routes(models: Mapping[str, Model]) -> list[web.RouteDef]:
-    """Return the routes that list these models and complete chats with them."""
-
-    async def list_models(_: web.Request) -> web.Response:
-        listed = [{"id": name, "object": "model", "owned_by": "simulator"} for name in models]
-        return web.json_response({"object": "list", "data": listed})
-
-    async def complete(http: web.Request) -> web.StreamResponse:
-        try:
-            request = msgspec.json.decode(await http.read(), type=_Request)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return refusal(400, "invalid_request", f"Invalid request body: {error}.")
-        if (model := models.get(request.model)) is None:
-            problem = f"The model `{request.model}` does not exist. Use {' or '.join(models)}."
-            return refusal(404, "model_not_found", problem)
-        prompt, reply = _prompt_of(request), _reply_to(request)
-        if prompt.tokens + reply.tokens > CONTEXT_WINDOW_TOKENS:
-            problem = (
-                f"This model's maximum context length is {CONTEXT_WINDOW_TOKENS} tokens. You sent "
-                f"{prompt.tokens} and asked for {reply.tokens} more."
-            )
-            return refusal(400, "context_length_exceeded", problem)
-        if request.stream:
-            return await _reply_streamed(http, request, model, prompt, reply)
-        return await _reply_whole(request, model, prompt, reply)
-
-    return [web.get("/v1/models", list_models), web.post(PATH, complete)]
-
-
-def prefix_first_message(body: bytes, prefix: str) -> bytes:
-    """Put text at the start of a request's first message. A malformed body stays as it is."""
-    try:
-        request = msgspec.json.decode(body)
-        first = request["messages"][0]
-        if isinstance(first["content"], list):
-            first["content"].insert(0, {"type": "text", "text": prefix})
-        else:
-            first["content"] = prefix + first["content"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return body
-    return msgspec.json.encode(request)
-
-
-def _prompt_of(request: _Request) -> Prompt:
-    prompt = tokenize(Message(message.role, message.text) for message in request.messages)
-    return Prompt(prompt.tokens, block_hashes=[]) if request.cache_prompt is False else prompt
-
-
-def _reply_to(request: _Request) -> _Reply:
-    """Judge or answer the last message's question. Anything else gets filler up to the limit."""
-    question, limit = answers.find_question(request.messages[-1].text), request.limit
-    match request.response_format:
-        case {"json_schema": {"name": name}} if name == VERDICT_SCHEMA:
-            text = answers.verdict(question)
-        case _ if question:
-            text = answers.answer(question, request.model)
-        case _:
-            return _Reply(FILLER, limit or DEFAULT_OUTPUT_TOKENS, "length" if limit else "stop")
-    words = re.findall(r"\S+\s*", text)
-    if limit and limit < len(words):
-        return _Reply(words, limit, "length")
-    return _Reply(words, len(words), "stop")
-
-
-async def _reply_whole(
-    request: _Request, model: Model, prompt: Prompt, reply: _Reply
-) -> web.Response:
-    async with model.generate(prompt, reply.tokens, reply.words) as generation:
-        text = "".join([token async for token in generation.tokens])
-    message = {"role": "assistant", "content": text}
-    return web.json_response(
-        {
-            **_envelope("chat.completion", request),
-            "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
-            "usage": _usage(reply, prompt, generation.cached_tokens),
+    def __init__(self, body: bytes, _: Mapping[str, str]) -> None:
+        request = msgspec.json.decode(body, type=_Request)
+        match request.response_format:
+            case {"json_schema": {"name": name}}:
+                wants_verdict = name == VERDICT_SCHEMA
+            case _:
+                wants_verdict = False
+        self.asked = Asked(
+            model=request.model,
+            messages=list(_messages(request)),
+            limit=request.max_completion_tokens or request.max_tokens,
+            stream=bool(request.stream),
+            use_cache=request.cache_prompt is not False,
+            wants_verdict=wants_verdict,
+        )
+        self._streams_usage = request.stream_options and request.stream_options.include_usage
+        self._cached_tokens = 0
+        self._envelope = {
+            "id": f"chatcmpl-{uuid.uuid4().hex}",
+            "object": "chat.completion.chunk" if request.stream else "chat.completion",
+            "created": int(time.time()),
+            "model": request.model,
         }
-    )
+
+    def opening(self) -> bytes:
+        """Return the chunk that holds only the role."""
+        return self._delta({"role": "assistant", "content": ""})
+
+    def started(self, prompt: Prompt, generation: Generation) -> bytes:
+        """Keep the cache reads for the usage."""
+        self._cached_tokens = generation.cached_tokens
+        return b""
+
+    def token(self, text: str) -> bytes:
+        """Return a token's chunk."""
+        return self._delta({"content": text})
+
+    def ending(self, outcome: Outcome) -> bytes:
+        """Return the finish reason, the usage if it was asked for, and `[DONE]`."""
+        usage = self._chunk(choices=[], usage=self._usage(outcome)) if self._streams_usage else b""
+        return self._delta({}, _finish_reason(outcome)) + usage + b"data: [DONE]\n\n"
+
+    def whole(self, outcome: Outcome) -> Json:
+        """Return the completion."""
+        message = {"role": "assistant", "content": outcome.text}
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(outcome)}
+        return self._envelope | {"choices": [choice], "usage": self._usage(outcome)}
+
+    def _chunk(self, **fields: object) -> bytes:
+        return b"data: %b\n\n" % msgspec.json.encode(self._envelope | fields)
+
+    def _delta(self, delta: Json, finish_reason: str | None = None) -> bytes:
+        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
+
+    def _usage(self, outcome: Outcome) -> Json:
+        return {
+            "prompt_tokens": outcome.prompt_tokens,
+            "completion_tokens": outcome.output_tokens,
+            "total_tokens": outcome.prompt_tokens + outcome.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": self._cached_tokens},
+        }
 
 
-async def _reply_streamed(
-    http: web.Request, request: _Request, model: Model, prompt: Prompt, reply: _Reply
-) -> web.StreamResponse:
-    envelope = _envelope("chat.completion.chunk", request)
-
-    def event(**fields: object) -> bytes:
-        return b"data: %b\n\n" % msgspec.json.encode(envelope | fields)
-
-    def delta_event(delta: _Json, finish_reason: str | None = None) -> bytes:
-        return event(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
-
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    with suppress(ConnectionError):  # The client left.
-        await response.prepare(http)
-        await response.write(delta_event({"role": "assistant", "content": ""}))
-        async with model.generate(prompt, reply.tokens, reply.words) as generation:
-            async for token in generation.tokens:
-                await response.write(delta_event({"content": token}))
-        ending = delta_event({}, reply.finish_reason)
-        if request.stream_options and request.stream_options.include_usage:
-            ending += event(choices=[], usage=_usage(reply, prompt, generation.cached_tokens))
-        await response.write_eof(ending + b"data: [DONE]\n\n")
-    return response
-
-
-def _envelope(kind: str, request: _Request) -> _Json:
-    return {
-        "id": f"chatcmpl-{uuid.uuid4().hex}",
-        "object": kind,
-        "created": int(time.time()),
-        "model": request.model,
-    }
-
-
-def _usage(reply: _Reply, prompt: Prompt, cached_tokens: int) -> _Json:
-    return {
-        "prompt_tokens": prompt.tokens,
-        "completion_tokens": reply.tokens,
-        "total_tokens": prompt.tokens + reply.tokens,
-        "prompt_tokens_details": {"cached_tokens": cached_tokens},
-    }
+def text_of(content: str | list[Part] | None) -> str:
+    """Return content that is given plainly or in parts."""
+    return " ".join(part.text for part in content) if isinstance(content, list) else content or ""
 
 
 def refusal(status: int, code: str, message: str) -> web.Response:
-    """Return an error in the API's own form."""
+    """Return an error in OpenAI's form."""
     error = {"message": message, "type": "invalid_request_error", "param": None, "code": code}
     return web.json_response({"error": error}, status=status)
+
+
+def _messages(request: _Request) -> Iterator[Message]:
+    yield from (Message("tool", as_text(tool)) for tool in request.tools or ())
+    unanswered: set[str | None] = set()
+    for message in request.messages:
+        if message.role == "tool":
+            if message.tool_call_id not in unanswered:
+                raise ValueError("a `tool` message answers no call of the message before it")
+            unanswered.remove(message.tool_call_id)
+        elif unanswered:
+            break
+        calls = message.tool_calls or ()
+        unanswered.update(call.id for call in calls)
+        called = (f" {call.function.name} {call.function.arguments}" for call in calls)
+        yield Message(message.role, text_of(message.content) + "".join(called))
+    if unanswered:
+        raise ValueError("`tool_calls` must be followed by a `tool` message for each")
+
+
+def _finish_reason(outcome: Outcome) -> str:
+    return "length" if outcome.reached_limit else "stop"

@@ -1,4 +1,4 @@
-"""Gateways in front of the model server: a faithful one, and three with a common fault each."""
+"""Gateways in front of the model server: a faithful one, and four with a common fault each."""
 
 import asyncio
 import time
@@ -6,10 +6,12 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import msgspec
 from aiohttp import ClientConnectionError, ClientSession, web
 
-from abreast.simulator import chat
+from abreast.simulator.messages import VERSION_HEADER
 
 BLOCK_BYTES = 4096
 
@@ -38,8 +40,41 @@ async def in_blocks(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
 
 
 def with_timestamp(body: bytes) -> bytes:
-    """Open the prompt with one token that differs for every request."""
-    return chat.prefix_first_message(body, f"[time={time.time_ns()}] ")
+    """Open the first message with one token that differs for every request."""
+
+    def stamp(request: dict[str, Any]) -> None:
+        holder, prefix = request, f"[time={time.time_ns()}] "
+        key = next(k for k in ("system", "instructions", "input", "messages") if request.get(k))
+        if key in ("input", "messages") and isinstance(request[key], list):
+            holder, key = request[key][0], "content"
+        if isinstance(holder[key], list):
+            holder, key = holder[key][0], "text"
+        holder[key] = prefix + holder[key]
+
+    return _edited(body, stamp)
+
+
+def without_markers(body: bytes) -> bytes:
+    """Drop every `cache_control`, as a gateway does that rebuilds requests from what it knows."""
+
+    def strip(value: Any) -> None:
+        if isinstance(value, dict):
+            value.pop("cache_control", None)
+            value = list(value.values())
+        for item in value if isinstance(value, list) else ():
+            strip(item)
+
+    return _edited(body, strip)
+
+
+def _edited(body: bytes, edit: Callable[[Any], None]) -> bytes:
+    """Leave a malformed body as it is, for the model server to refuse."""
+    with suppress(
+        ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError
+    ):
+        edit(request := msgspec.json.decode(body))
+        return msgspec.json.encode(request)
+    return body
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +90,7 @@ GATEWAYS = {
     "buffering": Gateway(release=when_complete),
     "blocks": Gateway(release=in_blocks),
     "cache-breaking": Gateway(rewrite=with_timestamp),
+    "marker-dropping": Gateway(rewrite=without_markers),
 }
 
 
@@ -76,7 +112,8 @@ async def _forward(
             request.method,
             f"/v1/{request.match_info['path']}",
             data=body,
-            headers={"Content-Type": request.content_type},
+            headers={"Content-Type": request.content_type}
+            | {name: request.headers[name] for name in [VERSION_HEADER] if name in request.headers},
         )
     except ClientConnectionError as error:
         raise web.HTTPBadGateway(text=f"The model server did not answer: {error}") from error

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from abreast.simulator.cache import PrefixCache
+from abreast.simulator.cache import MarkedCache, PrefixCache
 from abreast.simulator.prompt import Prompt
 from abreast.simulator.timing import Speed
 
@@ -37,6 +37,7 @@ class Generation:
     """A prefilled request. Each of its tokens is yielded when it is due."""
 
     cached_tokens: int
+    written_tokens: Mapping[str, int]  # to the cache, by the lifetime that a marker asked for
     tokens: AsyncIterator[str]
 
 
@@ -67,6 +68,7 @@ class Model:
         self._speed = speed
         self._slots = asyncio.Semaphore(slots)
         self._cache = PrefixCache(CACHE_CAPACITY_TOKENS)
+        self._marked = MarkedCache()
 
     @asynccontextmanager
     async def generate(
@@ -74,14 +76,15 @@ class Model:
     ) -> AsyncIterator[Generation]:
         """Wait for a slot and prefill. The slot is held until the block ends or is cancelled."""
         async with self._slot():
-            cached_tokens = self._cache.cached_tokens(prompt)
+            cached_tokens = self._cache.cached_tokens(prompt) or self._marked.cached_tokens(prompt)
             first_token_due = await self._prefill(prompt.tokens - cached_tokens)
             self._cache.store(prompt)
+            written = self._marked.store(prompt, cached_tokens)
             self.totals.requests += 1
             self.totals.prompt_tokens += prompt.tokens
             self.totals.cached_tokens += cached_tokens
             reply = islice(cycle(words), output_tokens)
-            yield Generation(cached_tokens, self._decode(reply, first_token_due))
+            yield Generation(cached_tokens, written, self._decode(reply, first_token_due))
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[None]:

@@ -7,11 +7,12 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
 
 from abreast.errors import InputError
-from abreast.simulator import chat, gateways, metrics, router
+from abreast.simulator import chat, gateways, messages, metrics, responses, router, serving
 from abreast.simulator.model import SPEEDS, Model
 
 MAX_BODY_BYTES = 128 * 2**20
@@ -80,7 +81,13 @@ def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -
     models = {name: Model(speed, slots) for name, speed in SPEEDS.items()}
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_get("/health", _health)
-    app.add_routes(chat.routes(models))
+    app.router.add_get("/v1/models", _list_models)
+    for path, read, refusal in (
+        (chat.PATH, chat.Exchange, chat.refusal),
+        (responses.PATH, responses.Exchange, chat.refusal),
+        (messages.PATH, messages.Exchange, messages.refusal),
+    ):
+        app.router.add_post(path, partial(serving.answer, read, refusal, models))
     app.add_routes(metrics.routes(models))
     app.add_routes(gateways.routes(upstream, gateway_delay_ms))
     app.add_routes(router.routes(upstream))
@@ -89,6 +96,13 @@ def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -
 
 async def _health(_: web.Request) -> web.Response:
     return web.json_response({"status": "ok"})
+
+
+async def _list_models(_: web.Request) -> web.Response:
+    listed = [
+        {"id": name, "object": "model", "created": 0, "owned_by": "simulator"} for name in SPEEDS
+    ]
+    return web.json_response({"object": "list", "data": listed})
 
 
 def _bind(host: str, port: int) -> socket.socket:
