@@ -1,13 +1,22 @@
 """A report's content, apart from its format. All of it is plain text, never markup."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-Tone = Literal["plain", "strong", "quiet", "good", "bad"]
-Outcome = Literal["pass", "fail", "not tested", "waived"]
+from abreast.report.chart import Charts
 
-SIGNS: dict[Outcome, str] = {"pass": "✓", "fail": "✗", "not tested": "?", "waived": "!"}
+Tone = Literal["plain", "strong", "quiet", "good", "bad"]
+Outcome = Literal["pass", "fail", "not tested", "waived", "warning"]
+
+SIGNS: dict[Outcome, str] = {
+    "pass": "✓",
+    "fail": "✗",
+    "not tested": "?",
+    "waived": "!",
+    "warning": "!",
+}
 
 # Control characters, and those that reorder or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -103,4 +112,22 @@ class Details:
     open: bool = False
 
 
-Document = list[Heading | Paragraph | Items | Table | Code | Details]
+@dataclass(frozen=True)
+class OnPage:
+    """Blocks for the HTML page, and what the terminal and Markdown show in their place."""
+
+    blocks: "Document"
+    otherwise: "Document" = field(default_factory=list)
+
+
+Block = Heading | Paragraph | Items | Table | Code | Details | Charts | OnPage
+Document = list[Block]
+
+
+def blocks_of(document: Document, *, on_page: bool) -> Iterator[Block]:
+    """Yield the blocks that the HTML page shows, or those that the other formats do."""
+    for block in document:
+        if isinstance(block, OnPage):
+            yield from blocks_of(block.blocks if on_page else block.otherwise, on_page=on_page)
+        elif not isinstance(block, Charts) or (on_page and block.charts):
+            yield block

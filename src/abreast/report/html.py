@@ -1,53 +1,96 @@
 """Write a document as one HTML page that needs no network and runs no script."""
 
+import base64
+import functools
+import hashlib
 import html
+import re
+from importlib import resources
 
-from abreast.report.document import Document, Heading, Items, Paragraph, Table, printable
+import jinja2
+import pygal  # type: ignore[import-untyped]
+from markupsafe import Markup
 
-_HEAD = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>
-:root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
-body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
-div { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: .2rem .7rem; border-bottom: 1px solid #8884; text-align: right }
-.label { text-align: left }
-.strong, .good, .bad { font-weight: bold }
-.quiet { font-size: .85rem; opacity: .75 }
-</style>"""
+from abreast.report.chart import Chart, Charts, Rows
+from abreast.report.document import (
+    Code,
+    Details,
+    Document,
+    Heading,
+    Items,
+    Mark,
+    Paragraph,
+    Table,
+    blocks_of,
+    printable,
+)
+from abreast.report.page.canvas import colour, shape
+from abreast.report.page.lines import draw_lines, looks
+from abreast.report.page.rows import draw_rows
+
+_GENERATOR = re.compile(r'<meta name="generator"[^>]*>')
+_LOOKS = re.compile(r"<(svg|style)\b.*?</\1>|<[^>]*>", re.DOTALL)
 
 
 def to_html(document: Document) -> str:
-    """Return the page."""
-    title = next(block.text for block in document if isinstance(block, Heading))
-    parts = [_HEAD, f"<title>{_escape(title)}</title>"]
-    for block in document:
-        match block:
-            case Heading(text, level):
-                parts.append(f"<h{level}>{_escape(text)}</h{level}>")
-            case Paragraph(text, tone):
-                parts.append(f'<p class="{tone}">{_escape(text)}</p>')
-            case Items(items):
-                parts += ["<ul>", *(_item(label, text) for label, text in items), "</ul>"]
-            case Table():
-                columns, rows, labels = block.flat()
-                body = (_row(row, "td", labels) for row in rows)
-                parts += ["<div><table>", _row(columns, "th", labels), *body, "</table></div>"]
-    return "\n".join([*parts, "</html>\n"])
+    """Return the page. What comes before the first section is its first screen."""
+    blocks = list(blocks_of(document, on_page=True))
+    parts: list[Document] = [[]]
+    for block in blocks:
+        if isinstance(block, Heading) and block.level == 2:
+            parts.append([])
+        parts[-1].append(block)
+    title = next(block.text for block in blocks if isinstance(block, Heading))
+    return _template().render(title=title, opening=parts[0], sections=parts[1:]).lstrip()
 
 
-def _escape(text: str) -> str:
-    return html.escape(printable(text))
+def same_page(stored: str, fresh: str) -> bool:
+    """Tell whether a stored page is the one that was just rendered.
+
+    Other libraries or another style sheet may draw it otherwise. Then only its words are compared.
+    """
+    if _GENERATOR.findall(stored) == _GENERATOR.findall(fresh):
+        return stored == fresh
+    stored_words, fresh_words = (html.unescape(_LOOKS.sub(" ", page)) for page in (stored, fresh))
+    return stored_words.split() == fresh_words.split()
 
 
-def _item(label: str, text: str) -> str:
-    return f"<li>{f'<b>{_escape(label)}:</b> ' if label else ''}{_escape(text)}</li>"
+@functools.cache
+def _template() -> jinja2.Template:
+    folder = resources.files("abreast.report.page")
+    source, style = (folder.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css"))
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=_finalize,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.tests["instance"] = isinstance
+    kinds = (Charts, Code, Details, Heading, Items, Mark, Paragraph, Table)
+    layout = hashlib.sha256((source + style).encode()).hexdigest()[:12]
+    names = {kind.__name__: kind for kind in kinds} | {
+        "blocks_of": blocks_of,
+        "draw": _draw,
+        "legend": _legend,
+        "style": Markup(style),
+        "style_digest": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        "generator": f"abreast {layout}, pygal {pygal.__version__}, Jinja {jinja2.__version__}",
+    }
+    return environment.from_string(source, names)
 
 
-def _row(cells: list[str], tag: str, labels: int) -> str:
-    openings = (f'{tag} class="label"' if index < labels else tag for index in range(len(cells)))
-    tagged = (f"<{o}>{_escape(cell)}</{tag}>" for o, cell in zip(openings, cells, strict=True))
-    return f"<tr>{''.join(tagged)}</tr>"
+def _finalize(value: object) -> object:
+    """Escaping leaves control characters alone, and those that reorder text."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _draw(chart: Chart | Rows) -> Markup:
+    return Markup(draw_rows(chart) if isinstance(chart, Rows) else draw_lines(chart))
+
+
+def _legend(chart: Chart | Rows) -> list[tuple[str, str, str]]:
+    """Name the series in full, since a name inside a chart may be cut or crowded out."""
+    drawn = looks(chart) if isinstance(chart, Chart) else []
+    return [(each.name, colour(look), shape(look)) for each, look in drawn if not each.is_guide]

@@ -11,6 +11,7 @@ from abreast.report.document import (
     Items,
     Paragraph,
     Table,
+    blocks_of,
     printable,
 )
 
@@ -22,7 +23,7 @@ _LIST_MARKER = re.compile(r"^\s*(\d*)([-+.)=])")
 def to_markdown(document: Document) -> str:
     """Return the document. Nothing in its text can become a link, a tag or a table cell."""
     parts = []
-    for block in document:
+    for block in blocks_of(document, on_page=False):
         match block:
             case Heading(text, level):
                 parts.append(f"{'#' * level} {_escape(text)}")

@@ -16,6 +16,7 @@ from abreast.report.document import (
     Mark,
     Paragraph,
     Table,
+    blocks_of,
     printable,
 )
 
@@ -23,7 +24,7 @@ WIDTH = 100
 
 _GAP = "  "
 _STYLES = {"plain": "", "strong": "bold", "quiet": "dim", "good": "bold green", "bad": "bold red"}
-_MARK_STYLES = {"pass": "green", "fail": "bold red", "not tested": "dim", "waived": "yellow"}
+_MARK_STYLES = {"pass": "green", "fail": "bold red", "not tested": "dim"}
 
 
 def print_document(document: Document, file: TextIO) -> None:
@@ -36,7 +37,8 @@ def print_document(document: Document, file: TextIO) -> None:
 
 
 def _print(document: Document, console: Console) -> None:
-    shown = [block for block in document if not isinstance(block, Details) or block.open]
+    blocks = blocks_of(document, on_page=False)
+    shown = [block for block in blocks if not isinstance(block, Details) or block.open]
     for previous, block in zip([None, *shown], shown, strict=False):
         is_legend = isinstance(block, Paragraph) and block.tone == "quiet"
         if previous and not (is_legend or isinstance(block, Code) or isinstance(previous, Heading)):
@@ -57,13 +59,15 @@ def _print(document: Document, console: Console) -> None:
                 console.print(
                     Text("\n".join(f"  {line}" for line in block.lines())), soft_wrap=True
                 )
-            case Details(title, blocks, mark):
+            case Details(title, inside, mark):
                 console.print(*([_text(mark)] if mark else []), _text(title, "bold"))
-                _print(blocks, console)
+                _print(inside, console)
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), _MARK_STYLES[text.outcome] if isinstance(text, Mark) else style)
+    if isinstance(text, Mark):
+        style = _MARK_STYLES.get(text.outcome, "yellow")
+    return Text(printable(text), style)
 
 
 def _list(items: Items) -> Grid:

@@ -1,0 +1,138 @@
+"""Draw series on two axes, each named where it ends."""
+
+from typing import NamedTuple
+
+from abreast.report.chart import Chart, Dot, Series
+from abreast.report.page.canvas import (
+    LINE,
+    WIDTH,
+    Frame,
+    Pen,
+    Place,
+    colour,
+    drawing,
+    room_for,
+    shortened,
+)
+from abreast.report.page.scale import Scale, fit, written
+
+_HEIGHT, _TOP, _BOTTOM = 260, 28, 42
+_LONGEST_NAME = 112  # pixels
+_APART = 9  # from a mark's centre to its name
+
+
+class _Area(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    def meets(self, other: "_Area") -> bool:
+        across = self.left < other.right and other.left < self.right
+        return across and self.top < other.bottom and other.top < self.bottom
+
+
+def looks(chart: Chart) -> list[tuple[Series, int]]:
+    """Return the series that have something to draw, each with its look."""
+    numbered = enumerate(chart.series, start=1)
+    return [(each, n if each.look is None else each.look) for n, each in numbered if each.dots]
+
+
+def draw_lines(chart: Chart) -> str:
+    """Return the chart as SVG."""
+    drawn = looks(chart)
+    dots = [dot for series, _ in drawn for dot in series.dots]
+    x = fit(chart.x, (dot.x for dot in dots))
+    y = fit(chart.y, (value for dot in dots for value in (dot.y, dot.low, dot.high)))
+    names = [shortened(series.name, _LONGEST_NAME) for series, _ in drawn]
+    left = max(map(room_for, y.ticks.values())) + 8
+    right = room_for([*x.ticks.values()][-1]) / 2
+    if chart.x.names:  # lines end at the right edge, and their names need room beyond it
+        slack = 0.3 * (WIDTH - left - _LONGEST_NAME) / len(chart.x.names)
+        right = max([0, *(room_for(name) + _APART - slack for name in names)])
+        x = _thinned(x, WIDTH - left - right)
+
+    def draw(pen: Pen) -> None:
+        pen.write(-left, -14, y.title, "unit")
+        pen.write(pen.width / 2, pen.height + _BOTTOM - 5, x.title, "unit middle")
+        labels = _Labels(pen, _Area(2, -8, pen.width + right, pen.height))
+        # Side by side within a named position, so that no interval hides another.
+        step = min(5, 16 / len(drawn)) if chart.x.names and drawn else 0
+        places = [
+            _draw_series(pen, series, look, step * (index - (len(drawn) - 1) / 2))
+            for index, (series, look) in enumerate(drawn)
+        ]
+        for (series, _), own in zip(drawn, places, strict=True):
+            labels.avoid(own, joined=not chart.x.names and len(own) > 1, marked=not series.is_guide)
+        for index in sorted(range(len(drawn)), key=lambda index: places[index][-1][1]):
+            (series, look), own = drawn[index], places[index]
+            end = _between(own[0], own[-1], 0.5) if series.is_guide else own[-1]
+            labels.write(end, names[index], f"label {colour(look)}", rightwards=bool(chart.x.names))
+        for (series, _), own in zip(drawn, places, strict=True):
+            for dot, place in zip(series.dots, own, strict=True):
+                if dot.label:
+                    labels.write(place, dot.label, "tag", reach=1)
+
+    return drawing(x, y, Frame(_HEIGHT, _TOP, right, _BOTTOM, left), draw, _described(chart))
+
+
+def _thinned(x: Scale, width: float) -> Scale:
+    """Name only as many positions as there is room for."""
+    every = 1 + int(max(map(room_for, x.ticks.values())) * len(x.ticks) / width)
+    return Scale(x.axis, x.low, x.high, dict([*x.ticks.items()][::every]))
+
+
+def _draw_series(pen: Pen, series: Series, look: int, shift: float) -> list[Place]:
+    places = [(pen.x(dot.x) + shift, pen.y(dot.y)) for dot in series.dots]
+    pen.line(places, f"{'rule' if series.is_guide else 'trace'} {colour(look)}")
+    for dot, (x, y) in zip(series.dots, places, strict=True):
+        if dot.low is not None and dot.high is not None:
+            pen.whiskers(x, pen.y(dot.low), pen.y(dot.high), look)
+        if not series.is_guide:
+            pen.mark(x, y, look, hollow=dot.hollow)
+    return places
+
+
+def _between(start: Place, end: Place, share: float) -> Place:
+    return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
+
+
+class _Labels:
+    """Puts each label in the nearest free place. One that finds none is left to the legend."""
+
+    def __init__(self, pen: Pen, bounds: _Area) -> None:
+        self._pen, self._bounds = pen, bounds
+        self._taken: list[_Area] = []
+
+    def avoid(self, places: list[Place], *, joined: bool, marked: bool) -> None:
+        self._taken += [_Area(x - 5, y - 5, x + 5, y + 5) for x, y in places if marked]
+        for start, end in zip(places, places[1:] if joined else [], strict=False):
+            steps = 1 + int(max(abs(end[0] - start[0]), abs(end[1] - start[1])) / 12)
+            along = (_between(start, end, step / steps) for step in range(1, steps))
+            self._taken += [_Area(x, y, x + 1, y + 1) for x, y in along]
+
+    def write(
+        self, at: Place, words: str, kind: str, *, reach: int = 12, rightwards: bool = False
+    ) -> None:
+        (x, y), width, bounds = at, room_for(words), self._bounds
+        for shift in sorted(range(-reach * 8, reach * 8 + 1, 4), key=lambda n: (abs(n), -n)):
+            for side in (1,) if rightwards else (1, -1):
+                edge, middle = x + side * _APART, y + shift
+                left, right = sorted((edge, edge + side * width))
+                area = _Area(left, middle - LINE / 2 + 1, right, middle + LINE / 2 - 1)
+                across = rightwards or bounds.left <= left <= right <= bounds.right
+                inside = across and bounds.top <= area.top and area.bottom <= bounds.bottom + 4
+                if inside and not any(map(area.meets, self._taken)):
+                    self._taken.append(area)
+                    if abs(shift) > LINE / 2 + 1:
+                        self._pen.line([at, (edge - side, middle)], "leader")
+                    self._pen.write(edge, middle + 4, words, kind + " end" * (side < 0))
+                    return
+
+
+def _described(chart: Chart) -> str:
+    def told(dot: Dot) -> str:
+        return f"{written(chart.y, dot.y)} at {written(chart.x, dot.x)}"
+
+    series = (f"{each.name}: {', '.join(map(told, each.dots))}" for each, _ in looks(chart))
+    return f"{chart.title}. {chart.y.title} by {chart.x.title}. {'; '.join(series)}."
