@@ -7,6 +7,7 @@ import numpy as np
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.findings.ledgers import find_ledger_faults
 from abreast.analysis.gates import judge
+from abreast.analysis.illustrate import illustrate, receipt_facts
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.rungs import Parts, Rung
 from abreast.analysis.spend import Tally
@@ -55,6 +56,8 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         warmup=analysis.warmup.spend(),
         discarded=discarded.spend(),
         notes=list(_notes(analysis)),
+        illustrations=illustrate(analysis),
+        receipt=receipt_facts(run),
     )
 
 

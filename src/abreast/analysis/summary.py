@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from abreast.analysis.illustrations import Illustrations, ReceiptFacts
 from abreast.evidence.layout import FORMAT
 from abreast.recipe.model import RunClass
 from abreast.records import HarnessReport
@@ -310,3 +311,5 @@ class Summary(Figures, frozen=True, kw_only=True):
     warmup: Spend
     discarded: Spend  # rounds that were broken off and played again
     notes: list[str]
+    illustrations: Illustrations = field(default_factory=Illustrations)
+    receipt: ReceiptFacts | None = None

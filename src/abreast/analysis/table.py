@@ -18,6 +18,8 @@ from abreast.recipe.model import Recipe
 from abreast.records import NO_ANSWER, PROBE_STREAM, Record
 
 _BATCH = 2048
+# Enough replies to choose a typical one from, spread over the rounds.
+_MOST_ARRIVALS, _MOST_ARRIVALS_A_ROUND = 256, 32
 
 
 class PointKey(NamedTuple):
@@ -26,6 +28,15 @@ class PointKey(NamedTuple):
     model: str
     arm: str
     concurrency: int
+
+
+class RequestKey(NamedTuple):
+    """A request's identity, which is the same on every arm."""
+
+    round: int
+    session: str
+    stream: str
+    turn: int
 
 
 @dataclass(frozen=True)
@@ -103,6 +114,8 @@ class PointData:
     error_examples: dict[str, str] = field(default_factory=dict)
     served_models: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
+    arrivals: dict[RequestKey, list[float]] = field(default_factory=dict)  # of a few replies
+    arrivals_by_round: Counter[int] = field(default_factory=Counter)
 
 
 @dataclass
@@ -172,11 +185,20 @@ def tabulate(
         if is_measured:
             measured.add(row)
             _count_words(record, point)
+            if record.arrivals_ms and record.ok and len(point.arrivals) < _MOST_ARRIVALS:
+                _keep_arrivals(record, record.arrivals_ms, point)
         elif not record.ok and record.stream != PROBE_STREAM:
             point.failed_priming += 1
     for point, measured, openers in building.values():
         point.measured, point.openers = measured.finish(), openers.finish()
     return {point.key: point for point, _, _ in building.values()}, warmup, names
+
+
+def _keep_arrivals(record: Record, arrivals_ms: list[float], point: PointData) -> None:
+    point.arrivals_by_round[record.round] += 1
+    if point.arrivals_by_round[record.round] <= _MOST_ARRIVALS_A_ROUND:
+        key = RequestKey(record.round, record.session, record.stream, record.turn)
+        point.arrivals[key] = arrivals_ms
 
 
 def _count_words(record: Record, point: PointData) -> None:

@@ -22,7 +22,8 @@ from abreast.evidence.provenance import source_digest
 from abreast.evidence.stored import JSON_ERRORS, StoredRun, locate, read_whole
 from abreast.recipe.digest import recipe_digest
 from abreast.report.csv_export import points_csv
-from abreast.report.html import to_html
+from abreast.report.diff_report import diff_report
+from abreast.report.document import Document
 from abreast.report.junit import to_junit
 from abreast.report.markdown import to_markdown
 from abreast.report.run_report import run_report
@@ -64,15 +65,27 @@ def summarise(run: AnyPath, *, ledgers: Mapping[str, AnyPath] | None = None) -> 
     return summary_of(Analysis(stored), [export for exports in joined for export in exports])
 
 
-def render(summary: Summary, format: ReportFormat = "markdown") -> str:
-    """Return a summary as a report. The CSV has a row for each point."""
+def render(summary: Summary | Diff, format: ReportFormat = "markdown") -> str:
+    """Return a summary or a diff as a report. The CSV has a row for each point."""
     if format == "json":
         return pretty_json(summary).decode()
+    if isinstance(summary, Diff):
+        if format not in ("markdown", "html"):
+            raise InputError(f"a diff has no {format} form", fix="Use markdown, html or json.")
+        return _written(diff_report(summary), format)
     if format == "junit":
         return to_junit(summary)
     if format == "csv":
         return points_csv(summary)
-    return (to_html if format == "html" else to_markdown)(run_report(summary))
+    return _written(run_report(summary), format)
+
+
+def _written(document: Document, format: ReportFormat) -> str:
+    if format != "html":
+        return to_markdown(document)
+    from abreast.report.html import to_html  # its libraries take a tenth of a second to load
+
+    return to_html(document)
 
 
 def conclude(folder: Path) -> Summary:
@@ -126,8 +139,17 @@ def _contradictions(stored: StoredRun, summary: Summary) -> Iterator[str]:
     yield from wrong
     for name, format in _FILES.items() if same_build and not wrong else ():
         is_report = format != "json" and locate(folder, name)
-        if is_report and read_whole(folder, name) != render(summary, format).encode():
+        if is_report and not _is_report_of(summary, format, read_whole(folder, name)):
             yield f"{name} is not the report that the records give"
+
+
+def _is_report_of(summary: Summary, format: ReportFormat, stored: bytes) -> bool:
+    fresh = render(summary, format)
+    if format != "html":
+        return stored == fresh.encode()
+    from abreast.report.html import same_page
+
+    return same_page(stored.decode(errors="surrogateescape"), fresh)
 
 
 def _disagreements(claimed: Any, found: Any, place: str, same_build: bool) -> Iterator[str]:

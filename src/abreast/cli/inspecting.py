@@ -86,13 +86,19 @@ def diff(
         typer.Option("--regression", help="Allow unlike recipes; fail only on what got worse."),
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `cannot tell` too.")] = False,
+    format: Annotated[
+        Literal["terminal", "markdown", "html", "json"], typer.Option(help="What to print.")
+    ] = "terminal",
     as_json: Json = False,
 ) -> None:
     """Say for each figure whether two runs agree. Exits 1 if any differs."""
     from abreast.report.diff_report import diff_report
 
     found = abreast.diff(first, second, regression=regression)
-    show(found, diff_report(found), as_json)
+    if format == "terminal" or as_json:
+        show(found, diff_report(found), as_json)
+    else:
+        emit(abreast.render(found, format).encode())
     failed = found.regressed if regression else found.agreement == "differ"
     unsure = strict and any(figure.agreement == "cannot tell" for figure in found.figures)
     raise typer.Exit(EXIT_FAILED if failed or unsure else 0)

@@ -24,19 +24,23 @@ def verdict_line(summary: Summary) -> str:
     return f"{verdict}. Class {summary.run_class}: {standing}."
 
 
+def headlines(summary: Summary) -> list[Comparison]:
+    """Return each route's comparison at its lightest rung without queueing."""
+    routes: dict[tuple[str, str], list[Comparison]] = {}
+    for comparison in summary.comparisons:
+        routes.setdefault((comparison.model, comparison.arm), []).append(comparison)
+    return [min(rungs, key=_fitness_for_headline) for rungs in routes.values()]
+
+
 def answers(summary: Summary) -> Iterator[tuple[str, str]]:
-    """Yield a model and a sentence for each route, from its lightest rung without queueing."""
-    headlines: dict[tuple[str, str], Comparison] = {}
-    for comparison in sorted(summary.comparisons, key=_fitness_for_headline):
-        headlines.setdefault((comparison.model, comparison.arm), comparison)
-    several_rungs = len(summary.comparisons) > len(headlines)
-    for route in dict.fromkeys((c.model, c.arm) for c in summary.comparisons):
-        rung = f"at concurrency {headlines[route].concurrency}, " if several_rungs else ""
-        headline = headlines[route]
-        if headline.reward:
-            yield from ((route[0], rung + words) for words in quality_answers(summary, headline))
+    """Yield a model and a sentence for each route, from its headline rung."""
+    routes = headlines(summary)
+    for c in routes:
+        rung = f"at concurrency {c.concurrency}, " * (len(summary.comparisons) > len(routes))
+        if c.reward:
+            yield from ((c.model, rung + words) for words in quality_answers(summary, c))
         else:
-            yield route[0], rung + _overhead(headline) + _caveat(summary, headline)
+            yield c.model, rung + _overhead(c) + _caveat(summary, c)
     for point in () if summary.comparisons else summary.points:
         if point.coverage:
             yield point.model, plain_score(point, point.coverage)

@@ -1,9 +1,21 @@
 """The report of a diff between two runs."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from abreast.analysis.diff import Diff, FigureDiff
-from abreast.report.document import Document, Heading, Paragraph, Table
+from abreast.report.chart import Axis, Charts, Interval, Row, Rows
+from abreast.report.document import (
+    Details,
+    Document,
+    Heading,
+    Items,
+    Mark,
+    OnPage,
+    Outcome,
+    Paragraph,
+    Table,
+)
 from abreast.report.numbers import UNKNOWN
 
 _HEADLINES = {
@@ -11,33 +23,116 @@ _HEADLINES = {
     "differ": "The runs differ",
     "cannot tell": "No figure differs, but not all can be shown to agree",
 }
+# From the gravest on, each with its mark and its look in the chart.
+_RESULTS: dict[str, tuple[Outcome, int]] = {
+    "worse": ("fail", 2),
+    "differ": ("warning", 1),
+    "cannot tell": ("not tested", 0),
+    "agree": ("pass", 3),
+}
+_MOST_DRAWN = 8
 
 
 def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = None) -> Document:
     """Lay a diff out. With `only_metric`, other figures are listed only where they differ."""
     tally = Counter[str](figure.agreement for figure in diff.figures)
     counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in _HEADLINES)
-    columns = ["arm", "figure", "conc", "first", "second", "change [95%]", "result"]
-    table = Table(columns, labels=2)
-    for figure in diff.figures:
-        if only_metric in (None, figure.metric) or figure.agreement == "differ":
-            values = _short(figure.first), _short(figure.second), _change(figure)
-            result = "worse" if figure.worse else figure.agreement
-            table.add(
-                figure.model, figure.arm, figure.metric, str(figure.concurrency), *values, result
-            )
-    document: Document = [
-        Heading(f"{title}: {diff.first} against {diff.second}", level=1),
-        Paragraph(
-            f"{_HEADLINES[diff.agreement]}: {counts}.",
-            "bad" if diff.agreement == "differ" else "strong",
-        ),
-    ]
+    answer = f"{_HEADLINES[diff.agreement]}: {counts}."
+    listed = [f for f in diff.figures if only_metric in (None, f.metric) or f.agreement == "differ"]
+    caveats: Document = []
     if not diff.same_recipe:
-        document.append(Paragraph("The recipes are not the same, which may explain any change."))
+        caveats.append(Paragraph("The recipes are not the same, which may explain any change."))
     if diff.stamp:
-        document.append(Paragraph(f"This is {diff.stamp}."))
-    return [*document, *([table] if table.groups else []), Paragraph(diff.rule, "quiet")]
+        caveats.append(Paragraph(f"This is {diff.stamp}."))
+    text: Document = [
+        Paragraph(answer, "bad" if diff.agreement == "differ" else "strong"),
+        *caveats,
+        *_table(listed, _result),
+        Paragraph(diff.rule, "quiet"),
+    ]
+    page: Document = [
+        Paragraph(answer, "strong"),
+        *_verdict(diff),
+        *caveats,
+        *_gravest(diff),
+        *_by_result(listed),
+        Heading("The rule"),
+        Paragraph(diff.rule),
+    ]
+    heading = Heading(f"{title}: {diff.first} against {diff.second}", level=1)
+    return [heading, OnPage(page, otherwise=text)]
+
+
+def _verdict(diff: Diff) -> Document:
+    if worse := sum(figure.worse for figure in diff.figures):
+        return [
+            Paragraph(
+                f"The second run is worse on {worse:,} of {len(diff.figures):,} figures.", "bad"
+            )
+        ]
+    unsure = any(figure.agreement == "cannot tell" for figure in diff.figures)
+    if unsure:
+        return [Paragraph("No figure is shown to be worse in the second run.")]
+    return [Paragraph("No figure is worse in the second run.", "good")]
+
+
+def _gravest(diff: Diff) -> Document:
+    """Show the largest changes. Figures have unlike units, so each counts in its own tolerance."""
+    changes = [
+        (f, Interval(f.change / f.tolerance, f.low / f.tolerance, f.high / f.tolerance))
+        for f in diff.figures
+        if f.tolerance and f.change is not None and f.low is not None and f.high is not None
+    ]
+    changes.sort(key=lambda each: (list(_RESULTS).index(_result(each[0])), -abs(each[1].value)))
+    if not (drawn := changes[:_MOST_DRAWN]):
+        return []
+    rows = [
+        Row(f"{n}. {f.metric} · {f.arm}", _result(f), change, _RESULTS[_result(f)][1])
+        for n, (f, change) in enumerate(drawn, start=1)
+    ]
+    chart = Rows(
+        "The changes that matter most",
+        Axis("second run minus first, in tolerances"),
+        rows,
+        "With 95% intervals. The runs agree on a figure whose interval lies inside the band.",
+        f"{len(drawn)} of {len(diff.figures):,} figures",
+        band=(-1, 1),
+    )
+    told: list[tuple[str, str]] = [
+        (
+            _mark(f),
+            f"{n}. {f.metric} went from {_short(f.first)} to {_short(f.second)} on {f.arm} "
+            f"({f.model}, concurrency {f.concurrency}).",
+        )
+        for n, (f, _) in enumerate(drawn, start=1)
+    ]
+    return [Charts([chart]), Items(told)]
+
+
+def _by_result(figures: list[FigureDiff]) -> Document:
+    document: Document = []
+    for result, (outcome, _) in _RESULTS.items():
+        if own := [figure for figure in figures if _result(figure) == result]:
+            title = f"{len(own):,} of {len(figures):,} figures"
+            is_open = not document or result == "differ"
+            document.append(Details(title, _table(own, _mark), Mark(outcome, result), is_open))
+    return [Heading("Every figure"), *document] if document else []
+
+
+def _table(figures: list[FigureDiff], result: Callable[[FigureDiff], str]) -> Document:
+    table = Table(["arm", "figure", "conc", "first", "second", "change [95%]", "result"], labels=2)
+    for f in figures:
+        values = _short(f.first), _short(f.second), _change(f)
+        table.add(f.model, f.arm, f.metric, str(f.concurrency), *values, result(f))
+    return [table] if figures else []
+
+
+def _result(figure: FigureDiff) -> str:
+    return "worse" if figure.worse else figure.agreement
+
+
+def _mark(figure: FigureDiff) -> Mark:
+    return Mark(_RESULTS[_result(figure)][0], _result(figure))
 
 
 def _short(value: float | None) -> str:

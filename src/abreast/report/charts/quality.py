@@ -1,0 +1,119 @@
+"""Charts of reward, and of what it costs."""
+
+from abreast.analysis.summary import Mix, Point, Summary
+from abreast.report.chart import Axis, Bar, Chart, Charts, Dot, Interval, Row, Rows, Series
+from abreast.report.charts.grouping import by_model, left_out, looks_of, name_of, scope_of
+from abreast.report.charts.spending import Figure, bar_charts
+from abreast.report.numbers import score_with_interval
+from abreast.report.quality_answer import per_correct
+
+_ROLLOUTS = 1000
+_COST = Axis(f"USD per {_ROLLOUTS:,} rollouts", unit="dollars")
+_REWARD = Axis("mean reward", from_zero=False)
+_TITLE = "Quality against cost"
+
+
+def frontier_charts(summary: Summary) -> Charts:
+    """Set reward against cost at each model's lightest rung, with the random mix if it has one."""
+    charts, looks = Charts([]), looks_of(summary)
+    for model, points in by_model(summary, summary.points):
+        rung = {p.arm: p for p in points if p.concurrency == points[0].concurrency}
+        place = model, points[0].concurrency
+        mixes = {
+            c.arm: c.mix for c in summary.comparisons if c.mix and (c.model, c.concurrency) == place
+        }
+        # A mix counts only the rollouts that its three arms share, so no other arm can join it.
+        if len(rung) == 3 and len(mixes) == 1:
+            [(router, mix)] = mixes.items()
+            series, caption = _against_the_mix(router, mix, rung, looks)
+        else:
+            series = [_arm(p, _usd_per_rollout(p), p.mean_reward, looks) for p in rung.values()]
+            caption = "Each arm over its own completed rollouts, with its classifier's cost."
+        if any(dot.hollow for each in series for dot in each.dots):
+            caption += " A hollow mark's cost is only a bound."
+        absent = (each.name for each in series if not each.dots)
+        caption += left_out(absent, "since cost or reward is unknown")
+        if any(each.dots for each in series):
+            caption = f"Up and to the left is better. {caption}"
+            scope = f"{model}, concurrency {place[1]}"
+            charts.charts.append(Chart(_TITLE, _COST, _REWARD, series, caption, scope))
+    return charts
+
+
+def _against_the_mix(
+    router: str, mix: Mix, rung: dict[str, Point], looks: dict[str, int]
+) -> tuple[list[Series], str]:
+    strong, cheap, routed = (
+        _arm(rung[mix.strong], mix.strong_usd_per_rollout, mix.strong_reward, looks),
+        _arm(rung[mix.cheap], mix.cheap_usd_per_rollout, mix.cheap_reward, looks),
+        _arm(rung[router], mix.usd_per_rollout, mix.reward, looks),
+    )
+    perfect = _dots(mix.perfect_usd_per_rollout, mix.perfect_reward, hollow=False)
+    series = [strong, routed, cheap, Series("perfect routing", perfect, len(looks))]
+    caption = f"Over the {mix.rollouts:,} rollouts that completed on all three arms."
+    if not (strong.dots and cheap.dots):
+        return series, caption
+    gain = mix.over_mix
+    if (
+        routed.dots
+        and mix.mix_reward is not None
+        and gain.low is not None
+        and gain.high is not None
+    ):
+        [dot] = routed.dots
+        low, high = mix.mix_reward + gain.low, mix.mix_reward + gain.high
+        routed.dots[0] = Dot(dot.x, dot.y, low, high, dot.hollow)
+        caption += (
+            " A router pays if it is above the dashed line by more than its whiskers, "
+            "the 95% interval of that lead."
+        )
+    return [Series("random mix", cheap.dots + strong.dots, 0, is_guide=True), *series], caption
+
+
+def _arm(point: Point, usd: float | None, reward: float | None, looks: dict[str, int]) -> Series:
+    is_bound = point.cost_is_upper_bound or point.usd_per_correct_is_lower_bound
+    return Series(point.arm, _dots(usd, reward, hollow=is_bound), looks[point.arm])
+
+
+def _dots(usd: float | None, reward: float | None, *, hollow: bool) -> list[Dot]:
+    return [] if usd is None or reward is None else [Dot(usd * _ROLLOUTS, reward, hollow=hollow)]
+
+
+def _usd_per_rollout(point: Point) -> float | None:
+    """Only the cost of a correct answer holds the classifier's."""
+    if point.usd_per_correct is None or point.mean_reward is None:
+        return None
+    return point.usd_per_correct * point.mean_reward
+
+
+def reward_charts(summary: Summary) -> Charts:
+    """Show each paired difference in reward, and what a correct answer costs."""
+    charts, looks = Charts([]), looks_of(summary)
+    for model, comparisons in by_model(summary, summary.comparisons):
+        rows = []
+        for c in comparisons:
+            if c.reward and c.reward.delta is not None:
+                shape = Interval(c.reward.delta, c.reward.low, c.reward.high)
+                words = score_with_interval(c.reward)
+                rows.append(Row(name_of(summary, c), words, shape, looks[c.arm]))
+            else:
+                rows.append(Row(name_of(summary, c), "unknown", None))
+        if any(row.shape for row in rows):
+            title, x = (
+                f"Reward against {comparisons[0].baseline}",
+                Axis("difference in mean reward"),
+            )
+            caption = "With 95% intervals. One that holds 0 cannot tell the arms apart."
+            charts.charts.append(Rows(title, x, rows, caption, scope_of(summary, model)))
+
+    def cost(point: Point) -> Figure:
+        if point.usd_per_correct is None:
+            return "unknown or undefined", None
+        words = f"{per_correct(point)} each"
+        return words, Bar(point.usd_per_correct * _ROLLOUTS)
+
+    x = Axis(f"USD per {_ROLLOUTS:,} correct answers", unit="dollars")
+    caption = "All that an arm cost, its classifier included, over its correct answers."
+    return Charts(
+        charts.charts + bar_charts(summary, "Cost of a correct answer", x, cost, caption).charts
+    )
