@@ -117,12 +117,13 @@ def test_the_example_runs_and_our_grader_agrees_on_every_real_reply(shared, tmp_
     recipe = tomllib.loads((EXAMPLE / "recipe.toml").read_text())
     recipe["workload"] |= {"tasks": "mmlu", "keep_replies": True}
     run = finished(folder, recipe)
-    assert (run.status, len(run.records(phase="measure", ok=True))) == (0, 36)
+    assert (run.status, len(run.records(phase="measure", ok=True))) == (0, 48)
     assert unlike_grades(run, folder / "mmlu") == []
     assert {record["reward"] for record in run.records(phase="measure")} == {0, 1}
     assert any(len(record["reply_text"]) > 20 for record in run.records(arm="weak-free", ok=True))
     assert run.point("policy-model")["routing"]["classifier_calls"] == 12
-    assert [point["cached_tokens"] for point in run.summary["points"]] == [0, 0, 0]
+    assert [point["cached_tokens"] for point in run.summary["points"]] == [0, 0, 0, 0]
+    assert run.comparison("policy-model")["mix"]["cheap"] == "weak-only"
     assert abreast.verify(run.folder).intact
 
 

@@ -21,7 +21,7 @@ CONDITION = "switchyard-condition.json"
 RESTORE = "Restore the file as NeMo Gym wrote it, or run that condition again."
 
 Whole = Annotated[int, Meta(ge=0, lt=2**40)]
-Time = Annotated[float, Meta(ge=0, lt=2**40)]
+Time = Annotated[float, Meta(ge=0, lt=2**33)]
 
 T = TypeVar("T")
 

@@ -12,6 +12,7 @@ from abreast.engine.gym import rows
 from abreast.engine.gym.results import Results, read_results
 from abreast.engine.switchyard.stats import Log, counts_of
 from abreast.errors import EvidenceError
+from abreast.evidence.redaction import Redactor
 from abreast.files import READ_ERRORS, open_bytes
 from abreast.recipe.model import Name
 from abreast.records import RouterCounts
@@ -43,7 +44,8 @@ class Condition(Struct, kw_only=True):
         """Return the revision of "gym" or "switchyard" that whoever ran it has stated."""
         stated = self.proxy_provenance or {}
         values = (stated.get(f"{software}_{kind}") for kind in ("revision", "commit", "version"))
-        return next((str(value) for value in values if value), None)
+        # It goes into the receipt, and may well be the path of a checkout.
+        return next((Redactor(()).clean(str(value)) for value in values if value), None)
 
 
 @dataclass(frozen=True)
