@@ -15,8 +15,9 @@ class Usage(NamedTuple):
 
     fresh_input: int
     cache_read: int
-    cache_write: int
+    cache_write: int  # with the usual lifetime
     output: int
+    long_cache_write: int = 0  # kept for longer, at a higher rate
 
 
 def split_usage(
@@ -24,6 +25,7 @@ def split_usage(
     cached_tokens: int | None,
     cache_write_tokens: int | None,
     output_tokens: int | None,
+    long_cache_write_tokens: int | None = None,
 ) -> Usage | None:
     """Split a server's counts into buckets, or return None if they are absent or contradictory.
 
@@ -32,8 +34,9 @@ def split_usage(
     if input_tokens is None or output_tokens is None:
         return None
     read, write = cached_tokens or 0, cache_write_tokens or 0
-    fresh = input_tokens - read - write
-    return Usage(fresh, read, write, output_tokens) if fresh >= 0 else None
+    long = long_cache_write_tokens or 0
+    usage = Usage(input_tokens - read - write, read, write - long, output_tokens, long)
+    return usage if min(usage) >= 0 else None
 
 
 class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -43,16 +46,19 @@ class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True):
     output: Decimal
     cached_input: Decimal | None = None
     cache_write: Decimal | None = None
+    long_cache_write: Decimal | None = None  # an hour on Messages, 12 hours on Responses
     per_request: Decimal = Decimal(0)  # plain USD
 
     def bill(self, usage: Usage) -> Decimal:
         """Return the USD that one request costs at these rates."""
         read = self.input if self.cached_input is None else self.cached_input
         write = self.input if self.cache_write is None else self.cache_write
+        long_write = write if self.long_cache_write is None else self.long_cache_write
         millionths = (
             usage.fresh_input * self.input
             + usage.cache_read * read
             + usage.cache_write * write
+            + usage.long_cache_write * long_write
             + usage.output * self.output
         )
         return millionths / MILLION + self.per_request
@@ -84,22 +90,35 @@ class Price(Tariff, frozen=True, kw_only=True):
 
     service_tiers: dict[str, Tariff] = {}
 
-    def covers(self, service_tier: str | None) -> bool:
-        """Tell whether the cost in a tier is known. A price that lists no tiers holds for all."""
+    @property
+    def covers_long_writes(self) -> bool:
+        """Whether their cost is known. The rate of short-lived writes would understate it."""
+        return all(
+            rates.cache_write is None or rates.long_cache_write is not None
+            for tariff in (self, *self.service_tiers.values())
+            for rates in (tariff, *tariff.context_tiers)
+        )
+
+    def covers(self, service_tier: str | None, usage: Usage | None = None) -> bool:
+        """Tell whether a reply's cost is known. A price that lists no tiers holds for all."""
+        if usage and usage.long_cache_write and not self.covers_long_writes:
+            return False
         return not self.service_tiers or service_tier in (*STANDARD_TIERS, *self.service_tiers)
 
     def cost(self, usage: Usage, service_tier: str | None = None) -> Decimal:
         """Return the USD that one request costs, in a service tier that this price `covers`."""
         tariff = self.service_tiers.get(service_tier, self) if service_tier else self
-        input_tokens = usage.fresh_input + usage.cache_read + usage.cache_write
-        return tariff.rates_for(input_tokens).bill(usage)
+        return tariff.rates_for(sum(usage) - usage.output).bill(usage)
 
-    def worst_case(self, input_tokens: int, output_tokens: int) -> Decimal:
+    def worst_case(
+        self, input_tokens: int, output_tokens: int, *, long_writes: bool = False
+    ) -> Decimal:
         """Return the most that a request of this size can cost, in any bucket or service tier."""
         extremes = (
             Usage(input_tokens, 0, 0, output_tokens),
             Usage(0, input_tokens, 0, output_tokens),
             Usage(0, 0, input_tokens, output_tokens),
+            Usage(0, 0, 0, output_tokens, input_tokens if long_writes else 0),
         )
         # The size is an upper bound, so the rates for any shorter prompt may apply instead.
         return max(

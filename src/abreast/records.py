@@ -67,6 +67,7 @@ class Record(Struct, kw_only=True, gc=False):
     input_tokens: int | None = None  # cache reads and writes included
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    long_cache_write_tokens: int | None = None  # those of them with the longer lifetime
     output_tokens: int | None = None  # reasoning included
     reasoning_tokens: int | None = None
     raw_usage: dict[str, Any] | None = None
@@ -85,7 +86,11 @@ class Record(Struct, kw_only=True, gc=False):
     def usage(self) -> Usage | None:
         """The reported tokens as disjoint buckets."""
         return split_usage(
-            self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
+            self.input_tokens,
+            self.cached_tokens,
+            self.cache_write_tokens,
+            self.output_tokens,
+            self.long_cache_write_tokens,
         )
 
 

@@ -13,6 +13,7 @@ from abreast.analysis.findings.replies import find_reply_faults
 from abreast.analysis.findings.rollouts import find_rollout_faults, find_uneven_cache
 from abreast.analysis.findings.routing import find_router_faults, find_same_routes
 from abreast.analysis.findings.saturation import find_client_saturation, find_upstream_saturation
+from abreast.analysis.findings.streaming import find_unlike_streaming
 from abreast.analysis.gates import standing_gates
 from abreast.analysis.harness import find_harness_faults
 from abreast.analysis.pairing import Pairs, compare, pair
@@ -81,10 +82,15 @@ class Rung:
         """Add an arm's findings and gates, and return its figures."""
         findings, route = self._parts.findings, self._routes[data.key[:2]]
         findings += self._settle_with_ledgers(data, pairs)
+        baseline = self._routes[self._baseline.key[:2]].arm
+        findings += filter(None, [find_unlike_streaming(data.key, pairs, route.arm, baseline)])
         # Two models pace their tokens differently, so only a replay's twins can show buffering.
-        twins = None if self._syllabus else pairs
-        baseline_buffers = self._baseline.key.arm in self._buffered
-        if buffering := find_buffering(data, twins, baseline_buffers=baseline_buffers):
+        twins = None if self._syllabus or not baseline.stream else pairs
+        buffering = None
+        if route.arm.stream:
+            baseline_buffers = baseline.name in self._buffered
+            buffering = find_buffering(data, twins, baseline_buffers=baseline_buffers)
+        if buffering:
             self._buffered.add(data.key.arm)
         point = self._describe(data)
         self._parts.gates += [*standing_gates(point, self._recipe), *self._record_gates(data)]
@@ -133,7 +139,8 @@ class Rung:
         # Where one arm shows hidden reasoning, one that drops the count divides by too many tokens.
         hides = any(arm.notes["hidden_reasoning"] for arm in self._arms)
         uncounted = hides and bool(np.isnan(data.measured.reasoning_tokens).all())
-        return uncounted or data.key.arm in self._buffered
+        unstreamed = not self._routes[data.key[:2]].arm.stream
+        return uncounted or unstreamed or data.key.arm in self._buffered
 
     def _compare(self, data: PointData, pairs: Pairs, *, saturated: bool) -> Comparison:
         baseline = self._baseline

@@ -33,7 +33,7 @@ class Tally:
         self._output += record.output_tokens
         usage = record.usage
         self.contradictions += usage is None
-        if price is None or usage is None or not price.covers(record.service_tier):
+        if price is None or usage is None or not price.covers(record.service_tier, usage):
             self._cost_known = False
             return None
         if record.cached_tokens is None and price.cached_input not in (None, price.input):

@@ -13,7 +13,9 @@ import tomli_w
 from abreast.api.results import AnyPath
 from abreast.api.running import Listener, RunResult, run_source
 from abreast.errors import InputError
+from abreast.recipe.apis import api_named_by
 from abreast.recipe.load import parse_recipe
+from abreast.recipe.model import ApiName
 from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
 from abreast.workload.hub import fetch_traces
@@ -24,6 +26,7 @@ TOKENS_PER_URL = 250_000
 MINI_TOKENS_PER_URL = 10_000_000  # a session of agentx-mini averages 640,000, and four are played
 
 _FLAGS = {
+    "api": "--api",
     "api_key_env": "--api-key-env",
     "budget": "--budget-tokens",
     "concurrency": "--concurrency",
@@ -38,6 +41,8 @@ _FLAGS = {
     "traces": "--traces",
 }
 _PHRASES = {
+    r"`tools` from \[workload\]": "--tools",
+    r'Set (cache_markers = "off") on': r"Write a recipe with \1 on",
     r"the arm's `url`|`url`": "the URL",
     r" or `headers_env`": "",
     r"set `owned = true`": "pass --owned",
@@ -60,6 +65,9 @@ def compare(
     sessions: int | None = None,
     duration_s: float | None = None,
     api_key_env: Sequence[str] = (),
+    api: ApiName = "chat",
+    stream: bool = True,
+    tools: bool = False,
     owned: bool = False,
     ignore_eos: bool | None = None,
     output_limit_field: Literal["max_completion_tokens", "max_tokens"] | None = None,
@@ -71,6 +79,8 @@ def compare(
 
     `api_key_env` names one variable for all URLs, or one for each, where "" means no key. Unless
     the servers are `owned`, the run gets a small budget. Its recipe is saved in the run folder.
+
+    A URL that ends in an API's path is spoken to in that API, and any other in `api`.
 
     One URL makes a plain benchmark. With `traces="agentx-mini"`, the defaults are those of that
     corpus's own run: `max_tokens`, pauses of up to 1 s and, for local or owned servers,
@@ -84,6 +94,10 @@ def compare(
     traces = str(traces or "builtin:smoke")
     address = None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
     is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
+    apis = [api_named_by(url) or api for url in urls]
+    if output_limit_field and "chat" not in apis:
+        problem = "this is for chat completions, which none of the URLs speaks"
+        raise InputError(problem, place="--output-limit-field", fix="Leave it out.")
     output_limit_field = output_limit_field or (
         "max_tokens" if is_mini else "max_completion_tokens"
     )
@@ -92,11 +106,14 @@ def compare(
         ignore_eos = True
         remarks.append("Replies are asked for at full length; --no-ignore-eos turns that off.")
     names = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
+    keys = itertools.cycle(api_key_env or [""])
     arms: list[dict[str, Any]] = [
-        {"name": name, "url": url, "owned": owned, "output_limit_field": output_limit_field}
+        {"name": name, "url": url, "owned": owned}
+        | ({"output_limit_field": output_limit_field} if its_api == "chat" else {"api": its_api})
+        | ({} if stream else {"stream": False})
         | ({"api_key_env": key} if key else {})
         | ({"extra_body": {"ignore_eos": True}} if ignore_eos else {})
-        for url, name, key in zip(urls, names, itertools.cycle(api_key_env or [""]), strict=False)
+        for url, its_api, name, key in zip(urls, apis, names, keys, strict=False)
     ]
     if sessions is None and duration_s is None:
         sessions = max(concurrency, default=1)
@@ -104,6 +121,7 @@ def compare(
     document: dict[str, Any] = {
         "name": "compare",
         "workload": {"traces": traces, "scale": scale, "idle_cap_s": 1 if is_mini else 0.2}
+        | ({"tools": True} if tools else {})
         | ({} if max_context is None else {"max_context": max_context}),
         "load": {"concurrency": list(concurrency), "rounds": rounds}
         | {key: value for key, value in length.items() if value is not None},

@@ -56,6 +56,14 @@ def compare(
             metavar="VAR",
         ),
     ] = None,
+    api: Annotated[
+        Literal["chat", "responses", "messages"],
+        typer.Option(help="The API for URLs whose path does not name one."),
+    ] = "chat",
+    stream: Annotated[bool, typer.Option(help="Ask for streamed replies.")] = True,
+    tools: Annotated[
+        bool, typer.Option("--tools", help="Send tool definitions, calls and results.")
+    ] = False,
     owned: Annotated[
         bool, typer.Option("--owned", help="Nothing behind these URLs is billed or rate-limited.")
     ] = False,
@@ -113,6 +121,9 @@ def compare(
             sessions=sessions,
             duration_s=duration,
             api_key_env=api_key_env or [],
+            api=api,
+            stream=stream,
+            tools=tools,
             owned=owned,
             ignore_eos=ignore_eos,
             output_limit_field=output_limit_field,

@@ -39,13 +39,14 @@ class _Surprises:
     """How far a route has been seen to go past what was asked of it."""
 
     def __init__(self) -> None:
-        self.counts_densely = False
+        self.counts_densely = self.writes_long = False
         self.extra_input = 0
         self.longest_overrun = 0
         self.served_models: set[str | None] = {None}
 
     def learn(self, record: Record, expected_input: int) -> None:
         self.served_models.add(record.served_model)
+        self.writes_long |= bool(record.long_cache_write_tokens)
         self.extra_input = max(self.extra_input, (record.input_tokens or 0) - expected_input)
         if (output := _least_output(record)) > (record.planned_output_tokens or 0):
             self.longest_overrun = max(self.longest_overrun, output)
@@ -149,11 +150,13 @@ class Purse:
         if not self._budget.usd:
             return tokens, Decimal(0)
         price, usage = self._price_of(route, record.served_model), record.usage
-        is_priced = price is not None and price.covers(tier)
+        is_priced = price is not None and price.covers(tier, usage)
         if price and is_priced and usage:
             return tokens, price.cost(usage, tier)
         if not is_priced and self._budget.tokens is None and not route.arm.owned:
             in_tier = f" in service tier `{tier}`" if price else ""
+            if price and price.covers(tier):
+                in_tier = " for long-lived cache writes (`long_cache_write`)"
             self._stop.request(
                 f"`{record.served_model}` answered on arm `{route.arm.name}` and has no price"
                 f"{in_tier}, so a budget in dollars cannot be held; add it to the model's "
@@ -164,9 +167,12 @@ class Purse:
 
     def _dearest(self, route: Route, input_tokens: int, output_tokens: int) -> Decimal:
         """Return the most that a request can cost with any model that has answered on a route."""
-        models = self._surprises[route.key].served_models if self._budget.usd else ()
+        seen = self._surprises[route.key]
+        models = seen.served_models if self._budget.usd else ()
         prices = filter(None, (self._price_of(route, served) for served in models))
-        return max((p.worst_case(input_tokens, output_tokens) for p in prices), default=Decimal(0))
+        long = seen.writes_long or route.arm.cache_markers == "1h"
+        costs = (p.worst_case(input_tokens, output_tokens, long_writes=long) for p in prices)
+        return max(costs, default=Decimal(0))
 
     def _exceeded_by(self, tokens: int, usd: Decimal) -> str | None:
         """Say how much is used, if this much more would be over the budget."""

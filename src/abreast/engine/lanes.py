@@ -37,8 +37,9 @@ class _Play:
     opening: Opening
     succeeded: bool = False
 
-    def prompt(self, index: int) -> Prompt:
-        return Prompt(self.prompts.build(index), self.prompts.mark_sent(index))
+    def prompt(self, index: int, *, tools: bool) -> Prompt:
+        messages, tail_bytes = self.prompts.build_with_tail(index, tools=tools)
+        return Prompt(messages, self.prompts.mark_sent(index), tail_bytes=tail_bytes)
 
 
 class Lanes:
@@ -78,12 +79,14 @@ class Lanes:
         material = self._material
         session = self._corpus.session(draw.trace)
         name = f"{session.trace_id}#{draw.number}"
+        # Messages joins a role's turns by itself, as blocks that its cache can tell apart.
+        joins_roles = self._sender.route.arm.api == "messages" and not self._workload.tools
         prompts = Prompts(
             session,
             material.vocabulary,
             seed=material.recipe.seed,
             salt=material.salt(self._key, self._sender.route.arm.name, name),
-            merge_roles=self._workload.merge_roles,
+            merge_roles=self._workload.merge_roles and not joins_roles,
         )
         warmup_requests = self._load.warmup_requests if draw.number == lane else 0
         opening = opening_of(session, draw.start_ratio, warmup_requests)
@@ -104,7 +107,8 @@ class Lanes:
             output_tokens=turn.output_tokens if phase == "measure" else 1,
             session_requests=len(play.session.turns),
         )
-        return self._sender.launch(planned, functools.partial(play.prompt, index))
+        prompt = functools.partial(play.prompt, index, tools=self._workload.tools)
+        return self._sender.launch(planned, prompt)
 
     async def _warm_up(self, firsts: list[_Play]) -> None:
         async def prime(play: _Play) -> None:

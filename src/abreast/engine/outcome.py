@@ -73,11 +73,19 @@ def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> R
         input_tokens=reply.input_tokens,
         cached_tokens=reply.cached_tokens,
         cache_write_tokens=reply.cache_write_tokens,
+        long_cache_write_tokens=reply.long_cache_write_tokens,
         output_tokens=reply.output_tokens,
         reasoning_tokens=reply.reasoning_tokens,
         raw_usage=reply.raw_usage,
         claimed_cost_usd=reply.claimed_cost_usd,
     )
+
+
+def assume_lifetime(record: Record, asked: str) -> None:
+    """Take cache writes of no stated lifetime to have the one that the markers asked for."""
+    if asked == "1h" and record.cache_write_tokens and record.long_cache_write_tokens is None:
+        record.long_cache_write_tokens = record.cache_write_tokens
+        record.notes = (*record.notes, "lifetime_assumed")
 
 
 def _arrivals(times: list[float], sent: float) -> list[float] | None:

@@ -10,6 +10,7 @@ from abreast.engine.control import RoundKey, Stop
 from abreast.engine.material import Material
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
+from abreast.engine.terms import Messages
 from abreast.errors import InputError
 from abreast.records import PROBE_STREAM, Record
 from abreast.workload.prompts import probe_prompt
@@ -23,6 +24,7 @@ _CHECK_URL = "Check the arm's `url`, path included."
 _CHECK_KEY = "Check the key that `api_key_env` or `headers_env` names."
 _CHECK_SCHEME = "Check the scheme and port in the arm's `url`."
 _CHECK_MODEL = "Check the model's name."
+_OTHER_LIMIT_FIELD = "Try the other `output_limit_field`."
 _FIXES = {
     "connect": "Check the arm's `url`, and that the server is running.",
     "tls": "Check the scheme in `url`; for a private certificate, set `ca_file`.",
@@ -36,7 +38,9 @@ _FIXES = {
 }
 _FIXES_BY_WORDS = {
     r"(invalid|unknown|unsupported) model": _CHECK_MODEL,
-    r"max_(completion_)?tokens": "Try the other `output_limit_field`.",
+    r"max_(completion_)?tokens": _OTHER_LIMIT_FIELD,
+    r"cache_control": 'Set cache_markers = "off" on the arm.',
+    r"\btool": "Turn tool calling on at the server, or remove `tools` from [workload].",
     r"unrecognized|unsupported|not permitted|unknown (field|param)": "Check `extra_body`.",
     r"api.?key|authenticat|no connected db": _CHECK_KEY,
     r"model": _CHECK_MODEL,
@@ -60,7 +64,7 @@ async def probe(material: Material, key: RoundKey, sender: Sender, stop: Stop, c
         most = count + MOST_EXTRA_PROBES if count > 1 else count
         while len(records) < (most if sender.client.keep_alive.in_doubt else count):
             records.append(record := await _send_probe(material, key, sender, origin))
-            if fix := _fix_for(record):
+            if fix := _fix_for(record, route.arm.api):
                 refuse(record, fix)
             if stop.reason or record.error_kind == "timeout":
                 return
@@ -87,17 +91,23 @@ async def _send_probe(material: Material, key: RoundKey, sender: Sender, origin:
         input_tokens=None,
         output_tokens=PROBE_OUTPUT_TOKENS,
     )
-    messages = probe_prompt(material.vocabulary, material.salt(key, arm.name, name))
+    salt = material.salt(key, arm.name, name)
+    messages: Messages = probe_prompt(material.vocabulary, salt)
+    if material.recipe.workload.tools:  # so that a server which takes none says so at once
+        messages = [("definition", salt.encode()), *messages]
     prompt = functools.partial(Prompt, messages, None)
     sent = sender.launch(planned, prompt, min(arm.timeout_s, PROBE_TIMEOUT_S))
     return (await asyncio.shield(sent)).record
 
 
-def _fix_for(record: Record) -> str | None:
+def _fix_for(record: Record, api: str) -> str | None:
     """Return the likely fix if no later request could do better than this one."""
     if record.status is not None and 300 <= record.status < 400:
         return "Redirects are not followed: put the final address in `url`."
     if record.status in (400, 422):
         words = (record.error or "").lower()
-        return next((fix for sign, fix in _FIXES_BY_WORDS.items() if re.search(sign, words)), None)
+        fixes = (fix for sign, fix in _FIXES_BY_WORDS.items() if re.search(sign, words))
+        return next((fix for fix in fixes if api == "chat" or fix != _OTHER_LIMIT_FIELD), None)
+    if api != "chat" and record.error_kind in ("http_404", "http_405", "bad_reply"):
+        return f"{_FIXES[record.error_kind]} The server may not speak the `{api}` API."
     return _FIXES.get(record.error_kind or "")

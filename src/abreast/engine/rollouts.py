@@ -71,7 +71,8 @@ class Rollouts:
             fields["cache_salt"] = hashlib.sha256(salt.encode()).hexdigest()[:32]
         text = msgspec.json.encode(task.prompt)[1:-1]
         grader = functools.partial(_grade, task)
-        return Prompt([("user", text)], None, fields, grader, any_text=True)
+        may_cache = workload.prompt_cache == "on"
+        return Prompt([("user", text)], None, fields, grader, any_text=True, may_cache=may_cache)
 
 
 def _grade(task: Task, record: Record, reply: str) -> None:

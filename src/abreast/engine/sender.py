@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from datetime import UTC, datetime
@@ -11,16 +12,17 @@ from typing import Any, NamedTuple
 from abreast.engine.budget import Purse, Reservation
 from abreast.engine.control import Observer, RoundKey, Stop
 from abreast.engine.limits import Limiter
-from abreast.engine.outcome import Planned, record_of
+from abreast.engine.outcome import Planned, assume_lifetime, record_of
 from abreast.engine.target import Target
-from abreast.engine.terms import OpenTerms, Terms, on_terms
+from abreast.engine.terms import Messages, OpenTerms, Terms, on_terms
 from abreast.errors import AbreastError
+from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record
-from abreast.wire import chat
+from abreast.wire.apis import APIS
+from abreast.wire.ask import Ask
 from abreast.wire.http import Client, Response
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
-from abreast.workload.session import Role
 
 PIECES_PARSED_AT_ONCE = 32
 
@@ -28,11 +30,13 @@ PIECES_PARSED_AT_ONCE = 32
 class Prompt(NamedTuple):
     """A request's messages, and how many of their tokens a perfect cache would hold."""
 
-    messages: list[tuple[Role, bytes]]
+    messages: Messages
     cacheable_tokens: int | None
     fields: Mapping[str, Any] = {}  # for the body, unless the arm's `extra_body` sets them
     grade: Callable[[Record, str], None] | None = None  # given a successful reply's text
     any_text: bool = False  # not made of a replay's words, so a byte may be a token
+    tail_bytes: int = 0  # the end of the last message, which no later request repeats
+    may_cache: bool = True
 
 
 class Passage(NamedTuple):
@@ -64,10 +68,9 @@ class Sender:
         keep_replies: bool,
         open_terms: OpenTerms | None,
     ) -> None:
-        self.route, self.target = route, target
-        self.client = Client(
-            target.url, target.headers, ca_file=target.ca_file, has_ended=has_ended
-        )
+        self.route, self.target, self.api = route, target, APIS[route.arm.api]
+        ended = functools.partial(has_ended, api=self.api)
+        self.client = Client(target.url, target.headers, ca_file=target.ca_file, has_ended=ended)
         self.throttled_s = 0.0
         self._limiter, self._purse, self._observer, self._stop = limiter, purse, observer, stop
         self._keep_replies, self._open_terms = keep_replies, open_terms
@@ -145,10 +148,8 @@ class Sender:
                 await holding.enter_async_context(self._limiter.slot())
                 await self._limiter.wait_out_pause()
             prompt, terms = build(), self._terms[planned.phase]
-            limit = terms.output_limit or planned.output_tokens
-            fields = {**prompt.fields, **self.target.body_fields}
-            fields[self.route.arm.output_limit_field] = limit
-            body = chat.request_body(terms.rewrite(prompt.messages), fields)
+            limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
+            planned, body = planned._replace(output_tokens=limit), self._body(prompt, terms, limit)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
             reserved, waited = await self._reserve(len(body), limit, prompt.any_text)
             if self._stop.reason:
@@ -167,8 +168,9 @@ class Sender:
 
             if len(response.pieces) > PIECES_PARSED_AT_ONCE:
                 await self._turn_to_parse()
-            reply = read_reply(response)
+            reply = read_reply(response, self.api, streamed=self.route.arm.stream)
             record = record_of(planned, self.route.arm.name, response, reply)
+            assume_lifetime(record, self.route.arm.cache_markers)
             record.request_id = headers["x-request-id"]
             record.cacheable_tokens = prompt.cacheable_tokens
             record.in_flight, record.throttled_ms = in_flight, round(throttled_s * 1000, 3)
@@ -181,6 +183,18 @@ class Sender:
             if passage is None:
                 self._observer.record(record)
             return Sent(record, response.ended)
+
+    def _body(self, prompt: Prompt, terms: Terms, limit: int) -> bytes:
+        arm = self.route.arm
+        marked = prompt.may_cache and arm.cache_markers != "off"
+        ask = Ask(
+            terms.rewrite(prompt.messages),
+            {**prompt.fields, **self.target.body_fields, limit_field_of(arm): limit},
+            stream=arm.stream,
+            cache_lifetime=arm.cache_markers if marked else None,
+            tail_bytes=prompt.tail_bytes,
+        )
+        return self.api.request_body(ask)
 
     async def _turn_to_parse(self) -> None:
         """Let the loop read its sockets between one long reply's parsing and the next.

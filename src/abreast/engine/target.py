@@ -9,11 +9,13 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
+from abreast.recipe.apis import check_path, least_output_of
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill, map_strings, variable
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, complete_url
 from abreast.recipe.rules import check_url
+from abreast.wire import messages
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Target:
     credentials: dict[str, str] = field(repr=False)  # those headers that the recipe asked for
     body_fields: dict[str, Any] = field(repr=False)
     ca_file: str | None
+    least_output: int = 1  # the lowest output limit that is sent
 
     def credentials_for(self, url: str) -> dict[str, str]:
         """Return the headers for another URL. A key goes only to the server that it is for."""
@@ -38,7 +41,8 @@ def resolve_target(
     arm = route.arm
     url = fill(arm.url or "", variables, ports, route.keys_of("url"))
     check_url(url, route.keys_of("url"))
-    parts = urlsplit(complete_url(url))
+    check_path(url, route)
+    parts = urlsplit(complete_url(url, arm.api))
     user_info, _, address = parts.netloc.rpartition("@")
     credentials = _own_headers(route, variables, user_info)
     usual = {
@@ -47,6 +51,8 @@ def resolve_target(
         "accept": "*/*",
         "accept-encoding": "gzip" if arm.gzip else "identity",
     }
+    if arm.api == "messages":
+        usual["anthropic-version"] = messages.VERSION
     extra_body = map_strings(
         arm.extra_body,
         lambda text, keys: fill(text, variables, {}, keys),
@@ -59,6 +65,7 @@ def resolve_target(
         credentials=credentials,
         body_fields={"model": model} | extra_body,
         ca_file=_ca_file(source, route),
+        least_output=least_output_of(source.recipe, route.model.name),
     )
 
 
@@ -70,9 +77,10 @@ def _own_headers(route: Route, variables: Mapping[str, str], user_info: str) -> 
         found.append(("authorization", basic, route.keys_of("url")))
     if arm.api_key_env:
         keys = route.keys_of("api_key_env")
-        found.append(
-            ("authorization", f"Bearer {variable(arm.api_key_env, variables, keys)}", keys)
-        )
+        key = variable(arm.api_key_env, variables, keys)
+        found.append(("authorization", f"Bearer {key}", keys))
+        if arm.api == "messages":  # Anthropic reads this one, and many gateways only the other
+            found.append(("x-api-key", key, keys))
     for name, text in arm.headers.items():
         keys = (*route.keys_of("headers"), name)
         found.append((name, fill(text, variables, {}, keys), keys))

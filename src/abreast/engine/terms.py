@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from decimal import Decimal
 
 from abreast.engine.control import RoundKey, Stop
 from abreast.errors import AbreastError
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record
-from abreast.workload.session import Role
+from abreast.workload.tool_shape import Kind
 
-Messages = list[tuple[Role, bytes]]
+Messages = Sequence[tuple[Kind, bytes]]
 
 
 class Terms:

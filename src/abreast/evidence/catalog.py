@@ -21,6 +21,7 @@ _RATE_NAMES = {
     "output": "output_mtok",
     "cached_input": "cache_read_mtok",
     "cache_write": "cache_write_mtok",
+    "long_cache_write": "cache_write_1h_mtok",
 }
 
 

@@ -10,15 +10,19 @@ from abreast.errors import InputError, suggest
 from abreast.openagents.client import Client, patiently
 from abreast.openagents.settings import PROXY_PATH, OpenAgentsSettings
 from abreast.pricing import MILLION, Price
+from abreast.recipe.apis import api_named_by
 from abreast.recipe.expansion import Catalog, Expansion
-from abreast.recipe.model import Model, Name, Recipe
+from abreast.recipe.model import ApiName, Model, Name, Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, routes_of
 
 Amount = Annotated[int, msgspec.Meta(ge=0)]
 
 # What the proxy adds to the upstream's request, by the entry's provider.
-_ADDED_FIELDS = {"vercel_gateway": {"providerOptions": {"gateway": {"order": ["vertex"]}}}}
+_ADDED_FIELDS: dict[str, dict[str, Any]] = {
+    "vercel_gateway": {"providerOptions": {"gateway": {"order": ["vertex"]}}},
+    "openai": {"parallel_tool_calls": False},
+}
 _RESPONSES_PROVIDERS = ("openai",)  # and the only ones whose cache reads a grant records
 _ROUTERS = ("openrouter/free", "openrouter/auto")
 
@@ -42,6 +46,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     pricing_basis: str = "unpriced"
     pricing: Pricing | None = None
     pricing_promotion: dict[str, Any] | None = None
+
+    @property
+    def api(self) -> ApiName:
+        """What the proxy speaks to the vendor, and so what the direct arm must."""
+        return "responses" if self.provider in _RESPONSES_PROVIDERS else "chat"
 
     @property
     def vendor_price(self) -> Price | None:
@@ -151,7 +160,15 @@ def check_arms(recipe: Recipe, settings: OpenAgentsSettings) -> None:
     if len(names) > 1 and names[0] == settings.arm:
         fix = "List the direct arm first."
         raise SettingError(("arms", 0), "the proxy cannot be the baseline", fix)
+    if recipe.workload.tools:
+        problem = "the proxy rebuilds tool calls, and the direct arm cannot yet do the same"
+        raise SettingError(("workload", "tools"), problem, "Remove it.")
     for route in routes_of(recipe):
+        if not route.arm.stream:
+            fix = "Remove it, so that all arms do the same work."
+            raise SettingError(route.keys_of("stream"), "the proxy always streams", fix)
+        if route.arm.name == settings.arm and route.arm.api != "chat":
+            raise SettingError(route.keys_of("api"), "the proxy speaks chat only", "Remove it.")
         for field in route.arm.extra_body:
             keys = (*route.keys_of("extra_body"), field)
             fix = "Remove it, so that all arms do the same work."
@@ -170,8 +187,10 @@ def _obstacle(entry: Entry, routes: list[Route], settings: OpenAgentsSettings) -
         return "the recipe gives it no direct `url` and vendor `model`"
     if entry.id in _ROUTERS:
         return "the model that answers varies, so no two calls do the same work"
-    if direct and entry.provider in _RESPONSES_PROVIDERS:
-        return "the proxy reaches it through the Responses API, which abreast does not speak"
+    for arm in (route.arm for route in direct):
+        stated = api_named_by(arm.url or "") if arm.api == "chat" else arm.api
+        if stated not in (None, entry.api):
+            return f"the proxy reaches it through `{entry.api}`, and arm `{arm.name}` `{stated}`"
     return None
 
 
@@ -185,6 +204,8 @@ def _model(entry: Entry, routes: list[Route], settings: OpenAgentsSettings, orig
             if entry.billed_price:
                 own["price"] = msgspec.to_builtins(entry.billed_price)
         else:
+            if entry.api != "chat":
+                own |= {"api": entry.api, "output_limit_field": "max_completion_tokens"}
             own["extra_body"] = _ADDED_FIELDS.get(entry.provider, {})
             if route.price:  # the recipe's own price is the vendor's, and says nothing of the proxy
                 own["price"] = msgspec.to_builtins(route.price)

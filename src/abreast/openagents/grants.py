@@ -134,9 +134,9 @@ class _LikeTheProxy(Terms):
         # The texts are escaped for JSON, where `strip` would not know a line break.
         instructions = b"\\n".join(text for role, text in messages if role == "system")
         trimmed = msgspec.json.decode(b'"%s"' % instructions, type=str).strip()
-        tidied: Messages = [("system", msgspec.json.encode(trimmed)[1:-1])]
-        tidied += (message for message in messages if message[0] != "system")
-        return [(role, text) for role, text in tidied if text]
+        system: Messages = [("system", msgspec.json.encode(trimmed)[1:-1])]
+        others = (message for message in messages if message[0] != "system")
+        return [(role, text) for role, text in (*system, *others) if text]
 
 
 class _OnGrant(_LikeTheProxy):

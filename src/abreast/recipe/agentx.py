@@ -21,6 +21,7 @@ _USE_RELAY = "Set `relay = true` in [agentx], which sends it as written."
 _USE_NATIVE = "Remove it, or use the native engine."
 _UNSUPPORTED = {
     "merge_roles": "the harness cannot merge adjacent messages",
+    "tools": "the harness sends no tools",
     "keep_replies": "replies cannot be kept from a run of the harness",
 }
 _HARNESS_HEADERS = ("accept", "content-type", "x-request-id")
@@ -43,10 +44,16 @@ def with_preset(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_relayed(recipe: Recipe) -> bool:
-    """Tell whether the relay stands in front of every arm, to hold limits, budget and keys."""
+    """Tell whether the relay stands in front of every arm, to hold limits, budget and keys.
+
+    It also translates, for the harness speaks streamed chat only.
+    """
     if recipe.agentx.relay or recipe.budget or recipe.provider:
         return True
-    return any(route.max_in_flight is not None for route in routes_of(recipe))
+    return any(
+        route.max_in_flight is not None or route.arm.api != "chat" or not route.arm.stream
+        for route in routes_of(recipe)
+    )
 
 
 def check_rules(recipe: Recipe) -> None:

@@ -66,7 +66,7 @@ def _meaning_of(route: Route) -> tuple[Model, Arm]:
         replace(route.model, arms={}, price=None, aliases=tuple(sorted(route.model.aliases))),
         replace(
             arm,
-            url=url if VARIABLE.match(url) else complete_url(url),
+            url=url if VARIABLE.match(url) else complete_url(url, arm.api),
             model=route.requested_model,
             price=route.price,
             headers={name.lower(): value for name, value in arm.headers.items()},

@@ -12,6 +12,7 @@ FIRST_VERSION = (0, 7)  # with the Switchyard adapter
 
 _NATIVE = "or remove `engine` to use the native one"
 _NO_KEYS = f"Give keys and headers to Switchyard in its routes file, {_NATIVE}."
+_ITS_OWN_API = f"It always speaks the Responses API, unstreamed. Remove it, {_NATIVE}."
 _NOT_SENT = {
     "api_key_env": _NO_KEYS,
     "headers": _NO_KEYS,
@@ -20,6 +21,8 @@ _NOT_SENT = {
     "extra_body": f"Move it to the target's `extra_body` in the routes file, {_NATIVE}.",
     "ca_file": f"Reach Switchyard over plain HTTP, {_NATIVE}.",
     "consent": f"Remove it, {_NATIVE}.",
+    "api": _ITS_OWN_API,
+    "stream": _ITS_OWN_API,
     "gzip": f"Remove it, {_NATIVE}.",
     "output_limit_field": f"Remove it, {_NATIVE}.",
 }

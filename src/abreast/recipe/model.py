@@ -9,6 +9,7 @@ from abreast.pricing import Price
 
 RunClass = Literal["smoke", "fast", "canonical"]
 EngineName = Literal["native", "agentx", "nemo-gym"]
+ApiName = Literal["chat", "responses", "messages"]
 
 Name = Annotated[
     str,
@@ -70,6 +71,7 @@ class Workload(Settings, frozen=True, kw_only=True):
     idle_cap_s: Seconds | None = None
     run_idle_cap_s: Seconds | None = None
     merge_roles: bool = False
+    tools: bool = False
 
     limit: Count | None = None
     repeats: SmallCount = 1
@@ -168,7 +170,9 @@ class Arm(Settings, frozen=True, kw_only=True):
 
     name: Name
     url: str | None = None
-    api: Literal["chat"] = "chat"
+    api: ApiName = "chat"
+    stream: bool = True
+    cache_markers: Literal["5m", "1h", "off"] = "5m"
     model: Name | None = None
     owned: bool = False
     consent: Consent | None = None

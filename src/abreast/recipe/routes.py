@@ -9,10 +9,15 @@ import msgspec
 from abreast.errors import suggest
 from abreast.pricing import Price
 from abreast.recipe import shape
-from abreast.recipe.model import Arm, Model, Recipe
+from abreast.recipe.model import ApiName, Arm, Model, Recipe
 from abreast.recipe.places import Keys, SettingError
 
 HOSTED_MAX_IN_FLIGHT = 8
+API_PATHS: dict[ApiName, str] = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "messages": "/messages",
+}
 
 _MERGED_TABLES = ("extra_body", "headers", "headers_env")
 _SNAPSHOT_SUFFIX = re.compile(r"(?:[-@]\d{4}-?\d{2}-?\d{2}|[-:]latest|\.gguf)$")
@@ -116,11 +121,11 @@ def _plain_name(name: str) -> str:
     return _SNAPSHOT_SUFFIX.sub("", name.lower().rpartition("/")[2])
 
 
-def complete_url(url: str) -> str:
-    """Add the chat path to a bare host or a base that ends in `/v1`. Leave any other URL alone."""
+def complete_url(url: str, api: ApiName = "chat") -> str:
+    """Add the API's path to a bare host or a base that ends in `/v1`. Leave other URLs alone."""
     parts = urlsplit(url if "://" in url else f"http://{url}")
     base = parts.path.rstrip("/") or "/v1"
-    path = f"{base}/chat/completions" if base.endswith("/v1") else parts.path
+    path = base + API_PATHS[api] if base.endswith("/v1") else parts.path
     return urlunsplit(parts._replace(path=path))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import urlsplit
 
 from abreast.errors import suggest
+from abreast.recipe.apis import check_api
 from abreast.recipe.engines import check_engine
 from abreast.recipe.ledgers import counters_of, parse_selector
 from abreast.recipe.model import Gate, Ledger, Recipe, Service
@@ -15,14 +16,6 @@ from abreast.recipe.workloads import check_workload
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
-_OWN_BODY_FIELDS = {
-    "messages": "The workload writes the messages: remove it.",
-    "model": "Set `model` on the arm instead.",
-    "stream": "Replies are always streamed: remove it.",
-    "max_tokens": "The workload sets the limit; `output_limit_field` chooses the field.",
-    "max_completion_tokens": "The workload sets the limit; `output_limit_field` chooses the field.",
-    "n": "abreast asks for one reply to each request: remove it.",
-}
 
 
 def check_rules(recipe: Recipe) -> None:
@@ -42,6 +35,7 @@ def check_rules(recipe: Recipe) -> None:
             problem = f"`url` is missing for model `{route.model.name}`"
             raise SettingError(route.keys_of("url"), problem, "Add the endpoint's URL.")
         _check_route(route, started)
+        check_api(route, recipe)
         _check_hosted(route, recipe)
     if recipe.budget and not (recipe.budget.usd or recipe.budget.tokens):
         raise SettingError(("budget",), "the budget is empty", "Set `usd` or `tokens` above 0.")
@@ -66,9 +60,6 @@ def _check_route(route: Route, services: list[str]) -> None:
         check_url(_with_sample_values(arm.url), route.keys_of("url"))
         _check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
     _check_headers(route)
-    for name in sorted(arm.extra_body.keys() & _OWN_BODY_FIELDS.keys()):
-        keys = (*route.keys_of("extra_body"), name)
-        raise SettingError(keys, f"abreast sets `{name}` itself", _OWN_BODY_FIELDS[name])
     if arm.service:
         _check_service(arm.service, route.keys_of("service"), services)
     if arm.router_url is not None:
@@ -82,7 +73,8 @@ def _check_route(route: Route, services: list[str]) -> None:
 
 
 def _check_headers(route: Route) -> None:
-    setters = {"authorization": "api_key_env"} if route.arm.api_key_env else {}
+    keyed = ("authorization", "x-api-key") if route.arm.api == "messages" else ("authorization",)
+    setters = dict.fromkeys(keyed if route.arm.api_key_env else (), "api_key_env")
     for table in ("headers", "headers_env"):
         for name in getattr(route.arm, table):
             keys = (*route.keys_of(table), name)

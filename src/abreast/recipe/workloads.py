@@ -16,6 +16,7 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
             "idle_cap_s",
             "run_idle_cap_s",
             "merge_roles",
+            "tools",
         ),
         "load": ("duration_s", "sessions", "start_ratio", "warmup_requests", "max_error_rate"),
     },

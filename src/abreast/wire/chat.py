@@ -1,58 +1,53 @@
 """OpenAI chat completions: the request body, and what each event of the reply means."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
-import msgspec
+from abreast.wire.ask import TOOL_SCHEMA, Ask, Pieces, Said, array, body_of
+from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in, text_in, text_of
 
-from abreast.wire.reply import (
-    Reply,
-    as_amount,
-    count_in,
-    decode_json,
-    error_words,
-    table_in,
-    text_in,
-)
-from abreast.wire.sse import Event
-
-# JSON holds no raw line break, so no token's text can look like this.
+REPLY_NAME = "a chat completion"
 LAST_EVENT = re.compile(rb"[\r\n]data: *\[DONE\]")
+ENDS_WITH_DONE = True
 
 
-def request_body(messages: Iterable[tuple[str, bytes]], fields: dict[str, Any]) -> bytes:
-    """Return a streamed request. Message text must be safe inside a JSON string already."""
-    options = {"stream": True, "stream_options": {"include_usage": True}}
-    parts = [msgspec.json.encode(options | fields)[:-1], b',"messages":[']
-    for index, (role, text) in enumerate(messages):
-        parts += (b',{"role":"' if index else b'{"role":"', role.encode(), b'","content":"')
-        parts += (text, b'"}')
-    return b"".join([*parts, b"]}"])
+def request_body(ask: Ask) -> bytes:
+    """Return a request. A stream has usage only if that is asked for."""
+    options = {"stream_options": {"include_usage": True}} if ask.stream else {}
+    tools = ask.tools()
+    return body_of(
+        {"stream": ask.stream, **options, **ask.fields},
+        tools=array(_definition(*tool) for tool in tools) if tools else None,
+        messages=array(map(_message, ask.dialogue())),
+    )
 
 
-def read_event(event: Event, arrived: float, reply: Reply) -> None:
-    """Add one event of a stream to the reply."""
-    if event.data.strip() == b"[DONE]":
-        reply.closed = True
-        return
-    chunk = decode_json(event.data)
-    if event.name == b"error":
-        words = event.data.decode(errors="replace") if chunk is None else error_words(chunk)
-        reply.failure = reply.failure or ("stream_error", words or "an error event without words")
-    elif isinstance(chunk, dict):
-        read_object(chunk, arrived, reply)
-    elif not event.name:
-        reply.notes.add("unreadable_event")
+def _definition(name: bytes, description: bytes) -> Pieces:
+    head = b'{"type":"function","function":{"name":"%s","description":"' % name
+    return head, description, b'","parameters":%s}}' % TOOL_SCHEMA
 
 
-def read_object(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
-    """Add a streamed chunk, or a whole unstreamed completion, to the reply."""
+def _message(said: Said) -> Pieces:
+    if said.kind == "call":
+        head = b'{"role":"assistant","content":null,"tool_calls":[{"id":"%s",' % said.call_id
+        function = b'"type":"function","function":{"name":"%s","arguments":' % said.tool
+        return head, function, *said.quoted_arguments, b"}}]}"
+    if said.kind == "result":
+        return b'{"role":"tool","tool_call_id":"%s","content":"' % said.call_id, said.text, b'"}'
+    return b'{"role":"%s","content":"' % said.kind.encode(), said.text, b'"}'
+
+
+def read_whole(whole: dict[str, Any], arrived: float, reply: Reply) -> None:
+    """Add an unstreamed reply."""
+    read_chunk(whole, arrived, reply)
+    reply.closed = bool(whole.get("choices"))
+
+
+def read_chunk(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
+    """Add the object of one event to the reply."""
     if chunk.get("error") or chunk.get("object") == "error":
-        reply.failure = reply.failure or ("stream_error", error_words(chunk))
-    reply.response_id = reply.response_id or text_in(chunk, "id")
-    reply.served_model = text_in(chunk, "model") or reply.served_model
-    reply.service_tier = text_in(chunk, "service_tier") or reply.service_tier
+        reply.fail(error_words(chunk))
+    reply.identify(chunk)
     choices = chunk.get("choices")
     if choices and isinstance(choices, list) and isinstance(choices[0], dict):
         _read_choice(choices[0], arrived, reply)
@@ -63,39 +58,22 @@ def read_object(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
 def _read_choice(choice: dict[str, Any], arrived: float, reply: Reply) -> None:
     reply.finish_reason = text_in(choice, "finish_reason") or reply.finish_reason
     if choice.get("error") or reply.finish_reason == "error":
-        words = error_words(choice) if choice.get("error") else 'the finish reason is "error"'
-        reply.failure = reply.failure or ("stream_error", words)
-    delta = table_in(choice, "delta") or table_in(choice, "message")
-    answer, reasoning = _tokens_in(delta)
-    if answer or reasoning:
-        reply.token_times.append(arrived)
-    if reasoning:
-        reply.saw_reasoning = True
-    if answer:
-        reply.text.append(answer)
-        if reply.first_answer is None:
-            reply.first_answer = arrived
+        reply.fail(error_words(choice) if choice.get("error") else 'the finish reason is "error"')
+    answer, reasoning = _tokens_in(table_in(choice, "delta") or table_in(choice, "message"))
+    reply.add_tokens(arrived, answer=answer, reasoning=reasoning)
 
 
 def _tokens_in(delta: dict[str, Any]) -> tuple[str, str]:
     """Return the answer's text and the reasoning's."""
     if len(delta) == 1 and isinstance(content := delta.get("content"), str):  # most chunks
         return content, ""
-    answer = _text_of(delta.get("content"), "text") or text_in(delta, "refusal") or _calls(delta)
+    answer = text_of(delta.get("content"), "text") or text_in(delta, "refusal") or _calls(delta)
     reasoning = (
         text_in(delta, "reasoning_content")
         or text_in(delta, "reasoning")
-        or _text_of(delta.get("reasoning_details"), "text", "summary")
+        or text_of(delta.get("reasoning_details"), "text", "summary")
     )
     return answer, reasoning
-
-
-def _text_of(value: Any, *keys: str) -> str:
-    """Return text that is given plainly, or as a list of parts with the text under some key."""
-    if isinstance(value, list):
-        parts = (part for part in value if isinstance(part, dict))
-        return "".join(text_in(part, key) or "" for part in parts for key in keys)
-    return value if isinstance(value, str) else ""
 
 
 def _calls(delta: dict[str, Any]) -> str:
@@ -103,13 +81,11 @@ def _calls(delta: dict[str, Any]) -> str:
     if not isinstance(calls, list):
         return ""
     tables = [call.get("function") or call.get("custom") for call in calls if type(call) is dict]
-    return _text_of(tables, "name", "arguments", "input")
+    return text_of(tables, "name", "arguments", "input")
 
 
 def _read_usage(usage: dict[str, Any], reply: Reply) -> None:
-    # Some servers repeat usage as it grows: later fields replace earlier ones and never add up.
-    present = {key: value for key, value in usage.items() if value is not None}
-    reply.raw_usage = usage = (reply.raw_usage or {}) | present
+    usage = reply.update_usage(usage)
     details = table_in(usage, "prompt_tokens_details")
     reply.input_tokens = count_in(usage, "prompt_tokens")
     reply.output_tokens = count_in(usage, "completion_tokens")
@@ -120,6 +96,9 @@ def _read_usage(usage: dict[str, Any], reply: Reply) -> None:
     )
     reply.cache_write_tokens = _first_known(
         count_in(details, "cache_write_tokens"), count_in(usage, "cache_creation_input_tokens")
+    )
+    reply.long_cache_write_tokens = count_in(  # LiteLLM in front of Anthropic
+        table_in(details, "cache_creation_token_details"), "ephemeral_1h_input_tokens"
     )
     reply.reasoning_tokens = count_in(
         table_in(usage, "completion_tokens_details"), "reasoning_tokens"

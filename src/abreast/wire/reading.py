@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from abreast.wire import chat
+from abreast.wire.apis import Api, read_event
 from abreast.wire.http import Response
 from abreast.wire.reply import Reply, as_amount, decode_json, error_words
 from abreast.wire.sse import Event, EventFramer, TooLargeError
@@ -18,22 +19,26 @@ _MODEL_HEADERS = ("x-model-router-selected-model", "x-litellm-model-name")
 _REQUEST_ID_HEADERS = ("x-litellm-call-id", "x-request-id", "request-id")
 _OVERFLOW = re.compile(
     r"(?i)context[ _](length|size|window)|maximum context|prompt is too long|contextwindowexceeded"
+    r"|exceed context limit"
 )
 
 
-def read_reply(response: Response) -> Reply:
-    """Parse a response. The result does not depend on where its bytes were split."""
+def read_reply(response: Response, api: Api = chat, *, streamed: bool = True) -> Reply:
+    """Parse a response. The result does not depend on where its bytes were split.
+
+    `streamed` is what was asked for. Either kind of reply is read, and the other one is noted.
+    """
     reply = Reply()
     try:
         if response.failure and response.failure[0] == "too_large":
             reply.failure = response.failure
         elif response.status is not None:
-            _read_body(response, _unpacked(response), reply)
+            _read_body(response, api, reply, streamed=streamed)
     except TooLargeError as error:
         reply.failure = "too_large", str(error)
     except zlib.error as error:
         reply.failure = "bad_encoding", f"the reply cannot be unpacked ({error})"
-    _judge(reply, response)
+    _judge(reply, response, api)
     reply.served_model = _header(response, _MODEL_HEADERS) or reply.served_model
     reply.gateway_request_id = _header(response, _REQUEST_ID_HEADERS)
     if reply.claimed_cost_usd is None:
@@ -41,13 +46,13 @@ def read_reply(response: Response) -> Reply:
     return reply
 
 
-def has_ended(response: Response) -> bool:
+def has_ended(response: Response, api: Api = chat) -> bool:
     """Tell whether a response that is still open holds its last event, or is past saving."""
     try:
         body = b"".join([b"\n", *(piece for _, piece in _unpacked(response))])
     except (TooLargeError, zlib.error):
         return True
-    return chat.LAST_EVENT.search(body) is not None
+    return api.LAST_EVENT.search(body) is not None
 
 
 def retry_after_s(headers: dict[str, str], now: datetime) -> float | None:
@@ -77,23 +82,27 @@ def _unpacked(response: Response) -> list[tuple[float, bytes]]:
     return [(arrived, unpacker.feed(packed)) for arrived, packed in response.pieces]
 
 
-def _read_body(response: Response, pieces: list[tuple[float, bytes]], reply: Reply) -> None:
+def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) -> None:
+    pieces = _unpacked(response)
     body = b"".join(piece for _, piece in pieces).strip()
     ended = pieces[-1][0] if pieces else response.ended
     is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()
     if response.status != 200:
         reply.failure = _refusal(response, body)
     elif body.startswith(b"{") and isinstance(whole := decode_json(body), dict):
-        chat.read_object(whole, ended, reply)
-        reply.notes.add("not_streamed")
-        reply.closed, is_stream = bool(whole.get("choices")), False
+        api.read_whole(whole, ended, reply)
+        is_stream = False
+        if streamed:
+            reply.notes.add("not_streamed")
     else:
         for arrived, event in _events(pieces, ended):
-            chat.read_event(event, arrived, reply)
+            read_event(api, event, arrived, reply)
             is_stream = True
+        if is_stream and not streamed:
+            reply.notes.add("streamed_unasked")
     if not (is_stream or reply.closed or reply.failure or response.failure):
         words = body.decode(errors="replace") or "(an empty body)"
-        reply.failure = "bad_reply", f"this is not a chat completion: {words}"
+        reply.failure = "bad_reply", f"this is not {api.REPLY_NAME}: {words}"
 
 
 def _events(pieces: list[tuple[float, bytes]], ended: float) -> Iterator[tuple[float, Event]]:
@@ -113,14 +122,15 @@ def _refusal(response: Response, body: bytes) -> tuple[str, str]:
     return f"http_{response.status}", words or "(an empty body)"
 
 
-def _judge(reply: Reply, response: Response) -> None:
+def _judge(reply: Reply, response: Response, api: Api) -> None:
     """Success needs a proper ending and no error; what the socket did afterwards is no matter."""
     if reply.failure:
         kind, words = reply.failure
         if kind not in ("http_429", "bad_reply") and _OVERFLOW.search(words):
             reply.notes.add("context_overflow")
     elif not (reply.closed or reply.finish_reason):
-        ended_early = "truncated", "the stream ended without a finish reason or [DONE]"
+        last = "[DONE]" if api.ENDS_WITH_DONE else "its last event"
+        ended_early = "truncated", f"the stream ended without a finish reason or {last}"
         reply.failure = response.failure or ended_early
     else:
         remarks = {

@@ -26,7 +26,7 @@ class Reply:
     gateway_request_id: str | None = None
     served_model: str | None = None
     service_tier: str | None = None
-    finish_reason: str | None = None
+    finish_reason: str | None = None  # in chat's words, where it has one
     closed: bool = False  # the API's closing event came
     text: list[str] = field(default_factory=list)
     token_times: list[float] = field(default_factory=list)  # one for each event with tokens
@@ -36,9 +36,44 @@ class Reply:
     input_tokens: int | None = None
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    long_cache_write_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
     claimed_cost_usd: Decimal | None = None
+
+    def add_tokens(
+        self,
+        arrived: float,
+        *,
+        answer: str | None = None,
+        reasoning: str | None = None,
+        summary: str | None = None,
+    ) -> None:
+        """Note one event's text, if it has any. A `summary` stands for reasoning that is hidden."""
+        if answer or reasoning or summary:
+            self.token_times.append(arrived)
+        if reasoning:
+            self.saw_reasoning = True
+        if answer:
+            self.text.append(answer)
+            if self.first_answer is None:
+                self.first_answer = arrived
+
+    def identify(self, holder: dict[str, Any]) -> None:
+        """Take the id, model and service tier that an object names."""
+        self.response_id = self.response_id or text_in(holder, "id")
+        self.served_model = text_in(holder, "model") or self.served_model
+        self.service_tier = text_in(holder, "service_tier") or self.service_tier
+
+    def update_usage(self, news: dict[str, Any]) -> dict[str, Any]:
+        """Return the usage so far. It is cumulative, so fields replace earlier ones."""
+        if present := {key: value for key, value in news.items() if value is not None}:
+            self.raw_usage = (self.raw_usage or {}) | present
+        return self.raw_usage or {}
+
+    def fail(self, words: str) -> None:
+        """Note an error inside a 200. The first one stands."""
+        self.failure = self.failure or ("stream_error", words)
 
     @property
     def hidden_tokens(self) -> int:
@@ -66,7 +101,10 @@ class Reply:
         visible = (self.output_tokens or 0) - self.hidden_tokens
         if visible < 2 or self.bursts < 2:
             return None
-        return (self.token_times[-1] - self.token_times[0]) / (visible - 1)
+        # A summary of hidden reasoning is no part of the visible tokens, and nor is its time.
+        first = self.first_answer if self.hidden_tokens else self.token_times[0]
+        window = 0.0 if first is None else self.token_times[-1] - first
+        return window / (visible - 1) if window >= SHORTEST_WINDOW_S else None
 
 
 def decode_json(data: bytes) -> Any:
@@ -111,6 +149,14 @@ def text_in(value: dict[str, Any], key: str) -> str | None:
     """Return the text under a key, unless it is empty or not text."""
     found = value.get(key)
     return found if found and isinstance(found, str) else None
+
+
+def text_of(value: Any, *keys: str) -> str:
+    """Return text that is given plainly, or as a list of parts with the text under some keys."""
+    if isinstance(value, list):
+        parts = (part for part in value if isinstance(part, dict))
+        return "".join(text_in(part, key) or "" for part in parts for key in keys)
+    return value if isinstance(value, str) else ""
 
 
 def count_in(value: dict[str, Any], key: str) -> int | None:

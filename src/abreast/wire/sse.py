@@ -7,7 +7,7 @@ from typing import NamedTuple
 MAX_EVENT_BYTES = 16 << 20
 
 _BOM = b"\xef\xbb\xbf"
-_ONE_PLAIN_EVENT = re.compile(rb"data: (.+)\n\n")
+_ONE_PLAIN_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (.+)\n\n")
 
 
 class Event(NamedTuple):
@@ -37,10 +37,10 @@ class EventFramer:
             return
         # Nearly every piece is one whole event, and parsing holds up other streams' clocks.
         if not self._size and (plain := _ONE_PLAIN_EVENT.fullmatch(piece)):
-            data = plain[1]
+            name, data = plain.groups(b"")
             if b"\r" not in data and len(piece) <= MAX_EVENT_BYTES:
                 self._after_cr = False
-                yield Event(b"", data)
+                yield Event(name, data)
                 return
         skip_lf = self._after_cr and piece.startswith(b"\n")
         self._after_cr = piece.endswith(b"\r")

@@ -1,13 +1,14 @@
 """Build a turn's messages on demand."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
 from abreast.workload import blocks
 from abreast.workload.session import Role, Session, Turn
 from abreast.workload.text import Vocabulary
+from abreast.workload.tool_shape import Kind, ToolShaper
 
 _PROBE_WORDS = 10
 _PROBE_REQUEST = b". Count from one to twenty."  # so that a real model has something to say
@@ -40,18 +41,26 @@ class Prompts:
 
         The salt takes the place of the first tokens of the first message.
         """
-        layout = self._session.layout(turn_index)
-        if self._merge_roles:
-            layout = [
-                (role, sum(tokens for _, tokens in group))
-                for role, group in groupby(layout, key=itemgetter(0))
-            ]
-        text = _Reader(self._vocabulary, self._stretches(self._session.turns[turn_index]))
+        layout, text = self._layout(turn_index), self._reader(turn_index)
         (first_role, first_tokens), *rest = layout
         replaced = min(first_tokens, self._salt_tokens)
         text.read(replaced)
         opening = self._salt + text.read(first_tokens - replaced)
         return [(first_role, opening), *[(role, text.read(tokens)) for role, tokens in rest]]
+
+    def build_with_tail(
+        self, turn_index: int, *, tools: bool
+    ) -> tuple[Sequence[tuple[Kind, bytes]], int]:
+        """Return the messages, plain or tool-shaped, and how many bytes at their end are filler.
+
+        Filler stands for the part of a prompt after its last whole block, and is never sent again.
+        """
+        turn, layout = self._session.turns[turn_index], self._layout(turn_index)
+        in_blocks = sum(stop - first for first, stop in turn.blocks) * self._session.block_size
+        filler = max(0, min(turn.input_tokens - in_blocks, layout[-1][1]))
+        if tools:
+            return ToolShaper(self._reader(turn_index).read, self._salt).shape(layout, filler)
+        return self.build(turn_index), len(self._vocabulary.text(self._filler_at(turn), filler))
 
     def mark_sent(self, turn_index: int) -> int:
         """Note that a turn is sent, and return how many of its tokens a perfect cache would hold.
@@ -60,12 +69,27 @@ class Prompts:
         """
         return self._sent.add(self._session.turns[turn_index].blocks) * self._session.block_size
 
+    def _layout(self, turn_index: int) -> list[tuple[Role, int]]:
+        layout = self._session.layout(turn_index)
+        if not self._merge_roles:
+            return layout
+        return [
+            (role, sum(tokens for _, tokens in group))
+            for role, group in groupby(layout, key=itemgetter(0))
+        ]
+
+    def _reader(self, turn_index: int) -> "_Reader":
+        return _Reader(self._vocabulary, self._stretches(self._session.turns[turn_index]))
+
+    def _filler_at(self, turn: Turn) -> int:
+        return _position(f"{self._key}\0{turn.stream}\0{turn.number}")
+
     def _stretches(self, turn: Turn) -> Iterator[tuple[int, int]]:
         """Yield the position and length of each piece of a prompt: its blocks, then its filler."""
         size = self._session.block_size
         for first, stop in turn.blocks:
             yield self._origin + first * size, (stop - first) * size
-        yield _position(f"{self._key}\0{turn.stream}\0{turn.number}"), turn.input_tokens
+        yield self._filler_at(turn), turn.input_tokens
 
 
 def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:

@@ -9,12 +9,19 @@ from abreast.analysis.pairing import Pairs, lengths_differ
 from abreast.analysis.statistics import median
 from abreast.analysis.summary import Finding
 from abreast.analysis.table import PointData
+from abreast.recipe.model import Arm
 from abreast.recipe.routes import Route, who_answered
 
 NOTABLE_SHARE = 0.1
 UNLIKE_LENGTH_FACTOR = 1.5
 # Templates and tokenizers move the count of a prompt, but not by this factor.
 PLAUSIBLE_PROMPT_FACTOR = 2.0
+
+_CACHE_READS = {
+    "chat": "prompt_tokens_details.cached_tokens",
+    "responses": "input_tokens_details.cached_tokens",
+    "messages": "cache_read_input_tokens",
+}
 
 
 def find_reply_faults(
@@ -27,8 +34,8 @@ def find_reply_faults(
     twins = None if any_model else pairs
     found = (
         None if any_model else _substitution(point, route, routes),
-        _wrong_lengths(point) or _unlike_lengths(point, twins),
-        _missing_usage(point, twins),
+        _wrong_lengths(point, route.arm) or _unlike_lengths(point, twins),
+        _missing_usage(point, twins, route.arm),
         _inconsistent_usage(point, twins),
         _hidden_reasoning(point),
     )
@@ -71,20 +78,21 @@ def _refused_substitutes(point: PointData) -> Finding | None:
     )
 
 
-def _wrong_lengths(point: PointData) -> Finding | None:
+def _wrong_lengths(point: PointData, arm: Arm) -> Finding | None:
     good = point.measured.succeeded()
     good = good.take(~np.isnan(good.output_tokens + good.planned_output_tokens))
     wrong = int(lengths_differ(good.output_tokens, good.planned_output_tokens).sum())
     if wrong <= NOTABLE_SHARE * len(good):
         return None
     actual, planned = good.output_tokens.sum(), good.planned_output_tokens.sum()
+    or_else = ", or try the other `output_limit_field`" if arm.api == "chat" else ""
     return finding(
         "output_length_ignored",
         point.key,
         f"On `{point.key.arm}`, {wrong:,} of {len(good):,} replies were not as long as the trace "
         f"asks: {actual:,.0f} tokens against {planned:,.0f} planned. Its throughput and cost "
         "describe other work, and end-to-end overhead uses only equally long pairs.",
-        "Check that the route passes the output limit on, or try the other `output_limit_field`."
+        f"Check that the route passes the output limit on{or_else}."
         if actual > planned
         else "Set `extra_body = { ignore_eos = true }` if the server knows it, and check that the "
         "route passes it on.",
@@ -109,15 +117,17 @@ def _unlike_lengths(point: PointData, pairs: Pairs | None) -> Finding | None:
     )
 
 
-def _missing_usage(point: PointData, pairs: Pairs | None) -> Finding | None:
+def _missing_usage(point: PointData, pairs: Pairs | None, settings: Arm) -> Finding | None:
     good, arm = point.measured.succeeded(), point.key.arm
+    on_request = settings.api == "chat" and settings.stream
+    usage = "`stream_options.include_usage` and the usage event" if on_request else "`usage`"
     if missing := int(np.isnan(good.input_tokens + good.output_tokens).sum()):
         return finding(
             "usage_missing",
             point.key,
             f"On `{arm}`, {missing:,} of {len(good):,} replies had no token counts, so throughput "
             "and cost are unknown, and so is those replies' TPOT.",
-            "Check that the route passes `stream_options.include_usage` and the usage event on.",
+            f"Check that the route passes {usage} on.",
             requests=missing,
         )
     baseline_reports = pairs is not None and not np.isnan(pairs.baseline.cached_tokens).all()
@@ -130,7 +140,7 @@ def _missing_usage(point: PointData, pairs: Pairs | None) -> Finding | None:
         point.key,
         f"On `{arm}`, {missing:,} of {len(good):,} replies did not say how much was read from the "
         f"cache. Their input is priced as fresh{bound}.",
-        "Check that the route passes `prompt_tokens_details.cached_tokens` on.",
+        f"Check that the route passes `{_CACHE_READS[settings.api]}` on.",
         requests=missing,
     )
 

@@ -113,7 +113,7 @@ class Relay:
             with contextlib.closing(Asked(request, on_disk=will_wait)) as asked:
                 await asked.receive()
                 if not stop.reason:
-                    return await self._pass_on(asked, Forwarder(request), arrived)
+                    return await self._pass_on(asked, Forwarder(request, self._sender.api), arrived)
         except ConnectionError:
             pass  # the harness has hung up
         except OSError as error:

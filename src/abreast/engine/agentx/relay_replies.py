@@ -11,10 +11,19 @@ from time import monotonic
 import msgspec
 from aiohttp import web
 
+from abreast.engine.agentx.relay_translation import (
+    CHUNK,
+    COMPLETION,
+    Translator,
+    closing_frames,
+    completion_of,
+)
 from abreast.engine.sender import Sent
 from abreast.records import Record
 from abreast.wire import chat
+from abreast.wire.apis import Api
 from abreast.wire.http import Response
+from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply, decode_json
 from abreast.wire.sse import Event, EventFramer, TooLargeError
 from abreast.wire.unpacking import Unpacker
@@ -22,13 +31,13 @@ from abreast.wire.unpacking import Unpacker
 STOPPED = "abreast has stopped the run, and sends nothing more"
 
 _DONE = b"[DONE]"
-_CHUNK, _COMPLETION = "chat.completion.chunk", "chat.completion"
 
 
 class FrameMender:
     """Turns the pieces of a streamed body into whole frames, each as soon as it is complete."""
 
-    def __init__(self, headers: dict[str, str]) -> None:
+    def __init__(self, headers: dict[str, str], api: Api = chat) -> None:
+        self._translator = None if api is chat else Translator(api)
         self._headers, self._framer = headers, EventFramer()
         self._unpacker: Unpacker | None = None
         self._failed = False
@@ -49,24 +58,26 @@ class FrameMender:
         return b"" if self._failed else b"".join(map(self._mend, self._framer.finish()))
 
     def _mend(self, event: Event) -> bytes:
+        if self._translator:
+            return self._translator.frame_for(event)
         data, chunk, reply = event.data.strip(), decode_json(event.data), Reply()
         if isinstance(chunk, dict):
-            chat.read_object(chunk, 0.0, reply)
+            chat.read_chunk(chunk, 0.0, reply)
         self._failed |= event.name == b"error" or reply.failure is not None
         if self._failed or not (isinstance(chunk, dict) or data == _DONE):
             return b""
-        if chunk is not None and (chunk.get("object") != _CHUNK or b"\n" in data):
-            data = msgspec.json.encode(chunk | {"object": _CHUNK})
+        if chunk is not None and (chunk.get("object") != CHUNK or b"\n" in data):
+            data = msgspec.json.encode(chunk | {"object": CHUNK})
         return b"data: %s\n\n" % data
 
 
 class Forwarder:
     """Watches one upstream response fill, and answers the harness's request from it."""
 
-    def __init__(self, request: web.BaseRequest) -> None:
-        self._request, self._news = request, asyncio.Event()
+    def __init__(self, request: web.BaseRequest, api: Api) -> None:
+        self._request, self._api, self._news = request, api, asyncio.Event()
         self.response = Response(on_arrival=self._news.set)
-        self._mender = FrameMender(self.response.headers)
+        self._mender = FrameMender(self.response.headers, api)
         self._stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
         self._forwarded = 0  # pieces
         self.longest_hold_s = 0.0  # from a frame's arrival until it was written
@@ -87,6 +98,8 @@ class Forwarder:
             return self._unstreamed(record)
         if not record.ok:  # the only kind of frame that the harness takes for a failure
             await self._stream.write(f"event: error\n: {_failure_words(record)}\n\n".encode())
+        elif self._api is not chat:
+            await self._stream.write(closing_frames(record))
         return self._stream
 
     async def _catch_up(self) -> None:
@@ -106,10 +119,13 @@ class Forwarder:
         if not record.ok:
             status = record.status if record.status and 400 <= record.status < 600 else 502
             return web.json_response({"error": {"message": _failure_words(record)}}, status=status)
-        packed = b"".join(piece for _, piece in self.response.pieces)
-        whole = decode_json(Unpacker(self.response.headers).feed(packed)) or {}
+        if self._api is chat:
+            packed = b"".join(piece for _, piece in self.response.pieces)
+            whole = decode_json(Unpacker(self.response.headers).feed(packed)) or {}
+        else:
+            whole = completion_of(record, "".join(read_reply(self.response, self._api).text))
         self.longest_hold_s = monotonic() - self.response.ended
-        return web.json_response(whole | {"object": _COMPLETION})
+        return web.json_response(whole | {"object": COMPLETION})
 
 
 def _failure_words(record: Record) -> str:

@@ -1,0 +1,47 @@
+"""The APIs that abreast speaks. Each is a module with this interface."""
+
+import re
+from typing import Any, Protocol
+
+from abreast.wire import chat, messages, responses
+from abreast.wire.ask import Ask
+from abreast.wire.reply import Reply, decode_json, error_words
+from abreast.wire.sse import Event
+
+
+class Api(Protocol):
+    """How a request is written, and what the objects of its reply mean."""
+
+    REPLY_NAME: str
+    # JSON escapes quotes and line breaks, so no token's text can match this.
+    LAST_EVENT: re.Pattern[bytes]
+    ENDS_WITH_DONE: bool  # `data: [DONE]` is a proper ending
+
+    def request_body(self, ask: Ask) -> bytes:
+        """Return the JSON to send."""
+
+    def read_chunk(self, chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
+        """Add the object of one event to the reply."""
+
+    def read_whole(self, whole: dict[str, Any], arrived: float, reply: Reply) -> None:
+        """Add an unstreamed reply, and mark it `closed` if it is one of this API's."""
+
+
+APIS: dict[str, Api] = {"chat": chat, "responses": responses, "messages": messages}
+
+
+def read_event(api: Api, event: Event, arrived: float, reply: Reply) -> None:
+    """Add one event of a stream to the reply. Its name is optional: LiteLLM leaves it out."""
+    if event.data.strip() == b"[DONE]":
+        reply.closed |= api.ENDS_WITH_DONE
+        return
+    chunk = decode_json(event.data)
+    if event.name == b"error":
+        words = event.data.decode(errors="replace") if chunk is None else error_words(chunk)
+        reply.fail(words or "an error event without words")
+    elif isinstance(chunk, dict):
+        if event.name and "type" not in chunk:
+            chunk["type"] = event.name.decode(errors="replace")
+        api.read_chunk(chunk, arrived, reply)
+    elif not event.name or (event.data and not api.ENDS_WITH_DONE):
+        reply.notes.add("unreadable_event")

@@ -1,0 +1,127 @@
+"""OpenAI Responses: the request body, and what each event of the reply means."""
+
+import re
+from typing import Any
+
+from abreast.wire.ask import TOOL_SCHEMA, Ask, Pieces, Said, array, body_of
+from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in, text_in, text_of
+
+REPLY_NAME = "a Responses object"
+LAST_EVENT = re.compile(rb'"type": *"response\.(?:completed|incomplete|failed)"[^\r\n]*[\r\n]')
+ENDS_WITH_DONE = False  # gateways add it, after a stream that broke off too
+
+_ANSWER_DELTAS = frozenset(
+    f"response.{channel}.delta"
+    for channel in ("output_text", "refusal", "function_call_arguments", "custom_tool_call_input")
+)
+_REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning.delta")
+_ENDINGS = {f"response.{status}": status for status in ("completed", "incomplete", "failed")}
+_CALLS = ("function_call", "custom_tool_call")
+
+
+def request_body(ask: Ask) -> bytes:
+    """Return a request that carries its whole history, and leaves nothing on the server."""
+    tools, system = ask.tools(), ask.texts("system")
+    return body_of(
+        {"stream": ask.stream, "store": False, **ask.fields},
+        tools=array(_definition(*tool) for tool in tools) if tools else None,
+        instructions=(b'"', b"\\n".join(system), b'"') if system else None,
+        input=array(_item(said) for said in ask.dialogue() if said.kind != "system"),
+    )
+
+
+def _definition(name: bytes, description: bytes) -> Pieces:
+    head = b'{"type":"function","name":"%s","description":"' % name
+    return head, description, b'","parameters":%s,"strict":false}' % TOOL_SCHEMA
+
+
+def _item(said: Said) -> Pieces:
+    if said.kind == "call":
+        head = b'{"type":"function_call","call_id":"%s","name":"%s",' % (said.call_id, said.tool)
+        return head, b'"arguments":', *said.quoted_arguments, b"}"
+    if said.kind == "result":
+        head = b'{"type":"function_call_output","call_id":"%s","output":"' % said.call_id
+    else:
+        head = b'{"type":"message","role":"%s","content":"' % said.kind.encode()
+    return head, said.text, b'"}'
+
+
+def read_chunk(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
+    """Add the object of one event to the reply."""
+    kind = text_in(chunk, "type")
+    if kind in _ANSWER_DELTAS:
+        reply.add_tokens(arrived, answer=text_in(chunk, "delta"))
+    elif kind in _REASONING_DELTAS:
+        reply.add_tokens(arrived, reasoning=text_in(chunk, "delta"))
+    elif kind == "response.reasoning_summary_text.delta":
+        reply.add_tokens(arrived, summary=text_in(chunk, "delta"))
+    elif kind == "error" or chunk.get("error"):
+        reply.fail(error_words(chunk))
+    elif kind == "response.output_item.added":
+        if (item := table_in(chunk, "item")).get("type") in _CALLS:
+            reply.add_tokens(arrived, answer=text_in(item, "name"))
+    elif kind in _ENDINGS:
+        response = table_in(chunk, "response")
+        # The event's name is believed unless the object inside admits to worse.
+        if response.get("status") not in ("failed", "cancelled", "incomplete"):
+            response["status"] = _ENDINGS[kind]
+        _read_ending(response, arrived, reply)
+    else:  # any usage in the opening events is a placeholder
+        reply.identify(table_in(chunk, "response"))
+
+
+def read_whole(whole: dict[str, Any], arrived: float, reply: Reply) -> None:
+    """Add an unstreamed reply."""
+    if whole.get("error") or isinstance(whole.get("output"), list):
+        _read_ending(whole, arrived, reply)
+
+
+def _read_ending(response: dict[str, Any], arrived: float, reply: Reply) -> None:
+    reply.identify(response)
+    reply.closed = True
+    output, status = response.get("output"), text_in(response, "status") or "completed"
+    items = [item for item in output if type(item) is dict] if type(output) is list else []
+    if reply.first_answer is None:  # it was not streamed, or its deltas were lost on the way
+        _read_output(items, arrived, reply)
+    if usage := table_in(response, "usage"):
+        _read_usage(usage, reply)
+    if response.get("error"):
+        reply.fail(error_words(response))
+    elif status == "incomplete":
+        reason = text_in(table_in(response, "incomplete_details"), "reason") or status
+        reply.finish_reason = "length" if reason in ("max_output_tokens", "max_tokens") else reason
+    elif status == "completed":
+        called = any(item.get("type") in _CALLS for item in items)
+        reply.finish_reason = "tool_calls" if called else "stop"
+    else:
+        reply.fail(f'the status is "{status}"')
+
+
+def _read_output(items: list[dict[str, Any]], arrived: float, reply: Reply) -> None:
+    answer = reasoning = summary = ""
+    for item in items:
+        if item.get("type") == "reasoning":
+            reasoning += text_of(item.get("content"), "text")
+            summary += text_of(item.get("summary"), "text")
+        elif item.get("type") in _CALLS:
+            answer += text_of([item], "name", "arguments", "input")
+        else:
+            answer += text_of(item.get("content"), "text", "refusal")
+    if reply.token_times:  # the reasoning has been streamed
+        reasoning = summary = ""
+    reply.add_tokens(arrived, answer=answer, reasoning=reasoning, summary=summary)
+
+
+def _read_usage(usage: dict[str, Any], reply: Reply) -> None:
+    reply.raw_usage = usage
+    reply.claimed_cost_usd = as_amount(usage.get("cost"))
+    if count_in(usage, "input_tokens") == 0:  # a translating gateway's way of not knowing
+        return
+    details = table_in(usage, "input_tokens_details")
+    reply.input_tokens = count_in(usage, "input_tokens")
+    reply.output_tokens = count_in(usage, "output_tokens")
+    reply.cached_tokens = count_in(details, "cached_tokens")
+    reply.cache_write_tokens = count_in(details, "cache_write_tokens")
+    by_lifetime = table_in(details, "cache_write_tokens_details")
+    reply.long_cache_write_tokens = count_in(by_lifetime, "ttl_12h_tokens")
+    reply.reasoning_tokens = count_in(table_in(usage, "output_tokens_details"), "reasoning_tokens")
