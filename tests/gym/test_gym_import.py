@@ -165,7 +165,7 @@ def test_the_zeros_that_stand_for_absent_usage_are_unknown(pair):
 
 def test_hidden_retries_are_counted_from_switchyards_log_or_else_are_unknown(pair):
     for folder in pair:
-        edit_json(folder / STATS, models={"big": use(6, errors=2)})
+        edit_json(folder / STATS, models={"any": use(6, errors=2)})
     tries = [("failed", "0-1"), ("failed", "0-1"), ("handled", "0-1"), ("handled", "1-0")]
     lines = (f'LLM request {how} status=0 session_id="{rollout}"\n' for how, rollout in tries)
     (pair[1] / "switchyard.log").write_text("".join(lines))

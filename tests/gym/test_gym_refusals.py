@@ -85,6 +85,13 @@ DAMAGE = {
     "answered by several models": rows(ROLLOUTS, second_model),
     "counts 9 answers, but Gym captured 3": document(STATS, models={"big": use(9)}),
     "counts 2 answers, but Gym captured 3": document(STATS, models={"big": use(2)}),
+    "counts 0 answers by `big`": document(STATS, models={"big": use(0), "small": use(3)}),
+    "which its answer does not earn": first(ROLLOUTS, expected_answer="A", extracted_answer="C"),
+    "was asked another question": first(ROLLOUTS, responses_create_params={"input": "Who?"}),
+    "metrics.prom: is cut short": text(METRICS, "switchyard_build_info 1\n"),
+    "counts other answers than": text(
+        METRICS, 'switchyard_requests_total{model="big"} 2\nswitchyard_total_requests 3\n'
+    ),
     "not Switchyard's stats page": text(STATS, "{}"),
     **{f"{name}: is missing": absent(name) for name in (INPUTS, CONDITION, STATS, METRICS)},
     "routes.toml: is missing": absent("routes.toml"),

@@ -1,6 +1,7 @@
 """Read a NeMo Gym result folder, and refuse one whose rows cannot be trusted."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,6 +94,13 @@ def _check_completed(rollout: Rollout, asked: dict[str, Any], place: str) -> Non
     graded_by, expected = rollout.expected_answer, asked.get("expected_answer")
     if graded_by and expected and str(graded_by).strip().upper() != str(expected).strip().upper():
         raise refuse("was graded against another answer than its input has")
+    chosen = rollout.extracted_answer
+    if _is_letter(graded_by) and _is_letter(chosen) and rollout.reward != (chosen == graded_by):
+        raise refuse(f"has the reward {rollout.reward:g}, which its answer does not earn")
+    # An agent may add messages of its own, but none leaves the question out.
+    sent = set(texts_in(rollout.responses_create_params))
+    if sent and not sent.issuperset(texts_in(asked.get("responses_create_params"))):
+        raise refuse("was asked another question than its input has")
     totals = rollout.capture.metrics
     if None in (totals.tokens_in, totals.tokens_out, totals.latency_total_ms):
         fix = "Run Gym with ++observability_enabled=true and ++model_call_capture_dir."
@@ -100,6 +108,10 @@ def _check_completed(rollout: Rollout, asked: dict[str, Any], place: str) -> Non
     if len({call.model for call in rollout.capture.calls if call.model}) > 1:
         fix = "Use a benchmark with one model call for each rollout."
         raise refuse("was answered by several models, so it has no one price", fix)
+
+
+def _is_letter(answer: object) -> bool:
+    return isinstance(answer, str) and bool(re.fullmatch("[A-Z]", answer))
 
 
 def _last_call(folder: Path, rollout: Rollout) -> FailedCall | None:

@@ -95,6 +95,7 @@ class Rollout(Keyed, kw_only=True):
     mask_sample: bool = False
     expected_answer: Any = None
     extracted_answer: Any = msgspec.UNSET  # not every benchmark has one
+    responses_create_params: Any = None
     response: dict[str, Any] | None = None
     capture: Capture = field(name="ng_model_call_capture", default_factory=Capture)
     failure_class: str | None = field(name="_ng_failure_class", default=None)

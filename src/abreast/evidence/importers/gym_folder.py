@@ -29,6 +29,8 @@ _HOW_TO_SAVE = {
     STATS: "Save Switchyard's /v1/stats under this name before it stops.",
     METRICS: "Save Switchyard's /metrics under this name before it stops.",
 }
+_OWN_PROXY = "Give each condition a fresh Switchyard, and save its statistics when Gym has ended."
+_ANSWERS = re.compile(r"^switchyard_requests_total\{.*\} (\d{1,12})\b", re.MULTILINE)  # by model
 _REQUEST = re.compile(r'LLM request (?:handled|failed) .*? session_id="([\w.-]+)"')
 
 
@@ -68,6 +70,7 @@ def read_folder(path: Path) -> GymFolder:
     try:
         pages = stats.decode("utf-8-sig"), metrics.decode("utf-8-sig")
         router = counts_of(*pages, Log(log.splitlines()))
+        _check_own_metrics(path, pages[1], router)
     except ValueError as error:
         fix = f"Save Switchyard's /v1/stats as {STATS}, and its /metrics as {METRICS}."
         raise EvidenceError(str(error), place=str(path), fix=fix) from None
@@ -112,14 +115,28 @@ def _check_own_proxy(folder: Path, results: Results, router: RouterCounts) -> No
     """Its counts are process-wide: those of other traffic would be charged to this condition."""
     completed = [rollout for rollout in results.outcomes.values() if not rollout.failed]
     calls = (call for rollout in completed for call in rollout.capture.calls)
-    captured = sum((call.status_code or 200) < 400 for call in calls)
+    captured = Counter(call.model for call in calls if (call.status_code or 200) < 400)
     # A rollout that failed or went missing may have been answered first.
     perhaps = len(results.inputs) - len(completed) + results.earlier_attempts
-    answered = sum(use.calls for use in router.answers.values())
-    if not captured <= answered <= captured + perhaps:
-        problem = f"Switchyard counts {answered:,} answers, but Gym captured {captured:,}"
-        fix = "Give each condition a fresh Switchyard, and save its statistics when Gym has ended."
-        raise EvidenceError(problem, place=str(folder / STATS), fix=fix)
+    counts = [("", sum(use.calls for use in router.answers.values()), captured.total())]
+    # Another condition's statistics have the same total, from other models.
+    if captured.keys() & router.answers.keys():
+        counts += [
+            (f" by `{model}`", use.calls, captured[model]) for model, use in router.answers.items()
+        ]
+    for whose, answered, seen in counts:
+        if not seen <= answered <= seen + perhaps:
+            problem = f"Switchyard counts {answered:,} answers{whose}, but Gym captured {seen:,}"
+            raise EvidenceError(problem, place=str(folder / STATS), fix=_OWN_PROXY)
+
+
+def _check_own_metrics(folder: Path, metrics: str, router: RouterCounts) -> None:
+    """Fail-opens that the page lacks count as none, so it must be whole, and this proxy's."""
+    answered = sorted(use.calls for use in router.answers.values() if use.calls)
+    counted = sorted(filter(None, map(int, _ANSWERS.findall(metrics))))
+    if (counted and counted != answered) or "switchyard_total_requests" not in metrics:
+        problem = f"is cut short, or counts other answers than {STATS}"
+        raise EvidenceError(problem, place=str(folder / METRICS), fix=_OWN_PROXY)
 
 
 def _retries(results: Results, router: RouterCounts, log: str) -> int | None:
