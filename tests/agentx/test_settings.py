@@ -104,6 +104,11 @@ def test_a_folder_named_like_an_official_corpus_is_not_one(tmp_path):
     assert traces.official_corpus(source) is None
 
 
+def test_an_official_corpus_with_moved_subagents_is_not_one(tmp_path):
+    assert traces.official_corpus(canonical(tmp_path, workload={"subagent_time": "absolute"}))
+    assert not traces.official_corpus(canonical(tmp_path, workload={"subagent_time": "relative"}))
+
+
 def test_keys_reach_the_harness_by_environment_only(tmp_path):
     arm = {
         "url": "http://127.0.0.1:9/${A}/chat?key=${A}",

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from workload.made_traces import any_trace, call, marker, plan, trace, write
 
+from abreast.errors import InputError
 from abreast.workload.blocks import PerfectCache
 from abreast.workload.containers import Document
 from abreast.workload.corpus import open_corpus
@@ -41,6 +42,10 @@ def hits(session):
     """Each turn's blocks, and how many of them a perfect cache has."""
     cache = PerfectCache()
     return [(turn.blocks, cache.add(turn.blocks)) for turn in session.turns]
+
+
+def roles(session):
+    return [[role for role, _ in session.layout(index)] for index in range(len(session.turns))]
 
 
 def overlaps(session):
@@ -91,12 +96,25 @@ def test_distilling_keeps_the_hash_ids_and_the_ideal_cache_hits(written, subagen
 @given(any_trace())
 def test_with_time_left_alone_the_copy_plays_as_scale_does(written):
     copy, shrunk = distilled(written, time_scale=1, idle_cap_s=math.inf)
-    ours, theirs = (
-        [(turn.input_tokens, turn.output_tokens, turn.waits) for turn in session.turns]
-        for session in (plan(copy), plan(written, scale=8))
-    )
-    differing = [a for a, b in zip(ours, theirs, strict=True) if a != b]
-    assert [output for _, output, _ in differing] == [65] * shrunk.long_replies
+    pairs = list(zip(plan(copy).turns, plan(written, scale=8).turns, strict=True))
+    assert all(ours.waits == theirs.waits for ours, theirs in pairs)
+    longer = [a.input_tokens - b.input_tokens for a, b in pairs if a.input_tokens != b.input_tokens]
+    assert longer == [1] * shrunk.longer_prompts
+    replies = [a.output_tokens for a, b in pairs if a.output_tokens != b.output_tokens]
+    assert replies == [65] * shrunk.long_replies
+
+
+@given(awkward_trace(), st.sampled_from([2, 8, 32]))
+def test_distilling_keeps_every_role(written, scale):
+    copy, shrunk = distilled(written, scale)
+    assert shrunk.long_replies or roles(plan(copy)) == roles(plan(written))
+
+
+def test_a_question_that_would_round_away_keeps_a_token():
+    written = trace(call(0, [1], out=64, filler=0), call(2, [1, 2], filler=3))
+    copy, shrunk = distilled(written)
+    assert plan(copy).layout(1) == [("user", 8), ("assistant", 8), ("user", 1)]
+    assert shrunk.longer_prompts == 1
 
 
 @pytest.mark.parametrize("inner_t", [1, 1009], ids=["relative", "absolute"])
@@ -116,7 +134,7 @@ def test_both_dialects_give_the_same_copy(inner_t):
     # The 1,001 idle seconds become 10, and the marker keeps its place in them.
     assert (subagent["t"], subagent["duration_ms"], subagent["total_tokens"]) == (10.99, 3010, 11)
     assert subagent["requests"] == [
-        call(11, [1, 7], lasts=3, out=0, filler=0, block=8) | {"type": "s", "ttft": 0.5}
+        call(11, [1, 7], lasts=3, out=0, filler=1, block=8) | {"type": "s", "ttft": 0.5}
     ]
     assert last == call(16, [1, 2, 3], lasts=0.25, out=2, filler=0, block=8) | {"think_time": 2}
 
@@ -134,6 +152,13 @@ def test_an_opening_reply_stays_too_long_to_pass_for_a_preamble():
     copy, shrunk = distilled(written)
     assert [each["out"] for each in copy["requests"]] == [65, 50]
     assert (len({turn.stream for turn in plan(copy).turns}), shrunk.long_replies) == (2, 1)
+
+
+def test_the_limit_on_output_counts_a_reply_that_stayed_long(tmp_path):
+    source = write(tmp_path, trace(call(0, [1, 2], out=400), call(2, [3, 2], out=400)))
+    assert rewrite(source, tmp_path / "under", Rules(scale=8, output_below=116)).kept == ["t"]
+    with pytest.raises(InputError, match="The smallest asks for 115"):
+        rewrite(source, tmp_path / "over", Rules(scale=8, output_below=115))
 
 
 def test_calls_that_touch_do_not_overlap_by_a_rounding_error():
@@ -185,6 +210,7 @@ def test_real_traces_keep_their_graph_and_their_cache_hits(shared, tmp_path, nam
     with open_corpus(source, scale=8) as before, open_corpus(out) as after:
         assert len(before.traces) == len(after.traces) == count
         for index, (old, new) in enumerate(zip(before.traces, after.traces, strict=True)):
-            for view in (graph, hits, overlaps):
+            for view in (graph, hits, overlaps, roles):
                 assert view(after.session(index)) == view(before.session(index))
-            assert (new.input_tokens, new.output_tokens) == (old.input_tokens, old.output_tokens)
+            assert 0 <= new.input_tokens - old.input_tokens < old.requests
+            assert new.output_tokens == old.output_tokens

@@ -46,7 +46,7 @@ def test_the_command_keeps_whole_sessions_under_the_limit_and_describes_them(sou
         "subagent_groups": 1,
         "subagent_inner_requests": 1,
         "total_model_requests": 3,
-        "total_input_tokens": 56,
+        "total_input_tokens": 57,
         "total_output_tokens": 9999,
     }
     assert yaml.safe_load((mini / "stats.txt").read_text()) == totals

@@ -23,6 +23,7 @@ _PAUSES = (
     "(replay with an idle cap)"
 )
 _REPLIES = "Opening replies left at 65 tokens, since a shorter one would pass for a preamble"
+_PROMPTS = "Prompts rounded up, since their last message would vanish and the roles change"
 _RENAMED = "Hidden chains whose label (aux, fa or wg) changes, which has no effect on the replay"
 _UNFAITHFUL = "Traces whose streams, waits or whole blocks could not be kept exactly"
 
@@ -82,17 +83,18 @@ class _Rewriter:
         rules = self._rules
         idle_cap_s = math.inf if rules.idle_cap_s is None else rules.idle_cap_s
         for document, trace in self._reader:
-            if self._admit(trace):
+            if self._fits_output(trace) and self._fits_context(trace):
                 shrunk = shrink(document, trace, rules.scale, rules.time_scale, idle_cap_s)
-                self._tally(trace.id, shrunk)
-                yield shrunk.line
+                if not shrunk.added_output or self._fits_output(trace, shrunk.added_output):
+                    self._tally(trace.id, shrunk)
+                    yield shrunk.line
         if not self._kept:
             raise self._nothing_kept()
 
     def outcome(self) -> Rewritten:
         notes = [
             f"{note}: {self._counts[note]:,} (first in {self._first_trace[note]})."
-            for note in (_UNFAITHFUL, _PAUSES, _REPLIES, _RENAMED)
+            for note in (_UNFAITHFUL, _PAUSES, _REPLIES, _PROMPTS, _RENAMED)
             if self._counts[note]
         ]
         if self._dropped_keys:
@@ -107,14 +109,18 @@ class _Rewriter:
             self._reader.notes,
         )
 
-    def _admit(self, trace: Trace) -> bool:
+    def _fits_output(self, trace: Trace, added: int = 0) -> bool:
         rules = self._rules
         if rules.output_below is not None:
             calls = all_calls(trace)
             total = sum(scale_recorded(call, trace.block_size, rules.scale)[1] for call in calls)
-            if total >= rules.output_below:
-                self._over_output[trace.id] = total
+            if total + added >= rules.output_below:
+                self._over_output[trace.id] = total + added
                 return False
+        return True
+
+    def _fits_context(self, trace: Trace) -> bool:
+        rules = self._rules
         if rules.max_context is not None:
             turns = plan_session(trace, find_streams(trace), rules.scale).turns
             peak = max(turn.input_tokens + turn.output_tokens for turn in turns)
@@ -130,6 +136,7 @@ class _Rewriter:
             (_UNFAITHFUL, int(not shrunk.is_faithful)),
             (_PAUSES, shrunk.long_pauses),
             (_REPLIES, shrunk.long_replies),
+            (_PROMPTS, shrunk.longer_prompts),
             (_RENAMED, shrunk.renamed_streams if shrunk.is_faithful else 0),
         ):
             if count:

@@ -11,6 +11,8 @@ from abreast.workload.blocks import common_prefix
 from abreast.workload.chains import find_chains
 from abreast.workload.containers import Document
 from abreast.workload.distill_clock import SPLICE_LIMIT_S, Clock, all_calls
+from abreast.workload.messages import split_messages
+from abreast.workload.scaling import scale_output, scale_recorded
 from abreast.workload.streams import Stream, find_streams
 from abreast.workload.timing import find_waits
 from abreast.workload.trace import Call, Trace
@@ -29,6 +31,8 @@ class Shrunk(NamedTuple):
     dropped_keys: set[str]
     long_pauses: int  # left over the splice limit
     long_replies: int  # left over the preamble's limit
+    added_output: int  # the tokens that those have beyond their scaled length
+    longer_prompts: int  # by a token, for their last message
     renamed_streams: int
     is_faithful: bool  # the same streams, waits and whole blocks
 
@@ -44,11 +48,12 @@ def shrink(
     streams = find_streams(trace)
     shape = _shape(trace, streams)
     keeps_time = time_scale == 1 and math.isinf(idle_cap_s)
+    prompts = dict(_emptied_prompts(trace, streams, scale))
     pauses: list[tuple[Call, Call]] = []
     replies: dict[Call, int] = {}
     while True:
         clock = None if keeps_time else Clock(trace, time_scale, idle_cap_s, pauses)
-        writer = TraceWriter(trace, scale, clock, replies)
+        writer = TraceWriter(trace, scale, clock, prompts, replies)
         line = writer.line(document)
         copy = read_trace(replace(document, text=line))
         new_streams = find_streams(copy)
@@ -61,7 +66,29 @@ def shrink(
         else:
             break
     renamed = sum(a.name != b.name for a, b in zip(streams, new_streams, strict=False))
-    return Shrunk(line, writer.dropped_keys, len(pauses), len(replies), renamed, is_faithful)
+    return Shrunk(
+        line=line,
+        dropped_keys=writer.dropped_keys,
+        long_pauses=len(pauses),
+        long_replies=len(replies),
+        added_output=sum(n - scale_output(c.output_tokens, scale) for c, n in replies.items()),
+        longer_prompts=len(prompts),
+        renamed_streams=renamed,
+        is_faithful=is_faithful,
+    )
+
+
+def _emptied_prompts(trace: Trace, streams: list[Stream], scale: int) -> Iterator[tuple[Call, int]]:
+    """Yield each call whose last message rounds away, with an `in` that leaves it one token.
+
+    A replay would otherwise make a user message of the reply before it, and so change the roles.
+    """
+    for stream in streams if scale > 1 else ():
+        messages = split_messages(stream, trace.block_size)
+        for call, (_, last) in zip(stream.calls, messages, strict=True):
+            start = last.first_block * trace.block_size // scale
+            if 0 < scale_recorded(call, trace.block_size, scale)[0] <= start:
+                yield call, start + 1
 
 
 def _shape(trace: Trace, streams: list[Stream]) -> object:

@@ -28,14 +28,21 @@ _OBJECTS = msgspec.json.Decoder(list[_Fields])
 class TraceWriter:
     """Makes one line of JSONL. Subagent times are absolute, which no reader can take for relative.
 
-    Without a `clock`, times stay as recorded. `outputs` overrides the `out` of some calls.
+    Without a `clock`, times stay as recorded. `inputs` and `outputs` override the `in` and `out`
+    of some calls.
     """
 
     def __init__(
-        self, trace: Trace, scale: int, clock: Clock | None, outputs: Mapping[Call, int]
+        self,
+        trace: Trace,
+        scale: int,
+        clock: Clock | None,
+        inputs: Mapping[Call, int],
+        outputs: Mapping[Call, int],
     ) -> None:
         self.dropped_keys: set[str] = set()  # unknown, or with a value that the format forbids
-        self._trace, self._scale, self._clock, self._outputs = trace, scale, clock, outputs
+        self._trace, self._scale, self._clock = trace, scale, clock
+        self._inputs, self._outputs = inputs, outputs
 
     def line(self, document: Document) -> bytes:
         """Return the copy, given the text that the trace was read from."""
@@ -95,7 +102,7 @@ class TraceWriter:
             "t": t,
             "type": kind,
             "model": call.model,
-            "in": input_tokens,
+            "in": self._inputs.get(call, input_tokens),
             "out": self._outputs.get(call, output_tokens),
             "hash_ids": _plain_ids(bytes(fields.pop("hash_ids", b"[]"))),
             "input_types": self._take(fields, "input_types", list[str]),

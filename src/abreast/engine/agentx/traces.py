@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from abreast.engine.control import RoundKey
 from abreast.engine.material import Material
 from abreast.errors import InputError
@@ -40,10 +38,12 @@ class OfficialCorpus(NamedTuple):
 
 
 def official_corpus(source: RecipeFile) -> OfficialCorpus | None:
-    """Return the recipe's corpus if it is an official one, whole, unscaled and from the hub."""
+    """Return the recipe's corpus if it is an official one, whole, unchanged and from the hub."""
     workload, keys = source.recipe.workload, ("workload", "traces")
     address = traces_address(fill(workload.source, source.variables, {}, keys))
-    if not address or workload.scale != 1 or os.path.exists(source.path(workload.source, keys)):  # noqa: PTH110
+    # The releases' subagent times are absolute, so reading them as relative moves them.
+    is_changed = workload.scale != 1 or workload.subagent_time == "relative"
+    if not address or is_changed or os.path.exists(source.path(workload.source, keys)):  # noqa: PTH110
         return None
     repository, _, path = HubAddress.parse(address)
     release = repository.removeprefix(SEMIANALYSIS)
@@ -70,38 +70,15 @@ def write_traces(folder: Path, material: Material, key: RoundKey) -> bool:
         fix = "Restore them, and go on with --resume."
         raise InputError("the traces have changed during the run", place=workload.source, fix=fix)
     files, has_system = sorted(folder.iterdir()), False
-    corpus, _ = material.dealing[key.model]
     first = key.round * (load.sessions or max(key.concurrency, len(files) // load.rounds))
     for number, file in enumerate(files):
         position = (number - first) % len(files)
         if position >= (load.sessions or len(files)):
             file.unlink()
             continue
-        if workload.scale > 1:
-            _keep_roles(file, corpus.session(number))
         has_system = has_system or any(map(file.read_bytes().__contains__, _SYSTEM_KEYS))
         file.rename(folder / f"trace-{position:07}.json")
     return has_system
-
-
-def _keep_roles(file: Path, session: Session) -> None:
-    """Give a token back to each last message that scaling has emptied.
-
-    The harness would make a user message from the reply before it, and so change the roles.
-    """
-    emptied = [
-        turn
-        for turn in session.turns
-        if turn.last_message is not None
-        and session.messages[turn.last_message].start >= turn.input_tokens
-    ]
-    if emptied:
-        trace = msgspec.json.decode(file.read_bytes())
-        for turn in emptied:
-            entry = trace["requests"][turn.outer_index]
-            call = entry if turn.inner_index is None else entry["requests"][turn.inner_index]
-            call["in"] = turn.input_tokens + 1
-        file.write_bytes(msgspec.json.encode(trace))
 
 
 class Unsent(NamedTuple):
