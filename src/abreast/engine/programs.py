@@ -6,7 +6,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from abreast.engine import keeper
@@ -14,6 +15,28 @@ from abreast.engine.control import Stop
 
 _LONGEST_LINE = 1 << 20
 _LAST_WORDS_S = 2.0
+# `read` returns when abreast has gone. The pause lets the keeper end whatever still writes there.
+_SWEEP = 'read _; sleep 2; rm -rf -- "$0"'
+
+
+@contextlib.contextmanager
+def private_folder(parent: str | None = None) -> Iterator[Path]:
+    """Yield a temporary folder that goes when the block ends, or soon after abreast is killed."""
+    with (
+        tempfile.TemporaryDirectory("", "abreast-", parent, ignore_cleanup_errors=True) as folder,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _SWEEP, folder],
+            env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as sweeper,
+    ):
+        try:
+            yield Path(folder)
+        finally:
+            sweeper.kill()
 
 
 async def run_program(

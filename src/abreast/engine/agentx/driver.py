@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from abreast.engine.agentx.traces import Unsent
 from abreast.engine.agentx.workspace import ARGUMENTS, Workspace
 from abreast.engine.control import RoundKey
 from abreast.engine.material import Stage, tokenizer_of
-from abreast.engine.programs import run_program
+from abreast.engine.programs import private_folder, run_program
 from abreast.engine.sender import Sender
 from abreast.engine.toolbox import Toolbox, install, interpreter_of
 from abreast.errors import AbreastError, EvidenceError, InputError
@@ -64,8 +63,8 @@ class Harness:
 
     async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
         """Run it once. Whatever goes wrong stops the run, with the evidence kept."""
-        with self._stopping_on_errors(), tempfile.TemporaryDirectory(prefix="abreast-") as folder:
-            space = Workspace(Path(folder))
+        with self._stopping_on_errors(), private_folder() as folder:
+            space = Workspace(folder)
             corpus, has_system = await asyncio.to_thread(self._lay_out, space, key)
             with corpus:
                 try:
