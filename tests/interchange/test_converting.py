@@ -106,6 +106,13 @@ def test_a_scenario_brings_the_official_harness_and_its_defaults(tmp_path):
     assert (recipe["load"]["duration_s"], recipe["load"]["start_ratio"]) == (1800, [0, 1])
 
 
+def test_only_real_departures_from_a_scenario_s_config_are_named(tmp_path):
+    scenario = ("  models:", "  scenario: inferencex-agentx-mvp\n  models:")
+    in_order = ("path: trace.json", "path: trace.json, sampling: sequential")
+    _, left, _ = converted(tmp_path, *scenario, *in_order, *(", sessions: 2", ""))
+    assert set(left) == {"benchmark.phases[0].grace_period"}
+
+
 def test_the_short_forms_and_a_sweep_within_the_limit_for_hosted_arms(tmp_path):
     text = """
     sweep: {type: grid, parameters: {concurrency: [1, 4, 16, 64]}}

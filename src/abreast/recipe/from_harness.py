@@ -50,7 +50,7 @@ def recipe_from_harness_config(path: Path, recipe_folder: Path) -> tuple[str, li
     body.expect("unsafe_override", "a run reports what is unofficial, and is not stopped by it")
     seed, model, arm = top.take("random_seed", _Whole), _model(body), arm_of(body.table("endpoint"))
     phase, places = _measured_phase(body), _Places(path.parent, recipe_folder)
-    workload = _workload(body, phase, places)
+    workload = _workload(body, phase, places, scenario)
     if scenario:
         arm["extra_body"].setdefault("ignore_eos", True)
         workload["run_idle_cap_s"] = workload["run_idle_cap_s"] or _SCENARIO_IDLE_CAP_S
@@ -122,7 +122,7 @@ def _measured_phase(body: Table) -> Table:
     return measured[0] if measured else body.table("phases")
 
 
-def _workload(body: Table, phase: Table, places: _Places) -> dict[str, Any]:
+def _workload(body: Table, phase: Table, places: _Places, scenario: str | None) -> dict[str, Any]:
     dataset, *others = [*body.tables("dataset"), *body.tables("datasets")] or [
         body.table("dataset")
     ]
@@ -131,7 +131,10 @@ def _workload(body: Table, phase: Table, places: _Places) -> dict[str, Any]:
     dataset.raw("name")
     if not (traces := _traces(dataset, places)):
         dataset.abandon("only Weka traces are replayed, so the recipe has builtin:smoke")
-    dataset.expect("sampling", "traces are dealt from a seeded shuffle")
+    if scenario:
+        dataset.expect("sampling", "traces play in the corpus's order", "sequential")
+    else:
+        dataset.expect("sampling", "traces are dealt from a seeded shuffle")
     dataset.expect("cache_bust", "every session's prompt gets a salt of its own in any case")
     return {
         "traces": traces or "builtin:smoke",
@@ -203,6 +206,9 @@ def _load(phase: Table, rungs: list[int], scenario: str | None) -> dict[str, Any
     elif sessions and sessions < max(rungs):
         phase.leave("sessions", "it is raised, to fill every lane")
     duration_s = duration_s or (None if sessions else usual_s)
+    if duration_s and "grace_period" not in phase:
+        reason = "it is not set, so the harness cancels at once; a recipe waits for `grace_s`"
+        phase.leave("grace_period", reason)
     return {
         "concurrency": rungs,
         "rounds": 1,

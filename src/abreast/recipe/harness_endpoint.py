@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any
 
+from abreast.recipe.apis import OWN_BODY_FIELDS
 from abreast.recipe.credentials import change_secrets, is_stand_in, secrets_in
 from abreast.recipe.harness_yaml import BLANK, TEMPLATE, Table, joined_url
 from abreast.recipe.model import Duration
@@ -14,8 +15,6 @@ from abreast.recipe.places import Keys
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 KEY_VARIABLE = "ENDPOINT_API_KEY"
-
-_SET_BY_ABREAST = ("messages", "model", "stream", "max_tokens", "max_completion_tokens", "n")
 
 
 def arm_of(endpoint: Table) -> dict[str, Any]:
@@ -91,7 +90,7 @@ def _extra_body(endpoint: Table) -> dict[str, Any]:
     body = {}
     for name, written in _pairs(endpoint, "extra").items():
         key = f"extra.{name}"
-        if name in _SET_BY_ABREAST:
+        if name in OWN_BODY_FIELDS["chat"]:
             endpoint.leave(key, "abreast sets this field itself")
         elif not _fits_toml(written):
             endpoint.leave(key, "a recipe cannot hold this value")
