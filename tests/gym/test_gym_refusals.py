@@ -80,18 +80,9 @@ DAMAGE = {
     "0, repeat 0 has no finite reward": first(ROLLOUTS, reward=float("inf")),
     "has no finite reward": first(ROLLOUTS, reward=None),
     "has the reward 2": first(ROLLOUTS, reward=2),
-    "graded against another answer": first(ROLLOUTS, expected_answer="C"),
     "no captured tokens": rows(ROLLOUTS, lambda found: found[0].pop("ng_model_call_capture")),
     "answered by several models": rows(ROLLOUTS, second_model),
-    "counts 9 answers, but Gym captured 3": document(STATS, models={"big": use(9)}),
-    "counts 2 answers, but Gym captured 3": document(STATS, models={"big": use(2)}),
-    "counts 0 answers by `big`": document(STATS, models={"big": use(0), "small": use(3)}),
-    "which its answer does not earn": first(ROLLOUTS, expected_answer="A", extracted_answer="C"),
     "was asked another question": first(ROLLOUTS, responses_create_params={"input": "Who?"}),
-    "metrics.prom: is cut short": text(METRICS, "switchyard_build_info 1\n"),
-    "counts other answers than": text(
-        METRICS, 'switchyard_requests_total{model="big"} 2\nswitchyard_total_requests 3\n'
-    ),
     "not Switchyard's stats page": text(STATS, "{}"),
     **{f"{name}: is missing": absent(name) for name in (INPUTS, CONDITION, STATS, METRICS)},
     "routes.toml: is missing": absent("routes.toml"),
@@ -115,6 +106,33 @@ def test_folders_that_cannot_be_compared_leave_evidence_and_no_result(pair, tmp_
     assert ROLLOUTS in (out / "logs/routed/sources.txt").read_text()
     kept = text_under(out)
     assert [word for word in ("ferry", "lighthouse", str(tmp_path)) if word in kept] == []
+
+
+OTHER_PAGE = 'switchyard_requests_total{model="big"} 2\nswitchyard_total_requests 3\n'
+
+
+@pytest.mark.parametrize(
+    ("damage", "words", "left_out"),
+    [
+        (document(STATS, models={"big": use(9)}), "9 answers, but Gym captured 3", "statistics"),
+        (document(STATS, models={"big": use(2)}), "2 answers, but Gym captured 3", "statistics"),
+        (document(STATS, models={"big": use(0), "small": use(3)}), "by `big`", "statistics"),
+        (text(METRICS, "switchyard_build_info 1\n"), "is cut short", "fail-opens"),
+        (text(METRICS, OTHER_PAGE), "another proxy's", "fail-opens"),
+        (first(ROLLOUTS, extracted_answer="C"), "1 rewards are not what", None),
+    ],
+)
+def test_what_does_not_fit_the_rollouts_is_said_and_never_counted(
+    pair, tmp_path, damage, words, left_out
+):
+    damage(pair[1])
+    summary = abreast.import_gym(pair, out=tmp_path / "run", max_missing=1).summary
+    point = summary.points[1]
+    assert any(words in note for note in summary.notes)
+    assert summary.comparisons[0].pairs == 3
+    assert (point.routing is None) == point.usd_per_correct_is_lower_bound
+    assert (point.routing is None) == (left_out == "statistics")
+    assert (point.routing is None or point.routing.fail_opens is None) == bool(left_out)
 
 
 def test_tasks_with_unlike_numbers_of_repeats_are_refused(tmp_path):

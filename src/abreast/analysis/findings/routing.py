@@ -16,13 +16,13 @@ def find_router_faults(point: Point, *, has_router: bool) -> Iterator[Finding]:
     if point.routing:
         yield from filter(None, [_gave_up(key, point.routing), _hidden_errors(key, point)])
     elif point.requests and (has_router or point.usd_per_correct_is_lower_bound):
-        why = "could not be read for every round" if has_router else "were not asked for"
+        why = "are not known for every round" if has_router else "were not asked for"
         yield finding(
             "classifier_unseen",
             key,
             f"The router's statistics on `{point.arm}` {why}, and no reply shows a classifier's "
             "calls. If it has one, the arm costs more than is shown.",
-            "See logs/abreast.log." if has_router else "Set `router_url` if it is a Switchyard.",
+            "See the notes." if has_router else "Set `router_url` if it is a Switchyard.",
         )
 
 

@@ -23,6 +23,16 @@ class Results:
     failed_calls: dict[Key, FailedCall]  # the last call of those that failed
     earlier_attempts: int  # failures that `gym eval run --resume` tried again
 
+    @property
+    def regraded(self) -> int:
+        """How many rewards are not what the chosen letter earns against the input's answer."""
+        count = 0
+        for key, rollout in self.outcomes.items():
+            chosen, expected = rollout.extracted_answer, self.inputs[key].get("expected_answer")
+            if not rollout.failed and _is_letter(chosen) and _is_letter(expected):
+                count += rollout.reward != (chosen == expected)
+        return count
+
     def texts(self) -> Iterator[str]:
         """Yield every prompt and reply."""
         for row in self.inputs.values():
@@ -91,12 +101,6 @@ def _check_completed(rollout: Rollout, asked: dict[str, Any], place: str) -> Non
     if not 0 <= rollout.reward <= 1:
         fix = "Use a benchmark whose rewards lie from 0 to 1: the intervals rest on that."
         raise refuse(f"has the reward {rollout.reward:g}", fix)
-    graded_by, expected = rollout.expected_answer, asked.get("expected_answer")
-    if graded_by and expected and str(graded_by).strip().upper() != str(expected).strip().upper():
-        raise refuse("was graded against another answer than its input has")
-    chosen = rollout.extracted_answer
-    if _is_letter(graded_by) and _is_letter(chosen) and rollout.reward != (chosen == graded_by):
-        raise refuse(f"has the reward {rollout.reward:g}, which its answer does not earn")
     # An agent may add messages of its own, but none leaves the question out.
     sent = set(texts_in(rollout.responses_create_params))
     if sent and not sent.issuperset(texts_in(asked.get("responses_create_params"))):

@@ -12,7 +12,7 @@ from abreast.engine.gym.records import in_flight_of, records_of, spans_of
 from abreast.engine.gym.rows import Key
 from abreast.errors import EvidenceError, InputError, suggest
 from abreast.evidence.importers.gym_evidence import digest_of, evidence_of
-from abreast.evidence.importers.gym_folder import ROUTES, GymFolder, read_folder
+from abreast.evidence.importers.gym_folder import METRICS, ROUTES, GymFolder, read_folder
 from abreast.evidence.importers.imported import Imported, ImportedArm
 from abreast.evidence.receipt import Dataset
 from abreast.records import ArmRound
@@ -22,7 +22,11 @@ NO_SUBJECT = "general"
 
 _SUBJECT_FIELDS = ("subcategory", "subject", "subset_for_metrics")
 # The proxy is gone and nothing is sent, but a recipe's arm must have a URL.
-_NO_URL = "http://switchyard.invalid/v1"
+_ARM = {
+    "url": "http://switchyard.invalid",
+    "router_url": "http://switchyard.invalid",
+    "owned": True,
+}
 
 
 def read_gym(
@@ -53,7 +57,7 @@ def read_gym(
             "workload": workload | _sampling_of(inputs),
             "load": {"concurrency": [key.concurrency], "rounds": 1},
             "arms": [
-                {"name": name, "url": _NO_URL, "model": folder.condition.route, "owned": True}
+                {"name": name, "model": folder.condition.route} | _ARM
                 for name, folder in zip(names, folders, strict=True)
             ],
             "models": [{"name": MODEL}],
@@ -67,7 +71,11 @@ def read_gym(
         ),
         arms=[
             ImportedArm(
-                report=ArmRound(arm=name, retries=folder.retries, router=folder.router),
+                report=ArmRound(
+                    arm=name,
+                    retries=folder.retries,
+                    router=None if folder.foreign_counts else folder.router,
+                ),
                 records=records_of(folder.results, key, name),
                 files=evidence_of(folder.path),
             )
@@ -171,6 +179,18 @@ def _notes(folders: Mapping[str, GymFolder], peaks: list[int]) -> Iterator[str]:
         loads = ", ".join(f"`{name}` {peak}" for name, peak in zip(folders, peaks, strict=True))
         yield f"The arms had unlike numbers of requests in flight ({loads}), which biases latency."
     for name, folder in folders.items():
+        if folder.foreign_counts:
+            yield (
+                f"On `{name}`, {folder.foreign_counts}, so its statistics are left out. Give each "
+                "condition a fresh Switchyard, and save them when Gym has ended."
+            )
+        elif folder.router.fail_opens is None:
+            yield f"On `{name}`, {METRICS} is cut short or another proxy's: fail-opens are unknown."
+        if regraded := folder.results.regraded:
+            yield (
+                f"On `{name}`, {regraded:,} rewards are not what the chosen letter earns. They are "
+                "taken as given, but were edited or come from another grader."
+            )
         if folder.retries is None:
             yield f"Without Switchyard's log, it is unknown how often Gym retried on `{name}`."
         if again := folder.results.earlier_attempts:

@@ -29,7 +29,6 @@ _HOW_TO_SAVE = {
     STATS: "Save Switchyard's /v1/stats under this name before it stops.",
     METRICS: "Save Switchyard's /metrics under this name before it stops.",
 }
-_OWN_PROXY = "Give each condition a fresh Switchyard, and save its statistics when Gym has ended."
 _ANSWERS = re.compile(r"^switchyard_requests_total\{.*\} (\d{1,12})\b", re.MULTILINE)  # by model
 _REQUEST = re.compile(r'LLM request (?:handled|failed) .*? session_id="([\w.-]+)"')
 
@@ -60,6 +59,7 @@ class GymFolder:
     results: Results
     router: RouterCounts
     retries: int | None
+    foreign_counts: str | None  # why `router` is not of these rollouts alone, if it is not
 
 
 def read_folder(path: Path) -> GymFolder:
@@ -70,12 +70,13 @@ def read_folder(path: Path) -> GymFolder:
     try:
         pages = stats.decode("utf-8-sig"), metrics.decode("utf-8-sig")
         router = counts_of(*pages, Log(log.splitlines()))
-        _check_own_metrics(path, pages[1], router)
     except ValueError as error:
         fix = f"Save Switchyard's /v1/stats as {STATS}, and its /metrics as {METRICS}."
         raise EvidenceError(str(error), place=str(path), fix=fix) from None
-    _check_own_proxy(path, results, router)
-    return GymFolder(path, condition, routes, results, router, _retries(results, router, log))
+    if not _is_own_page(pages[1], router):
+        router = counts_of(pages[0], None, Log(log.splitlines()))
+    retries = _retries(results, router, log)
+    return GymFolder(path, condition, routes, results, router, retries, _misfit(results, router))
 
 
 def content_of(folder: Path, name: str) -> bytes | None:
@@ -111,7 +112,7 @@ def _read_condition(folder: Path) -> Condition:
     return condition
 
 
-def _check_own_proxy(folder: Path, results: Results, router: RouterCounts) -> None:
+def _misfit(results: Results, router: RouterCounts) -> str | None:
     """Its counts are process-wide: those of other traffic would be charged to this condition."""
     completed = [rollout for rollout in results.outcomes.values() if not rollout.failed]
     calls = (call for rollout in completed for call in rollout.capture.calls)
@@ -126,17 +127,15 @@ def _check_own_proxy(folder: Path, results: Results, router: RouterCounts) -> No
         ]
     for whose, answered, seen in counts:
         if not seen <= answered <= seen + perhaps:
-            problem = f"Switchyard counts {answered:,} answers{whose}, but Gym captured {seen:,}"
-            raise EvidenceError(problem, place=str(folder / STATS), fix=_OWN_PROXY)
+            return f"Switchyard counts {answered:,} answers{whose}, but Gym captured {seen:,}"
+    return None
 
 
-def _check_own_metrics(folder: Path, metrics: str, router: RouterCounts) -> None:
+def _is_own_page(metrics: str, router: RouterCounts) -> bool:
     """Fail-opens that the page lacks count as none, so it must be whole, and this proxy's."""
     answered = sorted(use.calls for use in router.answers.values() if use.calls)
     counted = sorted(filter(None, map(int, _ANSWERS.findall(metrics))))
-    if (counted and counted != answered) or "switchyard_total_requests" not in metrics:
-        problem = f"is cut short, or counts other answers than {STATS}"
-        raise EvidenceError(problem, place=str(folder / METRICS), fix=_OWN_PROXY)
+    return counted in ([], answered) and "switchyard_total_requests" in metrics
 
 
 def _retries(results: Results, router: RouterCounts, log: str) -> int | None:
