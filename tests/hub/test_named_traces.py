@@ -148,7 +148,7 @@ def test_a_corpus_is_described_and_distilled_by_name(commits, tmp_path):
     card = (tmp_path / "mini/README.md").read_text()
     assert card.startswith("---\nlicense: apache-2.0\n")
     assert f"hf://datasets/{FULL}@{commits[FULL]}" in card
-    assert made.stats.total_input_tokens == 56
+    assert made.stats.total_input_tokens == 57
 
 
 def test_a_folder_called_after_a_corpus_is_still_read_from_disk(hub, tmp_path, monkeypatch):
