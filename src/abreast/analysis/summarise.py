@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from abreast.analysis.api_notes import api_notes
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.findings.ledgers import find_ledger_faults
 from abreast.analysis.gates import judge
@@ -77,6 +78,7 @@ def _notes(analysis: Analysis) -> Iterator[str]:
             f"{len(dataset.left_out):,} of {dataset.traces + len(dataset.left_out):,} traces are "
             f"over max_context = {workload.max_context} and left out; the receipt lists them."
         )
+    yield from api_notes(run.recipe)
     yield from dataset.notes
     yield from run.receipt.expansion.notes if run.receipt.expansion else ()
     yield from run.history.notes

@@ -40,31 +40,46 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
         if c.reward:
             yield from ((c.model, rung + words) for words in quality_answers(summary, c))
         else:
-            yield c.model, rung + _overhead(c) + _caveat(summary, c)
+            yield c.model, rung + overhead_claim(c) + _qualified(c) + _caveats(summary, c)
     for point in () if summary.comparisons else summary.points:
         if point.coverage:
             yield point.model, plain_score(point, point.coverage)
         else:
-            yield point.model, _plain_benchmark(point) + _caveat(summary, point)
+            yield point.model, plain_benchmark(point) + _caveats(summary, point)
 
 
-def _caveat(summary: Summary, subject: Point | Comparison) -> str:
-    arms = (subject.arm, getattr(subject, "baseline", None))
-    for found in summary.findings:
-        here = (found.model, found.concurrency) == (subject.model, subject.concurrency)
-        if found.code == "client_saturated" and here and found.arm in arms:
-            return " abreast itself fell behind, so do not rely on this."
-    return ""
+def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
+    """Yield a sentence for each finding that would make a figure of latency mislead."""
+    here = {
+        (found.code, found.arm)
+        for found in summary.findings
+        if (found.model, found.concurrency) == (subject.model, subject.concurrency)
+    }
+    if ("unstreamed", subject.arm) in here:
+        yield (
+            f"Only one of {subject.arm} and the baseline streams, so their difference holds the "
+            "time to generate a reply, and is not the hop's cost."
+        )
+    if any(
+        ("client_saturated", arm) in here
+        for arm in (subject.arm, getattr(subject, "baseline", None))
+    ):
+        yield "abreast itself fell behind, so do not rely on this."
+
+
+def _caveats(summary: Summary, subject: Point | Comparison) -> str:
+    return "".join(f" {sentence}" for sentence in warnings(summary, subject))
 
 
 def _fitness_for_headline(comparison: Comparison) -> tuple[bool, bool, int]:
     return not comparison.pairs, comparison.upstream_saturated, comparison.concurrency
 
 
-def _overhead(comparison: Comparison) -> str:
+def overhead_claim(comparison: Comparison) -> str:
+    """Say what an arm adds to the first token, as far as its interval bears that out."""
     arm, baseline, ttft = comparison.arm, comparison.baseline, comparison.ttft_ms
     if ttft.delta is None:
-        return f"cannot tell what {arm} costs: no request gave a token on both it and {baseline}."
+        return f"cannot tell what {arm} costs: no request gave a token on both it and {baseline}"
     size = number(abs(ttft.delta))
     if ttft.low is None or ttft.high is None:
         words = (
@@ -80,6 +95,14 @@ def _overhead(comparison: Comparison) -> str:
             f"cannot tell {arm} from {baseline} at the first token: "
             f"{number(ttft.delta, signed=True)} ms ({_range(ttft.low, ttft.high)})"
         )
+    return words
+
+
+def _qualified(comparison: Comparison) -> str:
+    """Return the end of the claim's sentence."""
+    if comparison.ttft_ms.delta is None:
+        return "."
+    words = ""
     if not comparison.counterbalanced:
         words += "; the arms ran one after another, not counterbalanced, so drift is inside this"
     if comparison.upstream_saturated:
@@ -93,7 +116,8 @@ def _range(low: float, high: float) -> str:
     return f"95% interval {number(low)} to {number(high)}"
 
 
-def _plain_benchmark(point: Point) -> str:
+def plain_benchmark(point: Point) -> str:
+    """Return the result of an arm that is compared with none."""
     where = f"{point.arm} at concurrency {point.concurrency}"
     if point.ttft_ms.p50 is None:
         return f"no request on {where} returned a token."

@@ -51,7 +51,9 @@ def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = No
         Paragraph(diff.rule, "quiet"),
     ]
     page: Document = [
-        Paragraph(answer, "strong"),
+        Paragraph(
+            f"{_HEADLINES[diff.agreement]}. Of {len(diff.figures):,} figures, {counts}.", "strong"
+        ),
         *_verdict(diff),
         *caveats,
         *_gravest(diff),

@@ -1,11 +1,11 @@
 """A whole run in one sentence, which opens its page. The answers beneath it give the detail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from abreast.analysis.summary import Comparison, Difference, Point, RewardDifference, Summary
-from abreast.report.answer import answers, headlines
+from abreast.report.answer import headlines, overhead_claim, plain_benchmark, warnings
 from abreast.report.numbers import number, score
-from abreast.report.quality_answer import per_correct
+from abreast.report.quality_answer import per_correct, plain_score
 
 
 def headline(summary: Summary) -> str:
@@ -19,40 +19,64 @@ def headline(summary: Summary) -> str:
         sentence = _plain(summary)
     elif summary.workload == "tasks":
         sentence = _rewards(summary, routes)
-    elif len(routes) == 1:
-        [(_, sentence)] = answers(summary)
-        return sentence
-    else:
+    elif len(routes) > 1:
         sentence = _overheads(routes)
-    if summary.workload == "traces" and _fell_behind(summary, routes):
-        sentence += " abreast itself fell behind, so do not rely on this."
-    return sentence
+    elif len(summary.comparisons) > 1:
+        sentence = f"At concurrency {routes[0].concurrency}, {overhead_claim(routes[0])}."
+    else:
+        sentence = f"{overhead_claim(routes[0])}."
+    # An arm's name keeps its case.
+    is_name = any(sentence.startswith(point.arm) for point in summary.points)
+    return sentence if is_name else sentence[0].upper() + sentence[1:]
 
 
-def _fell_behind(summary: Summary, routes: list[Comparison]) -> bool:
-    rungs = {(c.model, c.concurrency) for c in routes}
-    return any(
-        found.code == "client_saturated"
-        and (not rungs or (found.model, found.concurrency) in rungs)
-        for found in summary.findings
-    )
+def caveats(summary: Summary) -> Iterator[str]:
+    """Yield what a reader of the headline alone would get wrong."""
+    if summary.verdict == "invalid":
+        return
+    routes = _subjects(headlines(summary))
+    if lost := sum(_lost_pairs(summary, c) for c in routes):
+        yield f"That leaves out {lost:,} failed or missing {'pairs' if lost > 1 else 'pair'}."
+    if summary.workload == "tasks":
+        return
+    if not all(c.counterbalanced for c in routes):
+        yield "Not counterbalanced: the arms ran one after another, so drift is inside this."
+    if any(c.upstream_saturated for c in routes):
+        yield "The upstream was saturated: this is the net effect, not the hop's cost."
+    subjects: list[Comparison | Point] = [*(routes or summary.points)]
+    yield from dict.fromkeys(words for each in subjects for words in warnings(summary, each))
+
+
+def _lost_pairs(summary: Summary, c: Comparison) -> int:
+    coverage = _points_beside(summary, c)[c.arm].coverage
+    return coverage.expected - c.reward.pairs if coverage and c.reward else c.failed_pairs
+
+
+def _points_beside(summary: Summary, c: Comparison) -> dict[str, Point]:
+    return {
+        p.arm: p for p in summary.points if (p.model, p.concurrency) == (c.model, c.concurrency)
+    }
+
+
+def _subjects(routes: list[Comparison]) -> list[Comparison]:
+    """A lone router is what its fixed arms are there for."""
+    routers = [c for c in routes if c.mix]
+    return routers if len(routers) == 1 else routes
 
 
 def _plain(summary: Summary) -> str:
     points = summary.points
     if len(points) == 1:
-        [(_, sentence), *_] = answers(summary)
-        return sentence.partition(" abreast itself")[0]
-    where = f"over {len(points)} models and loads"
+        [only] = points
+        return plain_score(only, only.coverage) if only.coverage else plain_benchmark(only)
+    arm, where = points[0].arm, f"over {len(points)} models and loads"
     if summary.workload == "tasks":
-        rewards = [p.mean_reward for p in points if p.mean_reward is not None]
-        return (
-            f"{points[0].arm} has a mean reward of {_span(map(score, sorted(rewards)))}, {where}."
-        )
+        rewards = sorted(p.mean_reward for p in points if p.mean_reward is not None)
+        return f"{arm} has a mean reward of {_span(map(score, rewards))}, {where}."
     medians = sorted(p.ttft_ms.p50 for p in points if p.ttft_ms.p50 is not None)
     if not medians:
-        return f"No request on {points[0].arm} returned a token."
-    return f"{points[0].arm} gives a median first token after {_span(map(number, medians))} ms, {where}."
+        return f"No request on {arm} returned a token."
+    return f"{arm} gives a median first token after {_span(map(number, medians))} ms, {where}."
 
 
 def _span(ascending: Iterable[str]) -> str:
@@ -73,15 +97,19 @@ def _overheads(routes: list[Comparison]) -> str:
         if sizes := sorted(abs(c.ttft_ms.delta or 0) for c in routes if _sign(c.ttft_ms) == sign):
             verb += "s" * (len(sizes) == 1)
             parts.append((len(sizes), f"{verb} {_span(map(number, sizes))} ms"))
+    deltas = sorted(c.ttft_ms.delta for c in routes if c.ttft_ms.delta is not None)
+    if deltas and all(c.ttft_ms.low is None for c in routes):
+        span = _span(number(delta, signed=True) for delta in deltas)
+        return (
+            f"Against {routes[0].baseline}, the first token moved by {span} ms, with no interval."
+        )
     if not parts:
-        why = "" if any(c.ttft_ms.low is not None for c in routes) else ": none has an interval"
-        return f"No route can be told from {routes[0].baseline} at the first token{why}."
+        return f"No route can be told from {routes[0].baseline} at the first token."
     clauses = [f"{_share(parts[0][0], total)} {parts[0][1]} to the first token"]
     clauses += [f"{count} {words}" for count, words in parts[1:]]
     if unclear := total - sum(count for count, _ in parts):
         clauses.append(f"{unclear} cannot be told from it")
-    queueing = ", net of queueing" * any(c.upstream_saturated for c in routes)
-    return f"Against {routes[0].baseline}, {_listed(clauses)}{queueing}."
+    return f"Against {routes[0].baseline}, {_listed(clauses)}."
 
 
 def _share(count: int, total: int) -> str:
@@ -95,24 +123,21 @@ def _listed(clauses: list[str]) -> str:
 
 
 def _rewards(summary: Summary, routes: list[Comparison]) -> str:
-    subjects = [c for c in routes if c.mix] or routes  # a router is what its fixed arms are for
-    if len(subjects) == 1:
+    if len(subjects := _subjects(routes)) == 1:
         return _one_reward(summary, subjects[0])
     signs = [_sign(c.reward) for c in routes]
-    words = {1: "better", -1: "worse", 0: "too close to tell"}
+    words = {1: "better", -1: "worse", 0: "not shown to differ"}
     clauses = [f"{words[sign]} on {signs.count(sign)}" for sign in words if sign in signs]
     return f"Against {routes[0].baseline}, reward is {_listed(clauses)} of {len(routes)} routes."
 
 
 def _one_reward(summary: Summary, c: Comparison) -> str:
-    points: dict[str, Point] = {
-        p.arm: p for p in summary.points if (p.model, p.concurrency) == (c.model, c.concurrency)
-    }
+    points = _points_beside(summary, c)
     verdicts = {1: "answers better than", -1: "answers worse than", 0: "cannot be told from"}
     sentence = f"{c.arm} {verdicts[_sign(c.reward)]} {c.baseline}"
     if c.reward and c.reward.pairs:
-        sentence += f" (reward {score(c.reward.arm_mean)} to {score(c.reward.baseline_mean)})"
+        sentence += f" (reward {score(c.reward.arm_mean)} vs {score(c.reward.baseline_mean)})"
     arm, baseline = points[c.arm], points[c.baseline]
     if arm.usd_per_correct is not None and baseline.usd_per_correct is not None:
-        sentence += f", at {per_correct(arm)} a correct answer against {per_correct(baseline)}"
+        sentence += f"; a correct answer costs {per_correct(arm)} vs {per_correct(baseline)}"
     return f"{sentence}."

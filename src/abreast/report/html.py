@@ -24,8 +24,8 @@ from abreast.report.document import (
     blocks_of,
     printable,
 )
-from abreast.report.page.canvas import colour, shape
-from abreast.report.page.lines import draw_lines, looks
+from abreast.report.page.canvas import Drawing, colour, shape
+from abreast.report.page.lines import draw_lines
 from abreast.report.page.rows import draw_rows
 
 _GENERATOR = re.compile(r'<meta name="generator"[^>]*>')
@@ -73,7 +73,8 @@ def _template() -> jinja2.Template:
     names = {kind.__name__: kind for kind in kinds} | {
         "blocks_of": blocks_of,
         "draw": _draw,
-        "legend": _legend,
+        "colour": colour,
+        "shape": shape,
         "style": Markup(style),
         "style_digest": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         "generator": f"abreast {layout}, pygal {pygal.__version__}, Jinja {jinja2.__version__}",
@@ -86,11 +87,6 @@ def _finalize(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _draw(chart: Chart | Rows) -> Markup:
-    return Markup(draw_rows(chart) if isinstance(chart, Rows) else draw_lines(chart))
-
-
-def _legend(chart: Chart | Rows) -> list[tuple[str, str, str]]:
-    """Name the series in full, since a name inside a chart may be cut or crowded out."""
-    drawn = looks(chart) if isinstance(chart, Chart) else []
-    return [(each.name, colour(look), shape(look)) for each, look in drawn if not each.is_guide]
+def _draw(chart: Chart | Rows) -> Drawing:
+    drawn = draw_rows(chart) if isinstance(chart, Rows) else draw_lines(chart)
+    return drawn._replace(svg=Markup(drawn.svg))  # ElementTree has escaped its text

@@ -35,34 +35,33 @@ _LONGEST_OPEN_TABLE = 16  # rows, beneath charts of the same figures
 def run_report(summary: Summary) -> Document:
     """Lay a summary out."""
     middle = _graded if summary.workload == "tasks" else _replayed
-    key_chart, figures = middle(summary)
+    leading, figures = middle(summary)
+    failures = failure_charts(summary)
     return [
-        *opening(summary, key_chart),
+        *opening(summary, leading if leading.charts else Charts(failures.charts[:1])),
         *_gates(summary),
         *coverage_section(summary),
         *findings_section(summary),
         *figures,
         *metered_cost_section(summary),
         *ledger_section(summary),
-        *_drawn(_failures(summary), failure_charts(summary)),
+        *_drawn(_failures(summary), failures),
         *notes_section(summary),
         *receipt_section(summary),
     ]
 
 
 def _replayed(summary: Summary) -> tuple[Charts, Document]:
-    """Return the chart that opens the page of a replay, and its sections of figures."""
-    ttft, by_rung = ttft_charts(summary), rung_charts(summary)
-    key_chart = headline_chart(summary) if summary.comparisons else Charts(ttft.charts[:1])
-    arrivals: Document = [arrival_charts(summary)]
-    if not summary.illustrations.typical_replies:
-        arrivals = [Paragraph("This run kept no reply's arrival times.", "quiet")]
-    return key_chart, [
-        *_drawn(overhead_section(summary), by_rung),
+    """Return the charts that open the page of a replay, and its sections of figures."""
+    ttft, arrivals = ttft_charts(summary), arrival_charts(summary)
+    leading = headline_chart(summary).charts + arrivals.charts[:1] + ttft.charts[:1]
+    none_kept = Paragraph("This run kept no reply's arrival times.", "quiet")
+    return Charts(leading[:2]), [
+        *_drawn(overhead_section(summary), rung_charts(summary)),
         *_drawn(size_section(summary), size_charts(summary)),
         *_on_page("Throughput and interactivity", throughput_charts(summary)),
         *_drawn(latency_section(summary), ttft),
-        OnPage([Heading("Token arrivals"), *arrivals]),
+        OnPage([Heading("Token arrivals"), arrivals if arrivals.charts else none_kept]),
         *_drawn(tokens_section(summary), cache_charts(summary), cost_charts(summary)),
         *routing_section(summary),
         *harness_section(summary),
@@ -85,7 +84,7 @@ def _graded(summary: Summary) -> tuple[Charts, Document]:
 
 
 def _drawn(section: Document, *charts: Charts) -> Document:
-    """Put charts under a section's heading. On the page they stand for a long table, which folds."""
+    """Put charts under a section's heading. On the page, a long table folds away below them."""
     if not (section and any(each.charts for each in charts)):
         return section
     heading, *body = section
@@ -120,4 +119,7 @@ def _failures(summary: Summary) -> Document:
         place = place_of(point.model, point.arm, point.concurrency)
         for kind, times in point.errors.items():
             items.append((f"{times:,} × {kind}", f"{place}: {point.error_examples[kind][:200]}"))
-    return [Heading("Failed requests"), Items(items)] if items else []
+    if items:
+        return [Heading("Failed requests"), Items(items)]
+    sent = sum(point.requests for point in summary.points)
+    return [OnPage([Heading("Failed requests"), Paragraph(f"None of {sent:,}, warm-up aside.")])]

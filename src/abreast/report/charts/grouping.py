@@ -7,6 +7,7 @@ from abreast.analysis.summary import Comparison, Point, Summary
 
 MOST_MODELS = 6  # each gets about eight charts; the tables hold them all
 MOST_ROWS = 24
+_MOST_POINTS = 12  # in one model's chart
 
 Subject = TypeVar("Subject", Point, Comparison)
 
@@ -47,10 +48,17 @@ def name_of(summary: Summary, subject: Point | Comparison) -> str:
     return subject.arm + f" ×{subject.concurrency}" * (len(rungs_of(summary)) > 1)
 
 
-def scope_of(summary: Summary, model: str) -> str:
+def outer_rungs(points: list[Point]) -> list[Point]:
+    """Keep only the lightest and the heaviest rung of a model that has too many points to draw."""
+    ends = points[0].concurrency, points[-1].concurrency
+    return [p for p in points if p.concurrency in ends or len(points) <= _MOST_POINTS]
+
+
+def scope_of(subjects: Sequence[Subject]) -> str:
     """Say what the chart of a model covers."""
-    first, *others = rungs_of(summary)
-    return f"{model}, {'by concurrency (×)' if others else f'concurrency {first}'}"
+    lanes = sorted({subject.concurrency for subject in subjects})
+    listed = ", ".join(f"{'×' * (len(lanes) > 1)}{n}" for n in lanes)
+    return f"{subjects[0].model}, concurrency {listed}"
 
 
 def left_out(names: Iterable[str], why: str) -> str:

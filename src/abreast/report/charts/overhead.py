@@ -14,7 +14,11 @@ from abreast.report.charts.grouping import (
 )
 from abreast.report.numbers import with_interval
 
-_TITLES = {"ttft_ms": "Time added to the first token", "e2e_ms": "Time added to the last token"}
+_TITLES = {
+    "ttft_ms": "Time added to the first token",
+    "e2e_ms": "Time added to the last token",
+    "tpot_ms": "Time added to each later token (TPOT)",
+}
 _HOLLOW = " A hollow mark is the net effect under queueing, not the hop's cost."
 
 
@@ -28,7 +32,7 @@ def headline_chart(summary: Summary, metric: str = "ttft_ms") -> Charts:
         found: Difference = getattr(c, metric)
         name = c.arm + f" ×{c.concurrency}" * (len(lanes) > 1) + f" · {c.model}" * several_models
         if found.delta is None:
-            rows.append(Row(name, "unknown", None))
+            rows.append(Row(name, "undefined" if c.pairs else "no pairs", None))
         else:
             shape = Interval(found.delta, found.low, found.high, c.upstream_saturated)
             rows.append(Row(name, with_interval(found), shape, looks[c.arm]))
@@ -51,14 +55,15 @@ def _caption(comparisons: list[Comparison], differences: list[Difference]) -> st
 
 
 def rung_charts(summary: Summary) -> Charts:
-    """Show how the overhead changes with load. One rung has only its first and last token."""
+    """Show how the overhead changes with load. Of one rung, show what the first screen does not."""
     rungs, looks = rungs_of(summary), looks_of(summary)
     if len(rungs) == 1:
-        return Charts([c for metric in _TITLES for c in headline_chart(summary, metric).charts])
+        later = (headline_chart(summary, metric) for metric in ("e2e_ms", "tpot_ms"))
+        return Charts([chart for each in later for chart in each.charts])
     charts = Charts([])
     x = Axis("concurrency", tuple(map(str, rungs)))
     for model, comparisons in by_model(summary, summary.comparisons):
-        for metric, title in _TITLES.items():
+        for metric in ("ttft_ms", "e2e_ms"):
             series = [
                 Series(
                     arm,
@@ -73,7 +78,7 @@ def rung_charts(summary: Summary) -> Charts:
             ]
             caption = _caption(comparisons, [getattr(c, metric) for c in comparisons])
             scope = f"{model}, against {comparisons[0].baseline}"
-            charts.charts.extend(_chart(f"{title}, by load", x, series, caption, scope))
+            charts.charts.extend(_chart(f"{_TITLES[metric]}, by load", x, series, caption, scope))
     return charts
 
 

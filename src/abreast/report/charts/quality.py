@@ -89,7 +89,7 @@ def _usd_per_rollout(point: Point) -> float | None:
 def reward_charts(summary: Summary) -> Charts:
     """Show each paired difference in reward, and what a correct answer costs."""
     charts, looks = Charts([]), looks_of(summary)
-    for model, comparisons in by_model(summary, summary.comparisons):
+    for _, comparisons in by_model(summary, summary.comparisons):
         rows = []
         for c in comparisons:
             if c.reward and c.reward.delta is not None:
@@ -104,7 +104,7 @@ def reward_charts(summary: Summary) -> Charts:
                 Axis("difference in mean reward"),
             )
             caption = "With 95% intervals. One that holds 0 cannot tell the arms apart."
-            charts.charts.append(Rows(title, x, rows, caption, scope_of(summary, model)))
+            charts.charts.append(Rows(title, x, rows, caption, scope_of(comparisons)))
 
     def cost(point: Point) -> Figure:
         if point.usd_per_correct is None:

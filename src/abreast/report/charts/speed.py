@@ -10,6 +10,7 @@ from abreast.report.charts.grouping import (
     looks_of,
     models_of,
     name_of,
+    outer_rungs,
     rungs_of,
     scope_of,
 )
@@ -19,7 +20,7 @@ from abreast.report.numbers import number
 def throughput_charts(summary: Summary) -> Charts:
     """Set all users' tokens against one user's pace, as AgentX's frontier does."""
     charts, looks, several = Charts([]), looks_of(summary), len(rungs_of(summary)) > 1
-    for model, points in by_model(summary, summary.points):
+    for _, points in by_model(summary, summary.points):
         series, unknown = [], []
         for arm, own in by_arm(points).items():
             dots = []
@@ -36,7 +37,7 @@ def throughput_charts(summary: Summary) -> Charts:
             caption = "Up and to the right is better."
             caption += left_out(unknown, "since TPOT or throughput is undefined")
             title = "Throughput against interactivity"
-            charts.charts.append(Chart(title, x, y, series, caption, scope_of(summary, model)))
+            charts.charts.append(Chart(title, x, y, series, caption, scope_of(points)))
     return charts
 
 
@@ -48,8 +49,8 @@ def ttft_charts(summary: Summary) -> Charts:
         "The line is the median, the box p25 to p75, the whiskers p10 to p90 and the hollow mark "
         "p99, each where the sample supports it."
     )
-    for model, points in by_model(summary, summary.points):
-        rows = []
+    for model, all_points in by_model(summary, summary.points):
+        rows, points = [], outer_rungs(all_points)
         for point in points:
             ttft, s = point.ttft_ms, spreads.get((model, point.arm, point.concurrency))
             if ttft.p50 is None:
@@ -61,7 +62,7 @@ def ttft_charts(summary: Summary) -> Charts:
             rows.append(Row(name_of(summary, point), words, box, looks[point.arm]))
         if any(row.shape for row in rows):
             x, title = Axis("TTFT, ms", may_be_log=True), "Time to the first token"
-            charts.charts.append(Rows(title, x, rows, caption, scope_of(summary, model)))
+            charts.charts.append(Rows(title, x, rows, caption, scope_of(points)))
     return charts
 
 
@@ -84,6 +85,6 @@ def arrival_charts(summary: Summary) -> Charts:
             "a buffer makes a cliff, or a few large steps."
         )
         title, x = "When a typical reply's tokens arrived", Axis("ms since the request was sent")
-        scope = f"{reply.model}, concurrency {reply.concurrency}, the same request on each arm"
+        scope = f"{reply.model}, concurrency {reply.concurrency}, one request on each arm"
         charts.charts.append(Rows(title, x, rows, caption, scope))
     return charts

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from abreast.analysis.summary import Point, Summary
 from abreast.report.chart import Axis, Bar, Charts, Row, Rows
-from abreast.report.charts.grouping import by_model, looks_of, name_of, scope_of
+from abreast.report.charts.grouping import by_model, looks_of, name_of, outer_rungs, scope_of
 from abreast.report.numbers import dollars, percent
 
 Figure = tuple[str, Bar | None]
@@ -15,7 +15,7 @@ def cache_charts(summary: Summary) -> Charts:
 
     def reads(point: Point) -> Figure:
         seen, allowed = point.cache_read_share, point.cache_allowed_share
-        words = "unknown" if seen is None else percent(seen)
+        words = "unknown" if seen is None else f"{percent(seen)} seen"
         if allowed is not None:
             words += f", {percent(allowed)} expected"
         return words, None if seen is None and allowed is None else Bar(seen, allowed)
@@ -50,17 +50,29 @@ def failure_charts(summary: Summary) -> Charts:
             return "none sent", None
         return f"{point.failed:,} of {point.requests:,}", Bar(point.error_rate)
 
+    def failing_rungs(points: list[Point]) -> list[Point]:
+        lanes = {point.concurrency for point in points if point.failed}
+        return [point for point in points if point.concurrency in lanes]
+
     x = Axis("share of requests", unit="share")
-    return bar_charts(summary, "Requests that failed", x, failures, "Warm-up is left out.")
+    return bar_charts(
+        summary, "Requests that failed", x, failures, "Warm-up is left out.", failing_rungs
+    )
 
 
 def bar_charts(
-    summary: Summary, title: str, x: Axis, figure: Callable[[Point], Figure], caption: str
+    summary: Summary,
+    title: str,
+    x: Axis,
+    figure: Callable[[Point], Figure],
+    caption: str,
+    choose: Callable[[list[Point]], list[Point]] = outer_rungs,
 ) -> Charts:
-    """Give each model a chart with a bar for each point, unless none of them is known."""
+    """Give each model a chart with a bar for each chosen point, unless none of them is known."""
     charts, looks = Charts([]), looks_of(summary)
-    for model, points in by_model(summary, summary.points):
+    for _, all_points in by_model(summary, summary.points):
+        points = choose(all_points)
         rows = [Row(name_of(summary, p), *figure(p), looks[p.arm]) for p in points]
         if any(row.shape for row in rows):
-            charts.charts.append(Rows(title, x, rows, caption, scope_of(summary, model)))
+            charts.charts.append(Rows(title, x, rows, caption, scope_of(points)))
     return charts

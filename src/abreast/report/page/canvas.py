@@ -42,6 +42,13 @@ class Frame(NamedTuple):
     left: float
 
 
+class Drawing(NamedTuple):
+    """An SVG element, and the name and look of each series where it does not name them all."""
+
+    svg: str
+    legend: list[tuple[str, int]]
+
+
 class Pen:
     """Draws inside a plot. Places are in pixels from its top left corner."""
 

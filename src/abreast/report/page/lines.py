@@ -6,6 +6,7 @@ from abreast.report.chart import Chart, Dot, Series
 from abreast.report.page.canvas import (
     LINE,
     WIDTH,
+    Drawing,
     Frame,
     Pen,
     Place,
@@ -32,15 +33,15 @@ class _Area(NamedTuple):
         return across and self.top < other.bottom and other.top < self.bottom
 
 
-def looks(chart: Chart) -> list[tuple[Series, int]]:
+def _looks(chart: Chart) -> list[tuple[Series, int]]:
     """Return the series that have something to draw, each with its look."""
     numbered = enumerate(chart.series, start=1)
     return [(each, n if each.look is None else each.look) for n, each in numbered if each.dots]
 
 
-def draw_lines(chart: Chart) -> str:
+def draw_lines(chart: Chart) -> Drawing:
     """Return the chart as SVG."""
-    drawn = looks(chart)
+    drawn = _looks(chart)
     dots = [dot for series, _ in drawn for dot in series.dots]
     x = fit(chart.x, (dot.x for dot in dots))
     y = fit(chart.y, (value for dot in dots for value in (dot.y, dot.low, dot.high)))
@@ -51,6 +52,8 @@ def draw_lines(chart: Chart) -> str:
         slack = 0.3 * (WIDTH - left - _LONGEST_NAME) / len(chart.x.names)
         right = max([0, *(room_for(name) + _APART - slack for name in names)])
         x = _thinned(x, WIDTH - left - right)
+
+    written_out: set[str] = set()
 
     def draw(pen: Pen) -> None:
         pen.write(-left, -14, y.title, "unit")
@@ -63,17 +66,27 @@ def draw_lines(chart: Chart) -> str:
             for index, (series, look) in enumerate(drawn)
         ]
         for (series, _), own in zip(drawn, places, strict=True):
-            labels.avoid(own, joined=not chart.x.names and len(own) > 1, marked=not series.is_guide)
+            labels.avoid(own, joined=not chart.x.names, marked=not series.is_guide)
+            for dot, (at, _) in zip(series.dots, own, strict=True):
+                if dot.low is not None and dot.high is not None and not chart.x.names:
+                    ends = [(at, pen.y(dot.low)), (at, pen.y(dot.high))]
+                    labels.avoid(ends, joined=True, marked=True)
         for index in sorted(range(len(drawn)), key=lambda index: places[index][-1][1]):
             (series, look), own = drawn[index], places[index]
             end = _between(own[0], own[-1], 0.5) if series.is_guide else own[-1]
-            labels.write(end, names[index], f"label {colour(look)}", rightwards=bool(chart.x.names))
+            if chart.x.names:  # clear of its neighbours' whiskers
+                end = pen.x(series.dots[-1].x) + step * (len(drawn) - 1) / 2, end[1]
+            kind = f"label {colour(look)}"
+            if labels.write(end, names[index], kind, rightwards=bool(chart.x.names)):
+                written_out.add(names[index])
         for (series, _), own in zip(drawn, places, strict=True):
             for dot, place in zip(series.dots, own, strict=True):
                 if dot.label:
-                    labels.write(place, dot.label, "tag", reach=1)
+                    labels.write(place, dot.label, "tag", reach=2)
 
-    return drawing(x, y, Frame(_HEIGHT, _TOP, right, _BOTTOM, left), draw, _described(chart))
+    svg = drawing(x, y, Frame(_HEIGHT, _TOP, right, _BOTTOM, left), draw, _described(chart))
+    legend = [(series.name, look) for series, look in drawn if not series.is_guide]
+    return Drawing(svg, [] if all(name in written_out for name, _ in legend) else legend)
 
 
 def _thinned(x: Scale, width: float) -> Scale:
@@ -113,7 +126,7 @@ class _Labels:
 
     def write(
         self, at: Place, words: str, kind: str, *, reach: int = 12, rightwards: bool = False
-    ) -> None:
+    ) -> bool:
         (x, y), width, bounds = at, room_for(words), self._bounds
         for shift in sorted(range(-reach * 8, reach * 8 + 1, 4), key=lambda n: (abs(n), -n)):
             for side in (1,) if rightwards else (1, -1):
@@ -127,12 +140,13 @@ class _Labels:
                     if abs(shift) > LINE / 2 + 1:
                         self._pen.line([at, (edge - side, middle)], "leader")
                     self._pen.write(edge, middle + 4, words, kind + " end" * (side < 0))
-                    return
+                    return True
+        return False
 
 
 def _described(chart: Chart) -> str:
     def told(dot: Dot) -> str:
         return f"{written(chart.y, dot.y)} at {written(chart.x, dot.x)}"
 
-    series = (f"{each.name}: {', '.join(map(told, each.dots))}" for each, _ in looks(chart))
+    series = (f"{each.name}: {', '.join(map(told, each.dots))}" for each, _ in _looks(chart))
     return f"{chart.title}. {chart.y.title} by {chart.x.title}. {'; '.join(series)}."

@@ -3,14 +3,23 @@
 from dataclasses import astuple
 
 from abreast.report.chart import Axis, Bar, Box, Interval, Row, Rows, Steps
-from abreast.report.page.canvas import WIDTH, Frame, Pen, colour, drawing, room_for, shortened
+from abreast.report.page.canvas import (
+    WIDTH,
+    Drawing,
+    Frame,
+    Pen,
+    colour,
+    drawing,
+    room_for,
+    shortened,
+)
 from abreast.report.page.scale import Scale, fit
 
-_WORDS_HEIGHT, _SHAPE_HEIGHT, _STEPS_HEIGHT, _GAP = 19, 12, 30, 8
+_WORDS_HEIGHT, _SHAPE_HEIGHT, _STEPS_HEIGHT, _GAP = 22, 12, 30, 4
 _AXIS_HEIGHT = 40
 
 
-def draw_rows(chart: Rows) -> str:
+def draw_rows(chart: Rows) -> Drawing:
     """Return the chart as SVG."""
     x = fit(chart.x, [*(chart.band or ()), *(v for row in chart.rows for v in _values(row))])
     has_steps = any(isinstance(row.shape, Steps) for row in chart.rows)
@@ -20,19 +29,22 @@ def draw_rows(chart: Rows) -> str:
     left, right = (max(6, room_for(tick) / 2) for tick in (first, last))
 
     def draw(pen: Pen) -> None:
-        if chart.band:
-            pen.box(pen.x(chart.band[0]), pen.x(chart.band[1]), 0, pen.height, "band")
         for index, row in enumerate(chart.rows):
             top = index * pitch + _WORDS_HEIGHT
+            pen.box(-1, pen.width + 1, top - _WORDS_HEIGHT - 1, top - 3, "blank")  # no guides here
+            if chart.band:
+                start, end = map(pen.x, chart.band)
+                pen.box(start, end, top - 3, top + shape_height + _GAP - 1, "band")
             name = shortened(row.name, WIDTH - room_for(row.words) - 8)
-            pen.write(-left, top - 5, name, "name")
-            pen.write(pen.width + right, top - 5, row.words, "figure end")
+            pen.write(-left, top - 7, name, "name")
+            pen.write(pen.width + right, top - 7, row.words, "figure end")
             _draw_shape(pen, row, top, top + shape_height)
         pen.write(pen.width / 2, pen.height + _AXIS_HEIGHT - 5, x.title, "unit middle")
 
     frame = Frame(pitch * len(chart.rows) + _AXIS_HEIGHT, 0, right, _AXIS_HEIGHT, left)
     rows = "; ".join(f"{row.name}: {row.words}" for row in chart.rows)
-    return drawing(x, Scale(Axis(""), 0, 1, {}), frame, draw, f"{chart.title}. {rows}.")
+    no_axis = Scale(Axis(""), 0, 1, {})
+    return Drawing(drawing(x, no_axis, frame, draw, f"{chart.title}. {rows}."), [])
 
 
 def _values(row: Row) -> list[float | None]:

@@ -27,13 +27,14 @@ class Scale:
 
     def position(self, value: float) -> float:
         """Return where a value lies."""
-        return math.log10(value) if self.is_log else value
+        # Names count from 1, since the line at 0 is drawn as an axis.
+        return math.log10(value) if self.is_log else value + bool(self.axis.names)
 
 
 def fit(axis: Axis, values: Iterable[float | None]) -> Scale:
     """Return a scale that holds all known values."""
     if axis.names:
-        return Scale(axis, -0.4, len(axis.names) - 0.6, dict(enumerate(axis.names)))
+        return Scale(axis, 0.6, len(axis.names) + 0.4, dict(enumerate(axis.names, start=1)))
     known = [value for value in values if value is not None] or [0.0]
     low, high = min(known), max(known)
     if axis.may_be_log and 0 < low * _LOG_FROM_RATIO < high:
@@ -45,10 +46,11 @@ def fit(axis: Axis, values: Iterable[float | None]) -> Scale:
     high = max(high, axis.most or high)
     # Long numbers need more room between them.
     steps = _MOST_STEPS if len(written(axis, max(-low, high))) < 7 else 3
-    step = _round_step((high - low or 1) / steps)
+    step = _round_step((high - low) / steps or 1)
     first = math.floor(low / step + 1e-9)
     last = max(math.ceil(high / step - 1e-9), first + 1)
-    ticks = {n * step: written(axis, n * step) for n in range(first, last + 1)}
+    decimals = len(written(axis, step).rstrip("%").partition(".")[2])
+    ticks = {n * step: written(axis, n * step, decimals) for n in range(first, last + 1)}
     return Scale(axis, first * step, last * step, ticks)
 
 
@@ -57,11 +59,15 @@ def _round_step(least: float) -> float:
     return next(n * power for n in (1, 2, 2.5, 5, 10) if n * power >= least * (1 - 1e-9))
 
 
-def written(axis: Axis, value: float) -> str:
-    """Write a value of an axis, to four digits."""
+def written(axis: Axis, value: float, decimals: int | None = None) -> str:
+    """Write a value of an axis: to four digits, or to as many decimals as its neighbours."""
     if axis.names:
         return axis.names[round(value)]
-    size = float(f"{abs(value) * (100 if axis.unit == 'share' else 1):.4g}")
-    digits = f"{size:,.9f}".rstrip("0").rstrip(".")
-    sign = "-" if value < 0 else ""
-    return sign + "$" * (axis.unit == "dollars") + digits + "%" * (axis.unit == "share")
+    size = abs(value) * (100 if axis.unit == "share" else 1)
+    if decimals is None or not value:
+        digits = f"{float(f'{size:.4g}'):,.9f}".rstrip("0").rstrip(".")
+    else:
+        digits = f"{size:,.{2 if (axis.unit, decimals) == ('dollars', 1) else decimals}f}"
+    return (
+        "-" * (value < 0) + "$" * (axis.unit == "dollars") + digits + "%" * (axis.unit == "share")
+    )
