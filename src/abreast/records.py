@@ -136,6 +136,7 @@ class HarnessReport(Struct, frozen=True, kw_only=True):
     official_corpus: bool = False  # one that the scenario accepts, unscaled
     context_overflows: int | None = None  # of which it keeps no record
     unrecorded_requests: int | None = None  # cancelled at the end, likewise
+    cut_off_on_pace: int = 0  # recorded as `cut_off`, though no slower than the finished replies
     output_tokens_per_s: float | None = None  # its own figure, which can be too low
     theoretical_cache_hit_rate: float | None = None  # 0 to 1
 

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from abreast.analysis.statistics import distribution, tidy
+from abreast.analysis.statistics import distribution, known, tidy
 from abreast.analysis.summary import Finding, Point, Relay
-from abreast.analysis.table import PointData
+from abreast.analysis.table import PointData, Requests
 from abreast.records import ArmRound, HarnessReport
 
 
-def harness_of(reports: Iterable[ArmRound]) -> HarnessReport | None:
+def harness_of(
+    reports: Iterable[ArmRound], measured: Requests | None = None
+) -> HarnessReport | None:
     """Return the harness's reports on a point's rounds as one: valid only if every round is."""
     rounds = [report.harness for report in reports if report.harness]
     if not rounds:
@@ -25,9 +27,18 @@ def harness_of(reports: Iterable[ArmRound]) -> HarnessReport | None:
         official_corpus=all(each.official_corpus for each in rounds),
         context_overflows=_total([each.context_overflows for each in rounds]),
         unrecorded_requests=_total([each.unrecorded_requests for each in rounds]),
+        cut_off_on_pace=_cut_off_on_pace(measured) if measured else 0,
         output_tokens_per_s=_mean([each.output_tokens_per_s for each in rounds]),
         theoretical_cache_hit_rate=_mean([each.theoretical_cache_hit_rate for each in rounds]),
     )
+
+
+def _cut_off_on_pace(measured: Requests) -> int:
+    """Count the cut-off replies that were merely long: the slowest good pace would not be done."""
+    good = measured.succeeded()
+    ttft_ms, tpot_ms = (known(times).max(initial=0) for times in (good.ttft_ms, good.tpot_ms))
+    due_ms = ttft_ms + measured.planned_output_tokens * tpot_ms
+    return int(((measured.cut_off == 1) & (measured.total_ms < due_ms)).sum())
 
 
 def _total(counts: Sequence[int | None]) -> int | None:

@@ -78,7 +78,7 @@ def describe_point(
         throttled_s=tidy(sum(report.throttled_s for report in reports)),
         loop_lag_p90_ms=_worst([report.loop_lag_p90_ms for report in reports]),
         cpu_share=_worst([report.cpu_share for report in reports]),
-        harness=harness_of(reports),
+        harness=harness_of(reports, measured),
         relay=relay_of(data),
     )
 
