@@ -9,7 +9,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -20,11 +19,15 @@ PARSE = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 def write_run(folder: Path) -> None:
     """Write one model, two arms and one rung, which puts the most records into one pairing."""
     from support.made_up import delay, made_up_run
+    from support.pages import stream
 
     noise = random.Random(1)
 
     def change(record):
         delay(record, round(noise.expovariate(0.1), 4))
+        record.lane = int(record.session.rpartition("#")[2]) % 16
+        if not record.lane:
+            stream(record)
         record.raw_usage = {
             "prompt_tokens": record.input_tokens,
             "completion_tokens": record.output_tokens,
@@ -35,13 +38,14 @@ def write_run(folder: Path) -> None:
 
 
 def measure(*arguments: str | Path) -> tuple[float, float]:
-    """Run Python, and return its seconds and its peak memory in MB."""
-    began = time.monotonic()
+    """Run Python, and return its seconds of CPU and its peak memory in MB."""
     child = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{arguments} failed")
-    return time.monotonic() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
 
 
 if __name__ == "__main__":
@@ -52,8 +56,9 @@ if __name__ == "__main__":
         writer.start()
         writer.join()
         print(f"records.jsonl: {(run / 'records.jsonl').stat().st_size / 1e6:,.0f} MB")
+        print(f"report.html: {(run / 'report.html').stat().st_size / 1e3:,.0f} KB")
         parse_s, _ = measure("-c", PARSE, run / "records.jsonl")
-        print(f"json.loads  {parse_s:5.1f} s")
+        print(f"json.loads  {parse_s:5.1f} CPU-s")
         for verb in ("report", "verify"):
             seconds, peak_mb = measure("-m", "abreast", verb, run)
-            print(f"{verb:10}  {seconds:5.1f} s  {seconds / parse_s:.2f}x  {peak_mb:,.0f} MB")
+            print(f"{verb:10}  {seconds:5.1f} CPU-s  {seconds / parse_s:.2f}x  {peak_mb:,.0f} MB")

@@ -1,4 +1,3 @@
-import html.parser
 import io
 from xml.etree import ElementTree
 
@@ -6,6 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support.command import abreast as command
 from support.made_up import PRICE, arm, delay, fail, made_up_run, on, setting
+from support.pages import Page
 
 import abreast
 from abreast.report.answer import answers
@@ -20,19 +20,6 @@ STAMP = "bring-up evidence, not publishable"
 def in_terminal(summary):
     print_document(run_report(summary), output := io.StringIO())
     return output.getvalue()
-
-
-class Page(html.parser.HTMLParser):
-    def __init__(self, markup):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(markup)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-
-    def handle_data(self, data):
-        self.text += data
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ class Interval:
 class Bar:
     """An amount, inside an outline of the amount that was expected."""
 
-    value: float | None
+    value: float
     expected: float | None = None
 
 

@@ -25,8 +25,12 @@ def headline(summary: Summary) -> str:
         sentence = f"At concurrency {routes[0].concurrency}, {overhead_claim(routes[0])}."
     else:
         sentence = f"{overhead_claim(routes[0])}."
-    # An arm's name keeps its case.
-    is_name = any(sentence.startswith(point.arm) for point in summary.points)
+    return capitalised(sentence, summary)
+
+
+def capitalised(sentence: str, summary: Summary) -> str:
+    """Begin a sentence with a capital, unless an arm's name opens it."""
+    is_name = any(sentence.startswith(f"{point.arm} ") for point in summary.points)
     return sentence if is_name else sentence[0].upper() + sentence[1:]
 
 

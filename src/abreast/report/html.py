@@ -5,10 +5,9 @@ import functools
 import hashlib
 import html
 import re
-from importlib import resources
+from importlib import metadata, resources
 
 import jinja2
-import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 
 from abreast.report.chart import Chart, Charts, Rows
@@ -29,7 +28,8 @@ from abreast.report.page.lines import draw_lines
 from abreast.report.page.rows import draw_rows
 
 _GENERATOR = re.compile(r'<meta name="generator"[^>]*>')
-_LOOKS = re.compile(r"<(svg|style)\b.*?</\1>|<[^>]*>", re.DOTALL)
+_LIBRARIES = ("pygal", "jinja2", "markupsafe", "rich")  # all that can change a byte of a page
+_LOOKS = re.compile(r'<(svg|style)\b.*?</\1>|<p class="legend">.*?</p>|<[^>]*>', re.DOTALL)
 
 
 def to_html(document: Document) -> str:
@@ -70,6 +70,7 @@ def _template() -> jinja2.Template:
     environment.tests["instance"] = isinstance
     kinds = (Charts, Code, Details, Heading, Items, Mark, Paragraph, Table)
     layout = hashlib.sha256((source + style).encode()).hexdigest()[:12]
+    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in _LIBRARIES)
     names = {kind.__name__: kind for kind in kinds} | {
         "blocks_of": blocks_of,
         "draw": _draw,
@@ -77,7 +78,7 @@ def _template() -> jinja2.Template:
         "shape": shape,
         "style": Markup(style),
         "style_digest": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        "generator": f"abreast {layout}, pygal {pygal.__version__}, Jinja {jinja2.__version__}",
+        "generator": f"abreast {layout}, {libraries}",
     }
     return environment.from_string(source, names)
 

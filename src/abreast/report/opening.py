@@ -8,7 +8,7 @@ from abreast.report.chart import Charts
 from abreast.report.charts.grouping import MOST_MODELS, models_of, rungs_of
 from abreast.report.document import Details, Document, Heading, Items, Mark, OnPage, Paragraph
 from abreast.report.harness_report import submission_line
-from abreast.report.headline import caveats, headline
+from abreast.report.headline import capitalised, caveats, headline
 
 _LONGEST_OPEN_LIST = 8
 _MOST_OPEN_FINDINGS, _MOST_OPEN_PLACES = 6, 2
@@ -41,7 +41,7 @@ def _in_full(summary: Summary, said: list[tuple[str, str]], *, has_room: bool) -
     if len(said) == 1 and summary.workload == "traces" and summary.verdict != "invalid":
         return []  # the headline and its caveats have said it all
     several_models = len(models_of(summary)) > 1
-    items = Items([(model * several_models, words) for model, words in said])
+    items = Items([(model * several_models, capitalised(words, summary)) for model, words in said])
     if has_room and len(said) <= _LONGEST_OPEN_LIST:
         return [items]
     return [Details("Each answer in words", [items])]
@@ -81,7 +81,7 @@ def findings_section(summary: Summary) -> Document:
 def _card(places: list[tuple[str, str]], next_step: str) -> Document:
     first, rest = places[:_MOST_OPEN_PLACES], places[_MOST_OPEN_PLACES:]
     card: Document = [Items([*first, ("Next step", _requoted(next_step))])]
-    return [*card, Details(f"And at {len(rest):,} more", [Items(rest)])] if rest else card
+    return [*card, Details(f"The same at {len(rest):,} more", [Items(rest)])] if rest else card
 
 
 def _requoted(words: str) -> str:

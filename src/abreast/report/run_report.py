@@ -5,7 +5,7 @@ from dataclasses import replace
 from abreast.analysis.summary import Summary
 from abreast.report.chart import Charts
 from abreast.report.charts.overhead import headline_chart, rung_charts, size_charts
-from abreast.report.charts.quality import frontier_charts, reward_charts
+from abreast.report.charts.quality import frontier_charts, reward_charts, subject_charts
 from abreast.report.charts.speed import arrival_charts, throughput_charts, ttft_charts
 from abreast.report.charts.spending import cache_charts, cost_charts, failure_charts
 from abreast.report.document import Details, Document, Heading, Items, OnPage, Paragraph, Table
@@ -78,7 +78,7 @@ def _graded(summary: Summary) -> tuple[Charts, Document]:
         *routing_section(summary),
         *overhead_section(summary),
         *_drawn(latency_section(summary), ttft_charts(summary)),
-        *subject_section(summary),
+        *_drawn(subject_section(summary), subject_charts(summary)),
         *size_section(summary),
     ]
 

@@ -1,8 +1,16 @@
 """Charts of reward, and of what it costs."""
 
-from abreast.analysis.summary import Mix, Point, Summary
+from abreast.analysis.summary import Mix, Point, RewardDifference, Summary
+from abreast.report.answer import headlines
 from abreast.report.chart import Axis, Bar, Chart, Charts, Dot, Interval, Row, Rows, Series
-from abreast.report.charts.grouping import by_model, left_out, looks_of, name_of, scope_of
+from abreast.report.charts.grouping import (
+    MOST_ROWS,
+    by_model,
+    left_out,
+    looks_of,
+    name_of,
+    scope_of,
+)
 from abreast.report.charts.spending import Figure, bar_charts
 from abreast.report.numbers import score_with_interval
 from abreast.report.quality_answer import per_correct
@@ -10,6 +18,8 @@ from abreast.report.quality_answer import per_correct
 _ROLLOUTS = 1000
 _COST = Axis(f"USD per {_ROLLOUTS:,} rollouts", unit="dollars")
 _REWARD = Axis("mean reward", from_zero=False)
+_DIFFERENCE = Axis("difference in mean reward")
+_INTERVALS = "With 95% intervals. One that holds 0 cannot tell the arms apart."
 _TITLE = "Quality against cost"
 
 
@@ -50,7 +60,10 @@ def _against_the_mix(
     )
     perfect = _dots(mix.perfect_usd_per_rollout, mix.perfect_reward, hollow=False)
     series = [strong, routed, cheap, Series("perfect routing", perfect, len(looks))]
-    caption = f"Over the {mix.rollouts:,} rollouts that completed on all three arms."
+    caption = (
+        f"Over the {mix.rollouts:,} rollouts that completed on all three arms; perfect routing "
+        "chooses with hindsight."
+    )
     if not (strong.dots and cheap.dots):
         return series, caption
     gain = mix.over_mix
@@ -90,21 +103,10 @@ def reward_charts(summary: Summary) -> Charts:
     """Show each paired difference in reward, and what a correct answer costs."""
     charts, looks = Charts([]), looks_of(summary)
     for _, comparisons in by_model(summary, summary.comparisons):
-        rows = []
-        for c in comparisons:
-            if c.reward and c.reward.delta is not None:
-                shape = Interval(c.reward.delta, c.reward.low, c.reward.high)
-                words = score_with_interval(c.reward)
-                rows.append(Row(name_of(summary, c), words, shape, looks[c.arm]))
-            else:
-                rows.append(Row(name_of(summary, c), "unknown", None))
+        rows = [_difference(name_of(summary, c), c.reward, looks[c.arm]) for c in comparisons]
         if any(row.shape for row in rows):
-            title, x = (
-                f"Reward against {comparisons[0].baseline}",
-                Axis("difference in mean reward"),
-            )
-            caption = "With 95% intervals. One that holds 0 cannot tell the arms apart."
-            charts.charts.append(Rows(title, x, rows, caption, scope_of(comparisons)))
+            title = f"Reward against {comparisons[0].baseline}"
+            charts.charts.append(Rows(title, _DIFFERENCE, rows, _INTERVALS, scope_of(comparisons)))
 
     def cost(point: Point) -> Figure:
         if point.usd_per_correct is None:
@@ -116,4 +118,24 @@ def reward_charts(summary: Summary) -> Charts:
     caption = "All that an arm cost, its classifier included, over its correct answers."
     return Charts(
         charts.charts + bar_charts(summary, "Cost of a correct answer", x, cost, caption).charts
+    )
+
+
+def subject_charts(summary: Summary) -> Charts:
+    """Show each arm's difference on every subject, where they all fit: a choice would mislead."""
+    charts, looks = Charts([]), looks_of(summary)
+    for _, routes in by_model(summary, headlines(summary)):
+        for c in routes:
+            rows = [_difference(each.subject, each.reward, looks[c.arm]) for each in c.by_subject]
+            if len(rows) <= MOST_ROWS and any(row.shape for row in rows):
+                title = f"{c.arm} against {c.baseline}, by subject"
+                charts.charts.append(Rows(title, _DIFFERENCE, rows, _INTERVALS, scope_of([c])))
+    return charts
+
+
+def _difference(name: str, reward: RewardDifference | None, look: int) -> Row:
+    if reward is None or reward.delta is None:
+        return Row(name, "no pairs", None)
+    return Row(
+        name, score_with_interval(reward), Interval(reward.delta, reward.low, reward.high), look
     )

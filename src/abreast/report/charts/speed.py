@@ -21,7 +21,8 @@ def throughput_charts(summary: Summary) -> Charts:
     """Set all users' tokens against one user's pace, as AgentX's frontier does."""
     charts, looks, several = Charts([]), looks_of(summary), len(rungs_of(summary)) > 1
     for _, points in by_model(summary, summary.points):
-        series, unknown = [], []
+        series: list[Series] = []
+        unknown = []
         for arm, own in by_arm(points).items():
             dots = []
             for point in own:

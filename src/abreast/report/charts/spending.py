@@ -18,7 +18,8 @@ def cache_charts(summary: Summary) -> Charts:
         words = "unknown" if seen is None else f"{percent(seen)} seen"
         if allowed is not None:
             words += f", {percent(allowed)} expected"
-        return words, None if seen is None and allowed is None else Bar(seen, allowed)
+        # An empty outline would read as no reads at all.
+        return words, None if seen is None else Bar(seen, allowed)
 
     x = Axis("share of input tokens", unit="share", most=1)
     caption = (

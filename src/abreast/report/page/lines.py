@@ -1,5 +1,6 @@
 """Draw series on two axes, each named where it ends."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from abreast.report.chart import Chart, Dot, Series
@@ -19,7 +20,7 @@ from abreast.report.page.scale import Scale, fit, written
 
 _HEIGHT, _TOP, _BOTTOM = 260, 28, 42
 _LONGEST_NAME = 112  # pixels
-_APART = 9  # from a mark's centre to its name
+_APART, _ABOVE = 9, 12  # from a mark's centre to its name
 
 
 class _Area(NamedTuple):
@@ -58,7 +59,7 @@ def draw_lines(chart: Chart) -> Drawing:
     def draw(pen: Pen) -> None:
         pen.write(-left, -14, y.title, "unit")
         pen.write(pen.width / 2, pen.height + _BOTTOM - 5, x.title, "unit middle")
-        labels = _Labels(pen, _Area(2, -8, pen.width + right, pen.height))
+        labels = _Labels(pen, _Area(2, -8, pen.width + right, pen.height + 4))
         # Side by side within a named position, so that no interval hides another.
         step = min(5, 16 / len(drawn)) if chart.x.names and drawn else 0
         places = [
@@ -127,21 +128,36 @@ class _Labels:
     def write(
         self, at: Place, words: str, kind: str, *, reach: int = 12, rightwards: bool = False
     ) -> bool:
-        (x, y), width, bounds = at, room_for(words), self._bounds
-        for shift in sorted(range(-reach * 8, reach * 8 + 1, 4), key=lambda n: (abs(n), -n)):
-            for side in (1,) if rightwards else (1, -1):
-                edge, middle = x + side * _APART, y + shift
-                left, right = sorted((edge, edge + side * width))
-                area = _Area(left, middle - LINE / 2 + 1, right, middle + LINE / 2 - 1)
-                across = rightwards or bounds.left <= left <= right <= bounds.right
-                inside = across and bounds.top <= area.top and area.bottom <= bounds.bottom + 4
-                if inside and not any(map(area.meets, self._taken)):
-                    self._taken.append(area)
-                    if abs(shift) > LINE / 2 + 1:
-                        self._pen.line([at, (edge - side, middle)], "leader")
-                    self._pen.write(edge, middle + 4, words, kind + " end" * (side < 0))
-                    return True
+        for area, anchor, is_far in self._places(at, room_for(words), reach, rightwards):
+            if not any(map(area.meets, self._taken)):
+                self._taken.append(area)
+                x = {"start": area.left, "end": area.right}.get(
+                    anchor, (area.left + area.right) / 2
+                )
+                middle = (area.top + area.bottom) / 2
+                if is_far:
+                    self._pen.line([at, (x, middle)], "leader")
+                self._pen.write(x, middle + 4, words, f"{kind} {anchor}")
+                return True
         return False
+
+    def _places(
+        self, at: Place, width: float, reach: int, rightwards: bool
+    ) -> Iterator[tuple[_Area, str, bool]]:
+        """Yield the areas inside the bounds, the nearest first: beside a mark, above or below."""
+        (x, y), bounds = at, self._bounds
+        for shift in sorted(range(-reach * 8, reach * 8 + 1, 4), key=lambda n: (abs(n), -n)):
+            top, bottom = y + shift - LINE / 2 + 1, y + shift + LINE / 2 - 1
+            if top < bounds.top or bottom > bounds.bottom:
+                continue
+            lefts = {"start": x + _APART, "end": x - _APART - width}
+            if abs(shift) == _ABOVE:
+                lefts = {"middle": x - width / 2} | lefts
+            for anchor, left in lefts.items():
+                fits = bounds.left <= left and left + width <= bounds.right
+                if (anchor == "start") if rightwards else fits:
+                    is_far = abs(shift) > LINE / 2 + 1 and anchor != "middle"
+                    yield _Area(left, top, left + width, bottom), anchor, is_far
 
 
 def _described(chart: Chart) -> str:

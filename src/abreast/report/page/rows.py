@@ -67,8 +67,7 @@ def _draw_shape(pen: Pen, row: Row, top: float, bottom: float) -> None:
                 pen.box(pen.x(low), pen.x(high), top + 2, bottom - 2, f"span {look}")
             pen.mark(pen.x(value), middle, row.look, hollow=hollow)
         case Bar(value, expected):
-            if value is not None:
-                pen.box(pen.x(0), pen.x(value), top, bottom, f"bar {look}")
+            pen.box(pen.x(0), pen.x(value), top, bottom, f"bar {look}")
             if expected is not None:
                 pen.box(pen.x(0), pen.x(expected), top - 1, bottom + 1, "expected")
         case Box(p10, p25, p50, p75, p90, p99):

@@ -1,0 +1,134 @@
+import os
+
+import pytest
+from support.browser import find_chromium, running_chromium
+from support.made_up import delay, fail, made_up_run, on
+from support.pages import HOSTILE, crowded_run, routed_run
+
+import abreast
+
+pytestmark = pytest.mark.browser
+
+KINDS = ("replay", "routing", "diff", "failed")
+PHONE = {"width": 360, "height": 740}
+
+CHART_TEXT = """() => [...document.querySelectorAll("figure > svg")].map(svg => {
+    const scale = svg.getScreenCTM().a, card = svg.parentElement.getBoundingClientRect();
+    return [...svg.querySelectorAll("text")].map(text => {
+        const box = text.getBoundingClientRect();
+        return {
+            words: text.textContent,
+            pixels: parseFloat(getComputedStyle(text).fontSize) * scale,
+            inside: box.left >= card.left && box.right <= card.right,
+            left: box.left, right: box.right, top: box.top + 2, bottom: box.bottom - 2,
+        };
+    });
+})"""
+COLOURS = """() => {
+    const style = element => getComputedStyle(element), card = document.querySelector("figure");
+    const inks = [...card.ownerDocument.querySelectorAll("figure text")].map(t => style(t).fill);
+    inks.push(...[...document.querySelectorAll("p, .mark, th")].map(each => style(each).color));
+    return [style(card).backgroundColor, [...new Set(inks)]];
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    with running_chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports")
+    crowded_run(folder / "replay", models=1)
+    routed_run(folder / "routing")
+    made_up_run(folder / "failed", lambda record: fail(record, f"http_500: {HOSTILE}"))
+    made_up_run(folder / "before")
+    made_up_run(folder / "after", on("proxy", lambda record: delay(record, 40 + record.round)))
+    (folder / "diff").mkdir()
+    page = abreast.render(abreast.diff(folder / "before", folder / "after"), "html")
+    (folder / "diff/report.html").write_text(page)
+    return {kind: (folder / kind / "report.html").as_uri() for kind in KINDS}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def opened(request, browser, reports):
+    page, seen = browser.new_page(viewport=PHONE), {"requests": [], "complaints": []}
+    page.on("request", lambda sent: seen["requests"].append(sent.url))
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda complaint: seen["complaints"].append(str(complaint)))
+    page.goto(reports[request.param])
+    yield page, seen
+    page.close()
+
+
+@pytest.fixture
+def page(opened):
+    page, _ = opened
+    page.set_viewport_size(PHONE)
+    page.emulate_media(media="screen", color_scheme="light")
+    return page
+
+
+def test_a_report_asks_for_nothing_but_itself_and_logs_nothing(opened):
+    page, seen = opened
+    assert seen == {"requests": [page.url], "complaints": []}
+    assert page.locator("script, img, iframe, object, [style]").count() == 0
+
+
+def test_a_phone_shows_the_answer_at_once_and_never_scrolls_sideways(page):
+    answer = page.locator("h1 + .strong").bounding_box()
+    assert answer["y"] + answer["height"] < PHONE["height"] / 2
+    unfold = "open => document.querySelectorAll('details').forEach(each => each.open = open)"
+    page.evaluate(unfold, True)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+@pytest.mark.parametrize("width", [360, 900, 1280])
+def test_the_text_of_charts_is_large_enough_whole_and_apart(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    charts = page.evaluate(CHART_TEXT)
+    assert charts
+    for texts in charts:
+        assert [text["words"] for text in texts if text["pixels"] < 10 or not text["inside"]] == []
+        overlapping = [
+            (a["words"], b["words"])
+            for index, a in enumerate(texts)
+            for b in texts[:index]
+            if min(a["right"], b["right"]) > max(a["left"], b["left"])
+            and min(a["bottom"], b["bottom"]) > max(a["top"], b["top"])
+        ]
+        assert overlapping == []
+
+
+def luminance(colour):
+    channels = (int(part) / 255 for part in colour.removeprefix("rgb(").rstrip(")").split(","))
+    linear = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)
+    return sum(weight * c for weight, c in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("media", "scheme", "is_dark"),
+    [("screen", "light", False), ("screen", "dark", True), ("print", "dark", False)],
+)
+def test_all_text_has_the_contrast_that_wcag_asks_for(page, media, scheme, is_dark):
+    page.emulate_media(media=media, color_scheme=scheme)
+    paper, inks = page.evaluate(COLOURS)
+    assert (luminance(paper) < 0.1) == is_dark
+    for ink in inks:
+        darker, lighter = sorted(map(luminance, (paper, ink)))
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5, ink
+
+
+def test_paper_holds_what_is_folded_and_every_column(page):
+    page.set_viewport_size({"width": 688, "height": 1000})  # A4 inside the margins
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = false)")
+    page.emulate_media(media="print")
+    hidden = (
+        "[...document.querySelectorAll('td, li, pre')].filter(e => !e.checkVisibility()).length"
+    )
+    assert page.evaluate(hidden) == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 688

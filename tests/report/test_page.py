@@ -1,0 +1,245 @@
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import msgspec
+import pytest
+from support.in_process import command
+from support.lifecycle import reseal
+from support.made_up import arm, delay, fail, made_up_run, on, setting
+from support.pages import HOSTILE, Page, crowded_run, routed_run, stream
+
+import abreast
+from abreast.report.chart import Axis, Bar, Box, Charts, Interval, Row, Rows
+from abreast.report.document import blocks_of
+from abreast.report.headline import caveats, headline
+from abreast.report.page.rows import draw_rows
+from abreast.report.page.scale import fit
+from abreast.report.run_report import run_report
+
+STORED = sorted((Path(__file__).parents[1] / "stored_runs").glob("format-1*"))
+
+
+def charts(summary, title):
+    blocks = blocks_of(run_report(summary), on_page=True)
+    every = (chart for block in blocks if isinstance(block, Charts) for chart in block.charts)
+    return [chart for chart in every if chart.title == title]
+
+
+def rows(summary, title):
+    return {row.name: (row.words, row.shape) for row in charts(summary, title)[0].rows}
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crowded")
+    return crowded_run(folder, models=1), (folder / "report.html").read_text()
+
+
+@pytest.fixture(scope="module")
+def buffered(tmp_path_factory):
+    def change(record):
+        delay(record, 10 * record.turn + 25 * (record.arm == "proxy"))
+        stream(record, buffered=record.arm == "proxy")
+
+    return made_up_run(tmp_path_factory.mktemp("buffered"), change, turns=5)
+
+
+def test_the_sections_come_in_the_order_of_a_readers_questions(buffered):
+    assert re.findall("<h2>(.*)</h2>", abreast.render(buffered, "html")) == [
+        "Findings",
+        "Overhead against direct",
+        "Overhead by prompt size",
+        "Throughput and interactivity",
+        "Latency",
+        "Token arrivals",
+        "Throughput, cache and cost",
+        "Failed requests",
+        "Notes",
+        "Receipt",
+    ]
+
+
+def test_the_typical_reply_is_one_request_with_the_median_ttft(buffered):
+    [reply] = buffered.illustrations.typical_replies
+    assert reply.turn == 2
+    assert reply.arrivals_ms == {"direct": [120 + 10 * n for n in range(21)], "proxy": [345] * 21}
+    drawn = rows(buffered, "When a typical reply's tokens arrived")
+    assert [words for words, _ in drawn.values()] == ["120 to 320 ms", "all at 345 ms"]
+
+
+def test_charts_hold_the_summarys_figures(buffered):
+    assert rows(buffered, "Time added to the first token")["proxy"][1] == Interval(225, 225, 225)
+    assert rows(buffered, "Time to the first token")["direct"][1] == Box(
+        100, 110, 120, 130, 140, None
+    )
+    assert rows(buffered, "Input read from the cache")["proxy"][0] == "67% seen, 67% expected"
+    [frontier] = charts(buffered, "Throughput against interactivity")
+    assert [[(dot.x, dot.y) for dot in each.dots] for each in frontier.series] == [[(100, 84)], []]
+    assert frontier.caption.endswith("undefined: proxy.")
+
+
+def test_a_shape_lies_where_its_axis_says():
+    chart = Rows("t", Axis("ms"), [Row("a", "", Interval(20, -20, 60)), Row("b", "", Bar(40))])
+    svg = ElementTree.fromstring(draw_rows(chart).svg)
+    ticks = {text.text: float(text.get("x")) for text in svg.iterfind(".//*[@class='guides']/text")}
+
+    def across(kind):
+        path = svg.find(f".//path[@class='{kind} look1']").get("d")
+        return [float(x) for x in re.findall(r"-?\d+\.\d", path)[::2]]
+
+    assert across("dot")[0] == ticks["20"]
+    assert set(across("span")) == {ticks["-20"], ticks["60"]}
+    assert set(across("bar")) == {ticks["0"], ticks["40"]}
+
+
+@pytest.mark.parametrize(
+    ("axis", "values", "ticks"),
+    [
+        (Axis(""), [3, 57, None], "0 20 40 60"),
+        (Axis(""), [0], "0 1"),
+        (Axis(""), [-0.03, -0.01], "-0.03 -0.02 -0.01 0"),
+        (Axis("", unit="dollars"), [0.33], "$0 $0.10 $0.20 $0.30 $0.40"),
+        (Axis("", unit="share", most=1), [0.1], "0% 20% 40% 60% 80% 100%"),
+        (Axis("", may_be_log=True), [12, 9000], "10 100 1,000 10,000"),
+        (Axis("", may_be_log=True), [0, 9000], "0 2,000 4,000 6,000 8,000 10,000"),
+    ],
+)
+def test_axes_have_round_numbers_that_hold_every_value(axis, values, ticks):
+    assert " ".join(fit(axis, values).ticks.values()) == ticks
+
+
+def test_what_is_unknown_gets_words_and_no_shape(tmp_path):
+    summary = made_up_run(
+        tmp_path, on("proxy", setting(cached_tokens=None)), models=[{"name": "m"}]
+    )
+    assert rows(summary, "Input read from the cache")["proxy"] == ("unknown, 60% expected", None)
+    assert charts(summary, "Cost of a million tokens") == []
+
+
+def test_a_run_in_which_everything_failed_opens_with_its_failures(tmp_path):
+    summary = made_up_run(tmp_path, fail)
+    page = (tmp_path / "report.html").read_text()
+    assert headline(summary) == "No request succeeded, so this run measures nothing."
+    assert set(re.findall("<figure>\n<h3>(.*)</h3>", page)) == {"Requests that failed"}
+    assert page.index("32 of 32") < page.index("</header>")
+
+
+@pytest.mark.parametrize(
+    ("added", "sentence"),
+    [
+        ([(5, 5)], "hop0 adds 5.0 ms to the first token (95% interval 5.0 to 5.0)."),
+        ([(5, 5), (9, 9)], "Against direct, both routes add 5.0 to 9.0 ms to the first token."),
+        (
+            [(5, 5), (-9, -9), (40, 80)],
+            "Against direct, 1 of 3 routes adds 5.0 ms to the first token, 1 saves 9.0 ms, "
+            "and 1 cannot be told from it.",
+        ),
+        ([(40, 80), (-1, 1)], "No route can be told from direct at the first token."),
+        (
+            [(5,), (-9,)],
+            "Against direct, the first token moved by -9.0 to +5.0 ms, with no interval.",
+        ),
+        (
+            [],
+            "direct at concurrency 1 gives a median first token after 100 ms "
+            "and 84.0 output tokens/s.",
+        ),
+    ],
+)
+def test_the_headline_claims_no_more_than_the_intervals(tmp_path, added, sentence):
+    by_round = {f"hop{n}": ms for n, ms in enumerate(added)}
+    summary = made_up_run(
+        tmp_path,
+        lambda record: delay(record, by_round.get(record.arm, (0, 0))[record.round]),
+        arms=[arm("direct"), *map(arm, by_round)],
+        load={"rounds": len(added[0]) if added else 1, "sessions": 2},
+    )
+    assert headline(summary) == sentence
+    one_round = ["Not counterbalanced"] * any(len(ms) == 1 for ms in added)
+    assert [caveat.partition(":")[0] for caveat in caveats(summary)] == one_round
+
+
+def test_an_unfinished_run_makes_no_claim(tmp_path):
+    summary = made_up_run(tmp_path, on("proxy", lambda record: delay(record, 25)), unfinished=[3])
+    assert headline(summary) == "This run is invalid, so its figures are no result."
+
+
+def test_saturated_rungs_are_hollow_and_lost_pairs_stand_beside_the_headline(crowded):
+    summary, _ = crowded
+    [by_load] = charts(summary, "Time added to the first token, by load")
+    assert [dot.hollow for dot in by_load.series[0].dots] == [False, False, True, True]
+    assert list(caveats(summary)) == ["That leaves out 1 failed or missing pair."]
+
+
+def test_a_router_is_drawn_against_the_line_between_its_models(tmp_path):
+    summary = routed_run(tmp_path)
+    [chart] = charts(summary, "Quality against cost")
+    drawn = {s.name: [(round(d.x, 3), round(d.y, 3)) for d in s.dots] for s in chart.series}
+    assert drawn["random mix"] == [(1, 0.667), (10, 0.9)]
+    assert drawn["routed"] == [(4.1, 0.967)]  # of which the classifier costs 0.1
+    assert headline(summary) == (
+        "routed cannot be told from strong (reward 0.967 vs 0.900); "
+        "a correct answer costs $0.00424 vs $0.0111."
+    )
+
+
+def test_hostile_names_and_errors_add_no_tag_or_attribute_even_inside_charts(crowded):
+    _, markup = crowded
+    page = Page(markup)
+    assert not {"script", "img"} & {*page.tags}
+    assert not {"src", "style"} & page.attributes
+    assert f"{HOSTILE}xxx" in page.text
+    for svg in re.findall("<svg.*?</svg>", markup):
+        assert {node.tag for node in ElementTree.fromstring(svg).iter()} <= {
+            "svg",
+            "g",
+            "path",
+            "text",
+        }
+    described = ElementTree.fromstring(re.search('<svg[^>]*role="img".*?</svg>', markup)[0])
+    assert f"{HOSTILE}: +54" in described.get("aria-label")
+
+
+def test_a_summary_that_was_read_back_gives_the_same_bytes(crowded):
+    summary, markup = crowded
+    read_back = msgspec.json.decode(abreast.render(summary, "json"), type=abreast.Summary)
+    assert abreast.render(read_back, "html") == markup
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_a_run_from_before_arrival_times_renders_without_them(folder):
+    text = Page(abreast.render(abreast.summarise(folder), "html")).text
+    assert "This run kept no reply's arrival times." in text
+    assert "Time added to the first token" in text
+
+
+@pytest.mark.parametrize(
+    ("edits", "intact"),
+    [
+        ({"<path": "<path id='x'"}, False),
+        ({"<path": "<path id='x'", "pygal 3": "pygal 2"}, True),
+        ({"PASS": "FAIL", "pygal 3": "pygal 2"}, False),
+    ],
+)
+def test_another_library_may_draw_a_page_otherwise_but_not_reword_it(tmp_path, edits, intact):
+    made_up_run(tmp_path)
+    page = tmp_path / "report.html"
+    for old, new in edits.items():
+        page.write_text(page.read_text().replace(old, new))
+    reseal(tmp_path)
+    assert abreast.verify(tmp_path).intact == intact
+
+
+def test_a_diff_prints_as_a_page_and_as_markdown_with_the_same_exit_status(tmp_path):
+    made_up_run(tmp_path / "a")
+    made_up_run(tmp_path / "b", on("proxy", lambda record: delay(record, 40)))
+    page, markdown = (
+        command("diff", "a", "b", "--format", format, cwd=tmp_path)
+        for format in ("html", "markdown")
+    )
+    assert (page.returncode, markdown.returncode) == (1, 1)
+    assert "✗ worse 1. ttft_ms.delta went from 0 to 40 on proxy" in Page(page.stdout).text
+    assert "| m | proxy | ttft_ms.delta | 1 | 0 | 40 | 40 \\[40, 40\\] | worse |" in markdown.stdout
+    with pytest.raises(abreast.InputError, match="a diff has no junit form"):
+        abreast.render(abreast.diff(tmp_path / "a", tmp_path / "b"), "junit")
