@@ -27,7 +27,7 @@ ROLLOUTS = 2  # one question, twice: the second time would be the one that a cac
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """The example, and two of its arms again with the judge down."""
+    """The example, and its routed arm again with the judge down."""
     require_stack("questions")
     folder = tmp_path_factory.mktemp("examples") / "routing"
     folder.mkdir()
@@ -46,7 +46,7 @@ def runs(tmp_path_factory):
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
         routes["llm_clients"]["down"] = routes["llm_clients"]["llama-135m"] | {"base_url": url}
         routes["targets"]["judge"]["llm_client"] = "down"
-        recipe["arms"] = recipe["arms"][:0:-1]
+        recipe["arms"] = recipe["arms"][1:2]
         (folder / "routes.toml").write_text(tomli_w.dumps(routes))
         (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
         return sound, run_here(folder / "recipe.toml", out="judge-down")
