@@ -3,7 +3,7 @@
 import asyncio
 from unittest import mock
 
-from abreast.wire import http
+from abreast.wire import chat, http
 from abreast.wire.reading import has_ended, read_reply
 
 
@@ -51,11 +51,12 @@ def parse(*pieces):
     return read_reply(*responses_to([pieces]))
 
 
-def parse_however_split(raw):
+def parse_however_split(raw, api=chat, *, step=1, **options):
     """Return the reply, having checked that no split of the bytes changes anything but times."""
-    splits = [[raw[:at], raw[at:]] for at in range(1, len(raw))]
+    splits = [[raw[:at], raw[at:]] for at in range(1, len(raw), step)]
     byte_by_byte = [raw[at : at + 1] for at in range(len(raw))]
-    whole, *others = map(read_reply, responses_to([[raw], byte_by_byte, *splits]))
+    responses = responses_to([[raw], byte_by_byte, *splits])
+    whole, *others = (read_reply(response, api, **options) for response in responses)
     for other in others:
         assert _timeless(other) == _timeless(whole)
     return whole

@@ -66,7 +66,10 @@ class Rung:
             comparisons = [replace(c, mix=mix) for c, mix in zip(comparisons, mixes, strict=True)]
             parts.findings += find_uneven_cache(self._arms)
         else:
-            parts.findings += find_cache_faults(self._arms, self._prices)
+            apis = {self._routes[data.key[:2]].arm.api for data in self._arms}
+            parts.findings += find_cache_faults(
+                self._arms, self._prices, by_markers="messages" in apis
+            )
         parts.points += points
         parts.comparisons += comparisons
         parts.findings += filter(None, [saturation])

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from abreast.analysis.summary import Spend
-from abreast.pricing import Price
+from abreast.pricing import Price, Rates, Usage
 from abreast.records import Record
 
 
@@ -14,6 +14,7 @@ class Tally:
         self.cost_is_upper_bound = False
         self.contradictions = 0  # replies with more cache reads and writes than input
         self._requests = self._failed = self._without_usage = self._input = self._output = 0
+        self._written = self._written_long = 0
         self._tokens_known = self._cost_known = True
         self._cost, self._claimed, self._claims = Decimal(0), Decimal(0), 0
 
@@ -33,6 +34,9 @@ class Tally:
         self._output += record.output_tokens
         usage = record.usage
         self.contradictions += usage is None
+        if usage:
+            self._written += usage.cache_write
+            self._written_long += usage.long_cache_write
         if price is None or usage is None or not price.covers(record.service_tier, usage):
             self._cost_known = False
             return None
@@ -47,6 +51,12 @@ class Tally:
         """What the gateway says these requests cost, if it says so for every one with usage."""
         complete = self._claims and self._claims >= self._requests - self._without_usage
         return plain(self._claimed) if complete else None
+
+    def write_premium(self, rates: Rates) -> float:
+        """Return the USD that cache writes add to the average input token, at some rates."""
+        as_written = Usage(0, 0, self._written, 0, self._written_long)
+        premium = rates.bill(as_written) - rates.bill(Usage(sum(as_written), 0, 0, 0))
+        return float(premium) / max(1, self._input)
 
     def spend(self) -> Spend:
         """Return the totals."""

@@ -190,7 +190,8 @@ def _obstacle(entry: Entry, routes: list[Route], settings: OpenAgentsSettings) -
     for arm in (route.arm for route in direct):
         stated = api_named_by(arm.url or "") if arm.api == "chat" else arm.api
         if stated not in (None, entry.api):
-            return f"the proxy reaches it through `{entry.api}`, and arm `{arm.name}` `{stated}`"
+            ours = f"arm `{arm.name}` speaks `{stated}`"
+            return f"the proxy reaches it through `{entry.api}`, but {ours}"
     return None
 
 

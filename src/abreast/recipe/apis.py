@@ -18,7 +18,7 @@ _LIMITS = dict.fromkeys(
 _EVERYWHERE = {
     "messages": _WORKLOAD_WRITES,
     "model": "Set `model` on the arm instead.",
-    "stream": "Set `stream` on the arm instead.",
+    "stream": "Replies are streamed unless the arm has stream = false: remove it.",
     "n": "abreast asks for one reply to each request: remove it.",
 }
 OWN_BODY_FIELDS: dict[ApiName, dict[str, str]] = {

@@ -60,7 +60,9 @@ class Prompts:
         filler = max(0, min(turn.input_tokens - in_blocks, layout[-1][1]))
         if tools:
             return ToolShaper(self._reader(turn_index).read, self._salt).shape(layout, filler)
-        return self.build(turn_index), len(self._vocabulary.text(self._filler_at(turn), filler))
+        messages = self.build(turn_index)
+        last = messages[-1][1]
+        return messages, len(last) - len(last.rsplit(b" ", filler)[0])
 
     def mark_sent(self, turn_index: int) -> int:
         """Note that a turn is sent, and return how many of its tokens a perfect cache would hold.
@@ -81,15 +83,12 @@ class Prompts:
     def _reader(self, turn_index: int) -> "_Reader":
         return _Reader(self._vocabulary, self._stretches(self._session.turns[turn_index]))
 
-    def _filler_at(self, turn: Turn) -> int:
-        return _position(f"{self._key}\0{turn.stream}\0{turn.number}")
-
     def _stretches(self, turn: Turn) -> Iterator[tuple[int, int]]:
         """Yield the position and length of each piece of a prompt: its blocks, then its filler."""
         size = self._session.block_size
         for first, stop in turn.blocks:
             yield self._origin + first * size, (stop - first) * size
-        yield self._filler_at(turn), turn.input_tokens
+        yield _position(f"{self._key}\0{turn.stream}\0{turn.number}"), turn.input_tokens
 
 
 def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:

@@ -12,8 +12,8 @@ from abreast.workload.session import Role
 Kind = Literal[Role, "definition", "call", "result"]
 
 DEFINITION_TOKENS, MOST_DEFINITIONS = 512, 16
-# What the wrapping adds to a plain message, as Qwen's chat template renders it.
-WRAPPING_TOKENS = {"definition": 50, "call": 17, "result": 4}
+# What the wrapping adds to a plain message, measured with ChatML and Hermes-style tool tags.
+WRAPPING_TOKENS = {"definition": 51, "call": 26, "result": 12}
 EMPTY_RESULT = b" done"
 
 

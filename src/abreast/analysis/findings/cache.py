@@ -20,8 +20,13 @@ TEMPLATE_TOKENS = 64
 ROUNDED_DOWN = 0.99  # the least share of the full rate that rounding can leave
 
 
-def find_cache_faults(rung: list[PointData], prices: PriceBook) -> Iterator[Finding]:
-    """Compare each arm's cache reads with the best arm's and with what the trace allows."""
+def find_cache_faults(
+    rung: list[PointData], prices: PriceBook, *, by_markers: bool = False
+) -> Iterator[Finding]:
+    """Compare each arm's cache reads with the best arm's and with what the trace allows.
+
+    Where an arm caches `by_markers`, a loss also changes how much is billed as written.
+    """
     yield from filter(None, map(_contamination, rung))
     shares = {p.key: share for p in rung if (share := _share_of_allowed(p.measured)) is not None}
     reporting = [point for point in rung if point.key in shares]
@@ -32,7 +37,7 @@ def find_cache_faults(rung: list[PointData], prices: PriceBook) -> Iterator[Find
     best = next(point for point in reporting if shares[point.key] >= good_enough)
     for point in reporting:
         price = prices.price(point.key.model, point.key.arm, None)
-        if point is not best and (loss := _loss(point, best, price)):
+        if point is not best and (loss := _loss(point, best, price, by_markers=by_markers)):
             yield loss
         elif point is best and shares[point.key] < LOW_SHARE_OF_ALLOWED:
             yield _below_trace(point, price, alone=len(rung) == 1)
@@ -89,7 +94,9 @@ def _share_of_allowed(measured: Requests) -> float | None:
     return float(np.nansum(reads) / allowed) if allowed > TEMPLATE_TOKENS else None
 
 
-def _loss(point: PointData, best: PointData, price: Price | None) -> Finding | None:
+def _loss(
+    point: PointData, best: PointData, price: Price | None, *, by_markers: bool
+) -> Finding | None:
     pairs = pair(best.measured, point.measured)
     # In shares of each prompt, because two routes may count tokens differently.
     reachable = pairs.arm.input_tokens * (
@@ -103,7 +110,11 @@ def _loss(point: PointData, best: PointData, price: Price | None) -> Finding | N
     if lost_tokens < needed:
         return None
     ours, theirs = pairs.arm.take(usable), pairs.baseline.take(usable)
-    cost_words, extra_usd = _cost_of(lost[usable], ours, price)
+    writes_usd = 0.0
+    if price and by_markers:
+        per_token = point.tally.write_premium(price) - best.tally.write_premium(price)
+        writes_usd = per_token * ours.input_tokens.sum()
+    cost_words, extra_usd = _cost_of(lost[usable], ours, price, writes_usd)
     return finding(
         "cache_loss",
         point.key,
@@ -135,13 +146,16 @@ def _below_trace(point: PointData, price: Price | None, *, alone: bool) -> Findi
     )
 
 
-def _cost_of(lost: Floats, requests: Requests, price: Price | None) -> tuple[str, float | None]:
+def _cost_of(
+    lost: Floats, requests: Requests, price: Price | None, writes_usd: float = 0.0
+) -> tuple[str, float | None]:
     words = f"The {lost.sum():,.0f} lost tokens"
     if price is None:
         return f"{words} have no price here.", None
-    extra = _discount_usd(lost, requests, price)
+    extra = _discount_usd(lost, requests, price) + writes_usd
     if extra <= 0:
-        return f"{words} cost time only: the price has no cache discount.", extra
+        why = "fewer cache writes are billed" if writes_usd else "the price has no cache discount"
+        return f"{words} cost time only: {why}.", extra
     paid = float(requests.cost_usd.sum())
     times = (
         f", which makes the bill {paid / (paid - extra):.1f} times as high" if paid > extra else ""

@@ -1,0 +1,149 @@
+"""The request bodies of the three APIs, plain and tool-shaped."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from workload.made_traces import any_trace, call, plan, trace
+
+from abreast.wire.apis import APIS
+from abreast.wire.ask import Ask
+from abreast.workload.prompts import Prompts
+from abreast.workload.text import load_vocabulary
+from abreast.workload.tool_shape import WRAPPING_TOKENS
+
+VOCABULARY = load_vocabulary(None)
+SALT = VOCABULARY.salt("key")
+MARKER = {"type": "ephemeral"}
+SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+KINDS = ("definition", "system", "user", "call", "result")
+AGENT = [(kind, kind[:1].encode()) for kind in KINDS]
+
+
+def body(api, messages, **options):
+    return json.loads(APIS[api].request_body(Ask(messages, {"model": "m"}, **options)))
+
+
+def asks(written, *, tools, scale=1):
+    session = plan(written, scale=scale)
+    prompts = Prompts(session, VOCABULARY, seed=1, salt=SALT)
+    return [prompts.build_with_tail(index, tools=tools) for index in range(len(session.turns))]
+
+
+def blocks_of(sent):
+    dialogue = [block for message in sent["messages"] for block in message["content"]]
+    return [*sent.get("tools", ()), *sent.get("system", ()), *dialogue]
+
+
+def take_markers(blocks):
+    return [index for index, block in enumerate(blocks) if block.pop("cache_control", None)]
+
+
+def test_chat_gets_tools_as_functions():
+    function = {"name": "read", "arguments": '{"input":"c"}'}
+    calls = [{"id": "call00000", "type": "function", "function": function}]
+    definition = {"name": "read", "description": "d", "parameters": SCHEMA}
+    assert body("chat", AGENT, stream=False) == {
+        "model": "m",
+        "stream": False,
+        "tools": [{"type": "function", "function": definition}],
+        "messages": [
+            {"role": "system", "content": "s"},
+            {"role": "user", "content": "u"},
+            {"role": "assistant", "content": None, "tool_calls": calls},
+            {"role": "tool", "tool_call_id": "call00000", "content": "r"},
+        ],
+    }
+
+
+def test_responses_gets_items_and_stores_nothing():
+    tool, ids = {"name": "read", "description": "d", "parameters": SCHEMA}, {"call_id": "call00000"}
+    assert body("responses", AGENT) == {
+        "model": "m",
+        "stream": True,
+        "store": False,
+        "tools": [{"type": "function", **tool, "strict": False}],
+        "instructions": "s",
+        "input": [
+            {"type": "message", "role": "user", "content": "u"},
+            {"type": "function_call", **ids, "name": "read", "arguments": '{"input":"c"}'},
+            {"type": "function_call_output", **ids, "output": "r"},
+        ],
+    }
+
+
+def test_messages_gets_blocks_with_the_tail_behind_the_last_marker():
+    marked = {"cache_control": MARKER | {"ttl": "1h"}}
+    use = {"type": "tool_use", "id": "call00000", "name": "read", "input": {"input": "c"}}
+    result = {"type": "tool_result", "tool_use_id": "call00000", "content": "r"}
+    messages = [*AGENT[:-1], ("result", b"r tail")]
+    assert body("messages", messages, cache_lifetime="1h", tail_bytes=5) == {
+        "model": "m",
+        "stream": True,
+        "tools": [{"name": "read", "description": "d", "input_schema": SCHEMA}],
+        "system": [{"type": "text", "text": "s"} | marked],
+        "messages": [
+            {"role": "user", "content": [{"type": "text", "text": "u"}]},
+            {"role": "assistant", "content": [use | marked]},
+            {"role": "user", "content": [result | marked, {"type": "text", "text": " tail"}]},
+        ],
+    }
+    assert "cache_control" not in str(body("messages", messages, tail_bytes=5))
+
+
+def test_messages_lifts_system_text_joins_roles_and_leaves_no_empty_block():
+    said = [("user", b'\\"a'), ("system", b"s"), ("assistant", b""), ("user", b"b")]
+    sent = body("messages", said)
+    assert sent["system"] == [{"type": "text", "text": "s"}]
+    assert [[b["text"] for b in each["content"]] for each in sent["messages"]] == [['"a', "b"]]
+
+
+@pytest.mark.parametrize("tools", [False, True])
+def test_a_prompt_of_filler_alone_is_not_cut_inside_its_salt(tools):
+    [(messages, tail)] = asks(trace(call(0, []) | {"in": 63}), tools=tools)
+    blocks = blocks_of(body("messages", messages, cache_lifetime="5m", tail_bytes=tail))
+    assert blocks[tools]["text"].startswith(SALT)
+
+
+def test_a_long_history_has_four_markers_and_no_gap_in_their_look_back():
+    said = [("system", b"s"), *[("user", b"u"), ("assistant", b"a")] * 25, ("user", b"u")]
+    assert take_markers(blocks_of(body("messages", said, cache_lifetime="5m"))) == [0, 30, 50, 51]
+
+
+@pytest.mark.parametrize("tools", [False, True])
+def test_each_turn_repeats_all_that_the_last_one_marked(tools):
+    calls = [call(n, list(range(20 + 4 * n))) for n in range(4)]
+    turns = [
+        blocks_of(body("messages", messages, cache_lifetime="5m", tail_bytes=tail))
+        for messages, tail in asks(trace(*calls, system_tokens=1152), tools=tools)
+    ]
+    ends = [take_markers(blocks)[-1] + 1 for blocks in turns]
+    for (earlier, later), end in zip(pairwise(turns), ends, strict=False):
+        assert later[:end] == earlier[:end]
+        assert [block["text"].count(" ") for block in earlier[end:]] == [5]
+
+
+def test_tools_take_the_start_of_the_system_prompt_and_the_planned_length_holds():
+    written = trace(*(call(n, list(range(20 + 4 * n))) for n in range(3)), system_tokens=1152)
+    for number, (messages, _) in enumerate(asks(written, tools=True)):
+        kinds = [kind for kind, _ in messages]
+        assert kinds == ["definition"] * 2 + ["system", "user"] + ["call", "result"] * number
+        assert [text.startswith(SALT.encode()) for _, text in messages[:3]] == [True, False, True]
+        tokens = sum(text.count(b" ") + WRAPPING_TOKENS.get(kind, 0) for kind, text in messages)
+        assert tokens == written["requests"][number]["in"]
+
+
+@settings(max_examples=20)
+@given(written=any_trace(), tools=st.booleans(), scale=st.sampled_from([1, 16, 64]))
+def test_any_trace_gives_requests_that_messages_accepts(written, tools, scale):
+    for messages, tail in asks(written, tools=tools, scale=scale):
+        sent = body("messages", messages, cache_lifetime="5m", tail_bytes=tail)
+        blocks, roles = blocks_of(sent), [message["role"] for message in sent["messages"]]
+        assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
+        assert len(take_markers(blocks)) <= 4
+        assert SALT.startswith((blocks[0].get("description") or blocks[0]["text"])[: len(SALT)])
+        assert all(block.get("text", "-").strip() for block in blocks)
+        for block, after in pairwise(blocks):
+            assert block.get("id") == after.get("tool_use_id")
