@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import IO, Any
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 COMPRESSED_SUFFIXES = (".gz", ".xz", ".zst", ".bz2")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)

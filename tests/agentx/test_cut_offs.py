@@ -22,3 +22,8 @@ def run_with_cut_offs(folder, limit):
 def test_a_long_reply_is_told_from_a_hung_one(tmp_path, limit, on_pace):
     point = run_with_cut_offs(tmp_path, limit).points[0]
     assert (point.errors, point.harness.cut_off_on_pace) == ({"cut_off": 2}, on_pace)
+
+
+@pytest.mark.parametrize(("limit", "reasons"), [(3000, []), (2900, ["too_many_errors"])])
+def test_only_a_hung_one_counts_against_max_error_rate(tmp_path, limit, reasons):
+    assert run_with_cut_offs(tmp_path, limit).reasons == reasons

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import msgspec
 
 from abreast.analysis.routing import has_classifier
+from abreast.analysis.statistics import ratio
 from abreast.analysis.summary import Comparison, Coverage, Figures, GateResult, Point
 from abreast.errors import suggest
 from abreast.recipe.model import Gate, Recipe
@@ -84,13 +85,22 @@ def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
     )
     if point.coverage:
         return
-    most = recipe.load.max_error_rate
-    yield result(
+    yield _error_gate(point, recipe.load.max_error_rate)
+
+
+def _error_gate(point: Point, most: float) -> GateResult:
+    """The harness does not hold the end of a timed run against an arm that was keeping pace."""
+    excused = point.harness.cut_off_on_pace if point.harness else 0
+    failed, requests = point.failed - excused, point.requests - excused
+    rate = ratio(failed, requests)
+    return GateResult(
         kind="errors",
         name=f"error_rate <= {most:g}",
-        passed=point.error_rate is not None and point.error_rate <= most,
-        value=point.error_rate,
-        message=f"{point.failed:,} of {point.requests:,} requests failed",
+        **_place_of(point),
+        passed=rate is not None and rate <= most,
+        value=rate,
+        message=f"{failed:,} of {requests:,} requests failed"
+        + (f", and {excused:,} more were cut off while keeping pace" if excused else ""),
     )
 
 

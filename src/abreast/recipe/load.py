@@ -67,6 +67,11 @@ class RecipeFile:
 
 def load_recipe(path: Path) -> RecipeFile:
     """Read and validate a recipe file."""
+    return parse_recipe(read_text(path), name=str(path), folder=path.absolute().parent)
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a recipe of any kind."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -86,22 +91,32 @@ def load_recipe(path: Path) -> RecipeFile:
         line = error.object.count(b"\n", 0, error.start) + 1
         fix = "Save the recipe as UTF-8."
         raise InputError("this is not UTF-8 text", place=f"{path}:{line}", fix=fix) from None
-    return parse_recipe(text, name=str(path), folder=path.absolute().parent)
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) -> RecipeFile:
     """Validate a recipe's text. A `stored` one is portable already, and is taken as it is."""
     text = re.sub(r"\r\n?", "\n", text)
+    document = parse_toml(text, name)
+    try:
+        shape.convert(document, Recipe)
+        portable, private_values = (document, {}) if stored else make_portable(document)
+        recipe = shape.convert(with_engine_defaults(portable), Recipe)
+        check_rules(recipe)
+    except SettingError as error:
+        raise error.located(name, text) from None
+    portable_text = text if portable == document else tomli_w.dumps(portable)
+    return RecipeFile(recipe, name, folder, portable_text, text, private_values)
+
+
+def parse_toml(text: str, name: str) -> Any:
+    """Return a recipe's tables, with the short forms expanded."""
     if deep := _DEEP_KEY.search(text):  # tomllib would take minutes over a very long one
         line = text.count("\n", 0, deep.start()) + 1
         too_deep = _too_deep(())
         raise InputError(too_deep.problem, place=f"{name}:{line}", fix=too_deep.fix)
     try:
-        document = _normalised(tomllib.loads(text))
-        shape.convert(document, Recipe)
-        portable, private_values = (document, {}) if stored else make_portable(document)
-        recipe = shape.convert(with_engine_defaults(portable), Recipe)
-        check_rules(recipe)
+        return _normalised(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise _syntax_error(error, name, text) from None
     except ValueError:  # from tomllib, for an integer of thousands of digits
@@ -110,8 +125,6 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
         raise _too_deep(()).located(name, text) from None
     except SettingError as error:
         raise error.located(name, text) from None
-    portable_text = text if portable == document else tomli_w.dumps(portable)
-    return RecipeFile(recipe, name, folder, portable_text, text, private_values)
 
 
 def _normalised(value: Any, keys: Keys = ()) -> Any:

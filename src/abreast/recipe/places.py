@@ -48,7 +48,7 @@ def _keys_in_service(keys: Keys) -> Keys | None:
     match keys:
         case (
             ("services", _, *rest)
-            | ("arms", _, "service", *rest)
+            | ("arms" | "gateways", _, "service", *rest)
             | ("models", _, "arms", _, "service", *rest)
         ):
             return tuple(rest)

@@ -21,15 +21,15 @@ _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 def check_rules(recipe: Recipe) -> None:
     """Raise `SettingError` for the first rule that the recipe breaks."""
     check_workload(recipe)
-    _check_unique(recipe.load.concurrency, ("load", "concurrency"))
+    check_unique(recipe.load.concurrency, ("load", "concurrency"))
     for table in ("arms", "models", "services"):
-        _check_unique([item.name for item in getattr(recipe, table)], (table,))
+        check_unique([item.name for item in getattr(recipe, table)], (table,))
     started: list[str] = []
     for index, service in enumerate(recipe.services):
         if service.name is None:
             raise SettingError(("services", index), "`name` is missing", "Name the service.")
         started.append(service.name)
-        _check_service(service, ("services", index), started)
+        check_service(service, ("services", index), started)
     for route in routes_of(recipe):
         if route.arm.url is None and recipe.provider is None:  # a provider fills in or leaves out
             problem = f"`url` is missing for model `{route.model.name}`"
@@ -46,7 +46,8 @@ def check_rules(recipe: Recipe) -> None:
     check_engine(recipe)
 
 
-def _check_unique(values: Sequence[object], keys: Keys) -> None:
+def check_unique(values: Sequence[object], keys: Keys) -> None:
+    """Refuse a value that occurs twice."""
     seen = set()
     for index, value in enumerate(values):
         if value is not None and value in seen:
@@ -57,19 +58,19 @@ def _check_unique(values: Sequence[object], keys: Keys) -> None:
 def _check_route(route: Route, services: list[str]) -> None:
     arm = route.arm
     if arm.url is not None:
-        check_url(_with_sample_values(arm.url), route.keys_of("url"))
-        _check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
+        check_url(with_sample_values(arm.url), route.keys_of("url"))
+        check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
     _check_headers(route)
     if arm.service:
-        _check_service(arm.service, route.keys_of("service"), services)
+        check_service(arm.service, route.keys_of("service"), services)
     if arm.router_url is not None:
         keys = route.keys_of("router_url")
-        check_url(_with_sample_values(arm.router_url), keys)
-        _check_ports([arm.router_url], keys, services, own_port=arm.service is not None)
+        check_url(with_sample_values(arm.router_url), keys)
+        check_ports([arm.router_url], keys, services, own_port=arm.service is not None)
     if arm.ledger:
         keys = route.keys_of("ledger")
         _check_ledger(arm.ledger, keys)
-        _check_ports(strings_in(arm.ledger), keys, services, own_port=arm.service is not None)
+        check_ports(strings_in(arm.ledger), keys, services, own_port=arm.service is not None)
 
 
 def _check_headers(route: Route) -> None:
@@ -117,15 +118,17 @@ def check_url(url: str, keys: Keys) -> None:
         raise SettingError(keys, "this is not an HTTP or HTTPS URL", fix)
 
 
-def _with_sample_values(url: str) -> str:
+def with_sample_values(url: str) -> str:
+    """Fill a URL's blanks with anything, so that its form can be checked."""
     return PORT_OF_SERVICE.sub("1", VARIABLE.sub("1", url))
 
 
-def _check_service(service: Service, keys: Keys, services: list[str]) -> None:
-    _check_ports(strings_in(service), keys, services, own_port=True)
+def check_service(service: Service, keys: Keys, services: list[str]) -> None:
+    """Refuse a service that cannot start. `services` names those whose ports it may use."""
+    check_ports(strings_in(service), keys, services, own_port=True)
     for setting in ("ready_url", "stats_url", "metrics_url"):
         if (url := getattr(service, setting)) is not None:
-            check_url(_with_sample_values(url), (*keys, setting))
+            check_url(with_sample_values(url), (*keys, setting))
     if (service.command is None) == (service.switchyard is None):
         problem = "exactly one of `command` and `switchyard` is needed"
         raise SettingError(keys, problem, "Give the program and its arguments as `command`.")
@@ -150,7 +153,8 @@ def _check_service(service: Service, keys: Keys, services: list[str]) -> None:
             raise SettingError((*keys, "files", name), "this is not a plain file name", fix)
 
 
-def _check_ports(texts: Iterable[str], keys: Keys, services: list[str], *, own_port: bool) -> None:
+def check_ports(texts: Iterable[str], keys: Keys, services: list[str], *, own_port: bool) -> None:
+    """Refuse a port's blank that nothing will fill."""
     for text in texts:
         for match in PORT_OF_SERVICE.finditer(text):
             name = match["service"]
@@ -171,7 +175,7 @@ def _check_ledger(ledger: Ledger, keys: Keys) -> None:
             fix = "Remove them: a file has one row for each request."
             raise SettingError(keys, "`kind` and `requests` are for Prometheus only", fix)
         return
-    check_url(_with_sample_values(ledger.prometheus), (*keys, "prometheus"))
+    check_url(with_sample_values(ledger.prometheus), (*keys, "prometheus"))
     if not (counters := counters_of(ledger)):
         fix = 'Set `kind`, or name some, as in output_tokens = "tokens_total".'
         raise SettingError(keys, "no counter is named", fix)

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,7 @@ from typing import Any
 import yaml
 
 from abreast.engine.agentx.export import RAW_ROWS, ROWS
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from abreast.files import zstd
 
 ARGUMENTS = ("profile", "--config", "config.yaml", "--output-artifact-dir", "../results")
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from time import monotonic
 
@@ -15,7 +16,7 @@ from abreast.engine.gym.invocation import CONFIG, Invocation
 from abreast.engine.gym.records import records_of
 from abreast.engine.gym.results import Results, read_results, texts_in
 from abreast.engine.material import Stage
-from abreast.engine.programs import run_program
+from abreast.engine.programs import private_folder, run_program
 from abreast.engine.sender import Sender
 from abreast.engine.services import free_port
 from abreast.engine.toolbox import Toolbox, install, interpreter_of
@@ -76,8 +77,8 @@ class Gym:
             with _temporary_folder() as scratch, _temporary_folder() as out:
                 invocation = Invocation(
                     environment=Path(self._toolbox.folder),
-                    scratch=Path(scratch),
-                    out=Path(out),
+                    scratch=scratch,
+                    out=out,
                     tasks=tasks,
                     workload=self._recipe.workload,
                     concurrency=key.concurrency,
@@ -206,7 +207,6 @@ def _count(folder: Path) -> int:
     return sum(1 for _ in folder.iterdir())
 
 
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+def _temporary_folder() -> AbstractContextManager[Path]:
     usual = tempfile.gettempdir()
-    parent = usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
-    return tempfile.TemporaryDirectory(prefix="abreast-", dir=parent, ignore_cleanup_errors=True)
+    return private_folder(usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp")
