@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import msgspec
 import pytest
+from support.graded import graded_run
 from support.in_process import command
 from support.lifecycle import reseal
 from support.made_up import arm, delay, fail, made_up_run, on, setting
@@ -182,6 +183,17 @@ def test_a_router_is_drawn_against_the_line_between_its_models(tmp_path):
         "routed cannot be told from strong (reward 0.967 vs 0.900); "
         "a correct answer costs $0.00424 vs $0.0111."
     )
+
+
+def test_an_arm_that_got_nothing_right_is_drawn_at_its_cost(tmp_path):
+    arms = {"right": lambda *_: ("big", 1.0), "wrong": lambda *_: ("small", 0.0)}
+    [chart] = charts(graded_run(tmp_path, arms, tasks=4), "Quality against cost")
+    assert [(s.dots[0].x, s.dots[0].y) for s in chart.series] == [(10, 1), (1, 0)]
+
+
+def test_the_headline_warns_when_abreast_itself_fell_behind(tmp_path):
+    summary = made_up_run(tmp_path, report={"loop_lag_p90_ms": 40.0})
+    assert list(caveats(summary)) == ["abreast itself fell behind, so do not rely on this."]
 
 
 def test_hostile_names_and_errors_add_no_tag_or_attribute_even_inside_charts(crowded):

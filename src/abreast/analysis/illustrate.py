@@ -62,6 +62,7 @@ def _typical_reply(rung: list[PointData]) -> TypicalReply | None:
 def receipt_facts(run: StoredRun) -> ReceiptFacts:
     """Return what a reader needs to know where the figures come from."""
     receipt = run.receipt
+    sources = {quote.source for quote in receipt.prices} | {"recipe" if run.recipe.prices else None}
     return ReceiptFacts(
         started_at=receipt.started_at,
         command=receipt.command,
@@ -72,7 +73,7 @@ def receipt_facts(run: StoredRun) -> ReceiptFacts:
         dataset_sha256=receipt.dataset.sha256,
         dataset_size=receipt.dataset.traces,
         tokenizer=receipt.tokenizer,
-        price_sources=sorted({quote.source for quote in receipt.prices if quote.source}),
+        price_sources=sorted(filter(None, sources)),
         abreast=receipt.versions.abreast,
         python=receipt.versions.python,
         services=receipt.versions.services,

@@ -27,6 +27,7 @@ from abreast.report.page.canvas import Drawing, colour, shape
 from abreast.report.page.lines import draw_lines
 from abreast.report.page.rows import draw_rows
 
+_BREAKS = re.compile(r"(?<=[a-z]\.)(?=[a-z])")  # where a narrow table may break a dotted name
 _GENERATOR = re.compile(r'<meta name="generator"[^>]*>')
 _LIBRARIES = ("pygal", "jinja2", "markupsafe", "rich")  # all that can change a byte of a page
 _LOOKS = re.compile(r'<(svg|style)\b.*?</\1>|<p class="legend">.*?</p>|<[^>]*>', re.DOTALL)
@@ -73,6 +74,7 @@ def _template() -> jinja2.Template:
     libraries = ", ".join(f"{name} {metadata.version(name)}" for name in _LIBRARIES)
     names = {kind.__name__: kind for kind in kinds} | {
         "blocks_of": blocks_of,
+        "parts_of": _BREAKS.split,
         "draw": _draw,
         "colour": colour,
         "shape": shape,

@@ -63,6 +63,7 @@ def _replayed(summary: Summary) -> tuple[Charts, Document]:
         *_drawn(latency_section(summary), ttft),
         OnPage([Heading("Token arrivals"), arrivals if arrivals.charts else none_kept]),
         *_drawn(tokens_section(summary), cache_charts(summary), cost_charts(summary)),
+        *_unpriced(summary),
         *routing_section(summary),
         *harness_section(summary),
     ]
@@ -95,6 +96,14 @@ def _drawn(section: Document, *charts: Charts) -> Document:
     if rows > _LONGEST_OPEN_TABLE:
         page = [Details(f"All {rows:,} rows", page)]
     return [heading, *charts, OnPage(page, otherwise=body)]
+
+
+def _unpriced(summary: Summary) -> Document:
+    if any(point.cost_usd is not None for point in summary.points):
+        return []
+    return [
+        OnPage([Paragraph("Cost is unknown: a price or the replies' usage is missing.", "quiet")])
+    ]
 
 
 def _on_page(title: str, charts: Charts) -> Document:

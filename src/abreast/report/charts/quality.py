@@ -93,10 +93,11 @@ def _dots(usd: float | None, reward: float | None, *, hollow: bool) -> list[Dot]
 
 
 def _usd_per_rollout(point: Point) -> float | None:
-    """Only the cost of a correct answer holds the classifier's."""
-    if point.usd_per_correct is None or point.mean_reward is None:
+    classifier_usd = point.routing.classifier_cost_usd if point.routing else 0
+    completed = point.coverage.completed if point.coverage else 0
+    if point.cost_usd is None or classifier_usd is None or not completed:
         return None
-    return point.usd_per_correct * point.mean_reward
+    return float(point.cost_usd + classifier_usd) / completed
 
 
 def reward_charts(summary: Summary) -> Charts:

@@ -35,7 +35,7 @@ def throughput_charts(summary: Summary) -> Charts:
             series.append(Series(arm, dots, looks[arm]))
         if any(each.dots for each in series):
             x, y = Axis("output tokens/s for one user"), Axis("output tokens/s in all")
-            caption = "Up and to the right is better."
+            caption = "Up and to the right is better. One user's pace is 1 over the median TPOT."
             caption += left_out(unknown, "since TPOT or throughput is undefined")
             title = "Throughput against interactivity"
             charts.charts.append(Chart(title, x, y, series, caption, scope_of(points)))
