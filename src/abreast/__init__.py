@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from abreast.analysis.diff import Diff
     from abreast.analysis.plan import Plan
     from abreast.analysis.summary import Summary
+    from abreast.api.checking import check, serve_check_upstream
     from abreast.api.gym import import_gym
     from abreast.api.interchange import export_inferencex, export_records_csv, import_agentx
     from abreast.api.publishing import Publication, publish_run, sync
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
     from abreast.api.shortcuts import Reproduction, demo, reproduce
     from abreast.api.starters import init
     from abreast.api.traces import Distilled, distill, trace_stats
+    from abreast.conformance.results import CheckReport
     from abreast.errors import AbreastError, EvidenceError, InputError
     from abreast.simulator import serve as simulate
 
 __all__ = [
     "AbreastError",
+    "CheckReport",
     "Diff",
     "Distilled",
     "EvidenceError",
@@ -36,6 +39,7 @@ __all__ = [
     "RunResult",
     "Summary",
     "Verification",
+    "check",
     "compare",
     "demo",
     "diff",
@@ -50,6 +54,7 @@ __all__ = [
     "render",
     "reproduce",
     "run",
+    "serve_check_upstream",
     "simulate",
     "summarise",
     "sync",
@@ -62,6 +67,7 @@ _HOMES = {
     "analysis.plan": ("Plan",),
     "analysis.summary": ("Summary",),
     "api.interchange": ("export_inferencex", "export_records_csv", "import_agentx"),
+    "api.checking": ("check", "serve_check_upstream"),
     "api.gym": ("import_gym",),
     "api.publishing": ("Publication", "publish_run", "sync"),
     "api.quick_comparison": ("compare",),
@@ -70,6 +76,7 @@ _HOMES = {
     "api.shortcuts": ("Reproduction", "demo", "reproduce"),
     "api.starters": ("init",),
     "api.traces": ("Distilled", "distill", "trace_stats"),
+    "conformance.results": ("CheckReport",),
     "errors": ("AbreastError", "EvidenceError", "InputError"),
     "simulator": ("simulate",),
 }

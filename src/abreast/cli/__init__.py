@@ -20,7 +20,15 @@ def main() -> None:
 
 def _run_verb() -> None:
     # Importing these registers their verbs.
-    from abreast.cli import importing, importing_gym, inspecting, publishing, running, tools  # noqa: F401
+    from abreast.cli import (  # noqa: F401
+        checking,
+        importing,
+        importing_gym,
+        inspecting,
+        publishing,
+        running,
+        tools,
+    )
     from abreast.cli.shell import app, complain
 
     try:

@@ -1,1 +1,1 @@
-"""Check that a gateway passes requests and replies on faithfully."""
+"""Gateway checks: a scripted, recording upstream, and what a faithful gateway does before it."""

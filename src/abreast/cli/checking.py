@@ -1,0 +1,109 @@
+"""The verb that tests a gateway's fidelity."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import abreast
+from abreast.cli import EXIT_FAILED, EXIT_INVALID
+from abreast.cli.shell import Json, app, complain, emit, show
+from abreast.errors import InputError
+
+_EXIT_BY_VERDICT = {"pass": 0, "fail": EXIT_FAILED, "incomplete": EXIT_INVALID}
+
+
+def _many(flag: str, help: str, metavar: str = "NAME") -> object:
+    return typer.Option(flag, help=f"{help} May be repeated.", metavar=metavar)
+
+
+@app.command()
+def check(
+    target: Annotated[
+        str | None,
+        typer.Argument(help="A gateway's base URL, or a check recipe.", metavar="URL|RECIPE"),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="What the gateway sends to the scripted upstream.", metavar="NAME"),
+    ] = None,
+    api_key_env: Annotated[
+        str | None, typer.Option(help="The variable that holds the gateway's key.", metavar="VAR")
+    ] = None,
+    apis: Annotated[
+        list[str] | None, _many("--api", "chat, responses or messages. Default: all.", "API")
+    ] = None,
+    upstream_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="The scripted upstream's. Default: 8399.", metavar="N"),
+    ] = None,
+    upstream_host: Annotated[
+        str, typer.Option(help="The address that it listens on.", metavar="HOST")
+    ] = "127.0.0.1",
+    wait: Annotated[
+        float, typer.Option(min=0, max=3600, help="Seconds to wait for the gateway to come up.")
+    ] = 20.0,
+    waive: Annotated[
+        list[str] | None, _many("--waive", "A check or glob whose failure is accepted.")
+    ] = None,
+    only: Annotated[list[str] | None, _many("--only", "A check or glob to run alone.")] = None,
+    gateways: Annotated[
+        list[str] | None, _many("--gateway", "One of a recipe's gateways. Default: all.")
+    ] = None,
+    max_added_ms: Annotated[
+        float | None,
+        typer.Option(help="The latency allowed up to 1 MB, and for each MB. Default: 250."),
+    ] = None,
+    serve: Annotated[
+        bool,
+        typer.Option(
+            "--serve",
+            help="Check nothing: serve the upstream, and a recipe's gateways, and print what "
+            "arrives. For running curl lines.",
+        ),
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the reports.", metavar="DIR")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Test what a gateway does to requests, replies and faults, against a scripted upstream.
+
+    Point the gateway at the upstream that this command serves, or give a recipe that starts both.
+    No model is needed.
+    """
+    from abreast.report.check_report import check_report
+    from abreast.report.document import printable
+
+    if serve:
+        abreast.serve_check_upstream(
+            None if target is None or "://" in target else target,
+            gateways=gateways or (),
+            upstream_port=upstream_port,
+            upstream_host=upstream_host,
+            say=complain,
+            show=lambda line: emit(f"{printable(line)}\n".encode()),
+        )
+        return
+    if target is None:
+        fix = "For example: abreast check http://127.0.0.1:4000 --model NAME"
+        raise InputError("a gateway's URL or a check recipe is needed", fix=fix)
+    report = abreast.check(
+        target,
+        model=model,
+        api_key_env=api_key_env,
+        apis=[api for given in apis or () for api in given.split(",")],
+        gateways=gateways or (),
+        only=only or (),
+        waive=waive or (),
+        max_added_ms=max_added_ms,
+        upstream_port=upstream_port,
+        upstream_host=upstream_host,
+        wait_s=wait,
+        out=out,
+        say=complain,
+    )
+    show(report, check_report(report, with_evidence=False), as_json)
+    if out:
+        complain(f"Saved check.json, report.html, report.md and junit.xml in {out}")
+    raise typer.Exit(_EXIT_BY_VERDICT[report.verdict])

@@ -1,0 +1,132 @@
+"""When the upstream fails or the client leaves, does the other side learn of it?"""
+
+import asyncio
+import contextlib
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from abreast.conformance import scripts
+from abreast.conformance.checks.base import Check, Finding, Phase, on_the_way_down, on_the_way_up
+from abreast.conformance.dialects import DIALECTS
+from abreast.conformance.outgoing import SHOW_REPLY
+from abreast.conformance.paths import compact
+from abreast.conformance.probe import TIMEOUT_S, Exchange, ObstructedError, Probe
+from abreast.conformance.talk import Ask
+from abreast.wire.reading import retry_after_s
+
+_LISTEN_S = 0.3  # before the client hangs up
+_RETRY_COUNT_HEADER = re.compile(r"attempted-retries|retry-(attempt-)?count")
+
+
+async def _stream_error(probe: Probe) -> Finding:
+    exchange = await probe.send(Ask("stream-error", stream=True))
+    sent = f"four words, then {compact(DIALECTS[probe.upstream_api].STREAM_ERROR)}"
+    evidence = on_the_way_down(exchange, sent)
+    if sign := _sign_of_failure(exchange):
+        return evidence.passed(f"the client got {sign}")
+    fate = "ends like a finished answer" if exchange.heard.ended else "just stops"
+    return evidence.failed(f"the error was swallowed, and the reply {fate}")
+
+
+async def _stream_cut(probe: Probe) -> Finding:
+    exchange = await probe.send(Ask("stream-cut", stream=True))
+    evidence = on_the_way_down(exchange, "four words, then the connection closes")
+    if sign := _sign_of_failure(exchange):
+        return evidence.passed(f"the client got {sign}")
+    if exchange.heard.ended:
+        return evidence.failed("half a reply was given the ending of a finished answer")
+    return evidence.passed("the reply has no ending, by which a careful client can tell")
+
+
+def _sign_of_failure(exchange: Exchange) -> str | None:
+    response = exchange.response
+    if response.status not in (None, 200):
+        return f"HTTP {response.status}"
+    if exchange.heard.error:
+        return "an error event"
+    was_cut = response.failure and response.failure[0] != "timeout"
+    return "a broken connection" if was_cut and not exchange.heard.ended else None
+
+
+async def _disconnect(probe: Probe) -> Finding:
+    exchange = Exchange(probe.prepare(Ask("slow", stream=True)))
+    sending = asyncio.create_task(probe.send_once(exchange))
+    arriving = asyncio.create_task(exchange.arrived.wait())
+    try:
+        await asyncio.wait([sending, arriving], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([sending], timeout=_LISTEN_S)
+    finally:
+        arriving.cancel()
+        hung_up = sending.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await sending
+    on_the_way_up(exchange)
+    curl, arrival = exchange.outgoing.curl(f"{SHOW_REPLY} --max-time 1"), exchange.arrivals[-1]
+    if not arrival.body.get("stream"):
+        return Finding(reason="the gateway did not ask the upstream for a stream", curl=curl)
+    pieces = len(scripts.SCRIPTS["slow"].parts[0].pieces)
+    if not hung_up or arrival.pieces_sent > pieces // 2:
+        raise ObstructedError("the reply ended before the client could hang up")
+    sent = f"the client hung up after {arrival.pieces_sent} of {pieces} words"
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(arrival.over.wait(), TIMEOUT_S)
+    evidence = Finding(sent=sent, arrived=f"the upstream sent {arrival.pieces_sent}", curl=curl)
+    if arrival.finished or not arrival.over.is_set():
+        return evidence.failed("the upstream kept generating for a client that had left")
+    return evidence.passed("the upstream was told, and stopped")
+
+
+async def _error_status(probe: Probe) -> Finding:
+    exchange = await probe.play(Ask("server-error"))
+    evidence, status = on_the_way_down(exchange, "HTTP 500"), exchange.response.status
+    if status is None or status < 500:
+        got = "no reply" if status is None else f"HTTP {status}"
+        return evidence.failed(f"the upstream's HTTP 500 reached the client as {got}")
+    return evidence.passed(f"the client got HTTP {status}")
+
+
+async def _hidden_retries(probe: Probe) -> Finding:
+    exchange = await probe.play(Ask("server-error"))
+    evidence, attempts = on_the_way_up(exchange), len(exchange.arrivals)
+    arrived = f"{attempts} at the upstream, each answered with HTTP 500"
+    evidence = replace(evidence, sent="1 request", arrived=arrived)
+    if attempts == 1:
+        return evidence.passed("a request that failed was sent once")
+    for name, value in exchange.response.headers.items():
+        if _RETRY_COUNT_HEADER.search(name) and value.strip() == str(attempts - 1):
+            return evidence.passed(f"it was sent {attempts} times, and `{name}` says so")
+    return evidence.failed(
+        f"a request that failed was sent {attempts} times, unknown to the client"
+    )
+
+
+async def _retry_after(probe: Probe) -> Finding:
+    exchange, asked = await probe.send(Ask("rate-limit")), scripts.RETRY_AFTER_S
+    evidence = on_the_way_down(exchange, f"HTTP 429, retry-after: {asked}")
+    status, headers = exchange.response.status, exchange.response.headers
+    if status != 429:
+        got = "no reply" if status is None else f"HTTP {status}"
+        return evidence.failed(f"the upstream's HTTP 429 reached the client as {got}")
+    related = {name: value for name, value in headers.items() if "retry-after" in name}
+    lines = [f"{name}: {value}" for name, value in related.items()] or ["no retry-after"]
+    evidence = replace(evidence, arrived=", ".join(["HTTP 429", *lines]))
+    wait_s = retry_after_s(headers, datetime.now(UTC))
+    if wait_s is None:
+        fate = f"renamed to `{next(iter(related))}`, which no SDK reads" if related else "dropped"
+        return evidence.failed(f"Retry-After was {fate}")
+    # A date is exact only to the second, and has aged by the time that it is read.
+    is_date = ":" in headers.get("retry-after", "")
+    if abs(wait_s - asked) > (2 if is_date else 0.5):
+        return evidence.failed(f"Retry-After was changed from {asked} s to {wait_s:g} s")
+    return evidence.passed("the 429 kept its Retry-After")
+
+
+CHECKS = (
+    Check("fault.disconnect", _disconnect, Phase.BROKEN_STREAMS),
+    Check("fault.stream_error", _stream_error, Phase.BROKEN_STREAMS),
+    Check("fault.stream_cut", _stream_cut, Phase.BROKEN_STREAMS),
+    Check("fault.error_status", _error_status, Phase.SERVER_ERROR),
+    Check("fault.hidden_retries", _hidden_retries, Phase.SERVER_ERROR),
+    Check("fault.retry_after", _retry_after, Phase.RATE_LIMIT),
+)

@@ -1,0 +1,83 @@
+"""What does the gateway add to a request of each size, against asking the upstream directly?"""
+
+import contextlib
+import functools
+from dataclasses import replace
+from time import monotonic
+
+import numpy as np
+
+from abreast.analysis.statistics import difference
+from abreast.conformance.checks.base import Check, Finding, Phase, need_success, on_the_way_down
+from abreast.conformance.outgoing import SHOW_TIME
+from abreast.conformance.paths import walk
+from abreast.conformance.probe import ObstructedError, Probe
+from abreast.conformance.talk import Ask
+
+KB, MB = 1 << 10, 1 << 20
+SIZES = {"1kb": KB, "16kb": 16 * KB, "256kb": 256 * KB, "1mb": MB, "4mb": 4 * MB}
+
+# A round is two pairs, one in each order. A slow gateway gets fewer, so that every size has a turn.
+_MOST_ROUNDS, _FEWEST_ROUNDS, _SHARE_S = 8, 3, 0.6
+_LEFT_FOR_FAULTS_S = 18.0
+_NO_TIME = "the time ran out: run this check alone, with --only"
+
+
+async def _latency(size: int, probe: Probe) -> Finding:
+    if _is_late(probe):
+        raise ObstructedError(_NO_TIME)
+    # Not streamed: a stream that is over at once would time the sockets' delayed acknowledgements.
+    ask = Ask(padded_to=size)
+    first = await probe.send(ask)  # which also warms the connections up
+    evidence = on_the_way_down(first, f"a body of {size:,} bytes", SHOW_TIME)
+    need_success(first, evidence)
+    evidence = replace(evidence, arrived=f"a body of {first.arrivals[-1].size:,} bytes")
+    filler = first.outgoing.filler
+    if not any(
+        isinstance(text, str) and filler in text for _, text in walk(first.arrivals[-1].body)
+    ):
+        return evidence.failed("the prompt was cut or changed")
+
+    added_ms = await _paired_differences(probe, ask, evidence)
+    added = difference(np.array(added_ms), np.arange(len(added_ms), dtype=float) // 2)
+    evidence, limit = (
+        replace(evidence, added_ms=added),
+        probe.bench.max_added_ms * max(1, size / MB),
+    )
+    if added.delta is None or added.low is None:
+        raise ObstructedError(_NO_TIME)
+    words = f"adds {added.delta:,.1f} ms, where the limit is {limit:,g}"
+    if added.delta <= limit:
+        return evidence.passed(words)
+    # One stall widens the interval, but cannot explain why every pair is over the limit.
+    if added.low > limit or min(added_ms) > limit:
+        return evidence.failed(words)
+    return evidence.untested(f"{words}, but the interval reaches below that: cannot tell")
+
+
+async def _paired_differences(probe: Probe, ask: Ask, evidence: Finding) -> list[float]:
+    async def took_ms(route: Probe) -> float:
+        exchange = await route.send(ask)
+        need_success(exchange, evidence)
+        return (exchange.response.ended - exchange.response.started) * 1000
+
+    added_ms: list[float] = []
+    with contextlib.closing(probe.direct()) as direct:
+        await took_ms(direct)
+        began = monotonic()
+        for rounds in range(_MOST_ROUNDS):
+            if _is_late(probe) or (rounds >= _FEWEST_ROUNDS and monotonic() - began > _SHARE_S):
+                break
+            before, one, other, after = [await took_ms(r) for r in (direct, probe, probe, direct)]
+            added_ms += [one - before, other - after]
+    return added_ms
+
+
+def _is_late(probe: Probe) -> bool:
+    return monotonic() > probe.bench.deadline - _LEFT_FOR_FAULTS_S
+
+
+CHECKS = tuple(
+    Check(f"latency.{name}", functools.partial(_latency, size), Phase.TIMED)
+    for name, size in SIZES.items()
+)

@@ -1,0 +1,158 @@
+"""Send requests through a gateway, and pair each with what the upstream saw of it."""
+
+import asyncio
+import functools
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, TypeVar
+
+from abreast.conformance import hearing
+from abreast.conformance.dialects import DIALECTS
+from abreast.conformance.outgoing import Endpoint, Outgoing, prepare
+from abreast.conformance.talk import Api, Ask, Heard
+from abreast.conformance.upstream import Arrival
+from abreast.wire.http import Client, Response
+
+T = TypeVar("T")
+
+TIMEOUT_S = 15.0
+
+_SHORTEST_TIMEOUT_S = 6.0  # the longest script takes 5 s
+_NOT_NOW = (408, 429, 502, 503, 504, 529)
+_RECOVERY_S, _RECOVERY_POLL_S = 7.0, 0.5  # LiteLLM's cool-down is 5 s
+
+
+class ObstructedError(Exception):
+    """A check could not be carried out, which says nothing about what it checks."""
+
+
+@dataclass
+class Exchange:
+    """A request, each time that it reached the upstream, and what came back."""
+
+    outgoing: Outgoing
+    response: Response = field(default_factory=Response)
+    arrivals: list[Arrival] = field(default_factory=list)
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @functools.cached_property
+    def reading(self) -> hearing.Reading:
+        """The response, parsed."""
+        return hearing.read(self.response, DIALECTS[self.outgoing.endpoint.api])
+
+    @property
+    def heard(self) -> Heard:
+        """What a client makes of the response."""
+        return self.reading.heard
+
+    @property
+    def summary(self) -> str:
+        """The status and body, or why there are none."""
+        status, failure = self.response.status, self.response.failure
+        answer = [] if status is None else [f"HTTP {status} {self.reading.body}".strip()]
+        return " ".join(answer + ([f"({failure[1]})" if answer else failure[1]] if failure else []))
+
+    @property
+    def turned_away(self) -> bool:
+        """Whether the gateway kept it from the upstream for a reason that may pass."""
+        return not self.arrivals and self.response.status in (None, *_NOT_NOW)
+
+    @property
+    def answered_elsewhere(self) -> bool:
+        """Whether something other than the upstream may have answered, and may bill for it."""
+        if self.response.status is None or self.response.status >= 300:
+            return False
+        if not self.arrivals:
+            return True
+        fell_back = self.outgoing.ask.script in ("server-error", "rate-limit")
+        return fell_back and bool(self.heard.text) and self.heard.error is None
+
+
+class Bench:
+    """One gateway's checks: the requests under way, the deadline, and the brake."""
+
+    def __init__(self, max_added_ms: float) -> None:
+        self.max_added_ms = max_added_ms
+        self.upstream_url = ""
+        self.deadline = float("inf")
+        self.halted: str | None = None  # why nothing more may be sent
+        self.awaited: dict[str, Exchange] = {}
+
+    def take(self, arrival: Arrival) -> None:
+        """Hand an arrival to the exchange that caused it."""
+        if exchange := self.awaited.get(arrival.nonce or ""):
+            exchange.arrivals.append(arrival)
+            exchange.arrived.set()
+
+
+class Probe:
+    """Speaks one API to one endpoint."""
+
+    def __init__(self, endpoint: Endpoint, bench: Bench) -> None:
+        self.endpoint, self.bench = endpoint, bench
+        self.api: Api = endpoint.api
+        self.upstream_api: Api = endpoint.api  # until the first request tells
+        self._shared: dict[str, asyncio.Future[Any]] = {}
+        self._client = Client(
+            endpoint.url,
+            {"user-agent": "abreast-check", "accept": "*/*"} | endpoint.headers,
+            ca_file=endpoint.ca_file,
+            has_ended=lambda _: False,
+        )
+
+    def direct(self) -> "Probe":
+        """Return a probe that speaks the same API to the upstream itself, and has no key."""
+        url = self.bench.upstream_url + DIALECTS[self.api].PATH
+        return Probe(Endpoint(self.api, self.endpoint.model, url, {}, url, {}), self.bench)
+
+    def prepare(self, ask: Ask, nonce: str | None = None) -> Outgoing:
+        """Spell a request. A new nonce keeps it out of any cache of replies."""
+        return prepare(self.endpoint, ask, nonce or secrets.token_hex(6))
+
+    async def send(self, ask: Ask, nonce: str | None = None) -> Exchange:
+        """Send a request. A gateway that is cooling down or busy gets some seconds to recover."""
+        outgoing, patience = self.prepare(ask, nonce), monotonic() + _RECOVERY_S
+        while (exchange := await self.send_once(Exchange(outgoing))).turned_away:
+            if monotonic() > patience:
+                raise ObstructedError(f"the request never reached the upstream: {exchange.summary}")
+            await asyncio.sleep(_RECOVERY_POLL_S)
+        return exchange
+
+    async def send_once(self, exchange: Exchange, *, may_be_cached: bool = False) -> Exchange:
+        """Send an exchange's request and fill in the rest. Cancelling this hangs up."""
+        bench, outgoing = self.bench, exchange.outgoing
+        timeout_s = min(TIMEOUT_S, round(bench.deadline - monotonic(), 1))
+        if bench.halted or timeout_s < _SHORTEST_TIMEOUT_S:
+            raise ObstructedError(bench.halted or "the time ran out")
+        bench.awaited[outgoing.nonce] = exchange
+        try:
+            await self._client.post(outgoing.body, outgoing.headers, timeout_s, exchange.response)
+        finally:
+            del bench.awaited[outgoing.nonce]
+        if exchange.answered_elsewhere and not may_be_cached:
+            self.halt()
+        return exchange
+
+    def halt(self) -> None:
+        """Send nothing more to this gateway, because it has another source of answers."""
+        self.bench.halted = (
+            f"the gateway answered a {self.api} request from somewhere other than the scripted "
+            "upstream, which may cost money, so nothing more was sent"
+        )
+
+    async def once(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Do some work for all the checks that need it."""
+        if name not in self._shared:
+            self._shared[name] = asyncio.ensure_future(work())
+        result: T = await self._shared[name]
+        return result
+
+    async def play(self, ask: Ask) -> Exchange:
+        """Send a request for all the checks that judge the same reply."""
+        return await self.once(repr(ask), lambda: self.send(ask))
+
+    def close(self) -> None:
+        """Close the idle connections."""
+        self._client.close()

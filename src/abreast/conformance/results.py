@@ -1,0 +1,64 @@
+"""What `abreast check` finds. Every text in it is redacted."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from abreast.analysis.summary import Difference
+from abreast.conformance.talk import Api
+
+Outcome = Literal["pass", "fail", "not tested"]
+Verdict = Literal["pass", "fail", "incomplete"]
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    """One check on one API."""
+
+    name: str
+    api: Api
+    outcome: Outcome
+    reason: str
+    sent: str | None = None
+    arrived: str | None = None
+    curl: str | None = None
+    applies: bool = True  # false where the API itself lacks the feature
+    obstructed: bool = False  # it could not be carried out, which leaves the verdict incomplete
+    waived: bool = False
+    added_ms: Difference | None = None  # through the gateway minus direct, for `latency.*`
+
+    @property
+    def full_name(self) -> str:
+        """The name with its API in front, as in `responses.request.ignore_eos`."""
+        return f"{self.api}.{self.name}"
+
+
+class ApiRoute(Struct, frozen=True, kw_only=True):
+    """An API of a gateway, and the API that its requests reached the upstream in, if any."""
+
+    api: Api
+    url: str
+    model: str
+    upstream_api: Api | None
+
+
+class GatewayResult(Struct, frozen=True, kw_only=True):
+    """All checks of one gateway."""
+
+    name: str
+    version: str | None
+    verdict: Verdict
+    seconds: float
+    routes: list[ApiRoute]
+    checks: list[CheckResult]
+
+
+class CheckReport(Struct, frozen=True, kw_only=True):
+    """The result of `abreast.check`."""
+
+    format: int = 1
+    abreast_version: str
+    started: str
+    verdict: Verdict
+    only: list[str]  # the patterns that chose the checks; empty if all were run
+    unneeded_waivers: list[str]
+    gateways: list[GatewayResult]

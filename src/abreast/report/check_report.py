@@ -1,0 +1,224 @@
+"""The report of a gateway check: the answer, the failures with their evidence, and the matrix."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from abreast.conformance.results import CheckReport, CheckResult, GatewayResult
+from abreast.report.chart import Axis, Chart, Charts, Dot, Series
+from abreast.report.document import (
+    Code,
+    Details,
+    Document,
+    Heading,
+    Items,
+    Mark,
+    OnPage,
+    Paragraph,
+    Table,
+)
+from abreast.report.numbers import with_interval
+
+# In the order of what they cost a user.
+_HARMS = {
+    "buffering": "holds streams back",
+    "cache": "interferes with caching",
+    "fault": "mishandles faults",
+    "reply": "changes replies",
+    "usage": "misreports usage",
+    "request": "changes requests",
+    "latency": "is slow or fails on some body sizes",
+}
+_VERDICTS = {
+    "pass": "PASS. No check failed that is not waived.",
+    "fail": "FAIL. Mend each failure, or accept it with --waive NAME.",
+    "incomplete": "INCOMPLETE. Nothing failed, but checks could not be carried out.",
+}
+_LATENCY_NOTE = (
+    "Through the gateway minus direct, until the end of a short reply: the median of "
+    "interleaved pairs, with a 95% interval."
+)
+
+
+def check_report(report: CheckReport, *, with_evidence: bool = True) -> Document:
+    """Describe a check. Without evidence, only a gateway's first failure shows its own."""
+    is_matrix = len(report.gateways) > 1
+    document: Document = [
+        Heading(f"Gateway check: {', '.join(gateway.name for gateway in report.gateways)}", 1),
+        Paragraph(_answer(report.gateways), "strong"),
+        Paragraph(_VERDICTS[report.verdict], "good" if report.verdict == "pass" else "bad"),
+        Items([*((g.name, _described(g)) for g in report.gateways), *_notes(report)]),
+    ]
+    for gateway in report.gateways:
+        document += _failures(gateway, f": {gateway.name}" * is_matrix, with_evidence)
+    document += [Heading("All checks"), *_matrix(report.gateways)]
+    document += _latency(report.gateways)
+    for gateway in report.gateways:
+        document += _rest(gateway, f": {gateway.name}" * is_matrix, with_evidence)
+    return [*document, Paragraph(f"abreast {report.abreast_version}, {report.started}", "quiet")]
+
+
+def _answer(gateways: list[GatewayResult]) -> str:
+    failing = [g for g in gateways if any(check.outcome == "fail" for check in g.checks)]
+    if len(gateways) > 1:
+        if not failing:
+            return f"None of the {len(gateways)} gateways failed a check."
+        names = _listed(gateway.name for gateway in failing)
+        return f"{len(failing)} of {len(gateways)} gateways failed checks: {names}."
+    (gateway,) = gateways
+    tested = [check for check in gateway.checks if check.outcome != "not tested"]
+    failed = [check for check in tested if check.outcome == "fail"]
+    if not tested:
+        return f"No check could be run on {gateway.name}."
+    if not failed:
+        return f"{gateway.name} passed all {len(tested)} checks that could be run."
+    harms = _listed(harm for key, harm in _HARMS.items() if key in map(_family, failed))
+    return f"{gateway.name} failed {len(failed)} of {len(tested)} checks: it {harms}."
+
+
+def _described(gateway: GatewayResult) -> str:
+    counts = Counter(_mark(check).outcome for check in gateway.checks)
+    words = {"pass": "passed", "fail": "failed", "waived": "waived", "not tested": "not tested"}
+    tally = ", ".join(f"{counts[key]} {word}" for key, word in words.items() if key in counts)
+    routes = ", ".join(
+        f"{route.api} as {route.upstream_api}" if route.upstream_api else f"{route.api} not at all"
+        for route in gateway.routes
+    )
+    version = f" Version: {gateway.version}." if gateway.version else ""
+    return f"{tally or 'No checks'}, in {gateway.seconds:.0f} s. It forwards {routes}.{version}"
+
+
+def _notes(report: CheckReport) -> Iterator[tuple[str, str]]:
+    if report.only:
+        yield "Only these checks were run", ", ".join(report.only)
+    if report.unneeded_waivers:
+        yield "Waivers that are no longer needed", ", ".join(report.unneeded_waivers)
+
+
+def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Document:
+    order = list(_HARMS)
+    failed = sorted(
+        (check for check in gateway.checks if check.outcome == "fail" or check.obstructed),
+        key=lambda check: (check.waived, check.obstructed, order.index(_family(check))),
+    )
+    if not failed:
+        return []
+    heading = Heading(f"Failures{suffix}")
+    if with_evidence:
+        return [heading, *(_details(check) for check in failed)]
+    lines = [
+        (Mark(_mark(checks[0]).outcome, label), reason)
+        for (label, reason), checks in _alike(failed).items()
+    ]
+    if failed[0].waived or not failed[0].curl:
+        return [heading, Items(lines)]
+    hint = (
+        "For the evidence of every check, give --out DIR or --json. To run a curl line, "
+        "serve the upstream with --serve."
+    )
+    return [heading, Items(lines), _details(failed[0], open=True), Paragraph(hint, "quiet")]
+
+
+def _alike(checks: list[CheckResult]) -> dict[tuple[str, str], list[CheckResult]]:
+    """Group the checks that came to the same on several APIs, by a label and their reason."""
+    groups: dict[tuple[str, str, bool], list[CheckResult]] = {}
+    for check in checks:
+        name = "" if check.obstructed else check.name
+        groups.setdefault((name, check.reason, check.waived), []).append(check)
+    return {
+        (
+            f"{name or f'{len(group)} not carried out'}"
+            f" ({', '.join(dict.fromkeys(c.api for c in group))}){', waived' * waived}",
+            reason,
+        ): group
+        for (name, reason, waived), group in groups.items()
+    }
+
+
+def _details(check: CheckResult, *, open: bool = False) -> Details:
+    evidence = {"Sent": check.sent, "Arrived": check.arrived, "To reproduce": check.curl}
+    blocks: Document = [Code(text, caption) for caption, text in evidence.items() if text]
+    return Details(f"{check.full_name}: {check.reason}", blocks, _mark(check), open)
+
+
+def _matrix(gateways: list[GatewayResult]) -> Document:
+    """One gateway has a column for each API. Several have one column each."""
+    names = list(dict.fromkeys(check.name for gateway in gateways for check in gateway.checks))
+    marks = {(g.name, c.api, c.name): _mark(c) for g in gateways for c in g.checks}
+    apis = list(dict.fromkeys(route.api for gateway in gateways for route in gateway.routes))
+    if len(gateways) == 1:
+        table = Table(["check", *apis], labels=len(apis) + 1)
+        for name in names:
+            table.add("", name, *(marks.get((gateways[0].name, api, name), "") for api in apis))
+        return [table]
+    table = Table(["check", *(gateway.name for gateway in gateways)], labels=len(gateways) + 1)
+    for name in names:
+        table.add("", name, *(_worst([c for c in g.checks if c.name == name]) for g in gateways))
+    legend = (
+        "A cell shows its worst outcome, and names the APIs unless all have it. Beside a pass, "
+        "the APIs that are not named were not tested."
+    )
+    return [table, Paragraph(legend, "quiet")]
+
+
+def _worst(checks: list[CheckResult]) -> str:
+    for outcome in ("fail", "waived", "pass", "not tested"):
+        if apis := [check.api for check in checks if _mark(check).outcome == outcome]:
+            return Mark(outcome, None if len(apis) == len(checks) else ", ".join(apis))
+    return ""
+
+
+def _latency(gateways: list[GatewayResult]) -> Document:
+    timed = {g.name: [check for check in g.checks if check.added_ms] for g in gateways}
+    every = [check for gateway in gateways for check in gateway.checks]
+    sizes = list(dict.fromkeys(check.name for check in every if _family(check) == "latency"))
+    apis = list(dict.fromkeys(check.api for checks in timed.values() for check in checks))
+    if not apis:
+        return []
+    labels = tuple(f"{size[len('latency.') : -2]} {size[-2:].upper()}" for size in sizes)
+    table, charts = Table(["body", *apis], group_column="gateway"), []
+    for gateway, checks in timed.items():
+        added = {(check.api, check.name): check.added_ms for check in checks if check.added_ms}
+        for size, label in zip(sizes, labels, strict=True):
+            cells = (with_interval(added[a, size]) if (a, size) in added else "-" for a in apis)
+            table.add(gateway if len(timed) > 1 else "", label, *cells)
+        series = [Series(api, [], look=index + 1) for index, api in enumerate(apis)]
+        for (api, size), one in added.items():
+            if one.delta is not None:
+                dot = Dot(sizes.index(size), one.delta, one.low, one.high)
+                series[apis.index(api)].dots.append(dot)
+        if added:
+            x, y = Axis("request body", names=labels), Axis("added ms")
+            charts.append(Chart(gateway, x, y, [one for one in series if one.dots]))
+    heading = Heading("Added latency, in ms")
+    return [heading, Charts([*charts]), table, Paragraph(_LATENCY_NOTE, "quiet")]
+
+
+def _rest(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Document:
+    untested: dict[str, list[str]] = {}
+    for check in gateway.checks:
+        if check.outcome == "not tested" and not check.obstructed:
+            reason = check.reason if check.applies else "the API itself has no such feature"
+            untested.setdefault(reason, []).append(check.full_name)
+    reasons = [
+        (_listed(names) if len(names) <= 4 else f"{len(names)} checks", reason)
+        for reason, names in untested.items()
+    ]
+    passes: Document = [_details(check) for check in gateway.checks if check.outcome == "pass"]
+    document: Document = [Heading(f"Not tested{suffix}"), Items(reasons)] if reasons else []
+    if passes and with_evidence:
+        folded = Details(f"The evidence of {len(passes)} passes", passes)
+        document.append(OnPage([Heading(f"Passes{suffix}"), folded]))
+    return document
+
+
+def _mark(check: CheckResult) -> Mark:
+    return Mark("waived" if check.waived else check.outcome)
+
+
+def _family(check: CheckResult) -> str:
+    return check.name.partition(".")[0]
+
+
+def _listed(words: Iterable[str]) -> str:
+    *rest, last = words
+    return f"{', '.join(rest)} and {last}" if rest else last
