@@ -1,0 +1,93 @@
+"""The workloads, and the traces for each."""
+
+import functools
+import json
+import lzma
+import os
+import runpy
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+TEST_DATA = (REPOSITORY / os.environ.get("ABREAST_TEST_DATA", "../shared")).resolve()
+YARDSTICK = TEST_DATA / "tools/yardstick.py"
+STEADY_TRACES = TEST_DATA / "tools/steady_traces.py"
+CORPUS = TEST_DATA / "data/weka/corpus.jsonl.xz"
+
+LANES = (16, 256, 1024)
+HUGE_TOKENS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Case:
+    """One load. Every tool gets the same traces, lanes, duration and endpoint."""
+
+    name: str
+    lanes: int
+    seconds: float
+    traces: Callable[[Path], Path]  # writes them under a scratch folder, once
+    ttft_ms: float = 100
+    tpot_ms: float = 10
+    options: tuple[str, ...] = ()  # more for the yardstick
+    idle_cap_s: float | None = None
+    compared: bool = True  # whether the peers run it too
+
+
+def cases_of(seconds: float) -> dict[str, Case]:
+    """Return every case, in the order of play. `seconds` is the length of the steady ones."""
+    # A recorded reply can take minutes at this pace, and a recorded pause hours.
+    real = {"lanes": 16, "seconds": seconds / 4, "options": ("out=100",), "idle_cap_s": 0.1}
+    # Short replies, since what grows with time would grow with the number of requests.
+    brisk = {"lanes": 64, "traces": steady, "options": ("out=10",), "compared": False}
+    # Two tokens a reply: about 800 readings of the clock a second, for a stall to fall on.
+    dense = {"ttft_ms": 20, "tpot_ms": 40, "options": ("out=2",), "compared": False}
+    cases = [
+        *(Case(str(lanes), lanes, seconds, steady) for lanes in LANES),
+        Case("short", seconds=seconds * 0.15, **brisk),
+        Case("long", seconds=seconds * 1.5, **brisk),
+        Case("stall", 24, seconds / 2, with_a_huge_prompt, **dense),
+        Case("corpus-x10", traces=functools.partial(corpus, copies=10), compared=False, **real),
+        Case("corpus", traces=functools.partial(corpus, copies=1), **real),
+    ]
+    return {case.name: case for case in cases}
+
+
+@functools.cache
+def steady(scratch: Path) -> Path:
+    """Write 256 sessions without pauses, which keep every lane streaming."""
+    return _write(scratch / "steady", _steady_traces(256))
+
+
+@functools.cache
+def with_a_huge_prompt(scratch: Path) -> Path:
+    """Write steady sessions and one of a single huge request, built anew at each play."""
+    traces = _steady_traces(32)
+    ids = list(range(HUGE_TOKENS // traces[0]["block_size"]))
+    traces[0]["requests"] = [traces[0]["requests"][0] | {"in": HUGE_TOKENS, "hash_ids": ids}]
+    return _write(scratch / "huge", traces)
+
+
+@functools.cache
+def corpus(scratch: Path, copies: int) -> Path:
+    """Unpack the real corpus, one file to a trace, which is the form that every tool reads."""
+    folder = scratch / f"corpus-{copies}"
+    folder.mkdir()
+    with lzma.open(CORPUS) as lines:
+        for number, line in enumerate(lines):
+            for copy in range(copies):
+                renamed = line.replace(b'"trace_', b'"copy%d_' % copy, 1) if copy else line
+                (folder / f"{copy}-{number:04}.json").write_bytes(renamed)
+    os.sync()  # or the disk would still be busy during the run
+    return folder
+
+
+def _steady_traces(count: int) -> list[dict]:
+    return list(map(runpy.run_path(str(STEADY_TRACES))["steady_trace"], range(count)))
+
+
+def _write(folder: Path, traces: list[dict]) -> Path:
+    folder.mkdir()
+    for trace in traces:
+        (folder / f"{trace['id']}.json").write_text(json.dumps(trace))
+    return folder

@@ -1,0 +1,162 @@
+"""How each load generator is installed, started and read."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import tomli_w
+import yaml
+from cases import Case
+
+from abreast.engine.agentx.driver import DEFAULT_TOKENIZER
+from abreast.engine.agentx.overlay import TOKENIZER_NAME, write_tokenizer
+from abreast.engine.toolbox import install
+from abreast.files import open_bytes
+from abreast.workload.hub import download_tokenizer
+
+MODEL = "yardstick"
+GRACE_S = 30
+
+
+class Claim(NamedTuple):
+    """What a tool says about one request."""
+
+    key: int  # the prompt tokens that the endpoint reported
+    ttft_ms: float
+    tpot_ms: float | None
+
+
+class Abreast:
+    """This checkout, with its defaults."""
+
+    name, label = "abreast", f"abreast {version('abreast')}"
+
+    def plays(self, case: Case) -> bool:
+        """Return whether the case is for this tool."""
+        return True
+
+    def install(self) -> None:
+        """Find the command."""
+        self.program = str(Path(sys.executable).with_name("abreast"))
+
+    def command(self, case: Case, traces: Path, url: str, folder: Path) -> list[str]:
+        """Write the settings into the folder that the command runs in."""
+        idle_cap = {"idle_cap_s": case.idle_cap_s} if case.idle_cap_s else {}
+        recipe = {
+            "workload": {"traces": str(traces), **idle_cap},
+            "load": {"concurrency": [case.lanes], "rounds": 1, "duration_s": case.seconds},
+            "arms": [{"name": "direct", "url": f"{url}/v1/chat/completions", "owned": True}],
+            "models": [{"name": MODEL}],
+        }
+        (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
+        return [self.program, "run", "recipe.toml", "--out", "results"]
+
+    def claims(self, folder: Path) -> Iterator[Claim]:
+        """Yield the measured requests that succeeded."""
+        for row in _rows(next(folder.glob("results/records.jsonl*"))):
+            if row["ok"] and row["phase"] == "measure":
+                yield Claim(row["input_tokens"], row["ttft_ms"], row.get("tpot_ms"))
+
+
+class Peer:
+    """A released tool in an environment of its own."""
+
+    def __init__(self, name: str, requirement: str) -> None:
+        self.name, self._requirement = name, requirement
+        self.label = requirement.replace("==", " ")
+
+    def install(self) -> None:
+        """Build the environment, unless an earlier run did."""
+        toolbox = install(self._requirement, python=None, keys=(self.name,), say=_say)
+        self.program, self.folder = toolbox.program(self.name), Path(toolbox.folder)
+        self._tokenizer = download_tokenizer(DEFAULT_TOKENIZER)
+
+
+class AIPerf(Peer):
+    """AIPerf, or the AgentX harness, which is a fork of it. Both choose their own workers."""
+
+    def plays(self, case: Case) -> bool:
+        """Return whether the case is for this tool."""
+        return case.compared
+
+    def command(self, case: Case, traces: Path, url: str, folder: Path) -> list[str]:
+        """Write the settings into the folder that the command runs in."""
+        dataset = {"name": "default", "type": "file", "format": "weka_trace", "path": str(traces)}
+        dataset |= {"sampling": "sequential", "cache_bust": {"target": "first_turn_prefix"}}
+        if case.idle_cap_s:
+            dataset["trace_idle_gap_cap_seconds"] = case.idle_cap_s
+        phase = {
+            "name": "profiling",
+            "type": "concurrency",
+            "timing_mode": "agentic_replay",
+            "concurrency": case.lanes,
+            "concurrency_ramp": min(1.0, case.seconds / 10),  # as abreast staggers its lanes
+            "duration": case.seconds,
+            "grace_period": GRACE_S,
+            "trajectory_start_min_ratio": 0,
+            "trajectory_start_max_ratio": 0,
+        }
+        benchmark = {
+            "models": [MODEL],
+            "tokenizer": {"name": TOKENIZER_NAME},
+            # The server's counts spare it from tokenizing each prompt and reply.
+            "endpoint": {"urls": [url], "streaming": True, "use_server_token_count": True},
+            "datasets": [dataset],
+            "phases": [phase],
+            "gpu_telemetry": {"enabled": False},
+            "server_metrics": {"enabled": False, "discovery": {"mode": "disabled"}},
+            "runtime": {"ui": "none"},
+        }
+        write_tokenizer(folder / "hub", self._tokenizer)
+        config = yaml.safe_dump({"random_seed": 42, "benchmark": benchmark})
+        (folder / "config.yaml").write_text(config)
+        return [self.program, "profile", "--config=config.yaml", "--output-artifact-dir=results"]
+
+    def claims(self, folder: Path) -> Iterator[Claim]:
+        """Yield the measured requests that succeeded."""
+        for row in _rows(folder / "results/profile_export.jsonl"):
+            if "error" not in row and row["metadata"]["benchmark_phase"] == "profiling":
+                value = {name: metric["value"] for name, metric in row["metrics"].items()}
+                yield Claim(
+                    int(value["usage_prompt_tokens"]),
+                    value["time_to_first_token"],
+                    value.get("inter_token_latency"),
+                )
+
+
+TOOLS = {
+    tool.name: tool
+    for tool in (
+        Abreast(),
+        AIPerf("agentx", "agentx-harness==1.0.12"),
+        AIPerf("aiperf", "aiperf==0.13.0"),
+    )
+}
+
+
+def environment(folder: Path) -> dict[str, str]:
+    """Return the variables for a run: offline, with no telemetry and nothing cached."""
+    private = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "AIPERF_DATASET_MMAP_BASE_PATH")
+    return dict.fromkeys(private, str(folder)) | {
+        "PATH": os.environ["PATH"],
+        "LANG": "C.UTF-8",
+        "HF_HOME": str(folder / "hub"),
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "AIPERF_DATASET_MMAP_CACHE_ENABLED": "false",
+        "AIPERF_DATASET_CONFIGURATION_TIMEOUT": "1800",
+        "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": "1800",
+    }
+
+
+def _rows(path: Path) -> Iterator[dict]:
+    with open_bytes(path) as lines:
+        yield from map(json.loads, lines)
+
+
+def _say(words: str) -> None:
+    print(words, file=sys.stderr)
