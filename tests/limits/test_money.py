@@ -211,18 +211,20 @@ def test_a_price_without_tiers_holds_for_any_tier():
 
 
 amounts = st.integers(0, 50).map(Decimal)
-rates = st.fixed_dictionaries(dict.fromkeys(Tariff.__struct_fields__[:4], amounts))
+rates = st.fixed_dictionaries(dict.fromkeys(Tariff.__struct_fields__[:5], amounts))
 counts = st.integers(0, 40)
 
 
-@given(rates, rates, rates, st.builds(Usage, counts, counts, counts, counts), counts)
+@given(rates, rates, rates, st.builds(Usage, *[counts] * 5), counts)
 def test_no_request_costs_more_than_its_worst_case(base, long, flex, usage, slack):
     price = Price(
         **base,
         context_tiers=(ContextTier(**long, above_input_tokens=50),),
         service_tiers={"flex": Tariff(**flex)},
     )
-    worst = price.worst_case(sum(usage[:3]) + slack, usage.output)
+    worst = price.worst_case(
+        sum(usage) - usage.output + slack, usage.output, long_writes=usage.long_cache_write > 0
+    )
     assert max(price.cost(usage), price.cost(usage, "flex")) <= worst
 
 

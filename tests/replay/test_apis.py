@@ -183,6 +183,16 @@ def test_the_reply_says_how_long_writes_live_or_else_the_markers_do(
     assert run.point("a")["cost_usd"] == usd
 
 
+def test_a_plan_allows_for_hourly_writes_and_the_raised_limit(tmp_path):
+    arms = {name: ARMS[name] | {"url": "127.0.0.1:9"} for name in ("responses", "hour")}
+    recipe = write_recipe(
+        tmp_path, arms, traces=[small_trace(out=1)], models=MODELS, load=ONE_ROUND
+    )
+    usual, hourly = abreast.plan(recipe).points
+    assert hourly.output_tokens[1] == 3 * 16
+    assert hourly.cost_usd[1] - usual.cost_usd[1] == Decimal(8 - 5) * hourly.input_tokens[1] / 10**6
+
+
 def test_list_prices_and_reservations_know_the_longer_lifetime(tmp_path):
     models = [{"name": "claude-haiku-4-5"}]
     recipe = load_recipe(write_recipe(tmp_path, {"a": "127.0.0.1:9"}, models=models)).recipe

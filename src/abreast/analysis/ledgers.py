@@ -21,13 +21,13 @@ Counts = Mapping[str, Decimal | None]
 
 def _seen(record: Record, prices: PriceBook) -> Counts:
     usage, price = record.usage, prices.price(record.model, record.arm, record.served_model)
-    price = price if price and price.covers(record.service_tier) else None
+    price = price if price and price.covers(record.service_tier, usage) else None
     reads_known = record.cached_tokens is not None
     counts = {
         "requests": 1,
         "reads_unknown": not reads_known,
         "input_tokens": record.input_tokens,
-        "fresh_input_tokens": usage.fresh_input + usage.cache_write
+        "fresh_input_tokens": usage.fresh_input + usage.cache_write + usage.long_cache_write
         if usage and reads_known
         else None,
         "cached_tokens": record.cached_tokens,

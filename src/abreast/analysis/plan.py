@@ -12,6 +12,7 @@ from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
 from abreast.pricing import Price, Rates, Usage
+from abreast.recipe.apis import least_output_of
 from abreast.recipe.model import Recipe, RunClass
 from abreast.recipe.routes import routes_of
 from abreast.workload.corpus import Corpus
@@ -75,14 +76,21 @@ def make_plan(
     outlook = _of_tasks(recipe, work) if isinstance(work, TaskSet) else _of_replay(recipe, work)
     points, peak = [], outlook.peak_context
     routers = {route.key for route in routes_of(recipe) if route.has_router}
+    hourly = {route.key for route in routes_of(recipe) if route.arm.cache_markers == "1h"}
     for quote, lanes in itertools.product(quotes, rungs):
         possible = outlook.volumes[quote.model, lanes]
+        if raised := least_output_of(recipe, quote.model) - 1:  # the most that a limit may rise by
+            more = (
+                v._replace(output_tokens=v.output_tokens + raised * v.requests) for v in possible
+            )
+            possible = [*possible, *more]
         if cap := models[quote.model].max_output_tokens:  # any reply may run to it
             possible = possible + [v._replace(output_tokens=v.requests * cap) for v in possible]
         prices = [quote.price] if quote.price else []
         if (quote.model, quote.arm) in routers:  # any of the listed models may answer
             prices += recipe.prices.values()
-        points.append(_planned_point(quote, prices, lanes, peak, possible))
+        long = (quote.model, quote.arm) in hourly
+        points.append(_planned_point(quote, prices, lanes, peak, possible, long_writes=long))
 
     def total(*figures: str) -> tuple[int, int]:
         ranges = [getattr(point, figure) for point in points for figure in figures]
@@ -153,14 +161,24 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
 
 
 def _planned_point(
-    quote: Quote, prices: list[Price], concurrency: int, peak: int, possible: list[Volume]
+    quote: Quote,
+    prices: list[Price],
+    concurrency: int,
+    peak: int,
+    possible: list[Volume],
+    *,
+    long_writes: bool,
 ) -> PlannedPoint:
     def span(figure: str) -> tuple[int, int]:
         values = [getattr(volume, figure) for volume in possible]
         return min(values), max(values)
 
     cases = itertools.product(prices, possible)
-    costs = [usd for price, volume in cases for usd in _possible_costs(price, volume, peak)]
+    costs = [
+        usd
+        for price, volume in cases
+        for usd in _possible_costs(price, volume, peak, long_writes=long_writes)
+    ]
     return PlannedPoint(
         model=quote.model,
         arm=quote.arm,
@@ -173,12 +191,15 @@ def _planned_point(
     )
 
 
-def _possible_costs(price: Price, volume: Volume, peak: int) -> Iterator[Decimal]:
+def _possible_costs(
+    price: Price, volume: Volume, peak: int, *, long_writes: bool
+) -> Iterator[Decimal]:
     """Yield the cost with a perfect cache and with none, in each tier that a prompt can reach."""
     reachable: list[Rates] = [t for t in price.context_tiers if t.above_input_tokens < peak]
     for rates, read in itertools.product([price, *reachable], (volume.cacheable_tokens, 0)):
         rest, output = volume.input_tokens - read, volume.output_tokens
-        for usage in (Usage(rest, read, 0, output), Usage(0, read, rest, output)):
+        written = Usage(0, read, 0, output, rest) if long_writes else Usage(0, read, rest, output)
+        for usage in (Usage(rest, read, 0, output), written):
             usd = rates.total(usage, volume.requests)
             yield usd.quantize(Decimal("0.000001"), context=decimal.Context(prec=99))
 
