@@ -61,8 +61,8 @@ def check(
     """Check that gateways pass requests, replies and faults on as they are.
 
     `target` is a check recipe, or the URL of a gateway that sends `model` to the scripted upstream
-    at `upstream_port`. `gateways` picks some of a recipe's by name. `only` and `waive` take names of
-    checks or globs. A failed check is a result; a gateway that cannot be reached is an `InputError`.
+    at `upstream_port`. `gateways` picks some of a recipe's by name. `only` and `waive` take names
+    of checks, or globs. A failed check is a result; an unreachable gateway is an `InputError`.
     """
     _refuse_running_loop()
     given = {"model": model, "api_key_env": api_key_env, "max_added_ms": max_added_ms}

@@ -27,9 +27,8 @@ async def make_contact(
         if exchange.arrivals and (api := exchange.arrivals[-1].api):
             probe.upstream_api, deadline = api, 0
             continue
-        failure = exchange.response.failure
         # Either may be a model at work, and a second request would double its bill.
-        if exchange.answered_elsewhere or (failure and failure[0] == "timeout"):
+        if exchange.answered_elsewhere or exchange.timed_out:
             raise _not_reached(probe, exchange, tidy)
         unreached.append((probe, exchange))
     if len(unreached) == len(probes):

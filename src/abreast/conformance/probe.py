@@ -55,6 +55,11 @@ class Exchange:
         return " ".join(answer + ([f"({failure[1]})" if answer else failure[1]] if failure else []))
 
     @property
+    def timed_out(self) -> bool:
+        """Whether we gave up waiting."""
+        return self.response.failure is not None and self.response.failure[0] == "timeout"
+
+    @property
     def turned_away(self) -> bool:
         """Whether the gateway kept it from the upstream for a reason that may pass."""
         return not self.arrivals and self.response.status in (None, *_NOT_NOW)
@@ -133,6 +138,8 @@ class Probe:
             del bench.awaited[outgoing.nonce]
         if exchange.answered_elsewhere and not may_be_cached:
             self.halt()
+        if exchange.timed_out and timeout_s < TIMEOUT_S:
+            raise ObstructedError("the time ran out")
         return exchange
 
     def halt(self) -> None:

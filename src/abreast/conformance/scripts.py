@@ -9,7 +9,7 @@ from abreast.conformance.talk import Answer, Part, Tool
 MARKER = re.compile(rb"abreast-check:(?P<script>[a-z-]+):(?P<nonce>\w+)")
 
 PAUSE_S = 1.0
-RETRY_AFTER_S = 3
+RETRY_AFTER_S = 2
 # An error waits this long, so that requests sent together all arrive before a gateway sees one.
 ERROR_DELAY_S = 0.3
 ERROR_WORDS = "The scripted upstream failed on purpose."

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from abreast.conformance.checks import CHECKS
 from abreast.conformance.talk import APIS, Api
@@ -14,7 +14,7 @@ from abreast.errors import suggest
 from abreast.recipe import shape
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile, parse_toml, read_text
-from abreast.recipe.model import Duration, Name, Recipe, Service, Settings, Text, Variable, Workload
+from abreast.recipe.model import Name, Recipe, Service, Settings, Text, Variable, Workload
 from abreast.recipe.placeholders import VARIABLE
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.rules import (
@@ -49,7 +49,7 @@ class Gateway(Settings, frozen=True, kw_only=True):
     url: Annotated[str, Meta(description='its base URL, such as "http://127.0.0.1:{port}/v1"')]
     model: Name
     api_key_env: Variable | None = None
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = field(default_factory=dict)
     ca_file: Text | None = None
     apis: Annotated[
         tuple[Api, ...], Meta(min_length=1, description='a list of "chat", "responses", "messages"')
@@ -57,7 +57,7 @@ class Gateway(Settings, frozen=True, kw_only=True):
     chat: Override = Override()
     responses: Override = Override()
     messages: Override = Override()
-    max_added_ms: Annotated[Duration, Meta(description="milliseconds above 0")] = 250.0
+    max_added_ms: Annotated[float, Meta(gt=0, description="milliseconds above 0")] = 250.0
     waive: Patterns = ()
     service: Service | None = None
 

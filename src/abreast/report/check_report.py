@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from abreast.conformance.results import CheckReport, CheckResult, GatewayResult
-from abreast.report.chart import Axis, Chart, Charts, Dot, Series
+from abreast.report.chart import Axis, Bar, Chart, Charts, Dot, Row, Rows, Series
 from abreast.report.document import (
     Code,
     Details,
@@ -46,6 +46,7 @@ def check_report(report: CheckReport, *, with_evidence: bool = True) -> Document
         Heading(f"Gateway check: {', '.join(gateway.name for gateway in report.gateways)}", 1),
         Paragraph(_answer(report.gateways), "strong"),
         Paragraph(_VERDICTS[report.verdict], "good" if report.verdict == "pass" else "bad"),
+        _overview(report.gateways),
         Items([*((g.name, _described(g)) for g in report.gateways), *_notes(report)]),
     ]
     for gateway in report.gateways:
@@ -75,6 +76,22 @@ def _answer(gateways: list[GatewayResult]) -> str:
     return f"{gateway.name} failed {len(failed)} of {len(tested)} checks: it {harms}."
 
 
+def _overview(gateways: list[GatewayResult]) -> Charts:
+    """Draw the share that failed of each gateway's checks, or of each family of the only one's."""
+    groups: dict[str, list[str]] = {}
+    for gateway in gateways:
+        for check in gateway.checks:
+            name = gateway.name if len(gateways) > 1 else _family(check)
+            groups.setdefault(name, []).append(check.outcome)
+    rows = []
+    for name, outcomes in groups.items():
+        failed, tested = outcomes.count("fail"), len(outcomes) - outcomes.count("not tested")
+        words = f"{failed} of {tested}" if tested else "not tested"
+        rows.append(Row(name, words, Bar(failed / tested) if tested else None, look=2))
+    axis = Axis("share of the checks that could be run", unit="share", most=1)
+    return Charts([Rows("Checks that failed", axis, rows)])
+
+
 def _described(gateway: GatewayResult) -> str:
     counts = Counter(_mark(check).outcome for check in gateway.checks)
     words = {"pass": "passed", "fail": "failed", "waived": "waived", "not tested": "not tested"}
@@ -83,7 +100,7 @@ def _described(gateway: GatewayResult) -> str:
         f"{route.api} as {route.upstream_api}" if route.upstream_api else f"{route.api} not at all"
         for route in gateway.routes
     )
-    version = f" Version: {gateway.version}." if gateway.version else ""
+    version = f" {gateway.version}" if gateway.version else ""
     return f"{tally or 'No checks'}, in {gateway.seconds:.0f} s. It forwards {routes}.{version}"
 
 
@@ -102,12 +119,14 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
     )
     if not failed:
         return []
-    heading = Heading(f"Failures{suffix}")
+    heading, groups = Heading(f"Failures{suffix}"), _alike(failed)
     if with_evidence:
-        return [heading, *(_details(check) for check in failed)]
-    lines = [
-        (Mark(_mark(checks[0]).outcome, label), reason)
-        for (label, reason), checks in _alike(failed).items()
+        return [
+            heading,
+            *(_card(label, checks, checks is groups[0][1]) for label, checks in groups),
+        ]
+    lines: list[tuple[str, str]] = [
+        (Mark(_mark(checks[0]).outcome, label), checks[0].reason) for label, checks in groups
     ]
     if failed[0].waived or not failed[0].curl:
         return [heading, Items(lines)]
@@ -118,20 +137,24 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
     return [heading, Items(lines), _details(failed[0], open=True), Paragraph(hint, "quiet")]
 
 
-def _alike(checks: list[CheckResult]) -> dict[tuple[str, str], list[CheckResult]]:
-    """Group the checks that came to the same on several APIs, by a label and their reason."""
+def _alike(checks: list[CheckResult]) -> list[tuple[str, list[CheckResult]]]:
+    """Group the checks that came to the same on several APIs, and label each group."""
     groups: dict[tuple[str, str, bool], list[CheckResult]] = {}
     for check in checks:
         name = "" if check.obstructed else check.name
         groups.setdefault((name, check.reason, check.waived), []).append(check)
-    return {
-        (
-            f"{name or f'{len(group)} not carried out'}"
-            f" ({', '.join(dict.fromkeys(c.api for c in group))}){', waived' * waived}",
-            reason,
-        ): group
-        for (name, reason, waived), group in groups.items()
-    }
+    labelled = []
+    for (name, _, waived), group in groups.items():
+        apis = ", ".join(dict.fromkeys(check.api for check in group))
+        label = f"{name or f'{len(group)} not carried out'} ({apis})"
+        labelled.append((label + ", waived" * waived, group))
+    return labelled
+
+
+def _card(label: str, checks: list[CheckResult], open: bool) -> Details:
+    first, *others = checks
+    blocks = [*_details(first).blocks, *map(_details, others)]
+    return Details(f"{label}: {first.reason}", blocks, _mark(first), open)
 
 
 def _details(check: CheckResult, *, open: bool = False) -> Details:
@@ -188,7 +211,10 @@ def _latency(gateways: list[GatewayResult]) -> Document:
                 series[apis.index(api)].dots.append(dot)
         if added:
             x, y = Axis("request body", names=labels), Axis("added ms")
-            charts.append(Chart(gateway, x, y, [one for one in series if one.dots]))
+            drawn = [one for one in series if one.dots]
+            charts.append(
+                Chart("Latency added, by the size of the request", x, y, drawn, subtitle=gateway)
+            )
     heading = Heading("Added latency, in ms")
     return [heading, Charts([*charts]), table, Paragraph(_LATENCY_NOTE, "quiet")]
 

@@ -49,7 +49,7 @@ class _Flow:
 async def _flow(probe: Probe, ask: Ask) -> _Flow:
     exchange, answer = await probe.play(ask), scripts.SCRIPTS[ask.script]
     pieces = answer.parts[0].pieces
-    sent = ", ".join(f"{len(''.join(pieces[:count])):,}" for count in answer.pauses_after)
+    sent = ", ".join(str(len("".join(pieces[:count]))) for count in answer.pauses_after)
     sent = f"characters sent before each pause of {scripts.PAUSE_S:g} s: {sent}"
     evidence = on_the_way_down(exchange, sent, SHOW_ARRIVALS)
     need_success(exchange, evidence)
@@ -61,7 +61,7 @@ async def _flow(probe: Probe, ask: Ask) -> _Flow:
     due = [len("".join(pieces[: count - _LOOKAHEAD])) for count in answer.pauses_after]
     # Text that never came must not pass for text that was held back.
     lost = max(0, len("".join(pieces)) - exchange.heard.size)
-    arrived = f"characters there when each pause ended: {', '.join(f'{n:,}' for n in sizes)}"
+    arrived = f"characters there when each pause ended: {', '.join(map(str, sizes))}"
     evidence = replace(evidence, arrived=arrived)
     if lost > len("".join(pieces)) // 2:
         raise SettledError(evidence.untested("most of the reply was lost: see the reply checks"))

@@ -1,7 +1,6 @@
 """Can the upstream's prompt cache work behind the gateway, and is the reply really its own?"""
 
 import asyncio
-import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -100,7 +99,7 @@ async def _stable_prefix(probe: Probe) -> Finding:
     before, after = (_prompt_of(turn.arrivals[-1].body) for turn in (first, second))
     if after.startswith(before):
         return evidence.passed("the second turn's prompt began with all of the first's")
-    shared = len(os.path.commonprefix([before, after]))
+    shared = next(n for n, letter in enumerate(before) if letter != after[n : n + 1])
     around = slice(max(0, shared - _CONTEXT), shared + _CONTEXT)
     evidence = replace(evidence, arrived=f"turn 1: {before[around]}\nturn 2: {after[around]}")
     return evidence.failed(f"the two turns' prompts differ from character {shared:,} on")

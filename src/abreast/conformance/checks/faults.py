@@ -45,7 +45,7 @@ def _sign_of_failure(exchange: Exchange) -> str | None:
         return f"HTTP {response.status}"
     if exchange.heard.error:
         return "an error event"
-    was_cut = response.failure and response.failure[0] != "timeout"
+    was_cut = response.failure and not exchange.timed_out
     return "a broken connection" if was_cut and not exchange.heard.ended else None
 
 
@@ -80,6 +80,7 @@ async def _disconnect(probe: Probe) -> Finding:
 async def _error_status(probe: Probe) -> Finding:
     exchange = await probe.play(Ask("server-error"))
     evidence, status = on_the_way_down(exchange, "HTTP 500"), exchange.response.status
+    _need_an_end_to_retries(exchange)
     if status is None or status < 500:
         got = "no reply" if status is None else f"HTTP {status}"
         return evidence.failed(f"the upstream's HTTP 500 reached the client as {got}")
@@ -104,6 +105,7 @@ async def _hidden_retries(probe: Probe) -> Finding:
 async def _retry_after(probe: Probe) -> Finding:
     exchange, asked = await probe.send(Ask("rate-limit")), scripts.RETRY_AFTER_S
     evidence = on_the_way_down(exchange, f"HTTP 429, retry-after: {asked}")
+    _need_an_end_to_retries(exchange)
     status, headers = exchange.response.status, exchange.response.headers
     if status != 429:
         got = "no reply" if status is None else f"HTTP {status}"
@@ -117,9 +119,16 @@ async def _retry_after(probe: Probe) -> Finding:
         return evidence.failed(f"Retry-After was {fate}")
     # A date is exact only to the second, and has aged by the time that it is read.
     is_date = ":" in headers.get("retry-after", "")
-    if abs(wait_s - asked) > (2 if is_date else 0.5):
+    if abs(wait_s - asked) > (1.9 if is_date else 0.5):
         return evidence.failed(f"Retry-After was changed from {asked} s to {wait_s:g} s")
     return evidence.passed("the 429 kept its Retry-After")
+
+
+def _need_an_end_to_retries(exchange: Exchange) -> None:
+    if exchange.timed_out and (attempts := len(exchange.arrivals)) > 1:
+        raise ObstructedError(
+            f"after {TIMEOUT_S:g} s and {attempts} attempts it was still retrying"
+        )
 
 
 CHECKS = (

@@ -18,8 +18,8 @@ KB, MB = 1 << 10, 1 << 20
 SIZES = {"1kb": KB, "16kb": 16 * KB, "256kb": 256 * KB, "1mb": MB, "4mb": 4 * MB}
 
 # A round is two pairs, one in each order. A slow gateway gets fewer, so that every size has a turn.
-_MOST_ROUNDS, _FEWEST_ROUNDS, _SHARE_S = 8, 3, 0.6
-_LEFT_FOR_FAULTS_S = 18.0
+_MOST_ROUNDS, _FEWEST_ROUNDS, _SHARE_S = 8, 3, 0.4
+_LEFT_FOR_FAULTS_S = 21.0
 _NO_TIME = "the time ran out: run this check alone, with --only"
 
 
