@@ -75,7 +75,7 @@ class Page(html.parser.HTMLParser):
         self.feed(markup)
 
     def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
+        self.tags += [tag] * (tag != "wbr")  # which only lets a long name wrap
         self.attributes.update(name for name, _ in attrs)
 
     def handle_data(self, data):
