@@ -132,3 +132,16 @@ def test_options_that_contradict_a_trace_name_it(tmp_path):
 def test_limits_are_enforced(tmp_path, monkeypatch, module, limit, words):
     monkeypatch.setattr(module, limit, 2)
     assert words in refusal(write(tmp_path, trace(FIRST, FIRST, call(4, [1, 2, 3]))))
+
+
+@pytest.mark.parametrize(
+    ("sound", "broken"),
+    [("[1, 2, 3]", "[1, 2,]"), ("[1, 2, 3]", "[1, 2, 03]"), ("[7]", "[7 8]"), ("[7]", "[[7]")],
+)
+def test_broken_json_in_an_id_list_is_found_even_where_the_list_is_unused(tmp_path, sound, broken):
+    written = trace(call(0, [1, 2, 9]), call(1, [1, 2, 3]), totals={"hash_ids": [7]})
+    path = write(tmp_path, written)
+    with open_corpus(path) as corpus:
+        assert corpus.traces[0].cacheable_tokens == 2 * 64
+    path.write_text(path.read_text().replace(sound, broken))
+    assert "line 1, trace t: JSON is malformed" in refusal(path)

@@ -1,5 +1,6 @@
 import json
 from itertools import takewhile
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,6 +58,14 @@ def test_renumbering_keeps_equal_ids_equal_and_others_apart(lists, pretty):
         for pair in zip(ids, flat(parsed), strict=True)
     }
     assert len(pairs) == len({old for old, _ in pairs}) == len({new for _, new in pairs})
+
+
+@given(st.lists(st.lists(st.integers(-2, 9), max_size=9), max_size=9), st.sampled_from([3, 4096]))
+def test_ids_are_numbered_as_they_first_appear_and_last_ids_after_all_others(lists, most_ranges):
+    order = [id_ for ids in lists for id_ in ids[:-1]] + [ids[-1] for ids in lists if ids]
+    numbers = list(dict.fromkeys(order))
+    with mock.patch("abreast.workload.hash_ids._MOST_RANGES", most_ranges):
+        assert parse(lists) == [runs(map(numbers.index, ids)) for ids in lists]
 
 
 def test_scattered_ids_and_partial_last_blocks_still_form_few_runs():

@@ -76,6 +76,7 @@ class PerfectCache:
         """Remember a prompt, and return how many of its leading blocks were already here."""
         # In sorted order, the longest match is always a neighbour.
         index = bisect_left(self._seen, blocks)
-        neighbours = self._seen[max(0, index - 1) : index + 1]
+        below = common_prefix(blocks, self._seen[index - 1]) if index else 0
+        above = common_prefix(blocks, self._seen[index]) if index < len(self._seen) else 0
         self._seen.insert(index, blocks)
-        return max([common_prefix(blocks, seen) for seen in neighbours], default=0)
+        return max(below, above)

@@ -1,7 +1,10 @@
 """Find the traces in files and folders, one at a time, and digest what was read."""
 
+import codecs
+import functools
 import hashlib
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +18,7 @@ from abreast.files import COMPRESSED_SUFFIXES, READ_ERRORS, open_bytes
 MAX_TRACE_BYTES = 256 * 2**20
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
-_CHUNK_CHARACTERS = 2**18
+_CHUNK_BYTES = 2**18
 _EXPECTED = "Give one JSON object per trace: alone, one to a line, or in a JSON array."
 _LOOKALIKES = {
     b"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull` to fetch the traces."),
@@ -47,12 +50,14 @@ class ContentDigest:
     def tap(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Pass one file's chunks through, digesting them on the way."""
         for chunk in chunks:
-            *lines, rest = chunk.split(b"\n") if b"\n" in chunk else [chunk]
-            if lines:
-                self._continue_line(lines[0])
+            rest = chunk
+            if (first := chunk.find(b"\n")) >= 0:
+                last = chunk.rfind(b"\n")
+                self._continue_line(chunk[:first])
                 self._end_line()
-                whole_lines = filter(None, map(bytes.strip, lines[1:]))
+                whole_lines = filter(None, map(bytes.strip, chunk[first:last].split(b"\n")))
                 self._hash.update(b"\n".join([*whole_lines, b""]))
+                rest = chunk[last + 1 :]
             self._continue_line(rest)
             yield chunk
         self._end_line()
@@ -211,15 +216,25 @@ def _read_text(path: Path) -> Iterator[bytes]:
         with open_bytes(path) as file:
             start = file.read(512)
         _refuse_lookalike(start, path)
-        with io.TextIOWrapper(open_bytes(path), encoding=json.detect_encoding(start)) as text:
-            while chunk := text.read(_CHUNK_CHARACTERS):
-                yield chunk.replace("\ufeff", "").encode()
+        with open_bytes(path) as file:
+            chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
+            yield from _as_plain_utf8(chunks, json.detect_encoding(start))
     except UnicodeError:
         raise InputError(
             "this is not UTF-8 or UTF-16 text", place=str(path), fix="Save it as UTF-8 JSON."
         ) from None
     except READ_ERRORS as error:
         raise _unreadable(path, error) from None
+
+
+def _as_plain_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    for chunk in chunks:
+        if encoding == "utf-8" and chunk.isascii() and b"\r" not in chunk:
+            yield chunk
+            continue
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+        for each in itertools.chain([chunk], chunks, [b""]):
+            yield decoder.decode(each, final=not each).replace("\ufeff", "").encode()
 
 
 def _refuse_lookalike(start: bytes, path: Path) -> None:

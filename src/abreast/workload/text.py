@@ -31,10 +31,10 @@ class Vocabulary:
         # A hash, unlike a library's generator, gives the same pool in every version.
         noise = hashlib.shake_128(b"abreast").digest(2 * _POOL_WORDS)
         picks = np.frombuffer(noise, "<u2") % len(words)
-        padded = np.array([f" {word}".encode() for word in words])[picks]
-        self._pool: bytes = padded.tobytes().replace(b"\0", b"")
+        padded = np.array([f" {word}".encode() for word in words])
+        self._pool: bytes = padded.take(picks).tobytes().translate(None, b"\0")
         offsets = np.zeros(_POOL_WORDS + 1, np.int32)
-        np.cumsum(np.strings.str_len(padded), out=offsets[1:])
+        np.cumsum(np.strings.str_len(padded).astype(np.int32).take(picks), out=offsets[1:])
         self._offsets = offsets.data  # indexing a memoryview is several times faster
 
     def text(self, position: int, tokens: int) -> bytes:

@@ -22,6 +22,12 @@ class _Need(NamedTuple):
 
 def find_waits(streams: list[Stream]) -> dict[Call, tuple[Wait, ...]]:
     """Return each call's waits. The calls are in turn order, which the waits' indices refer to."""
+    if len(streams) == 1:  # most traces; there is no order to work out
+        calls = streams[0].calls
+        return {calls[0]: ()} | {
+            call: (Wait(number, "ended", _gap(previous.end_s, call), "previous"),)
+            for number, (previous, call) in enumerate(pairwise(calls))
+        }
     needs: dict[Call, list[_Need]] = {call: [] for stream in streams for call in stream.calls}
     for call, need in (*_previous(streams), *_spawns(streams), *_joins(streams)):
         needs[call].append(need)

@@ -1,13 +1,16 @@
 """Read one Weka trace, in either dialect, into a checked `Trace`."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Literal
+
+from msgspec.structs import replace
 
 from abreast.errors import InputError
 from abreast.workload import blocks
 from abreast.workload.blocks import Blocks
 from abreast.workload.containers import Document
-from abreast.workload.hash_ids import HashIdParser
+from abreast.workload.hash_ids import HashIdParser, Span, set_lists_aside
 from abreast.workload.trace import TOLERANCE_S, Call, Subagent, TimeBase, Trace
 from abreast.workload.weka_schema import (
     MAX_INPUT_TOKENS,
@@ -27,13 +30,24 @@ _Position = tuple[int, int | None]  # in the trace's `requests`, then in a marke
 
 def read_trace(document: Document, subagent_time: SubagentTime = "auto") -> Trace:
     """Parse and check one trace. Any mistake in it is an `InputError`."""
+    # The JSON parser is spared the id lists. If that fails, the whole text tells what is wrong.
+    abridged, lists = set_lists_aside(document.text)
+    with contextlib.suppress(InputError):
+        trace = _read(replace(document, text=abridged), lists, subagent_time)
+        if not lists:
+            return trace
+    return _read(document, {}, subagent_time)
+
+
+def _read(document: Document, lists: dict[bytes, Span], subagent_time: SubagentTime) -> Trace:
+    """Read a trace, and take from `lists` those that its calls stand in for."""
     written = decode(document)
-    return _Reader(place_of(document, written.id), subagent_time).trace(written)
+    return _Reader(place_of(document, written.id), lists, subagent_time).trace(written)
 
 
 class _Reader:
-    def __init__(self, place: str, subagent_time: SubagentTime) -> None:
-        self._place, self._subagent_time = place, subagent_time
+    def __init__(self, place: str, lists: dict[bytes, Span], subagent_time: SubagentTime) -> None:
+        self._place, self._lists, self._subagent_time = place, lists, subagent_time
         self._blocks: dict[_Position, Blocks] = {}
 
     def trace(self, written: WekaTrace) -> Trace:
@@ -98,8 +112,9 @@ class _Reader:
     def _parse_hash_ids(self, calls: dict[_Position, WekaCall]) -> dict[_Position, Blocks]:
         parser = HashIdParser()
         for position, call in calls.items():
+            text = bytes(call.hash_ids)
             try:
-                parser.add(bytes(call.hash_ids))
+                parser.add(*self._lists.pop(text, (text, 0, len(text))))
             except ValueError:
                 raise self._error(
                     f"{_path(position)}.hash_ids",

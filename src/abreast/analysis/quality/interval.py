@@ -1,12 +1,13 @@
 """An interval for a mean difference in reward that stays honest on few tasks and many ties."""
 
+from statistics import NormalDist
+
 import numpy as np
-from scipy.special import ndtri
 
 from abreast.analysis.statistics import CONFIDENCE, Floats, tidy
 from abreast.analysis.summary import Estimate
 
-_CRITICAL = float(ndtri((1 + CONFIDENCE) / 2))
+_CRITICAL = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _HALVINGS = 40
 
 
