@@ -126,6 +126,12 @@ class Purse:
                 f"asked for: {used}; set the model's `max_output_tokens` to reserve more"
             )
 
+    def release(self, reserved: Reservation) -> None:
+        """Give back all of a reservation, because its request never left."""
+        self._open -= 1
+        self._settled.set()
+        self._commit(-reserved.tokens, -reserved.usd)
+
     def charge_classifiers(self, route: Route, counts: RouterCounts) -> None:
         """Count a round's classifier calls, which are known only once it is over."""
         for model, use in counts.classifiers.items():

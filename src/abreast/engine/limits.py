@@ -36,6 +36,16 @@ class Limiter:
         async with self._slots or contextlib.nullcontext():
             yield
 
+    async def take_slot(self) -> None:
+        """Wait for a place among the requests in flight."""
+        if self._slots:
+            await self._slots.acquire()
+
+    def free_slot(self) -> None:
+        """Give a place back."""
+        if self._slots:
+            self._slots.release()
+
     async def wait_out_pause(self) -> None:
         """Return once no Retry-After is running, or the run stops."""
         while (left := self._paused_until - monotonic()) > 0 and not self._stop.reason:
