@@ -2,6 +2,7 @@ import os
 
 import pytest
 from support.browser import find_chromium, running_chromium
+from support.faulty_gateway import Fault, running_gateway
 from support.made_up import delay, fail, made_up_run, on
 from support.pages import HOSTILE, crowded_run, routed_run
 
@@ -9,7 +10,7 @@ import abreast
 
 pytestmark = pytest.mark.browser
 
-KINDS = ("replay", "routing", "diff", "failed")
+KINDS = ("replay", "routing", "check", "diff", "failed")
 PHONE = {"width": 360, "height": 740}
 
 CHART_TEXT = """() => [...document.querySelectorAll("figure > svg")].map(svg => {
@@ -33,7 +34,7 @@ COLOURS = """() => {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(reports):  # which come first, since Playwright's event loop excludes abreast's
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
     with running_chromium() as running:
@@ -46,6 +47,9 @@ def reports(tmp_path_factory):
     crowded_run(folder / "replay", models=1)
     routed_run(folder / "routing")
     made_up_run(folder / "failed", lambda record: fail(record, f"http_500: {HOSTILE}"))
+    with running_gateway() as gateway:
+        only = ["reply.text.*", "request.seed", "latency.1kb", "latency.16kb"]
+        gateway.check(Fault(reply=("Scripted", "<script>")), only=only, out=folder / "check")
     made_up_run(folder / "before")
     made_up_run(folder / "after", on("proxy", lambda record: delay(record, 40 + record.round)))
     (folder / "diff").mkdir()
@@ -127,8 +131,8 @@ def test_paper_holds_what_is_folded_and_every_column(page):
     page.set_viewport_size({"width": 688, "height": 1000})  # A4 inside the margins
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = false)")
     page.emulate_media(media="print")
-    hidden = (
-        "[...document.querySelectorAll('td, li, pre')].filter(e => !e.checkVisibility()).length"
-    )
+    # Only evidence inside a second fold stays there, since a check has hundreds of pages of it.
+    wanted = "td, li, summary, section > details > pre"
+    hidden = f"[...document.querySelectorAll('{wanted}')].filter(e => !e.checkVisibility()).length"
     assert page.evaluate(hidden) == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 688

@@ -1,3 +1,4 @@
+import random
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,9 +12,10 @@ from support.made_up import arm, delay, fail, made_up_run, on, setting
 from support.pages import HOSTILE, Page, crowded_run, routed_run, stream
 
 import abreast
-from abreast.report.chart import Axis, Bar, Box, Charts, Interval, Row, Rows
+from abreast.report.chart import Axis, Bar, Box, Chart, Charts, Dot, Interval, Row, Rows, Series
 from abreast.report.document import blocks_of
 from abreast.report.headline import caveats, headline
+from abreast.report.page.lines import draw_lines
 from abreast.report.page.rows import draw_rows
 from abreast.report.page.scale import fit
 from abreast.report.run_report import run_report
@@ -108,6 +110,23 @@ def test_a_shape_lies_where_its_axis_says():
 )
 def test_axes_have_round_numbers_that_hold_every_value(axis, values, ticks):
     assert " ".join(fit(axis, values).ticks.values()) == ticks
+
+
+def test_no_size_of_figure_breaks_a_drawing():
+    chance = random.Random(1)
+    for _ in range(25):
+        size = 10.0 ** chance.randint(-15, 40)
+        values = [size * chance.choice([0, 1, 1 + 1e-15, chance.uniform(-1, 1)]) for _ in range(3)]
+        y = Axis("", from_zero=chance.random() < 0.5)
+        x = chance.choice([y, Axis("", names=("a", "b", "c"))])
+        dots = [Dot(n if x.names else value, value) for n, value in enumerate(values)]
+        bars = [Row("r", "", Bar(value)) for value in values]
+        for drawn in (
+            draw_lines(Chart("", x, y, [Series("s", dots)])),
+            draw_rows(Rows("", Axis(""), bars)),
+        ):
+            assert len(re.findall('class="(dot|bar) ', drawn.svg)) == 3
+            assert not re.search("nan|inf", drawn.svg)
 
 
 def test_what_is_unknown_gets_words_and_no_shape(tmp_path):

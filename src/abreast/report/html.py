@@ -28,9 +28,9 @@ from abreast.report.page.lines import draw_lines
 from abreast.report.page.rows import draw_rows
 
 _BREAKS = re.compile(r"(?<=[a-z]\.)(?=[a-z])")  # where a narrow table may break a dotted name
-_GENERATOR = re.compile(r'<meta name="generator"[^>]*>')
+_GENERATOR = re.compile(r'<meta name="generator"[^<>]*>')
 _LIBRARIES = ("pygal", "jinja2", "markupsafe", "rich")  # all that can change a byte of a page
-_LOOKS = re.compile(r'<(svg|style)\b.*?</\1>|<p class="legend">.*?</p>|<[^>]*>', re.DOTALL)
+_LOOKS = re.compile(r'<(svg|style)\b.*?(</\1>|$)|<p class="legend">.*?(</p>|$)|<[^<>]*>', re.DOTALL)
 
 
 def to_html(document: Document) -> str:

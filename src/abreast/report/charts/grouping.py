@@ -6,7 +6,7 @@ from typing import TypeVar
 from abreast.analysis.summary import Comparison, Point, Summary
 
 MOST_MODELS = 6  # each gets about eight charts; the tables hold them all
-MOST_ROWS = 24
+MOST_ROWS = 16
 _MOST_POINTS = 12  # in one model's chart
 
 Subject = TypeVar("Subject", Point, Comparison)

@@ -35,6 +35,8 @@ def draw_rows(chart: Rows) -> Drawing:
             if chart.band:
                 start, end = map(pen.x, chart.band)
                 pen.box(start, end, top - 3, top + shape_height + _GAP - 1, "band")
+            if chart.x.most and row.shape:  # so that a share of none differs from an unknown one
+                pen.box(pen.x(0), pen.x(chart.x.most), top, top + shape_height, "whole")
             name = shortened(row.name, WIDTH - room_for(row.words) - 8)
             pen.write(-left, top - 7, name, "name")
             pen.write(pen.width + right, top - 7, row.words, "figure end")
