@@ -8,9 +8,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from abreast.analysis.calibration import Calibration
     from abreast.analysis.diff import Diff
     from abreast.analysis.plan import Plan
     from abreast.analysis.summary import Summary
+    from abreast.api.calibration import calibrate
     from abreast.api.checking import check, serve_check_upstream
     from abreast.api.gym import import_gym
     from abreast.api.interchange import export_inferencex, export_records_csv, import_agentx
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AbreastError",
+    "Calibration",
     "CheckReport",
     "Diff",
     "Distilled",
@@ -39,6 +42,7 @@ __all__ = [
     "RunResult",
     "Summary",
     "Verification",
+    "calibrate",
     "check",
     "compare",
     "demo",
@@ -63,10 +67,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "analysis.calibration": ("Calibration",),
     "analysis.diff": ("Diff",),
     "analysis.plan": ("Plan",),
     "analysis.summary": ("Summary",),
     "api.interchange": ("export_inferencex", "export_records_csv", "import_agentx"),
+    "api.calibration": ("calibrate",),
     "api.checking": ("check", "serve_check_upstream"),
     "api.gym": ("import_gym",),
     "api.publishing": ("Publication", "publish_run", "sync"),

@@ -21,6 +21,7 @@ def main() -> None:
 def _run_verb() -> None:
     # Importing these registers their verbs.
     from abreast.cli import (  # noqa: F401
+        calibrating,
         checking,
         importing,
         importing_gym,

@@ -35,6 +35,12 @@ def remember_origin(run_id: str, source: RecipeFile) -> None:
         layout.write_atomically(_file_of(run_id), msgspec.json.encode(origin))
 
 
+def forget_origin(run_id: str) -> None:
+    """Delete the origin of a run that is not kept."""
+    with contextlib.suppress(OSError, RuntimeError):
+        _file_of(run_id).unlink()
+
+
 def recall_origin(run_id: str) -> Origin | None:
     """Return the origin of a run that was made on this machine."""
     try:
