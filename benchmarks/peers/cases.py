@@ -33,6 +33,11 @@ class Case:
     idle_cap_s: float | None = None
     compared: bool = True  # whether the peers run it too
 
+    @property
+    def ramp_s(self) -> float:
+        """How long the lanes take to start. It is abreast's own stagger, given to the peers too."""
+        return min(1.0, self.seconds / 10)
+
 
 def cases_of(seconds: float) -> dict[str, Case]:
     """Return every case, in the order of play. `seconds` is the length of the steady ones."""

@@ -1,7 +1,9 @@
 """How each load generator is installed, started and read."""
 
+import compileall
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -10,7 +12,7 @@ from typing import NamedTuple
 
 import tomli_w
 import yaml
-from cases import Case
+from cases import REPOSITORY, Case
 
 from abreast.engine.agentx.driver import DEFAULT_TOKENIZER
 from abreast.engine.agentx.overlay import TOKENIZER_NAME, write_tokenizer
@@ -40,7 +42,8 @@ class Abreast:
         return True
 
     def install(self) -> None:
-        """Find the command."""
+        """Find the command, and compile its source as an install would."""
+        compileall.compile_dir(REPOSITORY / "src", quiet=2)
         self.program = str(Path(sys.executable).with_name("abreast"))
 
     def command(self, case: Case, traces: Path, url: str, folder: Path) -> list[str]:
@@ -69,6 +72,10 @@ class Peer:
         self.name, self._requirement = name, requirement
         self.label = requirement.replace("==", " ")
 
+    def plays(self, case: Case) -> bool:
+        """Return whether the case is for this tool."""
+        return case.compared
+
     def install(self) -> None:
         """Build the environment, unless an earlier run did."""
         toolbox = install(self._requirement, python=None, keys=(self.name,), say=_say)
@@ -78,10 +85,6 @@ class Peer:
 
 class AIPerf(Peer):
     """AIPerf, or the AgentX harness, which is a fork of it. Both choose their own workers."""
-
-    def plays(self, case: Case) -> bool:
-        """Return whether the case is for this tool."""
-        return case.compared
 
     def command(self, case: Case, traces: Path, url: str, folder: Path) -> list[str]:
         """Write the settings into the folder that the command runs in."""
@@ -94,7 +97,7 @@ class AIPerf(Peer):
             "type": "concurrency",
             "timing_mode": "agentic_replay",
             "concurrency": case.lanes,
-            "concurrency_ramp": min(1.0, case.seconds / 10),  # as abreast staggers its lanes
+            "concurrency_ramp": case.ramp_s,
             "duration": case.seconds,
             "grace_period": GRACE_S,
             "trajectory_start_min_ratio": 0,
@@ -128,12 +131,49 @@ class AIPerf(Peer):
                 )
 
 
+class GuideLLM(Peer):
+    """GuideLLM's own reader of Weka traces, with a fixed number of streams."""
+
+    def command(self, case: Case, traces: Path, url: str, folder: Path) -> list[str]:
+        """Write the settings into the folder that the command runs in."""
+        files = sorted(traces.iterdir())
+        # It reads JSONL only, and plays each trace once.
+        with (folder / "traces.jsonl").open("wb") as lines:
+            for number in range(max(len(files), 2 * case.lanes)):
+                text = files[number % len(files)].read_bytes().strip()
+                lines.write(re.sub(rb'("id": ?")', rb"\g<1>%d-" % number, text, count=1) + b"\n")
+        options = {
+            "backend": {"kind": "openai_http", "target": url, "model": MODEL},
+            "profile": {
+                "kind": "concurrent",
+                "streams": case.lanes,
+                "rampup_duration": case.ramp_s,
+            },
+            "constraint": {"kind": "max_duration", "seconds": case.seconds},
+            "data": {"kind": "weka", "source": {"kind": "json_file", "path": "traces.jsonl"}},
+            "tokenizer": {"kind": "huggingface_auto", "model": TOKENIZER_NAME},
+            "output": {"kind": "json", "path": "results.json"},
+        }
+        write_tokenizer(folder / "hub", self._tokenizer)
+        flags = [f"--{name}={json.dumps(value)}" for name, value in options.items()]
+        return [self.program, "run", "--disable-console", *flags]
+
+    def claims(self, folder: Path) -> Iterator[Claim]:
+        """Yield the measured requests that succeeded."""
+        [benchmark] = json.loads((folder / "results.json").read_bytes())["benchmarks"]
+        for row in benchmark["requests"]["successful"]:
+            yield Claim(
+                row["prompt_tokens"], row["time_to_first_token_ms"], row["inter_token_latency_ms"]
+            )
+
+
 TOOLS = {
     tool.name: tool
     for tool in (
         Abreast(),
         AIPerf("agentx", "agentx-harness==1.0.12"),
         AIPerf("aiperf", "aiperf==0.13.0"),
+        GuideLLM("guidellm", "guidellm[perf]==0.8.1"),
     )
 }
 

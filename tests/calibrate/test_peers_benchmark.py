@@ -1,0 +1,86 @@
+import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+FOLDER = Path(__file__).parents[2] / "benchmarks/peers"
+MODULES = ("cases", "tools", "watch", "figures", "targets")
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+@pytest.fixture(scope="module")
+def peers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(FOLDER)
+        yield SimpleNamespace(**{name: importlib.import_module(name) for name in MODULES})
+    for name in MODULES:
+        del sys.modules[name]
+
+
+def served(began, tokens=101, size=100):
+    first = began + 0.1
+    times = {"began": began, "read": began, "first": first, "last": first + (tokens - 1) / 100}
+    return times | {"tokens": tokens, "bytes": size}
+
+
+def test_figures_count_the_window_and_join_each_request(peers):
+    usage = peers.watch.Usage(
+        started=0,
+        cpu=[(0, 0), (10, 5), (11.1, 5.0202), (20, 10.1)],
+        endpoint_cpu=[(0, 0), (20, 18)],
+        machine_cpu=[(0, 0), (20, 0)],
+        memory=[(5, 900e6), (10.5, 100e6)],
+    )
+    probe, one, other = served(8, tokens=16), served(10), served(10)
+    pairs = [(peers.tools.Claim(1, 103, 10.2), one), (peers.tools.Claim(2, 99, 10.2), other)]
+    case = peers.cases.cases_of(20)["256"]
+    found = vars(peers.figures.figures_of(case, usage, [probe, one, other], pairs))
+    wanted = {
+        "cpu_us_per_token": 100,
+        "whole_cpu_us_per_token": 50_000,
+        "ttft_error_p50_ms": 2,
+        "tpot_error_p99_percent": 2,
+        "peak_mb": 900,
+        "running_mb": 100,
+        "first_request_s": 8,
+        "first_measured_s": 10,
+        "unjoined": 0,
+    }
+    assert {name: found[name] for name in wanted} == pytest.approx(wanted)
+    assert found["endpoint_saturated"]
+
+
+def test_a_childs_cpu_and_memory_count(peers, tmp_path):
+    child = "import time\nheld = b'x' * 60_000_000\nwhile time.process_time() < 0.2: pass\ntime.sleep(1)"  # noqa: E501
+    command = ["sh", "-c", '"$0" -c "$1"; exit 7', sys.executable, child]
+    usage = peers.watch.watch(command, tmp_path, {}, endpoint=0, limit_s=60)
+    assert usage.status == 7
+    assert usage.cpu[-1][1] >= 0.18
+    assert max(size for _, size in usage.memory) >= 60e6
+
+
+def test_targets_use_the_best_peer_and_a_missing_run_is_never_met(peers):
+    runs = {"abreast": 20, "agentx": 90, "aiperf": 50}
+    results = {
+        "256": {tool: {"cpu_us_per_token": us} for tool, us in runs.items()},
+        "corpus": {"abreast": {"peak_mb": 1}, "agentx": {"failure": "it broke"}},
+    }
+    judged = [(v.measured, v.met) for v in peers.targets.verdicts(results)]
+    assert judged == [(0.4, False), *[(None, None)] * 10]
+    assert "agentx, corpus: no result: it broke" in peers.targets.markdown(
+        results, {tool: tool for tool in runs}, ""
+    )
+
+
+@pytest.mark.long
+def test_every_tool_can_be_joined_to_the_endpoints_log(shared, tmp_path):
+    out = tmp_path / "peers.json"
+    subprocess.run([sys.executable, FOLDER, "--cases=16", "--seconds=2", "--json", out], check=True)
+    runs = json.loads(out.read_text())["runs"]["16"]
+    assert [run["unjoined"] for run in runs.values()] == [0, 0, 0]
+    assert all(run["requests"] >= 16 for run in runs.values())
