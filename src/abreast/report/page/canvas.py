@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import pygal  # type: ignore[import-untyped]
-from pygal.view import Margin  # type: ignore[import-untyped]
+from pygal.view import Box, Margin  # type: ignore[import-untyped]
 from rich.cells import cell_len, set_cell_size
 
 from abreast.report.document import printable
@@ -117,32 +117,22 @@ class _Canvas(pygal.XY):  # type: ignore[misc]
     """pygal draws the axes and projects. Its own marks have one shape and no given interval."""
 
     def __init__(self, x: Scale, y: Scale, frame: Frame, draw: Callable[[Pen], None]) -> None:
-        super().__init__(
-            width=WIDTH,
-            height=frame.height,
-            css=(),
-            js=(),
-            truncate_label=-1,
-            show_y_labels=bool(y.ticks),
-        )
+        super().__init__(width=WIDTH, height=frame.height, truncate_label=-1)
         self._scales, self._frame, self._draw_with = (x, y), frame, draw
-        self.x_labels, self.y_labels = (
-            [{"value": at, "label": printable(words)} for at, words in scale.ticks.items()]
-            for scale in (x, y)
+
+    def _draw(self) -> None:
+        x, y = self._scales
+        self._x_labels, self._y_labels = (
+            [(printable(words), at) for at, words in scale.ticks.items()] for scale in (x, y)
         )
-        self.add("", [(x.low, y.low), (x.high, y.high)])
-
-    def _compute_margin(self) -> None:
-        self.margin_box = Margin(*self._frame[1:])
-
-    def _decorate(self) -> None:
+        self._x_labels_major = self._y_labels_major = ()
+        self._box, self.margin_box = Box(x.low, y.low, x.high, y.high), Margin(*self._frame[1:])
         self._box.margin = 0.002
         self._set_view()
         self._make_graph()
         self._axes()
-
-    def _plot(self) -> None:
-        self._draw_with(Pen(self, *self._scales))
+        self._draw_with(Pen(self, x, y))
+        self.svg.pre_render = lambda: None  # it would add styles and scripts
 
 
 def drawing(x: Scale, y: Scale, frame: Frame, draw: Callable[[Pen], None], described: str) -> str:
