@@ -1,13 +1,10 @@
-"""For each check and API, a gateway broken in just that way fails it, and a faithful one passes.
-
-Every gateway is run once, alongside the others, and a few tests judge them all: that way several
-workers do not each repeat the runs.
-"""
+"""For each check and API, a gateway broken in just that way fails it, and a faithful one passes."""
 
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support.faulty_gateway import Fault
 
 from abreast.conformance.checks import CHECKS
@@ -228,26 +225,44 @@ def neighbours(name):
     )
 
 
-def assert_each_fails_alone(gateway, faults, at_once):
-    runs = {name: (fault, {"only": neighbours(name)}) for name, fault in faults.items()}
-    reports = run_all(gateway, runs, at_once)
-    failed = {name: named(report, "fail") for name, report in reports.items()}
+def broken(faults):
+    return {name: (fault, {"only": neighbours(name)}) for name, fault in faults.items()}
+
+
+def assert_each_fails_alone(reports, faults):
+    failed = {name: named(reports[name], "fail") for name in faults}
     assert failed == {name: on_every_api(name) | ALSO.get(name, set()) for name in faults}
-    assert {report.verdict for report in reports.values()} == {"fail"}
-    return reports
+    assert {reports[name].verdict for name in faults} == {"fail"}
+
+
+@pytest.fixture(scope="module")
+def reports(gateway):
+    """The runs that mostly wait, all at once."""
+    families = ("buffering", "request", "cache", "reply", "usage", "fault")
+    most = {"only": [*(f"{name}.*" for name in families), "latency.1kb"], "max_added_ms": 5000}
+    strict = {"only": ["latency.16kb"], "max_added_ms": 20}
+    runs = {
+        "passing": (Fault("flushed gzip", "announces retries"), most),
+        "translating": (Fault(to="chat"), most),
+        "cooling": (Fault("cools down"), {"only": ["fault.*"]}),
+        **{f"slow {api}": (Fault("slow"), strict | {"apis": [api]}) for api in APIS},
+        **broken(SLOW_FAULTS),
+    }
+    return run_all(gateway, runs, at_once=len(runs))
 
 
 def test_every_check_has_a_broken_gateway():
-    broken = [*REQUEST_FAULTS, *REPLY_FAULTS, *SLOW_FAULTS, *SIZES]
-    assert sorted(broken) == sorted(check.name for check in CHECKS)
+    names = [*REQUEST_FAULTS, *REPLY_FAULTS, *SLOW_FAULTS, *SIZES]
+    assert sorted(names) == sorted(check.name for check in CHECKS)
 
 
 def test_a_gateway_that_breaks_one_thing_in_a_request_or_reply_fails_that_check(gateway):
-    assert_each_fails_alone(gateway, REQUEST_FAULTS | REPLY_FAULTS, at_once=4)
+    faults = REQUEST_FAULTS | REPLY_FAULTS
+    assert_each_fails_alone(run_all(gateway, broken(faults), at_once=6), faults)
 
 
-def test_a_gateway_that_buffers_or_mishandles_a_fault_in_one_way_fails_that_check(gateway):
-    reports = assert_each_fails_alone(gateway, SLOW_FAULTS, at_once=10)
+def test_a_gateway_that_buffers_or_mishandles_a_fault_in_one_way_fails_that_check(reports):
+    assert_each_fails_alone(reports, SLOW_FAULTS)
     hidden = {"buffering.blocks", "buffering.compression", "buffering.tool_arguments"}
     assert named(reports["buffering.whole_body"], "not tested") == {
         name for check in hidden for name in on_every_api(check)
@@ -256,22 +271,9 @@ def test_a_gateway_that_buffers_or_mishandles_a_fault_in_one_way_fails_that_chec
     assert "a request that failed was sent 3 times, unknown to the client" in reasons
 
 
-def test_a_faithful_gateway_passes_all_that_applies_whether_or_not_it_translates(gateway):
-    most = [
-        f"{family}.*" for family in ("buffering", "request", "cache", "reply", "usage", "fault")
-    ]
-    options = {"only": [*most, "latency.1kb"], "max_added_ms": 5000}
-    runs = {
-        "passing": (Fault("flushed gzip", "announces retries"), options),
-        "translating": (Fault(to="chat"), options),
-        "cooling": (Fault("cools down"), {"only": ["fault.*"]}),
-    }
-    reports = run_all(gateway, runs, at_once=3)
-
-    assert {name: named(report, "fail") for name, report in reports.items()} == {
-        n: set() for n in runs
-    }
-    assert {report.verdict for report in reports.values()} == {"pass"}
+def test_a_faithful_gateway_passes_all_that_applies_whether_or_not_it_translates(reports):
+    for name in ("passing", "translating", "cooling"):
+        assert (named(reports[name], "fail"), reports[name].verdict) == (set(), "pass")
     assert named(reports["cooling"], "not tested") == set()
     lacking = {f"{api}.{name}" for name, apis in LACKING.items() for api in apis.split()}
     assert named(reports["passing"], "not tested") == lacking
@@ -289,21 +291,23 @@ def test_a_faithful_gateway_passes_all_that_applies_whether_or_not_it_translates
     )
 
 
-def test_each_size_fails_when_it_is_slow_cut_or_refused_and_passes_otherwise(gateway):
+def test_a_slow_gateway_fails_by_about_its_delay(reports):
+    for api in APIS:
+        (slow,) = reports[f"slow {api}"].gateways[0].checks
+        assert (slow.outcome, slow.added_ms.pairs) == ("fail", 6)
+        assert slow.added_ms.low <= slow.added_ms.delta <= slow.added_ms.high
+        assert slow.added_ms.delta > 600  # of 800, less the noise of the direct requests
+
+
+def test_each_size_fails_when_it_is_cut_or_refused_and_passes_otherwise(gateway):
     runs = {
         "faithful": (Fault(), {"only": SIZES, "max_added_ms": 5000}),
         "cutting": (Fault(request=cutting_prompts), {"only": SIZES}),
         "limiting": (Fault("limits bodies"), {"only": SIZES[2:]}),
-        "slow": (Fault("slow"), {"only": ["latency.16kb"], "apis": ["chat"], "max_added_ms": 50}),
     }
-    reports = run_all(gateway, runs, at_once=2)
+    reports = run_all(gateway, runs, at_once=1)
 
     everywhere = [on_every_api(size) for size in SIZES]
     assert named(reports["faithful"], "pass") == set().union(*everywhere)
     assert named(reports["cutting"], "fail") == set().union(*everywhere)
     assert named(reports["limiting"], "fail") == set().union(*everywhere[2:])
-    (slow,) = reports["slow"].gateways[0].checks
-    assert slow.outcome == "fail"
-    assert slow.added_ms.pairs == 6
-    assert slow.added_ms.low <= slow.added_ms.delta <= slow.added_ms.high
-    assert slow.added_ms.delta > 350

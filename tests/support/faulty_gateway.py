@@ -89,7 +89,7 @@ class Gateway:
         if has("caches") and raw in route.cache:
             return web.json_response(text=route.cache[raw])
         if has("slow"):
-            await asyncio.sleep(0.4)
+            await asyncio.sleep(0.8)
 
         body = json.loads(raw)
         fault.request(body)
@@ -113,12 +113,17 @@ class Gateway:
             reply = reply if target == api else translation.reply(target, api, reply)
             route.cache[raw[:10_000]] = text = fault.rewritten(json.dumps(reply), streamed=False)
             return web.json_response(text=text)
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, ConnectionError):
             if has("ignores disconnects"):
-                await answer.content.read()
+                await asyncio.shield(self._drained(answer))
             raise
         finally:
-            answer.release()
+            if not has("ignores disconnects"):
+                answer.release()
+
+    async def _drained(self, answer):
+        with contextlib.suppress(aiohttp.ClientError):
+            await answer.content.read()
 
     async def _refusal(self, answer, route):
         has, status = route.fault.switches.__contains__, answer.status

@@ -128,7 +128,8 @@ def serve_check_upstream(
     client left. With a recipe, its gateways are started too.
     """
     _refuse_running_loop()
-    redactor, stand, chosen = Redactor(inherited_secrets(os.environ)), None, []
+    redactor, stand = Redactor(inherited_secrets(os.environ)), None
+    chosen: list[Gateway] = []
     watchers: set[asyncio.Task[None]] = set()
 
     async def log(arrival: Arrival) -> None:

@@ -10,7 +10,7 @@ from abreast.conformance.talk import Api, Ask
 from abreast.errors import InputError
 
 _POLL_S = 0.25
-_STARTING = (502, 503, 504)
+_STARTING = (502, 503)  # not 504, which may be a slow model at work
 _NO_SUCH_ROUTE = (400, 404, 405, 422, 501)
 
 

@@ -93,7 +93,7 @@ def _overview(gateways: list[GatewayResult]) -> Charts:
 
 
 def _described(gateway: GatewayResult) -> str:
-    counts = Counter(_mark(check).outcome for check in gateway.checks)
+    counts = Counter[str](_mark(check).outcome for check in gateway.checks)
     words = {"pass": "passed", "fail": "failed", "waived": "waived", "not tested": "not tested"}
     tally = ", ".join(f"{counts[key]} {word}" for key, word in words.items() if key in counts)
     routes = ", ".join(

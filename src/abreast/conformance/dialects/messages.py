@@ -104,7 +104,7 @@ def _block(part: Part, text: str) -> Json:
 
 def events(answer: Answer, id: str, request: Json) -> Iterator[Sent]:
     """Yield the events of a streamed reply. Its counts are cumulative, as Anthropic's are."""
-    empty = {"content": [], "stop_reason": None, "usage": _INPUT_USAGE | {"output_tokens": 1}}
+    empty: Json = {"content": [], "stop_reason": None, "usage": _INPUT_USAGE | {"output_tokens": 1}}
     yield Sent({"type": "message_start", "message": whole(answer, id, request) | empty})
     for index, part in enumerate(answer.parts):
         block = _block(part, "")

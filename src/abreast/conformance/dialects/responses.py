@@ -112,7 +112,7 @@ def _content(part: Part, text: str) -> Json:
 def events(answer: Answer, id: str, request: Json) -> Iterator[Sent]:
     """Yield the events of a streamed reply."""
     final = whole(answer, id, request)
-    empty = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    empty: Json = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
     steps = [
         ("created", {"response": final | empty}),
         ("in_progress", {"response": final | empty}),
