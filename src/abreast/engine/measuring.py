@@ -17,7 +17,7 @@ async def measure(
     """Open the connections, and watch our own load while `work` runs from the moment it is told."""
     async with sender.phase(key, "measure") as terms:
         await sender.supervise(sender.client.open_connections(key.concurrency), load.grace_s)
-        sender.throttled_s = 0.0
+        sender.gate.throttled_s = 0.0
         origin, monitor = monotonic(), Monitor()
         try:
             await sender.supervise(work(origin), load.grace_s, load.round_s)
@@ -26,7 +26,7 @@ async def measure(
             sender.client.close()
     return ArmRound(
         arm=sender.route.arm.name,
-        throttled_s=round(sender.throttled_s, 3),
+        throttled_s=round(sender.gate.throttled_s, 3),
         loop_lag_p90_ms=lag_p90_ms,
         loop_lag_max_ms=lag_max_ms,
         cpu_share=cpu_share,

@@ -4,18 +4,17 @@ import asyncio
 import contextlib
 import functools
 import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from datetime import UTC, datetime
-from time import monotonic
 from typing import Any, NamedTuple
 
-from abreast.engine.budget import Purse, Reservation
+from abreast.engine.budget import Purse
 from abreast.engine.control import Observer, RoundKey, Stop
+from abreast.engine.gate import AnyGate, Gate
 from abreast.engine.limits import Limiter
 from abreast.engine.outcome import Planned, assume_lifetime, record_of
 from abreast.engine.target import Target
 from abreast.engine.terms import Messages, OpenTerms, Terms, on_terms
-from abreast.errors import AbreastError
 from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record
@@ -71,13 +70,12 @@ class Sender:
         self.route, self.target, self.api = route, target, APIS[route.arm.api]
         ended = functools.partial(has_ended, api=self.api)
         self.client = Client(target.url, target.headers, ca_file=target.ca_file, has_ended=ended)
-        self.throttled_s = 0.0
-        self._limiter, self._purse, self._observer, self._stop = limiter, purse, observer, stop
+        self.gate: AnyGate = Gate(route, limiter, purse, stop)
+        self._observer, self._stop = observer, stop
         self._keep_replies, self._open_terms = keep_replies, open_terms
         self._terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}
         self._tasks: set[asyncio.Task[Sent]] = set()
         self._in_flight: set[asyncio.Task[Any] | None] = set()
-        self._held, self._held_since = 0, 0.0
         self._parsing = asyncio.Lock()
 
     @contextlib.asynccontextmanager
@@ -142,19 +140,13 @@ class Sender:
         timeout_s: float,
         passage: Passage | None,
     ) -> Sent:
-        async with contextlib.AsyncExitStack() as holding:
-            asked, throttled = monotonic(), self._limiter.would_wait
-            with self._held_back() if throttled else contextlib.nullcontext():
-                await holding.enter_async_context(self._limiter.slot())
-                await self._limiter.wait_out_pause()
+        with contextlib.closing(self.gate.turn()) as turn:
+            await turn.enter()
             prompt, terms = build(), self._terms[planned.phase]
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
             planned, body = planned._replace(output_tokens=limit), self._body(prompt, terms, limit)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
-            reserved, waited = await self._reserve(len(body), limit, prompt.any_text)
-            if self._stop.reason:
-                raise asyncio.CancelledError
-            throttled_s = monotonic() - asked if throttled or waited else 0.0
+            await turn.reserve(planned, len(body), any_text=prompt.any_text)
 
             headers, response = passage or ({"x-request-id": str(uuid.uuid4())}, Response())
             self._in_flight.add(asyncio.current_task())
@@ -173,13 +165,14 @@ class Sender:
             assume_lifetime(record, self.route.arm.cache_markers)
             record.request_id = headers["x-request-id"]
             record.cacheable_tokens = prompt.cacheable_tokens
-            record.in_flight, record.throttled_ms = in_flight, round(throttled_s * 1000, 3)
+            record.in_flight = in_flight
             record.reply_text = "".join(reply.text) if self._keep_replies else None
             if terms.output_limit or planned.limit_is_cap:
                 record.planned_output_tokens = None
             if prompt.grade and record.ok:
                 prompt.grade(record, "".join(reply.text))
-            self._account_for(record, response, reserved)
+            pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
+            turn.settle(record, terms, pause_s)
             if passage is None:
                 self._observer.record(record)
             return Sent(record, response.ended)
@@ -204,42 +197,3 @@ class Sender:
         with contextlib.suppress(asyncio.CancelledError):  # it was sent, so it needs its record
             async with self._parsing:
                 await asyncio.sleep(0)
-
-    async def _reserve(
-        self, body_bytes: int, limit: int, any_text: bool
-    ) -> tuple[Reservation | None, bool]:
-        """Return the reservation, if there is a budget, and whether it had to be waited for."""
-        if self._purse is None:
-            return None, False
-        waited = False
-        while not (
-            reserved := self._purse.try_reserve(self.route, body_bytes, limit, any_text=any_text)
-        ):
-            waited = True
-            with self._held_back():
-                await self._purse.wait_for_settlement()
-                await self._limiter.wait_out_pause()
-        return reserved, waited
-
-    def _account_for(self, record: Record, response: Response, held: Reservation | None) -> None:
-        pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
-        try:
-            pause_s = self._terms[record.phase].review(record) or pause_s
-        except AbreastError as error:
-            self._stop.request(str(error))
-        self._limiter.note(record, response.started, pause_s)
-        if self._purse and held:
-            self._purse.settle(self.route, held, record)
-
-    @contextlib.contextmanager
-    def _held_back(self) -> Iterator[None]:
-        """Count the time during which any request waits, once however many do."""
-        if not self._held:
-            self._held_since = monotonic()
-        self._held += 1
-        try:
-            yield
-        finally:
-            self._held -= 1
-            if not self._held:
-                self.throttled_s += monotonic() - self._held_since

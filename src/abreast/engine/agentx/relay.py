@@ -139,7 +139,7 @@ class Relay:
 
     def _planned(self, asked: Asked, arrived: float) -> Planned:
         if asked.phase == "measure" and self._monitor is None:
-            self._monitor, self._sender.throttled_s = Monitor(), 0.0
+            self._monitor, self._sender.gate.throttled_s = Monitor(), 0.0
         return Planned(
             key=self._key,
             phase=asked.phase,
@@ -159,7 +159,7 @@ class Relay:
             lag_p90_ms, lag_max_ms, cpu_share = self._monitor.finish()
             self.report = replace(
                 self.report,
-                throttled_s=round(self._sender.throttled_s, 3),
+                throttled_s=round(self._sender.gate.throttled_s, 3),
                 loop_lag_p90_ms=lag_p90_ms,
                 loop_lag_max_ms=lag_max_ms,
                 cpu_share=cpu_share,
