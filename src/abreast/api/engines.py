@@ -1,24 +1,31 @@
 """Choose the engine that a recipe names, and install the outside tools that it needs."""
 
+import functools
 from collections.abc import Callable
 from importlib.metadata import version
+from importlib.util import find_spec
 
 from abreast.engine.environment import services_of
-from abreast.engine.lanes import Lanes
 from abreast.engine.material import Play, Stage
-from abreast.engine.rollouts import Rollouts
+from abreast.engine.native import play_here
 from abreast.engine.switchyard.routes_file import read_routes
 from abreast.engine.switchyard.service import install_release
 from abreast.engine.toolbox import Toolbox
+from abreast.engine.workers.crew import Crew
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
+from abreast.recipe.places import SettingError
 from abreast.recipe.routes import routes_of
+from abreast.recipe.workers import ray_address, worker_count
 
 Tools = dict[str, Toolbox]  # by requirement; the engine's own comes first
 
 
 def install_tools(source: RecipeFile, say: Callable[[str], None]) -> Tools:
     """Install what the recipe needs and the cache lacks."""
+    if ray_address(source.recipe, source.variables) and not find_spec("ray"):
+        fix = "Install abreast with its `ray` extra, abreast[ray], here and on every node."
+        raise SettingError(("ray",), "Ray is not installed", fix)
     toolboxes = []
     if source.recipe.engine == "agentx":
         from abreast.engine.agentx.driver import install_harness
@@ -58,16 +65,17 @@ def engine_version(recipe: Recipe) -> str:
     return f"{recipe.engine} {pinned.get(recipe.engine) or version('abreast')}"
 
 
-def player_for(stage: Stage, tools: Tools) -> Play:
+def player_for(stage: Stage, tools: Tools) -> Play | Crew:
     """Return what plays an arm's share of a round."""
-    material = stage.material
-    if material.recipe.engine == "agentx":
+    material, recipe = stage.material, stage.material.recipe
+    if recipe.engine == "agentx":
         from abreast.engine.agentx.driver import Harness
 
         return Harness(stage, next(iter(tools.values()))).play
-    if material.recipe.engine == "nemo-gym":
+    if recipe.engine == "nemo-gym":
         from abreast.engine.gym.driver import Gym
 
         return Gym(stage, next(iter(tools.values()))).play
-    native = Rollouts if material.recipe.workload.tasks else Lanes
-    return lambda key, sender: native(material, key, sender).play()
+    if recipe.ray or worker_count(recipe) > 1:
+        return Crew(stage, ray_address(recipe, stage.variables))
+    return functools.partial(play_here, material)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 
 from abreast.engine.control import Stop
+from abreast.engine.host import new_loop
 from abreast.errors import InputError
 
 INTERRUPTED = "interrupted"
@@ -61,21 +62,13 @@ def drive(
     gc.collect()
     gc.freeze()  # a full collection over all that is loaded would stall every stream's clock
     try:
-        with asyncio.Runner(loop_factory=_new_loop) as runner:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
             runner.run(main())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     finally:
         gc.unfreeze()
     return signals > 0
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.new_event_loop()
-    return uvloop.new_event_loop()
 
 
 @contextlib.contextmanager

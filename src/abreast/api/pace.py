@@ -7,8 +7,8 @@ from time import monotonic
 from abreast.engine.control import RoundKey, Stop
 from abreast.engine.material import Material
 from abreast.engine.runner import rounds_of
+from abreast.evidence.crew import CrewRecorder
 from abreast.evidence.folder import RunFolder
-from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, Record
@@ -18,7 +18,7 @@ from abreast.workload.tasks.model import TaskSet
 _MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
 
 
-class PacedRecorder(Recorder):
+class PacedRecorder(CrewRecorder):
     """A recorder that also knows the share of work done: in seconds if timed, else in requests."""
 
     def __init__(
@@ -77,6 +77,11 @@ class PacedRecorder(Recorder):
         """Strike the round off too."""
         super().round_finished(key, arms)
         self._forget([key])
+        self._in_round, self._arm, self._arms_done = 0.0, "", 0
+
+    def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
+        """Take the round's progress back too."""
+        super().round_voided(key, reason, salt)
         self._in_round, self._arm, self._arms_done = 0.0, "", 0
 
     def progress(self) -> Progress:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple, Protocol
 
+from abreast.engine.host import Machine
 from abreast.errors import AbreastError
 from abreast.records import ArmRound, Record
 
@@ -28,6 +29,12 @@ class Observer(Protocol):
 
     def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
         """Learn that all arms have played a round and all its records were given."""
+
+    def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
+        """Learn that a round's records do not count, and that the run goes on with a new salt."""
+
+    def worker_joined(self, worker: int, node: int | None, machine: Machine) -> None:
+        """Learn of a worker that has started, perhaps in the place of a lost one."""
 
     def log(self, service: str, line: str) -> None:
         """Take a line of a service's output."""

@@ -81,6 +81,11 @@ class LocalTurn:
         self._has_slot = self._throttled = False
         self._reserved: Reservation | None = None
 
+    @property
+    def throttled_ms(self) -> float:
+        """How long the request was held back, once it may leave."""
+        return round((self._let_go - self._asked) * 1000, 3) if self._throttled else 0.0
+
     async def enter(self) -> None:
         """Wait for a place among the requests in flight, and for any Retry-After to run out."""
         limiter = self._gate.limiter
@@ -107,8 +112,7 @@ class LocalTurn:
     def settle(self, record: Record, terms: Terms, pause_s: float | None) -> None:
         """Account for the request, which has ended. `pause_s` is what its reply asked for."""
         gate = self._gate
-        if self._throttled:
-            record.throttled_ms = round((self._let_go - self._asked) * 1000, 3)
+        record.throttled_ms = self.throttled_ms
         try:
             pause_s = terms.review(record) or pause_s
         except AbreastError as error:

@@ -3,17 +3,15 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from time import monotonic
 
 import msgspec
 
-from abreast.engine.control import RoundKey
-from abreast.engine.material import Material
-from abreast.engine.measuring import measure
+from abreast.engine.material import Share
+from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
 from abreast.records import ArmRound, Phase
@@ -24,6 +22,8 @@ from abreast.workload.session import Session
 
 # Without it, a lane facing a dead server would write failures as fast as the disk takes them.
 REST_AFTER_FAILED_SESSION_S = 0.25
+
+Fetch = Callable[[int], Awaitable[Session]]  # by the index that the schedule deals
 
 
 @dataclass
@@ -43,49 +43,55 @@ class _Play:
 
 
 class Lanes:
-    """The lanes of one arm in one round."""
+    """One process's lanes of one arm in one round."""
 
-    def __init__(self, material: Material, key: RoundKey, sender: Sender) -> None:
-        self._material, self._key, self._sender = material, key, sender
-        self._corpus, self._schedule = material.dealing[key.model]
-        self._workload, self._load = material.recipe.workload, material.recipe.load
+    def __init__(self, share: Share, sender: Sender, fetch: Fetch) -> None:
+        assert share.schedule
+        self._share, self._key, self._schedule = share, share.key, share.schedule
+        self._sender, self._fetch = sender, fetch
+        self._workload, self._load = share.recipe.workload, share.recipe.load
+        key = self._key
+        self._draws = {n: self._schedule.draws(key.concurrency, key.round, n) for n in share.lanes}
+        self._firsts: list[_Play] = []
         self._origin, self._deadline = monotonic(), math.inf
         self._wakers: dict[Player, asyncio.Event] = {}
         self._requests_open = self._abandoned = 0
         self._idle_timer: asyncio.TimerHandle | None = None
 
-    async def play(self) -> ArmRound:
-        """Play the round, or as much of it as comes before the run stops."""
-        sender, key, grace_s = self._sender, self._key, self._load.grace_s
-        lanes = [self._plays(lane) for lane in range(key.concurrency)]
-        firsts = [next(plays) for plays in lanes]
-        if any(play.opening.warmup for play in firsts):
-            async with sender.phase(key, "warmup"):
-                await sender.supervise(self._warm_up(firsts), grace_s)
+    async def prepare(self) -> bool:
+        """Open each lane's first session, and return whether any has a warm-up."""
+        opening = (self._play_of(next(draws), lane) for lane, draws in self._draws.items())
+        self._firsts = await asyncio.gather(*opening)
+        return any(play.opening.warmup for play in self._firsts)
 
-        lanes = [itertools.chain([a], rest) for a, rest in zip(firsts, lanes, strict=True)]
+    async def warm_up(self, origin: float) -> None:
+        """Send the unmeasured requests."""
+        self._origin = origin
+        await self._sender.supervise(self._warm_up(), self._load.grace_s)
+
+    async def connect(self) -> None:
+        """Open a connection for each lane."""
+        await connect(self._sender, self._share)
+
+    async def measure(self, origin: float) -> ArmRound:
+        """Keep the lanes busy until their sessions or the time are used up, or the run stops."""
+        self._origin, self._deadline = origin, origin + (self._load.round_s or math.inf)
         try:
-            report = await measure(sender, key, self._load, functools.partial(self._measure, lanes))
+            report = await measure(self._sender, self._share, self._run_lanes())
         finally:
             self._cancel_idle_timer()
         return msgspec.structs.replace(report, abandoned_turns=self._abandoned)
 
-    def _plays(self, lane: int) -> Iterator[_Play]:
-        key = self._key
-        for draw in self._schedule.draws(key.concurrency, key.round, lane):
-            yield self._play_of(draw, lane)
-
-    def _play_of(self, draw: Draw, lane: int) -> _Play:
-        material = self._material
-        session = self._corpus.session(draw.trace)
+    async def _play_of(self, draw: Draw, lane: int) -> _Play:
+        share, session = self._share, await self._fetch(draw.trace)
         name = f"{session.trace_id}#{draw.number}"
         # Messages joins a role's turns by itself, as blocks that its cache can tell apart.
         joins_roles = self._sender.route.arm.api == "messages" and not self._workload.tools
         prompts = Prompts(
             session,
-            material.vocabulary,
-            seed=material.recipe.seed,
-            salt=material.salt(self._key, self._sender.route.arm.name, name),
+            share.vocabulary,
+            seed=share.recipe.seed,
+            salt=share.salt(self._sender.route.arm.name, name),
             merge_roles=self._workload.merge_roles and not joins_roles,
         )
         warmup_requests = self._load.warmup_requests if draw.number == lane else 0
@@ -110,26 +116,28 @@ class Lanes:
         prompt = functools.partial(play.prompt, index, tools=self._workload.tools)
         return self._sender.launch(planned, prompt)
 
-    async def _warm_up(self, firsts: list[_Play]) -> None:
+    async def _warm_up(self) -> None:
         async def prime(play: _Play) -> None:
             for index in play.opening.warmup:
                 await asyncio.wait([self._launch(play, index, "warmup", monotonic())])
 
-        await asyncio.gather(*map(prime, firsts))
+        await asyncio.gather(*map(prime, self._firsts))
 
-    async def _measure(self, lanes: list[Iterator[_Play]], origin: float) -> None:
-        self._origin, self._deadline = origin, origin + (self._load.round_s or math.inf)
+    async def _run_lanes(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for lane, plays in enumerate(lanes):
-                group.create_task(self._run_lane(lane, plays))
+            for first in self._firsts:
+                group.create_task(self._run_lane(first))
 
-    async def _run_lane(self, lane: int, plays: Iterator[_Play]) -> None:
-        key = self._key
+    async def _run_lane(self, play: _Play) -> None:
+        key, lane = self._key, play.lane
         await asyncio.sleep(self._schedule.stagger_s(key.concurrency, key.round, lane))
-        for play in plays:
+        while True:
             await self._run_session(play)
             if not play.succeeded:
                 await asyncio.sleep(REST_AFTER_FAILED_SESSION_S)
+            if (draw := next(self._draws[lane], None)) is None:
+                return
+            play = await self._play_of(draw, lane)
 
     async def _run_session(self, play: _Play) -> None:
         player = Player(play.session, play.opening.past, monotonic(), self._workload.idle_cap_s)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator
 from time import monotonic
 
 from abreast.engine.control import Stop
@@ -29,12 +28,6 @@ class Limiter:
     def would_wait(self) -> bool:
         """Whether a request would be held back right now."""
         return bool(self._slots and self._slots.locked()) or monotonic() < self._paused_until
-
-    @contextlib.asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        """Hold a place among the requests in flight."""
-        async with self._slots or contextlib.nullcontext():
-            yield
 
     async def take_slot(self) -> None:
         """Wait for a place among the requests in flight."""

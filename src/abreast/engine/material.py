@@ -15,11 +15,29 @@ from abreast.recipe.places import SettingError
 from abreast.records import ArmRound
 from abreast.workload.corpus import Corpus
 from abreast.workload.schedule import Schedule
-from abreast.workload.tasks.model import TaskSet
+from abreast.workload.session import Session
+from abreast.workload.tasks.model import Task, TaskSet
 from abreast.workload.text import Vocabulary
 
 # Play one arm's share of a round, give its records to the observer, and report on it.
 Play = Callable[[RoundKey, Sender], Awaitable[ArmRound]]
+
+
+@dataclass(frozen=True)
+class Share:
+    """The lanes of a round that one process plays, and all that they need but their sessions."""
+
+    recipe: Recipe
+    vocabulary: Vocabulary
+    run_salt: str
+    key: RoundKey
+    lanes: range
+    schedule: Schedule | None  # for traces
+    tasks: list[Task]  # all of the round's
+
+    def salt(self, arm: str, session: str) -> str:
+        """Return the salt that keeps this session's cache apart from every other."""
+        return _salt(self.vocabulary, self.run_salt, *self.key, arm, session)
 
 
 @dataclass(frozen=True)
@@ -45,7 +63,25 @@ class Material:
 
     def salt(self, key: RoundKey, arm: str, session: str) -> str:
         """Return the salt that keeps this session's cache apart from every other."""
-        return self.vocabulary.salt(repr((self.run_salt, *key, arm, session)))
+        return _salt(self.vocabulary, self.run_salt, *key, arm, session)
+
+    def session(self, model: str, trace: int) -> Session:
+        """Return the plan of a trace that the model's schedule has dealt."""
+        return self.dealing[model][0].session(trace)
+
+    def share(self, key: RoundKey, worker: int = 0, workers: int = 1) -> Share:
+        """Return one worker's part of a round, which is the same for every arm."""
+        schedule, tasks = None, []
+        if isinstance(self.work, TaskSet):
+            tasks = self.work.of_round(key.round, self.recipe.load.rounds)
+        else:
+            schedule = self.dealing[key.model][1]
+        lanes = range(worker, key.concurrency, workers)
+        return Share(self.recipe, self.vocabulary, self.run_salt, key, lanes, schedule, tasks)
+
+
+def _salt(vocabulary: Vocabulary, *identity: object) -> str:
+    return vocabulary.salt(repr(identity))
 
 
 @dataclass(frozen=True)

@@ -3,41 +3,53 @@
 import asyncio
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
 import msgspec
 
-from abreast.engine.control import RoundKey
-from abreast.engine.material import Material
-from abreast.engine.measuring import measure
+from abreast.engine.material import Share
+from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
 from abreast.records import NO_ANSWER, TASK_STREAM, ArmRound, Record
 from abreast.workload.tasks.grading import grade
-from abreast.workload.tasks.model import Task, TaskSet
+from abreast.workload.tasks.model import Task
 
 
 class Rollouts:
-    """The rollouts of one arm in one round. A free lane takes the next."""
+    """One process's rollouts of one arm in one round. A free lane takes the next."""
 
-    def __init__(self, material: Material, key: RoundKey, sender: Sender) -> None:
-        assert isinstance(material.work, TaskSet)
-        self._material, self._key, self._sender = material, key, sender
-        self._workload, self._load = material.recipe.workload, material.recipe.load
-        self._tasks = material.work.of_round(key.round, self._load.rounds)
-        self._origin = monotonic()
+    def __init__(self, share: Share, sender: Sender) -> None:
+        self._share, self._key, self._sender = share, share.key, sender
+        self._workload, self._origin = share.recipe.workload, monotonic()
 
-    async def play(self) -> ArmRound:
-        """Play the round, or as much of it as comes before the run stops."""
-        return await measure(self._sender, self._key, self._load, self._ask_all)
+    async def prepare(self) -> bool:
+        """Return whether there is a warm-up."""
+        return False
 
-    async def _ask_all(self, origin: float) -> None:
+    async def warm_up(self, origin: float) -> None:
+        """Do nothing: a question that was asked before could be answered from a cache."""
+
+    async def connect(self) -> None:
+        """Open a connection for each lane."""
+        await connect(self._sender, self._share)
+
+    async def measure(self, origin: float) -> ArmRound:
+        """Ask every rollout, or as many as come before the run stops."""
         self._origin = origin
-        queue = ((task, n) for n in range(self._workload.repeats) for task in self._tasks)
+        return await measure(self._sender, self._share, self._ask_all())
+
+    async def _ask_all(self) -> None:
+        share = self._share
+        every = ((task, n) for n in range(self._workload.repeats) for task in share.tasks)
+        # Dealt like the lanes, so that both sides of a pair leave from the same worker.
+        is_ours = itertools.cycle(lane in share.lanes for lane in range(self._key.concurrency))
+        queue = itertools.compress(every, is_ours)
         async with asyncio.TaskGroup() as group:
-            for lane in range(self._key.concurrency):
+            for lane in share.lanes:
                 group.create_task(self._run_lane(lane, queue))
 
     async def _run_lane(self, lane: int, queue: Iterator[tuple[Task, int]]) -> None:
@@ -66,7 +78,7 @@ class Rollouts:
         # A salt in the text could change the answer, so the server is asked instead: llama-server
         # knows the first field, vLLM and SGLang the second. Hosted APIs refuse both.
         if workload.prompt_cache == "off" and arm.owned:
-            salt = self._material.salt(self._key, arm.name, f"{task.id}#{repeat}")
+            salt = self._share.salt(arm.name, f"{task.id}#{repeat}")
             fields["cache_prompt"] = False
             fields["cache_salt"] = hashlib.sha256(salt.encode()).hexdigest()[:32]
         text = msgspec.json.encode(task.prompt)[1:-1]

@@ -22,6 +22,7 @@ from abreast.engine.services import ManagedService
 from abreast.engine.switchyard.meter import Pages, RouterMeter, pages_of, pages_under
 from abreast.engine.target import resolve_target
 from abreast.engine.terms import OpenTerms
+from abreast.engine.workers.crew import Crew
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.routes import Route, routes_of
@@ -59,11 +60,13 @@ class Runner:
     """Plays the rounds that are not finished yet, until they are done or `stop` is requested."""
 
     def __init__(
-        self, stage: Stage, play: Play, purse: Purse | None, open_terms: OpenTerms | None
+        self, stage: Stage, play: Play | Crew, purse: Purse | None, open_terms: OpenTerms | None
     ) -> None:
         self._stage, self._material = stage, stage.material
         self._observer, self._stop = stage.observer, stage.stop
-        self._play, self._purse, self._open_terms = play, purse, open_terms
+        self._crew = play if isinstance(play, Crew) else None
+        self._play = play.play if isinstance(play, Crew) else play
+        self._purse, self._open_terms = purse, open_terms
         self._routes = routes_of(stage.material.recipe)
         self._limiters = {route.key: Limiter(route, stage.stop) for route in self._routes}
         self._http = httpx.AsyncClient(trust_env=False, timeout=PAGE_TIMEOUT_S)
@@ -77,6 +80,9 @@ class Runner:
                 points.setdefault((key.model, key.concurrency), []).append(key)
         async with self._http, contextlib.AsyncExitStack() as stack:
             first_rounds = [rounds[0] for rounds in points.values()]
+            if first_rounds and self._crew:
+                await stack.enter_async_context(self._crew)
+                await self._crew.fill()
             if first_rounds:
                 await self._fleet.start_shared(first_rounds[0], stack)
             await self._try_later_models(first_rounds)
@@ -126,6 +132,8 @@ class Runner:
             open_terms=self._open_terms,
         )
         stack.callback(sender.client.close)
+        if self._crew:
+            self._crew.check_reach(sender)
         meter = None
         if (ledger := route.arm.ledger) and ledger.prometheus:
             url = fill(ledger.prometheus, variables, blanks, route.keys_of("ledger"))
@@ -160,19 +168,33 @@ class Runner:
             self._charge(arm, await arm.router.rise(key, "warmed-up"))
 
     async def _play_round(self, key: RoundKey, arms: list[_OpenArm]) -> None:
+        """Play a round, and play it again for as long as the loss of a worker voids it."""
+        while self._crew:
+            await self._crew.fill()
+            await self._try_round(key, arms)
+            if self._stop.reason or not self._crew.loss:
+                return
+            self._crew.void(key)
+        await self._try_round(key, arms)
+
+    async def _try_round(self, key: RoundKey, arms: list[_OpenArm]) -> None:
         if self._stop.reason:
             return
         reports = []
         async with self._saving_pages_if_cut_short(key, arms):
             for arm in counterbalanced(arms, key.round):
                 reports.append(await self._play_share(key, arm))
-                if self._stop.reason:
+                if self._is_broken_off:
                     break
             await self._look_for_deaths(arms)
-            whole = not self._stop.reason
+            whole = not self._is_broken_off
             await self._save_pages(key, arms)
         if whole:
             self._observer.round_finished(key, reports)
+
+    @property
+    def _is_broken_off(self) -> bool:
+        return bool(self._stop.reason or (self._crew and self._crew.loss))
 
     async def _play_share(self, key: RoundKey, arm: _OpenArm) -> ArmRound:
         self._observer.activity(

@@ -25,9 +25,17 @@ class Terms:
         self.metered: dict[str, Decimal | None] | None = None
         self.metered_model: str | None = None
 
-    def rewrite(self, messages: Messages) -> Messages:
-        """Return the messages to send."""
+    @staticmethod
+    def rewrite(messages: Messages) -> Messages:
+        """Return the messages to send. It is static so that a worker can be told it by name."""
         return messages
+
+    def portable(self) -> "Terms":
+        """Return what a worker needs to shape requests. Reviewing and closing stay here."""
+        terms = Terms()
+        for name in ("headers", "output_limit", "ignores_limit", "rewrite"):
+            setattr(terms, name, getattr(self, name))
+        return terms
 
     def review(self, record: Record) -> float | None:
         """Correct a record, and return a pause in seconds if the reply calls for one.

@@ -91,7 +91,6 @@ class RunFolder:
 
         A crash between any two steps leaves a folder from which the same steps give the same end.
         """
-        records = self.path / layout.RECORDS
         try:
             for name in layout.RESULTS:
                 (self.path / name).unlink(missing_ok=True)
@@ -100,13 +99,8 @@ class RunFolder:
             self._open_logs()
             kept = stored.finished_rounds()
             kept_bytes = max((finished.records_bytes for finished in kept), default=0)
-            with records.open("rb") as file:
-                file.seek(kept_bytes)
-                broken_round = file.read()
-            if broken_round:
-                name = f"attempt-{stored.history.resumptions + 1}.jsonl"
-                layout.write_atomically(self.path / layout.DISCARDED / name, broken_round)
-            os.truncate(records, kept_bytes)
+            self.set_aside(stored.history.attempt, kept_bytes)
+            self.set_aside(stored.history.attempt)
             os.truncate(self.path / layout.JOURNAL, stored.journal.whole_bytes)
         except OSError as error:
             raise layout.cannot_write(self.path, error) from None
@@ -120,6 +114,20 @@ class RunFolder:
         )
         self.append(layout.JOURNAL, event)
         self.sync(layout.JOURNAL)
+
+    def set_aside(self, attempt: int, kept_bytes: int) -> None:
+        """Move the records after those of the finished rounds into `discarded/`."""
+        records = self.path / layout.RECORDS
+        try:
+            with records.open("rb") as file:
+                file.seek(kept_bytes)
+                broken_round = file.read()
+            if broken_round:
+                name = f"attempt-{attempt}.jsonl"
+                layout.write_atomically(self.path / layout.DISCARDED / name, broken_round)
+            os.truncate(records, kept_bytes)
+        except OSError as error:
+            raise layout.cannot_write(self.path, error) from None
 
     def append(self, name: str, value: msgspec.Struct) -> None:
         """Add one line of JSON to a file."""

@@ -6,6 +6,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from abreast.engine.control import RoundKey
+from abreast.engine.host import Machine
 from abreast.evidence.prices import Quote
 from abreast.records import ArmRound
 
@@ -27,6 +28,24 @@ class RoundFinished(_Event, frozen=True, kw_only=True, tag="round_finished"):
     def key(self) -> RoundKey:
         """The round's identity."""
         return RoundKey(self.model, self.concurrency, self.round)
+
+
+class RoundVoided(_Event, frozen=True, kw_only=True, tag="round_voided"):
+    """A worker was lost, so a round's records were set aside and the run took a new salt."""
+
+    model: str
+    concurrency: int
+    round: int
+    reason: str
+    salt: str
+
+
+class WorkerJoined(_Event, frozen=True, kw_only=True, tag="worker_joined"):
+    """A worker started. Of N workers, it plays the lanes whose number is `worker` modulo N."""
+
+    worker: int
+    node: int | None  # on a Ray cluster: counted from 0 in each try, and not named
+    machine: Machine
 
 
 class Stopped(_Event, frozen=True, kw_only=True, tag="stopped"):
@@ -65,7 +84,7 @@ class Noted(_Event, frozen=True, kw_only=True, tag="noted"):
     words: str
 
 
-Event = RoundFinished | Stopped | Resumed | Quoted | Committed | Noted
+Event = RoundFinished | RoundVoided | WorkerJoined | Stopped | Resumed | Quoted | Committed | Noted
 
 
 class History:
@@ -77,6 +96,7 @@ class History:
         self.committed = Committed(tokens=0, usd=None)
         self.stop_reason: str | None = None
         self.resumptions = 0
+        self.attempt = 1  # one more each time that a round is set aside
         self.notes: dict[str, None] = {}  # in order, each once
         self.last_resumed: Resumed | None = None
 
@@ -85,12 +105,15 @@ class History:
         match event:
             case RoundFinished():
                 self.rounds.append(event)
+            case RoundVoided():
+                self.attempt += 1
             case Stopped():
                 self.stop_reason = event.reason
             case Resumed():
                 self.rounds = self.rounds_within(event.records_bytes)
                 self.stop_reason = None
                 self.resumptions += 1
+                self.attempt += 1
                 self.last_resumed = event
             case Quoted():
                 self.quotes.append(event.quote)

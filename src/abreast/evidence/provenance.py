@@ -1,35 +1,16 @@
 """Ask this machine what a receipt says about it."""
 
 import contextlib
-import functools
-import hashlib
-import os
 import platform
 import subprocess
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import psutil
-
-from abreast.evidence.receipt import Machine, Revision, Tool, Versions
+from abreast.engine.host import describe_machine as describe_machine
+from abreast.engine.host import source_digest as source_digest
+from abreast.evidence.receipt import Revision, Tool, Versions
 
 _LIBRARIES = ("genai-prices", "httptools", "msgspec", "numpy", "scipy", "tokenizers", "uvloop")
-
-
-def describe_machine() -> Machine:
-    """Describe the hardware and the operating system."""
-    processor = None
-    with contextlib.suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-        processor = next(names, None)
-    return Machine(
-        system=f"{platform.system()} {platform.release()}",
-        architecture=platform.machine(),
-        processor=processor or platform.processor() or None,
-        cores=os.cpu_count(),
-        memory_gib=round(psutil.virtual_memory().total / 2**30, 1),
-    )
 
 
 def describe_versions(
@@ -49,16 +30,6 @@ def describe_versions(
         services=services,
         tools=tools or {},
     )
-
-
-@functools.cache
-def source_digest() -> str:
-    """Return a digest of abreast's own code, which is the same however it was installed."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        with contextlib.suppress(OSError):  # such as an editor's dangling lock link
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 def revision_of(folder: Path) -> Revision | None:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from abreast.engine.host import Machine as Machine
 from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
 from abreast.recipe.expansion import Expansion
@@ -52,16 +53,6 @@ class Revision(Struct, frozen=True, kw_only=True):
 
     revision: str
     dirty: bool
-
-
-class Machine(Struct, frozen=True, kw_only=True):
-    """The machine that sent the requests, or imported them. Its name is not kept."""
-
-    system: str
-    architecture: str
-    processor: str | None
-    cores: int | None
-    memory_gib: float
 
 
 class Receipt(Struct, frozen=True, kw_only=True):

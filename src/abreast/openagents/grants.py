@@ -130,7 +130,8 @@ class _LikeTheProxy(Terms):
         super().__init__()
         self.output_limit = output_limit
 
-    def rewrite(self, messages: Messages) -> Messages:
+    @staticmethod
+    def rewrite(messages: Messages) -> Messages:
         # The texts are escaped for JSON, where `strip` would not know a line break.
         instructions = b"\\n".join(text for role, text in messages if role == "system")
         trimmed = msgspec.json.decode(b'"%s"' % instructions, type=str).strip()

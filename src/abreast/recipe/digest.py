@@ -41,6 +41,8 @@ def recipe_digest(
     rest = replace(
         recipe,
         description=None,
+        workers=1,  # they change who sends, and not what is sent
+        ray=None,
         workload=workload,
         arms=(),
         models=(),

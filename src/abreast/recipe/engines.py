@@ -5,6 +5,7 @@ from typing import Any
 from abreast.recipe import agentx, gym
 from abreast.recipe.model import AgentX, Gym, Recipe
 from abreast.recipe.places import SettingError
+from abreast.recipe.workers import check_workers
 
 _WORKLOAD_OF = {"agentx": "traces", "nemo-gym": "tasks"}
 
@@ -28,6 +29,7 @@ def check_engine(recipe: Recipe) -> None:
     if (needed := _WORKLOAD_OF.get(recipe.engine)) and not getattr(recipe.workload, needed):
         problem = f"the engine `{recipe.engine}` takes `{needed}` only"
         raise SettingError(("engine",), problem, "Remove `engine`: the native one takes both.")
+    check_workers(recipe)
     if recipe.engine == "agentx":
         agentx.check_rules(recipe)
     elif recipe.engine == "nemo-gym":

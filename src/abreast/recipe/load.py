@@ -21,6 +21,7 @@ from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable
 from abreast.recipe.rules import check_rules
+from abreast.recipe.workers import with_workers_on_top
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32
@@ -99,7 +100,7 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
     text = re.sub(r"\r\n?", "\n", text)
     document = parse_toml(text, name)
     try:
-        shape.convert(document, Recipe)
+        shape.convert(document := with_workers_on_top(document), Recipe)
         portable, private_values = (document, {}) if stored else make_portable(document)
         recipe = shape.convert(with_engine_defaults(portable), Recipe)
         check_rules(recipe)

@@ -244,6 +244,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
     run_class: RunClass = field(default="smoke", name="class")
     engine: EngineName = "native"
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0")] = 42
+    workers: Annotated[int, Meta(ge=1, le=1024, description="a whole number from 1 to 1,024")] = 1
+    ray: Annotated[str, Meta(min_length=1, description='a cluster\'s "HOST:PORT"')] | None = None
     workload: Annotated[Workload, Meta(description="a [workload] table with `traces` or `tasks`")]
     load: Annotated[Load, Meta(description="a [load] table with `duration_s` or `sessions`")] = (
         Load()

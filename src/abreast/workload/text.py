@@ -27,6 +27,7 @@ class Vocabulary:
 
     def __init__(self, words: Sequence[str], tokenizer_sha256: str | None = None) -> None:
         self.tokenizer_sha256 = tokenizer_sha256  # of tokenizer.json
+        self._words = tuple(words)
         self._salt_words = _largest_set_of_one_length(words)
         # A hash, unlike a library's generator, gives the same pool in every version.
         noise = hashlib.shake_128(b"abreast").digest(2 * _POOL_WORDS)
@@ -36,6 +37,10 @@ class Vocabulary:
         offsets = np.zeros(_POOL_WORDS + 1, np.int32)
         np.cumsum(np.strings.str_len(padded).astype(np.int32).take(picks), out=offsets[1:])
         self._offsets = offsets.data  # indexing a memoryview is several times faster
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A worker is sent the words, and makes the same pool of them once.
+        return _vocabulary_of, (self._words, self.tokenizer_sha256)
 
     def text(self, position: int, tokens: int) -> bytes:
         """Return `tokens` words from `position` on, as ASCII that needs no JSON escaping."""
@@ -62,7 +67,7 @@ def load_vocabulary(tokenizer: str | Path | None) -> Vocabulary:
     A `Path` is a tokenizer.json or its folder. A `str` is a hub name, with an optional `@revision`.
     """
     if tokenizer is None:
-        return _default_vocabulary()
+        return _vocabulary_of(tuple(WORDS), None)
     place = f"tokenizer {tokenizer}"
     path = download_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
     encode, sha256 = _read_tokenizer(path, place)
@@ -87,8 +92,8 @@ def load_vocabulary(tokenizer: str | Path | None) -> Vocabulary:
 
 
 @cache
-def _default_vocabulary() -> Vocabulary:
-    return Vocabulary(WORDS)
+def _vocabulary_of(words: tuple[str, ...], tokenizer_sha256: str | None) -> Vocabulary:
+    return Vocabulary(words, tokenizer_sha256)
 
 
 def _read_tokenizer(path: Path, place: str) -> tuple[_Encode, str]:

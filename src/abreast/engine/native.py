@@ -1,0 +1,76 @@
+"""The steps of an arm's round in the native engine, the same for one process and for many."""
+
+from time import monotonic
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from abreast.engine.control import RoundKey
+from abreast.engine.lanes import Fetch, Lanes
+from abreast.engine.material import Material, Share
+from abreast.engine.rollouts import Rollouts
+from abreast.engine.sender import Sender
+from abreast.engine.terms import Terms
+from abreast.records import ArmRound
+from abreast.workload.session import Session
+
+
+class Players(Protocol):
+    """All who play an arm's round. Each step is over for all of them before the next begins."""
+
+    async def prepare(self) -> bool:
+        """Get the lanes ready, and return whether there is a warm-up."""
+
+    async def warm_up(self, terms: Terms) -> None:
+        """Send the unmeasured requests."""
+
+    async def connect(self) -> None:
+        """Open a connection for each lane."""
+
+    async def measure(self, terms: Terms) -> ArmRound:
+        """Play the measured phase."""
+
+
+async def conduct(players: Players, key: RoundKey, sender: Sender) -> ArmRound:
+    """Play the round, or as much of it as comes before the run stops."""
+    if await players.prepare():
+        async with sender.phase(key, "warmup") as terms:
+            await players.warm_up(terms)
+    async with sender.phase(key, "measure") as terms:
+        await players.connect()
+        sender.gate.throttled_s = 0.0
+        report = await players.measure(terms)
+    return replace(
+        report,
+        throttled_s=round(sender.gate.throttled_s, 3),
+        metered=terms.metered,
+        metered_model=terms.metered_model,
+    )
+
+
+def player_of(share: Share, sender: Sender, fetch: Fetch) -> Lanes | Rollouts:
+    """Return what plays one process's share."""
+    return Rollouts(share, sender) if share.recipe.workload.tasks else Lanes(share, sender, fetch)
+
+
+async def play_here(material: Material, key: RoundKey, sender: Sender) -> ArmRound:
+    """Play all of an arm's round in this process."""
+
+    async def fetch(trace: int) -> Session:
+        return material.session(key.model, trace)
+
+    return await conduct(_Alone(player_of(material.share(key), sender, fetch)), key, sender)
+
+
+class _Alone:
+    """With nobody to wait for, a phase starts at once. The sender has its terms already."""
+
+    def __init__(self, player: Lanes | Rollouts) -> None:
+        self._player = player
+        self.prepare, self.connect = player.prepare, player.connect
+
+    async def warm_up(self, terms: Terms) -> None:
+        await self._player.warm_up(monotonic())
+
+    async def measure(self, terms: Terms) -> ArmRound:
+        return await self._player.measure(monotonic())

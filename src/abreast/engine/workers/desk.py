@@ -1,0 +1,105 @@
+"""Take the workers' requests through the coordinator's gate, and their records to its observer."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from abreast.engine.control import Observer
+from abreast.engine.gate import Gate, LocalTurn
+from abreast.engine.outcome import Planned, record_of
+from abreast.engine.terms import Terms
+from abreast.engine.workers import protocol
+from abreast.engine.workers.member import Member
+from abreast.records import Record
+from abreast.wire.http import Response
+from abreast.wire.reply import Reply
+
+_UNHEARD_OF = "cut_off", "its worker was lost or ended while it was in flight"
+
+
+@dataclass
+class _Request:
+    turn: LocalTurn
+    waiting: asyncio.Task[None] | None = None
+    planned: Planned | None = None  # once it may leave
+    left: float = 0.0
+    in_flight: int = 0
+
+
+class Desk:
+    """Knows every open request of one arm's round, whichever worker has it."""
+
+    def __init__(self, gate: Gate, observer: Observer) -> None:
+        self.terms, self.origin = Terms(), monotonic()  # of the phase that is under way
+        self._gate, self._observer = gate, observer
+        self._requests: dict[tuple[Member, int], _Request] = {}
+        self._in_flight = 0
+
+    def hear(self, member: Member, message: object) -> None:
+        """Act on what a worker says about a request."""
+        match message:
+            case protocol.Enter(ticket):
+                request = self._requests[member, ticket] = _Request(self._gate.turn())
+                self._grant(member, ticket, request.turn.enter())
+            case protocol.Depart(ticket) if self._gate.may_hold_back:
+                self._grant(member, ticket, self._reserve(self._requests[member, ticket], message))
+            case protocol.Depart(ticket, planned):
+                request = self._requests[member, ticket] = _Request(self._gate.turn())
+                self._count_as_sent(request, planned)
+            case protocol.Ended(ticket, record, pause_s):
+                self._end(self._requests.pop((member, ticket)), record, pause_s)
+            case protocol.Withdraw(ticket) if (member, ticket) in self._requests:
+                self._withdraw(self._requests.pop((member, ticket)))
+
+    def write_off(self, member: Member) -> None:
+        """Close the requests of a worker that will say no more. Their reservations stand."""
+        for key in [key for key in self._requests if key[0] is member]:
+            request = self._requests.pop(key)
+            if planned := request.planned:
+                self._end(request, self._unheard_of(planned, request.left), None)
+            else:
+                self._withdraw(request)
+
+    def _grant(self, member: Member, ticket: int, step: Coroutine[Any, Any, None]) -> None:
+        request = self._requests[member, ticket]
+
+        def answer(task: asyncio.Task[None]) -> None:
+            if not task.cancelled():  # as it is once the run has stopped, and `Halt` follows
+                task.result()
+                member.channel.tell(protocol.Proceed(ticket, request.turn.throttled_ms))
+
+        request.waiting = asyncio.create_task(step)
+        request.waiting.add_done_callback(answer)
+
+    async def _reserve(self, request: _Request, asked: protocol.Depart) -> None:
+        await request.turn.reserve(asked.planned, asked.body_bytes, any_text=asked.any_text)
+        self._count_as_sent(request, asked.planned)
+
+    def _count_as_sent(self, request: _Request, planned: Planned) -> None:
+        self._in_flight += 1
+        request.planned, request.left, request.in_flight = planned, monotonic(), self._in_flight
+
+    def _end(self, request: _Request, record: Record, pause_s: float | None) -> None:
+        self._in_flight -= 1
+        record.in_flight = request.in_flight
+        with contextlib.closing(request.turn):
+            request.turn.settle(record, self.terms, pause_s)
+        self._observer.record(record)
+
+    def _withdraw(self, request: _Request) -> None:
+        self._in_flight -= request.planned is not None
+        if request.waiting:
+            request.waiting.cancel()
+        request.turn.withdraw()
+        request.turn.close()
+
+    def _unheard_of(self, planned: Planned, left: float) -> Record:
+        """Return a record by our own clock, since the worker's can no longer be read."""
+        planned = planned._replace(origin=self.origin, due=left)
+        response = Response(started=left, ended=monotonic())
+        record = record_of(planned, self._gate.route.arm.name, response, Reply(failure=_UNHEARD_OF))
+        record.chunks = record.bursts = None
+        return record

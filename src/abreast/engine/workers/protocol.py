@@ -1,0 +1,117 @@
+"""What the coordinator and a worker say to each other. Times are on the worker's clock."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from abreast.engine.host import Machine
+from abreast.engine.material import Share
+from abreast.engine.outcome import Planned
+from abreast.engine.target import Target
+from abreast.engine.terms import Terms
+from abreast.recipe.routes import Route
+from abreast.records import Record
+from abreast.wire.http import KeepAlive
+
+# Silence is counted in beats, not seconds, so that a side which was itself held up blames no one.
+BEAT_S = 1.0
+# A worker that is cut off gives up first, so it has stopped sending before its round is redone.
+BEATS_UNTIL_WORKER_LEAVES, BEATS_UNTIL_WORKER_IS_LOST = 15, 20
+
+
+class Hello(Struct, frozen=True, kw_only=True):
+    """A worker's first words. They are JSON, which another version of abreast can read too."""
+
+    abreast: str
+    source_sha256: str
+    host: str
+    machine: Machine
+
+
+# To a worker.
+
+
+class Beat(NamedTuple):
+    """The sender is alive. A worker says it back."""
+
+
+class Clock(NamedTuple):
+    """Answer with the monotonic time."""
+
+
+class Prepare(NamedTuple):
+    """Take on a share of an arm's round, and answer whether it has a warm-up."""
+
+    share: Share
+    route: Route
+    target: Target
+    certificates: bytes | None  # the content of the target's `ca_file`
+    keep_alive: KeepAlive  # as the coordinator's probes found it
+    may_hold_back: bool  # so each request has to wait for `Proceed`
+
+
+class WarmUp(NamedTuple):
+    """Play the warm-up from `origin` on."""
+
+    terms: Terms
+    origin: float
+
+
+class Connect(NamedTuple):
+    """Open a connection for each lane."""
+
+
+class Measure(NamedTuple):
+    """Play the measured phase from `origin` on, and answer with the report."""
+
+    terms: Terms
+    origin: float
+
+
+class Halt(NamedTuple):
+    """Send nothing more, and let the requests in flight finish."""
+
+
+class Proceed(NamedTuple):
+    """What the request last asked for is granted."""
+
+    ticket: int
+    throttled_ms: float
+
+
+# To the coordinator. A ticket is one request's number.
+
+
+class Fetch(NamedTuple):
+    """Answer with a trace's session."""
+
+    trace: int
+
+
+class Enter(NamedTuple):
+    """The request wants a place among those in flight."""
+
+    ticket: int
+
+
+class Depart(NamedTuple):
+    """The request is built, and leaves as soon as it may."""
+
+    ticket: int
+    planned: Planned
+    body_bytes: int
+    any_text: bool
+
+
+class Ended(NamedTuple):
+    """The request has ended."""
+
+    ticket: int
+    record: Record
+    pause_s: float | None
+
+
+class Withdraw(NamedTuple):
+    """The request never left, and will not."""
+
+    ticket: int

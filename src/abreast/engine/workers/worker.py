@@ -1,0 +1,175 @@
+"""The worker: plays the lanes that it is given. It runs as a script, on a socket as its input."""
+
+import asyncio
+import contextlib
+import dataclasses
+import gc
+import itertools
+import os
+import socket
+import tempfile
+from importlib.metadata import version
+from time import monotonic
+from typing import Any, cast
+
+import msgspec
+
+from abreast.engine import host
+from abreast.engine.control import Observer, Stop
+from abreast.engine.limits import Limiter
+from abreast.engine.native import player_of
+from abreast.engine.outcome import Planned
+from abreast.engine.sender import Sender
+from abreast.engine.terms import Terms
+from abreast.engine.workers import protocol
+from abreast.engine.workers.channel import Channel
+from abreast.engine.workers.process import SocketLink
+from abreast.records import ArmRound, Record
+from abreast.workload.session import Session
+
+
+class _FarGate:
+    """Stands for the coordinator's gate, which also counts the time held back and the records."""
+
+    def __init__(self, channel: Channel, stop: Stop, *, may_hold_back: bool) -> None:
+        self.channel, self.stop, self.may_hold_back = channel, stop, may_hold_back
+        self.throttled_s = 0.0
+        self.waiting: dict[int, asyncio.Future[float]] = {}
+
+    def turn(self) -> "_FarTurn":
+        return _FarTurn(self)
+
+    def record(self, record: Record) -> None:
+        """Take what a sender gives its observer. It has gone to the coordinator already."""
+
+
+class _FarTurn:
+    _tickets = itertools.count()
+
+    def __init__(self, gate: _FarGate) -> None:
+        self._gate, self._ticket, self._settled = gate, next(self._tickets), False
+        self._throttled_ms = 0.0
+
+    async def enter(self) -> None:
+        if self._gate.may_hold_back:
+            await self._apply(protocol.Enter(self._ticket))
+
+    async def reserve(self, planned: Planned, body_bytes: int, *, any_text: bool) -> None:
+        await self._apply(protocol.Depart(self._ticket, planned, body_bytes, any_text))
+        if self._gate.stop.reason:
+            raise asyncio.CancelledError
+
+    def settle(self, record: Record, terms: Terms, pause_s: float | None) -> None:
+        self._settled, record.throttled_ms = True, self._throttled_ms
+        self._gate.channel.tell(protocol.Ended(self._ticket, record, pause_s))
+
+    def close(self) -> None:
+        self._gate.waiting.pop(self._ticket, None)
+        if not self._settled:
+            self._gate.channel.tell(protocol.Withdraw(self._ticket))
+
+    async def _apply(self, message: object) -> None:
+        self._gate.channel.tell(message)
+        if self._gate.may_hold_back:
+            granted = self._gate.waiting[self._ticket] = asyncio.Future()
+            self._throttled_ms = await granted
+
+
+class _Job:
+    """One share of one arm's round."""
+
+    def __init__(self, channel: Channel, order: protocol.Prepare) -> None:
+        self._channel, self._key, self._terms = channel, order.share.key, Terms()
+        self.stop = Stop()
+        self.gate = _FarGate(channel, self.stop, may_hold_back=order.may_hold_back)
+        with contextlib.ExitStack() as stack:
+            target = order.target
+            if order.certificates is not None:
+                file = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))
+                file.write(order.certificates)
+                target = dataclasses.replace(target, ca_file=file.name)
+            self.sender = Sender(
+                order.route,
+                target,
+                limiter=Limiter(order.route, self.stop),
+                purse=None,
+                observer=cast(Observer, self.gate),
+                stop=self.stop,
+                keep_replies=order.share.recipe.workload.keep_replies,
+                open_terms=lambda *_: self._terms,
+            )
+        self.sender.gate, self.sender.client.keep_alive = self.gate, order.keep_alive
+        self.player = player_of(order.share, self.sender, self._fetch)
+
+    async def _fetch(self, trace: int) -> Session:
+        return msgspec.msgpack.decode(await self._channel.ask(protocol.Fetch(trace)), type=Session)
+
+    async def warm_up(self, terms: Terms, origin: float) -> None:
+        self._terms = terms
+        async with self.sender.phase(self._key, "warmup"):
+            await _sleep_until(origin)
+            await self.player.warm_up(origin)
+
+    async def measure(self, terms: Terms, origin: float) -> ArmRound:
+        self._terms = terms
+        async with self.sender.phase(self._key, "measure"):
+            await _sleep_until(origin)
+            return await self.player.measure(origin)
+
+
+class _Worker:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._job: _Job | None = None
+
+    def handle(self, message: object) -> Any:
+        match message, self._job:
+            case protocol.Beat(), _:
+                self._channel.tell(message)
+            case protocol.Clock(), _:
+                return monotonic()
+            case protocol.Prepare() as order, last:
+                if last:
+                    last.sender.client.close()  # a share that was cut short leaves them open
+                self._job = _Job(self._channel, order)
+                return self._job.player.prepare()
+            case protocol.WarmUp(terms, origin), _Job() as job:
+                return job.warm_up(terms, origin)
+            case protocol.Connect(), _Job() as job:
+                return job.player.connect()
+            case protocol.Measure(terms, origin), _Job() as job:
+                return job.measure(terms, origin)
+            case protocol.Halt(), _Job() as job:
+                job.stop.request("halted")
+            case protocol.Proceed(ticket, throttled_ms), _Job() as job:
+                if (granted := job.gate.waiting.pop(ticket, None)) and not granted.done():
+                    granted.set_result(throttled_ms)
+        return None
+
+
+async def _sleep_until(moment: float) -> None:
+    while (left := moment - monotonic()) > 0:  # a loop's timers may fire a little early
+        await asyncio.sleep(left)
+
+
+async def _serve() -> None:
+    channel = Channel(SocketLink(*await asyncio.open_connection(sock=socket.socket(fileno=0))))
+    hello = protocol.Hello(
+        abreast=version("abreast"),
+        source_sha256=host.source_digest(),
+        host=host.identity(),
+        machine=host.describe_machine(),
+    )
+    gc.freeze()  # a full collection over all that is loaded would stall every stream's clock
+    channel.write_frame(msgspec.json.encode(hello))
+    listening = asyncio.create_task(channel.listen(_Worker(channel).handle))
+    while not listening.done() and channel.quiet_beats < protocol.BEATS_UNTIL_WORKER_LEAVES:
+        channel.quiet_beats += 1
+        await asyncio.wait([listening], timeout=protocol.BEAT_S)
+    if listening.done():
+        listening.result()
+    os._exit(0)  # at once: nobody is left to account for another request
+
+
+if __name__ == "__main__":
+    asyncio.Runner(loop_factory=host.new_loop).run(_serve())
