@@ -33,6 +33,7 @@ ClassOption = Annotated[
 _IN_ORDER_OF_USE = (
     "demo",
     "compare",
+    "check",
     "init",
     "plan",
     "run",

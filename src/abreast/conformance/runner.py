@@ -52,12 +52,12 @@ class Run:
             began = monotonic()
             self.bench.deadline = began + BUDGET_S
             chosen = [(c, p) for c in CHECKS for p in probes if self._is_chosen(c, p.api)]
-            found = {
-                (check.name, probe.api): self._result(check, probe.api, Finding(reason=why), stuck)
-                for check, probe in chosen
-                if probe.api in unserved
-                for why, stuck in [unserved[probe.api]]
-            }
+            found = {}
+            for check, probe in chosen:
+                if probe.api in unserved:
+                    why, obstructed = unserved[probe.api]
+                    result = self._result(check, probe.api, Finding(reason=why), obstructed)
+                    found[check.name, probe.api] = result
             for phase in Phase:
                 due = [(c, p) for c, p in chosen if c.phase == phase and p.api not in unserved]
                 found |= {(r.name, r.api): r for r in await self._run_phase(phase, due)}
