@@ -115,7 +115,7 @@ class Point(Figures, frozen=True, kw_only=True):
     cache_read_share: float | None  # of input tokens
     cache_allowed_share: float | None  # what a perfect cache would have read
     requests_without_usage: int
-    cost_usd: Decimal | None
+    cost_usd: Decimal | None  # of the answers; a classifier's is under `routing`
     cost_is_upper_bound: bool  # cache reads were not reported, so all input is priced as fresh
     usd_per_million_tokens: float | None  # input plus output
     usd_per_session: float | None  # over the requests that succeeded on every arm
@@ -227,7 +227,7 @@ class Comparison(Figures, frozen=True, kw_only=True):
     ttft_ms: Difference
     tpot_ms: Difference
     e2e_ms: Difference  # over pairs whose replies are equally long
-    cost_usd: Difference  # per request
+    cost_usd: Difference  # per request, without a classifier
     by_prompt_size: list[PromptSize]
     counterbalanced: bool = True  # if not, drift between the arms' turns is inside each difference
     # For tasks:
