@@ -35,6 +35,6 @@ class CrewRecorder(Recorder):
         self._note(RoundVoided(**key._asdict(), reason=reason, salt=salt))
         self._write(self._folder.sync, layout.JOURNAL)
         self.remark(
-            f"Round {key.round + 1} of {key.model} × {key.concurrency} was played again with new "
-            f"salts, because {reason}."
+            f"Round {key.round + 1} of {key.model} × {key.concurrency} was set aside, because "
+            f"{reason}. The run went on with new salts."
         )
