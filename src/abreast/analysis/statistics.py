@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from abreast.analysis.student import critical_t
 from abreast.analysis.summary import Difference, Distribution
 
 Floats = NDArray[np.float64]
@@ -74,9 +75,7 @@ def half_width(samples: Floats) -> float | None:
     """Return half the width of Student's 95% interval for the mean. It needs two samples."""
     if len(samples) < 2:
         return None
-    from scipy.special import stdtrit  # slow to import, and not needed before a run ends
-
-    critical = stdtrit(len(samples) - 1, (1 + CONFIDENCE) / 2)
+    critical = critical_t(len(samples) - 1, CONFIDENCE)
     return float(critical * samples.std(ddof=1) / np.sqrt(len(samples)))
 
 

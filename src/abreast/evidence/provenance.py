@@ -10,7 +10,7 @@ from abreast.engine.host import describe_machine as describe_machine
 from abreast.engine.host import source_digest as source_digest
 from abreast.evidence.receipt import Revision, Tool, Versions
 
-_LIBRARIES = ("genai-prices", "httptools", "msgspec", "numpy", "scipy", "tokenizers", "uvloop")
+_LIBRARIES = ("genai-prices", "httptools", "msgspec", "numpy", "tokenizers", "uvloop")
 
 
 def describe_versions(
