@@ -100,7 +100,6 @@ class RunFolder:
             kept = stored.finished_rounds()
             kept_bytes = max((finished.records_bytes for finished in kept), default=0)
             self.set_aside(stored.history.attempt, kept_bytes)
-            self.set_aside(stored.history.attempt, kept_bytes)
             os.truncate(self.path / layout.JOURNAL, stored.journal.whole_bytes)
         except OSError as error:
             raise layout.cannot_write(self.path, error) from None
