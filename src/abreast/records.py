@@ -46,6 +46,7 @@ class Record(Struct, kw_only=True, gc=False):
     due_s: float = 0.0
     sent_s: float = 0.0
     throttled_ms: float = 0.0  # held back before sending by a limit, a budget or Retry-After
+    clock_lag_ms: float | None = None  # an estimate of how much of `ttft_ms` is abreast's lateness
     relay_ms: float | None = None  # what abreast's relay added for the harness; in no other figure
     in_flight: int = 1  # this request included
     connection_reused: bool | None = None

@@ -7,20 +7,17 @@ from abreast.wire import chat, http
 from abreast.wire.reading import has_ended, read_reply
 
 
-class _Transport:
-    closing = False
+class _Link:
+    closed = writing = kernel_stamped = False
+    held_up_s = 0.0
 
-    def is_closing(self):
-        return self.closing
+    def close(self):
+        self.closed = True
 
-    def abort(self):
-        self.closing = True
-
-    def writelines(self, lines):
+    def _ignore(self, *_, **__):
         pass
 
-    def get_write_buffer_size(self):
-        return 0
+    report_to = load = write = rest = _ignore
 
 
 def responses_to(deliveries):
@@ -29,13 +26,12 @@ def responses_to(deliveries):
 
     async def deliver(pieces):
         nonlocal now
-        connection, transport = http.Connection(http.KeepAlive(), has_ended), _Transport()
-        connection.connection_made(transport)
+        connection = http.Connection(_Link(), http.KeepAlive(), has_ended)
         ended = connection.send([], response := http.Response())
         for second, piece in enumerate(pieces, 1):
             now = float(second)
-            if piece and not transport.closing:
-                connection.data_received(piece)
+            if piece and connection.open:
+                connection.data_received(piece, now, 0.0)
         connection.connection_lost(None)
         await ended
         return response

@@ -23,7 +23,9 @@ AGENT = [(kind, kind[:1].encode()) for kind in KINDS]
 
 
 def body(api, messages, **options):
-    return json.loads(APIS[api].request_body(Ask(messages, {"model": "m"}, **options)))
+    pieces, size = APIS[api].request_body(Ask(messages, {"model": "m"}, **options))
+    assert len(b"".join(pieces)) == size
+    return json.loads(b"".join(pieces))
 
 
 def asks(written, *, tools, scale=1):
@@ -127,7 +129,8 @@ def test_each_turn_repeats_all_that_the_last_one_marked(tools):
 
 def test_tools_take_the_start_of_the_system_prompt_and_the_planned_length_holds():
     written = trace(*(call(n, list(range(20 + 4 * n))) for n in range(3)), system_tokens=1152)
-    for number, (messages, _) in enumerate(asks(written, tools=True)):
+    for number, (pieces, _) in enumerate(asks(written, tools=True)):
+        messages = [(kind, b"".join(words)) for kind, words in pieces]
         kinds = [kind for kind, _ in messages]
         assert kinds == ["definition"] * 2 + ["system", "user"] + ["call", "result"] * number
         assert [text.startswith(SALT.encode()) for _, text in messages[:3]] == [True, False, True]

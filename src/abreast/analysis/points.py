@@ -78,6 +78,8 @@ def describe_point(
         throttled_s=tidy(sum(report.throttled_s for report in reports)),
         loop_lag_p90_ms=_worst([report.loop_lag_p90_ms for report in reports]),
         cpu_share=_worst([report.cpu_share for report in reports]),
+        send_lag_ms=distribution(good.send_lag_ms()),
+        clock_lag_ms=distribution(good.clock_lag_ms),
         harness=harness_of(reports, measured),
         relay=relay_of(data),
     )

@@ -97,7 +97,8 @@ class Rung:
             self._buffered.add(data.key.arm)
         point = self._describe(data)
         self._parts.gates += [*standing_gates(point, self._recipe), *self._record_gates(data)]
-        findings += filter(None, [buffering, find_client_saturation(point)])
+        saturation = find_client_saturation(point, data, self._analysis.finished[data.key])
+        findings += filter(None, [buffering, saturation])
         any_model = bool(self._syllabus) or has_classifier(point)
         findings += find_reply_faults(
             data, pairs, route, [*self._routes.values()], any_model=any_model

@@ -124,6 +124,8 @@ class Point(Figures, frozen=True, kw_only=True):
     throttled_s: float
     loop_lag_p90_ms: float | None  # abreast's own, in the worst round
     cpu_share: float | None
+    send_lag_ms: Distribution = Distribution()  # from due until sent, when no limit was the cause
+    clock_lag_ms: Distribution = Distribution()  # how much of a TTFT is abreast's own lateness
     by_model: list[ModelCalls] = []  # for tasks, and for an arm with a router
     routing: Routing | None = None
     harness: HarnessReport | None = None  # over all rounds

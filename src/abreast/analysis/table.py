@@ -48,6 +48,7 @@ class Requests:
     lane: Floats
     ok: Floats
     session_requests: Floats
+    due_s: Floats
     sent_s: Floats
     in_flight: Floats
     ttft_ms: Floats
@@ -65,6 +66,7 @@ class Requests:
     output_tokens: Floats
     reasoning_tokens: Floats
     throttled_ms: Floats
+    clock_lag_ms: Floats
     relay_ms: Floats
     reward: Floats
     # The rest are not fields of `Record`.
@@ -89,6 +91,11 @@ class Requests:
     def identities(self) -> NDArray[np.complex128]:
         """Return a sortable value for each request that is equal on every arm."""
         return self.play + 1j * (self.round * 2**32 + self.turn)
+
+    def send_lag_ms(self) -> Floats:
+        """Return how late each request left, a limit's doing aside, if abreast timed it."""
+        lag_ms = np.maximum(0.0, (self.sent_s - self.due_s) * 1000 - self.throttled_ms)
+        return np.where(np.isnan(self.clock_lag_ms), np.nan, lag_ms)
 
     def allowed_cache_reads(self) -> Floats:
         """Return what a perfect cache would have read, in the server's own tokens."""

@@ -15,6 +15,7 @@ from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
 from abreast.records import ArmRound, Phase
+from abreast.wire.poller import keep_up
 from abreast.workload.player import Opening, Player, opening_of
 from abreast.workload.prompts import Prompts
 from abreast.workload.schedule import Draw
@@ -38,7 +39,7 @@ class _Play:
     succeeded: bool = False
 
     def prompt(self, index: int, *, tools: bool) -> Prompt:
-        messages, tail_bytes = self.prompts.build_with_tail(index, tools=tools)
+        messages, tail_bytes = self.prompts.build_with_tail(index, tools=tools, meanwhile=keep_up)
         return Prompt(messages, self.prompts.mark_sent(index), tail_bytes=tail_bytes)
 
 

@@ -56,6 +56,7 @@ def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> R
         service_tier=reply.service_tier,
         due_s=round(planned.due - planned.origin, 6),
         sent_s=round(response.started - planned.origin, 6),
+        clock_lag_ms=_ms(_clock_lag_s(response, times)),
         connection_reused=response.reused,
         connect_ms=_ms(response.connect_s),
         first_byte_ms=since_sending(response.first_byte),
@@ -86,6 +87,15 @@ def assume_lifetime(record: Record, asked: str) -> None:
     if asked == "1h" and record.cache_write_tokens and record.long_cache_write_tokens is None:
         record.long_cache_write_tokens = record.cache_write_tokens
         record.notes = (*record.notes, "lifetime_assumed")
+
+
+def _clock_lag_s(response: Response, token_times: list[float]) -> float | None:
+    """A late read costs nothing if the kernel stamped it and it held no token after the first."""
+    if response.kernel_stamped is None or not token_times:
+        return None
+    first, *others = token_times[:2]
+    exact = response.kernel_stamped and first not in others
+    return response.held_up_s + (0.0 if exact else response.overdue_s.get(first, 0.0))
 
 
 def _arrivals(times: list[float], sent: float) -> list[float] | None:

@@ -19,11 +19,9 @@ from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record
 from abreast.wire.apis import APIS
-from abreast.wire.ask import Ask
+from abreast.wire.ask import Ask, Body
 from abreast.wire.http import Client, Response
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
-
-PIECES_PARSED_AT_ONCE = 32
 
 
 class Prompt(NamedTuple):
@@ -76,7 +74,6 @@ class Sender:
         self._terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}
         self._tasks: set[asyncio.Task[Sent]] = set()
         self._in_flight: set[asyncio.Task[Any] | None] = set()
-        self._parsing = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def phase(self, key: RoundKey, phase: Phase) -> AsyncIterator[Terms]:
@@ -146,7 +143,7 @@ class Sender:
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
             planned, body = planned._replace(output_tokens=limit), self._body(prompt, terms, limit)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
-            await turn.reserve(planned, len(body), any_text=prompt.any_text)
+            await turn.reserve(planned, body.size, any_text=prompt.any_text)
 
             headers, response = passage or ({"x-request-id": str(uuid.uuid4())}, Response())
             self._in_flight.add(asyncio.current_task())
@@ -158,8 +155,6 @@ class Sender:
             finally:
                 self._in_flight.discard(asyncio.current_task())
 
-            if len(response.pieces) > PIECES_PARSED_AT_ONCE:
-                await self._turn_to_parse()
             reply = read_reply(response, self.api, streamed=self.route.arm.stream)
             record = record_of(planned, self.route.arm.name, response, reply)
             assume_lifetime(record, self.route.arm.cache_markers)
@@ -177,7 +172,7 @@ class Sender:
                 self._observer.record(record)
             return Sent(record, response.ended)
 
-    def _body(self, prompt: Prompt, terms: Terms, limit: int) -> bytes:
+    def _body(self, prompt: Prompt, terms: Terms, limit: int) -> Body:
         arm = self.route.arm
         marked = prompt.may_cache and arm.cache_markers != "off"
         ask = Ask(
@@ -188,12 +183,3 @@ class Sender:
             tail_bytes=prompt.tail_bytes,
         )
         return self.api.request_body(ask)
-
-    async def _turn_to_parse(self) -> None:
-        """Let the loop read its sockets between one long reply's parsing and the next.
-
-        Otherwise replies that end together stall every stream's clock, during which more end.
-        """
-        with contextlib.suppress(asyncio.CancelledError):  # it was sent, so it needs its record
-            async with self._parsing:
-                await asyncio.sleep(0)

@@ -9,9 +9,15 @@ from abreast.engine.control import RoundKey, Stop
 from abreast.errors import AbreastError
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record
+from abreast.wire.ask import Text
 from abreast.workload.tool_shape import Kind
 
-Messages = Sequence[tuple[Kind, bytes]]
+Messages = Sequence[tuple[Kind, Text]]
+
+
+def joined(text: Text) -> bytes:
+    """Return a message's text in one piece."""
+    return text if isinstance(text, bytes) else b"".join(text)
 
 
 class Terms:

@@ -11,7 +11,7 @@ import msgspec
 from abreast.api.providers import Host
 from abreast.engine.control import RoundKey
 from abreast.engine.limits import PAUSE_AFTER_BARE_429_S
-from abreast.engine.terms import Messages, Terms
+from abreast.engine.terms import Messages, Terms, joined
 from abreast.errors import AbreastError, EvidenceError
 from abreast.evidence.stored import StoredRun
 from abreast.openagents import threads
@@ -133,7 +133,7 @@ class _LikeTheProxy(Terms):
     @staticmethod
     def rewrite(messages: Messages) -> Messages:
         # The texts are escaped for JSON, where `strip` would not know a line break.
-        instructions = b"\\n".join(text for role, text in messages if role == "system")
+        instructions = b"\\n".join(joined(text) for role, text in messages if role == "system")
         trimmed = msgspec.json.decode(b'"%s"' % instructions, type=str).strip()
         system: Messages = [("system", msgspec.json.encode(trimmed)[1:-1])]
         others = (message for message in messages if message[0] != "system")

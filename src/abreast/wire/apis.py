@@ -1,15 +1,16 @@
 """The APIs that abreast speaks. Each is a module with this interface."""
 
 import re
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 from abreast.wire import chat, messages, responses
-from abreast.wire.ask import Ask
+from abreast.wire.ask import Ask, Body
 from abreast.wire.reply import Reply, decode_json, error_words
 from abreast.wire.sse import Event
 
 
-class Api(Protocol):
+class Api(Hashable, Protocol):
     """How a request is written, and what the objects of its reply mean."""
 
     REPLY_NAME: str
@@ -17,7 +18,7 @@ class Api(Protocol):
     LAST_EVENT: re.Pattern[bytes]
     ENDS_WITH_DONE: bool  # `data: [DONE]` is a proper ending
 
-    def request_body(self, ask: Ask) -> bytes:
+    def request_body(self, ask: Ask) -> Body:
         """Return the JSON to send."""
 
     def read_chunk(self, chunk: dict[str, Any], arrived: float, reply: Reply) -> None:

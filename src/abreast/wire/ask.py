@@ -5,11 +5,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-# A JSON value in pieces, so that a prompt's megabytes are copied once, when the body is joined.
-Pieces = tuple[bytes, ...]
+from abreast.wire.poller import keep_up
+
+# Text and JSON come in pieces, so that a prompt's megabytes are not copied until they are written.
+Piece = bytes | memoryview
+Pieces = tuple[Piece, ...]
+Text = bytes | Pieces
 
 TOOL_SCHEMA = b'{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}'
 _TOOL_NAMES = (b"read", b"edit", b"shell", b"search", b"write", b"list", b"fetch", b"plan")
+
+
+class Body(NamedTuple):
+    """A request's JSON."""
+
+    pieces: Sequence[Piece]
+    size: int
 
 
 class Ask(NamedTuple):
@@ -19,17 +30,17 @@ class Ask(NamedTuple):
     it. A call's text may hold no escape, because two of the APIs quote it twice.
     """
 
-    messages: Sequence[tuple[str, bytes]]
+    messages: Sequence[tuple[str, Text]]
     fields: Mapping[str, Any]  # the model, the output limit, and whatever else the body holds
     stream: bool = True
     cache_lifetime: str | None = None  # for an API that caches only where it is told to
     tail_bytes: int = 0  # the end of the last message, which no later request repeats
 
-    def texts(self, kind: str) -> list[bytes]:
+    def texts(self, kind: str) -> list[Pieces]:
         """Return the text of each message of one kind."""
-        return [text for its_kind, text in self.messages if its_kind == kind]
+        return [_pieces_of(text) for its_kind, text in self.messages if its_kind == kind]
 
-    def tools(self) -> list[tuple[bytes, bytes]]:
+    def tools(self) -> list[tuple[bytes, Pieces]]:
         """Return each tool's name and description."""
         return [(_tool_name(n), text) for n, text in enumerate(self.texts("definition"))]
 
@@ -42,38 +53,57 @@ class Ask(NamedTuple):
                 call_id, tool = b"call%05d" % calls, _tool_name(calls % tools)
                 calls += 1
             if kind != "definition":
-                yield Said(kind, text, call_id, tool)
+                yield Said(kind, _pieces_of(text), call_id, tool)
+            keep_up()
 
 
 class Said(NamedTuple):
     """One message, with the latest call's id and tool."""
 
     kind: str
-    text: bytes
+    text: Pieces
     call_id: bytes
     tool: bytes
 
     @property
     def quoted_arguments(self) -> Pieces:
         """A call's arguments, as JSON inside a JSON string."""
-        return b'"{\\"input\\":\\"', self.text, b'\\"}"'
+        return b'"{\\"input\\":\\"', *self.text, b'\\"}"'
 
 
-def array(values: Iterable[Sequence[bytes]]) -> list[bytes]:
+def array(values: Iterable[Sequence[Piece]]) -> list[Piece]:
     """Return the pieces of a JSON array."""
-    pieces: list[bytes] = []
+    pieces: list[Piece] = []
     for value in values:
         pieces += (b",", *value)
+        keep_up()
     return [b"[", *pieces[1:], b"]"]
 
 
-def body_of(fields: Mapping[str, Any], **members: Sequence[bytes] | None) -> bytes:
+def body_of(fields: Mapping[str, Any], **members: Sequence[Piece] | None) -> Body:
     """Return a JSON object of some fields, and of the members in pieces that are not None."""
-    pieces = [msgspec.json.encode(fields)[:-1]]
+    pieces: list[Piece] = [msgspec.json.encode(fields)[:-1]]
     for name, value in members.items():
         if value is not None:
             pieces += (b',"%s":' % name.encode(), *value)
-    return b"".join([*pieces, b"}"])
+    pieces.append(b"}")
+    return Body(pieces, sum(map(len, pieces)))
+
+
+def cut_tail(text: Pieces, tail_bytes: int) -> tuple[Pieces, Pieces]:
+    """Return what comes before a text's last bytes, and those bytes."""
+    for index in reversed(range(len(text))):
+        if (at := len(text[index]) - tail_bytes) > 0:
+            view = memoryview(text[index])
+            return (*text[:index], view[:at]), (view[at:], *text[index + 1 :])
+        tail_bytes = -at
+    return (), text
+
+
+def _pieces_of(text: Text) -> Pieces:
+    if isinstance(text, bytes):
+        return (text,) if text else ()
+    return text
 
 
 def _tool_name(number: int) -> bytes:

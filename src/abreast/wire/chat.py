@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from abreast.wire.ask import TOOL_SCHEMA, Ask, Pieces, Said, array, body_of
+from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
 from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in, text_in, text_of
 
 REPLY_NAME = "a chat completion"
@@ -11,7 +11,7 @@ LAST_EVENT = re.compile(rb"[\r\n]data: *\[DONE\]")
 ENDS_WITH_DONE = True
 
 
-def request_body(ask: Ask) -> bytes:
+def request_body(ask: Ask) -> Body:
     """Return a request. A stream has usage only if that is asked for."""
     options = {"stream_options": {"include_usage": True}} if ask.stream else {}
     tools = ask.tools()
@@ -22,9 +22,9 @@ def request_body(ask: Ask) -> bytes:
     )
 
 
-def _definition(name: bytes, description: bytes) -> Pieces:
+def _definition(name: bytes, description: Pieces) -> Pieces:
     head = b'{"type":"function","function":{"name":"%s","description":"' % name
-    return head, description, b'","parameters":%s}}' % TOOL_SCHEMA
+    return head, *description, b'","parameters":%s}}' % TOOL_SCHEMA
 
 
 def _message(said: Said) -> Pieces:
@@ -33,8 +33,8 @@ def _message(said: Said) -> Pieces:
         function = b'"type":"function","function":{"name":"%s","arguments":' % said.tool
         return head, function, *said.quoted_arguments, b"}}]}"
     if said.kind == "result":
-        return b'{"role":"tool","tool_call_id":"%s","content":"' % said.call_id, said.text, b'"}'
-    return b'{"role":"%s","content":"' % said.kind.encode(), said.text, b'"}'
+        return b'{"role":"tool","tool_call_id":"%s","content":"' % said.call_id, *said.text, b'"}'
+    return b'{"role":"%s","content":"' % said.kind.encode(), *said.text, b'"}'
 
 
 def read_whole(whole: dict[str, Any], arrived: float, reply: Reply) -> None:

@@ -7,13 +7,15 @@ import asyncio
 import contextlib
 import resource
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import cast
 from urllib.parse import quote, urlsplit
 
 import httptools
+
+from abreast.wire.ask import Body, Piece
+from abreast.wire.link import Link, open_link
 
 MAX_REPLY_BYTES = 64 << 20
 CONNECT_TIMEOUT_S = 10.0
@@ -42,6 +44,10 @@ class Response:
     failure: tuple[str, str] | None = None  # a kind, and words for people
     held_open: bool = False  # we closed it, because the server did not after its last event
     on_arrival: Callable[[], None] | None = None  # called when more of it is here
+    # What abreast knows of its own delays, if it did the timing:
+    kernel_stamped: bool | None = None  # the times are those of packets, not those of reads
+    held_up_s: float = 0.0  # the event loop's lateness, if connecting or writing had to wait for it
+    overdue_s: dict[float, float] = field(default_factory=dict)  # by the time of each late read
 
 
 @dataclass(slots=True)
@@ -67,59 +73,61 @@ class KeepAlive:
         return self.promised and self.trusted and not self.kept
 
 
-class Connection(asyncio.Protocol):
+class Connection:
     """One socket. The `on_` methods are httptools' callbacks."""
 
-    def __init__(self, keep_alive: KeepAlive, has_ended: Callable[[Response], bool]) -> None:
+    def __init__(
+        self, link: Link, keep_alive: KeepAlive, has_ended: Callable[[Response], bool]
+    ) -> None:
         self.idle_since = monotonic()
+        self._link = link
         self._keep_alive, self._has_ended = keep_alive, has_ended
         self._promised = False  # a good reply left it open, and nothing has arrived since
-        self._closed = False
         self._parser = httptools.HttpResponseParser(self)
         self._response = Response()
         self._done: asyncio.Future[None] | None = None
         self._linger: asyncio.TimerHandle | None = None
         self._now, self._received = 0.0, 0
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        """Keep the transport."""
-        self._transport = cast(asyncio.Transport, transport)
+        link.report_to(self)
 
     @property
     def open(self) -> bool:
         """Whether neither side has closed it, as far as we have seen."""
-        return not self._closed and not self._transport.is_closing()
+        return not self._link.closed
 
-    def send(self, request: list[bytes], response: Response) -> asyncio.Future[None]:
+    def send(self, request: Iterable[Piece], response: Response) -> asyncio.Future[None]:
         """Write a request, and return a future for the end of its response."""
         self._response, self._received = response, 0
         self._done = asyncio.get_running_loop().create_future()
-        if self.open:
-            self._transport.writelines(request)
-            self._watch(seen=0, examined=0)
-        else:
-            self.connection_lost(None)
+        self._watch(seen=0, examined=0)
+        self._link.load(request, just_connected=not response.reused)
+        if response.reused:  # otherwise the clock has run since before connecting
+            response.started = monotonic()
+        self._link.write()
         return self._done
 
-    def data_received(self, data: bytes) -> None:
-        """Stamp the bytes before anything else happens to them."""
-        self._now = monotonic()
-        if not self._waiting:
+    def data_received(self, data: bytes, arrived: float, overdue_s: float) -> None:
+        """Pass the bytes to the parser, whose callbacks keep them with their time."""
+        self._now, response = arrived, self._response
+        if self._done is None or self._done.done():
             self.close()  # nothing was asked
             return
-        if self._response.first_byte is None:
-            self._response.first_byte = self._now
+        if response.first_byte is None:
+            response.first_byte = self._now = max(arrived, response.started)
+            response.kernel_stamped = self._link.kernel_stamped
+            response.held_up_s = self._link.held_up_s
+        if overdue_s > 0:
+            response.overdue_s[arrived] = overdue_s
         self._received += len(data)
         if self._received > MAX_REPLY_BYTES:
             self._fail("too_large", f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
             return
-        on_arrival = self._response.on_arrival  # these bytes may end the response
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._fail("bad_http", f"the reply is not HTTP/1.1 ({error})")
-        if on_arrival:
-            on_arrival()
+        if response.on_arrival:
+            response.on_arrival()
 
     def on_message_begin(self) -> None:
         """Note that the server is still listening, unless this is a second reply to one request."""
@@ -147,18 +155,18 @@ class Connection(asyncio.Protocol):
             self._response.headers.clear()
             return
         # A server that answers before it has read the whole request is out of step with us.
-        if not self._parser.should_keep_alive() or self._transport.get_write_buffer_size():
+        if not self._parser.should_keep_alive() or self._link.writing:
             self.close()
         elif self._response.status == 200:
             self._promised = self._keep_alive.promised = True
-        self._finish()
+        self._finish(self._now)
 
     def connection_lost(self, exc: Exception | None) -> None:
         """End the response: well if closing is what delimits it, otherwise as a failure."""
-        if self._promised and not self._closed:
+        if self._promised and self.open:
             idle_until = self._response.started if self._waiting else monotonic()
             self._keep_alive.broken += idle_until - self.idle_since < HANG_UP_S
-        self._closed = True
+        self.close()
         headers = self._response.headers
         delimited = "content-length" in headers or "transfer-encoding" in headers
         if self._response.status is None:
@@ -166,12 +174,12 @@ class Connection(asyncio.Protocol):
         elif delimited or exc:
             self._fail("truncated", "the connection closed in the middle of the reply")
         else:
-            self._finish()
+            self._finish(monotonic())
 
     def close(self) -> None:
         """Drop the socket at once, so that the server sees the disconnect."""
-        self._closed = True
-        self._transport.abort()
+        self._link.close()
+        self._stop_watching()
 
     @property
     def _waiting(self) -> bool:
@@ -184,6 +192,7 @@ class Connection(asyncio.Protocol):
             if self._has_ended(self._response):
                 self._response.held_open = True
                 self.close()
+                self.connection_lost(None)
                 return
             examined = count
         self._linger = asyncio.get_running_loop().call_later(LINGER_S, self._watch, count, examined)
@@ -192,14 +201,18 @@ class Connection(asyncio.Protocol):
         if self._waiting:
             self._response.failure = kind, words
         self.close()
-        self._finish()
+        self._finish(monotonic())
 
-    def _finish(self) -> None:
+    def _stop_watching(self) -> None:
         if self._linger:
             self._linger.cancel()
             self._linger = None
+
+    def _finish(self, ended: float) -> None:
+        self._stop_watching()
+        self._link.rest()
         if self._done and self._waiting:
-            self._response.ended = self.idle_since = monotonic()
+            self._response.ended = self.idle_since = ended
             self._done.set_result(None)
         self._response = Response()  # whatever follows is no part of the one that has ended
 
@@ -233,11 +246,12 @@ class Client:
         self._head = "\r\n".join([*lines, ""]).encode()
 
     async def post(
-        self, body: bytes, headers: dict[str, str], timeout_s: float, into: Response
+        self, body: bytes | Body, headers: dict[str, str], timeout_s: float, into: Response
     ) -> None:
         """Send one request and fill in the response. Failures are stored there, not raised."""
         own = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        request = [self._head + f"{own}content-length: {len(body)}\r\n\r\n".encode(), body]
+        pieces, size = ([body], len(body)) if isinstance(body, bytes) else body
+        request = [self._head, f"{own}content-length: {size}\r\n\r\n".encode(), *pieces]
         connection = self._take_idle()
         into.reused = connection is not None
         into.started = monotonic()
@@ -285,19 +299,14 @@ class Client:
         began = monotonic()
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                _, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: Connection(self.keep_alive, self._has_ended),
-                    self._host,
-                    self._port,
-                    ssl=self._tls,
-                )
+                link = await open_link(self._host, self._port, self._tls)
         except OSError as error:
             kind = "tls" if isinstance(error, ssl.SSLError) else "connect"
             reason = str(error) or f"no answer within {CONNECT_TIMEOUT_S:g} s"
             into.failure = kind, f"cannot reach {self._host}:{self._port} ({reason})"
             return None
         into.connect_s = monotonic() - began
-        return connection
+        return Connection(link, self.keep_alive, self._has_ended)
 
 
 def _allow_many_sockets() -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from abreast.wire.ask import TOOL_SCHEMA, Ask, Pieces, Said, array, body_of
+from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of, cut_tail
+from abreast.wire.poller import keep_up
 from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in, text_in
 
 REPLY_NAME = "a Messages object"
@@ -32,7 +33,7 @@ _FINISH_REASONS = {
 }
 
 
-def request_body(ask: Ask) -> bytes:
+def request_body(ask: Ask) -> Body:
     """Return a request in which each message is a block, and adjacent ones share their role's turn.
 
     Blocks are built without their closing brace, which a marker may take the place of.
@@ -43,10 +44,8 @@ def request_body(ask: Ask) -> bytes:
     opening = len(tools) + len(system)
     marker = _MARKERS.get(ask.cache_lifetime or "", b"}")
     ends = dict.fromkeys(_marked_blocks(opening, opening + lasting), marker)
-    blocks = [
-        (*block, ends.get(index, b"}"))
-        for index, block in enumerate([*tools, *system, *map(_block, dialogue)])
-    ]
+    unclosed = itertools.chain(tools, system, map(_block, dialogue))
+    blocks = [(*block, ends.get(index, b"}")) for index, block in enumerate(unclosed)]
     roles = (_ROLES.get(said.kind, said.kind) for said in dialogue)
     turns = itertools.groupby(zip(roles, blocks[opening:], strict=True), key=itemgetter(0))
     return body_of(
@@ -68,10 +67,10 @@ def _dialogue(ask: Ask) -> tuple[list[Said], int]:
     dialogue = [said for said in ask.dialogue() if said.kind != "system" and said.text]
     if not (ask.tail_bytes and ask.cache_lifetime):
         return dialogue, len(dialogue)
-    last, cut = dialogue[-1], -ask.tail_bytes
-    if len(last.text) > ask.tail_bytes:
-        tail = last._replace(kind="user", text=last.text[cut:])
-        dialogue[-1:] = last._replace(text=last.text[:cut]), tail
+    last = dialogue[-1]
+    lasting, tail = cut_tail(last.text, ask.tail_bytes)
+    if lasting:
+        dialogue[-1:] = last._replace(text=lasting), last._replace(kind="user", text=tail)
     return dialogue, len(dialogue) - 1
 
 
@@ -85,21 +84,22 @@ def _marked_blocks(opening: int, lasting: int) -> set[int]:
     return {opening - 1, newest, newest - 1, newest - 1 - LOOK_BACK_BLOCKS}
 
 
-def _definition(name: bytes, description: bytes) -> Pieces:
-    return b'{"name":"%s","description":"' % name, description, b'","input_schema":' + TOOL_SCHEMA
+def _definition(name: bytes, description: Pieces) -> Pieces:
+    return b'{"name":"%s","description":"' % name, *description, b'","input_schema":' + TOOL_SCHEMA
 
 
-def _text(text: bytes) -> Pieces:
-    return b'{"type":"text","text":"', text, b'"'
+def _text(text: Pieces) -> Pieces:
+    return b'{"type":"text","text":"', *text, b'"'
 
 
 def _block(said: Said) -> Pieces:
+    keep_up()
     if said.kind == "call":
         head = b'{"type":"tool_use","id":"%s","name":"%s",' % (said.call_id, said.tool)
-        return head, b'"input":{"input":"', said.text, b'"}'
+        return head, b'"input":{"input":"', *said.text, b'"}'
     if said.kind == "result":
         head = b'{"type":"tool_result","tool_use_id":"%s","content":"' % said.call_id
-        return head, said.text, b'"'
+        return head, *said.text, b'"'
     return _text(said.text)
 
 

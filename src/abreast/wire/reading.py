@@ -4,14 +4,16 @@ import email.utils
 import math
 import re
 import zlib
-from collections.abc import Iterator
 from datetime import UTC, datetime
+from operator import itemgetter
 
 from abreast.wire import chat
 from abreast.wire.apis import Api, read_event
 from abreast.wire.http import Response
+from abreast.wire.lookalikes import read_lookalikes
+from abreast.wire.poller import keep_up
 from abreast.wire.reply import Reply, as_amount, decode_json, error_words
-from abreast.wire.sse import Event, EventFramer, TooLargeError
+from abreast.wire.sse import EventFramer, TooLargeError
 from abreast.wire.unpacking import Unpacker
 
 # Gateways that echo the requested alias in the body name the true model in these.
@@ -84,7 +86,7 @@ def _unpacked(response: Response) -> list[tuple[float, bytes]]:
 
 def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) -> None:
     pieces = _unpacked(response)
-    body = b"".join(piece for _, piece in pieces).strip()
+    body = b"".join(map(itemgetter(1), pieces)).strip()
     ended = pieces[-1][0] if pieces else response.ended
     is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()
     if response.status != 200:
@@ -95,9 +97,7 @@ def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) ->
         if streamed:
             reply.notes.add("not_streamed")
     else:
-        for arrived, event in _events(pieces, ended):
-            read_event(api, event, arrived, reply)
-            is_stream = True
+        is_stream |= _read_events(pieces, ended, api, reply)
         if is_stream and not streamed:
             reply.notes.add("streamed_unasked")
     if not (is_stream or reply.closed or reply.failure or response.failure):
@@ -105,13 +105,26 @@ def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) ->
         reply.failure = "bad_reply", f"this is not {api.REPLY_NAME}: {words}"
 
 
-def _events(pieces: list[tuple[float, bytes]], ended: float) -> Iterator[tuple[float, Event]]:
-    framer = EventFramer()
-    for arrived, piece in pieces:
+def _read_events(pieces: list[tuple[float, bytes]], ended: float, api: Api, reply: Reply) -> bool:
+    """Add a stream's events to the reply, and return whether there were any."""
+    framer, found, index, unalike = EventFramer(), False, 0, 0
+    while index < len(pieces):
+        (arrived, piece), tokens = pieces[index], len(reply.token_times)
+        began_between_events = framer.between_events
         for event in framer.feed(piece):
-            yield arrived, event
+            read_event(api, event, arrived, reply)
+            found = True
+            keep_up()
+        if began_between_events and framer.between_events and len(reply.token_times) == tokens + 1:
+            unalike += 1
+            # A stream whose events all differ is tried ever more seldom.
+            if unalike.bit_count() == 1 and (alike := read_lookalikes(api, pieces, index, reply)):
+                index, unalike = index + alike, 0
+        index += 1
     for event in framer.finish():
-        yield ended, event
+        read_event(api, event, ended, reply)
+        found = True
+    return found
 
 
 def _refusal(response: Response, body: bytes) -> tuple[str, str]:

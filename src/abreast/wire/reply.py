@@ -1,7 +1,7 @@
 """A parsed reply, the same for every API, and the timing figures that follow from it."""
 
-import itertools
 import json
+import operator
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -83,23 +83,26 @@ class Reply:
     @property
     def gaps_s(self) -> list[float]:
         """The gaps between chunks. A chunk may hold any number of tokens."""
-        return [later - earlier for earlier, later in itertools.pairwise(self.token_times)]
+        return list(map(operator.sub, self.token_times[1:], self.token_times))
 
     @property
     def bursts(self) -> int:
         """How many separate arrivals the tokens came in."""
-        if not self.token_times:
-            return 0
-        window = self.token_times[-1] - self.token_times[0]
-        if window < max(SHORTEST_WINDOW_S, FASTEST_DECODE_S * (len(self.token_times) - 1)):
-            return 1
-        return 1 + max(1, sum(gap > BURST_GAP_S for gap in self.gaps_s))
+        if self._came_at_once:
+            return min(1, len(self.token_times))
+        return 1 + max(1, len([gap for gap in self.gaps_s if gap > BURST_GAP_S]))
+
+    @property
+    def _came_at_once(self) -> bool:
+        times = self.token_times
+        shortest_s = max(SHORTEST_WINDOW_S, FASTEST_DECODE_S * (len(times) - 1))
+        return not times or times[-1] - times[0] < shortest_s
 
     @property
     def tpot_s(self) -> float | None:
         """Time per visible output token after the first; undefined for one token or one burst."""
         visible = (self.output_tokens or 0) - self.hidden_tokens
-        if visible < 2 or self.bursts < 2:
+        if visible < 2 or self._came_at_once:
             return None
         # A summary of hidden reasoning is no part of the visible tokens, and nor is its time.
         first = self.first_answer if self.hidden_tokens else self.token_times[0]

@@ -31,11 +31,16 @@ class EventFramer:
         self._size = 0
         self._after_cr = False
 
+    @property
+    def between_events(self) -> bool:
+        """Whether all that was fed has been yielded, with nothing left to bear on what follows."""
+        return not (self._size or self._after_cr)
+
     def feed(self, piece: bytes) -> Iterator[Event]:
         """Yield the events that this piece completes."""
         if not piece:
             return
-        # Nearly every piece is one whole event, and parsing holds up other streams' clocks.
+        # Nearly every piece is one whole event.
         if not self._size and (plain := _ONE_PLAIN_EVENT.fullmatch(piece)):
             name, data = plain.groups(b"")
             if b"\r" not in data and len(piece) <= MAX_EVENT_BYTES:

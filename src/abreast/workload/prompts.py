@@ -1,13 +1,13 @@
 """Build a turn's messages on demand."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
 from abreast.workload import blocks
 from abreast.workload.session import Role, Session, Turn
-from abreast.workload.text import Vocabulary
+from abreast.workload.text import Vocabulary, Words
 from abreast.workload.tool_shape import Kind, ToolShaper
 
 _PROBE_WORDS = 10
@@ -36,33 +36,44 @@ class Prompts:
         self._salt, self._salt_tokens = salt.encode(), len(salt.split())
         self._sent = blocks.PerfectCache()
 
-    def build(self, turn_index: int) -> list[tuple[Role, bytes]]:
-        """Return each message's role and text, ready to go between JSON quotes.
-
-        The salt takes the place of the first tokens of the first message.
-        """
-        layout, text = self._layout(turn_index), self._reader(turn_index)
-        (first_role, first_tokens), *rest = layout
-        replaced = min(first_tokens, self._salt_tokens)
-        text.read(replaced)
-        opening = self._salt + text.read(first_tokens - replaced)
-        return [(first_role, opening), *[(role, text.read(tokens)) for role, tokens in rest]]
+    def build(self, turn_index: int) -> list[tuple[Kind, bytes]]:
+        """Return each message's role and text, plain and in one piece."""
+        messages, _ = self.build_with_tail(turn_index, tools=False)
+        return [(role, b"".join(words)) for role, words in messages]
 
     def build_with_tail(
-        self, turn_index: int, *, tools: bool
-    ) -> tuple[Sequence[tuple[Kind, bytes]], int]:
+        self, turn_index: int, *, tools: bool, meanwhile: Callable[[], None] = lambda: None
+    ) -> tuple[Sequence[tuple[Kind, Words]], int]:
         """Return the messages, plain or tool-shaped, and how many bytes at their end are filler.
 
-        Filler stands for the part of a prompt after its last whole block, and is never sent again.
+        Their text is ready to go between JSON quotes. Filler stands for the part of a prompt after
+        its last whole block, and is never sent again. `meanwhile` is called between messages.
         """
         turn, layout = self._session.turns[turn_index], self._layout(turn_index)
         in_blocks = sum(stop - first for first, stop in turn.blocks) * self._session.block_size
         filler = max(0, min(turn.input_tokens - in_blocks, layout[-1][1]))
+        read = _Reader(self._vocabulary, self._stretches(turn), meanwhile).read
         if tools:
-            return ToolShaper(self._reader(turn_index).read, self._salt).shape(layout, filler)
-        messages = self.build(turn_index)
-        last = messages[-1][1]
-        return messages, len(last) - len(last.rsplit(b" ", filler)[0])
+            return ToolShaper(read, self._salt).shape(layout, filler)
+        return self._plain(read, layout, filler)
+
+    def _plain(
+        self, read: Callable[[int], Words], layout: list[tuple[Role, int]], filler: int
+    ) -> tuple[list[tuple[Kind, Words]], int]:
+        """The salt takes the place of the first tokens of the first message."""
+        lengths = [tokens for _, tokens in layout]
+        replaced = min(lengths[0], self._salt_tokens)
+        lengths[0] -= replaced
+        in_salt = max(0, filler - lengths[-1])
+        lengths[-1] -= filler - in_salt
+        read(replaced)
+        texts, tail = list(map(read, lengths)), read(filler - in_salt)
+        texts[0] = (self._salt, *texts[0]) if self._salt else texts[0]
+        texts[-1] += tail
+        tail_bytes = (
+            sum(map(len, tail)) + len(self._salt) - len(self._salt.rsplit(b" ", in_salt)[0])
+        )
+        return list(zip(map(itemgetter(0), layout), texts, strict=True)), tail_bytes
 
     def mark_sent(self, turn_index: int) -> int:
         """Note that a turn is sent, and return how many of its tokens a perfect cache would hold.
@@ -80,9 +91,6 @@ class Prompts:
             for role, group in groupby(layout, key=itemgetter(0))
         ]
 
-    def _reader(self, turn_index: int) -> "_Reader":
-        return _Reader(self._vocabulary, self._stretches(self._session.turns[turn_index]))
-
     def _stretches(self, turn: Turn) -> Iterator[tuple[int, int]]:
         """Yield the position and length of each piece of a prompt: its blocks, then its filler."""
         size = self._session.block_size
@@ -99,20 +107,27 @@ def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:
 class _Reader:
     """Reads stretches of a vocabulary's text as if they were one."""
 
-    def __init__(self, vocabulary: Vocabulary, stretches: Iterator[tuple[int, int]]) -> None:
-        self._text, self._stretches = vocabulary.text, stretches
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        stretches: Iterator[tuple[int, int]],
+        meanwhile: Callable[[], None],
+    ) -> None:
+        self._words, self._stretches, self._meanwhile = vocabulary.words, stretches, meanwhile
         self._position = self._left = 0
 
-    def read(self, tokens: int) -> bytes:
-        parts = []
+    def read(self, tokens: int) -> Words:
+        self._meanwhile()
+        parts: list[bytes | memoryview] = []
         while tokens > self._left:
-            parts.append(self._text(self._position, self._left))
+            parts += self._words(self._position, self._left)
             tokens -= self._left
             self._position, self._left = next(self._stretches)
-        parts.append(self._text(self._position, tokens))
+            self._meanwhile()
+        parts += self._words(self._position, tokens)
         self._position += tokens
         self._left -= tokens
-        return b"".join(parts)
+        return tuple(parts)
 
 
 def _position(key: str) -> int:

@@ -14,6 +14,9 @@ from abreast.workload.words import WORDS
 
 SALT_TOKENS = 8
 
+# Text in pieces, none of them empty. Most are views of a vocabulary, which cost no copy.
+Words = tuple[bytes | memoryview, ...]
+
 _Encode = Callable[[str], list[int]]
 
 _MIN_SALT_WORDS = 64  # 6 bits for each of a salt's words
@@ -33,7 +36,7 @@ class Vocabulary:
         noise = hashlib.shake_128(b"abreast").digest(2 * _POOL_WORDS)
         picks = np.frombuffer(noise, "<u2") % len(words)
         padded = np.array([f" {word}".encode() for word in words])
-        self._pool: bytes = padded.take(picks).tobytes().translate(None, b"\0")
+        self._pool = memoryview(padded.take(picks).tobytes().translate(None, b"\0"))
         offsets = np.zeros(_POOL_WORDS + 1, np.int32)
         np.cumsum(np.strings.str_len(padded).astype(np.int32).take(picks), out=offsets[1:])
         self._offsets = offsets.data  # indexing a memoryview is several times faster
@@ -44,12 +47,18 @@ class Vocabulary:
 
     def text(self, position: int, tokens: int) -> bytes:
         """Return `tokens` words from `position` on, as ASCII that needs no JSON escaping."""
+        return b"".join(self.words(position, tokens))
+
+    def words(self, position: int, tokens: int) -> Words:
+        """Return the same text without copying it."""
         first = position % _POOL_WORDS
         laps, stop = divmod(first + tokens, _POOL_WORDS)
         start, end = self._offsets[first], self._offsets[stop]
         if not laps:
-            return self._pool[start:end]
-        return self._pool[start:] + self._pool * (laps - 1) + self._pool[:end]
+            return (self._pool[start:end],) if tokens else ()
+        return tuple(
+            filter(None, (self._pool[start:], *[self._pool] * (laps - 1), self._pool[:end]))
+        )
 
     def salt(self, key: str) -> str:
         """Return words that stand for `key`: at least 48 bits, in a fixed number of bytes."""

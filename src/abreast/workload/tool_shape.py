@@ -8,26 +8,27 @@ from collections.abc import Callable
 from typing import Literal
 
 from abreast.workload.session import Role
+from abreast.workload.text import Words
 
 Kind = Literal[Role, "definition", "call", "result"]
 
 DEFINITION_TOKENS, MOST_DEFINITIONS = 512, 16
 # What the wrapping adds to a plain message, measured with ChatML and Hermes-style tool tags.
 WRAPPING_TOKENS = {"definition": 51, "call": 26, "result": 12}
-EMPTY_RESULT = b" done"
+EMPTY_RESULT = (b" done",)
 
 
 class ToolShaper:
     """Makes one prompt from its words, which `read` gives out in order."""
 
-    def __init__(self, read: Callable[[int], bytes], salt: bytes) -> None:
-        self._read, self._salt, self._salt_tokens = read, salt, len(salt.split())
+    def __init__(self, read: Callable[[int], Words], salt: bytes) -> None:
+        self._read, self._salt, self._salt_tokens = read, (salt,), len(salt.split())
         self._owed = 0  # tokens that were added, and have not been made up for yet
-        self._messages: list[tuple[Kind, bytes]] = []
+        self._messages: list[tuple[Kind, Words]] = []
 
     def shape(
         self, layout: list[tuple[Role, int]], tail_tokens: int
-    ) -> tuple[list[tuple[Kind, bytes]], int]:
+    ) -> tuple[list[tuple[Kind, Words]], int]:
         """Return the messages, and how many bytes at their end are the tail's.
 
         Templates differ in whether tools or the first message come first, so the salt opens both.
@@ -47,7 +48,7 @@ class ToolShaper:
             self._add("call", tokens)
         tail, (kind, text) = self._words(tail_tokens), self._messages[-1]
         self._messages[-1] = kind, text + tail
-        return self._messages, len(tail)
+        return self._messages, sum(map(len, tail))
 
     def _define_tools(self, room: int) -> int:
         """Turn the start of the system prompt into tools, and return the tokens that they took."""
@@ -60,9 +61,10 @@ class ToolShaper:
         self._owed += WRAPPING_TOKENS.get(kind, 0) + salted * self._salt_tokens
         self._messages.append((kind, self._salt * salted + self._words(tokens)))
 
-    def _words(self, tokens: int) -> bytes:
+    def _words(self, tokens: int) -> Words:
         """Return the next words, less those that are owed. One is always left."""
         left_out = max(0, min(self._owed, tokens - 1))
         self._owed -= left_out
-        self._read(left_out)
+        if left_out:
+            self._read(left_out)
         return self._read(tokens - left_out)

@@ -1,0 +1,219 @@
+"""A TCP connection, plain or with TLS, that knows when its bytes arrived.
+
+Linux notes the time of each packet, so a read that comes late still gets the true time. But TCP
+reports one time for a read, that of its last packet, so sockets must still be read promptly.
+"""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import struct
+import sys
+from collections.abc import Iterable, Iterator
+from time import monotonic
+from typing import Protocol
+
+from abreast.wire.ask import Piece
+from abreast.wire.poller import keep_up, running_poller
+
+READ_BYTES = 64 << 10
+SLICE_BYTES = 256 << 10  # copied, encrypted and written in about 0.2 ms
+
+_SO_TIMESTAMPNS = 35  # Linux's, which the socket module has no name for
+_TIMESPEC = struct.Struct("ll")
+_STAMP_BYTES = socket.CMSG_SPACE(_TIMESPEC.size)
+
+
+class Receiver(Protocol):
+    """What a link reports to."""
+
+    def data_received(self, data: bytes, arrived: float, overdue_s: float) -> None:
+        """Take bytes, the monotonic time of the last, and how overdue a look at them was then."""
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """Learn that the other side has closed."""
+
+
+class Tls:
+    """TLS between memory buffers, which leaves the socket and its timestamps to the link."""
+
+    def __init__(self, context: ssl.SSLContext, host: str) -> None:
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        self.closed = False  # by the other side
+
+    async def shake_hands(self, sock: socket.socket) -> None:
+        """Raises `OSError`, or its subclass `ssl.SSLError`."""
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                self._session.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                await loop.sock_sendall(sock, self._outgoing.read())
+            if not self._incoming.write(await loop.sock_recv(sock, READ_BYTES)):
+                raise ConnectionResetError("it closed during the TLS handshake")
+        await loop.sock_sendall(sock, self._outgoing.read())
+
+    def encrypt(self, data: bytes) -> bytes:
+        """Return the bytes to send, after any that TLS itself has to say."""
+        if data:
+            self._session.write(data)
+        return self._outgoing.read()
+
+    def decrypt(self, data: bytes) -> bytes:
+        """Return the content of the records that these bytes complete."""
+        self._incoming.write(data)
+        parts: list[bytes] = []
+        with contextlib.suppress(ssl.SSLWantReadError):
+            while self._incoming.pending and not self.closed:
+                parts.append(self._session.read(READ_BYTES))
+                self.closed = not parts[-1]
+        return b"".join(parts)
+
+
+class Link:
+    """A connected socket. Nothing is read until `report_to` is called."""
+
+    def __init__(self, sock: socket.socket, tls: Tls | None) -> None:
+        self.closed = False
+        self.kernel_stamped = False  # the latest read
+        self.held_up_s = 0.0  # the loop's lateness when the latest request had to wait for it
+        self._socket, self._tls, self._poller = sock, tls, running_poller()
+        self._arrived = 0.0
+        self._slices: Iterator[bytes] = iter(())
+        self._unsent: Piece = b""
+        self._blocked = False
+
+    def report_to(self, receiver: Receiver) -> None:
+        """Start reading."""
+        self._receiver = receiver
+        self._poller.add(self._socket, self._read)
+
+    @property
+    def writing(self) -> bool:
+        """Whether the kernel has yet to take some of the request."""
+        return bool(self._unsent)
+
+    def load(self, pieces: Iterable[Piece], *, just_connected: bool) -> None:
+        """Do all that comes before a request's first write, and await its reply."""
+        self.held_up_s = self._poller.late_s if just_connected else 0.0
+        self._slices = _in_slices(pieces)
+        self._unsent = self._next_slice()
+        self._poller.start_awaiting(self._socket)
+
+    def write(self) -> None:
+        """Write as much as the kernel takes, and the rest once it has room."""
+        while self._unsent:
+            try:
+                sent = self._socket.send(self._unsent)
+            except BlockingIOError:
+                self._blocked = True
+                self._poller.loop.add_writer(self._socket.fileno(), self._write_on)
+                return
+            except OSError as error:
+                self._read()  # a server that refuses a large request may have said why
+                self._lose(error)
+                return
+            self._unsent = memoryview(self._unsent)[sent:] or self._next_slice()
+            if self._unsent:
+                keep_up()
+
+    def rest(self) -> None:
+        """Note that no reply is awaited."""
+        self._poller.stop_awaiting(self._socket)
+
+    def close(self) -> None:
+        """Drop the socket at once, with whatever is unsent."""
+        if not self.closed:
+            self.closed, self._unsent, self._slices = True, b"", iter(())
+            self._unblock()
+            self._poller.remove(self._socket)
+            self._socket.close()
+
+    def _next_slice(self) -> bytes:
+        data = next(self._slices, b"")
+        return self._tls.encrypt(data) if self._tls else data
+
+    def _write_on(self) -> None:
+        self.held_up_s = max(self.held_up_s, self._poller.late_s)
+        self._unblock()
+        self.write()
+
+    def _unblock(self) -> None:
+        if self._blocked:
+            self._blocked = False
+            self._poller.loop.remove_writer(self._socket.fileno())
+
+    def _read(self) -> None:
+        poller, tls = self._poller, self._tls
+        try:
+            packed, stamps, _, _ = self._socket.recvmsg(READ_BYTES, _STAMP_BYTES)
+            arrived = monotonic()
+            data = tls.decrypt(packed) if tls else packed
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._lose(error)
+            return
+        if data:
+            self.kernel_stamped = False
+            if stamps:
+                seconds, nanoseconds = _TIMESPEC.unpack(stamps[0][2])
+                stamp = seconds - poller.wall_clock_lead_s + nanoseconds * 1e-9
+                if stamp < arrived:
+                    # An older one waited for a lost packet, or the wall clock has been set.
+                    arrived = max(stamp, poller.looked_before, self._arrived)
+                    self.kernel_stamped = True
+            self._arrived = arrived
+            self._receiver.data_received(data, arrived, arrived - poller.due)
+        if not packed or (tls and tls.closed):
+            self._lose(None)
+
+    def _lose(self, error: Exception | None) -> None:
+        if not self.closed:
+            self._receiver.connection_lost(error)
+            self.close()
+
+
+async def open_link(host: str, port: int, context: ssl.SSLContext | None) -> Link:
+    """Connect to the first of a host's addresses that answers. Raises `OSError`."""
+    loop, errors = asyncio.get_running_loop(), []
+    for family, kind, _, _, address in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        with contextlib.ExitStack() as unless_open:
+            try:
+                sock = unless_open.enter_context(socket.socket(family, kind))
+                sock.setblocking(False)
+                await loop.sock_connect(sock, address)
+            except OSError as error:
+                errors.append(error)
+                continue
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            _ask_for_timestamps(sock)
+            if tls := Tls(context, host) if context else None:
+                await tls.shake_hands(sock)
+            unless_open.pop_all()
+            return Link(sock, tls)
+    raise errors[-1]
+
+
+def _ask_for_timestamps(sock: socket.socket) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a sandbox may have none
+            sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+
+
+def _in_slices(pieces: Iterable[Piece]) -> Iterator[bytes]:
+    """Join small pieces and cut large ones, so that no large body is ever copied whole."""
+    taken: list[Piece] = []
+    room = SLICE_BYTES
+    for piece in pieces:
+        left = piece
+        while len(left) >= room:
+            view = memoryview(left)
+            yield b"".join([*taken, view[:room]])
+            taken, left, room = [], view[room:], SLICE_BYTES
+        taken.append(left)
+        room -= len(left)
+    yield b"".join(taken)
