@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tools", nargs="+", choices=TOOLS, default=DEFAULT_TOOLS)
     add("--cases", nargs="+", choices=names, default=names)
     add("--seconds", type=float, default=20, help="length of a steady case; the others follow it")
-    add("--minutes", type=float, default=12, help="skip the runs that would end later than this")
+    add("--minutes", type=float, default=12, help="then skip the runs that no target needs")
     add("--json", type=Path, default=Path("peers.json"), help="where to write every figure")
     add("--keep", type=Path, help="a folder in which to keep each run's settings and output")
     arguments = parser.parse_args()
@@ -72,34 +72,50 @@ def attempt(tool, case: Case | None, scratch: Path, keep: Path | None) -> dict:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def main() -> None:
-    """Print the tables, and write the figures after each run."""
-    arguments = parse_arguments()
-    cases = cases_of(arguments.seconds)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    results: Results = {}
-    tools, broken = [TOOLS[name] for name in arguments.tools], {}
+def is_for_a_target(name: str, tool) -> bool:
+    """Return whether a target needs this run. Those go first, and the clock may cut the rest."""
+    peers_needed = {"install": TOOLS, "256": TOOLS, "corpus": ["agentx"]}
+    return tool.name in ("abreast", *peers_needed.get(name, ()))
+
+
+def expected_s(results: Results, name: str, tool) -> float:
+    """Guess how long a run takes, from the others of its case and the tool's at 256 lanes."""
+    alike = [*results[name].values(), results.get("256", {}).get(tool.name, {})]
+    return max(run.get("wall_s", 0) for run in alike)
+
+
+def install_all(tools: list) -> dict[str, dict]:
+    """Return the failure of each tool that cannot be installed."""
+    failures = {}
     for tool in tools:
         try:
             tool.install()
         except Exception as error:
-            broken[tool.name] = {"failure": str(error)}
-    labels = {tool.name: tool.label for tool in tools}
+            failures[tool.name] = {"failure": str(error)}
+    return failures
+
+
+def main() -> None:
+    """Print the tables, and write the figures after each run."""
+    arguments = parse_arguments()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    cases, tools = cases_of(arguments.seconds), [TOOLS[name] for name in arguments.tools]
+    failures, labels = install_all(tools), {tool.name: tool.label for tool in tools}
+    about = {"machine": machine(), "seconds": arguments.seconds, "tools": labels}
+    results: Results = {name: {} for name in arguments.cases}
+    runs = [(n, tool) for n in results for tool in tools if n == "install" or tool.plays(cases[n])]
     deadline = monotonic() + 60 * arguments.minutes
     with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.cases:
-            case, runs = cases.get(name), results.setdefault(name, {})
-            for tool in (tool for tool in tools if case is None or tool.plays(case)):
-                longest_s = max((run.get("wall_s", 0) for run in runs.values()), default=0)
-                if monotonic() + longest_s > deadline:
-                    runs[tool.name] = {"failure": "skipped for time; raise --minutes"}
-                else:
-                    failed = broken.get(tool.name)
-                    runs[tool.name] = failed or attempt(tool, case, Path(scratch), arguments.keep)
-                targets = list(map(dataclasses.asdict, verdicts(results)))
-                whole = {"machine": machine(), "seconds": arguments.seconds, "tools": labels}
-                whole |= {"runs": results, "targets": targets}
-                arguments.json.write_text(json.dumps(whole, indent=2) + "\n")
+        for name, tool in sorted(runs, key=lambda run: not is_for_a_target(*run)):
+            found = failures.get(tool.name)
+            is_late = monotonic() + expected_s(results, name, tool) > deadline
+            if is_late and not is_for_a_target(name, tool):
+                found = {"failure": "skipped for time; raise `--minutes`"}
+            found = found or attempt(tool, cases.get(name), Path(scratch), arguments.keep)
+            results[name][tool.name] = found
+            targets = list(map(dataclasses.asdict, verdicts(results)))
+            whole = about | {"runs": results, "targets": targets}
+            arguments.json.write_text(json.dumps(whole, indent=2) + "\n")
     print(markdown(results, labels, machine()))
 
 

@@ -42,11 +42,11 @@ class Case:
 def cases_of(seconds: float) -> dict[str, Case]:
     """Return every case, in the order of play. `seconds` is the length of the steady ones."""
     # A recorded reply can take minutes at this pace, and a recorded pause hours.
-    real = {"lanes": 16, "seconds": seconds / 4, "options": ("out=100",), "idle_cap_s": 0.1}
+    real = {"lanes": 16, "seconds": seconds / 2, "options": ("most=100",), "idle_cap_s": 0.1}
     # Short replies, since what grows with time would grow with the number of requests.
-    brisk = {"lanes": 64, "traces": steady, "options": ("out=10",), "compared": False}
+    brisk = {"lanes": 64, "traces": steady, "options": ("most=10",), "compared": False}
     # Two tokens a reply: about 800 readings of the clock a second, for a stall to fall on.
-    dense = {"ttft_ms": 20, "tpot_ms": 40, "options": ("out=2",), "compared": False}
+    dense = {"ttft_ms": 20, "tpot_ms": 40, "options": ("most=2",), "compared": False}
     cases = [
         *(Case(str(lanes), lanes, seconds, steady) for lanes in LANES),
         Case("short", seconds=seconds * 0.15, **brisk),

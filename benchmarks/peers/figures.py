@@ -33,7 +33,7 @@ class Figures:
     tpot_error_p50_percent: float | None
     tpot_error_p99_percent: float | None
     peak_mb: float
-    running_mb: float
+    running_mb: float | None
     first_request_s: float
     first_request_cpu_s: float
     first_measured_s: float
@@ -100,7 +100,9 @@ def figures_of(
         tpot_error_p50_percent=_percentile(tpot, 50),
         tpot_error_p99_percent=_percentile(tpot, 99),
         peak_mb=max(usage.high_water, *(size for _, size in usage.memory)) / 1e6,
-        running_mb=max(size for when, size in usage.memory if start <= when <= end) / 1e6,
+        running_mb=max(
+            (size / 1e6 for at, size in usage.memory if start <= at <= end), default=None
+        ),
         first_request_s=first - usage.started,
         first_request_cpu_s=between(usage.cpu, usage.started, first) + usage.cpu[0][1],
         first_measured_s=start - usage.started,

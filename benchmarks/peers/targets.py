@@ -121,8 +121,9 @@ def _remarks(run: dict) -> Iterator[str]:
         yield f"no result: {run['failure']}"
     if run.get("endpoint_saturated"):
         yield (
-            f"the endpoint was saturated ({run['endpoint_cpu_share']:.0%} of a core, first tokens "
-            f"{run['endpoint_late_p99_ms']:.0f} ms late at p99), which adds to the errors"
+            f"the endpoint was saturated or kept waiting ({run['endpoint_cpu_share']:.0%} of a "
+            f"core, first tokens {run['endpoint_late_p99_ms']:.0f} ms late at p99), which adds "
+            "to the errors"
         )
     if run.get("other_cpu_share", 0) > NOISY_SHARE:
         yield f"other programs used {run['other_cpu_share']:.0%} of a core"

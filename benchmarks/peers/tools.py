@@ -70,7 +70,7 @@ class Peer:
 
     def __init__(self, name: str, requirement: str) -> None:
         self.name, self._requirement = name, requirement
-        self.label = requirement.replace("==", " ")
+        self.label = re.sub(r"(\[.*\])?==", " ", requirement)
 
     def plays(self, case: Case) -> bool:
         """Return whether the case is for this tool."""
@@ -142,6 +142,8 @@ class GuideLLM(Peer):
             for number in range(max(len(files), 2 * case.lanes)):
                 text = files[number % len(files)].read_bytes().strip()
                 lines.write(re.sub(rb'("id": ?")', rb"\g<1>%d-" % number, text, count=1) + b"\n")
+        write_tokenizer(folder / "hub", self._tokenizer)
+        tokenizer = next(folder.glob("hub/**/tokenizer.json"))
         options = {
             "backend": {"kind": "openai_http", "target": url, "model": MODEL},
             "profile": {
@@ -151,10 +153,9 @@ class GuideLLM(Peer):
             },
             "constraint": {"kind": "max_duration", "seconds": case.seconds},
             "data": {"kind": "weka", "source": {"kind": "json_file", "path": "traces.jsonl"}},
-            "tokenizer": {"kind": "huggingface_auto", "model": TOKENIZER_NAME},
+            "tokenizer": {"kind": "huggingface_auto", "model": str(tokenizer.parent)},
             "output": {"kind": "json", "path": "results.json"},
         }
-        write_tokenizer(folder / "hub", self._tokenizer)
         flags = [f"--{name}={json.dumps(value)}" for name, value in options.items()]
         return [self.program, "run", "--disable-console", *flags]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 TICK_S = 0.1
-TICKS_PER_SURVEY = 5  # walking the page tables of a large tree is too dear for every tick
+SURVEY_SHARE = 0.02  # of the time; walking a large tree's page tables holds it up
 
 
 @dataclass
@@ -37,7 +37,7 @@ def watch(
     command: list[str], folder: Path, env: dict[str, str], endpoint: int, limit_s: float
 ) -> Usage:
     """Run a command to its end. `endpoint` is the id of the process that it talks to."""
-    usage, spent = Usage(time.monotonic()), {}
+    usage, spent, next_survey = Usage(time.monotonic()), {}, 0.0
     with (folder / "console.log").open("wb") as log:
         process = subprocess.Popen(
             command,
@@ -59,9 +59,10 @@ def watch(
             usage.high_water = max(usage.high_water, *(_bytes(p, "status", "VmHWM") for p in tree))
             if len(tree) == 1:
                 usage.memory.append((now, _bytes(process.pid, "status", "VmRSS")))
-            elif len(usage.cpu) % TICKS_PER_SURVEY == 0:
+            elif now >= next_survey:
                 # Proportional sizes, so that pages shared inside the tree count once.
                 usage.memory.append((now, sum(_bytes(p, "smaps_rollup", "Pss") for p in tree)))
+                next_survey = now + (time.monotonic() - now) / SURVEY_SHARE
             usage.status = process.poll()
             time.sleep(TICK_S)
     finally:

@@ -61,7 +61,7 @@ def test_a_childs_cpu_and_memory_count(peers, tmp_path):
     usage = peers.watch.watch(command, tmp_path, {}, endpoint=0, limit_s=60)
     assert usage.status == 7
     assert usage.cpu[-1][1] >= 0.18
-    assert max(size for _, size in usage.memory) >= 60e6
+    assert usage.high_water >= 60e6
 
 
 def test_targets_use_the_best_peer_and_a_missing_run_is_never_met(peers):
