@@ -5,7 +5,7 @@ import abreast
 
 
 def test_the_demo_finds_each_fault_where_it_is_and_reproduces_itself(tmp_path):
-    done = command("demo", "--out", "demo", cwd=tmp_path, timeout=300)
+    done = command("demo", "--out", "demo", cwd=tmp_path, timeout=300, cold=True)
     assert done.returncode == 0, done.stderr
     assert "The stack is simulated" in done.stdout
     assert "Reproduction" in done.stdout

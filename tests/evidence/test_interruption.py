@@ -3,17 +3,15 @@ import json
 import random
 import resource
 import signal
-import subprocess
 import threading
 from collections import Counter
 from time import sleep
 
 import pytest
-from support.command import ABREAST, Run, run_recipe, small_trace, write_recipe
+from support.command import Run, run_recipe, small_trace, write_recipe
 from support.command import abreast as command
 from support.lifecycle import (
     PRICED,
-    Forked,
     contents,
     discarded,
     events,
@@ -146,24 +144,21 @@ def moment(seed, folder):
 def test_a_killed_run_resumes_with_nothing_lost_and_nothing_counted_twice(tmp_path, seed):
     folder = tmp_path / "run"
     sign, delay_s = moment(seed, folder)
-    # A cold start is paid for where the kill lands in it, and for a few more.
-    start = Forked if seed > 1 and seed % 6 else lambda *words: subprocess.Popen([*ABREAST, *words])
+    # A cold start is paid for where the kill lands in it, and for one more.
+    cold = seed in (0, 1, 12)
     with providing(lambda _: sleep(0.003)) as provider:
         recipe = recipe_for(tmp_path, provider)
-        process = start("run", recipe, "--out", folder)
-        try:
+        with started(recipe, cold=cold) as process:
             wait_until(sign)
             sleep(delay_s)
-        finally:
-            process.kill()
-        assert process.wait(60) in (-signal.SIGKILL, 0)
+        assert process.returncode in (-signal.SIGKILL, 0)
         finished, kept = len(events(folder, "round_finished")), kept_records(folder)
         broken = whole_lines(folder / "records.jsonl")[kept.count(b"\n") :]
         if (folder / "summary.json").exists():
             assert Run(folder).summary["verdict"] == "pass"
         if (folder / "receipt.json").exists():
             assert abreast.summarise(folder).verdict == ("invalid", "pass")[finished == ROUNDS]
-        assert start("run", recipe, "--out", folder, "--resume").wait(60) == 0
+        assert run_recipe(recipe, "--resume", cold=seed == 12).status == 0
 
     assert_whole(run := Run(folder))
     assert (folder / "records.jsonl").read_bytes().startswith(kept)

@@ -1,27 +1,20 @@
 """Run the real `abreast` command, and read what it leaves behind."""
 
 import json
-import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
 
+from support import warm
+
 ABREAST = [sys.executable, "-m", "abreast"]
 
 
-def abreast(*arguments, env=None, cwd=None, timeout=120, **options):
-    done = subprocess.run(
-        [*ABREAST, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        timeout=timeout,
-        **options,
-    )
+def abreast(*arguments, **options):
+    """Run the command to its end. With `cold=True` it does its own imports: see `warm`."""
+    done = warm.run([*ABREAST, *arguments], **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

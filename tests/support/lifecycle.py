@@ -3,13 +3,10 @@
 import contextlib
 import hashlib
 import json
-import multiprocessing
-import runpy
-import subprocess
-import sys
 from time import monotonic, sleep
 
 import abreast
+from support import warm
 from support.command import ABREAST, Run, read_lines
 
 # With a price of its own, a run need not load the catalog.
@@ -34,32 +31,11 @@ def run_here(recipe, out="run", **options):
 @contextlib.contextmanager
 def started(recipe, *arguments, out="run", **options):
     command = [*ABREAST, "run", recipe, "--out", recipe.parent / out, *arguments]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes | options) as process:
+    with warm.start(command, **options) as process:
         try:
             yield process
         finally:
             process.kill()
-
-
-class Forked:
-    """The command in a process of its own, forked from one that has done its imports already."""
-
-    def __init__(self, *arguments):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["abreast.api.running", "abreast.cli", "pytest"])
-        self._process = context.Process(target=_command, args=arguments, daemon=True)
-        self._process.start()
-        self.kill = self._process.kill
-
-    def wait(self, timeout_s):
-        self._process.join(timeout_s)
-        return self._process.exitcode
-
-
-def _command(*arguments):
-    sys.argv[1:] = map(str, arguments)
-    runpy.run_module("abreast", run_name="__main__", alter_sys=True)
 
 
 def wait_until(condition, timeout_s=60):

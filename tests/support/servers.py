@@ -3,9 +3,11 @@
 import contextlib
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from support import warm
 from support.command import ABREAST, read_lines
 
 
@@ -17,6 +19,24 @@ def serving(command):
             yield process.stdout.readline().strip()
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def serving_warm(command, **options):
+    """As `serving`, for a Python server that needs the same libraries as abreast."""
+    with warm.start(command, **options) as process:
+        echo = threading.Thread(target=_pass_on, args=[process.stderr], daemon=True)
+        echo.start()
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+            echo.join()
+
+
+def _pass_on(complaints):
+    for line in complaints:
+        sys.stderr.write(line)
 
 
 @dataclass
@@ -41,4 +61,4 @@ def running_yardstick(shared, log_path):
 
 
 def running_simulator(*options):
-    return serving([*ABREAST, "simulate", *options])
+    return serving_warm([*ABREAST, "simulate", *options])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from support.servers import serving
+from support.servers import serving_warm
 
 STANDIN = Path(__file__).parents[2] / "examples/openagents/standin"
 TOKEN = "oa_pat_00000000-0000-4000-8000-000000000000.standin-test-secret"
@@ -30,7 +30,7 @@ class Standin:
 @contextlib.contextmanager
 def running_standin(upstream_url, *options):
     command = [sys.executable, STANDIN, "--upstream", upstream_url, *options]
-    with serving(["env", f"OPENAGENTS_TOKEN={TOKEN}", *command]) as base:
+    with serving_warm(command, env={"OPENAGENTS_TOKEN": TOKEN}) as base:
         assert base, "the stand-in did not start"
         with httpx.Client(base_url=base, timeout=30, trust_env=False) as control:
             yield Standin(base, TOKEN, control)
