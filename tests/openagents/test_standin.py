@@ -80,12 +80,13 @@ def user(users):
 
 
 def test_parameters_are_dropped_and_messages_rewritten(user):
+    call = {"name": "f", "arguments": "{}"}
     user.open()
     messages = [
         {"role": "system", "content": " a"},
         {"role": "developer", "content": "b"},
         {"role": "tool", "tool_call_id": "1", "content": "c"},
-        {"role": "assistant", "content": "", "tool_calls": [{"id": "1", "function": {}}]},
+        {"role": "assistant", "content": "", "tool_calls": [{"id": "1", "function": call}]},
         {"role": "user", "content": ""},
         {"role": "system", "content": "d "},
     ]
