@@ -99,15 +99,16 @@ class Gateway:
         target = fault.to or api
         if target != api:
             body, path = translation.request(api, target, body), translation.PATHS[target]
-        for _ in range(3 if has("retries") or has("announces retries") else 1):
+        retries = has("retries") or has("announces retries") or has("retries a 429")
+        for _ in range(3 if retries else 1):
             answer = await self._client.post(f"{route.upstream}/{path}", json=body, headers=headers)
-            if answer.status != 500:
+            if answer.status != (429 if has("retries a 429") else 500):
                 break
             await answer.read()
         try:
-            if answer.status != 200:
+            if answer.status != 200 and not (has("streams before it knows") and "stream" in body):
                 return await self._refusal(answer, route)
-            if answer.content_type == "text/event-stream":
+            if answer.content_type == "text/event-stream" or answer.status != 200:
                 return await self._stream(request, answer, fault, api, target)
             reply = await answer.json()
             reply = reply if target == api else translation.reply(target, api, reply)
@@ -153,6 +154,8 @@ class Gateway:
             async for event in events if target == api else translation.stream(target, api, events):
                 text = event if event == "[DONE]" else json.dumps(event)
                 data = f"data: {fault.rewritten(text, streamed=True)}\n\n".encode()
+                if api == "messages" and event != "[DONE]" and not has("no event names"):
+                    data = f"event: {event.get('type', 'error')}\n".encode() + data
                 if packer:
                     data = packer.compress(data)
                     data += packer.flush(zlib.Z_SYNC_FLUSH) if has("flushed gzip") else b""
@@ -180,6 +183,11 @@ async def _events(answer, fault, api):
             if not (is_error and "swallows errors" in fault.switches):
                 yield event
     except aiohttp.ClientPayloadError:
+        if "always says done" in fault.switches:
+            yield "[DONE]"
+            return
+        if "hangs on cut streams" in fault.switches:
+            await asyncio.Event().wait()
         if "completes cut streams" not in fault.switches:
             raise
         for event in _ENDINGS[api]:

@@ -82,7 +82,8 @@ def check(
         bench = Bench(gateway.max_added_ms)
         async with stand.standing(gateway, bench.take) as standing:
             bench.upstream_url = standing.upstream_url
-            run = Run(gateway.name, bench, stand.redactor, only, waivers[gateway.name], say)
+            waived, names_apis = waivers[gateway.name], bool(gateway.apis)
+            run = Run(gateway.name, bench, stand.redactor, only, waived, say, names_apis)
             return await standing.while_up(run.check(standing.endpoints, wait_s, standing.version))
 
     with _naming_flags() if is_url else source.locating_errors():

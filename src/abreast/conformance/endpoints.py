@@ -8,7 +8,7 @@ from urllib.parse import urlsplit, urlunsplit
 from abreast.conformance.dialects import DIALECTS
 from abreast.conformance.outgoing import Endpoint
 from abreast.conformance.settings import Gateway, Override
-from abreast.conformance.talk import Api
+from abreast.conformance.talk import APIS, Api
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill, variable
 from abreast.recipe.places import Keys, SettingError
@@ -31,7 +31,7 @@ def endpoints_of(
         variable(gateway.api_key_env, variables, (*keys, "api_key_env"))
     shown_port = f"${{{name}}}" if (name := port_variable(gateway)) else str(port)
     ca_file, endpoints = _ca_file(gateway, keys, source), []
-    for api in gateway.apis:
+    for api in gateway.apis or APIS:
         own: Override = getattr(gateway, api)
         url_keys = (*keys, api, "url") if own.url else (*keys, "url")
         template = complete_url(own.url, api) if own.url else _under(gateway.url, api)

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from abreast.conformance.dialects import Dialect
+from abreast.conformance.dialects import Dialect, messages
 from abreast.conformance.paths import compact, parsed
 from abreast.conformance.talk import Heard
 from abreast.wire.http import Response
@@ -19,11 +19,19 @@ class Reading(NamedTuple):
     body: str
     growth: list[tuple[float, int]]
     is_stream: bool
+    skipped: list[bytes]  # Messages events without a name, which Anthropic's clients pass over
+
+    @property
+    def skips_error(self) -> bool:
+        """Whether the error that was heard is among the skipped events."""
+        events = (data for data in map(parsed, self.skipped) if isinstance(data, dict))
+        return self.heard.error in filter(None, map(_error_in, events))
 
 
 def read(response: Response, dialect: Dialect) -> Reading:
     """Parse all that has arrived. Whether it is a stream is told by the bytes themselves."""
     heard, growth, body, is_stream = Heard(), [], b"", False
+    skipped = []
     try:
         unpacker = Unpacker(response.headers)
         pieces = [(arrived, unpacker.feed(packed)) for arrived, packed in response.pieces]
@@ -37,9 +45,11 @@ def read(response: Response, dialect: Dialect) -> Reading:
                 is_stream = True
                 _read_event(event, dialect, heard)
                 growth.append((arrived, heard.size))
+                if dialect is messages and not event.name and parsed(event.data):
+                    skipped.append(event.data)
     except (zlib.error, TooLargeError) as error:
         heard.error = f"the reply cannot be read ({error})"
-    return Reading(heard, body.decode(errors="replace"), growth, is_stream)
+    return Reading(heard, body.decode(errors="replace"), growth, is_stream, skipped)
 
 
 def _events(pieces: list[tuple[float, bytes]], ended: float) -> Iterator[tuple[float, Event]]:

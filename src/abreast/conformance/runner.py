@@ -39,6 +39,7 @@ class Run:
     only: Sequence[str]
     waivers: Sequence[str]
     say: Callable[[str], None]
+    needs_each_api: bool  # they were asked for by name, so one that is not served is no pass
 
     async def check(
         self, endpoints: list[Endpoint], wait_s: float, version: str | None
@@ -56,6 +57,7 @@ class Run:
             for check, probe in chosen:
                 if probe.api in unserved:
                     why, obstructed = unserved[probe.api]
+                    obstructed |= self.needs_each_api
                     result = self._result(check, probe.api, Finding(reason=why), obstructed)
                     found[check.name, probe.api] = result
             for phase in Phase:

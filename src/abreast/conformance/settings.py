@@ -53,7 +53,7 @@ class Gateway(Settings, frozen=True, kw_only=True):
     ca_file: Text | None = None
     apis: Annotated[
         tuple[Api, ...], Meta(min_length=1, description='a list of "chat", "responses", "messages"')
-    ] = APIS
+    ] = ()  # those that it serves
     chat: Override = Override()
     responses: Override = Override()
     messages: Override = Override()

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from time import monotonic
 
 from abreast.conformance import scripts
 from abreast.conformance.checks.base import Check, Finding, Phase, on_the_way_down, on_the_way_up
@@ -13,9 +16,11 @@ from abreast.conformance.outgoing import SHOW_REPLY
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import TIMEOUT_S, Exchange, ObstructedError, Probe
 from abreast.conformance.talk import Ask
-from abreast.wire.reading import retry_after_s
+from abreast.wire.apis import APIS
+from abreast.wire.reading import read_reply, retry_after_s
 
 _LISTEN_S = 0.3  # before the client hangs up
+_500, _429 = "server-error", "rate-limit"
 _RETRY_COUNT_HEADER = re.compile(r"attempted-retries|retry-(attempt-)?count")
 
 
@@ -25,7 +30,9 @@ async def _stream_error(probe: Probe) -> Finding:
     evidence = on_the_way_down(exchange, sent)
     if sign := _sign_of_failure(exchange):
         return evidence.passed(f"the client got {sign}")
-    fate = "ends like a finished answer" if exchange.heard.ended else "just stops"
+    if exchange.heard.error:
+        return evidence.failed("the error has no `event: error` line, so Anthropic's SDK skips it")
+    fate = "ends like a finished answer" if _looks_finished(exchange) else "just stops"
     return evidence.failed(f"the error was swallowed, and the reply {fate}")
 
 
@@ -34,8 +41,10 @@ async def _stream_cut(probe: Probe) -> Finding:
     evidence = on_the_way_down(exchange, "four words, then the connection closes")
     if sign := _sign_of_failure(exchange):
         return evidence.passed(f"the client got {sign}")
-    if exchange.heard.ended:
+    if _looks_finished(exchange):
         return evidence.failed("half a reply was given the ending of a finished answer")
+    if exchange.timed_out:
+        return evidence.failed(f"the client was still waiting for more after {TIMEOUT_S:g} s")
     return evidence.passed("the reply has no ending, by which a careful client can tell")
 
 
@@ -43,10 +52,16 @@ def _sign_of_failure(exchange: Exchange) -> str | None:
     response = exchange.response
     if response.status not in (None, 200):
         return f"HTTP {response.status}"
-    if exchange.heard.error:
+    if exchange.heard.error and not exchange.reading.skips_error:
         return "an error event"
     was_cut = response.failure and not exchange.timed_out
-    return "a broken connection" if was_cut and not exchange.heard.ended else None
+    return "a broken connection" if was_cut and not _looks_finished(exchange) else None
+
+
+def _looks_finished(exchange: Exchange) -> bool:
+    """Half an ending is enough for many clients, a benchmark included: `[DONE]` alone, say."""
+    api = APIS[exchange.outgoing.endpoint.api]
+    return exchange.heard.ended or read_reply(exchange.response, api).failure is None
 
 
 async def _disconnect(probe: Probe) -> Finding:
@@ -77,8 +92,24 @@ async def _disconnect(probe: Probe) -> Finding:
     return evidence.passed("the upstream was told, and stopped")
 
 
-async def _error_status(probe: Probe) -> Finding:
-    exchange = await probe.play(Ask("server-error"))
+async def _on_refusals(
+    judge: Callable[[Exchange], Finding], refusals: Sequence[str], probe: Probe
+) -> Finding:
+    """Judge refusals of whole and of streamed replies, which take other ways through a gateway."""
+    passes = []
+    for script in refusals:
+        asks = (Ask(script), Ask(script, stream=True))
+        for exchange in await asyncio.gather(*map(probe.play, asks)):
+            if (finding := judge(exchange)).outcome == "pass":
+                passes.append(finding)
+            elif exchange.outgoing.ask.stream:
+                return finding.failed(f"when a stream was asked for, {finding.reason}")
+            else:
+                return finding
+    return passes[0]
+
+
+def _error_status(exchange: Exchange) -> Finding:
     evidence, status = on_the_way_down(exchange, "HTTP 500"), exchange.response.status
     _need_an_end_to_retries(exchange)
     if status is None or status < 500:
@@ -87,23 +118,24 @@ async def _error_status(probe: Probe) -> Finding:
     return evidence.passed(f"the client got HTTP {status}")
 
 
-async def _hidden_retries(probe: Probe) -> Finding:
-    exchange = await probe.play(Ask("server-error"))
+def _hidden_retries(exchange: Exchange) -> Finding:
     evidence, attempts = on_the_way_up(exchange), len(exchange.arrivals)
-    arrived = f"{attempts} at the upstream, each answered with HTTP 500"
+    status = scripts.SCRIPTS[exchange.outgoing.ask.script].status
+    arrived = f"{attempts} at the upstream, each answered with HTTP {status}"
     evidence = replace(evidence, sent="1 request", arrived=arrived)
     if attempts == 1:
         return evidence.passed("a request that failed was sent once")
     for name, value in exchange.response.headers.items():
         if _RETRY_COUNT_HEADER.search(name) and value.strip() == str(attempts - 1):
             return evidence.passed(f"it was sent {attempts} times, and `{name}` says so")
+    fate = "got a 429" if status == 429 else "failed"
     return evidence.failed(
-        f"a request that failed was sent {attempts} times, unknown to the client"
+        f"a request that {fate} was sent {attempts} times, unknown to the client"
     )
 
 
-async def _retry_after(probe: Probe) -> Finding:
-    exchange, asked = await probe.send(Ask("rate-limit")), scripts.RETRY_AFTER_S
+def _retry_after(exchange: Exchange) -> Finding:
+    asked = scripts.RETRY_AFTER_S
     evidence = on_the_way_down(exchange, f"HTTP 429, retry-after: {asked}")
     _need_an_end_to_retries(exchange)
     status, headers = exchange.response.status, exchange.response.headers
@@ -113,7 +145,8 @@ async def _retry_after(probe: Probe) -> Finding:
     related = {name: value for name, value in headers.items() if "retry-after" in name}
     lines = [f"{name}: {value}" for name, value in related.items()] or ["no retry-after"]
     evidence = replace(evidence, arrived=", ".join(["HTTP 429", *lines]))
-    wait_s = retry_after_s(headers, datetime.now(UTC))
+    arrived_at = datetime.now(UTC) - timedelta(seconds=monotonic() - exchange.response.ended)
+    wait_s = retry_after_s(headers, arrived_at)
     if wait_s is None:
         fate = f"renamed to `{next(iter(related))}`, which no SDK reads" if related else "dropped"
         return evidence.failed(f"Retry-After was {fate}")
@@ -135,7 +168,11 @@ CHECKS = (
     Check("fault.disconnect", _disconnect, Phase.BROKEN_STREAMS),
     Check("fault.stream_error", _stream_error, Phase.BROKEN_STREAMS),
     Check("fault.stream_cut", _stream_cut, Phase.BROKEN_STREAMS),
-    Check("fault.error_status", _error_status, Phase.SERVER_ERROR),
-    Check("fault.hidden_retries", _hidden_retries, Phase.SERVER_ERROR),
-    Check("fault.retry_after", _retry_after, Phase.RATE_LIMIT),
+    Check("fault.error_status", partial(_on_refusals, _error_status, [_500]), Phase.SERVER_ERROR),
+    Check(
+        "fault.hidden_retries",
+        partial(_on_refusals, _hidden_retries, [_500, _429]),
+        Phase.RATE_LIMIT,
+    ),
+    Check("fault.retry_after", partial(_on_refusals, _retry_after, [_429]), Phase.RATE_LIMIT),
 )

@@ -49,8 +49,11 @@ def _compare_both(
 
 async def _text(stream: bool, probe: Probe) -> Finding:
     heard, evidence = await hear(probe, "text", stream)
-    if (await probe.play(Ask("text", stream))).reading.is_stream != stream:
+    reading = (await probe.play(Ask("text", stream))).reading
+    if reading.is_stream != stream:
         return evidence.failed(f"the reply was {'not ' * stream}streamed, against the request")
+    if reading.skipped:
+        return evidence.failed("events have no `event:` line, so Anthropic's SDK skips them")
     sent = scripts.SCRIPTS["text"].whole("text")
     return _compare_both(evidence, "the text", sent, heard, lambda reply: reply.text)
 
