@@ -1,6 +1,7 @@
 """The request bodies of the three APIs, plain and tool-shaped."""
 
 import json
+import tracemalloc
 from itertools import pairwise
 
 import pytest
@@ -150,3 +151,16 @@ def test_any_trace_gives_requests_that_messages_accepts(written, tools, scale):
         assert all(block.get("text", "-").strip() for block in blocks)
         for block, after in pairwise(blocks):
             assert block.get("id") == after.get("tool_use_id")
+
+
+@pytest.mark.parametrize("tools", [False, True])
+@pytest.mark.parametrize("api", APIS)
+def test_a_million_tokens_are_not_copied(api, tools):
+    session = plan(trace(call(0, list(range(15_625))), system_tokens=1152))
+    prompts = Prompts(session, VOCABULARY, seed=1, salt=SALT)
+    tracemalloc.start()
+    messages, tail = prompts.build_with_tail(0, tools=tools)
+    built = APIS[api].request_body(Ask(messages, {}, cache_lifetime="5m", tail_bytes=tail))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (built.size > 5_000_000, peak < 100_000) == (True, True)

@@ -9,6 +9,7 @@ import pytest
 
 from abreast.wire import reading
 from abreast.wire.apis import APIS
+from abreast.wire.arrivals import Arrivals
 from abreast.wire.http import Response
 
 # Each event's JSON, with its text at TEXT. N counts up, and ID changes now and then.
@@ -66,7 +67,7 @@ def split_anyhow(rng, whole_events):
 
 
 def response_of(pieces):
-    return Response(status=200, pieces=[(float(n), piece) for n, piece in enumerate(pieces)])
+    return Response(status=200, pieces=Arrivals(enumerate(pieces)))
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -77,7 +77,9 @@ def array(values: Iterable[Sequence[Piece]]) -> list[Piece]:
     for value in values:
         pieces += (b",", *value)
         keep_up()
-    return [b"[", *pieces[1:], b"]"]
+    pieces[:1] = [b"["]
+    pieces.append(b"]")
+    return pieces
 
 
 def body_of(fields: Mapping[str, Any], **members: Sequence[Piece] | None) -> Body:
@@ -87,6 +89,7 @@ def body_of(fields: Mapping[str, Any], **members: Sequence[Piece] | None) -> Bod
         if value is not None:
             pieces += (b',"%s":' % name.encode(), *value)
     pieces.append(b"}")
+    keep_up()
     return Body(pieces, sum(map(len, pieces)))
 
 

@@ -14,8 +14,10 @@ from urllib.parse import quote, urlsplit
 
 import httptools
 
+from abreast.wire.arrivals import Arrivals
 from abreast.wire.ask import Body, Piece
 from abreast.wire.link import Link, open_link
+from abreast.wire.poller import keep_up
 
 MAX_REPLY_BYTES = 64 << 20
 CONNECT_TIMEOUT_S = 10.0
@@ -40,7 +42,7 @@ class Response:
     first_byte: float | None = None
     status: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
-    pieces: list[tuple[float, bytes]] = field(default_factory=list)
+    pieces: Arrivals = field(default_factory=Arrivals)
     failure: tuple[str, str] | None = None  # a kind, and words for people
     held_open: bool = False  # we closed it, because the server did not after its last event
     on_arrival: Callable[[], None] | None = None  # called when more of it is here
@@ -147,7 +149,7 @@ class Connection:
 
     def on_body(self, data: bytes) -> None:
         """Keep a piece of the body with its time of arrival."""
-        self._response.pieces.append((self._now, data))
+        self._response.pieces.add(self._now, data)
 
     def on_message_complete(self) -> None:
         """End the response."""
@@ -237,6 +239,8 @@ class Client:
         secure = parts.scheme == "https"
         self._host, self._port = parts.hostname or "", parts.port or (443 if secure else 80)
         self._tls = ssl.create_default_context(cafile=ca_file) if secure else None
+        if self._tls:
+            self._tls.options |= ssl.OP_NO_RENEGOTIATION  # a link writes only requests
         self._has_ended = has_ended
         self._idle: list[Connection] = []  # the next to be used is last
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
@@ -252,6 +256,7 @@ class Client:
         own = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         pieces, size = ([body], len(body)) if isinstance(body, bytes) else body
         request = [self._head, f"{own}content-length: {size}\r\n\r\n".encode(), *pieces]
+        keep_up()
         connection = self._take_idle()
         into.reused = connection is not None
         into.started = monotonic()

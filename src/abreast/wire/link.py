@@ -6,6 +6,7 @@ reports one time for a read, that of its last packet, so sockets must still be r
 
 import asyncio
 import contextlib
+import os
 import socket
 import ssl
 import struct
@@ -187,14 +188,15 @@ async def open_link(host: str, port: int, context: ssl.SSLContext | None) -> Lin
                 sock.setblocking(False)
                 await loop.sock_connect(sock, address)
             except OSError as error:
-                errors.append(error)
+                errors.append(OSError(error.errno, os.strerror(error.errno or 0)))
                 continue
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             _ask_for_timestamps(sock)
             if tls := Tls(context, host) if context else None:
                 await tls.shake_hands(sock)
+            link = Link(sock, tls)
             unless_open.pop_all()
-            return Link(sock, tls)
+            return link
     raise errors[-1]
 
 

@@ -7,10 +7,10 @@ with marked text, which shows whether another like it would do anything but add 
 import functools
 import itertools
 import re
-from operator import itemgetter
 from typing import NamedTuple
 
 from abreast.wire.apis import Api, read_event
+from abreast.wire.arrivals import Arrivals
 from abreast.wire.reply import Reply, decode_json
 from abreast.wire.sse import EventFramer
 
@@ -32,10 +32,10 @@ _KEYS = {
     _NAME: rb"id|item_id|obfuscation",
     _NUMBER: rb"created|sequence_number",
 }
-_HOLES = [
-    (re.compile(rb'("(?:%s)": ?)%s(?= ?[,}])' % (_KEYS[hole], pattern)), rb"\g<1>" + hole)
-    for hole, pattern in _PATTERNS.items()
-]
+_HOLES = {
+    stand_in: re.compile(rb'("(?:%s)": ?)%s(?= ?[,}])' % (_KEYS[stand_in], pattern))
+    for stand_in, pattern in _PATTERNS.items()
+}
 _STAND_INS = re.compile(b"(%s)" % b"|".join(_PATTERNS))
 
 
@@ -44,20 +44,21 @@ class _Run(NamedTuple):
     is_answer: bool
 
 
-def read_lookalikes(api: Api, pieces: list[tuple[float, bytes]], last: int, reply: Reply) -> int:
-    """Add the pieces that follow `pieces[last]` and look like it, and return how many they are.
+def read_lookalikes(api: Api, pieces: Arrivals, last: int, reply: Reply) -> int:
+    """Add the pieces that follow piece `last` and look like it, and return how many they are.
 
     That piece has just been read in full, and it began and ended between two events.
     """
-    following = pieces[last + 1 : last + 1 + _LONGEST_RUN]
-    if not following or not (shape := _shape_of(pieces[last][1])):
+    following = last + 1
+    if following == len(pieces) or not (shape := _shape_of(pieces.piece(last))):
         return 0
     # A pattern takes long to compile, so a shape has to come twice in a row to get one.
-    if shape != _shape_of(following[0][1]) or not (run := _run_of(api, shape)):
+    if shape != _shape_of(pieces.piece(following)) or not (run := _run_of(api, shape)):
         return 0
-    matches = map(run.pattern.fullmatch, map(itemgetter(1), following))
+    bounds = pieces.bounds[following : following + _LONGEST_RUN]
+    matches = map(run.pattern.fullmatch, itertools.repeat(pieces.body), bounds, bounds[1:])
     texts = [match[1] for match in itertools.takewhile(bool, matches) if match]
-    reply.token_times += map(itemgetter(0), following[: len(texts)])
+    reply.token_times += pieces.times[following : following + len(texts)]
     if run.is_answer:
         reply.text += decode_json(b"[%s]" % b",".join(texts))
     return len(texts)
@@ -66,8 +67,8 @@ def read_lookalikes(api: Api, pieces: list[tuple[float, bytes]], last: int, repl
 def _shape_of(piece: bytes) -> bytes | None:
     if len(piece) > _LONGEST_PIECE or _STAND_INS.search(piece):
         return None
-    for hole, stand_in in _HOLES:
-        piece = hole.sub(stand_in, piece)
+    for stand_in, hole in _HOLES.items():
+        piece = hole.sub(lambda found: found[1] + stand_in, piece)  # noqa: B023
     return piece if piece.count(_TEXT) == 1 else None
 
 

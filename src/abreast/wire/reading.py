@@ -5,10 +5,10 @@ import math
 import re
 import zlib
 from datetime import UTC, datetime
-from operator import itemgetter
 
 from abreast.wire import chat
 from abreast.wire.apis import Api, read_event
+from abreast.wire.arrivals import Arrivals
 from abreast.wire.http import Response
 from abreast.wire.lookalikes import read_lookalikes
 from abreast.wire.poller import keep_up
@@ -51,7 +51,7 @@ def read_reply(response: Response, api: Api = chat, *, streamed: bool = True) ->
 def has_ended(response: Response, api: Api = chat) -> bool:
     """Tell whether a response that is still open holds its last event, or is past saving."""
     try:
-        body = b"".join([b"\n", *(piece for _, piece in _unpacked(response))])
+        body = b"\n" + _unpacked(response).body
     except (TooLargeError, zlib.error):
         return True
     return api.LAST_EVENT.search(body) is not None
@@ -77,17 +77,17 @@ def _header(response: Response, names: tuple[str, ...]) -> str | None:
     return next(filter(None, map(response.headers.get, names)), None)
 
 
-def _unpacked(response: Response) -> list[tuple[float, bytes]]:
+def _unpacked(response: Response) -> Arrivals:
     unpacker = Unpacker(response.headers)
     if not unpacker.is_packed:
         return response.pieces
-    return [(arrived, unpacker.feed(packed)) for arrived, packed in response.pieces]
+    return Arrivals((arrived, unpacker.feed(packed)) for arrived, packed in response.pieces)
 
 
 def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) -> None:
     pieces = _unpacked(response)
-    body = b"".join(map(itemgetter(1), pieces)).strip()
-    ended = pieces[-1][0] if pieces else response.ended
+    body = bytes(pieces.body).strip()
+    ended = pieces.times[-1] if pieces else response.ended
     is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()
     if response.status != 200:
         reply.failure = _refusal(response, body)
@@ -105,14 +105,13 @@ def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) ->
         reply.failure = "bad_reply", f"this is not {api.REPLY_NAME}: {words}"
 
 
-def _read_events(pieces: list[tuple[float, bytes]], ended: float, api: Api, reply: Reply) -> bool:
+def _read_events(pieces: Arrivals, ended: float, api: Api, reply: Reply) -> bool:
     """Add a stream's events to the reply, and return whether there were any."""
     framer, found, index, unalike = EventFramer(), False, 0, 0
     while index < len(pieces):
-        (arrived, piece), tokens = pieces[index], len(reply.token_times)
-        began_between_events = framer.between_events
-        for event in framer.feed(piece):
-            read_event(api, event, arrived, reply)
+        tokens, began_between_events = len(reply.token_times), framer.between_events
+        for event in framer.feed(pieces.piece(index)):
+            read_event(api, event, pieces.times[index], reply)
             found = True
             keep_up()
         if began_between_events and framer.between_events and len(reply.token_times) == tokens + 1:

@@ -5,6 +5,7 @@ from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
+from abreast.wire.arrivals import Arrivals
 from abreast.wire.http import Response
 from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply
@@ -178,10 +179,10 @@ def replayed(raw: RawRow, row: Row | None) -> Exchange:
     response.headers = {name.lower(): text for name, text in (raw.response_headers or {}).items()}
     response.headers.pop("content-encoding", None)  # the harness has unpacked the body
     if response.status == 200:
-        response.pieces = [
+        response.pieces = Arrivals(
             ((arrival.perf_ns - raw.start_perf_ns) / 1e9, arrival.as_sent())
             for arrival in raw.responses
-        ]
+        )
     reply = read_reply(response)
     if reply.failure is None:
         _fill_counts(reply, metrics)
@@ -209,7 +210,8 @@ def _response(about: Metadata, error: _Error | None, metrics: _Metrics) -> Respo
     elif error is None:
         response.status = 200
     elif error.code and error.code > 200 and error.type not in _ERROR_KINDS:
-        response.status, response.pieces = error.code, [(response.ended, error.message.encode())]
+        response.status = error.code
+        response.pieces.add(response.ended, error.message.encode())
     else:
         kind = _ERROR_KINDS.get(error.type or "", "harness_error")
         response.failure = kind, error.message or error.type or "(no words)"

@@ -104,7 +104,7 @@ class Forwarder:
 
     async def _catch_up(self) -> None:
         pieces = self.response.pieces
-        while self.response.status == 200 and (fresh := pieces[self._forwarded :]):
+        while self.response.status == 200 and (fresh := pieces.since(self._forwarded)):
             self._forwarded = len(pieces)
             await self._write(b"".join(self._mender.feed(data) for _, data in fresh), fresh[0][0])
 
@@ -120,7 +120,7 @@ class Forwarder:
             status = record.status if record.status and 400 <= record.status < 600 else 502
             return web.json_response({"error": {"message": _failure_words(record)}}, status=status)
         if self._api is chat:
-            packed = b"".join(piece for _, piece in self.response.pieces)
+            packed = bytes(self.response.pieces.body)
             whole = decode_json(Unpacker(self.response.headers).feed(packed)) or {}
         else:
             whole = completion_of(record, "".join(read_reply(self.response, self._api).text))
