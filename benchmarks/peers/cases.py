@@ -45,13 +45,13 @@ def cases_of(seconds: float) -> dict[str, Case]:
     real = {"lanes": 16, "seconds": seconds / 2, "options": ("most=100",), "idle_cap_s": 0.1}
     # Short replies, since what grows with time would grow with the number of requests.
     brisk = {"lanes": 64, "traces": steady, "options": ("most=10",), "compared": False}
-    # Two tokens a reply: about 800 readings of the clock a second, for a stall to fall on.
-    dense = {"ttft_ms": 20, "tpot_ms": 40, "options": ("most=2",), "compared": False}
+    # Many replies, for a stall to fall on, and with tokens so close that no stamp can hide it.
+    dense = {"ttft_ms": 20, "tpot_ms": 1, "options": ("most=20",), "compared": False}
     cases = [
         *(Case(str(lanes), lanes, seconds, steady) for lanes in LANES),
         Case("short", seconds=seconds * 0.15, **brisk),
         Case("long", seconds=seconds * 1.5, **brisk),
-        Case("stall", 24, seconds / 2, with_a_huge_prompt, **dense),
+        Case("stall", 16, seconds / 2, with_a_huge_prompt, **dense),
         Case("corpus-x10", traces=functools.partial(corpus, copies=10), compared=False, **real),
         Case("corpus", traces=functools.partial(corpus, copies=1), **real),
     ]
@@ -67,7 +67,7 @@ def steady(scratch: Path) -> Path:
 @functools.cache
 def with_a_huge_prompt(scratch: Path) -> Path:
     """Write steady sessions and one of a single huge request, built anew at each play."""
-    traces = _steady_traces(32)
+    traces = _steady_traces(24)
     ids = list(range(HUGE_TOKENS // traces[0]["block_size"]))
     traces[0]["requests"] = [traces[0]["requests"][0] | {"in": HUGE_TOKENS, "hash_ids": ids}]
     return _write(scratch / "huge", traces)

@@ -30,6 +30,8 @@ class Figures:
     whole_cpu_us_per_token: float
     ttft_error_p50_ms: float
     ttft_error_p99_ms: float
+    arrival_error_p50_ms: float
+    arrival_error_p99_ms: float
     tpot_error_p50_percent: float | None
     tpot_error_p99_percent: float | None
     peak_mb: float
@@ -77,8 +79,11 @@ def figures_of(
         between(samples, start, end)
         for samples in (usage.cpu, usage.endpoint_cpu, usage.machine_cpu)
     )
-    ttft = [abs(claim.ttft_ms - 1000 * (row["first"] - row["began"])) for claim, row in pairs]
-    paced = [(claim, row) for claim, row in pairs if claim.tpot_ms and _span_ms(row)]
+    ttft, from_arrival = (
+        [abs(claim.ttft_ms - 1000 * (row["first"] - row[origin])) for claim, row in pairs]
+        for origin in ("began", "arrived")
+    )
+    paced = [(claim, row) for claim, row in pairs if _span_ms(row)]
     tpot = [100 * abs(_span_error_ms(claim, row)) / _span_ms(row) for claim, row in paced]
     late = [1000 * (row["first"] - row["read"]) - case.ttft_ms for row in served]
     share, late_ms = endpoint_cpu / (end - start), _percentile(late, 99)
@@ -97,6 +102,8 @@ def figures_of(
         whole_cpu_us_per_token=1e6 * usage.cpu[-1][1] / tokens,
         ttft_error_p50_ms=_percentile(ttft, 50),
         ttft_error_p99_ms=_percentile(ttft, 99),
+        arrival_error_p50_ms=_percentile(from_arrival, 50),
+        arrival_error_p99_ms=_percentile(from_arrival, 99),
         tpot_error_p50_percent=_percentile(tpot, 50),
         tpot_error_p99_percent=_percentile(tpot, 99),
         peak_mb=max(usage.high_water, *(size for _, size in usage.memory)) / 1e6,
@@ -122,8 +129,11 @@ def _span_ms(row: dict) -> float:
 
 
 def _span_error_ms(claim: Claim, row: dict) -> float:
-    """Return how much later the tool stamped the last token than it stamped the first."""
-    return claim.tpot_ms * (row["tokens"] - 1) - _span_ms(row)
+    """Return how much later the tool stamped the last token than it stamped the first.
+
+    A tool gives no TPOT for a reply that it read all at once, and has then lost the whole span.
+    """
+    return (claim.tpot_ms or 0) * (row["tokens"] - 1) - _span_ms(row)
 
 
 def _percentile(values: list[float], percent: float) -> float | None:

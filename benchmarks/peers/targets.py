@@ -13,8 +13,8 @@ _STEADY = {
     "Tokens/s": "{tokens_per_s:,.0f}",
     "CPU per token, µs": "{cpu_us_per_token:.1f}",
     "From start to exit, µs": "{whole_cpu_us_per_token:.1f}",
-    "TTFT error p50, ms": "{ttft_error_p50_ms:.2f}",
-    "p99, ms": "{ttft_error_p99_ms:.2f}",
+    "TTFT error p50 / p99, ms": "{ttft_error_p50_ms:,.2f} / {ttft_error_p99_ms:,.2f}",
+    "From arrival, ms": "{arrival_error_p50_ms:,.2f} / {arrival_error_p99_ms:,.2f}",
     "TPOT error p99, %": "{tpot_error_p99_percent:.2f}",
     "Peak memory, MB": "{peak_mb:,.0f}",
     "First request, s": "{first_request_s:.1f}",
@@ -25,8 +25,7 @@ _OTHER = {
     "First measured, s": "{first_measured_s:.2f}",
     "Peak memory, MB": "{peak_mb:,.0f}",
     "While running, MB": "{running_mb:,.0f}",
-    "TTFT error p50, ms": "{ttft_error_p50_ms:.2f}",
-    "p99, ms": "{ttft_error_p99_ms:.2f}",
+    "TTFT error p50 / p99, ms": "{ttft_error_p50_ms:,.2f} / {ttft_error_p99_ms:,.2f}",
 }
 _INSTALL = {"Size, MB": "{install_mb:,.0f}", "`--help`, s": "{help_s:.2f}"}
 

@@ -46,7 +46,7 @@ def test_the_endpoints_truth_lies_between_its_pace_and_what_a_client_sees():
         link.connect()
 
 
-def judged(errors_ms, *, late_ms=0, cpu_share=0.1, findings=(), failed=0):
+def judged(errors_ms, *, late_ms=0, findings=(), failed=0):
     """Two lanes, each busy for half of the run."""
     truth = {"ttft_ms": 100, "e2e_ms": 1100, "late_ms": late_ms}
     where = {"model": "m", "arm": "a", "concurrency": 2, "round": 0, "session": "s", "stream": "s"}
@@ -66,7 +66,7 @@ def judged(errors_ms, *, late_ms=0, cpu_share=0.1, findings=(), failed=0):
         for turn, error in enumerate(errors_ms)
     ]
     summary = SimpleNamespace(
-        points=[SimpleNamespace(cpu_share=cpu_share)],
+        points=[SimpleNamespace(cpu_share=0.1)],
         findings=[SimpleNamespace(code=code) for code in findings],
     )
     return step_of(2, summary, records)
@@ -87,7 +87,6 @@ def test_errors_are_taken_for_each_request_and_do_not_cancel():
         ([0, 0], {"failed": 1}, "abreast"),
         ([0, 0], {"failed": 2}, "abreast"),
         ([0, 0], {"findings": ["client_saturated"]}, "abreast"),
-        ([0, 0], {"cpu_share": 0.45}, "abreast"),
         ([0, 0], {"late_ms": 200}, "endpoint"),
         ([0, 0], {"late_ms": 200, "findings": ["client_saturated"]}, "abreast"),
     ],

@@ -25,7 +25,7 @@ def peers():
 def served(began, tokens=101, size=100):
     first = began + 0.1
     times = {"began": began, "read": began, "first": first, "last": first + (tokens - 1) / 100}
-    return times | {"tokens": tokens, "bytes": size}
+    return times | {"arrived": began - 0.002, "tokens": tokens, "bytes": size}
 
 
 def test_figures_count_the_window_and_join_each_request(peers):
@@ -37,13 +37,14 @@ def test_figures_count_the_window_and_join_each_request(peers):
         memory=[(5, 900e6), (10.5, 100e6)],
     )
     probe, one, other = served(8, tokens=16), served(10), served(10)
-    pairs = [(peers.tools.Claim(1, 103, 10.2), one), (peers.tools.Claim(2, 99, 10.2), other)]
+    pairs = [(peers.tools.Claim(1, 103, 10.2), one), (peers.tools.Claim(2, 97, 10.2), other)]
     case = peers.cases.cases_of(20)["256"]
     found = vars(peers.figures.figures_of(case, usage, [probe, one, other], pairs))
     wanted = {
         "cpu_us_per_token": 100,
         "whole_cpu_us_per_token": 50_000,
-        "ttft_error_p50_ms": 2,
+        "ttft_error_p50_ms": 3,
+        "arrival_error_p99_ms": 4.96,
         "tpot_error_p99_percent": 2,
         "peak_mb": 900,
         "running_mb": 100,

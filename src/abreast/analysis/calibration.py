@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from abreast.analysis.findings.saturation import MOST_CPU_SHARE
 from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Figures, Summary
 from abreast.evidence.receipt import Machine
@@ -73,8 +72,7 @@ def step_of(lanes: int, summary: Summary, records: Iterable[Record]) -> Step:
         tokens_per_s = round(float(tokens.sum()) / lane_s, 1)
         if (share := summary.points[0].cpu_share) is not None:
             cpu_share = round(min(1.0, share * run_s / lane_s), 3)
-    raised = any(finding.code == "client_saturated" for finding in summary.findings)
-    saturated = raised or (cpu_share or 0) > MOST_CPU_SHARE
+    saturated = any(finding.code == "client_saturated" for finding in summary.findings)
     small = p50 is not None and p50 <= MOST_MEDIAN_ERROR_MS and (p99 or 0) <= MOST_P99_ERROR_MS
     return Step(
         lanes=lanes,
