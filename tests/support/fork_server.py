@@ -8,6 +8,7 @@ import os
 import runpy
 import socket
 import sys
+from pathlib import Path
 
 LATE_IMPORTS = (
     "abreast.cli.shell",
@@ -90,12 +91,12 @@ def run(arguments):
     """Do as `python ARGUMENTS` does."""
     if arguments[0] == "-m":
         sys.argv[:] = arguments[1:]
-        sys.path.insert(0, os.getcwd())
+        sys.path.insert(0, str(Path.cwd()))
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
     else:
         sys.argv[:] = arguments
-        if os.path.isfile(arguments[0]):
-            sys.path.insert(0, os.path.dirname(os.path.realpath(arguments[0])))
+        if (script := Path(arguments[0]).resolve()).is_file():
+            sys.path.insert(0, str(script.parent))
         runpy.run_path(arguments[0], run_name="__main__")
 
 

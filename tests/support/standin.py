@@ -32,5 +32,6 @@ def running_standin(upstream_url, *options):
     command = [sys.executable, STANDIN, "--upstream", upstream_url, *options]
     with serving_warm(command, env={"OPENAGENTS_TOKEN": TOKEN}) as base:
         assert base, "the stand-in did not start"
-        with httpx.Client(base_url=base, timeout=30, trust_env=False) as control:
+        # It speaks plain HTTP, and loading the certificates would cost as much as starting it.
+        with httpx.Client(base_url=base, timeout=30, trust_env=False, verify=False) as control:
             yield Standin(base, TOKEN, control)

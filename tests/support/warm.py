@@ -91,7 +91,7 @@ class Forked:
         socket.send_fds(requests, [b"."], sent)
         for descriptor in sent:
             os.close(descriptor)
-        order = {"arguments": command[1:], "env": env, "cwd": os.path.abspath(cwd or ".")}
+        order = {"arguments": command[1:], "env": env, "cwd": Path(cwd or ".").resolve()}
         self._channel.sendall(json.dumps(order, default=os.fspath).encode() + b"\n")
         self.pid = self._read_number()
 
