@@ -1,10 +1,11 @@
-"""The vendors' own clients read the scripted upstream, so a gateway that is built on them can."""
+"""The vendors' own clients read the scripted upstream, so a gateway that is built on them can.
+
+The clients are imported late: they take seconds, which every worker would pay.
+"""
 
 import asyncio
 import json
 
-import anthropic
-import openai
 import pytest
 
 from abreast.conformance.upstream import listening
@@ -20,6 +21,8 @@ def prompt(script):
 
 
 async def chat(url, script):
+    import openai
+
     async with (
         openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client,
         client.chat.completions.stream(
@@ -33,6 +36,8 @@ async def chat(url, script):
 
 
 async def responses(url, script):
+    import openai
+
     async with (
         openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client,
         client.responses.stream(model="m", input=prompt(script)) as stream,
@@ -43,6 +48,8 @@ async def responses(url, script):
 
 
 async def messages(url, script):
+    import anthropic
+
     root = url.removesuffix("/v1")
     async with (
         anthropic.AsyncAnthropic(base_url=root, api_key="none", max_retries=0) as client,
@@ -55,6 +62,9 @@ async def messages(url, script):
 
 
 def test_the_official_clients_assemble_the_calls_and_usage_and_raise_a_mid_stream_error():
+    import anthropic
+    import openai
+
     async def main():
         async with listening("127.0.0.1", 0, lambda _: None) as (url, _):
             for ask in (chat, responses, messages):

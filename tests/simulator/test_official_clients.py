@@ -1,9 +1,10 @@
-"""The vendors' own clients read the simulator, so that it is not only our parser that does."""
+"""The vendors' own clients read the simulator, so that it is not only our parser that does.
+
+The clients are imported late: they take seconds, which every worker would pay.
+"""
 
 import uuid
 
-import anthropic
-import openai
 import pytest
 from support.simulated import running_simulator
 
@@ -20,6 +21,8 @@ def base_url():
 
 @pytest.fixture(scope="module")
 def gpt(base_url):
+    import openai
+
     http = openai.DefaultHttpxClient(trust_env=False)
     with openai.OpenAI(base_url=f"{base_url}/v1", http_client=http, **STRICT) as client:
         yield client
@@ -27,6 +30,8 @@ def gpt(base_url):
 
 @pytest.fixture(scope="module")
 def claude(base_url):
+    import anthropic
+
     http = anthropic.DefaultHttpxClient(trust_env=False)
     with anthropic.Anthropic(base_url=base_url, http_client=http, **STRICT) as client:
         yield client
@@ -50,6 +55,8 @@ def buckets(client, blocks, **fields):
 
 
 def test_openai_reads_chat_completions_whole_and_streamed(gpt):
+    import openai
+
     call = {"id": "c", "type": "function", "function": {"name": "read", "arguments": "{}"}}
     messages = [
         {"role": "user", "content": words(97)},
@@ -89,6 +96,8 @@ def test_openai_reads_responses_whole_and_streamed(gpt):
 
 
 def test_responses_counts_tools_and_refuses_what_openai_does(gpt):
+    import openai
+
     call = {"type": "function_call", "call_id": "c", "name": "read", "arguments": "{}"}
     result = {"type": "function_call_output", "call_id": "c", "output": "done"}
     request = {"model": "sim-small", "max_output_tokens": 16, "input": [call, result]}
@@ -161,6 +170,8 @@ RESULT = {"type": "tool_result", "tool_use_id": "c", "content": "done"}
     ],
 )
 def test_messages_refuses_what_anthropic_does(claude, turns, words):
+    import anthropic
+
     request = {"model": "sim-small", "max_tokens": 1}
     with pytest.raises(anthropic.BadRequestError, match=words):
         claude.messages.create(**request, messages=turns)
