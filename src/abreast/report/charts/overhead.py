@@ -1,7 +1,7 @@
 """Charts of paired differences in latency."""
 
 from abreast.analysis.summary import Comparison, Difference, PromptSize, Summary
-from abreast.report.answer import headlines
+from abreast.report.answer import headlines, warnings
 from abreast.report.chart import Axis, Chart, Charts, Dot, Interval, Row, Rows, Series
 from abreast.report.charts.grouping import (
     MOST_ROWS,
@@ -39,6 +39,7 @@ def headline_chart(summary: Summary, metric: str = "ttft_ms") -> Charts:
     if not any(row.shape for row in rows):
         return Charts([])
     caption = _caption(shown, [getattr(c, metric) for c in shown])
+    caption += _warnings(summary, shown) * (metric == "ttft_ms")
     if len(routes) > len(shown):
         caption += f" These are the first {len(shown)} of {len(routes)} routes."
     scope = f"Against {shown[0].baseline}" + f", at concurrency {min(lanes)}" * (len(lanes) == 1)
@@ -52,6 +53,12 @@ def _caption(comparisons: list[Comparison], differences: list[Difference]) -> st
     if not all(c.counterbalanced for c in comparisons):
         caption += " Not counterbalanced."
     return caption + _HOLLOW * any(c.upstream_saturated for c in comparisons)
+
+
+def _warnings(summary: Summary, comparisons: list[Comparison]) -> str:
+    """A chart is shared without its page, so it carries what would make it mislead."""
+    sentences = dict.fromkeys(words for c in comparisons for words in warnings(summary, c))
+    return "".join(f" {sentence}" for sentence in sentences)
 
 
 def rung_charts(summary: Summary) -> Charts:
@@ -77,6 +84,7 @@ def rung_charts(summary: Summary) -> Charts:
                 for arm, own in by_arm(comparisons).items()
             ]
             caption = _caption(comparisons, [getattr(c, metric) for c in comparisons])
+            caption += _warnings(summary, comparisons) * (metric == "ttft_ms")
             scope = f"{model}, against {comparisons[0].baseline}"
             charts.charts.extend(_chart(f"{_TITLES[metric]}, by load", x, series, caption, scope))
     return charts
@@ -102,6 +110,7 @@ def size_charts(summary: Summary) -> Charts:
             for c in routes
         ]
         caption = _caption(routes, [size.ttft_ms for c in routes for size in c.by_prompt_size])
+        caption += _warnings(summary, routes)
         lanes = " and ".join(map(str, sorted({c.concurrency for c in routes})))
         title, scope = f"{_TITLES['ttft_ms']}, by prompt size", f"{model}, concurrency {lanes}"
         charts.charts.extend(_chart(title, x, series, caption, scope))

@@ -39,6 +39,8 @@ def cost_charts(summary: Summary) -> Charts:
     caption = "The replies' own usage, at the prices in the receipt."
     if any(point.cost_is_upper_bound for point in summary.points):
         caption += " ≤ Cache reads were not reported, so all input is priced as fresh."
+    if any(comparison.unmatched for comparison in summary.comparisons):
+        caption += " The arms reached different turns: the paired cost compares the same work."
     x = Axis("USD per million tokens, input plus output", unit="dollars")
     return bar_charts(summary, "Cost of a million tokens", x, cost, caption)
 
