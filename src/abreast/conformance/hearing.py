@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     def skips_error(self) -> bool:
         """Whether the error that was heard is among the skipped events."""
         events = (data for data in map(parsed, self.skipped) if isinstance(data, dict))
-        return self.heard.error in filter(None, map(_error_in, events))
+        return any(error == self.heard.error for error in map(_error_in, events) if error)
 
 
 def read(response: Response, dialect: Dialect) -> Reading:
