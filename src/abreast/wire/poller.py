@@ -10,7 +10,7 @@ from time import monotonic, time
 
 # While a reply is awaited the sockets are looked at this often, so that a longer gap is a delay.
 BEAT_S = 0.002
-_KEEP_UP_EVERY_S = 0.0002
+_WORK_BETWEEN_LOOKS_S = 0.0004
 _CLOCK_JITTER_S = 0.000002
 
 
@@ -20,9 +20,9 @@ class Poller:
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.wall_clock_lead_s = 0.0  # over the monotonic clock
-        self.looked = self.looked_before = monotonic()
+        self._looked = self.looked_before = monotonic()
         self.due = math.inf  # when the next look should come at the latest
-        self._was_late_s = 0.0
+        self._was_late_s = self._work_until = 0.0
         self._awaited: set[socket.socket] = set()
         self._beat: asyncio.TimerHandle | None = None
         self._selector = selectors.DefaultSelector()
@@ -66,11 +66,17 @@ class Poller:
         # The lead changes only when the wall clock is set, so the old one stays while it fits.
         if not before - _CLOCK_JITTER_S < wall - self.wall_clock_lead_s < now + _CLOCK_JITTER_S:
             self.wall_clock_lead_s = wall - now
-        self.looked_before, self.looked = self.looked, now
+        self.looked_before, self._looked = self._looked, now
         for key, _ in self._selector.select(0):
             key.data()
+        self._work_until = monotonic() + _WORK_BETWEEN_LOOKS_S
         if self._beat:
             self._was_late_s, self.due = max(0.0, now - self.due), now + BEAT_S
+
+    def look_if_it_is_time(self) -> None:
+        """Read, unless other work has hardly had a turn since the last time."""
+        if monotonic() > self._work_until and self.loop.is_running():
+            self.look()
 
     def _on_beat(self) -> None:
         self._beat = self.loop.call_later(BEAT_S, self._on_beat)
@@ -93,6 +99,5 @@ def running_poller() -> Poller:
 
 def keep_up() -> None:
     """Read what has arrived. Work that may hold the event loop for long calls this as it goes."""
-    poller = _thread.poller
-    if poller and monotonic() - poller.looked > _KEEP_UP_EVERY_S and poller.loop.is_running():
-        poller.look()
+    if poller := _thread.poller:
+        poller.look_if_it_is_time()
