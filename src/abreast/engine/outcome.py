@@ -98,6 +98,17 @@ def _clock_lag_s(response: Response, token_times: list[float]) -> float | None:
     return response.held_up_s + (0.0 if exact else response.overdue_s.get(first, 0.0))
 
 
+def doubt_partial_input(record: Record) -> None:
+    """Take a Messages reply's input for unknown if it has evidently lost its cache reads.
+
+    That API counts them apart, so the rest alone would be priced at a fraction of the bill.
+    """
+    counted, planned = record.input_tokens, record.planned_input_tokens
+    if record.cached_tokens is None and counted and planned and 2 * counted < planned:
+        record.input_tokens = None
+        record.notes = (*record.notes, "partial_input")
+
+
 def _arrivals(times: list[float], sent: float) -> list[float] | None:
     """Keep enough of a reply's shape to draw it, its first and last chunk included."""
     if len(times) > MOST_ARRIVALS:

@@ -12,7 +12,7 @@ from abreast.engine.budget import Purse
 from abreast.engine.control import Observer, RoundKey, Stop
 from abreast.engine.gate import AnyGate, Gate
 from abreast.engine.limits import Limiter
-from abreast.engine.outcome import Planned, assume_lifetime, record_of
+from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
 from abreast.engine.target import Target
 from abreast.engine.terms import Messages, OpenTerms, Terms, on_terms
 from abreast.recipe.apis import limit_field_of
@@ -158,6 +158,8 @@ class Sender:
             reply = read_reply(response, self.api, streamed=self.route.arm.stream)
             record = record_of(planned, self.route.arm.name, response, reply)
             assume_lifetime(record, self.route.arm.cache_markers)
+            if self.route.arm.api == "messages":
+                doubt_partial_input(record)
             record.request_id = headers["x-request-id"]
             record.cacheable_tokens = prompt.cacheable_tokens
             record.in_flight = in_flight

@@ -86,6 +86,10 @@ def _calls(delta: dict[str, Any]) -> str:
 
 def _read_usage(usage: dict[str, Any], reply: Reply) -> None:
     usage = reply.update_usage(usage)
+    reply.claimed_cost_usd = as_amount(usage.get("cost"))
+    if count_in(usage, "prompt_tokens") == 0:  # a gateway's way of not knowing
+        reply.output_tokens = count_in(usage, "completion_tokens") or reply.output_tokens
+        return
     details = table_in(usage, "prompt_tokens_details")
     reply.input_tokens = count_in(usage, "prompt_tokens")
     reply.output_tokens = count_in(usage, "completion_tokens")
@@ -103,7 +107,6 @@ def _read_usage(usage: dict[str, Any], reply: Reply) -> None:
     reply.reasoning_tokens = count_in(
         table_in(usage, "completion_tokens_details"), "reasoning_tokens"
     )
-    reply.claimed_cost_usd = as_amount(usage.get("cost"))
 
 
 def _first_known(*counts: int | None) -> int | None:

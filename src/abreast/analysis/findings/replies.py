@@ -121,6 +121,16 @@ def _missing_usage(point: PointData, pairs: Pairs | None, settings: Arm) -> Find
     good, arm = point.measured.succeeded(), point.key.arm
     on_request = settings.api == "chat" and settings.stream
     usage = "`stream_options.include_usage` and the usage event" if on_request else "`usage`"
+    if partial := point.notes["partial_input"]:
+        return finding(
+            "usage_missing",
+            point.key,
+            f"On `{arm}`, {partial:,} replies counted under half of their prompt and no cache "
+            "reads, which Messages counts apart. Throughput and cost are unknown.",
+            "Check that the route passes `cache_read_input_tokens` and "
+            "`cache_creation_input_tokens` on.",
+            requests=partial,
+        )
     if missing := int(np.isnan(good.input_tokens + good.output_tokens).sum()):
         return finding(
             "usage_missing",
