@@ -6,6 +6,8 @@ import pytest
 from support.faulty_gateway import Fault
 
 from abreast.conformance import probe
+from abreast.report.check_report import check_report
+from abreast.report.markdown import to_markdown
 
 CASES = {
     "always says done": {"chat.fault.stream_cut": "given the ending of a finished answer"},
@@ -56,3 +58,12 @@ def test_an_api_that_was_asked_for_by_name_must_be_served(gateway):
 
     assert (verdict(), verdict("chat")) == ("pass", "pass")
     assert verdict("chat", "responses", "messages") == "incomplete"
+
+
+def test_a_delay_that_only_streams_suffer_is_shown_and_judged(gateway):
+    options = {"only": ["latency.1kb"], "apis": ["chat"], "max_added_ms": 100}
+    report = gateway.check(Fault("slow streams"), **options)
+    (check,) = report.gateways[0].checks
+    assert (check.outcome, '"stream":true' in check.curl) == ("fail", True)
+    assert check.streamed_added_ms.delta > 200 > check.added_ms.delta
+    assert "| 1 KB, streamed | +" in to_markdown(check_report(report))

@@ -148,6 +148,7 @@ class Gateway:
         if (has("gzip") or has("flushed gzip")) and "gzip" in request.headers["accept-encoding"]:
             packer, response.headers["content-encoding"] = zlib.compressobj(wbits=31), "gzip"
         await response.prepare(request)
+        await asyncio.sleep(0.3 if has("slow streams") else 0)
         events = _events(answer, fault, api)
         held = b""
         try:

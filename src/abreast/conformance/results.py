@@ -25,6 +25,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     obstructed: bool = False  # it could not be carried out, which leaves the verdict incomplete
     waived: bool = False
     added_ms: Difference | None = None  # through the gateway minus direct, for `latency.*`
+    streamed_added_ms: Difference | None = None  # the same to a first text, for `latency.1kb`
 
     @property
     def full_name(self) -> str:

@@ -109,6 +109,7 @@ class Run:
             obstructed=obstructed,
             waived=is_waived and (finding.outcome == "fail" or obstructed),
             added_ms=finding.added_ms,
+            streamed_added_ms=finding.streamed_added_ms,
         )
 
     def _brief(self, text: str, longest: int = _LONGEST_REASON) -> str:

@@ -34,8 +34,8 @@ _VERDICTS = {
     "incomplete": "INCOMPLETE. Nothing failed, but checks could not be carried out.",
 }
 _LATENCY_NOTE = (
-    "Through the gateway minus direct, until the end of a short reply: the median of "
-    "interleaved pairs, with a 95% interval."
+    "Through the gateway minus direct, until the end of a short reply or the first text of a "
+    "stream: the median of interleaved pairs, with a 95% interval."
 )
 
 
@@ -204,13 +204,16 @@ def _latency(gateways: list[GatewayResult]) -> Document:
         for size, label in zip(sizes, labels, strict=True):
             cells = (with_interval(added[a, size]) if (a, size) in added else "-" for a in apis)
             table.add(gateway if len(timed) > 1 else "", label, *cells)
+        if streams := {c.api: c.streamed_added_ms for c in checks if c.streamed_added_ms}:
+            cells = (with_interval(streams[api]) if api in streams else "-" for api in apis)
+            table.add(gateway if len(timed) > 1 else "", "1 KB, streamed", *cells)
         series = [Series(api, [], look=index + 1) for index, api in enumerate(apis)]
         for (api, size), one in added.items():
             if one.delta is not None:
                 dot = Dot(sizes.index(size), one.delta, one.low, one.high)
                 series[apis.index(api)].dots.append(dot)
         if added:
-            x, y = Axis("request body", names=labels), Axis("added ms")
+            x, y = Axis("request body", names=labels), Axis("ms added to a whole reply")
             drawn = [one for one in series if one.dots]
             charts.append(
                 Chart("Latency added, by the size of the request", x, y, drawn, subtitle=gateway)

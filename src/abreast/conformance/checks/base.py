@@ -36,6 +36,7 @@ class Finding:
     arrived: str | None = None
     curl: str | None = None
     added_ms: Difference | None = None
+    streamed_added_ms: Difference | None = None
     applies: bool = True
 
     def passed(self, reason: str) -> Self:

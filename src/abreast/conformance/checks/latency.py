@@ -8,7 +8,15 @@ from time import monotonic
 import numpy as np
 
 from abreast.analysis.statistics import difference
-from abreast.conformance.checks.base import Check, Finding, Phase, need_success, on_the_way_down
+from abreast.analysis.summary import Difference
+from abreast.conformance.checks.base import (
+    Check,
+    Finding,
+    Phase,
+    SettledError,
+    need_success,
+    on_the_way_down,
+)
 from abreast.conformance.outgoing import SHOW_TIME
 from abreast.conformance.paths import walk
 from abreast.conformance.probe import ObstructedError, Probe
@@ -20,13 +28,13 @@ SIZES = {"1kb": KB, "16kb": 16 * KB, "256kb": 256 * KB, "1mb": MB, "4mb": 4 * MB
 # A round is two pairs, one in each order. A slow gateway gets fewer, so that every size has a turn.
 _MOST_ROUNDS, _FEWEST_ROUNDS, _SHARE_S = 8, 3, 0.4
 _LEFT_FOR_FAULTS_S = 21.0
+_BEST_FIRST = ("pass", "not tested", "fail")
 _NO_TIME = "the time ran out: run this check alone, with --only"
 
 
 async def _latency(size: int, probe: Probe) -> Finding:
     if _is_late(probe):
         raise ObstructedError(_NO_TIME)
-    # Not streamed: a stream that is over at once would time the sockets' delayed acknowledgements.
     ask = Ask(padded_to=size)
     first = await probe.send(ask)  # which also warms the connections up
     evidence = on_the_way_down(first, f"a body of {size:,} bytes", SHOW_TIME)
@@ -38,28 +46,47 @@ async def _latency(size: int, probe: Probe) -> Finding:
     ):
         return evidence.failed("the prompt was cut or changed")
 
-    added_ms = await _paired_differences(probe, ask, evidence)
-    added = difference(np.array(added_ms), np.arange(len(added_ms), dtype=float) // 2)
-    evidence, limit = (
-        replace(evidence, added_ms=added),
-        probe.bench.max_added_ms * max(1, size / MB),
-    )
+    limit = probe.bench.max_added_ms * max(1, size / MB)
+    whole, streamed = await _paired_differences(probe, ask, evidence), None
+    # A stream's own delay, such as a socket without TCP_NODELAY, does not grow with the body.
+    if size == KB:
+        with contextlib.suppress(SettledError):  # a broken stream fails the reply checks
+            streamed = await _paired_differences(probe, replace(ask, stream=True), evidence)
+    evidence = replace(evidence, added_ms=_summarised(whole))
+    finding = _judged(whole, "", limit, evidence)
+    if streamed is None:
+        return finding
+    curl = probe.prepare(replace(ask, stream=True)).curl(SHOW_TIME)
+    other = _judged(streamed, " to a stream's first text", limit, replace(evidence, curl=curl))
+    worse = max(finding, other, key=lambda one: _BEST_FIRST.index(one.outcome))
+    reason = f"{finding.reason}; it {other.reason}"
+    return replace(worse, reason=reason, streamed_added_ms=_summarised(streamed))
+
+
+def _summarised(added_ms: list[float]) -> Difference:
+    return difference(np.array(added_ms), np.arange(len(added_ms), dtype=float) // 2)
+
+
+def _judged(added_ms: list[float], to_what: str, limit: float, evidence: Finding) -> Finding:
+    added = _summarised(added_ms)
     if added.delta is None or added.low is None:
         raise ObstructedError(_NO_TIME)
-    words = f"adds {added.delta:,.1f} ms, where the limit is {limit:,g}"
+    words = f"adds {added.delta:,.1f} ms{to_what or f', where the limit is {limit:,g}'}"
     if added.delta <= limit:
         return evidence.passed(words)
     # One stall widens the interval, but cannot explain why every pair is over the limit.
     if added.low > limit or min(added_ms) > limit:
         return evidence.failed(words)
-    return evidence.untested(f"{words}, but the interval reaches below that: cannot tell")
+    return evidence.untested(f"{words}, but the interval reaches below the limit: cannot tell")
 
 
 async def _paired_differences(probe: Probe, ask: Ask, evidence: Finding) -> list[float]:
     async def took_ms(route: Probe) -> float:
         exchange = await route.send(ask)
         need_success(exchange, evidence)
-        return (exchange.response.ended - exchange.response.started) * 1000
+        # A whole reply has all its text at its end.
+        arrivals = (at for at, size in exchange.reading.growth if size)
+        return (next(arrivals, exchange.response.ended) - exchange.response.started) * 1000
 
     added_ms: list[float] = []
     with contextlib.closing(probe.direct()) as direct:
