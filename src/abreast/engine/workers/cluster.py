@@ -86,6 +86,7 @@ class Cluster:
     def connect(self) -> None:
         """Join the cluster as a driver. It blocks."""
         os.environ.update(_RAY_SETTINGS)
+        os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "2")  # tries, of 20 by default
         import ray
 
         if ray.is_initialized():

@@ -46,7 +46,7 @@ class ProcessLink(SocketLink):
             link = cls(*await asyncio.open_connection(sock=ours))
             link._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "abreast.engine.workers.worker"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,  # Ctrl-C is for the coordinator to act on

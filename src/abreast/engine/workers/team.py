@@ -131,10 +131,10 @@ class Team:
 
 def merged(arm: str, reports: Sequence[ArmRound]) -> ArmRound:
     """Add the abandoned turns up. Every other figure is about a worker itself: the worst counts."""
-    figures = {
+    figures: dict[str, Any] = {
         name: max(known)
         for name in ArmRound.__struct_fields__
         if (known := [value for each in reports if (value := getattr(each, name)) is not None])
     }
-    abandoned = sum(report.abandoned_turns for report in reports)
-    return ArmRound(**figures | {"arm": arm, "abandoned_turns": abandoned})
+    figures.update(arm=arm, abandoned_turns=sum(report.abandoned_turns for report in reports))
+    return ArmRound(**figures)
