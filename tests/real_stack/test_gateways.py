@@ -5,15 +5,18 @@ import secrets
 import tempfile
 
 import pytest
-from support.command import abreast
+from support.command import abreast, read_lines
 from support.real_stack import (
     EXAMPLES,
+    STACK,
     example,
     files_holding,
     require_stack,
     run_example,
     services_left,
 )
+
+from abreast import distill
 
 pytestmark = pytest.mark.real_stack
 
@@ -31,15 +34,32 @@ each_arm = pytest.mark.parametrize("arm", ARMS)
 each_model = pytest.mark.parametrize("model", MODELS)
 
 
+def write_openings(folder, scale):
+    """Keep the first three requests of the real traces whose prompts stay shortest."""
+    distill(STACK / "traces", out=folder, scale=1, max_context=240 * scale)
+    traces = read_lines(path := folder / "traces.jsonl")
+    path.write_text("\n".join(json.dumps(t | {"requests": t["requests"][:3]}) for t in traces))
+
+
+def start_once(recipe, name):
+    """Make an arm's own service a shared one. Its own would be started anew for each model."""
+    [arm] = (arm for arm in recipe["arms"] if arm["name"] == name)
+    recipe["services"].append(arm.pop("service") | {"name": name})
+    for table, key in [(arm, "url"), (arm["ledger"], "prometheus")]:
+        table[key] = table[key].replace("{port}", f"{{{name}.port}}")
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     require_stack("traces")
     recipe = example("recipe.toml")
-    recipe["workload"]["max_context"] = 240
+    folder = tmp_path_factory.mktemp("gateways")
+    write_openings(folder / "short", recipe["workload"]["scale"])
+    recipe["workload"]["traces"] = "short/traces.jsonl"
     recipe["load"] |= {"rounds": 2, "sessions": 1}
     # A busy machine could fail a gate on time.
     recipe["gates"] = [gate for gate in recipe["gates"] if "_ms" not in gate["metric"]]
-    folder = tmp_path_factory.mktemp("gateways")
+    start_once(recipe, "litellm")
     return run_example(recipe, folder, env={"LITELLM_MASTER_KEY": KEY})
 
 

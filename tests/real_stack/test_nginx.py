@@ -21,8 +21,12 @@ pytestmark = pytest.mark.real_stack
 def run(tmp_path_factory):
     require_stack()
     recipe = example("nginx.toml")
+    folder = tmp_path_factory.mktemp("nginx")
+    # Reading prompts is most of the server's time, and buffering shows in the replies.
+    (folder / "short.json").write_text(json.dumps(small_trace(turns=3, out=40)))
+    recipe["workload"]["traces"] = "short.json"
     recipe["load"]["rounds"] = 1
-    return run_example(recipe, tmp_path_factory.mktemp("nginx"))
+    return run_example(recipe, folder)
 
 
 def test_the_run_passes_and_loses_no_request(run):
