@@ -5,7 +5,7 @@ from support.command import small_trace, write_recipe
 from support.lifecycle import PRICED, events, run_here
 from support.servers import running_yardstick
 
-BUDGET = 60_000
+BUDGET = 25_000
 
 
 def with_subagents(count):
@@ -28,7 +28,7 @@ def with_subagents(count):
 def played(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     with running_yardstick(shared, folder / "log.jsonl") as yardstick:
-        url = yardstick.url("ttft=200", "fail=70", "how=429")
+        url = yardstick.url("ttft=200", "fail=30", "how=429")
         recipe = write_recipe(
             folder,
             {"hosted": {"url": url, "owned": False}},

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import socket
+import sys
 from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,6 +18,8 @@ _RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working folder
 }
+# Ray's own would keep trying a port that is not its own for minutes.
+_RAY_DEFAULTS = {"RAY_gcs_server_port_wait_time_s": "1", "RAY_py_gcs_connect_timeout_s": "10"}
 _JOIN_FIX = "Run abreast on a node of the cluster, and name the address that `ray start` printed."
 
 
@@ -82,18 +85,19 @@ class Cluster:
         self._address, self._place = address, f"the Ray cluster at {address}"
         self._links: list[ActorLink] = []
         self._ray: Any = None
+        self._joined = contextlib.ExitStack()
 
     def connect(self) -> None:
         """Join the cluster as a driver. It blocks."""
-        os.environ.update(_RAY_SETTINGS)
-        os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "2")  # tries, of 20 by default
+        os.environ.update(_RAY_DEFAULTS | os.environ | _RAY_SETTINGS)
         import ray
 
         if ray.is_initialized():
             fix = "Call ray.shutdown() first, or run abreast in a process of its own."
             raise InputError("this process uses Ray already", place=self._place, fix=fix)
+        # Ray prints its notices, such as a node's death, where they would spoil `--json`.
+        self._joined.enter_context(contextlib.redirect_stdout(sys.stderr))
         try:
-            # Ray itself would try a dead address for minutes.
             parts = urlsplit(f"//{self._address}")
             socket.create_connection((parts.hostname, parts.port or 0), _REACH_S).close()
             ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
@@ -101,32 +105,38 @@ class Cluster:
             problem = f"cannot be joined ({_last_line(error)})"
             raise InputError(problem, place=self._place, fix=_JOIN_FIX) from None
         self._ray = ray
+        self._joined.callback(ray.shutdown)
 
     def disconnect(self) -> None:
         """Leave the cluster running. It blocks."""
-        if self._ray:
-            self._ray.shutdown()
+        self._joined.close()
 
     async def start(self) -> ActorLink:
         """Start a worker, on a CPU of its own."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         ray = self._ray
-        node = self._emptiest(await asyncio.to_thread(ray.nodes))
+        node = self._emptiest(await self._cpus())
         there = NodeAffinitySchedulingStrategy(node, soft=False)
         actor = ray.remote(num_cpus=1, scheduling_strategy=there)(_Actor).remote()
         self._links.append(link := ActorLink(ray, actor, node))
         try:
             await actor.start.remote()
         except ray.exceptions.RayError as error:
+            link.closed = True
+            if node not in await self._cpus():  # it was dead already, and Ray has just noticed
+                return await self.start()
             problem = f"a worker cannot start ({_last_line(error)})"
             fix = "Install this version of abreast[ray] where each node's Ray is installed."
             raise InputError(problem, place=self._place, fix=fix) from None
         return link
 
-    def _emptiest(self, nodes: list[dict[str, Any]]) -> str:
+    async def _cpus(self) -> dict[str, float]:
+        nodes = await asyncio.to_thread(self._ray.nodes)
+        return {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
+
+    def _emptiest(self, cpus: dict[str, float]) -> str:
         """Choose a node. One that has lost a worker comes last: Ray is slow to call it dead."""
-        cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
         working = Counter(link.node for link in self._links if not link.closed)
         lost = Counter(link.node for link in self._links if link.closed)
         free = [node for node in cpus if working[node] + 1 <= cpus[node]]

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
 
 from abreast.engine.control import Observer
 from abreast.engine.gate import Gate, LocalTurn
@@ -41,14 +39,12 @@ class Desk:
     def hear(self, member: Member, message: object) -> None:
         """Act on what a worker says about a request."""
         match message:
-            case protocol.Enter(ticket):
-                request = self._requests[member, ticket] = _Request(self._gate.turn())
-                self._grant(member, ticket, request.turn.enter())
-            case protocol.Depart(ticket) if self._gate.may_hold_back:
-                self._grant(member, ticket, self._reserve(self._requests[member, ticket], message))
             case protocol.Depart(ticket, planned):
                 request = self._requests[member, ticket] = _Request(self._gate.turn())
-                self._count_as_sent(request, planned)
+                if self._gate.may_hold_back:
+                    request.waiting = asyncio.create_task(self._admit(member, request, message))
+                else:
+                    self._count_as_sent(request, planned)
             case protocol.Ended(ticket, record, pause_s):
                 self._end(self._requests.pop((member, ticket)), record, pause_s)
             case protocol.Withdraw(ticket) if (member, ticket) in self._requests:
@@ -63,20 +59,12 @@ class Desk:
             else:
                 self._withdraw(request)
 
-    def _grant(self, member: Member, ticket: int, step: Coroutine[Any, Any, None]) -> None:
-        request = self._requests[member, ticket]
-
-        def answer(task: asyncio.Task[None]) -> None:
-            if not task.cancelled():  # as it is once the run has stopped, and `Halt` follows
-                task.result()
-                member.channel.tell(protocol.Proceed(ticket, request.turn.throttled_ms))
-
-        request.waiting = asyncio.create_task(step)
-        request.waiting.add_done_callback(answer)
-
-    async def _reserve(self, request: _Request, asked: protocol.Depart) -> None:
+    async def _admit(self, member: Member, request: _Request, asked: protocol.Depart) -> None:
+        """Once the run has stopped this is cancelled, and the worker hears `Halt` instead."""
+        await request.turn.enter()
         await request.turn.reserve(asked.planned, asked.body_bytes, any_text=asked.any_text)
         self._count_as_sent(request, asked.planned)
+        member.channel.tell(protocol.Proceed(asked.ticket, request.turn.throttled_ms))
 
     def _count_as_sent(self, request: _Request, planned: Planned) -> None:
         self._in_flight += 1

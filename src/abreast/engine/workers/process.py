@@ -41,6 +41,7 @@ class ProcessLink(SocketLink):
     @classmethod
     async def start(cls) -> Self:
         """Start a worker."""
+        search_path = os.pathsep.join(filter(None, sys.path))  # so that it finds this abreast
         ours, theirs = socket.socketpair()
         with theirs:
             link = cls(*await asyncio.open_connection(sock=ours))
@@ -48,7 +49,7 @@ class ProcessLink(SocketLink):
                 [sys.executable, "-P", "-m", "abreast.engine.workers.worker"],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env=os.environ | {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C is for the coordinator to act on
             )
         return link

@@ -73,7 +73,7 @@ class Halt(NamedTuple):
 
 
 class Proceed(NamedTuple):
-    """What the request last asked for is granted."""
+    """The request may leave."""
 
     ticket: int
     throttled_ms: float
@@ -88,14 +88,8 @@ class Fetch(NamedTuple):
     trace: int
 
 
-class Enter(NamedTuple):
-    """The request wants a place among those in flight."""
-
-    ticket: int
-
-
 class Depart(NamedTuple):
-    """The request is built, and leaves as soon as it may."""
+    """The request is built, and leaves as soon as the limits and the budget let it."""
 
     ticket: int
     planned: Planned

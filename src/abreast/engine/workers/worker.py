@@ -51,11 +51,13 @@ class _FarTurn:
         self._throttled_ms = 0.0
 
     async def enter(self) -> None:
-        if self._gate.may_hold_back:
-            await self._apply(protocol.Enter(self._ticket))
+        """Asking for a place and for the budget together saves a round trip."""
 
     async def reserve(self, planned: Planned, body_bytes: int, *, any_text: bool) -> None:
-        await self._apply(protocol.Depart(self._ticket, planned, body_bytes, any_text))
+        self._gate.channel.tell(protocol.Depart(self._ticket, planned, body_bytes, any_text))
+        if self._gate.may_hold_back:
+            granted = self._gate.waiting[self._ticket] = asyncio.Future()
+            self._throttled_ms = await granted
         if self._gate.stop.reason:
             raise asyncio.CancelledError
 
@@ -67,12 +69,6 @@ class _FarTurn:
         self._gate.waiting.pop(self._ticket, None)
         if not self._settled:
             self._gate.channel.tell(protocol.Withdraw(self._ticket))
-
-    async def _apply(self, message: object) -> None:
-        self._gate.channel.tell(message)
-        if self._gate.may_hold_back:
-            granted = self._gate.waiting[self._ticket] = asyncio.Future()
-            self._throttled_ms = await granted
 
 
 class _Job:
