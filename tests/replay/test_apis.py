@@ -177,7 +177,8 @@ def test_messages_sends_its_key_both_ways_and_never_writes_it_down(tmp_path, mon
 def test_the_reply_says_how_long_writes_live_or_else_the_markers_do(
     tmp_path, markers, split, price, usd
 ):
-    with scripted(lambda _: message(cache_creation_input_tokens=100, **split)) as served:
+    counts = {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 100}
+    with scripted(lambda _: message(**counts, **split)) as served:
         arm = {"url": served.url(""), "api": "messages", "cache_markers": markers, "price": price}
         run = run_here(write_recipe(tmp_path, {"a": arm}, load=ONE_ROUND))
     assert run.point("a")["cost_usd"] == usd
