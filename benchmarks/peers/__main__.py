@@ -12,6 +12,7 @@ import platform
 import re
 import resource
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -98,6 +99,7 @@ def install_all(tools: list) -> dict[str, dict]:
 def main() -> None:
     """Print the tables, and write the figures after each run."""
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the tools are ended too
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     cases, tools = cases_of(arguments.seconds), [TOOLS[name] for name in arguments.tools]
     failures, labels = install_all(tools), {tool.name: tool.label for tool in tools}
