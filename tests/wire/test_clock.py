@@ -6,6 +6,7 @@ import ssl
 import sys
 import threading
 import time
+import types
 
 import pytest
 import trustme
@@ -104,6 +105,19 @@ def test_a_first_token_that_is_read_with_the_next_is_known_to_be_late(talk):
     response, _ = talk(pacer := Pacer(), pacer.send_both)
     error_ms = 1000 * (read_reply(response).token_times[0] - pacer.windows[0][1])
     assert record(response).ttft_ms >= record(response).clock_lag_ms >= error_ms > 5
+
+
+@on_linux
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_a_crowd_that_is_read_on_the_beat_keeps_its_true_times(talk, monkeypatch, platform):
+    monkeypatch.setattr(poller, "CROWD", 1)
+    monkeypatch.setattr(poller, "sys", types.SimpleNamespace(platform=platform))
+    (pacer := Pacer()).go.release(2)
+    response, _ = talk(pacer)
+    last = read_reply(response).token_times[-1]
+    assert (record(response).ok, response.kernel_stamped, response.ended) == (True, True, last)
+    assert all(pacer.done.acquire(timeout=20) for _ in range(2))
+    assert pacer.windows[1][0] < last < pacer.windows[1][1]
 
 
 def test_without_kernel_stamps_a_late_read_is_known_to_be_late(talk, monkeypatch):

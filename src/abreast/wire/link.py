@@ -165,9 +165,10 @@ class Link:
                 stamp = seconds - poller.wall_clock_lead_s + nanoseconds * 1e-9
                 if stamp < arrived:
                     # An older one waited for a lost packet, or the wall clock has been set.
-                    arrived = max(stamp, poller.looked_before, self._arrived)
+                    in_order = poller.looked_before < stamp > self._arrived
+                    arrived = stamp if in_order else max(poller.looked_before, self._arrived)
                     self.kernel_stamped = True
-            self._arrived = arrived
+            self._arrived, poller.has_stamps = arrived, self.kernel_stamped
             self._receiver.data_received(data, arrived, arrived - poller.due)
         if not packed or (tls and tls.closed):
             self._lose(None)

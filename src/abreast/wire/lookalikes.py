@@ -18,11 +18,12 @@ _LONGEST_PIECE = 2048
 _LONGEST_RUN = 512  # read in under 0.5 ms
 _MARK = "marked"
 
+_PLAIN, _ESCAPE = rb'[^"\\\x00-\x1f]{0,256}+', rb'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
 # The patterns of JSON values, by the stand-in that takes their place in a shape.
 _TEXT = b'"%s"' % _MARK.encode()
 _NAME, _NUMBER = b'"any-name"', b"918273645"
 _PATTERNS = {
-    _TEXT: rb'("(?:[^"\\\x00-\x1f]{1,256}+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}){1,64}+")',
+    _TEXT: rb'("(?!")%s(?:%s%s){0,64}+")' % (_PLAIN, _ESCAPE, _PLAIN),
     _NAME: rb'"[\w.:+/-]{1,256}+"',
     _NUMBER: rb"(?:0|[1-9]\d{0,14}+)",
 }

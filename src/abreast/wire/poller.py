@@ -2,16 +2,28 @@
 
 import asyncio
 import math
+import select
 import selectors
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from time import monotonic, time
 
 # While a reply is awaited the sockets are looked at this often, so that a longer gap is a delay.
 BEAT_S = 0.002
+# Waking up costs more than reading. With this many replies under way, and the kernel to time them,
+# the sockets are read only on a quicker beat.
+CROWD, CROWDED_BEAT_S = 128, 0.001
 _WORK_BETWEEN_LOOKS_S = 0.0004
 _CLOCK_JITTER_S = 0.000002
+
+
+class _LikeEpoll(selectors.DefaultSelector):
+    """For systems without epoll, which is quicker to call directly."""
+
+    def poll(self, timeout: float, _most: int) -> list[tuple[int, int]]:
+        return [(key.fd, events) for key, events in self.select(timeout)]
 
 
 class Poller:
@@ -22,10 +34,13 @@ class Poller:
         self.wall_clock_lead_s = 0.0  # over the monotonic clock
         self._looked = self.looked_before = monotonic()
         self.due = math.inf  # when the next look should come at the latest
+        self.has_stamps = False  # the latest read had the kernel's
+        self._crowded = False
         self._was_late_s = self._work_until = 0.0
         self._awaited: set[socket.socket] = set()
         self._beat: asyncio.TimerHandle | None = None
-        self._selector = selectors.DefaultSelector()
+        self._readers: dict[int, Callable[[], None]] = {}
+        self._selector = select.epoll() if sys.platform == "linux" else _LikeEpoll()
         self.loop.add_reader(self._selector.fileno(), self.look)
 
     @property
@@ -35,13 +50,15 @@ class Poller:
 
     def add(self, sock: socket.socket, read: Callable[[], None]) -> None:
         """Call `read` whenever the socket has data."""
-        self._selector.register(sock, selectors.EVENT_READ, read)
+        self._selector.register(sock, selectors.EVENT_READ)  # which is EPOLLIN too
+        self._readers[sock.fileno()] = read
 
     def remove(self, sock: socket.socket) -> None:
         """Forget a socket that is about to be closed. The poller ends with its last."""
         self._selector.unregister(sock)
+        del self._readers[sock.fileno()]
         self.stop_awaiting(sock)
-        if not self._selector.get_map():
+        if not self._readers:
             self.loop.remove_reader(self._selector.fileno())
             self._selector.close()
             if _thread.poller is self:
@@ -58,6 +75,7 @@ class Poller:
         self._awaited.discard(sock)
         if self._beat and not self._awaited:
             self._beat.cancel()
+            self._set_crowded(crowded=False)
             self._beat, self.due, self._was_late_s = None, math.inf, 0.0
 
     def look(self) -> None:
@@ -67,8 +85,9 @@ class Poller:
         if not before - _CLOCK_JITTER_S < wall - self.wall_clock_lead_s < now + _CLOCK_JITTER_S:
             self.wall_clock_lead_s = wall - now
         self.looked_before, self._looked = self._looked, now
-        for key, _ in self._selector.select(0):
-            key.data()
+        readers = self._readers
+        for descriptor, _ in self._selector.poll(0, len(readers)):
+            readers[descriptor]()
         self._work_until = monotonic() + _WORK_BETWEEN_LOOKS_S
         if self._beat:
             self._was_late_s, self.due = max(0.0, now - self.due), now + BEAT_S
@@ -79,8 +98,18 @@ class Poller:
             self.look()
 
     def _on_beat(self) -> None:
-        self._beat = self.loop.call_later(BEAT_S, self._on_beat)
+        self._set_crowded(crowded=self.has_stamps and len(self._awaited) >= CROWD)
+        self._beat = self.loop.call_later(
+            CROWDED_BEAT_S if self._crowded else BEAT_S, self._on_beat
+        )
         self.look()
+
+    def _set_crowded(self, *, crowded: bool) -> None:
+        if crowded and not self._crowded:
+            self.loop.remove_reader(self._selector.fileno())
+        elif self._crowded and not crowded:
+            self.loop.add_reader(self._selector.fileno(), self.look)
+        self._crowded = crowded
 
 
 class _PerThread(threading.local):
