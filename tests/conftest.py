@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -61,3 +62,14 @@ def yardstick(shared, tmp_path):
     """An independent endpoint that logs its true times and each request's body."""
     with running_yardstick(shared, tmp_path / "yardstick.jsonl") as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _signals_reach_children():
+    """Under nohup or a shell's `&` these are ignored, and every child would inherit that."""
+    for number, usual in (
+        (signal.SIGINT, signal.default_int_handler),
+        (signal.SIGHUP, signal.SIG_DFL),
+    ):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, usual)
