@@ -29,7 +29,9 @@ class Handler(BaseHTTPRequestHandler):
             body = f"data: {body}\n\ndata: [DONE]\n\n"
         else:
             settings = ("temperature", "max_completion_tokens", "cache_prompt")
-            print("asked with", *(request.get(name) for name in settings), flush=True)
+            # In one write, or two threads' lines would mix.
+            values = " ".join(str(request.get(name)) for name in settings)
+            print(f"asked with {values}\n", end="", flush=True)
         self.send_response(status)
         self.send_header("content-length", str(len(body)))
         self.end_headers()

@@ -150,7 +150,7 @@ def _load_distortion(point: Point, good: Requests) -> Iterator[str]:
 
 
 def _judge_by_loop(key: PointKey, reports: list[ArmRound]) -> Finding | None:
-    """Judge the rounds whose records have no lags, such as those of abreast 0.1."""
+    """Judge the rounds whose records have no lags, as in older runs."""
     lag_ms = max((report.loop_lag_p90_ms or 0 for report in reports), default=0)
     cpu_share = max((report.cpu_share or 0 for report in reports), default=0)
     if lag_ms <= MOST_LOOP_LAG_MS and cpu_share <= MOST_CPU_SHARE:
