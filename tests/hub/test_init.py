@@ -13,6 +13,8 @@ benchmark:
   made_up_setting: 1
 """
 
+import abreast
+
 
 def test_a_harness_config_is_converted_and_what_is_left_behind_is_named(tmp_path):
     (tmp_path / "benchmark.yaml").write_text(CONFIG)
@@ -23,6 +25,11 @@ def test_a_harness_config_is_converted_and_what_is_left_behind_is_named(tmp_path
     assert "Not carried over: benchmark.made_up_setting" in done.stderr
 
 
-def test_the_routing_template_asks_questions(tmp_path):
+def test_the_routing_template_comes_with_routes_and_never_replaces_any(tmp_path):
     assert command("init", "--template", "routing", cwd=tmp_path).returncode == 0
-    assert "tasks" in tomllib.loads((tmp_path / "recipe.toml").read_text())["workload"]
+    recipe, routes = tmp_path / "recipe.toml", tmp_path / "routes.toml"
+    recipe.write_text(recipe.read_text().replace('"mmlu-redux"', '"builtin:routing"'))
+    assert abreast.plan(recipe).requests == (180, 180)
+    routes.write_text("mine")
+    abreast.init(tmp_path / "second.toml", template="routing")
+    assert routes.read_text() == "mine"

@@ -19,13 +19,9 @@ DEMO = tomllib.loads(bundled_recipe("demo-routing.toml"))
 
 
 def from_template(folder, base_url, *edits, arms=slice(None), **settings):
-    """Do as the template says: save its routes, and fill in the models."""
-    recipe, _, routes = (
-        abreast.init(folder / "recipe.toml", template="routing")
-        .read_text()
-        .partition("# ---- routes.toml ----\n")
-    )
-    routes = "\n".join(line[2:] for line in routes.splitlines())
+    """Do as the template says: fill in the models."""
+    recipe = abreast.init(folder / "recipe.toml", template="routing").read_text()
+    routes = (folder / "routes.toml").read_text()
     usual = [
         ("http://127.0.0.1:8000", base_url),
         ("my-strong-model", "sim-large"),

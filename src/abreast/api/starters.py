@@ -19,6 +19,7 @@ _TEMPLATES = (
     "cc-traces-weka-062126",
     "cc-traces-weka-062126-256k",
 )
+_ROUTES = "routes.toml"
 _NEW_FILE = "Name a new file in an existing folder."
 _NO_PIN = '# sha256 = "..."  # `abreast plan` downloads the traces, and prints the line to put here'
 
@@ -47,15 +48,28 @@ def init(
         text, remarks = _converted(Path(from_config), path.parent)
     else:
         text, remarks = _template("starter" if template is None else template, download)
+    _write_new(path, text)
+    if template == "routing":
+        remarks.append(_write_routes(path.with_name(_ROUTES)))
+    for remark in remarks:
+        say(remark)
+    return path
+
+
+def _write_new(path: Path, text: str) -> None:
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         problem = error.strerror or "cannot be written"
         raise InputError(problem, place=str(path), fix=_NEW_FILE) from None
-    for remark in remarks:
-        say(remark)
-    return path
+
+
+def _write_routes(path: Path) -> str:
+    if os.path.lexists(path):
+        return f"{path} exists and was kept. Name its routes in the recipe's arms."
+    _write_new(path, bundled_recipe(f"templates/{_ROUTES}"))
+    return f"Wrote {path}, in which to fill in your models."
 
 
 def bundled_recipe(name: str) -> str:
