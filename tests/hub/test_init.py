@@ -13,8 +13,6 @@ benchmark:
   made_up_setting: 1
 """
 
-import abreast
-
 
 def test_a_harness_config_is_converted_and_what_is_left_behind_is_named(tmp_path):
     (tmp_path / "benchmark.yaml").write_text(CONFIG)

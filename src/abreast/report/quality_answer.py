@@ -65,7 +65,7 @@ def _reward(comparison: Comparison, reward: RewardDifference, coverage: Coverage
     if coverage and reward.pairs < coverage.expected:
         words += (
             f" {coverage.expected - reward.pairs:,} of {coverage.expected:,} pairs are missing, "
-            f"and could move that estimate to anywhere from {score(reward.worst_case, signed=True)} "
+            f"and could put that estimate anywhere from {score(reward.worst_case, signed=True)} "
             f"to {score(reward.best_case, signed=True)}."
         )
     return words
