@@ -4,6 +4,8 @@ import tomllib
 
 from support.in_process import command
 
+import abreast
+
 CONFIG = """\
 benchmark:
   models: [served-model]
