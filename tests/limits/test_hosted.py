@@ -3,7 +3,7 @@ import math
 import time
 
 import pytest
-from support.command import run_recipe, small_trace, write_recipe
+from support.command import run_recipe, small_trace, with_subagents, write_recipe
 from support.lifecycle import PRICED, run_here
 from support.provider import Answer, providing
 
@@ -14,22 +14,6 @@ AMPLE = {"models": PRICED, "budget": {"tokens": 10**8}}
 
 def hosted(url, **settings):
     return {"url": url, "owned": False} | settings
-
-
-def with_subagents(count):
-    trace = small_trace(turns=2)
-    first, last = trace["requests"]
-    agents = [
-        {
-            "type": "subagent",
-            "t": 1.0,
-            "agent_id": f"agent{n}",
-            "duration_ms": 1000,
-            "requests": [first | {"t": 1.0, "hash_ids": [100 * (n + 1) + i for i in range(4)]}],
-        }
-        for n in range(count)
-    ]
-    return trace | {"requests": [first, *agents, last | {"t": 2.0}]}
 
 
 def test_no_more_than_the_cap_is_in_flight_subagents_included(tmp_path, yardstick):

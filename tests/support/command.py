@@ -79,6 +79,22 @@ def small_trace(name="t", turns=3, out=8, pause_s=0.0, blocks=4):
     return head | {"requests": requests}
 
 
+def with_subagents(count, **settings):
+    trace = small_trace(turns=2, **settings)
+    first, last = trace["requests"]
+    agents = [
+        {
+            "type": "subagent",
+            "t": 1.0,
+            "agent_id": f"agent{n}",
+            "duration_ms": 1000,
+            "requests": [first | {"t": 1.0, "hash_ids": [100 * (n + 1) + i for i in range(4)]}],
+        }
+        for n in range(count)
+    ]
+    return trace | {"requests": [first, *agents, last | {"t": 2.0}]}
+
+
 def write_recipe(folder, urls, *, traces=None, **settings):
     """Write a short recipe. `urls` maps arms to a URL or a table; a setting of None is left out."""
     folder.mkdir(parents=True, exist_ok=True)

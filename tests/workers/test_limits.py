@@ -1,27 +1,11 @@
 """One run with two workers: it meets the cap, then a Retry-After, and at last its budget."""
 
 import pytest
-from support.command import small_trace, write_recipe
+from support.command import with_subagents, write_recipe
 from support.lifecycle import PRICED, events, run_here
 from support.servers import running_yardstick
 
 BUDGET = 25_000
-
-
-def with_subagents(count):
-    trace = small_trace(turns=2, out=2)
-    first, last = trace["requests"]
-    agents = [
-        {
-            "type": "subagent",
-            "t": 1.0,
-            "agent_id": f"agent{n}",
-            "duration_ms": 1000,
-            "requests": [first | {"t": 1.0, "hash_ids": [100 * (n + 1) + i for i in range(4)]}],
-        }
-        for n in range(count)
-    ]
-    return trace | {"requests": [first, *agents, last | {"t": 2.0}]}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +16,7 @@ def played(shared, tmp_path_factory):
         recipe = write_recipe(
             folder,
             {"hosted": {"url": url, "owned": False}},
-            traces=[with_subagents(7)],
+            traces=[with_subagents(7, out=2)],
             workload={"idle_cap_s": 0},
             load={"concurrency": 2, "sessions": 2, "rounds": 20},
             models=PRICED,

@@ -1,4 +1,4 @@
-"""Run an outside program to its end under the keeper, so that it never outlives abreast."""
+"""Run an outside program under the keeper, so that it never outlives abreast."""
 
 import asyncio
 import contextlib
@@ -39,6 +39,22 @@ def private_folder(parent: str | None = None) -> Iterator[Path]:
             sweeper.kill()
 
 
+async def start_kept(
+    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], scratch: Path | str
+) -> asyncio.subprocess.Process:
+    """Start a program under the keeper, and return the keeper's process."""
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", keeper.__file__, str(scratch), *command),
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        limit=_LONGEST_LINE,
+        start_new_session=True,  # Ctrl-C must reach only abreast, which drains first
+    )
+
+
 async def run_program(
     command: Sequence[str],
     *,
@@ -53,18 +69,9 @@ async def run_program(
     When this returns, all that the program started has ended too, and `scratch` is deleted. The
     keeper sees to both even if abreast is killed. Raises `OSError` if the keeper cannot start.
     """
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", keeper.__file__, str(scratch), *command),
-        cwd=cwd,
-        env=env,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        limit=_LONGEST_LINE,
-        start_new_session=True,  # Ctrl-C must reach only abreast
-    )
+    process = await start_kept(command, cwd=cwd, env=env, scratch=scratch)
     assert process.stdin and process.stdout
-    reading = asyncio.create_task(_pass_on(process.stdout, on_line))
+    reading = asyncio.create_task(pass_on(process.stdout, on_line))
     ended, stopped = asyncio.create_task(process.wait()), asyncio.create_task(stop.wait())
     try:
         await asyncio.wait([ended, stopped], return_when="FIRST_COMPLETED")
@@ -85,7 +92,8 @@ async def run_program(
             await asyncio.wait_for(reading, _LAST_WORDS_S)
 
 
-async def _pass_on(output: asyncio.StreamReader, on_line: Callable[[str], None]) -> None:
+async def pass_on(output: asyncio.StreamReader, on_line: Callable[[str], None]) -> None:
+    """Give each line of a program's output that is not empty to `on_line`."""
     while not output.at_eof():
         try:
             line = (await output.readline()).decode(errors="replace").rstrip()

@@ -13,6 +13,7 @@ import tempfile
 import textwrap
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
@@ -20,6 +21,7 @@ import httpx
 
 from abreast.engine import keeper
 from abreast.engine.control import Observer, Stop
+from abreast.engine.programs import pass_on, start_kept
 from abreast.engine.switchyard.stats import Log
 from abreast.errors import InputError
 from abreast.recipe.model import Service
@@ -30,7 +32,6 @@ from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
 _POLL_S = 0.05
 _ANSWER_TIMEOUT_S = 2.0
 _LAST_WORDS_S = 2.0  # for the keeper to report an end that has already come
-_LONGEST_LOG_LINE = 1 << 20
 _VERSION_TIMEOUT_S = 120
 
 
@@ -148,17 +149,8 @@ class ManagedService:
     async def _start(self, scratch: str) -> asyncio.subprocess.Process:
         for name, text in self._files().items():
             Path(scratch, name).write_text(text, encoding="utf-8")
-        return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", keeper.__file__, scratch),
-            *map(self.fill, self.settings.command or ()),
-            cwd=self._folder,
-            env=self._environment(),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            limit=_LONGEST_LOG_LINE,
-            start_new_session=True,  # Ctrl-C must reach only abreast, which drains first
-        )
+        command = [self.fill(word) for word in self.settings.command or ()]
+        return await start_kept(command, cwd=self._folder, env=self._environment(), scratch=scratch)
 
     def _files(self) -> dict[str, str]:
         return {name: self.fill(text) for name, text in self.settings.files.items()}
@@ -175,7 +167,7 @@ class ManagedService:
         self, process: asyncio.subprocess.Process, observer: Observer, stop: Stop
     ) -> None:
         assert process.stdout
-        logging = asyncio.create_task(self._pass_on(process.stdout, observer))
+        logging = asyncio.create_task(pass_on(process.stdout, partial(self._hear, observer)))
         status = await process.wait()
         if status < 0:  # the keeper itself was killed, and could not tidy up
             with contextlib.suppress(OSError):
@@ -191,16 +183,10 @@ class ManagedService:
             # One that never came up is a mistake in the recipe; one that dies later is not.
             stop.request(str(error) if self._ready else error)
 
-    async def _pass_on(self, output: asyncio.StreamReader, observer: Observer) -> None:
-        while not output.at_eof():
-            try:
-                line = (await output.readline()).decode(errors="replace").rstrip()
-            except ValueError:
-                line = "(over 1 MiB of one line was left out here)"
-            if line:
-                self._last_lines.append(line)
-                self.router_log.add(line)
-                observer.log(self.name, line)
+    def _hear(self, observer: Observer, line: str) -> None:
+        self._last_lines.append(line)
+        self.router_log.add(line)
+        observer.log(self.name, line)
 
     async def _wait_until_ready(self, http: httpx.AsyncClient, stop: Stop) -> None:
         timeout_s = self.settings.ready_timeout_s
