@@ -57,6 +57,8 @@ class Record(Struct, kw_only=True, gc=False):
     tpot_ms: float | None = None
     e2e_ms: float | None = None  # the last token
     total_ms: float = 0.0  # the end of the response, or the failure
+    upstream_ttft_ms: float | None = None  # the model server's own share of `ttft_ms`, by its clock
+    upstream_e2e_ms: float | None = None  # and of `e2e_ms`
     chunks: int | None = None  # events that carried tokens
     bursts: int | None = None  # separate arrivals of those events
     longest_stall_ms: float | None = None

@@ -98,3 +98,10 @@ def test_harm_to_a_minority_is_a_regression(tmp_path):
     )
     diff = abreast.diff(tmp_path / "before", tmp_path / "after")
     assert {f.metric for f in diff.figures if f.worse} == {"ttft_ms.p90", "ttft_ms.mean_delta"}
+
+
+def test_one_noisy_figure_among_many_needs_more_than_its_own_interval_to_differ(tmp_path, first):
+    made_up_run(tmp_path / "noisy", overhead(35, 61, 39, 55))
+    found = figure(abreast.diff(first, tmp_path / "noisy"), "ttft_ms.delta")
+    assert found.low > found.tolerance / 2
+    assert found.agreement == "cannot tell"

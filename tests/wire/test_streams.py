@@ -300,3 +300,31 @@ def test_only_the_closing_event_ends_an_open_stream():
 )
 def test_retry_after_is_read_as_the_sdks_read_it(headers, seconds):
     assert retry_after_s(headers, datetime(2026, 1, 1, tzinfo=UTC)) == seconds
+
+
+def timed(text, prompt_ms, predicted_ms):
+    timings = {"prompt_ms": prompt_ms, "predicted_ms": predicted_ms}
+    return event({"choices": [{"delta": {"content": text}}], "timings": timings})
+
+
+def upstream_times(*events):
+    found = record(*events, STOP, DONE)
+    return found.upstream_ttft_ms, found.upstream_e2e_ms
+
+
+def test_the_servers_own_time_is_that_of_the_events_with_the_first_and_last_token():
+    # Half a character and the end-of-text token take time too, and have no text.
+    events = [timed("", 900, 0), timed("é", 900, 30), timed("b", 900, 60), timed("", 900, 90)]
+    assert upstream_times(*events) == (930, 960)
+
+
+def test_timings_that_come_with_no_token_are_not_taken_for_a_tokens():
+    closing = event({"choices": [], "timings": {"prompt_ms": 900, "predicted_ms": 90}})
+    assert upstream_times(HI, HI, closing) == (None, None)
+    assert upstream_times(timed("a", 900, 0), HI) == (900, None)
+    assert upstream_times(HI, timed("b", 900, 30)) == (None, 930)
+
+
+@pytest.mark.parametrize("claim", [-1, "900", True, None, [900], 1e300, 60_000])
+def test_an_impossible_time_of_the_servers_is_unknown(claim):
+    assert upstream_times(timed("a", claim, 0)) == (None, None)

@@ -10,7 +10,7 @@ from abreast.analysis.arranged import Analysis
 from abreast.analysis.pairing import pair
 from abreast.analysis.points import round_lengths_s
 from abreast.analysis.routing import describe_routing
-from abreast.analysis.statistics import by_round, half_width, tidy
+from abreast.analysis.statistics import CONFIDENCE, by_round, half_width, tidy
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import PointData, PointKey
 from abreast.evidence.layout import FORMAT
@@ -20,10 +20,13 @@ Agreement = Literal["agree", "differ", "cannot tell"]
 TOLERANCE = 0.10  # of a point's figure
 OVERHEAD_TOLERANCE = 0.25  # of an overhead, which is a small difference of large figures
 LATENCIES = ("ttft_ms", "tpot_ms", "e2e_ms")
+HOP_LATENCIES = ("hop_ttft_ms", "hop_e2e_ms")
 LEAST_TOLERANCE = {
     "ttft_ms": 2.0,
     "tpot_ms": 0.2,
     "e2e_ms": 2.0,
+    "hop_ttft_ms": 2.0,
+    "hop_e2e_ms": 2.0,
     "cache_read_share": 0.01,
     "error_rate": 0.01,
 }
@@ -34,9 +37,9 @@ _HIGHER_IS_BETTER = ("output_tokens_per_s", "cache_read_share", *_REWARDS)
 RULE = (
     "The change in each figure gets a 95% interval over the rounds. The runs agree on it if that "
     "whole interval lies within the tolerance, and differ if the change exceeds the tolerance and "
-    "the interval excludes zero. Anything else is cannot tell. The tolerance is 10% of a figure or "
-    "25% of an overhead, and at least 2 ms (0.2 ms for TPOT, 1 point for a share). "
-    "For a reward it is 0.02."
+    "is more than chance, allowing for the number of noisy figures. Anything else is cannot tell. "
+    "The tolerance is 10% of a figure or 25% of an overhead, and at least 2 ms (0.2 ms for TPOT, "
+    "1 point for a share). For a reward it is 0.02."
 )
 
 
@@ -82,10 +85,12 @@ _ABSENT = _Figure(None, {})
 def diff_runs(first: tuple[Analysis, Summary], second: tuple[Analysis, Summary]) -> Diff:
     """Compare every figure that either run has."""
     before, after = dict(_figures(*first)), dict(_figures(*second))
-    figures = [
-        _compare(key, metric, before.get((key, metric), _ABSENT), after.get((key, metric), _ABSENT))
-        for key, metric in before | after
+    sides = [
+        (*name, before.get(name, _ABSENT), after.get(name, _ABSENT)) for name in before | after
     ]
+    # Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni).
+    noisy = sum(_is_noisy(_compare(*both, CONFIDENCE)) for both in sides)
+    figures = [_compare(*both, 1 - (1 - CONFIDENCE) / max(1, noisy)) for both in sides]
     figures = [figure for figure in figures if (figure.first, figure.second) != (None, None)]
     outcomes = {figure.agreement for figure in figures}
     agreement: Agreement = "agree" if outcomes == {"agree"} else "cannot tell"
@@ -100,7 +105,16 @@ def diff_runs(first: tuple[Analysis, Summary], second: tuple[Analysis, Summary])
     )
 
 
-def _compare(key: PointKey, metric: str, first: _Figure, second: _Figure) -> FigureDiff:
+def _is_noisy(figure: FigureDiff) -> bool:
+    """Tell whether chance alone could well move a figure by its whole tolerance."""
+    if figure.low is None or figure.high is None or figure.tolerance is None:
+        return False
+    return figure.high - figure.low > figure.tolerance
+
+
+def _compare(
+    key: PointKey, metric: str, first: _Figure, second: _Figure, confidence_to_differ: float
+) -> FigureDiff:
     known = {**key._asdict(), "metric": metric, "first": first.value, "second": second.value}
     # The same seed plays the same sessions in the same round, so pairing removes the workload.
     shared = sorted(first.rounds.keys() & second.rounds.keys())
@@ -117,7 +131,7 @@ def _compare(key: PointKey, metric: str, first: _Figure, second: _Figure) -> Fig
     agreement: Agreement = "cannot tell"
     if abs(change) + half <= tolerance and abs(second.value - first.value) <= tolerance:
         agreement = "agree"
-    elif abs(change) > max(half, tolerance):
+    elif abs(change) > max(tolerance, half_width(changes, confidence_to_differ) or 0):
         agreement = "differ"
     higher_is_better = metric in _HIGHER_IS_BETTER
     return FigureDiff(
@@ -138,9 +152,10 @@ def _figures(
         key = PointKey(comparison.model, comparison.arm, comparison.concurrency)
         baseline = analysis.points[key._replace(arm=comparison.baseline)]
         pairs = pair(baseline.measured, analysis.points[key].measured)
-        for metric in LATENCIES:
-            rounds = by_round(pairs.deltas(metric), pairs.arm.round)
-            yield (key, f"{metric}.delta"), _Figure(getattr(comparison, metric).delta, rounds)
+        for metric in (*LATENCIES, *HOP_LATENCIES):
+            if found := getattr(comparison, metric):
+                rounds = by_round(pairs.deltas(metric), pairs.arm.round)
+                yield (key, f"{metric}.delta"), _Figure(found.delta, rounds)
         means = by_round(pairs.deltas("ttft_ms"), pairs.arm.round, np.mean)
         yield (key, "ttft_ms.mean_delta"), _Figure(comparison.ttft_ms.mean_delta, means)
         if reward := comparison.reward:

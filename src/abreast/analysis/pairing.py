@@ -28,7 +28,7 @@ class Pairs:
     def deltas(self, metric: str) -> Floats:
         """Return arm minus baseline for each pair, or NaN where that says nothing about the hop."""
         deltas: Floats = getattr(self.arm, metric) - getattr(self.baseline, metric)
-        if metric == "e2e_ms":
+        if metric in ("e2e_ms", "hop_e2e_ms"):
             # A route that cuts replies short has not become faster, unless they are graded too.
             deltas[self.unlike_lengths() & np.isnan(self.arm.reward)] = np.nan
         return deltas
@@ -101,4 +101,11 @@ def compare(
             else Difference()
         ),
         by_prompt_size=by_prompt_size,
+        hop_ttft_ms=_hop_alone(pairs, "hop_ttft_ms"),
+        hop_e2e_ms=_hop_alone(pairs, "hop_e2e_ms"),
     )
+
+
+def _hop_alone(pairs: Pairs, metric: str) -> Difference | None:
+    found = difference(pairs.deltas(metric), pairs.arm.round)
+    return found if found.pairs else None

@@ -71,11 +71,11 @@ def by_round(values: Floats, rounds: Floats, statistic: Statistic = np.median) -
     return {int(r): float(statistic(values[rounds == r])) for r in np.unique(rounds)}
 
 
-def half_width(samples: Floats) -> float | None:
-    """Return half the width of Student's 95% interval for the mean. It needs two samples."""
+def half_width(samples: Floats, confidence: float = CONFIDENCE) -> float | None:
+    """Return half the width of Student's interval for the mean. It needs two samples."""
     if len(samples) < 2:
         return None
-    critical = critical_t(len(samples) - 1, CONFIDENCE)
+    critical = critical_t(len(samples) - 1, confidence)
     return float(critical * samples.std(ddof=1) / np.sqrt(len(samples)))
 
 

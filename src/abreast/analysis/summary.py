@@ -231,6 +231,9 @@ class Comparison(Figures, frozen=True, kw_only=True):
     e2e_ms: Difference  # over pairs whose replies are equally long
     cost_usd: Difference  # per request, without a classifier
     by_prompt_size: list[PromptSize]
+    # The same differences without the model server's own time, where both arms' replies give that.
+    hop_ttft_ms: Difference | None = None
+    hop_e2e_ms: Difference | None = None
     counterbalanced: bool = True  # if not, drift between the arms' turns is inside each difference
     # For tasks:
     reward: RewardDifference | None = None

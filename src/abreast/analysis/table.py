@@ -55,6 +55,8 @@ class Requests:
     tpot_ms: Floats
     e2e_ms: Floats
     total_ms: Floats
+    upstream_ttft_ms: Floats
+    upstream_e2e_ms: Floats
     chunks: Floats
     bursts: Floats
     longest_stall_ms: Floats
@@ -91,6 +93,16 @@ class Requests:
     def identities(self) -> NDArray[np.complex128]:
         """Return a sortable value for each request that is equal on every arm."""
         return self.play + 1j * (self.round * 2**32 + self.turn)
+
+    @property
+    def hop_ttft_ms(self) -> Floats:
+        """The wait for the first token that the model server's own work does not explain."""
+        return self.ttft_ms - self.upstream_ttft_ms
+
+    @property
+    def hop_e2e_ms(self) -> Floats:
+        """The same for the last token."""
+        return self.e2e_ms - self.upstream_e2e_ms
 
     def send_lag_ms(self) -> Floats:
         """Return how late each request left, a limit's doing aside, if abreast timed it."""

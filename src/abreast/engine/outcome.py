@@ -8,6 +8,7 @@ from abreast.wire.http import Response
 from abreast.wire.reply import Reply
 
 MOST_ARRIVALS = 48
+_CLOCK_RATE_MARGIN = 1.001  # two machines' clocks do not tick quite alike
 
 
 class Planned(NamedTuple):
@@ -34,6 +35,8 @@ def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> R
         return None if moment is None else _ms(moment - response.started)
 
     ok, times = reply.failure is None, reply.token_times
+    ttft_ms = since_sending(times[0] if times else None)
+    e2e_ms = since_sending(times[-1] if times and ok else None)
     return Record(
         model=planned.key.model,
         arm=arm,
@@ -60,11 +63,13 @@ def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> R
         connection_reused=response.reused,
         connect_ms=_ms(response.connect_s),
         first_byte_ms=since_sending(response.first_byte),
-        ttft_ms=since_sending(times[0] if times else None),
+        ttft_ms=ttft_ms,
         first_answer_ms=since_sending(reply.first_answer),
         tpot_ms=_ms(reply.tpot_s if ok else None),
-        e2e_ms=since_sending(times[-1] if times and ok else None),
+        e2e_ms=e2e_ms,
         total_ms=since_sending(response.ended) or 0.0,
+        upstream_ttft_ms=_part_of(ttft_ms, reply.upstream_first_ms),
+        upstream_e2e_ms=_part_of(e2e_ms, reply.upstream_last_ms),
         chunks=len(times),
         bursts=reply.bursts,
         longest_stall_ms=_ms(max(reply.gaps_s, default=None)),
@@ -87,6 +92,13 @@ def assume_lifetime(record: Record, asked: str) -> None:
     if asked == "1h" and record.cache_write_tokens and record.long_cache_write_tokens is None:
         record.long_cache_write_tokens = record.cache_write_tokens
         record.notes = (*record.notes, "lifetime_assumed")
+
+
+def _part_of(seen_ms: float | None, claimed_ms: float | None) -> float | None:
+    """A server cannot have worked for longer than we waited; a replayed reply may say so."""
+    if seen_ms is None or claimed_ms is None or claimed_ms > seen_ms * _CLOCK_RATE_MARGIN:
+        return None
+    return round(claimed_ms, 4)
 
 
 def _clock_lag_s(response: Response, token_times: list[float]) -> float | None:

@@ -6,6 +6,7 @@ from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.report.numbers import count, number
 from abreast.report.quality_answer import plain_score, quality_answers
 
+WITHOUT_UPSTREAM = "Without the model server's own time,"
 _VERDICT_REASONS = {
     "incomplete": "the run is incomplete",
     "nothing_completed": "a point completed no request",
@@ -40,7 +41,7 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
         if c.reward:
             yield from ((c.model, rung + words) for words in quality_answers(summary, c))
         else:
-            yield c.model, rung + overhead_claim(c) + _qualified(c) + _caveats(summary, c)
+            yield c.model, rung + overhead_claim(c) + _qualified(c) + _hop(c) + _caveats(summary, c)
     for point in () if summary.comparisons else summary.points:
         if point.coverage:
             yield point.model, plain_score(point, point.coverage)
@@ -96,6 +97,23 @@ def overhead_claim(comparison: Comparison) -> str:
             f"{number(ttft.delta, signed=True)} ms ({_range(ttft.low, ttft.high)})"
         )
     return words
+
+
+def hop_claim(comparison: Comparison) -> str | None:
+    """Give the same difference without the model server's own time, if that is known."""
+    hop = comparison.hop_ttft_ms
+    if hop is None or hop.delta is None:
+        return None
+    words = f"{WITHOUT_UPSTREAM} the difference is {number(hop.delta, signed=True)} ms"
+    if hop.low is not None and hop.high is not None:
+        words += f" ({_range(hop.low, hop.high)})"
+    if hop.pairs < comparison.pairs:
+        words += f", over the {count(hop.pairs)} pairs that report that time"
+    return f"{words}."
+
+
+def _hop(comparison: Comparison) -> str:
+    return f" {claim}" if (claim := hop_claim(comparison)) else ""
 
 
 def _qualified(comparison: Comparison) -> str:

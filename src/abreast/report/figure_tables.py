@@ -1,6 +1,6 @@
 """The tables of a run's latencies, tokens and money."""
 
-from abreast.analysis.summary import Distribution, PromptSize, Summary
+from abreast.analysis.summary import Difference, Distribution, PromptSize, Summary
 from abreast.report.charts.overhead import short_count
 from abreast.report.document import Document, Heading, Paragraph, Table
 from abreast.report.numbers import count, dollars, number, percent, with_interval
@@ -37,6 +37,32 @@ def overhead_section(summary: Summary) -> Document:
         Heading("Mean and tail of the paired differences"),
         tail,
     ]
+
+
+def hop_section(summary: Summary) -> Document:
+    """Show the paired differences without the model server's own time."""
+    table = Table(
+        ["arm", "conc", "pairs", "TTFT ms", "TTFT mean ms", "TTFT p99 ms", "end to end ms"]
+    )
+    for c in summary.comparisons:
+        if ttft := c.hop_ttft_ms:
+            table.add(
+                c.model,
+                c.arm,
+                f"{c.concurrency}{'*' if c.upstream_saturated else ''}",
+                count(ttft.pairs),
+                with_interval(ttft),
+                number(ttft.mean_delta, signed=True),
+                number(ttft.p99_delta, signed=True),
+                with_interval(c.hop_e2e_ms or Difference()),
+            )
+    legend = (
+        "The same pairs, less the time that the model server reports for each request. That takes "
+        "out its noise, and also any extra work that a route causes it, such as a lost cache."
+    )
+    if any(c.upstream_saturated and c.hop_ttft_ms for c in summary.comparisons):
+        legend += " * The upstream was saturated, and the wait in its queue is still inside."
+    return [Heading("The hop alone"), table, Paragraph(legend, "quiet")] if table.groups else []
 
 
 def _percentiles(distribution: Distribution) -> str:

@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from abreast.analysis.summary import Comparison, Difference, Point, RewardDifference, Summary
-from abreast.report.answer import headlines, overhead_claim, plain_benchmark, warnings
+from abreast.report.answer import (
+    WITHOUT_UPSTREAM,
+    headlines,
+    hop_claim,
+    overhead_claim,
+    plain_benchmark,
+    warnings,
+)
 from abreast.report.numbers import number, score
 from abreast.report.quality_answer import per_correct, plain_score
 
@@ -25,7 +32,8 @@ def headline(summary: Summary) -> str:
         sentence = f"At concurrency {routes[0].concurrency}, {overhead_claim(routes[0])}."
     else:
         sentence = f"{overhead_claim(routes[0])}."
-    return capitalised(sentence, summary)
+    hop = _hops(routes) if summary.workload == "traces" else None
+    return capitalised(sentence, summary) + (f" {hop}" if hop else "")
 
 
 def capitalised(sentence: str, summary: Summary) -> str:
@@ -114,6 +122,17 @@ def _overheads(routes: list[Comparison]) -> str:
     if unclear := total - sum(count for count, _ in parts):
         clauses.append(f"{unclear} cannot be told from it")
     return f"Against {routes[0].baseline}, {_listed(clauses)}."
+
+
+def _hops(routes: list[Comparison]) -> str | None:
+    """Sum several routes up only if all of them are shown to add something."""
+    if len(routes) == 1:
+        return hop_claim(routes[0])
+    hops = [c.hop_ttft_ms for c in routes if c.hop_ttft_ms and _sign(c.hop_ttft_ms) == 1]
+    if not hops or len(hops) < len(routes):
+        return None
+    span = _span(map(number, sorted(hop.delta or 0 for hop in hops)))
+    return f"{WITHOUT_UPSTREAM} {_share(len(hops), len(routes))} add {span} ms."
 
 
 def _share(count: int, total: int) -> str:

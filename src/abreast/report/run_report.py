@@ -10,6 +10,7 @@ from abreast.report.charts.speed import arrival_charts, throughput_charts, ttft_
 from abreast.report.charts.spending import cache_charts, cost_charts, failure_charts
 from abreast.report.document import Details, Document, Heading, Items, OnPage, Paragraph, Table
 from abreast.report.figure_tables import (
+    hop_section,
     latency_section,
     ledger_section,
     metered_cost_section,
@@ -54,10 +55,12 @@ def run_report(summary: Summary) -> Document:
 def _replayed(summary: Summary) -> tuple[Charts, Document]:
     """Return the charts that open the page of a replay, and its sections of figures."""
     ttft, arrivals = ttft_charts(summary), arrival_charts(summary)
-    leading = headline_chart(summary).charts + arrivals.charts[:1] + ttft.charts[:1]
+    hop = headline_chart(summary, "hop_ttft_ms")
+    leading = headline_chart(summary).charts + hop.charts + arrivals.charts[:1] + ttft.charts[:1]
     none_kept = Paragraph("This run kept no reply's arrival times.", "quiet")
     return Charts(leading[:2]), [
         *_drawn(overhead_section(summary), rung_charts(summary)),
+        *_drawn(hop_section(summary), headline_chart(summary, "hop_e2e_ms")),
         *_drawn(size_section(summary), size_charts(summary)),
         *_on_page("Throughput and interactivity", throughput_charts(summary)),
         *_drawn(latency_section(summary), ttft),

@@ -4,7 +4,16 @@ import re
 from typing import Any
 
 from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
-from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in, text_in, text_of
+from abreast.wire.reply import (
+    Reply,
+    as_amount,
+    count_in,
+    error_words,
+    quantity_in,
+    table_in,
+    text_in,
+    text_of,
+)
 
 REPLY_NAME = "a chat completion"
 LAST_EVENT = re.compile(rb"[\r\n]data: *\[DONE\]")
@@ -50,9 +59,19 @@ def read_chunk(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
     reply.identify(chunk)
     choices = chunk.get("choices")
     if choices and isinstance(choices, list) and isinstance(choices[0], dict):
+        earlier_events = len(reply.token_times)
         _read_choice(choices[0], arrived, reply)
+        if len(reply.token_times) > earlier_events:
+            reply.note_upstream_time(_worked_ms(chunk) if "timings" in chunk else None)
     if usage := table_in(chunk, "usage"):
         _read_usage(usage, reply)
+
+
+def _worked_ms(chunk: dict[str, Any]) -> float | None:
+    """Read llama-server's `timings`, which count from when it took the request up."""
+    timings = table_in(chunk, "timings")
+    prefill_ms, decode_ms = quantity_in(timings, "prompt_ms"), quantity_in(timings, "predicted_ms")
+    return None if prefill_ms is None or decode_ms is None else prefill_ms + decode_ms
 
 
 def _read_choice(choice: dict[str, Any], arrived: float, reply: Reply) -> None:

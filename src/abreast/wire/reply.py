@@ -31,6 +31,9 @@ class Reply:
     text: list[str] = field(default_factory=list)
     token_times: list[float] = field(default_factory=list)  # one for each event with tokens
     first_answer: float | None = None
+    # How long the model server says that it had worked when it sent the first token, and the last.
+    upstream_first_ms: float | None = None
+    upstream_last_ms: float | None = None
     saw_reasoning: bool = False
     raw_usage: dict[str, Any] | None = None
     input_tokens: int | None = None
@@ -58,6 +61,12 @@ class Reply:
             self.text.append(answer)
             if self.first_answer is None:
                 self.first_answer = arrived
+
+    def note_upstream_time(self, worked_ms: float | None) -> None:
+        """Keep what the latest event with tokens says of the model server's time so far."""
+        self.upstream_last_ms = worked_ms
+        if len(self.token_times) == 1:
+            self.upstream_first_ms = worked_ms
 
     def identify(self, holder: dict[str, Any]) -> None:
         """Take the id, model and service tier that an object names."""
@@ -164,9 +173,15 @@ def text_of(value: Any, *keys: str) -> str:
 
 def count_in(value: dict[str, Any], key: str) -> int | None:
     """Return the token count under a key, unless it is not a possible count."""
+    found = quantity_in(value, key)
+    return int(found) if found is not None and found % 1 == 0 else None
+
+
+def quantity_in(value: dict[str, Any], key: str) -> float | None:
+    """Return the number under a key, unless it is negative, absurdly large or no number."""
     found = value.get(key)
-    if type(found) in (int, float) and found is not None and 0 <= found < 2**40 and found % 1 == 0:
-        return int(found)
+    if type(found) in (int, float) and found is not None and 0 <= found < 2**40:
+        return float(found)
     return None
 
 

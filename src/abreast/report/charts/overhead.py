@@ -18,6 +18,8 @@ _TITLES = {
     "ttft_ms": "Time added to the first token",
     "e2e_ms": "Time added to the last token",
     "tpot_ms": "Time added to each later token (TPOT)",
+    "hop_ttft_ms": "The hop alone, to the first token",
+    "hop_e2e_ms": "The hop alone, to the last token",
 }
 _HOLLOW = " A hollow mark is the net effect under queueing, not the hop's cost."
 
@@ -29,7 +31,7 @@ def headline_chart(summary: Summary, metric: str = "ttft_ms") -> Charts:
     several_models, lanes = len(models_of(summary)) > 1, {c.concurrency for c in shown}
     rows = []
     for c in shown:
-        found: Difference = getattr(c, metric)
+        found: Difference = getattr(c, metric) or Difference()
         name = c.arm + f" ×{c.concurrency}" * (len(lanes) > 1) + f" · {c.model}" * several_models
         if found.delta is None:
             rows.append(Row(name, "undefined" if c.pairs else "no pairs", None))
@@ -38,8 +40,9 @@ def headline_chart(summary: Summary, metric: str = "ttft_ms") -> Charts:
             rows.append(Row(name, with_interval(found), shape, looks[c.arm]))
     if not any(row.shape for row in rows):
         return Charts([])
-    caption = _caption(shown, [getattr(c, metric) for c in shown])
-    caption += _warnings(summary, shown) * (metric == "ttft_ms")
+    caption = _caption(shown, [getattr(c, metric) or Difference() for c in shown])
+    caption += " The model server's own time is taken out." * metric.startswith("hop_")
+    caption += _warnings(summary, shown) * metric.endswith("ttft_ms")
     if len(routes) > len(shown):
         caption += f" These are the first {len(shown)} of {len(routes)} routes."
     scope = f"Against {shown[0].baseline}" + f", at concurrency {min(lanes)}" * (len(lanes) == 1)
