@@ -1,13 +1,13 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["gguf>=0.17", "huggingface_hub>=0.30", "numpy>=1.26", "safetensors>=0.4"]
+# dependencies = ["gguf==0.19.0", "huggingface_hub>=0.30", "numpy>=1.26", "safetensors>=0.4"]
 # ///
 """Convert a SmolLM2 checkpoint to a GGUF file that llama-server can load.
 
 Usage: make_gguf.py HF_MODEL OUT.gguf [--type q8_0|f16]
 
-HF_MODEL is a Hugging Face model name or a local folder. The converter is
-deliberately narrow: a Llama-shaped network in one safetensors file, with the
+HF_MODEL is a Hugging Face name with an optional @revision, or a local folder. The
+converter is deliberately narrow: a Llama-shaped network in one safetensors file, with the
 SmolLM byte-level BPE tokenizer. Anything else is refused, because a wrong
 conversion still loads and merely produces bad text.
 """
@@ -38,7 +38,8 @@ def locate(model: str) -> Path:
     """Return the folder holding the checkpoint, downloading it when given a name."""
     if Path(model).is_dir():
         return Path(model)
-    return Path(snapshot_download(model, allow_patterns=NEEDED_FILES))
+    name, _, revision = model.partition("@")
+    return Path(snapshot_download(name, revision=revision or None, allow_patterns=NEEDED_FILES))
 
 
 def read_json(path: Path) -> Json:
@@ -153,7 +154,7 @@ def convert(model: str, out: Path, precision: str) -> None:
     partial = out.with_name(out.name + ".partial")
     writer = gguf.GGUFWriter(partial, "llama")
     try:
-        writer.add_name(Path(model).name)
+        writer.add_name(Path(model.partition("@")[0]).name)
         writer.add_file_type(FILE_TYPES[precision])
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         add_shape(writer, config)

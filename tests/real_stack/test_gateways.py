@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import subprocess
 import tempfile
 
 import pytest
@@ -79,6 +80,21 @@ def test_every_request_is_paired_and_the_overhead_has_an_interval(run, arm, mode
 
 
 @each_model
+@pytest.mark.parametrize("arm", GATEWAYS)
+def test_the_model_servers_own_time_gets_through_the_gateway(run, arm, model):
+    comparison = run.comparison(arm, model=model)
+    assert comparison["hop_ttft_ms"]["pairs"] == comparison["pairs"]
+    assert comparison["hop_e2e_ms"]["pairs"] == comparison["pairs"]
+
+
+def test_setup_builds_the_models_that_the_canonical_recipe_pins():
+    require_stack()
+    for service in example("canonical.toml")["services"]:
+        printed = subprocess.check_output(service["version_command"], cwd=EXAMPLES, text=True)
+        assert service["version"] in printed
+
+
+@each_model
 @each_arm
 def test_later_turns_read_the_cache_and_first_turns_do_not(run, arm, model):
     for record in run.records(arm=arm, model=model, phase="measure"):
@@ -128,7 +144,7 @@ def test_the_servers_own_counters_equal_the_sums_of_the_replies(run, arm, model)
 
 def test_the_receipt_names_each_services_version(run):
     receipt = json.dumps(run.receipt)
-    for version in ("llama.cpp-9222", "litellm 1.108.22", "switchyard 0.3.0"):
+    for version in ("llama.cpp 9222", "litellm 1.108.22", "switchyard 0.3.0"):
         assert version in receipt
 
 

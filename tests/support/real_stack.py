@@ -30,7 +30,8 @@ def example(name):
 
 
 def run_example(recipe, folder, **options):
-    (folder / ".stack").symlink_to(STACK)
+    for name in (".stack", "llama-version"):
+        (folder / name).symlink_to(EXAMPLES / name)
     (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
     run = run_recipe(folder / "recipe.toml", timeout=1200, **options)
     assert (run.folder / "summary.json").exists(), run.stderr
