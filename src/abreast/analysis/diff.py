@@ -35,7 +35,8 @@ REWARD_TOLERANCE = 0.02  # whatever its size: a tenth of a high reward is the ga
 _REWARDS = ("mean_reward", "reward.delta")
 _HIGHER_IS_BETTER = ("output_tokens_per_s", "cache_read_share", *_REWARDS)
 RULE = (
-    "The change in each figure gets a 95% interval over the rounds. The runs agree on it if that "
+    "A figure's change is the mean of its changes round by round, so it is not quite second minus "
+    "first. It gets a 95% interval over the rounds. The runs agree on it if that "
     "whole interval lies within the tolerance, and differ if the change exceeds the tolerance and "
     "is more than chance, allowing for the number of noisy figures. Anything else is cannot tell. "
     "The tolerance is 10% of a figure or 25% of an overhead, and at least 2 ms (0.2 ms for TPOT, "
@@ -88,9 +89,11 @@ def diff_runs(first: tuple[Analysis, Summary], second: tuple[Analysis, Summary])
     sides = [
         (*name, before.get(name, _ABSENT), after.get(name, _ABSENT)) for name in before | after
     ]
+    figures = [_compare(*both, CONFIDENCE) for both in sides]
     # Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni).
-    noisy = sum(_is_noisy(_compare(*both, CONFIDENCE)) for both in sides)
-    figures = [_compare(*both, 1 - (1 - CONFIDENCE) / max(1, noisy)) for both in sides]
+    noisy = [index for index, figure in enumerate(figures) if _is_noisy(figure)]
+    for index in noisy:
+        figures[index] = _compare(*sides[index], 1 - (1 - CONFIDENCE) / len(noisy))
     figures = [figure for figure in figures if (figure.first, figure.second) != (None, None)]
     outcomes = {figure.agreement for figure in figures}
     agreement: Agreement = "agree" if outcomes == {"agree"} else "cannot tell"

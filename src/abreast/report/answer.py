@@ -109,6 +109,8 @@ def hop_claim(comparison: Comparison) -> str | None:
         words += f" ({_range(hop.low, hop.high)})"
     if hop.pairs < comparison.pairs:
         words += f", over the {count(hop.pairs)} pairs that report that time"
+    if comparison.upstream_saturated:
+        words += ", with the wait in its queue still inside"
     return f"{words}."
 
 

@@ -57,8 +57,9 @@ def hop_section(summary: Summary) -> Document:
                 with_interval(c.hop_e2e_ms or Difference()),
             )
     legend = (
-        "The same pairs, less the time that the model server reports for each request. That takes "
-        "out its noise, and also any extra work that a route causes it, such as a lost cache."
+        "Paired differences, less the time that the model server reports for each request. That "
+        "takes out its noise, and also any extra work or slowdown that a route causes it, such as "
+        "by losing its cache."
     )
     if any(c.upstream_saturated and c.hop_ttft_ms for c in summary.comparisons):
         legend += " * The upstream was saturated, and the wait in its queue is still inside."

@@ -125,10 +125,15 @@ def _overheads(routes: list[Comparison]) -> str:
 
 
 def _hops(routes: list[Comparison]) -> str | None:
-    """Sum several routes up only if all of them are shown to add something."""
+    """Sum several routes up only if all are shown to add something, with nothing to qualify."""
     if len(routes) == 1:
         return hop_claim(routes[0])
-    hops = [c.hop_ttft_ms for c in routes if c.hop_ttft_ms and _sign(c.hop_ttft_ms) == 1]
+    hops = [
+        hop
+        for c in routes
+        if (hop := c.hop_ttft_ms) and _sign(hop) == 1
+        if hop.pairs == c.pairs and not c.upstream_saturated
+    ]
     if not hops or len(hops) < len(routes):
         return None
     span = _span(map(number, sorted(hop.delta or 0 for hop in hops)))

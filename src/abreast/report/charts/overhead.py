@@ -41,7 +41,10 @@ def headline_chart(summary: Summary, metric: str = "ttft_ms") -> Charts:
     if not any(row.shape for row in rows):
         return Charts([])
     caption = _caption(shown, [getattr(c, metric) or Difference() for c in shown])
-    caption += " The model server's own time is taken out." * metric.startswith("hop_")
+    if metric.startswith("hop_"):
+        caption += " The model server's own time is taken out."
+        if any((hop := c.hop_ttft_ms) and hop.pairs < c.pairs for c in shown):
+            caption += " Only some pairs report that time."
     caption += _warnings(summary, shown) * metric.endswith("ttft_ms")
     if len(routes) > len(shown):
         caption += f" These are the first {len(shown)} of {len(routes)} routes."
