@@ -1,7 +1,7 @@
 """The errors that reach people as one message instead of a traceback."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 
@@ -35,3 +35,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean `{close[0]}`?"
     return f"Choose from: {', '.join(names)}." if names else "Remove it."
+
+
+def some(names: Sequence[str]) -> str:
+    """List the first few names for a message, and count the rest."""
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more

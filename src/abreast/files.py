@@ -6,7 +6,7 @@ import lzma
 import sys
 import zlib
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 if sys.version_info >= (3, 14):
@@ -23,6 +23,11 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x28\xb5\x2f\xfd": zstd.open,
     b"BZh": bz2.open,
 }
+
+
+def unpacked_name(path: PurePath) -> PurePath:
+    """Return a path without the suffix that says how it is compressed."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
 
 
 def open_bytes(path: Path) -> IO[bytes]:

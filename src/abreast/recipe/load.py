@@ -1,6 +1,5 @@
 """Read a recipe file."""
 
-import codecs
 import contextlib
 import os
 import re
@@ -22,6 +21,7 @@ from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable
 from abreast.recipe.rules import check_rules
 from abreast.recipe.workers import with_workers_on_top
+from abreast.tables.text import unicode_encoding
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32
@@ -72,7 +72,7 @@ def load_recipe(path: Path) -> RecipeFile:
 
 
 def read_text(path: Path) -> str:
-    """Return the text of a recipe of any kind."""
+    """Return the text of a recipe of any kind, with every line break as a line feed."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -85,19 +85,18 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         fix = "Is this a trace file? Name it as `traces` inside a recipe."
         raise InputError("a recipe may be at most 1 MiB", place=str(path), fix=fix)
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode(unicode_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         fix = "Save the recipe as UTF-8."
         raise InputError("this is not UTF-8 text", place=f"{path}:{line}", fix=fix) from None
+    # Not `with_line_feeds`: a byte-order mark inside a string is part of the setting.
     return re.sub(r"\r\n?", "\n", text)
 
 
 def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) -> RecipeFile:
     """Validate a recipe's text. A `stored` one is portable already, and is taken as it is."""
-    text = re.sub(r"\r\n?", "\n", text)
     document = parse_toml(text, name)
     try:
         shape.convert(document := with_workers_on_top(document), Recipe)

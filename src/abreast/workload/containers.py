@@ -5,15 +5,15 @@ import functools
 import hashlib
 import io
 import itertools
-import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
-from abreast.errors import InputError
-from abreast.files import COMPRESSED_SUFFIXES, READ_ERRORS, open_bytes
+from abreast.errors import InputError, some
+from abreast.files import READ_ERRORS, open_bytes, unpacked_name
+from abreast.tables.text import unicode_encoding
 
 MAX_TRACE_BYTES = 256 * 2**20
 
@@ -96,12 +96,6 @@ def find_files(source: Path) -> tuple[list[Path], list[str]]:
             fix=f"Give the folder that directly holds the {', '.join(_SUFFIXES)} files.",
         )
     return files, ignored
-
-
-def some(names: list[str]) -> str:
-    """List the first few names."""
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
 
 
 def read_documents(path: Path, digest: ContentDigest) -> Iterator[Document]:
@@ -203,9 +197,7 @@ class _Cursor:
 
 def is_trace_name(name: str) -> bool:
     """Return whether a file of this name is read when its folder is given."""
-    path = Path(name.lower())
-    inner = Path(path.stem) if path.suffix in COMPRESSED_SUFFIXES else path
-    return inner.suffix in _SUFFIXES and not name.startswith(".")
+    return unpacked_name(Path(name.lower())).suffix in _SUFFIXES and not name.startswith(".")
 
 
 def _read_text(path: Path) -> Iterator[bytes]:
@@ -218,7 +210,7 @@ def _read_text(path: Path) -> Iterator[bytes]:
         _refuse_lookalike(start, path)
         with open_bytes(path) as file:
             chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
-            yield from _as_plain_utf8(chunks, json.detect_encoding(start))
+            yield from _as_plain_utf8(chunks, unicode_encoding(start))
     except UnicodeError:
         raise InputError(
             "this is not UTF-8 or UTF-16 text", place=str(path), fix="Save it as UTF-8 JSON."

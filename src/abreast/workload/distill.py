@@ -7,8 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from abreast.errors import InputError
-from abreast.workload.containers import some
+from abreast.errors import InputError, some
 from abreast.workload.distill_clock import all_calls
 from abreast.workload.distill_trace import Shrunk, shrink
 from abreast.workload.plan import plan_session

@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct
 from msgspec.structs import replace
 
-from abreast.errors import InputError, suggest
-from abreast.workload.containers import is_trace_name, some
+from abreast.errors import InputError, some, suggest
+from abreast.workload.containers import is_trace_name
 from abreast.workload.hub_address import COMMIT, HubAddress
 from abreast.workload.hub_cache import HubCache, HubFile, Listing
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from abreast.errors import InputError
+from abreast.errors import InputError, some
 from abreast.workload import containers
 from abreast.workload.containers import ContentDigest, Document
 from abreast.workload.generated import BUILTIN_PREFIX, builtin_jsonl
@@ -54,7 +54,7 @@ class CorpusReader:
         if ignored:
             self.notes.append(
                 "Entries of the folder ignored because they are not trace files: "
-                f"{len(ignored):,} ({containers.some(ignored)})."
+                f"{len(ignored):,} ({some(ignored)})."
             )
         for file in files:
             yield from containers.read_documents(file, self._digest)

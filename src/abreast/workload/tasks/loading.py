@@ -7,9 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from abreast.errors import InputError, suggest
+from abreast.errors import InputError, some, suggest
 from abreast.recipe.model import Workload
-from abreast.workload.containers import some
 from abreast.workload.generated import BUILTIN_PREFIX
 from abreast.workload.tasks.columns import check_roles
 from abreast.workload.tasks.generated import builtin_questions

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 
-from abreast.errors import InputError
-from abreast.files import COMPRESSED_SUFFIXES
-from abreast.workload.containers import some
+from abreast.errors import InputError, some
+from abreast.files import unpacked_name
 from abreast.workload.hub import Fetched, fetch_dataset
 from abreast.workload.hub_address import COMMIT, HUB_PREFIX
 
@@ -89,17 +88,13 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX"))
 
 
-def _inner(path: PurePath) -> PurePath:
-    return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
-
-
 def _is_table(path: PurePath) -> bool:
     is_data = path.name not in _BOOKKEEPING and not any(map(_is_hidden, path.parts))
-    return is_data and _inner(path).suffix.lower() in _SUFFIXES
+    return is_data and unpacked_name(path).suffix.lower() in _SUFFIXES
 
 
 def _split(path: PurePath) -> str | None:
-    names = (_SHARD.sub("", _inner(path).stem), *reversed(path.parent.parts))
+    names = (_SHARD.sub("", unpacked_name(path).stem), *reversed(path.parent.parts))
     return next((found[1] for name in names if (found := _SPLIT.search(name.lower()))), None)
 
 
@@ -111,7 +106,7 @@ def _test_split(tables: list[PurePosixPath]) -> list[PurePosixPath]:
 
 def _subject(path: PurePath, folder: str) -> str:
     """Return the file's name, or its nearest folder's when that says more."""
-    stem = _inner(path).stem
+    stem = unpacked_name(path).stem
     names = [_SHARD.sub("", stem), *reversed(path.parent.parts)]
     # The outer folder counts only for a shard, so that moving any other file changes nothing.
     if _SHARD.search(stem) and not COMMIT.match(folder):
