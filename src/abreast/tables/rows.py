@@ -38,7 +38,7 @@ class Header(NamedTuple):
 
 
 def plain(name: str) -> str:
-    """Return a column's name without case, spaces or punctuation."""
+    """Return a name without case, spaces or punctuation."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 

@@ -12,8 +12,8 @@ from operator import attrgetter
 from abreast.workload.blocks import common_prefix, intersect, starts_with
 from abreast.workload.trace import Call
 
-_PREAMBLE_MAX_OUTPUT_TOKENS = 64
-_STALE_AFTER_S = 3600
+PREAMBLE_LIMIT_TOKENS = 64  # an opening call with no more output than this may be set aside
+SPLICE_LIMIT_S = 3600  # after a longer pause, a much smaller prompt is a new conversation
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +47,7 @@ def _is_preamble(first: Call, rest: list[Call]) -> bool:
         return False
     if any(common_prefix(first.blocks, call.blocks) for call in rest):
         return False
-    return first.output_tokens <= _PREAMBLE_MAX_OUTPUT_TOKENS or not any(
+    return first.output_tokens <= PREAMBLE_LIMIT_TOKENS or not any(
         intersect(first.blocks, call.blocks) for call in rest
     )
 
@@ -121,10 +121,15 @@ def _heir(end: Call, forks: list[Chain]) -> Chain | None:
     for fork in forks:
         call = fork.calls[0]
         shared = common_prefix(end.blocks, call.blocks)
-        stale = call.start_s - end.end_s > _STALE_AFTER_S and 2 * shared < end.block_count
-        if _can_continue(end, call) and call.order > end.order and not stale:
+        if _can_continue(end, call) and call.order > end.order and not is_stale(end, call):
             candidates.append((-shared, call.order, fork))
     return min(candidates)[-1] if candidates else None
+
+
+def is_stale(end: Call, call: Call) -> bool:
+    """Tell whether a call comes too late, and keeps too little, to continue from `end`."""
+    is_late = call.start_s - end.end_s > SPLICE_LIMIT_S
+    return is_late and 2 * common_prefix(end.blocks, call.blocks) < end.block_count
 
 
 def _end(chain: Chain) -> Call:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from abreast.errors import EvidenceError, InputError
 from abreast.workload.blocks import PerfectCache
-from abreast.workload.notes import Notes
+from abreast.workload.notes import Note, Tally, notes_on
 from abreast.workload.plan import plan_session
 from abreast.workload.reader import CorpusReader
 from abreast.workload.session import Session
@@ -110,7 +110,7 @@ def open_corpus(
     `scale` divides lengths and block size. A trace with a request longer than `max_context`, input
     plus output after scaling, is left out whole. Any mistake in the input is an `InputError`.
     """
-    reader, notes = CorpusReader(source, scale, subagent_time), Notes()
+    reader, notes = CorpusReader(source, scale, subagent_time), Tally(Note)
     corpus = Corpus()
     try:
         for _, trace in reader:
@@ -121,7 +121,8 @@ def open_corpus(
                 corpus.left_out.append(info)
             else:
                 corpus._keep(info, session)
-                notes.add(trace, streams)
+                for note in notes_on(trace, streams):
+                    notes.add(note, trace.id)
         if max_context is not None and not corpus.traces:
             raise _nothing_fits(corpus.left_out, str(source), scale, max_context)
     except BaseException:

@@ -1,15 +1,14 @@
 """Rewrite a Weka corpus, a trace at a time, as a smaller one that the official harness accepts."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
 from abreast.errors import InputError, some
-from abreast.workload.distill_clock import all_calls
 from abreast.workload.distill_trace import Shrunk, shrink
+from abreast.workload.notes import Tally
 from abreast.workload.plan import plan_session
 from abreast.workload.reader import CorpusReader
 from abreast.workload.scaling import scale_recorded
@@ -74,8 +73,7 @@ class _Rewriter:
         self._kept: list[str] = []
         self._over_output: dict[str, int] = {}  # with each trace's total, or its peak
         self._over_context: dict[str, int] = {}
-        self._counts: Counter[str] = Counter()
-        self._first_trace: dict[str, str] = {}
+        self._notes = Tally((_UNFAITHFUL, _PAUSES, _REPLIES, _PROMPTS, _RENAMED))
         self._dropped_keys: set[str] = set()
 
     def lines(self) -> Iterator[bytes]:
@@ -91,11 +89,7 @@ class _Rewriter:
             raise self._nothing_kept()
 
     def outcome(self) -> Rewritten:
-        notes = [
-            f"{note}: {self._counts[note]:,} (first in {self._first_trace[note]})."
-            for note in (_UNFAITHFUL, _PAUSES, _REPLIES, _PROMPTS, _RENAMED)
-            if self._counts[note]
-        ]
+        notes = self._notes.sentences()
         if self._dropped_keys:
             keys = some(sorted(self._dropped_keys))
             notes.append(f"Keys dropped where the format does not allow them: {keys}.")
@@ -111,7 +105,7 @@ class _Rewriter:
     def _fits_output(self, trace: Trace, added: int = 0) -> bool:
         rules = self._rules
         if rules.output_below is not None:
-            calls = all_calls(trace)
+            calls = trace.all_calls()
             total = sum(scale_recorded(call, trace.block_size, rules.scale)[1] for call in calls)
             if total + added >= rules.output_below:
                 self._over_output[trace.id] = total + added
@@ -138,9 +132,7 @@ class _Rewriter:
             (_PROMPTS, shrunk.longer_prompts),
             (_RENAMED, shrunk.renamed_streams if shrunk.is_faithful else 0),
         ):
-            if count:
-                self._counts[note] += count
-                self._first_trace.setdefault(note, trace_id)
+            self._notes.add(note, trace_id, count)
 
     def _nothing_kept(self) -> InputError:
         rules = self._rules

@@ -11,9 +11,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from abreast.workload.chains import SPLICE_LIMIT_S
 from abreast.workload.trace import TOLERANCE_S, Call, Subagent, Trace
-
-SPLICE_LIMIT_S = 3600  # after a longer pause, a much smaller prompt is a new conversation
 
 _HAIR_S = 1e-8
 
@@ -34,7 +33,7 @@ class Clock:
         idle_cap_s: float,
         kept_apart: Iterable[tuple[Call, Call]] = (),
     ) -> None:
-        calls = all_calls(trace)
+        calls = trace.all_calls()
         self._starts: list[float] = []  # the first of each group that lies within the tolerance
         self._rank_of: dict[float, int] = {}  # each start's place in its group
         rank = 0
@@ -122,11 +121,6 @@ def _lengthen(lengths: _Seconds, recorded: _Seconds, is_idle: NDArray[np.bool_])
         restored = max(0.0, min(lacking, recorded[part] - lengths[part]))
         lengths[part] += restored
         lacking -= restored
-
-
-def all_calls(trace: Trace) -> list[Call]:
-    """Return a trace's own calls and its subagents'."""
-    return [*trace.calls, *(call for subagent in trace.subagents for call in subagent.calls)]
 
 
 def _spawn_s(subagent: Subagent) -> float:

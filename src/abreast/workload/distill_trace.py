@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from abreast.workload.blocks import common_prefix
-from abreast.workload.chains import find_chains
+from abreast.workload.chains import PREAMBLE_LIMIT_TOKENS, find_chains, is_stale
 from abreast.workload.containers import Document
-from abreast.workload.distill_clock import SPLICE_LIMIT_S, Clock, all_calls
+from abreast.workload.distill_clock import Clock
 from abreast.workload.messages import split_messages
 from abreast.workload.scaling import scale_output, scale_recorded
 from abreast.workload.streams import Stream, find_streams
@@ -18,10 +17,6 @@ from abreast.workload.timing import find_waits
 from abreast.workload.trace import Call, Trace
 from abreast.workload.weka import read_trace
 from abreast.workload.weka_writer import TraceWriter
-
-PREAMBLE_LIMIT_TOKENS = 64  # an opening call with no more output than this may be set aside
-
-_Position = tuple[int, int | None]
 
 
 class Shrunk(NamedTuple):
@@ -95,13 +90,15 @@ def _shape(trace: Trace, streams: list[Stream]) -> object:
     """All that decides what is sent and what it waits for, without lengths, delays and labels."""
     turns = [
         (
-            _position(call),
+            call.position,
             min(call.block_count, call.input_tokens // trace.block_size),
             [(wait.turn, wait.event, wait.reason) for wait in waits],
         )
         for call, waits in find_waits(streams).items()
     ]
-    return turns, [(stream.system_blocks, list(map(_position, stream.calls))) for stream in streams]
+    return turns, [
+        (stream.system_blocks, [call.position for call in stream.calls]) for stream in streams
+    ]
 
 
 def _false_preambles(trace: Trace, copy: Trace) -> Iterator[Call]:
@@ -114,13 +111,8 @@ def _false_preambles(trace: Trace, copy: Trace) -> Iterator[Call]:
 
 def _false_splices(trace: Trace, new_streams: list[Stream]) -> Iterator[tuple[Call, Call]]:
     """Yield the recorded calls that the copy joins, though their pause had ruled that out."""
-    recorded = {_position(call): call for call in all_calls(trace)}
+    recorded = {call.position: call for call in trace.all_calls()}
     for stream in new_streams:
-        for end, call in pairwise(recorded[_position(c)] for c in stream.calls if c.blocks):
-            keeps_little = 2 * common_prefix(end.blocks, call.blocks) < end.block_count
-            if keeps_little and call.start_s - end.end_s > SPLICE_LIMIT_S:
+        for end, call in pairwise(recorded[c.position] for c in stream.calls if c.blocks):
+            if is_stale(end, call):
                 yield end, call
-
-
-def _position(call: Call) -> _Position:
-    return call.outer_index, call.inner_index

@@ -1,16 +1,18 @@
 """Count what is not replayed as written, or may not mean what its author intended."""
 
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator
-from enum import Enum
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
 from itertools import pairwise
 
+from abreast.tables.rows import plain
 from abreast.workload.streams import Stream
 from abreast.workload.trace import Trace
 
 
-class _Note(Enum):
+class Note(StrEnum):
+    """What may be worth saying about a trace that is replayed."""
+
     UNSPAWNED = "Subagent calls left out because no main-stream call precedes their marker"
     EMPTY_SUBAGENT = "Subagents left out because they have no calls"
     MIXED_TIME = "Traces read with both relative and absolute subagent times (see `subagent_time`)"
@@ -24,57 +26,57 @@ class _Note(Enum):
     MANY_IDS = "Calls with too many hash ids for `in` and `block_size`, cut to `in`"
 
 
-class Notes:
-    """A tally over the traces of a corpus."""
+class Tally:
+    """Counts notes over the traces of a corpus. `kinds` gives their order."""
 
-    def __init__(self) -> None:
-        self._counts: Counter[_Note] = Counter()
-        self._first_trace: dict[_Note, str] = {}
+    def __init__(self, kinds: Iterable[str]) -> None:
+        self._kinds = tuple(kinds)
+        self._counts: Counter[str] = Counter()
+        self._first_trace: dict[str, str] = {}
 
-    def add(self, trace: Trace, streams: list[Stream]) -> None:
-        """Count what is worth saying about one trace."""
-        for note in _notes_on(trace, streams):
-            self._counts[note] += 1
-            self._first_trace.setdefault(note, trace.id)
+    def add(self, note: str, trace_id: str, count: int = 1) -> None:
+        """Count the times that a note applies to a trace."""
+        if count:
+            self._counts[note] += count
+            self._first_trace.setdefault(note, trace_id)
 
     def sentences(self) -> list[str]:
-        """Return one sentence for each kind of note."""
+        """Return one sentence for each kind of note that applied."""
         return [
-            f"{note.value}: {self._counts[note]:,} (first in {self._first_trace[note]})."
-            for note in _Note
+            f"{note}: {self._counts[note]:,} (first in {self._first_trace[note]})."
+            for note in self._kinds
             if note in self._counts
         ]
 
 
-def _notes_on(trace: Trace, streams: list[Stream]) -> Iterator[_Note]:
+def notes_on(trace: Trace, streams: list[Stream]) -> Iterator[Note]:
+    """Yield a note for each time that it applies to a trace."""
     if not trace.declares_scope:
-        yield _Note.NO_SCOPE
+        yield Note.NO_SCOPE
     if {"relative", "absolute"} <= {subagent.time_base for subagent in trace.subagents}:
-        yield _Note.MIXED_TIME
+        yield Note.MIXED_TIME
     played = {stream.subagent.agent_id for stream in streams if stream.subagent}
     for subagent in trace.subagents:
         if not subagent.calls:
-            yield _Note.EMPTY_SUBAGENT
+            yield Note.EMPTY_SUBAGENT
         elif subagent.agent_id not in played:
-            yield from [_Note.UNSPAWNED] * len(subagent.calls)
+            yield from [Note.UNSPAWNED] * len(subagent.calls)
     for calls in (trace.calls, *(subagent.calls for subagent in trace.subagents)):
-        yield from (_Note.OUT_OF_ORDER for a, b in pairwise(calls) if b.start_s < a.start_s)
+        yield from (Note.OUT_OF_ORDER for a, b in pairwise(calls) if b.start_s < a.start_s)
     played_calls = [call for stream in streams for call in stream.calls]
     if _are_inconsistent({call.model for call in played_calls}):
-        yield _Note.MODEL_NAMES
+        yield Note.MODEL_NAMES
     for call in played_calls:
         if not call.input_tokens:
-            yield _Note.NO_INPUT
+            yield Note.NO_INPUT
         if not call.output_tokens:
-            yield _Note.NO_OUTPUT
+            yield Note.NO_OUTPUT
         whole_blocks, rest = divmod(call.input_tokens, trace.block_size)
         if call.block_count < whole_blocks:
-            yield _Note.FEW_IDS if call.blocks else _Note.NO_IDS
+            yield Note.FEW_IDS if call.blocks else Note.NO_IDS
         elif call.block_count > whole_blocks + bool(rest):
-            yield _Note.MANY_IDS
+            yield Note.MANY_IDS
 
 
 def _are_inconsistent(models: set[str]) -> bool:
-    folded = (unicodedata.normalize("NFKC", model).casefold() for model in models)
-    plain = {"".join(filter(str.isalnum, model)) for model in folded}
-    return len(models) > 1 and ("" in models or len(plain) < len(models))
+    return len(models) > 1 and ("" in models or len(set(map(plain, models))) < len(models))

@@ -7,6 +7,7 @@ from msgspec import Struct
 from abreast.workload.blocks import Blocks
 
 TimeBase = Literal["relative", "absolute"]
+Position = tuple[int, int | None]  # in the trace's `requests`, then in a marker's
 
 TOLERANCE_S = 1e-6  # recorded times this close count as equal
 
@@ -23,6 +24,11 @@ class Call(Struct, frozen=True, eq=False, gc=False):
     output_tokens: int
     blocks: Blocks
     block_count: int
+
+    @property
+    def position(self) -> Position:
+        """Its place in the file, which a scaled copy keeps."""
+        return self.outer_index, self.inner_index
 
     @property
     def order(self) -> tuple[float, int, int]:
@@ -55,3 +61,7 @@ class Trace(Struct, frozen=True):
     system_tokens: int  # tool definitions included
     calls: list[Call]
     subagents: list[Subagent]
+
+    def all_calls(self) -> list[Call]:
+        """Return its own calls, then its subagents'."""
+        return [*self.calls, *(call for subagent in self.subagents for call in subagent.calls)]

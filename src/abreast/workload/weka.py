@@ -11,7 +11,7 @@ from abreast.workload import blocks
 from abreast.workload.blocks import Blocks
 from abreast.workload.containers import Document
 from abreast.workload.hash_ids import HashIdParser, Span, set_lists_aside
-from abreast.workload.trace import TOLERANCE_S, Call, Subagent, TimeBase, Trace
+from abreast.workload.trace import TOLERANCE_S, Call, Position, Subagent, TimeBase, Trace
 from abreast.workload.weka_schema import (
     MAX_INPUT_TOKENS,
     WekaCall,
@@ -24,8 +24,6 @@ from abreast.workload.weka_schema import (
 MAX_CALLS = 20_000
 
 SubagentTime = Literal["auto", "relative", "absolute"]
-
-_Position = tuple[int, int | None]  # in the trace's `requests`, then in a marker's
 
 
 def read_trace(document: Document, subagent_time: SubagentTime = "auto") -> Trace:
@@ -48,7 +46,7 @@ def _read(document: Document, lists: dict[bytes, Span], subagent_time: SubagentT
 class _Reader:
     def __init__(self, place: str, lists: dict[bytes, Span], subagent_time: SubagentTime) -> None:
         self._place, self._lists, self._subagent_time = place, lists, subagent_time
-        self._blocks: dict[_Position, Blocks] = {}
+        self._blocks: dict[Position, Blocks] = {}
 
     def trace(self, written: WekaTrace) -> Trace:
         self._check(written)
@@ -95,7 +93,7 @@ class _Reader:
                 "Split the trace into shorter sessions.",
             )
 
-    def _calls_by_position(self, written: WekaTrace) -> Iterator[tuple[_Position, WekaCall]]:
+    def _calls_by_position(self, written: WekaTrace) -> Iterator[tuple[Position, WekaCall]]:
         for outer, entry in enumerate(written.requests):
             if isinstance(entry, WekaCall):
                 yield (outer, None), entry
@@ -109,7 +107,7 @@ class _Reader:
                     )
                 yield (outer, inner), call
 
-    def _parse_hash_ids(self, calls: dict[_Position, WekaCall]) -> dict[_Position, Blocks]:
+    def _parse_hash_ids(self, calls: dict[Position, WekaCall]) -> dict[Position, Blocks]:
         parser = HashIdParser()
         for position, call in calls.items():
             text = bytes(call.hash_ids)
@@ -153,7 +151,7 @@ class _Reader:
             )
         return self._subagent_time
 
-    def _call(self, entry: WekaCall, position: _Position, origin_s: float) -> Call:
+    def _call(self, entry: WekaCall, position: Position, origin_s: float) -> Call:
         outer, inner = position
         ids = self._blocks[position]
         start_s = origin_s + entry.t
@@ -173,5 +171,5 @@ class _Reader:
         return InputError(problem, place=f"{self._place}, field `{field}`", fix=fix)
 
 
-def _path(position: _Position) -> str:
+def _path(position: Position) -> str:
     return ".".join(f"requests[{index}]" for index in position if index is not None)

@@ -16,18 +16,18 @@ MAX_SECONDS = 10**10
 MAX_NESTING = 64
 
 _Name = Annotated[str, Meta(min_length=1, max_length=1000)]
-_Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 _Tokens = Annotated[int, Meta(ge=0, le=MAX_INPUT_TOKENS)]
 
 
 class WekaCall(Struct, tag="n"):
     """A model request. `hash_ids` stays unparsed, since most of it repeats the call before."""
 
-    t: _Seconds
+    t: Seconds
     input: _Tokens = field(name="in")
     out: Annotated[int, Meta(ge=0, le=MAX_OUTPUT_TOKENS)]
     model: str | None = None
-    api_time: _Seconds | None = None
+    api_time: Seconds | None = None
     hash_ids: Raw = Raw(b"[]")
 
 
@@ -38,7 +38,7 @@ class WekaStreamedCall(WekaCall, tag="s"):
 class WekaMarker(Struct, tag="subagent"):
     """The spawn of a subagent. Markers inside it parse, so that they can be refused by name."""
 
-    t: _Seconds
+    t: Seconds
     agent_id: _Name
     requests: "list[WekaCall | WekaStreamedCall | WekaMarker]"
     duration_ms: Annotated[float, Meta(ge=0, le=MAX_SECONDS * 1000)] | None = None

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Raw
+from msgspec import Raw
 
 from abreast.workload.containers import Document
 from abreast.workload.distill_clock import Clock
 from abreast.workload.scaling import scale_block_size, scale_output, scale_prefix, scale_recorded
 from abreast.workload.trace import TOLERANCE_S, Call, Subagent, Trace
-from abreast.workload.weka_schema import MAX_SECONDS
+from abreast.workload.weka_schema import Seconds
 
-_Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 _Fields = dict[str, Raw]
 
 # What `Trace` already holds. `totals` would be wrong in a scaled copy, and nothing reads it.
@@ -91,8 +90,8 @@ class TraceWriter:
         kind = self._take(fields, "type", str)
         input_tokens, output_tokens = scale_recorded(call, self._trace.block_size, self._scale)
         t, api_time = call.start_s, self._take(fields, "api_time", float)
-        think_time = self._take(fields, "think_time", _Seconds)
-        ttft = self._take(fields, "ttft", _Seconds) if kind == "s" else None
+        think_time = self._take(fields, "think_time", Seconds)
+        ttft = self._take(fields, "ttft", Seconds) if kind == "s" else None
         if clock := self._clock:
             t, duration_s = clock.call(call)
             api_time = api_time and duration_s
