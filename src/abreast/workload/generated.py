@@ -1,12 +1,12 @@
 """The built-in workloads: made-up traces in the Weka format, the same on every machine."""
 
-import random
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from abreast.errors import InputError, suggest
+from abreast.workload.dice import Dice
 
 BUILTIN_PREFIX = "builtin:"
 
@@ -28,19 +28,15 @@ class _Recorder:
         longest_pause_ms: int,
     ) -> None:
         self._id = trace_id
-        self._random = random.Random(trace_id)
+        self.dice = Dice(trace_id)
         self._reply_tokens, self._longest_pause_ms = reply_tokens, longest_pause_ms
         self._requests: list[_Json] = []
         self._now_ms = self._next_id = 0
         self.system = self.grow([], system_blocks, system_blocks)
 
-    def between(self, low: int, high: int) -> int:
-        # Of the generator's methods, only random() is promised not to change between Pythons.
-        return low + int(self._random.random() * (high - low + 1))
-
     def grow(self, context: list[int], fewest: int, most: int) -> list[int]:
         first = self._next_id
-        self._next_id += self.between(fewest, most)
+        self._next_id += self.dice.between(fewest, most)
         return [*context, *range(first, self._next_id)]
 
     def turn(self, context: list[int]) -> None:
@@ -75,15 +71,15 @@ class _Recorder:
         return {"models": ["generated"], "system_tokens": len(self.system) * _BLOCK_SIZE}
 
     def _step_ms(self) -> int:
-        return _CALL_MS + self.between(0, self._longest_pause_ms)
+        return _CALL_MS + self.dice.between(0, self._longest_pause_ms)
 
     def _call(self, context: list[int], start_ms: int) -> _Json:
         return {
             "type": "s",
             "t": start_ms / 1000,
             "model": "generated",
-            "in": len(context) * _BLOCK_SIZE + self.between(1, _BLOCK_SIZE - 1),
-            "out": self.between(*self._reply_tokens),
+            "in": len(context) * _BLOCK_SIZE + self.dice.between(1, _BLOCK_SIZE - 1),
+            "out": self.dice.between(*self._reply_tokens),
             "api_time": _CALL_MS / 1000,
             "hash_ids": context,
         }
@@ -99,7 +95,7 @@ def _demo_trace(number: int) -> _Json:
     agents = []
     for _ in range(2):
         task = session.grow(session.system, 12, 30)
-        agents.append([task, session.grow(task, 30, 70)][: session.between(1, 2)])
+        agents.append([task, session.grow(task, 30, 70)][: session.dice.between(1, 2)])
     session.subagents(*agents)
     session.turn(context := session.grow(context, 70, 100))
     compacts = number % 4 == 3

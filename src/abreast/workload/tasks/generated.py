@@ -2,24 +2,15 @@
 
 import itertools
 import math
-import random
 from collections.abc import Iterator
 
 from abreast.errors import InputError, suggest
+from abreast.workload.dice import Dice
 from abreast.workload.tasks.model import LETTERS
 from abreast.workload.tasks.reading import Question
 
 _OPERATORS = {"addition": "+", "subtraction": "-", "mixed_arithmetic": "*+-"}
 _EASY, _HARD = 12, 8  # of each subject
-
-
-class _Dice:
-    def __init__(self, seed: str) -> None:
-        self._random = random.Random(seed)
-
-    def between(self, low: int, high: int) -> int:
-        # Of the generator's methods, only random() is promised not to change between Pythons.
-        return low + int(self._random.random() * (high - low + 1))
 
 
 def builtin_questions(name: str) -> list[Question]:
@@ -37,7 +28,7 @@ def builtin_questions(name: str) -> list[Question]:
 
 def _questions(subject: str, *, is_hard: bool) -> Iterator[Question]:
     """Easy ones have one or two operators, and hard ones five or six."""
-    dice, operators = _Dice(f"{subject} {is_hard}"), _OPERATORS[subject]
+    dice, operators = Dice(f"{subject} {is_hard}"), _OPERATORS[subject]
     for right in itertools.cycle(range(4)):
         value = -1
         while value < 30:  # so that no option is negative
