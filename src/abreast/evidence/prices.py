@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from abreast.pricing import Price
 from abreast.recipe.model import Recipe
-from abreast.recipe.routes import Route, routes_of, who_answered
+from abreast.recipe.routes import Route, routes_of, who_answered, without_provider
 
 FROM_RECIPE = "recipe"
 FROM_PROVIDER = "provider"  # what it bills on its own arm
@@ -53,7 +53,7 @@ class PriceBook:
         if (model, arm, served_model) in self._quotes or self._stated(route, served_model):
             return False
         # A dated snapshot can have another list price than the name that was asked for.
-        as_asked = _without_provider(served_model or "") == _without_provider(route.requested_model)
+        as_asked = without_provider(served_model or "") == without_provider(route.requested_model)
         return not as_asked or self.price(model, arm, served_model) is None
 
     def _billed_by_provider(self, route: Route) -> bool:
@@ -81,7 +81,3 @@ class PriceBook:
         """Return the receipt's quote, if one of the recipe's models answered."""
         answered = who_answered(route, served_model, list(self._routes.values()))
         return self._quotes.get((answered, route.arm.name, None)) if answered else None
-
-
-def _without_provider(name: str) -> str:
-    return name.lower().rpartition("/")[2]

@@ -8,6 +8,8 @@ from abreast.recipe.placeholders import placed_strings
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, routes_of
 
+TEMPLATE = re.compile(r"\{\{|\{%")  # what the harness would work out in its config
+
 # InferenceX's settings. Its fast mode differs in the two that follow.
 _WORKLOAD = {"idle_cap_s": 300}
 _ARM = {"timeout_s": 21_600}
@@ -25,7 +27,6 @@ _UNSUPPORTED = {
     "keep_replies": "replies cannot be kept from a run of the harness",
 }
 _HARNESS_HEADERS = ("accept", "content-type", "x-request-id")
-_TEMPLATE = re.compile(r"\{\{|\{%")
 
 
 def with_preset(document: dict[str, Any]) -> dict[str, Any]:
@@ -74,5 +75,5 @@ def _check_direct(route: Route) -> None:
                 raise SettingError(keys, "the harness sets this header itself", _USE_RELAY)
     for setting in ("url", "headers", "extra_body"):
         for keys, text in placed_strings(getattr(route.arm, setting), route.keys_of(setting)):
-            if _TEMPLATE.search(text):
+            if TEMPLATE.search(text):
                 raise SettingError(keys, "the harness would read this as a template", _USE_RELAY)

@@ -4,10 +4,9 @@ import re
 
 from abreast.recipe.model import Arm, Recipe
 from abreast.recipe.places import SettingError
-from abreast.recipe.routes import Route, complete_url, routes_of
+from abreast.recipe.routes import API_PATHS, Route, complete_url, routes_of
 from abreast.recipe.workloads import changed
 
-CHAT_PATH = "/chat/completions"
 FIRST_VERSION = (0, 7)  # with the Switchyard adapter
 
 _NATIVE = "or remove `engine` to use the native one"
@@ -66,9 +65,9 @@ def _check_route(route: Route) -> None:
 
 def base_url_of(url: str) -> str | None:
     """Return the URL to which Gym adds `/responses`, or None if it cannot use this one."""
-    whole = complete_url(url)
-    usable = whole.endswith(f"/v1{CHAT_PATH}") and "@" not in whole
-    return whole.removesuffix(CHAT_PATH) if usable else None
+    whole, path = complete_url(url), API_PATHS["chat"]
+    usable = whole.endswith(f"/v1{path}") and "@" not in whole
+    return whole.removesuffix(path) if usable else None
 
 
 def unusable_url(route: Route) -> SettingError:

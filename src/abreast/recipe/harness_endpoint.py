@@ -6,9 +6,10 @@ import json
 import re
 from typing import Any
 
+from abreast.recipe.agentx import TEMPLATE
 from abreast.recipe.apis import OWN_BODY_FIELDS
 from abreast.recipe.credentials import change_secrets, is_stand_in, secrets_in
-from abreast.recipe.harness_yaml import BLANK, TEMPLATE, Table, joined_url
+from abreast.recipe.harness_yaml import BLANK, Table, joined_url
 from abreast.recipe.model import Duration
 from abreast.recipe.placeholders import map_strings, strings_in
 from abreast.recipe.places import Keys

@@ -10,10 +10,10 @@ import msgspec
 import yaml
 
 from abreast.errors import InputError
+from abreast.recipe.agentx import TEMPLATE
 from abreast.recipe.load import MAX_BYTES
 
 BLANK = re.compile(r"\$\{(?P<variable>[A-Za-z_]\w*)(?::(?P<default>[^}]*))?\}", re.ASCII)
-TEMPLATE = re.compile(r"\{\{|\{%")
 
 _DURATION = re.compile(r"(?i)(\d+(?:\.\d+)?)\s*(?:(s)(?:ec)?|(m)(?:in)?|(h)(?:r|our)?)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600}

@@ -43,7 +43,7 @@ def make_portable(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, s
     """Return the document with blanks in place of private values, and what the blanks stand for."""
     extractor = _Extractor({n for text in strings_in(document) for n in VARIABLE.findall(text)})
     _refuse_keys_in_commands(document)
-    return map_strings(_with_plain_model_names(document), extractor.take_from), extractor.values
+    return map_strings(_with_portable_names(document), extractor.take_from), extractor.values
 
 
 def _refuse_keys_in_commands(value: Any, keys: Keys = ()) -> None:
@@ -64,11 +64,13 @@ def key_in_command(keys: Keys) -> SettingError:
     return SettingError(keys, "a key would be on the service's command line", fix)
 
 
-def _with_plain_model_names(document: dict[str, Any]) -> dict[str, Any]:
-    """Call a model that is served under its absolute path by that path's last part."""
+def portable_name(model: str) -> str:
+    """Call a model that is served under its absolute path by the last part of that path."""
+    return PurePosixPath(model).name if model.startswith("/") else model
 
-    def plain(name: str) -> str:
-        return PurePosixPath(name).name if name.startswith("/") else name
+
+def _with_portable_names(document: dict[str, Any]) -> dict[str, Any]:
+    """Rename the models. Each arm still requests the name as it was written."""
 
     document = copy.deepcopy(document)
     for model in document["models"]:
@@ -77,12 +79,12 @@ def _with_plain_model_names(document: dict[str, Any]) -> dict[str, Any]:
                 if "model" not in arm:
                     overrides = model.setdefault("arms", {}).setdefault(arm["name"], {})
                     overrides.setdefault("model", model["name"])
-            model["name"] = plain(model["name"])
+            model["name"] = portable_name(model["name"])
         if "aliases" in model:
-            model["aliases"] = list(map(plain, model["aliases"]))
+            model["aliases"] = list(map(portable_name, model["aliases"]))
     for gate in document.get("gates", ()):
         if "model" in gate:
-            gate["model"] = plain(gate["model"])
+            gate["model"] = portable_name(gate["model"])
     return document
 
 

@@ -116,9 +116,14 @@ def who_answered(route: Route, served_model: str | None, routes: list[Route]) ->
     return None
 
 
+def without_provider(model: str) -> str:
+    """Return a name in lower case, without the provider that a gateway puts in front."""
+    return model.lower().rpartition("/")[2]
+
+
 def _plain_name(name: str) -> str:
     """Drop what gateways and vendors add to a name: a provider in front and a date behind."""
-    return _SNAPSHOT_SUFFIX.sub("", name.lower().rpartition("/")[2])
+    return _SNAPSHOT_SUFFIX.sub("", without_provider(name))
 
 
 def complete_url(url: str, api: ApiName = "chat") -> str:

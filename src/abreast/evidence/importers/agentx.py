@@ -5,7 +5,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from abreast.engine.agentx.export import ROWS, SUMMARY, Export, find_file, read_export
@@ -16,6 +16,7 @@ from abreast.evidence.importers.agentx_files import files_to_keep, secrets_of, w
 from abreast.evidence.importers.agentx_likeness import Side, caveats, check_alike
 from abreast.evidence.importers.imported import Imported, ImportedArm
 from abreast.evidence.receipt import Dataset
+from abreast.recipe.portable import portable_name
 from abreast.records import ArmRound, HarnessReport
 
 UNKNOWN_URL = "http://unknown.invalid"
@@ -28,7 +29,7 @@ def read_agentx(
     """Read each arm's folder, and check that they can be compared."""
     sides = [_read_side(name, folder) for name, folder in folders.items()]
     differences = check_alike(sides, allow_unlike=allow_unlike)
-    model = _model_name(next(filter(None, (side.config.model for side in sides)), "unknown"))
+    model = portable_name(next(filter(None, (side.config.model for side in sides)), "unknown"))
     # Without a limit in the config, the most sessions that were ever open at once stand for it.
     stated = next(filter(None, (side.config.concurrency for side in sides)), None)
     lanes = stated or 1 + max(record.lane for record in sides[0].export.records)
@@ -67,10 +68,6 @@ def _result_folder(folder: Path) -> Path:
         if found:
             return found[0]
     return folder
-
-
-def _model_name(requested: str) -> str:
-    return PurePosixPath(requested).name if requested.startswith("/") else requested
 
 
 def _complete_records(side: Side, model: str, lanes: int) -> None:
@@ -123,10 +120,10 @@ def _priced(
     for name in prices:
         if name not in names:
             problem = f"no folder has a model `{name}`"
-            raise InputError(problem, place="--price", fix=suggest(name, map(_model_name, names)))
-    by_name = {_model_name(name): dict(price) for name, price in prices.items()}
+            raise InputError(problem, place="--price", fix=suggest(name, map(portable_name, names)))
+    by_name = {portable_name(name): dict(price) for name, price in prices.items()}
     if model in by_name and all(sides[0].same_model_as(side) for side in sides):
-        asked = (_model_name(side.config.model or model) for side in sides)
+        asked = (portable_name(side.config.model or model) for side in sides)
         by_name = dict.fromkeys(asked, by_name[model]) | by_name
     return {"prices": by_name} if by_name else {}
 

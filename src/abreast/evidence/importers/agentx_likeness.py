@@ -10,6 +10,7 @@ from abreast.engine.agentx.export import RAW_ROWS, SUMMARY, Export
 from abreast.engine.agentx.export_rows import REJECTED, RETOKENISED
 from abreast.errors import InputError
 from abreast.evidence.importers.agentx_config import Config
+from abreast.recipe.routes import without_provider
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,8 @@ class Side:
 
     def same_model_as(self, other: "Side") -> bool:
         """Tell whether two runs asked for one model. A gateway may put a provider in front."""
-        names = {
-            side.config.model.lower().rpartition("/")[2]
-            for side in (self, other)
-            if side.config.model
-        }
-        return len(names) < 2
+        names = filter(None, (self.config.model, other.config.model))
+        return len(set(map(without_provider, names))) < 2
 
     def identities(self) -> set[tuple[str, str, int]]:
         """Return what its measured requests are paired by."""

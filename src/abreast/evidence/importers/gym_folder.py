@@ -38,7 +38,6 @@ class Condition(Struct, kw_only=True):
 
     route: Name
     mode: str
-    proxy_root_url: str | None = None
     proxy_provenance: dict[str, Any] | None = None
 
     def revision_of(self, software: str) -> str | None:
