@@ -14,15 +14,16 @@ if TYPE_CHECKING:
     from abreast.analysis.summary import Summary
     from abreast.api.calibration import calibrate
     from abreast.api.checking import check, serve_check_upstream
-    from abreast.api.gym import import_gym
-    from abreast.api.interchange import export_inferencex, export_records_csv, import_agentx
+    from abreast.api.exporting import export_inferencex, export_records_csv
+    from abreast.api.importers import import_agentx, import_gym
     from abreast.api.publishing import Publication, publish_run, sync
     from abreast.api.quick_comparison import compare
-    from abreast.api.results import Verification, diff, render, summarise, verify
+    from abreast.api.results import diff, render, summarise
     from abreast.api.running import Listener, RunResult, plan, run
     from abreast.api.shortcuts import Reproduction, demo, reproduce
     from abreast.api.starters import init
     from abreast.api.traces import Distilled, distill, trace_stats
+    from abreast.api.verifying import Verification, verify
     from abreast.conformance.results import CheckReport
     from abreast.errors import AbreastError, EvidenceError, InputError
     from abreast.simulator import serve as simulate
@@ -71,17 +72,18 @@ _HOMES = {
     "analysis.diff": ("Diff",),
     "analysis.plan": ("Plan",),
     "analysis.summary": ("Summary",),
-    "api.interchange": ("export_inferencex", "export_records_csv", "import_agentx"),
     "api.calibration": ("calibrate",),
     "api.checking": ("check", "serve_check_upstream"),
-    "api.gym": ("import_gym",),
+    "api.exporting": ("export_inferencex", "export_records_csv"),
+    "api.importers": ("import_agentx", "import_gym"),
     "api.publishing": ("Publication", "publish_run", "sync"),
     "api.quick_comparison": ("compare",),
-    "api.results": ("Verification", "diff", "render", "summarise", "verify"),
+    "api.results": ("diff", "render", "summarise"),
     "api.running": ("Listener", "RunResult", "plan", "run"),
     "api.shortcuts": ("Reproduction", "demo", "reproduce"),
     "api.starters": ("init",),
     "api.traces": ("Distilled", "distill", "trace_stats"),
+    "api.verifying": ("Verification", "verify"),
     "conformance.results": ("CheckReport",),
     "errors": ("AbreastError", "EvidenceError", "InputError"),
     "simulator": ("simulate",),

@@ -24,7 +24,7 @@ from support.gym_folders import (
 from typer.testing import CliRunner
 
 import abreast
-from abreast.cli import importing_gym
+from abreast.cli import importing
 
 ARMS = ("strong-only", "policy-model")
 
@@ -33,7 +33,7 @@ ARMS = ("strong-only", "policy-model")
 def real(shared, tmp_path_factory):
     folders, out = [shared / "stack/gym-run" / arm for arm in ARMS], tmp_path_factory.mktemp("run")
     words = ["gym", *map(str, folders), "--out", str(out), "--price", "smollm2-360m=1,10"]
-    done = CliRunner().invoke(importing_gym.importers, words, catch_exceptions=False)
+    done = CliRunner().invoke(importing.importers, words, catch_exceptions=False)
     return Run(out, done.exit_code, done.stdout, done.stderr), folders
 
 

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from abreast.api.execution import refuse_running_loop
 from abreast.conformance import settings
 from abreast.conformance.endpoints import port_variable
 from abreast.conformance.paths import compact
@@ -26,7 +27,7 @@ from abreast.conformance.stand import Stand
 from abreast.conformance.talk import APIS
 from abreast.conformance.upstream import DEFAULT_PORT, Arrival, listening
 from abreast.engine.environment import inherited_secrets
-from abreast.errors import AbreastError, InputError, suggest
+from abreast.errors import AbreastError, suggest
 from abreast.evidence.redaction import Redactor
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import variable
@@ -64,7 +65,7 @@ def check(
     at `upstream_port`. `gateways` picks some of a recipe's by name. `only` and `waive` take names
     of checks, or globs. A failed check is a result; an unreachable gateway is an `InputError`.
     """
-    _refuse_running_loop()
+    refuse_running_loop("check")
     given = {"model": model, "api_key_env": api_key_env, "max_added_ms": max_added_ms}
     with _naming_flags():
         settings.check_patterns(only, ("only",))
@@ -128,7 +129,7 @@ def serve_check_upstream(
     `show` gets one line of JSON for each request that arrives, and another for a reply that its
     client left. With a recipe, its gateways are started too.
     """
-    _refuse_running_loop()
+    refuse_running_loop("serve_check_upstream")
     redactor, stand = Redactor(inherited_secrets(os.environ)), None
     chosen: list[Gateway] = []
     watchers: set[asyncio.Task[None]] = set()
@@ -231,13 +232,6 @@ def _redacting_errors(redactor: Redactor) -> Iterator[None]:
         yield
     except AbreastError as error:
         raise error.rewritten(redactor.hide_secrets) from None
-
-
-def _refuse_running_loop() -> None:
-    with contextlib.suppress(RuntimeError):
-        asyncio.get_running_loop()
-        fix = "Call it in a thread: await asyncio.to_thread(abreast.check, ...)."
-        raise InputError("checks cannot run inside an event loop", fix=fix)
 
 
 def _until_signalled(work: Coroutine[Any, Any, T]) -> T:

@@ -16,12 +16,12 @@ _DRAINING = "Interrupted: finishing the requests in flight. Press Ctrl-C again t
 _PROGRESS_EVERY_S = 0.5
 
 
-def refuse_running_loop() -> None:
-    """A run needs an event loop to itself, or others' work would end up in its figures."""
+def refuse_running_loop(function: str) -> None:
+    """A measurement needs an event loop to itself, or others' work would end up in its figures."""
     with contextlib.suppress(RuntimeError):
         asyncio.get_running_loop()
-        fix = "Call it in a thread: await asyncio.to_thread(abreast.run, ...)."
-        raise InputError("a run cannot start inside an event loop, such as a notebook's", fix=fix)
+        fix = f"Call it in a thread: await asyncio.to_thread(abreast.{function}, ...)."
+        raise InputError("this cannot start inside an event loop, such as a notebook's", fix=fix)
 
 
 def drive(

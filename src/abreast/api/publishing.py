@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 import msgspec
 
 from abreast.api.providers import Delivery, Host, Provider, load_provider
-from abreast.api.results import AnyPath, summarise, verify
+from abreast.api.results import AnyPath, summarise
+from abreast.api.verifying import verified
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
@@ -44,10 +45,10 @@ def publish_run(
     `repo_only` leaves it out.
     """
     stored = StoredRun(Path(run))
-    if problems := verify(run).problems:
-        problem = f"this run does not verify: {problems[0]}"
+    verification, summary = verified(run)
+    if summary is None:
+        problem = f"this run does not verify: {verification.problems[0]}"
         raise EvidenceError(problem, place=str(run), fix="See `abreast verify`.")
-    summary = summarise(run)
     if not summary.publishable and not archive:
         raise InputError(
             f"this run is not publishable: {'; '.join(summary.not_publishable_because)}",

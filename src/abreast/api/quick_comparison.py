@@ -25,6 +25,7 @@ from abreast.workload.published import AGENTX_MINI, traces_address
 TOKENS_PER_URL = 250_000
 MINI_TOKENS_PER_URL = 10_000_000  # a session of agentx-mini averages 640,000, and four are played
 
+_DEFAULT_TRACES = "builtin:smoke"
 _FLAGS = {
     "api": "--api",
     "api_key_env": "--api-key-env",
@@ -91,7 +92,7 @@ def compare(
         raise InputError(
             f"{len(api_key_env)} names for {len(urls)} URLs", place="--api-key-env", fix=fix
         )
-    traces = str(traces or "builtin:smoke")
+    traces = str(traces or _DEFAULT_TRACES)
     address = None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
     is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
     apis = [api_named_by(url) or api for url in urls]
@@ -105,6 +106,8 @@ def compare(
     if ignore_eos is None and is_mini and (owned or all(map(_is_local, urls))):
         ignore_eos = True
         remarks.append("Replies are asked for at full length; --no-ignore-eos turns that off.")
+    if traces == _DEFAULT_TRACES and scale == 1:
+        remarks.append("Prompts have 1,000 to 2,000 tokens. For a slow server, add --scale 4.")
     names = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
     keys = itertools.cycle(api_key_env or [""])
     arms: list[dict[str, Any]] = [

@@ -1,6 +1,8 @@
-"""Find the run that `--resume` means, and check that it can go on."""
+"""Deal with an earlier try: find the run that `--resume` means, and check that it can go on."""
 
 import contextlib
+import itertools
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from abreast.engine.runner import rounds_of
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
+from abreast.evidence.folder import RunFolder
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun, locate
 from abreast.recipe.load import RecipeFile
@@ -75,6 +78,21 @@ def is_finished(stored: StoredRun, say: Callable[[str], None]) -> bool:
     if changes:
         say(f"Warning: the run has changed since it stopped: {changes[0]}.")
     return False
+
+
+def set_false_start_aside(folder: Path, say: Callable[[str], None]) -> None:
+    """Free the name of a run that ended before it measured anything, as after a mistyped model."""
+    with contextlib.suppress(AbreastError, OSError):  # it is then refused like any used folder
+        stored = StoredRun(folder)
+        measured = any(r.phase == "measure" for r in stored.records()) or stored.history.attempt > 1
+        # A provider's transcript may still be waiting in it for `abreast sync`.
+        if measured or stored.recipe.provider or broken_digests(folder) or folder.is_symlink():
+            return
+        names = (folder.with_name(f"{folder.name}-failed-{n}") for n in itertools.count(1))
+        if folder.name not in ("", "..") and not Path.cwd().is_relative_to(folder.resolve()):
+            with RunFolder(folder):  # its lock
+                folder.rename(aside := next(name for name in names if not os.path.lexists(name)))
+            say(f"{folder} held a try that measured nothing. It is now {aside}.")
 
 
 def _newest_first(recipe_name: str) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import sys
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -27,6 +28,7 @@ from abreast.api.resuming import (
     is_finished,
     likely_run,
     resumable,
+    set_false_start_aside,
 )
 from abreast.engine.budget import Purse
 from abreast.engine.control import Stop
@@ -37,7 +39,7 @@ from abreast.errors import AbreastError
 from abreast.evidence.catalog import load_catalog
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.ledgers import save_exports
-from abreast.evidence.origins import remember_origin
+from abreast.evidence.origins import remember_origin, restored
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
@@ -83,10 +85,16 @@ def run(
 ) -> RunResult:
     """Run a recipe into `out`, or into a new folder under `runs/`.
 
-    `resume` keeps the finished rounds of an earlier try and plays the rest. `run_class` runs the
-    recipe in a lower class than its own. A failed gate or an early stop is a result, not an error.
+    `resume` keeps the finished rounds of an earlier try and plays the rest; `recipe` may then be
+    that try's folder. `run_class` runs the recipe in a lower class than its own. A failed gate or
+    an early stop is a result, not an error.
     """
-    source = load_recipe(Path(recipe))
+    if resume and os.path.isdir(recipe):  # noqa: PTH112
+        stored = StoredRun(Path(recipe))
+        source = restored(stored.declared, stored.receipt.run_id, None)
+        out, run_class = out or recipe, run_class or stored.receipt.run_class
+    else:
+        source = load_recipe(Path(recipe))
     return run_source(source, out=out, resume=resume, run_class=run_class, listener=listener)
 
 
@@ -101,7 +109,7 @@ def run_source(
 ) -> RunResult:
     """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
     say = listener.say if listener is not None else lambda _: None
-    refuse_running_loop()
+    refuse_running_loop("run")
     earlier = repeats or (likely_run(source, out) if resume else None)
     with prepared(source, run_class, earlier) as job:
         if repeats:
@@ -109,6 +117,8 @@ def run_source(
         variables, redactor = _environment(job, out)
         try:
             tools, receipt = _take_stock(job, variables, redactor, repeats, say)
+            if out and not resume:
+                set_false_start_aside(Path(out), say)
             with RunFolder(_folder_for(job, receipt, out, resume)) as folder:
                 salt = receipt.salt
                 if not (resume and folder.has_run):

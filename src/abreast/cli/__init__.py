@@ -24,7 +24,6 @@ def _run_verb() -> None:
         calibrating,
         checking,
         importing,
-        importing_gym,
         inspecting,
         publishing,
         running,

@@ -1,4 +1,4 @@
-"""The verbs that turn other tools' output into a run, and what they share."""
+"""The verbs that turn other tools' output into a run."""
 
 import os
 from decimal import Decimal, InvalidOperation
@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import abreast
-from abreast.cli.shell import EXIT_BY_VERDICT, Json, app, complain, show
+from abreast.cli.shell import EXIT_BY_VERDICT, Json, app, say_where, show
 
 importers = typer.Typer(
     help="Turn other tools' output into a run.", no_args_is_help=True, rich_markup_mode=None
@@ -39,12 +39,30 @@ def agentx(
 ) -> None:
     """Compare result folders of the AgentX harness or AIPerf."""
     result = abreast.import_agentx(
-        parse_folders(folders), out=out, prices=parse_prices(price), allow_unlike=allow_unlike
+        _parse_folders(folders), out=out, prices=_parse_prices(price), allow_unlike=allow_unlike
     )
-    show_import(result, as_json)
+    _show_import(result, as_json)
 
 
-def parse_folders(words: list[str]) -> dict[str, Path]:
+@importers.command()
+def gym(
+    folders: ArmFolders,
+    out: NewRun,
+    max_missing: Annotated[
+        float,
+        typer.Option(help="The share of rollouts that may fail or be absent.", metavar="0..1"),
+    ] = 0.0,
+    price: PriceOption = None,
+    as_json: Json = False,
+) -> None:
+    """Compare result folders of NeMo Gym: a fixed model, a router, and perhaps the cheap model."""
+    result = abreast.import_gym(
+        _parse_folders(folders), out=out, max_missing=max_missing, prices=_parse_prices(price)
+    )
+    _show_import(result, as_json)
+
+
+def _parse_folders(words: list[str]) -> dict[str, Path]:
     """Return each arm's folder. A folder that exists is taken whole, even with `=` in its name."""
     from abreast.api.importing import arm_names
 
@@ -62,7 +80,7 @@ def parse_folders(words: list[str]) -> dict[str, Path]:
     return named
 
 
-def parse_prices(items: list[str] | None) -> dict[str, dict[str, Decimal]]:
+def _parse_prices(items: list[str] | None) -> dict[str, dict[str, Decimal]]:
     """Return each model's price, in the form that a recipe gives it."""
     prices = {}
     for item in items or ():
@@ -78,10 +96,10 @@ def parse_prices(items: list[str] | None) -> dict[str, dict[str, Decimal]]:
     return prices
 
 
-def show_import(result: "abreast.RunResult", as_json: bool) -> NoReturn:
+def _show_import(result: "abreast.RunResult", as_json: bool) -> NoReturn:
     """Print an imported run's report, and exit by its verdict."""
     from abreast.report.run_report import run_report
 
     show(result.summary, run_report(result.summary), as_json)
-    complain(f"Saved in {result.folder}")
+    say_where(result)
     raise typer.Exit(EXIT_BY_VERDICT[result.summary.verdict])

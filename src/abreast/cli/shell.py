@@ -14,6 +14,7 @@ from abreast.cli import EXIT_FAILED, EXIT_INVALID
 from abreast.errors import EvidenceError
 
 if TYPE_CHECKING:
+    from abreast.api.running import RunResult
     from abreast.report.document import Document
     from abreast.report.progress import ProgressLine
 
@@ -131,6 +132,14 @@ def complain(words: str) -> None:
         print(printable(words), file=sys.stderr, flush=True)
     except OSError:
         _silence(sys.stderr)
+
+
+def say_where(*results: "RunResult") -> None:
+    """Name the runs' folders, and the page to open first."""
+    from abreast.evidence.layout import HTML
+
+    complain(f"Saved in {' and '.join(str(result.folder) for result in results)}")
+    complain(f"Report: {results[0].folder / HTML}")
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Compare result folders that NeMo Gym wrote."""
+"""Compare result folders that the AgentX harness or NeMo Gym wrote."""
 
 from pathlib import Path
 
@@ -7,8 +7,22 @@ from abreast.api.results import AnyPath
 from abreast.api.running import RunResult
 from abreast.engine.gym import rows
 from abreast.errors import EvidenceError, InputError
+from abreast.evidence.importers.agentx import read_agentx
 from abreast.evidence.importers.gym import read_gym
 from abreast.evidence.importers.gym_evidence import evidence_of
+
+
+def import_agentx(
+    folders: Folders, *, out: AnyPath, prices: Prices | None = None, allow_unlike: bool = False
+) -> RunResult:
+    """Turn result folders of the AgentX harness or AIPerf into a run: one arm for each.
+
+    `folders` is a list with the baseline first, or maps arms' names to folders. Runs that differ
+    in model, seed or data set are refused unless `allow_unlike` is set.
+    """
+    named = named_folders(folders)
+    imported = read_agentx(named, prices or {}, allow_unlike=allow_unlike)
+    return save_import(imported, out, named.values())
 
 
 def import_gym(
@@ -22,7 +36,7 @@ def import_gym(
     `out` without a summary.
     """
     named = named_folders(folders)
-    _check_arguments(list(named.values()), max_missing)
+    _check_gym_arguments(list(named.values()), max_missing)
     try:
         imported = read_gym(named, max_missing, prices or {})
     except EvidenceError as error:
@@ -31,7 +45,7 @@ def import_gym(
     return save_import(imported, out, named.values())
 
 
-def _check_arguments(folders: list[Path], max_missing: float) -> None:
+def _check_gym_arguments(folders: list[Path], max_missing: float) -> None:
     if not 0 <= max_missing <= 1:
         problem = f"the share of missing rollouts cannot be {max_missing:g}"
         raise InputError(problem, fix="Give a number from 0 to 1, such as 0.05 for 5%.")

@@ -1,4 +1,4 @@
-"""Bring the AgentX harness's results in, and take a run's out."""
+"""Take a run's results out, in other tools' formats."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,27 +8,11 @@ import msgspec
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.summarise import summarise
-from abreast.api.importing import Folders, Prices, named_folders, save_import
 from abreast.api.results import AnyPath
-from abreast.api.running import RunResult
 from abreast.errors import InputError, suggest
-from abreast.evidence.importers.agentx import read_agentx
 from abreast.evidence.stored import StoredRun
 from abreast.report.csv_export import records_csv
 from abreast.report.inferencex import Deployment, to_inferencex
-
-
-def import_agentx(
-    folders: Folders, *, out: AnyPath, prices: Prices | None = None, allow_unlike: bool = False
-) -> RunResult:
-    """Turn result folders of the AgentX harness or AIPerf into a run: one arm for each.
-
-    `folders` is a list with the baseline first, or maps arms' names to folders. Runs that differ
-    in model, seed or data set are refused unless `allow_unlike` is set.
-    """
-    named = named_folders(folders)
-    imported = read_agentx(named, prices or {}, allow_unlike=allow_unlike)
-    return save_import(imported, out, named.values())
 
 
 def export_inferencex(
