@@ -24,7 +24,9 @@ _USUAL_COLUMNS = {
 _DEEPEST_COLUMN = 50
 _REMARK = re.compile(r"^(?:```|//|# ).*", re.MULTILINE)
 _UNKNOWN_CELLS = ("", "null", "none", "n/a", "na", "nan", "-")
-_WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?|(\d{1,3}(?:[,.'\s]\d{3})+)")
+_WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?")
+# One mark throughout, since a second one is a decimal mark. 21.000 may be twenty-one.
+_IN_THOUSANDS = re.compile(r"(?!\d+\.000$)[1-9]\d{0,2}([,.'\s])\d{3}(?:\1\d{3})*")
 _DECIMAL = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?")
 
 Row = tuple[str, dict[str, Decimal | None]]
@@ -109,9 +111,10 @@ def _number(cell: Any, figure: str, place: str) -> Decimal | None:
     if text.lower() in _UNKNOWN_CELLS:
         return None
     if figure != "cost_usd":
-        # 21.000 may be twenty-one or twenty-one thousand.
-        if (match := _WHOLE_NUMBER.fullmatch(text)) and not re.fullmatch(r"\d+\.000", text):
-            return Decimal(re.sub(r"\D", "", match[1] or match[2]))
+        if match := _WHOLE_NUMBER.fullmatch(text):
+            return Decimal(match[1])
+        if isinstance(cell, str) and _IN_THOUSANDS.fullmatch(text):  # a JSON number has no marks
+            return Decimal(re.sub(r"\D", "", text))
         raise InputError(
             f"`{text[:30]}` is not plainly a count", place=place, fix="Write it like 1234."
         )
