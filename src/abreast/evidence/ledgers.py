@@ -10,7 +10,7 @@ from abreast.errors import EvidenceError, InputError, suggest
 from abreast.evidence import layout
 from abreast.evidence.exports import read_export
 from abreast.evidence.folder import pretty_json
-from abreast.evidence.stored import StoredRun, locate, read_whole
+from abreast.evidence.stored import JSON_ERRORS, StoredRun, locate, read_whole
 from abreast.recipe.ledgers import named_figures
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.routes import Route, routes_of
@@ -76,6 +76,6 @@ def stored_exports(run: StoredRun) -> list[Export]:
         return []
     try:
         return msgspec.json.decode(read_whole(run.folder, layout.LEDGERS), type=list[Export])
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except JSON_ERRORS as error:
         place, fix = str(run.folder / layout.LEDGERS), "Restore it from a copy."
         raise EvidenceError(f"cannot be read ({error})", place=place, fix=fix) from None

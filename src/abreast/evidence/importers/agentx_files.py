@@ -14,6 +14,8 @@ from abreast.evidence.recorder import LONGEST_SERVER_TEXT
 from abreast.evidence.redaction import REDACTED
 from abreast.files import open_bytes
 from abreast.recipe.credentials import change_secrets, secrets_in
+from abreast.recipe.placeholders import placed_strings
+from abreast.recipe.places import Keys
 from abreast.workload.tasks.quotes import ELIDED_PROMPT
 
 _HIDDEN_BY_THE_HARNESS = "<redacted>"
@@ -30,7 +32,7 @@ def secrets_of(config: dict[str, Any]) -> set[str]:
     """Return the credentials that a config shows. The harness hides the well-known ones only."""
     found = {
         secret
-        for keys, text in _texts(config, ())
+        for keys, text in placed_strings(config, ())
         if keys[0] not in _NAMES_OF_THE_WORK
         for secret in secrets_in(text, _as_recipe_keys(keys))
     }
@@ -90,19 +92,9 @@ def _cleaned(value: Any, key: str = "", table: str = "") -> Any:
     return value
 
 
-def _texts(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    if isinstance(value, str):
-        yield keys, value
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _texts(item, (*keys, key))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item, keys)
-
-
-def _as_recipe_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
+def _as_recipe_keys(keys: Keys) -> Keys:
     """Return the recipe setting whose rules tell what is secret in this one."""
+    keys = tuple(key for key in keys if isinstance(key, str))  # a list's items go by its name
     if keys[-1] in ("urls", "url", "path"):
         return ("url",)
     return keys if "headers" in keys else ("extra_body", keys[-1])
