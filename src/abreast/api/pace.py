@@ -7,8 +7,8 @@ from time import monotonic
 from abreast.engine.control import RoundKey, Stop
 from abreast.engine.material import Material
 from abreast.engine.runner import rounds_of
-from abreast.evidence.crew import CrewRecorder
 from abreast.evidence.folder import RunFolder
+from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, Record
@@ -18,7 +18,7 @@ from abreast.workload.tasks.model import TaskSet
 _MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
 
 
-class PacedRecorder(CrewRecorder):
+class PacedRecorder(Recorder):
     """A recorder that also knows the share of work done: in seconds if timed, else in requests."""
 
     def __init__(

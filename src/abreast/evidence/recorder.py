@@ -10,11 +10,21 @@ import msgspec
 from msgspec.structs import replace
 
 from abreast.engine.control import RoundKey, Stop
+from abreast.engine.host import Machine
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.folder import RunFolder
-from abreast.evidence.journal import Committed, Event, Noted, Quoted, RoundFinished, Stopped
+from abreast.evidence.journal import (
+    Committed,
+    Event,
+    Noted,
+    Quoted,
+    RoundFinished,
+    RoundVoided,
+    Stopped,
+    WorkerJoined,
+)
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
@@ -39,6 +49,8 @@ class Recorder:
         self._routes = {route.key: route for route in routes_of(run.recipe)}
         self._served: dict[tuple[str, str, str | None], str | None] = {}
         self._new_models: list[tuple[Route, str | None]] = []
+        self._attempt = run.history.attempt
+        self._kept_bytes = max((each.records_bytes for each in run.history.rounds), default=0)
 
     def activity(self, words: str) -> None:
         """Note a step in abreast's own log."""
@@ -65,8 +77,24 @@ class Recorder:
         self._quote_new_models()
         size = self._write(self._folder.sync, layout.RECORDS)
         if size is not None:
+            self._kept_bytes = size
             self._note(RoundFinished(**key._asdict(), arms=arms, records_bytes=size))
             self._write(self._folder.sync, layout.JOURNAL)
+
+    def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
+        """Set aside the records of a round that lost a worker, as resuming would."""
+        self._write(self._folder.set_aside, self._attempt, self._kept_bytes)
+        self._attempt += 1
+        self._note(RoundVoided(**key._asdict(), reason=reason, salt=salt))
+        self._write(self._folder.sync, layout.JOURNAL)
+        self.remark(
+            f"Round {key.round + 1} of {key.model} × {key.concurrency} was set aside, because "
+            f"{reason}. The run went on with new salts."
+        )
+
+    def worker_joined(self, worker: int, node: int | None, machine: Machine) -> None:
+        """Note a worker's machine."""
+        self._note(WorkerJoined(worker=worker, node=node, machine=machine))
 
     def log(self, service: str, line: str) -> None:
         """Append to a service's log."""
