@@ -7,10 +7,17 @@ from hypothesis import strategies as st
 
 from abreast.workload.containers import Document
 from abreast.workload.plan import plan_session
+from abreast.workload.prompts import Prompts
 from abreast.workload.streams import find_streams
 from abreast.workload.weka import read_trace
 
 BLOCK = 64
+
+
+class PlainPrompts(Prompts):
+    def build(self, turn_index):
+        messages, _ = self.build_with_tail(turn_index, tools=False)
+        return [(role, b"".join(words)) for role, words in messages]
 
 
 def call(t, ids, *, lasts=1.0, out=10, filler=5, model="m", block=BLOCK):

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
-from workload.made_traces import any_trace, call, marker, plan, trace
+from workload.made_traces import PlainPrompts, any_trace, call, marker, plan, trace
 
 from abreast.errors import InputError
-from abreast.workload.prompts import Prompts, probe_prompt
-from abreast.workload.session import Session, Turn
+from abreast.workload.prompts import probe_prompt
+from abreast.workload.session import Message, Session, Turn
 from abreast.workload.text import SALT_TOKENS, load_vocabulary
 from abreast.workload.words import WORDS
 
@@ -23,7 +23,7 @@ GROWING = trace(call(0, [1, 2]), call(2, [1, 2, 3, 4]), system_tokens=64)
 
 
 def play(written, *, scale=1, seed=1, salt=SALT, **options):
-    return Prompts(plan(written, scale=scale), VOCABULARY, seed=seed, salt=salt, **options)
+    return PlainPrompts(plan(written, scale=scale), VOCABULARY, seed=seed, salt=salt, **options)
 
 
 def words(messages):
@@ -87,8 +87,9 @@ def test_merging_makes_roles_alternate_and_keeps_the_text(written):
 
 
 def test_a_prompt_may_be_longer_than_the_pool_and_a_turn_needs_no_blocks():
-    session = Session("t", (Turn("t", 0, 0, 1, 2_500_000, 1, ()),))
-    [(role, text)] = Prompts(session, VOCABULARY, seed=1, salt=SALT).build(0)
+    turn = Turn("t", 0, 0, 1, 2_500_000, 1, (), 0, None, (), 0)
+    session = Session("t", (turn,), 1, (Message("user", 0, None),))
+    [(role, text)] = PlainPrompts(session, VOCABULARY, seed=1, salt=SALT).build(0)
     assert (role, text.count(b" ")) == ("user", 2_500_000)
     assert json.dumps(text.decode()).encode() == b'"' + text + b'"'
 

@@ -7,11 +7,11 @@ import lzma
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
+from workload.made_traces import PlainPrompts
 
 from abreast.errors import InputError
 from abreast.workload.corpus import open_corpus
 from abreast.workload.hub import download_tokenizer
-from abreast.workload.prompts import Prompts
 from abreast.workload.stats import describe
 from abreast.workload.text import SALT_TOKENS, load_vocabulary
 
@@ -48,7 +48,7 @@ def source_kind(session, turn):
 def test_every_request_is_planned_as_the_harness_planned_it(sessions, requests):
     vocabulary = load_vocabulary(None)
     plays = {
-        name: Prompts(session, vocabulary, seed=42, salt=vocabulary.salt(name))
+        name: PlainPrompts(session, vocabulary, seed=42, salt=vocabulary.salt(name))
         for name, session in sessions.items()
     }
     for row, session, index in requests:
@@ -77,7 +77,7 @@ def test_lengths_and_shared_prefixes_hold_under_a_real_tokenizer(requests):
     vocabulary = load_vocabulary(TOKENIZER)
     encoded, sent = {}, {}
     for row, session, index in requests:
-        prompts = Prompts(session, vocabulary, seed=42, salt=vocabulary.salt(session.trace_id))
+        prompts = PlainPrompts(session, vocabulary, seed=42, salt=vocabulary.salt(session.trace_id))
         texts = [text for _, text in prompts.build(index)]
         for text in set(texts) - encoded.keys():
             encoded[text] = np.array(tokenizer.encode(text.decode(), add_special_tokens=False).ids)

@@ -36,11 +36,6 @@ class Prompts:
         self._salt, self._salt_tokens = salt.encode(), len(salt.split())
         self._sent = blocks.PerfectCache()
 
-    def build(self, turn_index: int) -> list[tuple[Kind, bytes]]:
-        """Return each message's role and text, plain and in one piece."""
-        messages, _ = self.build_with_tail(turn_index, tools=False)
-        return [(role, b"".join(words)) for role, words in messages]
-
     def build_with_tail(
         self, turn_index: int, *, tools: bool, meanwhile: Callable[[], None] = lambda: None
     ) -> tuple[Sequence[tuple[Kind, Words]], int]:
@@ -50,7 +45,7 @@ class Prompts:
         its last whole block, and is never sent again. `meanwhile` is called between messages.
         """
         turn, layout = self._session.turns[turn_index], self._layout(turn_index)
-        in_blocks = sum(stop - first for first, stop in turn.blocks) * self._session.block_size
+        in_blocks = blocks.length(turn.blocks) * self._session.block_size
         filler = max(0, min(turn.input_tokens - in_blocks, layout[-1][1]))
         read = _Reader(self._vocabulary, self._stretches(turn), meanwhile).read
         if tools:

@@ -41,10 +41,10 @@ class Turn(Struct, frozen=True, array_like=True, gc=False):
     input_tokens: int
     output_tokens: int  # the output limit to send; at least 1
     waits: tuple[Wait, ...]  # all must hold; with none, the turn is due when the session starts
-    outer_index: int = 0  # the source call's (or its marker's) position in the trace's `requests`
-    inner_index: int | None = None  # the source call's position in its marker's `requests`
-    blocks: Blocks = ()  # the prompt's whole blocks; the rest of `input_tokens` is filler
-    last_message: int | None = None  # an index into `Session.messages`; None: one user message
+    outer_index: int  # the source call's (or its marker's) position in the trace's `requests`
+    inner_index: int | None  # the source call's position in its marker's `requests`
+    blocks: Blocks  # the prompt's whole blocks; the rest of `input_tokens` is filler
+    last_message: int  # an index into `Session.messages`
 
 
 class Session(Struct, frozen=True):
@@ -52,14 +52,12 @@ class Session(Struct, frozen=True):
 
     trace_id: str
     turns: tuple[Turn, ...]
-    block_size: int = 1  # after scaling
-    messages: tuple[Message, ...] = ()
+    block_size: int  # after scaling
+    messages: tuple[Message, ...]
 
     def layout(self, turn_index: int) -> list[tuple[Role, int]]:
         """Return the role and the length in tokens of each message of a turn."""
         turn = self.turns[turn_index]
-        if turn.last_message is None:
-            return [("user", turn.input_tokens)]
         layout: list[tuple[Role, int]] = []
         end = turn.input_tokens
         index: int | None = turn.last_message
