@@ -94,6 +94,7 @@ def test_a_run_that_changed_after_it_was_sealed_is_not_sent(run, server, url, tm
 
 def test_large_files_are_compressed_without_a_name_or_a_time(run, tmp_path):
     logs = {"logs/a.log": LONG_LOG, "logs/b.log": LONG_LOG, "logs/b.log.gz": gzip.compress(b"old")}
+    logs["logs/c/ledger.txt"] = b"tokens_total 1\n" * 2000
     source = run.with_files(tmp_path / "source", logs | {".DS_Store": b""})
     names = pack(source.folder, tmp_path / "copy")
     assert [n for n in names if "/" in n or n[0] == "."] == [
@@ -101,6 +102,7 @@ def test_large_files_are_compressed_without_a_name_or_a_time(run, tmp_path):
         "logs/abreast.log",
         "logs/b.log",
         "logs/b.log.gz",
+        "logs/c/ledger.txt.gz",
     ]
     assert (tmp_path / "copy/logs/a.log.gz").read_bytes()[3:8] == bytes(5)
     assert abreast.verify(tmp_path / "copy").intact

@@ -97,7 +97,7 @@ def test_each_refusal_says_what_to_fix(run, server, url, name, token, faults, wo
 
 
 def test_a_path_that_is_no_repository_is_not_made_one(run, tmp_path):
-    with pytest.raises(InputError, match="a push does not create a repository"):
+    with pytest.raises(InputError, match=r"not found\. .*a push does not create a repository"):
         run.push(tmp_path / "missing.git")
     assert not (tmp_path / "missing.git").exists()
 

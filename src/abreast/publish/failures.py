@@ -66,6 +66,10 @@ def _status_in(output: str) -> int:
     return next((code for code, words in _STATUS_IN_WORDS.items() if re.search(words, output)), 0)
 
 
+def _is_http(remote: Remote) -> bool:
+    return remote.shown.lower().startswith(("http://", "https://"))
+
+
 def _refusal(status: int, remote: Remote) -> tuple[str, str] | None:
     """Return the problem and the fix for an answer that no retry changes."""
     match status:
@@ -76,7 +80,8 @@ def _refusal(status: int, remote: Remote) -> tuple[str, str] | None:
             return "the token was refused (401)", "Use a current token that may write to it."
         case 401:
             fix = "Name a token's variable with --token-env, or set up a git helper or an ssh key."
-            return "the server wants credentials, and git has none that it accepts (401)", fix
+            problem = "the server wants credentials, and git has none that it accepts"
+            return problem + " (401)" * _is_http(remote), fix
         case 403:
             fix = "Ask for write access to the repository, or use a token that has it."
             return "these credentials may not push here (403)", fix
@@ -85,7 +90,7 @@ def _refusal(status: int, remote: Remote) -> tuple[str, str] | None:
                 "Create it first, since a push does not create a repository. "
                 "Check the address, with its .git suffix, and that you have access."
             )
-            return "the repository was not found (404)", fix
+            return "the repository was not found" + " (404)" * _is_http(remote), fix
         case 413:
             fix = "Raise the server's limit on a request's size, or push over ssh."
             return "the run is larger than the server accepts (413)", fix

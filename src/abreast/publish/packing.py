@@ -12,6 +12,7 @@ from abreast.evidence.stored import locate
 from abreast.files import COMPRESSED_SUFFIXES, open_bytes
 
 LARGE_BYTES = 256 * 1024
+LARGE_LOG_BYTES = 16 * 1024  # a ledger leaves two pages of metrics for every arm and round
 
 _READ_ON_A_FORGE = (layout.MARKDOWN, layout.RECIPE, layout.RECEIPT, layout.SUMMARY)
 
@@ -49,7 +50,8 @@ def _copy_as_sealed(run: Path, name: str, target: Path) -> None:
 def _is_worth_compressing(name: str, path: Path) -> bool:
     if name in _READ_ON_A_FORGE or name.endswith(COMPRESSED_SUFFIXES):
         return False
-    return name == layout.RECORDS or path.stat().st_size >= LARGE_BYTES
+    large = LARGE_LOG_BYTES if name.startswith(f"{layout.LOGS}/") else LARGE_BYTES
+    return name == layout.RECORDS or path.stat().st_size >= large
 
 
 def _compress(plain: Path, packed: Path) -> None:
