@@ -67,6 +67,7 @@ class RunResult:
     folder: Path
     summary: Summary
     interrupted: bool = False
+    stopped_by_budget: bool = False
 
 
 def plan(recipe: AnyPath, *, run_class: RunClass | None = None) -> Plan:
@@ -213,7 +214,7 @@ def _play(
         liaison.end(summary := conclude(folder.path))
     if stop.error:
         raise stop.error
-    return RunResult(folder.path, summary, interrupted)
+    return RunResult(folder.path, summary, interrupted, stop.by_budget)
 
 
 def _purse(stored: StoredRun, recorder: PacedRecorder, stop: Stop) -> Purse | None:

@@ -192,8 +192,7 @@ def _how_to_resume(result: "abreast.RunResult", recipe: Path, run_class: str | N
     if "incomplete" not in result.summary.reasons:
         return None
     # What was spent carries over, and a larger budget makes another recipe.
-    reason = StoredRun(result.folder).history.stop_reason
-    if not reason or reason.startswith("the budget") or "a budget in dollars" in reason:
+    if result.stopped_by_budget or not StoredRun(result.folder).history.stop_reason:
         return None
     words = ["abreast", "run", str(recipe), "--out", str(result.folder), "--resume"]
     return f"To go on: {shlex.join(words + (['--class', run_class] if run_class else []))}"

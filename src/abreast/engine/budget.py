@@ -97,7 +97,7 @@ class Purse:
             return worst
         if not self._open:
             need = f"{worst.tokens:,} tokens" + (f" or ${usd:.6f}" if self._budget.usd else "")
-            self._stop.request(f"the budget is spent: {used}, and the next request may take {need}")
+            self._halt(f"the budget is spent: {used}, and the next request may take {need}")
         return None
 
     async def wait_for_settlement(self) -> None:
@@ -121,7 +121,7 @@ class Purse:
         if (tokens, usd) != (reserved.tokens, reserved.usd):
             self._commit(tokens - reserved.tokens, usd - reserved.usd)
         if not self._open and (used := self._exceeded_by(0, Decimal(0))):
-            self._stop.request(
+            self._halt(
                 f"the budget is overspent, because arm `{route.arm.name}` used more than a request "
                 f"asked for: {used}; set the model's `max_output_tokens` to reserve more"
             )
@@ -140,7 +140,7 @@ class Purse:
             price = self._price_of(route, model) if self._budget.usd else None
             self._commit(sum(usage), price.total(usage, use.calls) if price else Decimal(0))
             if price is None and self._budget.tokens is None and not route.arm.owned:
-                self._stop.request(
+                self._halt(
                     f"`{model}` classifies on arm `{route.arm.name}` and has no price, so a budget "
                     "in dollars cannot be held; add it to [prices]"
                 )
@@ -163,7 +163,7 @@ class Purse:
             in_tier = f" in service tier `{tier}`" if price else ""
             if price and price.covers(tier):
                 in_tier = " for long-lived cache writes (`long_cache_write`)"
-            self._stop.request(
+            self._halt(
                 f"`{record.served_model}` answered on arm `{route.arm.name}` and has no price"
                 f"{in_tier}, so a budget in dollars cannot be held; add it to the model's "
                 "`aliases` or to [prices]"
@@ -188,6 +188,9 @@ class Purse:
         if budget.usd is not None and self._usd + usd > budget.usd:
             return f"${self._usd:.6f} of ${budget.usd:f} is used"
         return None
+
+    def _halt(self, reason: str) -> None:
+        self._stop.request(reason, by_budget=True)
 
     def _commit(self, tokens: int, usd: Decimal) -> None:
         self._tokens += tokens

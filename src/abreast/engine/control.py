@@ -58,12 +58,13 @@ class Stop:
     def __init__(self) -> None:
         self.reason: str | None = None
         self.error: AbreastError | None = None
+        self.by_budget = False
         self._event = asyncio.Event()
 
-    def request(self, reason: str | AbreastError) -> None:
+    def request(self, reason: str | AbreastError, *, by_budget: bool = False) -> None:
         """Stop the run. An error is kept, to be raised once the evidence is saved."""
         if self.reason is None:
-            self.reason = str(reason)
+            self.reason, self.by_budget = str(reason), by_budget
             self.error = reason if isinstance(reason, AbreastError) else None
             self._event.set()
 
