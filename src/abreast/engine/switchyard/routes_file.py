@@ -6,6 +6,7 @@ import secrets
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -107,9 +108,15 @@ class RoutesFile:
 
 
 def read_routes(source: RecipeFile, settings: Switchyard, service_keys: Keys) -> RoutesFile:
-    """Read the routes file of the service at these keys."""
+    """Return the routes file of the service at these keys, as it was when first read."""
     keys = (*service_keys, "switchyard", "routes")
     path = source.path(settings.routes, keys)
+    if path not in source.documents:
+        source.documents[path] = _read(path, keys)
+    return RoutesFile(path.name, keys, source.documents[path])
+
+
+def _read(path: Path, keys: Keys) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -131,4 +138,4 @@ def read_routes(source: RecipeFile, settings: Switchyard, service_keys: Keys) ->
     if "routes" not in document:
         fix = "Name Switchyard's own configuration, which has [targets] and [routes]."
         raise SettingError(keys, f"{path.name} defines no routes", fix)
-    return RoutesFile(path.name, keys, document)
+    return document
