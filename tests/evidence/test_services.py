@@ -169,3 +169,17 @@ def test_a_service_does_not_outlive_its_keeper(tmp_path):
         wait_until((tmp_path / "hanging").exists)
         psutil.Process(noted_pids(tmp_path)[1]).kill()
         assert process.wait(60) == 3
+
+
+def test_what_a_version_command_leaves_running_is_ended_and_not_waited_for(tmp_path):
+    command = ["sh", "-c", "sleep 600 & echo 1.2"]
+    run = run_here(with_engine(tmp_path, load={"rounds": 1}, version_command=command))
+    assert run.receipt["versions"]["services"] == {"engine": "1.2"}
+    assert survivors(tmp_path) == []
+
+
+def test_a_version_command_that_hangs_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr("abreast.engine.services._VERSION_TIMEOUT_S", 0.5)
+    with pytest.raises(abreast.InputError, match=r"did not end within 0\.5 s"):
+        run_here(with_engine(tmp_path, version_command=["sh", "-c", "sleep 600 & wait"]))
+    assert survivors(tmp_path) == []

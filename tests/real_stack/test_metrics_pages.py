@@ -1,15 +1,19 @@
 """Reading counters. These tests need no stack, so they run with the default suite."""
 
 import asyncio
+import dataclasses
+import ssl
 from decimal import Decimal
 
-import httpx
 import pytest
+import trustme
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from abreast.engine import meters
 from abreast.engine.meters import Meter, counts_on, increase
+from abreast.engine.pages import FETCH_ERRORS, fetch_page
+from abreast.engine.target import Target
 from abreast.recipe.model import Ledger
 
 TOKENS = Ledger(output_tokens="tokens")
@@ -81,7 +85,27 @@ def test_a_meter_waits_for_late_counts_but_not_for_ever(values, settled, monkeyp
         return web.Response(text=f"tokens {next(values)}\n")
 
     async def read():
-        async with RawTestServer(page) as server, httpx.AsyncClient(trust_env=False) as http:
-            return await Meter(TOKENS, str(server.make_url("/")), {}, http).read()
+        async with RawTestServer(page) as server:
+            return await Meter(TOKENS, str(server.make_url("/")), None).read()
 
     assert asyncio.run(read()) == ({"output_tokens": settled}, f"tokens {settled}\n")
+
+
+def test_an_arms_key_and_authority_serve_for_pages_on_its_own_server_only(tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(ca_file := str(tmp_path / "ca.pem"))
+
+    async def page(request):
+        return web.Response(text=request.headers.get("x-key", "no key"))
+
+    async def read():
+        await (secure := RawTestServer(page)).start_server(ssl=context)
+        async with secure, RawTestServer(page) as plain:
+            own, other = f"https://127.0.0.1:{secure.port}/", f"http://127.0.0.1:{plain.port}/"
+            target = Target(f"{own}v1", {}, {"x-key": "its key"}, {}, ca_file)
+            with pytest.raises(FETCH_ERRORS, match="certificate verify failed"):
+                await fetch_page(own, dataclasses.replace(target, url=other))
+            return await fetch_page(own, target), await fetch_page(other, target)
+
+    assert asyncio.run(read()) == ("its key", "no key")

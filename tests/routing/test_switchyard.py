@@ -281,3 +281,23 @@ def test_the_pages_are_saved_even_after_a_second_ctrl_c(tmp_path):
         abreast.run(recipe, out=tmp_path / "run", listener=Impatient())
     assert saved_stats(tmp_path / "run")["classifier"]["models"]["judge"]["calls"] == 4
     assert (tmp_path / "run/logs/m.c1.round0/m.judged.c1.metrics.txt").exists()
+
+
+def test_the_routes_that_are_served_are_those_that_were_digested(tmp_path):
+    edit = ["sh", "-c", "echo '[routes.other]' > routes.toml"]  # between the digest and the start
+    service = {"switchyard": BUILD, "version_command": edit}
+    run = run_here(write(tmp_path, arm("judged", service=service), load={"rounds": 1}))
+    assert (tmp_path / "routes.toml").read_text() == "[routes.other]\n"
+    assert starts(run)[0]["routes"].keys() == {"fixed", "judged"}
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_the_log_is_counted_however_switchyard_was_started(tmp_path, by_hand):
+    judged = arm("judged", {1: "unsure", 3: "unsure"})
+    if by_hand:
+        flags = ["--config", "routes.toml", "--host", "127.0.0.1", "--port", "{port}"]
+        service = {"command": [BUILD["binary"], *flags], "env": judged["service"]["env"]}
+        root = "http://127.0.0.1:{port}"
+        judged |= {"service": service, "url": f"{root}/v1", "router_url": root}
+    [[router]] = routers(run_here(write(tmp_path, judged, load={"rounds": 1})))
+    assert router["unusable_verdicts"] == 1  # the other was the warm-up's

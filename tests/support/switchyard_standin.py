@@ -1,7 +1,7 @@
 """A stand-in for a user's build of switchyard-server: its flags and pages, and no upstream.
 
 Each answer takes 10 + 2 tokens, and on the route `judged` a verdict of 100 + 5 before it.
-The script of STANDIN maps a request's number to "hang", "reset" or "blind".
+The script of STANDIN maps a request's number to "hang", "reset", "blind" or "unsure".
 """
 
 import argparse
@@ -35,6 +35,8 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         counts.update(requests=1, verdicts=int(body["model"] == "judged"))
         step = SCRIPT.get(str(counts["requests"]))
+        if step == "unsure":
+            print('x: Model selected algorithm="llm_task_classifier" confidence=0.0', flush=True)
         if step == "hang":
             print("hanging", flush=True)
             threading.Event().wait()

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 from urllib.parse import urlsplit
 
-import httpx
-
 from abreast.conformance.endpoints import endpoints_of
 from abreast.conformance.outgoing import Endpoint
 from abreast.conformance.settings import UPSTREAM, CheckRecipe, Gateway
@@ -134,9 +132,8 @@ class Stand:
             if service:
                 self._say(f"{gateway.name}: starting")
                 version = service.version((*keys, "service"))
-                http = await stack.enter_async_context(httpx.AsyncClient(trust_env=False))
                 observer = cast(Observer, self)  # a service only ever logs
-                await stack.enter_async_context(service.running(http, observer, stop))
+                await stack.enter_async_context(service.running(observer, stop))
                 _raise_if_stopped(stop)
             yield Standing(endpoints, url, port, version, stop)
 

@@ -8,9 +8,10 @@ import httpx
 from abreast.engine.control import RoundKey
 from abreast.engine.environment import services_of
 from abreast.engine.material import Stage
-from abreast.engine.pages import FETCH_ERRORS, fetch_page
+from abreast.engine.pages import FETCH_ERRORS, fetch_page, why_unread
 from abreast.engine.services import ManagedService
 from abreast.engine.switchyard.service import SwitchyardService, make_ready
+from abreast.engine.switchyard.stats import Log
 from abreast.engine.target import Target
 from abreast.recipe.model import Service
 from abreast.recipe.places import Keys
@@ -20,11 +21,11 @@ from abreast.recipe.routes import Route, is_loopback, routes_of
 class Fleet:
     """Starts services, and saves their pages. Each ends with the `stack` that it was given."""
 
-    def __init__(self, stage: Stage, http: httpx.AsyncClient) -> None:
+    def __init__(self, stage: Stage) -> None:
         self.shared: list[ManagedService] = []
         self.ports: dict[str, str] = {}
-        self._stage, self._recipe, self._http = stage, stage.material.recipe, http
-        # Read now, so that editing a routes file cannot change a run that is under way.
+        self.router_logs: dict[ManagedService, Log] = {}  # of those that may be a Switchyard
+        self._stage, self._recipe = stage, stage.material.recipe
         self._switchyards = {
             keys: make_ready(stage.source, settings, keys)
             for _, settings, keys in services_of(self._recipe)
@@ -66,12 +67,11 @@ class Fleet:
             for kind, setting in (("stats", settings.stats_url), ("metrics", settings.metrics_url)):
                 if setting is None or not service.is_up:
                     continue
-                url = service.fill(setting)
-                headers = target.credentials_for(url) if target else None
                 try:
-                    page = await fetch_page(self._http, url, headers)
+                    page = await fetch_page(service.fill(setting), target)
                 except FETCH_ERRORS as error:
-                    observer.log(service.name, f"abreast could not save {kind}_url: {error!r}")
+                    why = why_unread(error)
+                    observer.log(service.name, f"abreast could not save {kind}_url: {why}")
                 else:
                     observer.snapshot(f"{service.name}.{kind}", key, page)
 
@@ -95,4 +95,8 @@ class Fleet:
         observer.activity(f"starting {service.name}")
         for name, text in service.evidence().items():
             observer.artifact(key, owner, name, [text])
-        await stack.enter_async_context(service.running(self._http, observer, stop))
+        # Either setting may also lead to a Switchyard that the recipe starts by its own `command`.
+        if service.settings.stats_url or any(r.arm.router_url for r in routes_of(self._recipe)):
+            log = self.router_logs[service] = Log()
+            service.listeners.append(log.add)
+        await stack.enter_async_context(service.running(observer, stop))

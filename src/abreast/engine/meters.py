@@ -1,12 +1,11 @@
 """Read an arm's Prometheus counters around its share of a round."""
 
 import asyncio
-import re
 from decimal import Decimal
 
-import httpx
-from prometheus_client.parser import text_string_to_metric_families
-
+from abreast.engine.pages import fetch_page
+from abreast.engine.prometheus import lines_of, samples_of
+from abreast.engine.target import Target
 from abreast.recipe.ledgers import counters_of, parse_selector
 from abreast.recipe.model import Ledger
 
@@ -19,10 +18,8 @@ Counts = dict[str, Decimal | None]
 class Meter:
     """One metrics URL, and the counters that stand for each figure."""
 
-    def __init__(
-        self, ledger: Ledger, url: str, headers: dict[str, str], http: httpx.AsyncClient
-    ) -> None:
-        self._ledger, self._url, self._headers, self._http = ledger, url, headers, http
+    def __init__(self, ledger: Ledger, url: str, target: Target | None) -> None:
+        self._ledger, self._url, self._target = ledger, url, target
 
     async def read(self) -> tuple[Counts, str]:
         """Return the counts once they stand still, and the page. Raises if there is none."""
@@ -35,8 +32,7 @@ class Meter:
         return counts, page
 
     async def _read_once(self) -> tuple[Counts, str]:
-        response = await self._http.get(self._url, headers=self._headers)
-        page = response.raise_for_status().text
+        page = await fetch_page(self._url, self._target)
         return counts_on(page, self._ledger), page
 
 
@@ -52,18 +48,14 @@ def counts_on(page: str, ledger: Ledger) -> Counts:
 
 def _total(page: str, selector: str, ledger: Ledger) -> Decimal | None:
     name, labels = parse_selector(selector)
-    # The parser sees only this counter's lines. It would rename one whose `# TYPE` is counter but
-    # that lacks `_total`, and give up on the whole page over a line that we do not need.
-    lines = "\n".join(re.findall(rf"^{re.escape(name)}[{{ \t][^\r\n]*", page, re.MULTILINE))
-    if ledger.kind == "llama-server" and not ledger.tolerance and "e+" in lines:
+    if ledger.kind == "llama-server" and not ledger.tolerance and "e+" in lines_of(page, name):
         raise ValueError(
             f"llama-server rounds {name} to six digits once it reaches a million: "
             "restart the server, or give the ledger a `tolerance`"
         )
     values = [
         Decimal(str(sample.value))
-        for family in text_string_to_metric_families(lines)
-        for sample in family.samples
+        for sample in samples_of(page, name)
         if labels.items() <= sample.labels.items()
     ]
     if not all(value.is_finite() for value in values):

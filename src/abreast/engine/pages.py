@@ -1,20 +1,46 @@
-"""Fetch a server's stats or metrics page."""
+"""Fetch a server's health, stats or metrics page."""
 
 import asyncio
+import contextlib
+import functools
+import ssl
+from collections.abc import AsyncIterator
 
 import httpx
+
+from abreast.engine.target import Target
 
 PAGE_TIMEOUT_S = 5.0
 LARGEST_PAGE = 16 << 20
 
-FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ValueError)
+FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError)
 
 
-async def fetch_page(http: httpx.AsyncClient, url: str, headers: dict[str, str] | None) -> str:
+@contextlib.asynccontextmanager
+async def open_page(
+    url: str, target: Target | None = None, timeout_s: float = PAGE_TIMEOUT_S
+) -> AsyncIterator[httpx.Response]:
+    """Yield a successful reply with its body unread, or raise one of `FETCH_ERRORS`.
+
+    A target's key and `ca_file` are used only if the page is on its own server.
+    """
+    own = target if target and target.serves(url) else None
+    trust: ssl.SSLContext | bool = False  # plain HTTP needs no certificates, which are slow to load
+    if httpx.URL(url).scheme != "http":
+        ca_file = own.ca_file if own else None
+        trust = ssl.create_default_context(cafile=ca_file) if ca_file else _usual_trust()
+    async with (
+        httpx.AsyncClient(trust_env=False, verify=trust, timeout=None) as http,
+        asyncio.timeout(timeout_s),
+        http.stream("GET", url, headers=own.credentials if own else None) as reply,
+    ):
+        yield reply.raise_for_status()
+
+
+async def fetch_page(url: str, target: Target | None) -> str:
     """Get a page, within a time and a size: it may turn out to be an endless stream."""
     page = bytearray()
-    async with asyncio.timeout(PAGE_TIMEOUT_S), http.stream("GET", url, headers=headers) as reply:
-        reply.raise_for_status()
+    async with open_page(url, target) as reply:
         async for piece in reply.aiter_bytes():
             page += piece
             if len(page) > LARGEST_PAGE:
@@ -27,3 +53,11 @@ def why_unread(error: Exception) -> str:
     if isinstance(error, httpx.HTTPStatusError):
         return f"HTTP {error.response.status_code}"
     return str(error) or type(error).__name__
+
+
+@functools.cache
+def _usual_trust() -> ssl.SSLContext:
+    """Trust httpx's authorities, and the system's as the measured requests do."""
+    context = httpx.create_ssl_context(trust_env=False)
+    context.load_default_certs()
+    return context

@@ -9,12 +9,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from abreast.engine import keeper
 from abreast.engine.control import Stop
 
+LAST_WORDS_S = 2.0  # for the output and the status of a program that has ended already
+
 _LONGEST_LINE = 1 << 20
-_LAST_WORDS_S = 2.0
 # `read` returns when abreast has gone. The pause lets the keeper end whatever still writes there.
 _SWEEP = 'read _; sleep 2; rm -rf -- "$0"'
 
@@ -44,7 +46,7 @@ async def start_kept(
 ) -> asyncio.subprocess.Process:
     """Start a program under the keeper, and return the keeper's process."""
     return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", keeper.__file__, str(scratch), *command),
+        *_kept(command, scratch),
         cwd=cwd,
         env=env,
         stdin=subprocess.PIPE,
@@ -53,6 +55,34 @@ async def start_kept(
         limit=_LONGEST_LINE,
         start_new_session=True,  # Ctrl-C must reach only abreast, which drains first
     )
+
+
+async def follow(process: asyncio.subprocess.Process, on_line: Callable[[str], None]) -> int:
+    """Give `on_line` each line of a kept program that is not empty, and return its exit status."""
+    assert process.stdout
+    reading = asyncio.create_task(_pass_on(process.stdout, on_line))
+    try:
+        status = await process.wait()
+        _tidy_up(process.pid, status)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(reading, LAST_WORDS_S)
+    finally:
+        reading.cancel()
+    return status
+
+
+async def end_kept(process: asyncio.subprocess.Process, following: asyncio.Task[Any]) -> None:
+    """Ask a program to leave, and wait for the task that follows it. If cancelled, end it now."""
+    assert process.stdin
+    in_a_hurry = (task := asyncio.current_task()) and task.cancelling()
+    try:
+        if not in_a_hurry and not following.done():
+            with contextlib.suppress(OSError, RuntimeError):  # the keeper has just gone
+                process.stdin.write(b"\n")
+            await asyncio.wait([following], timeout=keeper.PATIENCE_S)
+    finally:
+        process.stdin.close()
+        await asyncio.wait([following], timeout=keeper.PATIENCE_S)
 
 
 async def run_program(
@@ -70,30 +100,51 @@ async def run_program(
     keeper sees to both even if abreast is killed. Raises `OSError` if the keeper cannot start.
     """
     process = await start_kept(command, cwd=cwd, env=env, scratch=scratch)
-    assert process.stdin and process.stdout
-    reading = asyncio.create_task(pass_on(process.stdout, on_line))
-    ended, stopped = asyncio.create_task(process.wait()), asyncio.create_task(stop.wait())
+    ended, stopped = asyncio.create_task(follow(process, on_line)), asyncio.create_task(stop.wait())
     try:
         await asyncio.wait([ended, stopped], return_when="FIRST_COMPLETED")
-        if ended.done():
-            return ended.result()
-        with contextlib.suppress(OSError, RuntimeError):  # the keeper has just gone
-            process.stdin.write(b"\n")
-        await asyncio.wait([ended], timeout=keeper.PATIENCE_S)
-        return None
+        return ended.result() if ended.done() else None
     finally:
         stopped.cancel()
-        process.stdin.close()
-        await asyncio.wait([ended], timeout=keeper.PATIENCE_S)
-        if (process.returncode or 0) < 0:  # the keeper itself was killed, and could not tidy up
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(reading, _LAST_WORDS_S)
+        await end_kept(process, ended)
+        ended.cancel()
 
 
-async def pass_on(output: asyncio.StreamReader, on_line: Callable[[str], None]) -> None:
-    """Give each line of a program's output that is not empty to `on_line`."""
+def output_of(
+    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], scratch: str, timeout_s: float
+) -> tuple[int, bytes]:
+    """Wait for a short program, and return its exit status and output. It needs no event loop.
+
+    Raises `OSError` if the keeper cannot start, and `subprocess.TimeoutExpired`.
+    """
+    with tempfile.TemporaryFile() as output:
+        with subprocess.Popen(
+            _kept(command, scratch),
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.PIPE,  # closed as the block ends, which ends the program too
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process:
+            status = process.wait(timeout_s)
+        _tidy_up(process.pid, status)
+        output.seek(0)
+        return status, output.read()
+
+
+def _kept(command: Sequence[str], scratch: Path | str) -> list[str]:
+    return [sys.executable, "-P", keeper.__file__, str(scratch), *command]
+
+
+def _tidy_up(keeper_pid: int, status: int) -> None:
+    """End what a keeper has left behind, if it was killed itself."""
+    if status < 0:
+        with contextlib.suppress(OSError):
+            os.killpg(keeper_pid, signal.SIGKILL)
+
+
+async def _pass_on(output: asyncio.StreamReader, on_line: Callable[[str], None]) -> None:
     while not output.at_eof():
         try:
             line = (await output.readline()).decode(errors="replace").rstrip()

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from dataclasses import dataclass
 from time import monotonic
 
-import httpx
 from msgspec.structs import replace
 
 from abreast.engine.budget import Purse
@@ -15,7 +14,7 @@ from abreast.engine.fleet import Fleet
 from abreast.engine.limits import Limiter
 from abreast.engine.material import Play, Stage
 from abreast.engine.meters import Counts, Meter, increase
-from abreast.engine.pages import FETCH_ERRORS, PAGE_TIMEOUT_S
+from abreast.engine.pages import FETCH_ERRORS, PAGE_TIMEOUT_S, why_unread
 from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
 from abreast.engine.services import ManagedService
@@ -69,8 +68,7 @@ class Runner:
         self._purse, self._open_terms = purse, open_terms
         self._routes = routes_of(stage.material.recipe)
         self._limiters = {route.key: Limiter(route, stage.stop) for route in self._routes}
-        self._http = httpx.AsyncClient(trust_env=False, timeout=PAGE_TIMEOUT_S)
-        self._fleet = Fleet(stage, self._http)
+        self._fleet = Fleet(stage)
 
     async def run(self, finished: Collection[RoundKey], after_point: Callable[[], None]) -> None:
         """Start the shared services, try every route, and play the remaining rounds."""
@@ -78,7 +76,7 @@ class Runner:
         for key in rounds_of(self._material.recipe):
             if key not in finished:
                 points.setdefault((key.model, key.concurrency), []).append(key)
-        async with self._http, contextlib.AsyncExitStack() as stack:
+        async with contextlib.AsyncExitStack() as stack:
             first_rounds = [rounds[0] for rounds in points.values()]
             if first_rounds and self._crew:
                 await stack.enter_async_context(self._crew)
@@ -137,7 +135,7 @@ class Runner:
         meter = None
         if (ledger := route.arm.ledger) and ledger.prometheus:
             url = fill(ledger.prometheus, variables, blanks, route.keys_of("ledger"))
-            meter = Meter(ledger, url, sender.target.credentials_for(url), self._http)
+            meter = Meter(ledger, url, sender.target)
         router = None if self._stop.reason else await self._find_router(sender, service, blanks)
         return _OpenArm(sender, service, meter, router)
 
@@ -156,8 +154,8 @@ class Runner:
             urls = pages_of(service)
         if urls is None:
             return None
-        log = service.router_log if service else None
-        router = RouterMeter(arm.name, urls, log, sender.target, self._stage, self._http)
+        log = self._fleet.router_logs.get(service) if service else None
+        router = RouterMeter(arm.name, urls, log, sender.target, self._stage)
         required = bool(arm.router_url or (service and service.settings.switchyard))
         return router if await router.open(required=required) else None
 
@@ -231,8 +229,10 @@ class Runner:
         try:
             async with asyncio.timeout(PAGE_TIMEOUT_S):
                 counts, page = await arm.meter.read()
-        except (*FETCH_ERRORS, IndexError) as error:
-            self._observer.log("abreast", f"could not read the ledger of {name}: {error!r}")
+        except FETCH_ERRORS as error:
+            self._observer.log(
+                "abreast", f"could not read the ledger of {name}: {why_unread(error)}"
+            )
             return None
         self._observer.snapshot(f"{name}.ledger.{when}", key, page)
         return counts

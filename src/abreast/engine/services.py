@@ -2,27 +2,24 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import textwrap
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from time import monotonic
 
 import httpx
 
-from abreast.engine import keeper
 from abreast.engine.control import Observer, Stop
-from abreast.engine.programs import pass_on, start_kept
-from abreast.engine.switchyard.stats import Log
+from abreast.engine.pages import FETCH_ERRORS, open_page
+from abreast.engine.programs import LAST_WORDS_S, end_kept, follow, output_of, start_kept
 from abreast.errors import InputError
 from abreast.recipe.model import Service
 from abreast.recipe.placeholders import fill
@@ -31,7 +28,6 @@ from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
 
 _POLL_S = 0.05
 _ANSWER_TIMEOUT_S = 2.0
-_LAST_WORDS_S = 2.0  # for the keeper to report an end that has already come
 _VERSION_TIMEOUT_S = 120
 
 
@@ -50,7 +46,7 @@ class ManagedService:
         self.port = settings.port or free_port()
         own = {"port": str(self.port), f"{settings.name}.port": str(self.port)}
         self.blanks = {**ports, **own, "python": sys.executable}
-        self.router_log = Log()  # stays empty unless the service is a Switchyard
+        self.listeners: list[Callable[[str], None]] = []  # each is given every line of output
         self._folder, self._variables = folder, variables
         self._last_lines: deque[str] = deque(maxlen=3)
         self._ready = self._leaving = False
@@ -74,22 +70,7 @@ class ManagedService:
         settings = self.settings
         if settings.version_command is None:
             return None
-        try:
-            with tempfile.TemporaryDirectory(prefix="abreast-") as self.blanks["scratch"]:
-                answer = subprocess.run(
-                    [self.fill(word) for word in settings.version_command],
-                    cwd=self._folder,
-                    env=self._environment(),
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    timeout=_VERSION_TIMEOUT_S,
-                    check=True,
-                )
-        except (OSError, ValueError, subprocess.SubprocessError) as error:
-            fix = "Install the program, or correct the command."
-            raise SettingError((*keys, "version_command"), _why_failed(error), fix) from None
-        printed = _one_line(answer.stdout)
+        printed = self._ask(settings.version_command, (*keys, "version_command"))
         if settings.version and not _names_version(printed, settings.version):
             # Whole words only: half a key would get past the redaction.
             said = textwrap.shorten(printed, 300, break_on_hyphens=False, break_long_words=False)
@@ -98,12 +79,10 @@ class ManagedService:
         return printed
 
     @contextlib.asynccontextmanager
-    async def running(
-        self, http: httpx.AsyncClient, observer: Observer, stop: Stop
-    ) -> AsyncIterator[None]:
+    async def running(self, observer: Observer, stop: Stop) -> AsyncIterator[None]:
         """Keep the service up inside the block. If it fails to start or dies, the run stops."""
         port_taken = self.settings.port and await _accepts("127.0.0.1", self.port)
-        if port_taken or await self._answers(http):
+        if port_taken or await self._answers():
             problem = "something else already answers at its address"
             stop.request(self._error(problem, "Stop that, or let abreast choose with {port}."))
         process = None
@@ -117,11 +96,12 @@ class ManagedService:
         try:
             if process:
                 self._watcher = asyncio.create_task(self._watch(process, observer, stop))
-                await self._wait_until_ready(http, stop)
+                await self._wait_until_ready(stop)
             yield
         finally:
             if process and self._watcher:
-                await self._end(process, self._watcher)
+                self._leaving = True
+                await end_kept(process, self._watcher)
             if scratch := self.blanks.get("scratch"):
                 shutil.rmtree(scratch, ignore_errors=True)
 
@@ -131,20 +111,29 @@ class ManagedService:
             return
         url = httpx.URL(self.fill(self.settings.ready_url or f"http://127.0.0.1:{self.port}"))
         if not await _accepts(url.host, url.port or (443 if url.scheme == "https" else 80)):
-            await asyncio.wait([self._watcher], timeout=_LAST_WORDS_S)
+            await asyncio.wait([self._watcher], timeout=LAST_WORDS_S)
 
-    async def _end(self, process: asyncio.subprocess.Process, watcher: asyncio.Task[None]) -> None:
-        assert process.stdin
-        self._leaving = True
-        in_a_hurry = (task := asyncio.current_task()) and task.cancelling()
+    def _ask(self, command: Sequence[str], keys: Keys) -> str:
+        """Return what a short command prints, as one line."""
         try:
-            if not in_a_hurry and not watcher.done():
-                with contextlib.suppress(OSError, RuntimeError):  # the keeper has just gone
-                    process.stdin.write(b"\n")
-                await asyncio.wait([watcher], timeout=keeper.PATIENCE_S)
-        finally:
-            process.stdin.close()
-            await asyncio.wait([watcher], timeout=keeper.PATIENCE_S)
+            with tempfile.TemporaryDirectory(prefix="abreast-") as self.blanks["scratch"]:
+                status, output = output_of(
+                    [self.fill(word) for word in command],
+                    cwd=self._folder,
+                    env=self._environment(),
+                    scratch=self.blanks["scratch"],
+                    timeout_s=_VERSION_TIMEOUT_S,
+                )
+        except subprocess.TimeoutExpired:
+            problem = f"it did not end within {_VERSION_TIMEOUT_S:g} s"
+        except (OSError, ValueError) as error:
+            problem = _why_failed(error)
+        else:
+            printed = " ".join(output.decode(errors="replace").split())
+            if not status:
+                return printed
+            problem = f"it exited with status {status}: {printed or 'no output'}"
+        raise SettingError(keys, problem, "Install the program, or correct the command.")
 
     async def _start(self, scratch: str) -> asyncio.subprocess.Process:
         for name, text in self._files().items():
@@ -166,14 +155,7 @@ class ManagedService:
     async def _watch(
         self, process: asyncio.subprocess.Process, observer: Observer, stop: Stop
     ) -> None:
-        assert process.stdout
-        logging = asyncio.create_task(pass_on(process.stdout, partial(self._hear, observer)))
-        status = await process.wait()
-        if status < 0:  # the keeper itself was killed, and could not tidy up
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(logging, _LAST_WORDS_S)
+        status = await follow(process, partial(self._hear, observer))
         if not self._leaving:
             last_words = " | ".join(self._last_lines) or "no output"
             error = self._error(
@@ -185,29 +167,27 @@ class ManagedService:
 
     def _hear(self, observer: Observer, line: str) -> None:
         self._last_lines.append(line)
-        self.router_log.add(line)
+        for listener in self.listeners:
+            listener(line)
         observer.log(self.name, line)
 
-    async def _wait_until_ready(self, http: httpx.AsyncClient, stop: Stop) -> None:
+    async def _wait_until_ready(self, stop: Stop) -> None:
         timeout_s = self.settings.ready_timeout_s
         deadline = monotonic() + timeout_s
-        while not stop.reason and not await self._answers(http):
+        while not stop.reason and not await self._answers():
             if monotonic() > deadline:
                 fix = "See its output in the run's logs/ folder, or raise `ready_timeout_s`."
                 stop.request(self._error(f"not ready after {timeout_s:g} s", fix))
             await asyncio.sleep(_POLL_S)
         self._ready = not stop.reason
 
-    async def _answers(self, http: httpx.AsyncClient) -> bool:
+    async def _answers(self) -> bool:
         if self.settings.ready_url is None:
             return await _accepts("127.0.0.1", self.port)
         try:
-            async with (
-                asyncio.timeout(_ANSWER_TIMEOUT_S),
-                http.stream("GET", self.fill(self.settings.ready_url)) as response,
-            ):
-                return response.is_success
-        except (OSError, httpx.HTTPError, httpx.InvalidURL):
+            async with open_page(self.fill(self.settings.ready_url), timeout_s=_ANSWER_TIMEOUT_S):
+                return True
+        except FETCH_ERRORS:
             return False
 
     def _error(self, problem: str, fix: str) -> InputError:
@@ -224,13 +204,7 @@ async def _accepts(host: str, port: int) -> bool:
     return True
 
 
-def _one_line(output: bytes) -> str:
-    return " ".join(output.decode(errors="replace").split())
-
-
 def _why_failed(error: Exception) -> str:
-    if isinstance(error, subprocess.CalledProcessError):
-        return f"it exited with status {error.returncode}: {_one_line(error.stdout) or 'no output'}"
     return f"it cannot be run ({getattr(error, 'strerror', None) or error})"
 
 

@@ -29,9 +29,9 @@ class Target:
     ca_file: str | None
     least_output: int = 1  # the lowest output limit that is sent
 
-    def credentials_for(self, url: str) -> dict[str, str]:
-        """Return the headers for another URL. A key goes only to the server that it is for."""
-        return self.credentials if urlsplit(url)[:2] == urlsplit(self.url)[:2] else {}
+    def serves(self, url: str) -> bool:
+        """Tell whether another URL is on the same server. A key goes to no other."""
+        return urlsplit(url)[:2] == urlsplit(self.url)[:2]
 
 
 def resolve_target(

@@ -24,16 +24,10 @@ class RouterMeter:
     """The pages of the router on one arm, and its log if it is a service of this run."""
 
     def __init__(
-        self,
-        arm: str,
-        urls: Pages,
-        log: Log | None,
-        target: Target,
-        stage: Stage,
-        http: httpx.AsyncClient,
+        self, arm: str, urls: Pages, log: Log | None, target: Target, stage: Stage
     ) -> None:
         self._arm, (self._stats_url, self._metrics_url), self._log = arm, urls, log
-        self._target, self._stage, self._http = target, stage, http
+        self._target, self._stage = target, stage
         self._before: RouterCounts | None = None
 
     async def open(self, *, required: bool) -> bool:
@@ -86,7 +80,7 @@ class RouterMeter:
         return counts_of(stats, None, self._log), {"stats": stats}
 
     async def _fetch(self, url: str) -> str:
-        return await fetch_page(self._http, url, self._target.credentials_for(url))
+        return await fetch_page(url, self._target)
 
     def _remark(self, key: RoundKey, why: str) -> None:
         self._stage.observer.remark(

@@ -8,8 +8,8 @@ from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec.structs import replace
-from prometheus_client.parser import text_string_to_metric_families
 
+from abreast.engine.prometheus import samples_of
 from abreast.records import ModelUse, RouterCounts
 
 N = TypeVar("N", int, float)
@@ -127,13 +127,8 @@ def increase(before: RouterCounts, after: RouterCounts) -> RouterCounts:
 
 
 def _by_label(metrics: str, series: str, label: str) -> dict[str, float]:
-    lines = "\n".join(re.findall(rf"^{series}[{{ ][^\r\n]*", metrics, re.MULTILINE))
-    try:
-        samples = [s for family in text_string_to_metric_families(lines) for s in family.samples]
-    except (ValueError, IndexError):
-        raise ValueError(f"{series} is garbled on the metrics page") from None
     sums: dict[str, float] = {}
-    for sample in samples:
+    for sample in samples_of(metrics, series):
         if not 0 <= sample.value < math.inf:
             raise ValueError(f"{series} is {sample.value} on the metrics page")
         name = sample.labels.get(label, "unknown")
