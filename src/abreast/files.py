@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import sys
 import zlib
 from collections.abc import Callable
@@ -28,6 +29,12 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
 def unpacked_name(path: PurePath) -> PurePath:
     """Return a path without the suffix that says how it is compressed."""
     return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
+
+
+def locate(folder: Path, name: str) -> Path | None:
+    """Return a file of a folder, under its own name or compressed."""
+    paths = (folder / f"{name}{suffix}" for suffix in ("", *COMPRESSED_SUFFIXES))
+    return next(filter(os.path.isfile, paths), None)  # `Path.is_file` raises on a long name
 
 
 def open_bytes(path: Path) -> IO[bytes]:

@@ -10,6 +10,7 @@ from abreast.errors import EvidenceError, InputError
 from abreast.evidence.importers.agentx import read_agentx
 from abreast.evidence.importers.gym import read_gym
 from abreast.evidence.importers.gym_evidence import evidence_of
+from abreast.files import locate
 
 
 def import_agentx(
@@ -54,7 +55,7 @@ def _check_gym_arguments(folders: list[Path], max_missing: float) -> None:
         raise InputError("a comparison needs at least two folders", fix=fix)
     for index, folder in enumerate(folders):
         place = str(folder)
-        if not any(rows.find(folder, name) for name in (rows.ROLLOUTS, rows.INPUTS)):
+        if not any(locate(folder, name) for name in (rows.ROLLOUTS, rows.INPUTS)):
             fix = f"Name the folder that holds one condition's {rows.ROLLOUTS}."
             raise InputError("this is not a NeMo Gym result folder", place=place, fix=fix)
         if any(folder.samefile(earlier) for earlier in folders[:index]):

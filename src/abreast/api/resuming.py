@@ -14,7 +14,8 @@ from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.receipt import Receipt
-from abreast.evidence.stored import StoredRun, locate
+from abreast.evidence.stored import StoredRun
+from abreast.files import locate
 from abreast.recipe.load import RecipeFile
 
 RUNS = Path("runs")

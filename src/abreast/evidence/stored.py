@@ -1,6 +1,5 @@
 """Read a run folder, or a published copy whose files may be compressed."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,7 +11,7 @@ from abreast.evidence import layout
 from abreast.evidence.journal import Event, History, RoundFinished
 from abreast.evidence.prices import PriceBook
 from abreast.evidence.receipt import Receipt
-from abreast.files import COMPRESSED_SUFFIXES, READ_ERRORS, open_bytes
+from abreast.files import READ_ERRORS, locate, open_bytes
 from abreast.recipe.classes import lowered
 from abreast.recipe.expansion import expanded
 from abreast.recipe.load import parse_recipe
@@ -24,12 +23,6 @@ T = TypeVar("T")
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _DAMAGE_FIX = "The file is damaged: restore it from a copy."
-
-
-def locate(folder: Path, name: str) -> Path | None:
-    """Return a file of a run, under its own name or compressed."""
-    paths = (folder / f"{name}{suffix}" for suffix in ("", *COMPRESSED_SUFFIXES))
-    return next(filter(os.path.isfile, paths), None)  # `Path.is_file` raises on a long name
 
 
 def read_whole(folder: Path, name: str) -> bytes:

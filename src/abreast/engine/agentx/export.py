@@ -3,7 +3,6 @@
 import codecs
 import heapq
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from abreast.engine.agentx.export_summary import HarnessSummary, read_summary
 from abreast.engine.control import RoundKey
 from abreast.engine.outcome import Planned, record_of
 from abreast.errors import InputError
-from abreast.files import COMPRESSED_SUFFIXES, READ_ERRORS, open_bytes
+from abreast.files import READ_ERRORS, locate, open_bytes
 from abreast.records import Record
 
 T = TypeVar("T")
@@ -78,12 +77,6 @@ class _Lines:
             ) from None
 
 
-def find_file(folder: Path, name: str) -> Path | None:
-    """Return one of the harness's files, under its own name or compressed."""
-    paths = (folder / f"{name}{suffix}" for suffix in ("", *COMPRESSED_SUFFIXES))
-    return next(filter(os.path.isfile, paths), None)
-
-
 def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
     """Return a result folder's requests as one arm's share of a round.
 
@@ -91,11 +84,11 @@ def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
     follows from the traces (`planned_input_tokens`, `cacheable_tokens`, `session_requests`) is not
     in an export, and stays None.
     """
-    rows_path, raw_path = find_file(folder, ROWS), find_file(folder, RAW_ROWS)
+    rows_path, raw_path = locate(folder, ROWS), locate(folder, RAW_ROWS)
     if rows_path is None:
         fix = "Name the harness's artifact folder, of a run that exported its records."
         raise InputError(f"holds no {ROWS}", place=str(folder), fix=fix)
-    summary = read_summary(path) if (path := find_file(folder, SUMMARY)) else None
+    summary = read_summary(path) if (path := locate(folder, SUMMARY)) else None
     lines, requests = _Lines(), list[_Request]()
     waiting: dict[str | None, Row] = {}  # for their twins in the raw file
     reads_raw = raw_path is not None and _speaks_chat(summary)

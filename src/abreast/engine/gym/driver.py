@@ -21,6 +21,7 @@ from abreast.engine.sender import Sender
 from abreast.engine.services import free_port
 from abreast.engine.toolbox import Toolbox, install, interpreter_of
 from abreast.errors import EvidenceError
+from abreast.files import locate
 from abreast.recipe.gym import base_url_of, unusable_url
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.places import SettingError
@@ -141,7 +142,7 @@ class Gym:
         observer, stop, arm = self._stage.observer, self._stage.stop, route.arm.name
         texts, finished = [task.prompt for task in invocation.tasks], 0
         try:
-            if rows.find(invocation.out, rows.INPUTS):
+            if locate(invocation.out, rows.INPUTS):
                 results = read_results(invocation.out)
                 texts += results.texts()
                 finished = len(results.outcomes)

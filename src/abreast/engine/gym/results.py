@@ -10,6 +10,7 @@ from typing import Any
 from abreast.engine.gym import rows
 from abreast.engine.gym.rows import RESTORE, FailedCall, Key, Keyed, Rollout
 from abreast.errors import EvidenceError
+from abreast.files import locate
 
 _TEXT_FIELDS = ("input", "output", "content", "text")
 
@@ -47,7 +48,7 @@ def read_results(folder: Path) -> Results:
     attempts: dict[tuple[Key, int], Rollout] = {}
     completed: set[Key] = set()
     for name in (rows.ROLLOUTS, rows.FAILURES):
-        for place, value in rows.objects_in(rows.find(folder, name)):
+        for place, value in rows.objects_in(locate(folder, name)):
             rollout = rows.typed(value, Rollout, place)
             key = rollout.key
             if key not in inputs:
@@ -82,7 +83,7 @@ def texts_in(value: object) -> Iterator[str]:
 
 def _read_inputs(folder: Path) -> dict[Key, dict[str, Any]]:
     inputs = {}
-    for place, value in rows.objects_in(rows.find(folder, rows.INPUTS)):
+    for place, value in rows.objects_in(locate(folder, rows.INPUTS)):
         if (key := rows.typed(value, Keyed, place).key) in inputs:
             raise EvidenceError(f"{key} occurs twice", place=place, fix=RESTORE)
         inputs[key] = value
@@ -119,6 +120,6 @@ def _is_letter(answer: object) -> bool:
 
 
 def _last_call(folder: Path, rollout: Rollout) -> FailedCall | None:
-    path = rows.find(folder / rows.CAPTURES, f"{rollout.rollout_id}.capture.jsonl")
+    path = locate(folder / rows.CAPTURES, f"{rollout.rollout_id}.capture.jsonl")
     calls = [rows.typed(value, FailedCall, place) for place, value in rows.objects_in(path)]
     return calls[-1] if calls else None

@@ -1,7 +1,6 @@
 """The JSONL files of a NeMo Gym result folder, as typed rows."""
 
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -10,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from abreast.errors import EvidenceError
-from abreast.files import COMPRESSED_SUFFIXES, READ_ERRORS, open_bytes
+from abreast.files import READ_ERRORS, open_bytes
 
 INPUTS = "rollouts_materialized_inputs.jsonl"
 ROLLOUTS = "rollouts.jsonl"
@@ -105,12 +104,6 @@ class Rollout(Keyed, kw_only=True):
     def failed(self) -> bool:
         """Whether it has no reward that counts. Gym masks one that it does not trust itself."""
         return self.failure_class is not None or self.mask_sample
-
-
-def find(folder: Path, name: str) -> Path | None:
-    """Return a file of a result folder, under its own name or compressed."""
-    paths = (folder / f"{name}{suffix}" for suffix in ("", *COMPRESSED_SUFFIXES))
-    return next(filter(os.path.isfile, paths), None)
 
 
 def objects_in(path: Path | None) -> Iterator[tuple[str, dict[str, Any]]]:

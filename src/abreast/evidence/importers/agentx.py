@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from abreast.engine.agentx.export import ROWS, SUMMARY, Export, find_file, read_export
+from abreast.engine.agentx.export import ROWS, SUMMARY, Export, read_export
 from abreast.engine.control import RoundKey
 from abreast.errors import InputError, suggest
 from abreast.evidence.importers.agentx_config import config_of
@@ -16,6 +16,7 @@ from abreast.evidence.importers.agentx_files import files_to_keep, secrets_of, w
 from abreast.evidence.importers.agentx_likeness import Side, caveats, check_alike
 from abreast.evidence.importers.imported import Imported, ImportedArm
 from abreast.evidence.receipt import Dataset
+from abreast.files import locate
 from abreast.recipe.portable import portable_name
 from abreast.records import ArmRound, HarnessReport
 
@@ -61,7 +62,7 @@ def _result_folder(folder: Path) -> Path:
     """Look a little way down: AIPerf and InferenceX put a run's files in a folder of their own."""
     for depth in range(_DEEPEST_SEARCH + 1):
         inside = sorted(folder.glob("*/" * depth)) if depth else [folder]
-        found = [path for path in inside if find_file(path, ROWS)]
+        found = [path for path in inside if locate(path, ROWS)]
         if len(found) > 1:
             fix = f"Name one for each arm, such as {found[0]}."
             raise InputError(f"holds {len(found)} runs", place=str(folder), fix=fix)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from abreast.engine.agentx.export import ROWS, SUMMARY, find_file
+from abreast.engine.agentx.export import ROWS, SUMMARY
 from abreast.evidence.recorder import LONGEST_SERVER_TEXT
 from abreast.evidence.redaction import REDACTED
-from abreast.files import open_bytes
+from abreast.files import locate, open_bytes
 from abreast.recipe.credentials import change_secrets, secrets_in
 from abreast.recipe.placeholders import placed_strings
 from abreast.recipe.places import Keys
@@ -51,7 +51,7 @@ def without_echoes(words: str, status: int | None) -> str:
 def files_to_keep(folder: Path) -> dict[str, Iterator[str]]:
     """Return the lines of the rows and of the summary. Other files hold prompts, or nothing new."""
     readers = {ROWS: _rows, SUMMARY: _summary}
-    return {name: read(path) for name, read in readers.items() if (path := find_file(folder, name))}
+    return {name: read(path) for name, read in readers.items() if (path := locate(folder, name))}
 
 
 def _rows(path: Path) -> Iterator[str]:

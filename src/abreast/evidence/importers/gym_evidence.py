@@ -14,7 +14,7 @@ from abreast.engine.gym import rows
 from abreast.errors import EvidenceError
 from abreast.evidence.importers.gym_folder import LOG, METRICS, ROUTES, STATS, content_of
 from abreast.evidence.redaction import REDACTED
-from abreast.files import READ_ERRORS, open_bytes
+from abreast.files import READ_ERRORS, locate, open_bytes
 from abreast.recipe.credentials import change_secrets
 from abreast.workload.tasks.quotes import ELIDED_PROMPT
 
@@ -29,7 +29,7 @@ def evidence_of(folder: Path) -> dict[str, Iterable[str]]:
     """Return the lines of each file to keep. Every original has its digest in `SOURCES`."""
     files: dict[str, Iterable[str]] = {SOURCES: _digests(folder)}
     for name in _ROW_FILES:
-        if path := rows.find(folder, name):
+        if path := locate(folder, name):
             files[name.replace(".jsonl", ".outline.jsonl")] = _outline(path)
     for name in (rows.CONDITION, ROUTES, STATS, METRICS):
         # Nothing can be taken out of a file that does not parse, so only its digest is kept.
@@ -46,7 +46,7 @@ def digest_of(value: object) -> str:
 
 def _digests(folder: Path) -> Iterator[str]:
     for name in (*_ROW_FILES, rows.CONDITION, ROUTES, STATS, METRICS, LOG):
-        if path := rows.find(folder, name):
+        if path := locate(folder, name):
             with contextlib.suppress(OSError), path.open("rb") as file:
                 yield f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n"
 

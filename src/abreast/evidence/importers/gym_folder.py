@@ -13,7 +13,7 @@ from abreast.engine.gym.results import Results, read_results
 from abreast.engine.switchyard.stats import Log, counts_of
 from abreast.errors import EvidenceError
 from abreast.evidence.redaction import Redactor
-from abreast.files import READ_ERRORS, open_bytes
+from abreast.files import READ_ERRORS, locate, open_bytes
 from abreast.recipe.model import Name
 from abreast.records import RouterCounts
 
@@ -80,7 +80,7 @@ def read_folder(path: Path) -> GymFolder:
 
 def content_of(folder: Path, name: str) -> bytes | None:
     """Return one of a folder's small files, or None if it is absent."""
-    if (path := rows.find(folder, name)) is None:
+    if (path := locate(folder, name)) is None:
         return None
     try:
         with open_bytes(path) as file:
