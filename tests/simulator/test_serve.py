@@ -49,3 +49,9 @@ def test_a_busy_port_is_an_input_error():
 def test_an_impossible_setting_is_an_input_error(settings, problem):
     with pytest.raises(InputError, match=problem):
         serve(**settings)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # `create_server` leaves its socket open
+def test_a_host_that_cannot_be_encoded_is_an_input_error():
+    with pytest.raises(InputError, match="no such address"):
+        serve(host="\0")

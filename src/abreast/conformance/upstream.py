@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
-import socket
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from time import monotonic
@@ -15,7 +13,7 @@ from abreast.conformance import scripts
 from abreast.conformance.dialects import DIALECTS, Dialect
 from abreast.conformance.paths import compact, parsed
 from abreast.conformance.talk import APIS, Answer, Api, Json
-from abreast.errors import InputError
+from abreast.simulator.hosting import bind, hosting, url_of
 
 DEFAULT_PORT = 8399
 
@@ -57,30 +55,11 @@ async def listening(
 
     application = web.Application(client_max_size=_LARGEST_BODY)
     application.router.add_route("*", "/{path:.*}", handle)
-    # Cancelling the handler is how a client's disconnect is seen.
-    runner = web.AppRunner(
-        application, handler_cancellation=True, access_log=None, shutdown_timeout=0.1
-    )
-    with _bind(host, port) as listener:
-        await runner.setup()
-        try:
-            await web.SockSite(runner, listener).start()
-            host, port = listener.getsockname()[:2]
-            yield f"http://{f'[{host}]' if ':' in host else host}:{port}/v1", port
-        finally:
-            await runner.cleanup()
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except (OSError, OverflowError, TypeError) as error:
-        number = getattr(error, "errno", None) or 0
-        reason = os.strerror(number) if number > 0 else "no such address"
-        problem = f"the scripted upstream cannot listen on {host}:{port} ({reason})"
-        fix = "Choose another with --upstream-port or --upstream-host."
-        raise InputError(problem, fix=fix) from None
+    fix = "Move the scripted upstream with --upstream-port or --upstream-host."
+    with bind(host, port, fix=fix) as listener:
+        host, port = listener.getsockname()[:2]
+        async with hosting(application, listener):
+            yield f"{url_of(host, port)}/v1", port
 
 
 def _arrival(request: web.Request, data: bytes) -> Arrival:

@@ -1,10 +1,8 @@
 """Put the models, the gateways and the router on one port."""
 
 import asyncio
-import errno
 import math
 import signal
-import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -13,6 +11,7 @@ from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
 
 from abreast.errors import InputError
 from abreast.simulator import chat, gateways, messages, metrics, responses, router, serving
+from abreast.simulator.hosting import bind, hosting, url_of
 from abreast.simulator.model import SPEEDS, Model
 
 MAX_BODY_BYTES = 128 * 2**20
@@ -58,23 +57,13 @@ async def listening(
     if not 0 <= gateway_delay_ms < math.inf:
         raise InputError(f"a gateway cannot wait {gateway_delay_ms} ms", fix="Use 0 or more.")
 
-    with _bind(host, port) as listener:
-        base_url = _base_url(listener)
+    with bind(host, port, fix="Choose another host or port, or port 0 for a free one.") as listener:
+        address, port = listener.getsockname()[:2]
+        base_url = url_of(_LOOPBACK_OF_WILDCARD.get(address, address), port)
         # No pool limit or timeout: the models' queues are the only place where a request waits.
-        async with ClientSession(
-            base_url, connector=TCPConnector(limit=0), timeout=ClientTimeout()
-        ) as upstream:
-            app = _application(slots, upstream, gateway_delay_ms)
-            # Cancelling the handler of a client that disconnects is what frees its slot.
-            runner = web.AppRunner(
-                app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1
-            )
-            await runner.setup()
-            try:
-                await web.SockSite(runner, listener, backlog=socket.SOMAXCONN).start()
-                yield base_url
-            finally:
-                await runner.cleanup()
+        session = ClientSession(base_url, connector=TCPConnector(limit=0), timeout=ClientTimeout())
+        async with session, hosting(_application(slots, session, gateway_delay_ms), listener):
+            yield base_url
 
 
 def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -> web.Application:
@@ -103,23 +92,3 @@ async def _list_models(_: web.Request) -> web.Response:
         {"id": name, "object": "model", "created": 0, "owned_by": "simulator"} for name in SPEEDS
     ]
     return web.json_response({"object": "list", "data": listed})
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    if not 0 <= port <= 65535:
-        raise InputError(f"{port} is not a port", fix="Use 1 to 65535, or 0 for a free one.")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            problem, fix = "the port is in use", "Choose another, or 0 for a free one."
-        else:
-            problem, fix = f"cannot listen: {error.strerror}", "Check the host and the port."
-        raise InputError(problem, place=f"{host}:{port}", fix=fix) from error
-
-
-def _base_url(listener: socket.socket) -> str:
-    address, port, *_ = listener.getsockname()
-    address = _LOOPBACK_OF_WILDCARD.get(address, address)
-    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
