@@ -103,7 +103,7 @@ def _gravest(diff: Diff) -> Document:
     told: list[tuple[str, str]] = [
         (
             _mark(f),
-            f"{n}. {f.metric} went from {_short(f.first)} to {_short(f.second)} on {f.arm} "
+            f"{n}. {f.metric} went from {_short(f.first, f)} to {_short(f.second, f)} on {f.arm} "
             f"({f.model}, concurrency {f.concurrency}).",
         )
         for n, (f, _) in enumerate(drawn, start=1)
@@ -124,7 +124,7 @@ def _by_result(figures: list[FigureDiff]) -> Document:
 def _table(figures: list[FigureDiff], result: Callable[[FigureDiff], str]) -> Document:
     table = Table(["arm", "figure", "conc", "first", "second", "change [95%]", "result"], labels=2)
     for f in figures:
-        values = _short(f.first), _short(f.second), _change(f)
+        values = _short(f.first, f), _short(f.second, f), _change(f)
         table.add(f.model, f.arm, f.metric, str(f.concurrency), *values, result(f))
     return [table] if figures else []
 
@@ -137,13 +137,15 @@ def _mark(figure: FigureDiff) -> Mark:
     return Mark(_RESULTS[_result(figure)][0], _result(figure))
 
 
-def _short(value: float | None) -> str:
+def _short(value: float | None, of: FigureDiff) -> str:
     if value is None:
         return UNKNOWN
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 4):z.3g}"
+    decimals = 9 if of.metric.startswith("usd_") else 4  # an answer can cost millionths
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, decimals):z.3g}"
 
 
 def _change(figure: FigureDiff) -> str:
     if figure.change is None:
         return UNKNOWN
-    return f"{_short(figure.change)} [{_short(figure.low)}, {_short(figure.high)}]"
+    change, low, high = (_short(n, figure) for n in (figure.change, figure.low, figure.high))
+    return f"{change} [{low}, {high}]"
