@@ -78,6 +78,7 @@ def gym_rows(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
             ],
             "overhead": [
                 {name: getattr(c, name) for name in ("concurrency", "baseline", "ttft_ms")}
+                | ({"hop_ttft_ms": c.hop_ttft_ms} if c.hop_ttft_ms else {})
                 for c in summary.comparisons
                 if (c.model, c.arm) == route
             ],

@@ -34,11 +34,15 @@ _MOST_DRAWN = 8
 
 
 def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = None) -> Document:
-    """Lay a diff out. With `only_metric`, other figures are listed only where they differ."""
+    """Lay a diff out. With `only_metric`, list only that, its hop alone, and what differs."""
     tally = Counter[str](figure.agreement for figure in diff.figures)
     counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in _HEADLINES)
     answer = f"{_HEADLINES[diff.agreement]}: {counts}."
-    listed = [f for f in diff.figures if only_metric in (None, f.metric) or f.agreement == "differ"]
+    listed = [
+        f
+        for f in diff.figures
+        if only_metric in (None, f.metric.removeprefix("hop_")) or f.agreement == "differ"
+    ]
     caveats: Document = []
     if not diff.same_recipe:
         caveats.append(Paragraph("The recipes are not the same, which may explain any change."))
