@@ -9,7 +9,7 @@ import msgspec
 
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import ratio
-from abreast.analysis.summary import Comparison, Coverage, Figures, GateResult, Point
+from abreast.analysis.summary import Comparison, Coverage, Figures, GateResult, Point, points_beside
 from abreast.errors import suggest
 from abreast.recipe.model import Gate, Recipe
 from abreast.recipe.places import SettingError
@@ -146,11 +146,7 @@ def _objection(
     """Say why a figure cannot pass, whatever its value."""
     if _only_queued(gate, subject, comparisons):
         return "but the upstream is saturated at every rung, which hides the hop's cost"
-    rung = {
-        point.arm: point
-        for point in points
-        if (point.model, point.concurrency) == (subject.model, subject.concurrency)
-    }
+    rung = points_beside(subject, points)
     own, has_floor, has_ceiling = rung.get(subject.arm), gate.min is not None, gate.max is not None
     # What leaves a classifier out is too low: it can be held to a floor, but not to a ceiling.
     if gate.metric.partition(".")[0] in _COSTS_OF_ANSWERS and not gate.metric.endswith(".pairs"):

@@ -1,5 +1,6 @@
 """The content of `summary.json`. Unknown is None, never 0."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Literal
 
@@ -318,3 +319,9 @@ class Summary(Figures, frozen=True, kw_only=True):
     notes: list[str]
     illustrations: Illustrations = field(default_factory=Illustrations)
     receipt: ReceiptFacts | None = None
+
+
+def points_beside(subject: Point | Comparison, points: Iterable[Point]) -> dict[str, Point]:
+    """Return each arm's point at the same model and concurrency."""
+    rung = subject.model, subject.concurrency
+    return {point.arm: point for point in points if (point.model, point.concurrency) == rung}

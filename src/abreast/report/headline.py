@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from abreast.analysis.summary import Comparison, Difference, Point, RewardDifference, Summary
+from abreast.analysis.summary import (
+    Comparison,
+    Difference,
+    Point,
+    RewardDifference,
+    Summary,
+    points_beside,
+)
 from abreast.report.answer import (
     WITHOUT_UPSTREAM,
     headlines,
@@ -60,14 +67,8 @@ def caveats(summary: Summary) -> Iterator[str]:
 
 
 def _lost_pairs(summary: Summary, c: Comparison) -> int:
-    coverage = _points_beside(summary, c)[c.arm].coverage
+    coverage = points_beside(c, summary.points)[c.arm].coverage
     return coverage.expected - c.reward.pairs if coverage and c.reward else c.failed_pairs
-
-
-def _points_beside(summary: Summary, c: Comparison) -> dict[str, Point]:
-    return {
-        p.arm: p for p in summary.points if (p.model, p.concurrency) == (c.model, c.concurrency)
-    }
 
 
 def _subjects(routes: list[Comparison]) -> list[Comparison]:
@@ -160,7 +161,7 @@ def _rewards(summary: Summary, routes: list[Comparison]) -> str:
 
 
 def _one_reward(summary: Summary, c: Comparison) -> str:
-    points = _points_beside(summary, c)
+    points = points_beside(c, summary.points)
     verdicts = {1: "answers better than", -1: "answers worse than", 0: "cannot be told from"}
     sentence = f"{c.arm} {verdicts[_sign(c.reward)]} {c.baseline}"
     if c.reward and c.reward.pairs:

@@ -10,6 +10,7 @@ from abreast.analysis.summary import (
     Point,
     RewardDifference,
     Summary,
+    points_beside,
 )
 from abreast.report.numbers import dollars, percent, score
 
@@ -17,11 +18,7 @@ from abreast.report.numbers import dollars, percent, score
 def quality_answers(summary: Summary, comparison: Comparison) -> Iterator[str]:
     """Yield how an arm's answers compare with the baseline's, and with a random mix."""
     assert comparison.reward
-    points = {
-        point.arm: point
-        for point in summary.points
-        if (point.model, point.concurrency) == (comparison.model, comparison.concurrency)
-    }
+    points = points_beside(comparison, summary.points)
     arm, baseline = points[comparison.arm], points[comparison.baseline]
     yield _reward(comparison, comparison.reward, arm.coverage) + _price(arm, baseline)
     if comparison.mix:

@@ -1,6 +1,6 @@
 """The sections of a report that graded tasks add."""
 
-from abreast.analysis.summary import Summary
+from abreast.analysis.summary import Summary, points_beside
 from abreast.report.document import Document, Heading, Paragraph, Table
 from abreast.report.numbers import count, dollars, number, percent, score, score_with_interval
 from abreast.report.quality_answer import marked_cost, per_correct
@@ -72,8 +72,7 @@ def mix_section(summary: Summary) -> Document:
     for c in summary.comparisons:
         if (mix := c.mix) is None:
             continue
-        rung = (p for p in summary.points if (p.model, p.concurrency) == (c.model, c.concurrency))
-        points = {point.arm: point for point in rung}
+        points = points_beside(c, summary.points)
         table = Table(["policy", "reward", "cost per rollout", "difference"])
         random = "random mix"
         if mix.strong_share is not None:

@@ -1,6 +1,6 @@
 """Charts of reward, and of what it costs."""
 
-from abreast.analysis.summary import Mix, Point, RewardDifference, Summary
+from abreast.analysis.summary import Mix, Point, RewardDifference, Summary, points_beside
 from abreast.report.answer import headlines
 from abreast.report.chart import Axis, Bar, Chart, Charts, Dot, Interval, Row, Rows, Series
 from abreast.report.charts.grouping import (
@@ -27,7 +27,7 @@ def frontier_charts(summary: Summary) -> Charts:
     """Set reward against cost at each model's lightest rung, with the random mix if it has one."""
     charts, looks = Charts([]), looks_of(summary)
     for model, points in by_model(summary, summary.points):
-        rung = {p.arm: p for p in points if p.concurrency == points[0].concurrency}
+        rung = points_beside(points[0], points)
         place = model, points[0].concurrency
         mixes = {
             c.arm: c.mix for c in summary.comparisons if c.mix and (c.model, c.concurrency) == place
