@@ -30,6 +30,14 @@ def has_classifier(point: Point) -> bool:
     return bool(routing and (routing.classifier_calls or routing.classifier_errors))
 
 
+def total_usd(point: Point) -> float | None:
+    """Return what an arm's answers and its classifier cost together."""
+    classifier_usd = point.routing.classifier_cost_usd if point.routing else 0
+    if point.cost_usd is None or classifier_usd is None:
+        return None
+    return float(point.cost_usd + classifier_usd)
+
+
 def describe_routing(data: PointData, counts: RouterCounts, prices: PriceBook) -> Routing:
     """Summarise a router's own counts."""
     uses = counts.classifiers

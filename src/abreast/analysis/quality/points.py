@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from abreast.analysis.quality.rewards import Syllabus, coverage_of, graded, subject_means
+from abreast.analysis.routing import total_usd
 from abreast.analysis.statistics import mean, ratio
 from abreast.analysis.summary import Point
 from abreast.analysis.table import PointData
@@ -18,7 +19,6 @@ def with_quality(
     tokens = None
     if point.input_tokens is not None and point.output_tokens is not None:
         tokens = point.input_tokens + point.output_tokens
-    total_usd = _total_usd(point)
     return replace(
         point,
         sessions=float(len(np.unique(data.measured.session))),
@@ -27,14 +27,7 @@ def with_quality(
         reward_by_subject=subject_means(data.measured, syllabus),
         unanswered=data.notes[NO_ANSWER],
         answer_tokens=tokens,
-        usd_per_correct=ratio(total_usd, float(rewards.sum())),
+        usd_per_correct=ratio(total_usd(point), float(rewards.sum())),
         usd_per_correct_is_lower_bound=point.routing is None
         and (has_router or len(point.served_models) > 1),
     )
-
-
-def _total_usd(point: Point) -> float | None:
-    classifier_usd = point.routing.classifier_cost_usd if point.routing else 0
-    if point.cost_usd is None or classifier_usd is None:
-        return None
-    return float(point.cost_usd + classifier_usd)

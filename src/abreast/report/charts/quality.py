@@ -1,5 +1,6 @@
 """Charts of reward, and of what it costs."""
 
+from abreast.analysis.routing import total_usd
 from abreast.analysis.summary import Mix, Point, RewardDifference, Summary, points_beside
 from abreast.report.answer import headlines
 from abreast.report.chart import Axis, Bar, Chart, Charts, Dot, Interval, Row, Rows, Series
@@ -93,11 +94,8 @@ def _dots(usd: float | None, reward: float | None, *, hollow: bool) -> list[Dot]
 
 
 def _usd_per_rollout(point: Point) -> float | None:
-    classifier_usd = point.routing.classifier_cost_usd if point.routing else 0
-    completed = point.coverage.completed if point.coverage else 0
-    if point.cost_usd is None or classifier_usd is None or not completed:
-        return None
-    return float(point.cost_usd + classifier_usd) / completed
+    usd, completed = total_usd(point), point.coverage.completed if point.coverage else 0
+    return usd / completed if usd is not None and completed else None
 
 
 def reward_charts(summary: Summary) -> Charts:
