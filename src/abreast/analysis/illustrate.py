@@ -1,10 +1,8 @@
 """Choose what a report's page shows beside the figures."""
 
-import numpy as np
-
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.illustrations import Illustrations, ReceiptFacts, Spread, TypicalReply
-from abreast.analysis.statistics import known, median, tidy
+from abreast.analysis.statistics import known, median, percentile
 from abreast.analysis.table import PointData, RequestKey
 from abreast.evidence.stored import StoredRun
 
@@ -25,12 +23,8 @@ def illustrate(analysis: Analysis) -> Illustrations:
 
 def _spread(data: PointData) -> Spread:
     values = known(data.measured.ttft_ms[data.measured.ok == 1])
-
-    def percentile(rank: int) -> float | None:
-        needed = 100 // min(rank, 100 - rank)
-        return tidy(np.percentile(values, rank)) if len(values) >= needed else None
-
-    return Spread(**data.key._asdict(), p10=percentile(10), p25=percentile(25), p75=percentile(75))
+    p10, p25, p75 = (percentile(values, rank) for rank in (10, 25, 75))
+    return Spread(**data.key._asdict(), p10=p10, p25=p25, p75=p75)
 
 
 def _typical_reply(rung: list[PointData]) -> TypicalReply | None:

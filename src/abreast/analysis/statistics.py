@@ -36,7 +36,7 @@ def median(values: Floats) -> float | None:
 
 def percentile(values: Floats, rank: int) -> float | None:
     """Interpolate linearly, as AgentX does, but only where the sample reaches the rank."""
-    needed = 1 if rank <= 50 else 100 // (100 - rank)
+    needed = 1 if rank == 50 else 100 // min(rank, 100 - rank)
     return tidy(np.percentile(values, rank)) if len(values) >= needed else None
 
 
