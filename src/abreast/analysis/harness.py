@@ -1,12 +1,12 @@
 """What the official harness, and the relay in front of it, say about a point."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from abreast.analysis.statistics import distribution, known, tidy
-from abreast.analysis.summary import Finding, Point, Relay
+from abreast.analysis.summary import Relay
 from abreast.analysis.table import PointData, Requests
 from abreast.records import ArmRound, HarnessReport
 
@@ -57,23 +57,3 @@ def relay_of(data: PointData) -> Relay | None:
     return Relay(
         added_ms=distribution(measured.relay_ms), slot_wait_ms=distribution(measured.throttled_ms)
     )
-
-
-def find_harness_faults(point: Point) -> Iterator[Finding]:
-    """Yield what the harness's report shows to be wrong."""
-    if point.harness is None:
-        return
-    lost = {
-        "ended in a context overflow": point.harness.context_overflows,
-        "were cancelled at the end": point.harness.unrecorded_requests,
-    }
-    if words := " and ".join(f"{count:,} {what}" for what, count in lost.items() if count):
-        yield Finding(
-            code="unrecorded_requests",
-            model=point.model,
-            arm=point.arm,
-            concurrency=point.concurrency,
-            message=f"Of the harness's requests to {point.arm}, {words}. It kept no record of "
-            "them, so they are in no figure and the arm may look better than it is.",
-            next_step='Run it from a recipe with engine = "agentx", which records them.',
-        )

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.findings.buffering import find_buffering
 from abreast.analysis.findings.cache import find_cache_faults, find_lost_discount
+from abreast.analysis.findings.harness import find_unrecorded_requests
 from abreast.analysis.findings.replies import find_reply_faults
 from abreast.analysis.findings.rollouts import find_rollout_faults, find_uneven_cache
 from abreast.analysis.findings.routing import find_router_faults, find_same_routes
 from abreast.analysis.findings.saturation import find_client_saturation, find_upstream_saturation
 from abreast.analysis.findings.streaming import find_unlike_streaming
 from abreast.analysis.gates import standing_gates
-from abreast.analysis.harness import find_harness_faults
 from abreast.analysis.pairing import Pairs, compare, pair
 from abreast.analysis.points import describe_point
 from abreast.analysis.quality.mix import mix_for
@@ -103,7 +103,7 @@ class Rung:
         findings += find_reply_faults(
             data, pairs, route, [*self._routes.values()], any_model=any_model
         )
-        findings += find_harness_faults(point)
+        findings += filter(None, [find_unrecorded_requests(data.key, point.harness)])
         findings += find_router_faults(point, has_router=route.has_router)
         if self._syllabus:
             findings += find_rollout_faults(point, data, self._analysis.finished[data.key].values())
