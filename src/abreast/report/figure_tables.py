@@ -1,9 +1,8 @@
 """The tables of a run's latencies, tokens and money."""
 
 from abreast.analysis.summary import Difference, Distribution, PromptSize, Summary
-from abreast.report.charts.overhead import short_count
 from abreast.report.document import Document, Heading, Paragraph, Table
-from abreast.report.numbers import count, dollars, number, percent, with_interval
+from abreast.report.numbers import count, dollars, number, percent, short_count, with_interval
 
 
 def overhead_section(summary: Summary) -> Document:

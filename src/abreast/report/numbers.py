@@ -22,6 +22,11 @@ def count(value: Decimal | float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
 
 
+def short_count(tokens: int) -> str:
+    """Write an edge of a prompt size."""
+    return f"{tokens // 1024}k" if tokens >= 1024 else str(tokens)
+
+
 def percent(share: float | None) -> str:
     """Write a share, without rounding a few up to all or down to none."""
     if share is None:

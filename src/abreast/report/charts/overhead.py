@@ -12,7 +12,7 @@ from abreast.report.charts.grouping import (
     models_of,
     rungs_of,
 )
-from abreast.report.numbers import with_interval
+from abreast.report.numbers import short_count, with_interval
 
 _TITLES = {
     "ttft_ms": "Time added to the first token",
@@ -121,11 +121,6 @@ def size_charts(summary: Summary) -> Charts:
         title, scope = f"{_TITLES['ttft_ms']}, by prompt size", f"{model}, concurrency {lanes}"
         charts.charts.extend(_chart(title, x, series, caption, scope))
     return charts
-
-
-def short_count(tokens: int) -> str:
-    """Write an edge of a prompt size."""
-    return f"{tokens // 1024}k" if tokens >= 1024 else str(tokens)
 
 
 def _upper_edge(size: PromptSize) -> str:
