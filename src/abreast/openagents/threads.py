@@ -30,7 +30,6 @@ class GrantUsage(msgspec.Struct, frozen=True, kw_only=True):
 
     input_tokens: int | None = None
     output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
     served_model: str | None = None
     estimated_cost_microusd: int | None = None
 
