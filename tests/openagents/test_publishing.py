@@ -228,3 +228,15 @@ def test_a_stored_run_can_follow_the_api_to_another_prefix(tmp_path, service, mo
         abreast.publish_run(run)
     monkeypatch.setenv("OPENAGENTS_API_PREFIX", "/api/v1")
     assert len(abreast.publish_run(run).deliveries) == 2
+
+
+def test_a_row_holds_the_hop_alone_where_that_is_known(tmp_path, service):
+    def change(record):
+        hop_ms = 20 if record.arm == "proxy" else 5
+        record.upstream_ttft_ms = record.ttft_ms - hop_ms
+
+    abreast.publish_run(canonical_run(tmp_path / "known", service, change))
+    abreast.publish_run(canonical_run(tmp_path / "unknown", service))
+    known, unknown = (r["report"]["overhead"][0] for r in rows(service) if r["lane"] == "proxy")
+    assert known["hop_ttft_ms"]["delta"] == pytest.approx(15)
+    assert "hop_ttft_ms" not in unknown
