@@ -293,3 +293,24 @@ def test_the_relay_passes_on_a_failure_in_another_api_without_its_words(tmp_path
     assert len(answer.chunks) == 1
     assert b"event: error\n: stream_error" in answer.body
     assert b"private" not in answer.body
+
+
+def test_a_relayed_messages_reply_that_lost_its_cache_reads_has_no_price(tmp_path):
+    counts = {"input_tokens": 30, "output_tokens": 1}
+    whole = {
+        "content": [{"type": "text", "text": "hi"}],
+        "stop_reason": "end_turn",
+        "usage": counts,
+    }
+
+    async def ask(caller):
+        await caller.ask()
+        caller.export[0].planned_input_tokens = 1000
+
+    with scripted(lambda _: plain(200, whole | {"type": "message"})) as served:
+        arms = {"a": {"url": served.url(""), "api": "messages", "stream": False}}
+        run, _ = run_relayed(write_recipe(tmp_path, arms, load=ONE_ROUND, models=MODELS), ask)
+    [record] = measured(run, "a")
+    assert (record["ok"], record["input_tokens"]) == (True, None)
+    assert "partial_input" in record["notes"]
+    assert run.point("a")["cost_usd"] is None

@@ -20,7 +20,7 @@ from abreast.engine.agentx.relay_requests import Asked
 from abreast.engine.control import RoundKey
 from abreast.engine.material import Stage
 from abreast.engine.monitor import Monitor
-from abreast.engine.outcome import Planned
+from abreast.engine.outcome import Planned, doubt_partial_input
 from abreast.engine.sender import Passage, Sender, Sent
 from abreast.records import ArmRound, Phase, Record
 
@@ -174,6 +174,8 @@ class Relay:
             if twin := known.pop(record.request_id, None):
                 for name in _IDENTITY:
                     setattr(record, name, getattr(twin, name))
+                if self._sender.route.arm.api == "messages":  # only now is its plan known
+                    doubt_partial_input(record)
             else:
                 record.notes = (*record.notes, UNRECORDED)
             self._stage.observer.record(record)
