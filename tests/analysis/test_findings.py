@@ -1,6 +1,8 @@
 import pytest
 from support.made_up import PRICE, arm, delay, made_up_run, on, setting
 
+from abreast.records import HarnessReport
+
 
 def found(summary):
     return {(finding.code, finding.arm) for finding in summary.findings}
@@ -226,3 +228,17 @@ def test_larger_prompts_at_a_higher_rung_do_not_pass_for_queueing(tmp_path):
 def test_a_busy_client_says_so(tmp_path):
     summary = made_up_run(tmp_path, report={"loop_lag_p90_ms": 12.0, "cpu_share": 0.5})
     assert found(summary) == {("client_saturated", "direct"), ("client_saturated", "proxy")}
+
+
+@pytest.mark.parametrize(("ttft_ms", "hinted"), [(42.0, True), (325.0, False)])
+def test_a_reply_held_until_a_delayed_ack_names_that_cause_too(tmp_path, ttft_ms, hinted):
+    held = setting(ttft_ms=ttft_ms, e2e_ms=ttft_ms, tpot_ms=None, bursts=1)
+    [finding] = made_up_run(tmp_path, on("proxy", held)).findings
+    assert ("TCP_NODELAY" in finding.next_step) == hinted
+
+
+def test_requests_that_the_harness_kept_no_record_of_are_a_finding(tmp_path):
+    harness = HarnessReport(version="1.0.12", context_overflows=2, unrecorded_requests=0)
+    summary = made_up_run(tmp_path, report={"harness": harness}, load={"rounds": 1, "sessions": 9})
+    assert found(summary) == {("unrecorded_requests", "direct"), ("unrecorded_requests", "proxy")}
+    assert "2 ended in a context overflow." in summary.findings[0].message

@@ -157,3 +157,13 @@ def test_help_lists_the_demo_first_and_loads_nothing_heavy():
 def test_every_public_name_loads_and_is_documented():
     assert all(getattr(abreast, name).__doc__ for name in abreast.__all__)
     assert not hasattr(abreast, "nothing")
+
+
+def test_a_plan_lists_the_gates_and_warns_of_a_router_without_prices(tmp_path):
+    arms = {"a": "http://127.0.0.1:9", "b": {"url": "http://127.0.0.1:9"}}
+    gates = [{"metric": "ttft_ms.delta", "arm": "b", "max": 50}]
+    shown = command("plan", write_recipe(tmp_path, arms, gates=gates)).stdout
+    assert "Gate: ttft_ms.delta <= 50 on b" in shown
+    assert "[prices]" not in shown
+    arms["b"]["router_url"] = "http://127.0.0.1:9"
+    assert "[prices] is empty" in command("plan", write_recipe(tmp_path, arms)).stdout

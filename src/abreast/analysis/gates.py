@@ -117,13 +117,18 @@ def _coverage_gate(point: Point, coverage: Coverage, max_missing: float) -> Gate
     )
 
 
+def gate_name(gate: Gate) -> str:
+    """Write a gate as the inequality that must hold."""
+    floor = "" if gate.min is None else f"{gate.min:g} <= "
+    ceiling = "" if gate.max is None else f" <= {gate.max:g}"
+    return f"{floor}{gate.metric}{' (whole interval)' if gate.interval else ''}{ceiling}"
+
+
 def judge(
     gate: Gate, points: Sequence[Point], comparisons: Sequence[Comparison]
 ) -> list[GateResult]:
     """Judge one of the recipe's gates on every point or comparison that it matches."""
-    floor = "" if gate.min is None else f"{gate.min:g} <= "
-    ceiling = "" if gate.max is None else f" <= {gate.max:g}"
-    name = f"{floor}{gate.metric}{' (whole interval)' if gate.interval else ''}{ceiling}"
+    name = gate_name(gate)
     candidates: Sequence[Point | Comparison] = (
         comparisons if gate.metric in COMPARISON_METRICS else points
     )

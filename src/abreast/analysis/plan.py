@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from abreast.analysis.gates import gate_name
 from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
 from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.apis import least_output_of
-from abreast.recipe.model import Recipe, RunClass
+from abreast.recipe.model import Gate, Recipe, RunClass
 from abreast.recipe.routes import routes_of
 from abreast.workload.corpus import Corpus
 from abreast.workload.forecast import Forecast, Speed, Volume
@@ -26,6 +27,10 @@ _RESERVED_PER_TOKEN = 2
 _TASK_RANGES = (
     "A prompt is taken to have a token for every 2 to 5 bytes, and a reply from one token up to "
     "`max_output_tokens`. A router's classifier calls come on top."
+)
+_UNPRICED_ROUTER = (
+    "[prices] is empty. Unless a router's models have a bundled price, its cost will be unknown, "
+    "and it cannot be set against a random mix."
 )
 _EXTRAPOLATED = "The run is large, so its figures are extrapolated from its first lanes and rounds."
 
@@ -62,6 +67,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     cost_usd: tuple[Decimal, Decimal] | None
     points: list[PlannedPoint]
     warnings: list[str]
+    gates: list[str] = []  # the recipe's own
 
 
 def make_plan(
@@ -108,14 +114,21 @@ def make_plan(
         traces_sha256=work.sha256,
         traces=outlook.size,
         left_out=outlook.left_out,
-        notes=notes + outlook.notes,
+        notes=notes + outlook.notes + [_UNPRICED_ROUTER] * bool(routers and not recipe.prices),
         requests=total("requests"),
         tokens=tokens,
         seconds=total("seconds"),
         cost_usd=cost if len(costs) == len(points) else None,
         points=points,
         warnings=list(_budget_warnings(recipe, tokens[1], cost[1], peak, quotes, points)),
+        gates=[gate_name(gate) + _scope(gate) for gate in recipe.gates],
     )
+
+
+def _scope(gate: Gate) -> str:
+    lanes = f"concurrency {gate.concurrency}" if gate.concurrency else None
+    narrowed = ", ".join(filter(None, (gate.model, gate.arm, lanes)))
+    return f" on {narrowed}" if narrowed else ""
 
 
 class _Outlook(NamedTuple):

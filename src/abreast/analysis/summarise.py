@@ -72,7 +72,10 @@ def _notes(analysis: Analysis) -> Iterator[str]:
     if analysis.torn:
         yield "The last line of the records is torn, and was passed over."
     if run.history.resumptions:
-        yield f"Resumed {run.history.resumptions} time(s), each with new salts."
+        times = (
+            "once," if run.history.resumptions == 1 else f"{run.history.resumptions} times, each"
+        )
+        yield f"Resumed {times} with new salts."
     if dataset.left_out:
         yield (
             f"{len(dataset.left_out):,} of {dataset.traces + len(dataset.left_out):,} traces are "

@@ -19,6 +19,7 @@ from abreast.cli.shell import (
     complain,
     emit,
     progress_line,
+    say_where,
     show,
 )
 
@@ -140,7 +141,11 @@ def run(
     recipe: RecipePath,
     out: Out = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Keep an earlier try's finished rounds and go on.")
+        bool,
+        typer.Option(
+            "--resume",
+            help="Keep an earlier try's finished rounds and go on. RECIPE may be its folder.",
+        ),
     ] = False,
     run_class: ClassOption = None,
     as_json: Json = False,
@@ -149,7 +154,13 @@ def run(
     with progress_line() as line:
         result = abreast.run(recipe, out=out, resume=resume, run_class=run_class, listener=line)
     _show_run(result, as_json)
-    _leave(result, hint=_how_to_resume(result, recipe, run_class))
+    words = [
+        str(recipe),
+        "--out",
+        str(result.folder),
+        *(["--class", run_class] if run_class else []),
+    ]
+    _leave(result, resume_with=words)
 
 
 @app.command()
@@ -186,22 +197,20 @@ def _show_agreement(again: "abreast.Reproduction", as_json: bool) -> None:
         show(None, diff_report(again.diff, title="Reproduction", only_metric=headline), False)
 
 
-def _how_to_resume(result: "abreast.RunResult", recipe: Path, run_class: str | None) -> str | None:
+def _can_resume(result: "abreast.RunResult") -> bool:
     from abreast.evidence.stored import StoredRun
 
-    if "incomplete" not in result.summary.reasons:
-        return None
     # What was spent carries over, and a larger budget makes another recipe.
-    if result.stopped_by_budget or not StoredRun(result.folder).history.stop_reason:
-        return None
-    words = ["abreast", "run", str(recipe), "--out", str(result.folder), "--resume"]
-    return f"To go on: {shlex.join(words + (['--class', run_class] if run_class else []))}"
+    if "incomplete" not in result.summary.reasons or result.stopped_by_budget:
+        return False
+    return StoredRun(result.folder).history.stop_reason is not None
 
 
-def _leave(*results: "abreast.RunResult", hint: str | None = None) -> NoReturn:
-    complain(f"Saved in {' and '.join(str(result.folder) for result in results)}")
-    if hint:
-        complain(hint)
+def _leave(*results: "abreast.RunResult", resume_with: list[str] | None = None) -> NoReturn:
+    say_where(*results)
+    if _can_resume(last := results[-1]):
+        words = ["abreast", "run", *(resume_with or [str(last.folder)]), "--resume"]
+        complain(f"To go on: {shlex.join(words)}")
     if any(result.interrupted for result in results):
         raise typer.Exit(EXIT_INTERRUPTED)
     raise typer.Exit(max(EXIT_BY_VERDICT[result.summary.verdict] for result in results))

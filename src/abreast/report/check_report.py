@@ -131,7 +131,7 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
     if failed[0].waived or not failed[0].curl:
         return [heading, Items(lines)]
     hint = (
-        "For the evidence of every check, give --out DIR or --json. To run a curl line, "
+        "The evidence of every check is in the files of --out DIR, and in --json. To run a curl line, "
         "serve the upstream with --serve."
     )
     return [heading, Items(lines), _details(failed[0], open=True), Paragraph(hint, "quiet")]

@@ -31,6 +31,7 @@ _RESULTS: dict[str, tuple[Outcome, int]] = {
     "agree": ("pass", 3),
 }
 _MOST_DRAWN = 8
+_THE_REST = " `abreast diff` on the two folders lists every figure."
 
 
 def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = None) -> Document:
@@ -52,7 +53,7 @@ def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = No
         Paragraph(answer, "bad" if diff.agreement == "differ" else "strong"),
         *caveats,
         *_table(listed, _result),
-        Paragraph(diff.rule, "quiet"),
+        Paragraph(diff.rule + _THE_REST * (len(listed) < len(diff.figures)), "quiet"),
     ]
     page: Document = [
         Paragraph(

@@ -40,6 +40,7 @@ def plan_report(plan: Plan) -> Document:
         f"{plan.traces:,} {plan.workload}, sha256 {plan.traces_sha256}",
         *_left_out(plan.left_out),
         *plan.notes,
+        *(f"Gate: {gate}" for gate in plan.gates),
         f"Class {plan.run_class}{f': {plan.stamp}' if plan.stamp else ''}.",
         f"Recipe digest {plan.recipe_digest}",
     ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abreast.analysis.findings.wording import finding
+from abreast.analysis.findings.wording import finding, stall_hint
 from abreast.analysis.pairing import Pairs
 from abreast.analysis.statistics import Floats, difference, median
 from abreast.analysis.summary import Finding
@@ -34,7 +34,7 @@ def find_buffering(
     if in_one_burst >= 0.9 * len(replies):
         how = f"holds back the whole body: {bursts_seen}"
     elif in_one_burst >= 0.5 * len(replies):
-        how = f"holds back most replies whole, as blocks larger than they are would: {bursts_seen}"
+        how = f"holds back most replies whole, perhaps until a block is full: {bursts_seen}"
     elif _in_blocks(replies) or _coarser(pairs):
         how = (
             f"releases replies in blocks: a typical one of {median(_tokens(replies)):,.0f} tokens "
@@ -55,7 +55,7 @@ def find_buffering(
         "buffering",
         point.key,
         f"{message} Its TPOT is undefined.",
-        _NEXT_STEP,
+        _NEXT_STEP + stall_hint(median(replies.ttft_ms)),
         one_burst_share=in_one_burst / len(replies),
         ttft_overhead_ms=overhead_ms,
         explained_ms=held_ms,

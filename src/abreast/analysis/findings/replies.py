@@ -94,7 +94,8 @@ def _wrong_lengths(point: PointData, arm: Arm) -> Finding | None:
         "describe other work, and end-to-end overhead uses only equally long pairs.",
         f"Check that the route passes the output limit on{or_else}."
         if actual > planned
-        else "Set `extra_body = { ignore_eos = true }` if the server knows it, and check that the "
+        else "Set `extra_body = { ignore_eos = true }` (for `compare`, --ignore-eos) if the server "
+        "knows it, and check that the "
         "route passes it on.",
         planned_tokens=planned,
         output_tokens=actual,

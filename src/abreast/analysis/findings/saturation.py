@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from abreast.analysis.findings.wording import finding
+from abreast.analysis.findings.wording import finding, stall_hint
 from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import Finding, Point
 from abreast.analysis.table import PointData, PointKey, Requests
@@ -62,7 +62,7 @@ def _saturated(key: PointKey, evidence: str, figures: dict[str, float]) -> Findi
         f"At concurrency {key.concurrency} requests slow each other down: {evidence}. A hop's "
         "delay then only shortens the queue, so differences here are net effects and not the "
         "hop's cost.",
-        "Read the overhead at a lower concurrency.",
+        "Read the overhead at a lower concurrency." + stall_hint(figures.get("busy_ttft_ms")),
         **figures,
     )
 
