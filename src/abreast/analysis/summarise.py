@@ -72,10 +72,9 @@ def _notes(analysis: Analysis) -> Iterator[str]:
     if analysis.torn:
         yield "The last line of the records is torn, and was passed over."
     if run.history.resumptions:
-        times = (
-            "once," if run.history.resumptions == 1 else f"{run.history.resumptions} times, each"
-        )
-        yield f"Resumed {times} with new salts."
+        times = run.history.resumptions
+        often = "once," if times == 1 else f"{times} times, each"
+        yield f"Resumed {often} with new salts."
     if dataset.left_out:
         yield (
             f"{len(dataset.left_out):,} of {dataset.traces + len(dataset.left_out):,} traces are "

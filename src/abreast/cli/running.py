@@ -154,13 +154,8 @@ def run(
     with progress_line() as line:
         result = abreast.run(recipe, out=out, resume=resume, run_class=run_class, listener=line)
     _show_run(result, as_json)
-    words = [
-        str(recipe),
-        "--out",
-        str(result.folder),
-        *(["--class", run_class] if run_class else []),
-    ]
-    _leave(result, resume_with=words)
+    lowered = ["--class", run_class] if run_class else []
+    _leave(result, resume_with=[str(recipe), "--out", str(result.folder), *lowered])
 
 
 @app.command()

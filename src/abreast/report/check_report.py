@@ -131,8 +131,8 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
     if failed[0].waived or not failed[0].curl:
         return [heading, Items(lines)]
     hint = (
-        "The evidence of every check is in the files of --out DIR, and in --json. To run a curl line, "
-        "serve the upstream with --serve."
+        "The evidence of every check is in the files of --out DIR, and in --json. "
+        "To run a curl line, serve the upstream with --serve."
     )
     return [heading, Items(lines), _details(failed[0], open=True), Paragraph(hint, "quiet")]
 

@@ -95,8 +95,7 @@ def _wrong_lengths(point: PointData, arm: Arm) -> Finding | None:
         f"Check that the route passes the output limit on{or_else}."
         if actual > planned
         else "Set `extra_body = { ignore_eos = true }` (for `compare`, --ignore-eos) if the server "
-        "knows it, and check that the "
-        "route passes it on.",
+        "knows it, and check that the route passes it on.",
         planned_tokens=planned,
         output_tokens=actual,
     )
