@@ -57,8 +57,6 @@ class Record(Struct, kw_only=True, gc=False):
     tpot_ms: float | None = None
     e2e_ms: float | None = None  # the last token
     total_ms: float = 0.0  # the end of the response, or the failure
-    upstream_ttft_ms: float | None = None  # the model server's own share of `ttft_ms`, by its clock
-    upstream_e2e_ms: float | None = None  # and of `e2e_ms`
     chunks: int | None = None  # events that carried tokens
     bursts: int | None = None  # separate arrivals of those events
     longest_stall_ms: float | None = None
@@ -79,6 +77,9 @@ class Record(Struct, kw_only=True, gc=False):
     reward: float | None = None  # a failed rollout has none
     answer: str | None = None  # the option that the reply chose
     reply_text: str | None = None  # only with `keep_replies`
+
+    upstream_ttft_ms: float | None = None  # the model server's own share of `ttft_ms`, by its clock
+    upstream_e2e_ms: float | None = None  # and of `e2e_ms`
 
     @property
     def error_kind(self) -> str | None:

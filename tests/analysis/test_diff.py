@@ -105,12 +105,13 @@ def test_one_noisy_figure_among_many_needs_more_than_its_own_interval_to_differ(
     found = figure(abreast.diff(first, tmp_path / "noisy"), "ttft_ms.delta")
     assert found.low > found.tolerance / 2
     assert found.agreement == "cannot tell"
+    assert abreast.diff(first, tmp_path / "noisy", regression=True).regressed
 
 
 def test_a_quiet_figure_differs_however_noisy_the_others_are(tmp_path, first):
     def change(record):
         delay(record, (0, 900, 10, 400)[record.round])
-        record.tpot_ms += (1.1, 1.3, 1.0, 1.4)[record.round]
+        record.tpot_ms += (0.8, 1.4, 0.9, 1.3)[record.round]
 
     made_up_run(tmp_path / "second", on("proxy", change))
     assert figure(abreast.diff(first, tmp_path / "second"), "tpot_ms.p50").agreement == "differ"

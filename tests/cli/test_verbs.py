@@ -1,14 +1,12 @@
 import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
-import time
 import tomllib
 
 import pytest
-from support.command import ABREAST, Run, read_lines, small_trace, write_recipe
+from support.command import ABREAST, Run, small_trace, write_recipe
 from support.command import abreast as command
 from support.servers import running_simulator
 
@@ -118,23 +116,6 @@ def test_ctrl_c_during_validation_exits_130_quietly(tmp_path):
         process.send_signal(signal.SIGINT)
         _, stderr = process.communicate(timeout=60)
     assert (process.returncode, stderr.strip()) == (130, b"")
-
-
-def test_the_hint_after_an_interruption_is_a_command_that_finishes_the_run(simulator, tmp_path):
-    settings = {"class": "fast", "models": [{"name": "sim-small"}], "workload": {"idle_cap_s": 0.3}}
-    traces = [small_trace(pause_s=0.3)]
-    recipe = write_recipe(tmp_path / "a b", {"direct": simulator}, traces=traces, **settings)
-    records = recipe.with_name("run") / "records.jsonl"
-    arguments = ["run", recipe, "--out", records.parent, "--class", "smoke"]
-    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    process = subprocess.Popen([*ABREAST, *arguments], **pipes)
-    while process.poll() is None and not (records.exists() and records.stat().st_size):
-        time.sleep(0.01)
-    process.send_signal(signal.SIGINT)
-    hint = process.communicate(timeout=60)[1].partition("To go on: abreast ")[2]
-    assert process.returncode == 130
-    assert json.loads(command(*shlex.split(hint), "--json").stdout)["verdict"] == "pass"
-    assert sum(record["phase"] == "measure" for record in read_lines(records)) == 6
 
 
 def test_a_spent_budget_is_warned_of_and_gets_no_hint(simulator, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 from support.command import Run, small_trace, write_recipe
-from support.real_stack import STACK, example, require_stack
+from support.real_stack import example, link_stack, require_stack
 
 import abreast
 from abreast.engine import probes
@@ -31,7 +31,7 @@ def test_every_api_counts_the_same_prompts_as_the_server_does(tmp_path, monkeypa
     monkeypatch.setattr(apis, "LEAST_RESPONSES_OUTPUT", 1)
     monkeypatch.setattr(probes, "PROBE_OUTPUT_TOKENS", 1)
     arms = {api: {"api": api, "stream": api in STREAMED[tools]} for api in API_PATHS}
-    (tmp_path / ".stack").symlink_to(STACK)
+    link_stack(tmp_path)
     service = example("recipe.toml")["services"][0]
     service["command"] += ["--chat-template-file", "{scratch}/chat.jinja"]
     service["command"] += ["--ignore-eos", "--temp", "0"]

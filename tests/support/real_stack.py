@@ -29,9 +29,14 @@ def example(name):
     return tomllib.loads((EXAMPLES / name).read_text())
 
 
-def run_example(recipe, folder, **options):
+def link_stack(folder):
+    """Give a recipe in this folder what the examples have beside them."""
     for name in (".stack", "llama-version"):
         (folder / name).symlink_to(EXAMPLES / name)
+
+
+def run_example(recipe, folder, **options):
+    link_stack(folder)
     (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
     run = run_recipe(folder / "recipe.toml", timeout=1200, **options)
     assert (run.folder / "summary.json").exists(), run.stderr

@@ -34,14 +34,15 @@ REWARD_TOLERANCE = 0.02  # whatever its size: a tenth of a high reward is the ga
 
 _REWARDS = ("mean_reward", "reward.delta")
 _HIGHER_IS_BETTER = ("output_tokens_per_s", "cache_read_share", *_REWARDS)
-RULE = (
+_RULE = (
     "A figure's change is the mean of its changes round by round, so it is not quite second minus "
-    "first. It gets a 95% interval over the rounds. The runs agree on it if that "
-    "whole interval lies within the tolerance, and differ if the change exceeds the tolerance and "
-    "is more than chance, allowing for the number of noisy figures. Anything else is cannot tell. "
-    "The tolerance is 10% of a figure or 25% of an overhead, and at least 2 ms (0.2 ms for TPOT, "
-    "1 point for a share). For a reward it is 0.02."
+    "first. It gets a 95% interval over the rounds. The runs agree on it if that whole interval "
+    "lies within the tolerance, and differ if the change exceeds the tolerance and {}. Anything "
+    "else is cannot tell. The tolerance is 10% of a figure or 25% of an overhead, and at least "
+    "2 ms (0.2 ms for TPOT, 1 point for a share). For a reward it is 0.02."
 )
+RULE = _RULE.format("is more than chance, allowing for the number of noisy figures")
+REGRESSION_RULE = _RULE.format("the interval excludes zero")
 
 
 class FigureDiff(Struct, frozen=True, kw_only=True):
@@ -83,8 +84,10 @@ class _Figure(NamedTuple):
 _ABSENT = _Figure(None, {})
 
 
-def diff_runs(first: tuple[Analysis, Summary], second: tuple[Analysis, Summary]) -> Diff:
-    """Compare every figure that either run has."""
+def diff_runs(
+    first: tuple[Analysis, Summary], second: tuple[Analysis, Summary], *, regression: bool = False
+) -> Diff:
+    """Compare every figure that either run has. A hunt for a `regression` risks false alarms."""
     before, after = dict(_figures(*first)), dict(_figures(*second))
     sides = [
         (*name, before.get(name, _ABSENT), after.get(name, _ABSENT)) for name in before | after
@@ -92,7 +95,7 @@ def diff_runs(first: tuple[Analysis, Summary], second: tuple[Analysis, Summary])
     figures = [_compare(*both, CONFIDENCE) for both in sides]
     # Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni).
     noisy = [index for index, figure in enumerate(figures) if _is_noisy(figure)]
-    for index in noisy:
+    for index in () if regression else noisy:
         figures[index] = _compare(*sides[index], 1 - (1 - CONFIDENCE) / len(noisy))
     figures = [figure for figure in figures if (figure.first, figure.second) != (None, None)]
     outcomes = {figure.agreement for figure in figures}
@@ -104,6 +107,7 @@ def diff_runs(first: tuple[Analysis, Summary], second: tuple[Analysis, Summary])
         stamp=first[1].stamp or second[1].stamp,
         agreement="differ" if "differ" in outcomes else agreement,
         regressed=any(figure.worse for figure in figures),
+        rule=REGRESSION_RULE if regression else RULE,
         figures=figures,
     )
 

@@ -101,4 +101,4 @@ def diff(first: AnyPath, second: AnyPath, *, regression: bool = False) -> Diff:
     if not sides[0][0].points.keys() & sides[1][0].points.keys():
         fix = "Give models and arms the same names in both recipes."
         raise InputError("the two runs share no model, arm and concurrency", fix=fix)
-    return diff_runs(*sides)
+    return diff_runs(sides[0], sides[1], regression=regression)

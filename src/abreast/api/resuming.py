@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,12 +14,15 @@ from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
 from abreast.evidence.folder import RunFolder
+from abreast.evidence.origins import restored
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
 from abreast.files import locate
 from abreast.recipe.load import RecipeFile
 
 RUNS = Path("runs")
+
+_FAILED = "-failed-"
 
 
 def default_folder(recipe_name: str, run_id: str) -> Path:
@@ -81,23 +85,40 @@ def is_finished(stored: StoredRun, say: Callable[[str], None]) -> bool:
     return False
 
 
+def recipe_to_repeat(stored: StoredRun, recipe_dir: AnyPath | None = None) -> RecipeFile:
+    """Return a stored run's recipe, with its files and keys found again."""
+    if tool := stored.receipt.imported:
+        problem = f"this run was imported from {tool}, so its recipe does not tell how to repeat it"
+        fix = "Run that tool again, and import the result."
+        raise InputError(problem, place=str(stored.folder), fix=fix)
+    return restored(
+        stored.declared, stored.receipt.run_id, Path(recipe_dir) if recipe_dir else None
+    )
+
+
 def set_false_start_aside(folder: Path, say: Callable[[str], None]) -> None:
     """Free the name of a run that ended before it measured anything, as after a mistyped model."""
-    with contextlib.suppress(AbreastError, OSError):  # it is then refused like any used folder
-        stored = StoredRun(folder)
-        measured = any(r.phase == "measure" for r in stored.records()) or stored.history.attempt > 1
-        # A provider's transcript may still be waiting in it for `abreast sync`.
-        if measured or stored.recipe.provider or broken_digests(folder) or folder.is_symlink():
-            return
-        names = (folder.with_name(f"{folder.name}-failed-{n}") for n in itertools.count(1))
-        if folder.name not in ("", "..") and not Path.cwd().is_relative_to(folder.resolve()):
-            with RunFolder(folder):  # its lock
-                folder.rename(aside := next(name for name in names if not os.path.lexists(name)))
+    if not locate(folder, layout.RECEIPT) or folder.is_symlink() or folder.name in ("", ".."):
+        return
+    # Whatever goes wrong here, the folder is then refused like any other that is in use.
+    with contextlib.suppress(AbreastError, OSError), RunFolder(folder):
+        if _is_false_start(StoredRun(folder)) and not Path.cwd().is_relative_to(folder.resolve()):
+            names = (folder.with_name(f"{folder.name}{_FAILED}{n}") for n in itertools.count(1))
+            folder.rename(aside := next(name for name in names if not os.path.lexists(name)))
             say(f"{folder} held a try that measured nothing. It is now {aside}.")
 
 
+def _is_false_start(stored: StoredRun) -> bool:
+    measured = stored.history.attempt > 1 or any(r.phase == "measure" for r in stored.records())
+    # A provider's transcript may still be waiting in the folder for `abreast sync`.
+    return not (measured or stored.recipe.provider or broken_digests(stored.folder))
+
+
 def _newest_first(recipe_name: str) -> list[Path]:
-    return sorted(RUNS.glob(default_folder(recipe_name, "*").name), reverse=True)
+    found = RUNS.glob(default_folder(recipe_name, "*").name)
+    return sorted(
+        (p for p in found if not re.search(rf"{_FAILED}\d{{1,5}}$", p.name)), reverse=True
+    )
 
 
 def _readable(paths: list[Path]) -> Iterator[StoredRun]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 import sys
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -27,6 +26,7 @@ from abreast.api.resuming import (
     folder_to_resume,
     is_finished,
     likely_run,
+    recipe_to_repeat,
     resumable,
     set_false_start_aside,
 )
@@ -35,14 +35,16 @@ from abreast.engine.control import Stop
 from abreast.engine.environment import check_environment, run_variables
 from abreast.engine.material import Material, Stage
 from abreast.engine.runner import Runner
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, InputError
+from abreast.evidence import layout
 from abreast.evidence.catalog import load_catalog
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.ledgers import save_exports
-from abreast.evidence.origins import remember_origin, restored
+from abreast.evidence.origins import remember_origin
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
+from abreast.files import locate
 from abreast.recipe.load import RecipeFile, load_recipe
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
@@ -90,10 +92,12 @@ def run(
     that try's folder. `run_class` runs the recipe in a lower class than its own. A failed gate or
     an early stop is a result, not an error.
     """
-    if resume and os.path.isdir(recipe):  # noqa: PTH112
-        stored = StoredRun(Path(recipe))
-        source = restored(stored.declared, stored.receipt.run_id, None)
-        out, run_class = out or recipe, run_class or stored.receipt.run_class
+    if resume and locate(Path(recipe), layout.RECEIPT):
+        if out and Path(out).resolve() != Path(recipe).resolve():
+            problem = "a run goes on in its own folder"
+            raise InputError(problem, place="--out", fix="Leave it out, or copy the folder first.")
+        source = recipe_to_repeat(stored := StoredRun(Path(recipe)))
+        out, run_class = recipe, run_class or stored.receipt.run_class
     else:
         source = load_recipe(Path(recipe))
     return run_source(source, out=out, resume=resume, run_class=run_class, listener=listener)
@@ -118,7 +122,7 @@ def run_source(
         variables, redactor = _environment(job, out)
         try:
             tools, receipt = _take_stock(job, variables, redactor, repeats, say)
-            if out and not resume:
+            if out and not (resume or repeats):
                 set_false_start_aside(Path(out), say)
             with RunFolder(_folder_for(job, receipt, out, resume)) as folder:
                 salt = receipt.salt

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from abreast.analysis.diff import Diff
 from abreast.api.results import AnyPath, diff
+from abreast.api.resuming import recipe_to_repeat
 from abreast.api.running import Listener, RunResult, run_source
 from abreast.api.starters import bundled_recipe
-from abreast.errors import EvidenceError, InputError
-from abreast.evidence.origins import restored
+from abreast.errors import EvidenceError
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import parse_recipe
 
@@ -55,12 +55,7 @@ def reproduce(
     made on this machine, and else to the current folder.
     """
     stored = StoredRun(Path(run))
-    if tool := stored.receipt.imported:
-        problem = f"this run was imported from {tool}, so its recipe does not tell how to repeat it"
-        raise InputError(problem, place=str(run), fix="Run that tool again, and import the result.")
-    source = restored(
-        stored.declared, stored.receipt.run_id, Path(recipe_dir) if recipe_dir else None
-    )
+    source = recipe_to_repeat(stored, recipe_dir)
     result = run_source(
         source, out=out, listener=listener, run_class=stored.receipt.run_class, repeats=stored
     )

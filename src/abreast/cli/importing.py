@@ -39,7 +39,7 @@ def agentx(
 ) -> None:
     """Compare result folders of the AgentX harness or AIPerf."""
     result = abreast.import_agentx(
-        _parse_folders(folders), out=out, prices=_parse_prices(price), allow_unlike=allow_unlike
+        parse_folders(folders), out=out, prices=parse_prices(price), allow_unlike=allow_unlike
     )
     _show_import(result, as_json)
 
@@ -57,12 +57,12 @@ def gym(
 ) -> None:
     """Compare result folders of NeMo Gym: a fixed model, a router, and perhaps the cheap model."""
     result = abreast.import_gym(
-        _parse_folders(folders), out=out, max_missing=max_missing, prices=_parse_prices(price)
+        parse_folders(folders), out=out, max_missing=max_missing, prices=parse_prices(price)
     )
     _show_import(result, as_json)
 
 
-def _parse_folders(words: list[str]) -> dict[str, Path]:
+def parse_folders(words: list[str]) -> dict[str, Path]:
     """Return each arm's folder. A folder that exists is taken whole, even with `=` in its name."""
     from abreast.api.importing import arm_names
 
@@ -80,7 +80,7 @@ def _parse_folders(words: list[str]) -> dict[str, Path]:
     return named
 
 
-def _parse_prices(items: list[str] | None) -> dict[str, dict[str, Decimal]]:
+def parse_prices(items: list[str] | None) -> dict[str, dict[str, Decimal]]:
     """Return each model's price, in the form that a recipe gives it."""
     prices = {}
     for item in items or ():

@@ -67,13 +67,18 @@ def restored(stored: RecipeFile, run_id: str, recipe_dir: Path | None) -> Recipe
 
 
 def _values_of_original(stored: RecipeFile, folder: Path) -> dict[str, str]:
-    """Return the secrets and paths of the recipe file that the run came from, if it is there."""
+    """Return the secrets and paths of the recipe file that the run came from, if it is there.
+
+    Files that differ only in such a value cannot be told apart, and a guess may bill the wrong key.
+    """
+    alike = []
     for path in sorted(folder.glob("*.toml")):
         with contextlib.suppress(InputError):
             original = load_recipe(path)
             if original.recipe == stored.recipe and original.private_values:
-                return dict(original.private_values)
-    return {}
+                alike.append(original.private_values)
+    values = alike[0].items() if alike else ()
+    return {blank: value for blank, value in values if all(a.get(blank) == value for a in alike)}
 
 
 def _file_of(run_id: str) -> Path:
