@@ -86,7 +86,8 @@ def simulate(
         _print_line({"url": url} if as_json else url)
         complain(
             "Simulated models sim-small and sim-large: direct at /v1, and through gateways at "
-            "/streaming/v1, /buffering/v1, /blocks/v1, /cache-breaking/v1 and /marker-dropping/v1."
+            "/streaming/v1, /buffering/v1, /blocks/v1, /cache-breaking/v1 and /marker-dropping/v1. "
+            "A router is at /router/v1."
         )
 
     abreast.simulate(
