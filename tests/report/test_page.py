@@ -238,8 +238,9 @@ def test_a_summary_that_was_read_back_gives_the_same_bytes(crowded):
     assert abreast.render(read_back, "html") == markup
 
 
-@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
-def test_a_run_from_before_arrival_times_renders_without_them(folder):
+@pytest.mark.parametrize("name", ["format-1", "format-1-provider"])
+def test_a_run_from_before_arrival_times_renders_without_them(name):
+    [folder] = (folder for folder in STORED if folder.name == name)
     text = Page(abreast.render(abreast.summarise(folder), "html")).text
     assert "This run kept no reply's arrival times." in text
     assert "Time added to the first token" in text
