@@ -31,7 +31,6 @@ def test_no_released_name_flag_or_default_is_lost(file):
 @pytest.mark.parametrize("run", RUNS, ids=lambda path: path.name)
 def test_every_figure_of_a_stored_run_is_unchanged(run):
     pinned = leaves(json.loads(gzip.decompress((FOLDER / f"{run.name}.json.gz").read_bytes())))
+    pinned |= {p: pytest.approx(v, rel=2e-8) for p, v in pinned.items() if isinstance(v, float)}
     found = leaves(json.loads(abreast.render(abreast.summarise(run), "json")))
-    assert {place: found.get(place, "absent") for place in pinned} == pytest.approx(
-        pinned, rel=2e-8
-    )
+    assert {place: found.get(place, "absent") for place in pinned} == pinned

@@ -12,7 +12,7 @@ import pytest
 from support.made_up import TRACES_SHA256, made_up_run
 
 import abreast
-from abreast.files import open_bytes
+from abreast.files.compression import open_bytes
 from abreast.report.numbers import with_interval
 
 ROOT = Path(__file__).parents[1]

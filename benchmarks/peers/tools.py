@@ -14,11 +14,11 @@ import tomli_w
 import yaml
 from cases import REPOSITORY, Case
 
-from abreast.engine.agentx.driver import DEFAULT_TOKENIZER
-from abreast.engine.agentx.overlay import TOKENIZER_NAME, write_tokenizer
-from abreast.engine.toolbox import install
-from abreast.files import open_bytes
-from abreast.workload.hub import download_tokenizer
+from abreast.files.compression import open_bytes
+from abreast.files.hub import download_tokenizer
+from abreast.integrations.agentx.driver import DEFAULT_TOKENIZER
+from abreast.integrations.agentx.overlay import TOKENIZER_NAME, write_tokenizer
+from abreast.services.tool_environment import install
 
 MODEL = "yardstick"
 GRACE_S = 30

@@ -1,7 +1,7 @@
 """What a run writes down: one record for each request, and a report for each arm's round."""
 
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -12,6 +12,14 @@ Phase = Literal["warmup", "measure"]
 TASK_STREAM = "task"  # a rollout's stream; its session is the task, and its turn the repeat
 NO_ANSWER = "no_answer"  # the note on a rollout in whose reply the grader found none
 PROBE_STREAM = "probe"  # the stream of the tiny requests that open a point
+
+
+class RoundKey(NamedTuple):
+    """A round, which every arm plays."""
+
+    model: str
+    concurrency: int
+    round: int
 
 
 class Record(Struct, kw_only=True, gc=False):
@@ -159,3 +167,24 @@ class ArmRound(Struct, frozen=True, kw_only=True):
     retries: int | None = None  # calls that an outside engine sent again, inside one record
     router: RouterCounts | None = None
     harness: HarnessReport | None = None
+
+
+class Dataset(Struct, frozen=True, kw_only=True):
+    """The traces or tasks, and what was left out of them."""
+
+    source: str  # on the hub, with the commit that was read
+    sha256: str
+    traces: int  # or tasks
+    tasks: dict[str, list[str]] | None = None  # the ids that every arm is asked, by subject
+    left_out: list[str] = []  # over `max_context`
+    notes: list[str] = []
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    """The machine that sent the requests, or imported them. Its name is not kept."""
+
+    system: str
+    architecture: str
+    processor: str | None
+    cores: int | None
+    memory_gib: float

@@ -6,7 +6,7 @@ import pytest
 from support.faulty_gateway import Fault
 
 from abreast.conformance import probe
-from abreast.report.check_report import check_report
+from abreast.conformance.check_report import check_report
 from abreast.report.markdown import to_markdown
 
 CASES = {

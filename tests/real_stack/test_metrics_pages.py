@@ -10,11 +10,11 @@ import trustme
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from abreast.engine import meters
-from abreast.engine.meters import Meter, counts_on, increase
-from abreast.engine.pages import FETCH_ERRORS, fetch_page
 from abreast.engine.target import Target
 from abreast.recipe.model import Ledger
+from abreast.services import meters
+from abreast.services.meters import Meter, counts_on, increase
+from abreast.services.pages import FETCH_ERRORS, fetch_page
 
 TOKENS = Ledger(output_tokens="tokens")
 

@@ -8,11 +8,11 @@ import pytest
 from support.recipes import PROXY, RECIPE, edited, saved
 
 import abreast
-from abreast.engine.environment import check_environment, run_variables
 from abreast.engine.target import resolve_target
 from abreast.evidence.redaction import Redactor
 from abreast.recipe.load import load_recipe
 from abreast.recipe.routes import routes_of
+from abreast.runner.environment import check_environment, run_variables
 from abreast.workload.text import load_vocabulary
 
 KEY = "Zq7/Wx+9&Lm=42vvTTkk81"

@@ -35,8 +35,8 @@ def preload():
 
 
 def fill_caches():
-    from abreast.engine.host import source_digest
     from abreast.evidence import catalog
+    from abreast.host import source_digest
     from abreast.report import html
     from abreast.workload.text import load_vocabulary
 

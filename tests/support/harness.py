@@ -11,8 +11,8 @@ from time import monotonic
 
 from tokenizers import Tokenizer
 
-from abreast.engine.agentx.driver import DEFAULT_TOKENIZER
-from abreast.workload.hub import download_tokenizer
+from abreast.files.hub import download_tokenizer
+from abreast.integrations.agentx.driver import DEFAULT_TOKENIZER
 from support.scripted import DONE, event, stream
 
 

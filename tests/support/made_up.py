@@ -10,12 +10,12 @@ from abreast.evidence import layout, provenance
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished
-from abreast.evidence.receipt import Dataset, Receipt, stamp_of
+from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.routes import routes_of
-from abreast.records import ArmRound, Record
+from abreast.records import ArmRound, Dataset, Record
 
 TRACES_SHA256 = "5" * 64
 PRICE = {"input": 2, "cached_input": 0.2, "output": 10}

@@ -8,8 +8,8 @@ import aiohttp
 import pytest
 
 from abreast.api import running
-from abreast.engine.agentx.relay import Relay
-from abreast.engine.agentx.relay_requests import PHASE_HEADER
+from abreast.integrations.agentx.relay import Relay
+from abreast.integrations.agentx.relay_requests import PHASE_HEADER
 from abreast.records import Record
 from support.lifecycle import run_here
 

@@ -7,13 +7,13 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from workload.made_traces import any_trace, call, plan, trace
+from support.made_traces import any_trace, call, plan, trace
 
 from abreast.wire.apis import APIS
 from abreast.wire.ask import Ask
-from abreast.workload.prompts import Prompts
 from abreast.workload.text import load_vocabulary
-from abreast.workload.tool_shape import WRAPPING_TOKENS
+from abreast.workload.traces.prompts import Prompts
+from abreast.workload.traces.tool_shape import WRAPPING_TOKENS
 
 VOCABULARY = load_vocabulary(None)
 SALT = VOCABULARY.salt("key")

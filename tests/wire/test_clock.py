@@ -13,8 +13,8 @@ import trustme
 import uvloop
 from support.scripted import DONE, GOOD, STREAM_HEAD, chunk, delta, refusal, scripted, stream
 
-from abreast.engine.control import RoundKey
 from abreast.engine.outcome import Planned, record_of
+from abreast.records import RoundKey
 from abreast.wire import http, link, poller
 from abreast.wire.ask import Body
 from abreast.wire.reading import has_ended, read_reply

@@ -25,8 +25,8 @@ from support.scripted import (
 )
 from wire.feeding import parse, parse_however_split, responses_to
 
-from abreast.engine.control import RoundKey
 from abreast.engine.outcome import Planned, record_of
+from abreast.records import RoundKey
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
 from abreast.wire.reply import Reply
 

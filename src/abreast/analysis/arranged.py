@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from abreast.analysis.quality.rewards import Syllabus, syllabus_of
+from abreast.analysis.quality.rewards import ExpectedTasks, expected_tasks_of
 from abreast.analysis.table import PointData, PointKey, tabulate
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
@@ -19,7 +19,7 @@ class Analysis:
         records = run.records()
         self.points, self.warmup, self.names = tabulate(records, run.recipe, run.prices)
         self.torn = records.torn
-        self.syllabus = self._syllabus() if run.recipe.workload.tasks else None
+        self.expected_tasks = self._expected_tasks() if run.recipe.workload.tasks else None
         self.finished: dict[PointKey, dict[int, ArmRound]] = {key: {} for key in self.points}
         for finished in run.history.rounds_within(records.whole_bytes):
             for report in finished.arms:
@@ -32,9 +32,9 @@ class Analysis:
         for model, lanes in itertools.product(recipe.models, sorted(recipe.load.concurrency)):
             yield [self.points[PointKey(model.name, arm.name, lanes)] for arm in recipe.arms]
 
-    def _syllabus(self) -> Syllabus:
+    def _expected_tasks(self) -> ExpectedTasks:
         tasks = self.run.receipt.dataset.tasks
         if not tasks or not all(tasks.values()):
             place = str(self.run.folder / layout.RECEIPT)
             raise EvidenceError("lists no tasks", place=place, fix="Restore it from a copy.")
-        return syllabus_of(tasks, self.run.recipe.workload.repeats, self.names)
+        return expected_tasks_of(tasks, self.run.recipe.workload.repeats, self.names)

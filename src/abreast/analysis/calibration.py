@@ -8,8 +8,7 @@ import numpy as np
 
 from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Figures, Summary
-from abreast.evidence.receipt import Machine
-from abreast.records import Record
+from abreast.records import Machine, Record
 
 MOST_MEDIAN_ERROR_MS, MOST_P99_ERROR_MS = 1.0, 5.0
 MOST_ENDPOINT_LATE_MS = 50.0  # a twentieth of a reply
@@ -55,7 +54,7 @@ class Calibration(Figures, frozen=True, kw_only=True):
 
 
 def step_of(lanes: int, summary: Summary, records: Iterable[Record]) -> Step:
-    """Judge one run against the metronome."""
+    """Judge one run against the calibration_endpoint."""
     measured = [record for record in records if record.phase == "measure"]
     rows = [
         (r.ttft_ms, r.e2e_ms, truth["ttft_ms"], truth["e2e_ms"], truth["late_ms"], r.output_tokens)

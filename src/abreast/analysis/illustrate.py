@@ -14,7 +14,7 @@ def illustrate(analysis: Analysis) -> Illustrations:
     rungs = list(analysis.rungs())
     replies: dict[str, TypicalReply] = {}
     # Other models write other replies, so those to tasks cannot be laid side by side.
-    for rung in () if analysis.syllabus else rungs:
+    for rung in () if analysis.expected_tasks else rungs:
         if rung[0].key.model not in replies and (reply := _typical_reply(rung)):
             replies[reply.model] = reply
     spreads = [_spread(data) for rung in rungs for data in rung]

@@ -4,7 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from abreast.evidence.receipt import Machine, Revision, Tokenizer
+from abreast.evidence.receipt import Revision, Tokenizer
+from abreast.records import Machine
 
 
 class Spread(Struct, frozen=True, kw_only=True):

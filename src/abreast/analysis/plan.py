@@ -16,9 +16,9 @@ from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.apis import least_output_of
 from abreast.recipe.model import Gate, Recipe, RunClass
 from abreast.recipe.routes import routes_of
-from abreast.workload.corpus import Corpus
-from abreast.workload.forecast import Forecast, Speed, Volume
 from abreast.workload.tasks.model import TaskSet
+from abreast.workload.traces.corpus import Corpus
+from abreast.workload.traces.forecast import Forecast, Speed, Volume
 
 SLOW, FAST = Speed(ttft_s=2.0, tokens_per_s=20), Speed(ttft_s=0.05, tokens_per_s=300)
 

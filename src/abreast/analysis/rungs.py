@@ -46,7 +46,7 @@ class Rung:
         self._analysis, self._arms, self._ledgers, self._parts = analysis, arms, ledgers, parts
         self._recipe, self._prices = analysis.run.recipe, analysis.run.prices
         self._routes = {route.key: route for route in routes_of(self._recipe)}
-        self._baseline, self._syllabus = arms[0], analysis.syllabus
+        self._baseline, self._expected_tasks = arms[0], analysis.expected_tasks
         self._buffered: set[str] = set()
 
     def add(self) -> None:
@@ -60,7 +60,7 @@ class Rung:
             if pairs is not None:
                 comparisons.append(self._compare(data, pairs, saturated=bool(saturation)))
                 parts.findings += filter(None, [find_same_routes(point, pairs, self._analysis)])
-        if self._syllabus:
+        if self._expected_tasks:
             sides = list(zip(self._arms, points, strict=True))
             mixes = (mix_for(side, sides) for side in sides[1:])
             comparisons = [replace(c, mix=mix) for c, mix in zip(comparisons, mixes, strict=True)]
@@ -88,7 +88,7 @@ class Rung:
         baseline = self._routes[self._baseline.key[:2]].arm
         findings += filter(None, [find_unlike_streaming(data.key, pairs, route.arm, baseline)])
         # Two models pace their tokens differently, so only a replay's twins can show buffering.
-        twins = None if self._syllabus or not baseline.stream else pairs
+        twins = None if self._expected_tasks or not baseline.stream else pairs
         buffering = None
         if route.arm.stream:
             baseline_buffers = baseline.name in self._buffered
@@ -99,13 +99,13 @@ class Rung:
         self._parts.gates += [*standing_gates(point, self._recipe), *self._record_gates(data)]
         saturation = find_client_saturation(point, data, self._analysis.finished[data.key])
         findings += filter(None, [buffering, saturation])
-        any_model = bool(self._syllabus) or has_classifier(point)
+        any_model = bool(self._expected_tasks) or has_classifier(point)
         findings += find_reply_faults(
             data, pairs, route, [*self._routes.values()], any_model=any_model
         )
         findings += filter(None, [find_unrecorded_requests(data.key, point.harness)])
         findings += find_router_faults(point, has_router=route.has_router)
-        if self._syllabus:
+        if self._expected_tasks:
             findings += find_rollout_faults(point, data, self._analysis.finished[data.key].values())
         return point
 
@@ -128,15 +128,17 @@ class Rung:
         # The router's counts cover whole rounds, and must not pass for those of more records.
         whole = np.isin(data.measured.round, list(finished)).all()
         counts = router_counts(finished.values()) if whole else None
-        if counts or self._syllabus:
+        if counts or self._expected_tasks:
             point = replace(
                 point,
                 by_model=list(calls_by_model(data, counts, self._analysis.names, self._prices)),
                 routing=counts and describe_routing(data, counts, self._prices),
             )
-        if self._syllabus:
+        if self._expected_tasks:
             has_router = self._routes[data.key[:2]].has_router
-            point = with_quality(point, data, self._arms, self._syllabus, has_router=has_router)
+            point = with_quality(
+                point, data, self._arms, self._expected_tasks, has_router=has_router
+            )
         return point
 
     def _no_tpot(self, data: PointData) -> bool:
@@ -153,11 +155,11 @@ class Rung:
             compare(baseline, data, pairs, no_tpot=no_tpot, saturated=saturated),
             counterbalanced=len(self._analysis.finished[data.key]) > 1,
         )
-        if syllabus := self._syllabus:
+        if expected_tasks := self._expected_tasks:
             comparison = replace(
                 comparison,
-                reward=reward_difference(baseline.measured, data.measured, syllabus.expected),
-                by_subject=by_subject(baseline.measured, data.measured, syllabus),
+                reward=reward_difference(baseline.measured, data.measured, expected_tasks.expected),
+                by_subject=by_subject(baseline.measured, data.measured, expected_tasks),
             )
         return comparison
 
@@ -171,7 +173,7 @@ class Rung:
             ),
             (
                 "every rollout was asked for",
-                self._syllabus.strays(records) if self._syllabus else 0,
+                self._expected_tasks.strays(records) if self._expected_tasks else 0,
                 "are of a task or repeat that the receipt does not list, or lists once",
             ),
         )

@@ -36,7 +36,7 @@ SEARCH_S = 28.0  # leaves time to start and to print within half a minute
 _BLOCK_SIZE, _FIRST_BLOCKS, _BLOCKS_PER_TURN = 64, 64, 6
 _TIMEOUT_S = 2.0  # so that a step far over the ceiling ends soon too
 _SLOWEST_STEP_S = 7.0
-_METRONOME = Path(abreast.__file__).with_name("simulator") / "metronome.py"
+_ENDPOINT = Path(abreast.__file__).with_name("simulator") / "calibration_endpoint.py"
 
 
 def calibrate(*, lanes: Sequence[int] = (), listener: Listener | None = None) -> Calibration:
@@ -49,7 +49,7 @@ def calibrate(*, lanes: Sequence[int] = (), listener: Listener | None = None) ->
         problem, fix = "a load is out of range", f"Give numbers from 1 to {MOST_LANES:,}."
         raise InputError(problem, place="lanes", fix=fix)
     deadline = monotonic() + SEARCH_S
-    with _workplace() as folder, _metronome() as url:
+    with _workplace() as folder, _calibration_endpoint() as url:
         steps = [_step(count, url, folder, listener) for count in sorted(set(lanes))]
         while not lanes and (count := next_lanes(steps)):
             steps.append(_step(count, url, folder, listener))
@@ -78,7 +78,7 @@ def _step(lanes: int, url: str, folder: Path, listener: Listener | None) -> Step
         "workload": {"traces": "session.json"},
         "load": {"concurrency": [lanes], "rounds": 1, "sessions": lanes},
         "arms": [{"name": "built-in", "url": url, "owned": True, "timeout_s": _TIMEOUT_S}],
-        "models": [{"name": "metronome"}],
+        "models": [{"name": "calibration_endpoint"}],
     }
     source = parse_recipe(tomli_w.dumps(recipe), name="", folder=folder)
     named = None if listener is None else _NamingTheLoad(listener, lanes)
@@ -109,9 +109,9 @@ def _workplace() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _metronome() -> Iterator[str]:
+def _calibration_endpoint() -> Iterator[str]:
     """Yield the endpoint's URL. It ends when its input closes, so it cannot outlive us."""
-    command = [sys.executable, "-I", str(_METRONOME), str(TTFT_MS), str(TPOT_MS)]
+    command = [sys.executable, "-I", str(_ENDPOINT), str(TTFT_MS), str(TPOT_MS)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
     ) as process:

@@ -15,24 +15,24 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from abreast.api.execution import refuse_running_loop
 from abreast.conformance import settings
+from abreast.conformance.check_files import claim_folder, write_logs, write_report
+from abreast.conformance.conversation import APIS
 from abreast.conformance.endpoints import port_variable
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import Bench
 from abreast.conformance.results import CheckReport, GatewayResult, Verdict
+from abreast.conformance.rig import CheckRig
 from abreast.conformance.runner import Run
 from abreast.conformance.settings import CheckRecipe, Gateway
-from abreast.conformance.stand import Stand
-from abreast.conformance.talk import APIS
 from abreast.conformance.upstream import DEFAULT_PORT, Arrival, listening
-from abreast.engine.environment import inherited_secrets
 from abreast.errors import AbreastError, suggest
 from abreast.evidence.redaction import Redactor
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import variable
 from abreast.recipe.places import LocatedError, SettingError
-from abreast.report.check_files import claim_folder, write_logs, write_report
+from abreast.runner.environment import inherited_secrets
+from abreast.runner.execution import refuse_running_loop
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -88,7 +88,7 @@ def check(
             return await standing.while_up(run.check(standing.endpoints, wait_s, standing.version))
 
     with _naming_flags() if is_url else source.locating_errors():
-        stand = Stand(recipe, chosen, source, (upstream_host, port), say)
+        stand = CheckRig(recipe, chosen, source, (upstream_host, port), say)
         with _redacting_errors(stand.redactor):
             try:
                 results = [_until_signalled(check_one(gateway)) for gateway in chosen]
@@ -173,7 +173,7 @@ def serve_check_upstream(
                     keys = ("gateways", loaded.gateways.index(gateway), "api_key_env")
                     variable(gateway.api_key_env, source.variables, keys)
             port = loaded.upstream_port if upstream_port is None else upstream_port
-            stand = Stand(loaded, chosen, source, (upstream_host, port or 0), say)
+            stand = CheckRig(loaded, chosen, source, (upstream_host, port or 0), say)
             redactor = stand.redactor
         with _redacting_errors(redactor), contextlib.suppress(KeyboardInterrupt):
             _until_signalled(serve())

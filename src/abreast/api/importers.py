@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from abreast.api.importing import Folders, Prices, named_folders, save_import, save_refusal
 from abreast.api.results import AnyPath
 from abreast.api.running import RunResult
-from abreast.engine.gym import rows
 from abreast.errors import EvidenceError, InputError
-from abreast.evidence.importers.agentx import read_agentx
-from abreast.evidence.importers.gym import read_gym
-from abreast.evidence.importers.gym_evidence import evidence_of
-from abreast.files import locate
+from abreast.files.compression import locate
+from abreast.integrations.agentx.importer import read_agentx
+from abreast.integrations.nemo_gym import rows
+from abreast.integrations.nemo_gym.import_evidence import evidence_of
+from abreast.integrations.nemo_gym.importer import read_gym
+from abreast.runner.importing import Folders, Prices, named_folders, save_import, save_refusal
 
 
 def import_agentx(

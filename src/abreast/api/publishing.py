@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from abreast.api.providers import Delivery, Host, Provider, load_provider
 from abreast.api.results import AnyPath, summarise
 from abreast.api.verifying import verified
 from abreast.errors import AbreastError, EvidenceError, InputError
@@ -15,6 +14,7 @@ from abreast.evidence.folder import RunFolder
 from abreast.evidence.stored import StoredRun
 from abreast.publish.repository import Pushed, push_run
 from abreast.recipe.placeholders import variable
+from abreast.runner.providers import Delivery, Host, Provider, load_provider
 
 
 class Publication(msgspec.Struct, frozen=True, kw_only=True):

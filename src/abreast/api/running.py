@@ -12,29 +12,10 @@ import msgspec
 
 from abreast.analysis.plan import Plan
 from abreast.analysis.summary import Summary
-from abreast.api.engines import Tools, install_tools, player_for
-from abreast.api.execution import drive, refuse_running_loop
-from abreast.api.liaison import Liaison
-from abreast.api.pace import PacedRecorder
-from abreast.api.preparation import Prepared, prepared
-from abreast.api.providers import Host
-from abreast.api.receipts import command_line, new_receipt, new_salt, service_versions
 from abreast.api.results import AnyPath, conclude, summarise
-from abreast.api.resuming import (
-    check_same_recipe,
-    default_folder,
-    folder_to_resume,
-    is_finished,
-    likely_run,
-    recipe_to_repeat,
-    resumable,
-    set_false_start_aside,
-)
-from abreast.engine.budget import Purse
-from abreast.engine.control import Stop
-from abreast.engine.environment import check_environment, run_variables
-from abreast.engine.material import Material, Stage
-from abreast.engine.runner import Runner
+from abreast.control import Stop
+from abreast.engine.budget import BudgetAccount
+from abreast.engine.context import Material, RunContext
 from abreast.errors import AbreastError, InputError
 from abreast.evidence import layout
 from abreast.evidence.catalog import load_catalog
@@ -44,11 +25,30 @@ from abreast.evidence.origins import remember_origin
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
-from abreast.files import locate
+from abreast.files.compression import locate
 from abreast.recipe.load import RecipeFile, load_recipe
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
 from abreast.report.progress import Progress
+from abreast.runner.engines import Tools, install_tools, player_for
+from abreast.runner.environment import check_environment, run_variables
+from abreast.runner.execution import drive, refuse_running_loop
+from abreast.runner.preparation import Prepared, prepared
+from abreast.runner.progress import PacedRecorder
+from abreast.runner.provider_sync import ProviderSync
+from abreast.runner.providers import Host
+from abreast.runner.receipts import command_line, new_receipt, new_salt, service_versions
+from abreast.runner.resuming import (
+    check_same_recipe,
+    default_folder,
+    folder_to_resume,
+    is_finished,
+    likely_run,
+    recipe_to_repeat,
+    resumable,
+    set_false_start_aside,
+)
+from abreast.runner.rounds import Runner
 from abreast.workload.tasks.model import TaskSet
 
 
@@ -199,14 +199,14 @@ def _play(
     if job.provider:
         job.provider.attach(stored, Host(redactor.hide, recorder.remark))
     open_terms = job.provider.open_terms if job.provider else None
-    purse = _purse(stored, recorder, stop)
-    stage = Stage(job.source, material, variables, recorder, stop)
-    runner = Runner(stage, player_for(stage, tools), purse, open_terms)
+    account = _account(stored, recorder, stop)
+    context = RunContext(job.source, material, variables, recorder, stop)
+    runner = Runner(context, player_for(context, tools), account, open_terms)
     finished = {finished.key for finished in stored.history.rounds}
-    liaison = Liaison(job.provider, folder.path, lambda words: say(redactor.hide_secrets(words)))
-    with liaison.serving():
+    sync = ProviderSync(job.provider, folder.path, lambda words: say(redactor.hide_secrets(words)))
+    with sync.serving():
         interrupted = drive(
-            lambda: runner.run(finished, liaison.point_finished),
+            lambda: runner.run(finished, sync.point_finished),
             stop,
             lambda: listener.update(recorder.progress()) if listener is not None else None,
             say,
@@ -215,25 +215,25 @@ def _play(
         if recorder.failure:
             raise recorder.failure
         save_exports(stored, job.source, redactor.clean)
-        liaison.end(summary := conclude(folder.path))
+        sync.end(summary := conclude(folder.path))
     if stop.error:
         raise stop.error
     return RunResult(folder.path, summary, interrupted, stop.by_budget)
 
 
-def _purse(stored: StoredRun, recorder: PacedRecorder, stop: Stop) -> Purse | None:
+def _account(stored: StoredRun, recorder: PacedRecorder, stop: Stop) -> BudgetAccount | None:
     """Open the budget where the run's earlier tries left it."""
     if (budget := stored.recipe.budget) is None:
         return None
     if budget.usd:
         load_catalog()
     spent = stored.history.committed
-    purse = Purse(
+    account = BudgetAccount(
         budget, (spent.tokens, spent.usd or Decimal(0)), recorder.price_of, recorder, stop
     )
     for record in itertools.chain(stored.records(), stored.discarded_records()):
-        purse.recall(record)
-    return purse
+        account.recall(record)
+    return account
 
 
 def _private_folders(source: RecipeFile, out: AnyPath | None) -> list[Path]:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from abreast.analysis.diff import Diff
 from abreast.api.results import AnyPath, diff
-from abreast.api.resuming import recipe_to_repeat
 from abreast.api.running import Listener, RunResult, run_source
 from abreast.api.starters import bundled_recipe
 from abreast.errors import EvidenceError
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import parse_recipe
+from abreast.runner.resuming import recipe_to_repeat
 
 
 @dataclasses.dataclass(frozen=True)

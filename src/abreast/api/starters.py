@@ -7,10 +7,10 @@ from pathlib import Path
 
 from abreast.api.results import AnyPath
 from abreast.errors import InputError, suggest
-from abreast.workload.hub import HubUnreachableError, fetch_traces
-from abreast.workload.hub_address import HUB_PREFIX, HubAddress
-from abreast.workload.published import AGENTX_MINI, traces_address
-from abreast.workload.reader import CorpusReader
+from abreast.files.hub import HubUnreachableError, fetch_traces
+from abreast.files.hub_address import HUB_PREFIX, HubAddress
+from abreast.workload.traces.published import AGENTX_MINI, traces_address
+from abreast.workload.traces.reader import CorpusReader
 
 _TEMPLATES = (
     "starter",
@@ -78,7 +78,7 @@ def bundled_recipe(name: str) -> str:
 
 
 def _converted(config: Path, folder: Path) -> tuple[str, list[str]]:
-    from abreast.recipe.from_harness import recipe_from_harness_config
+    from abreast.integrations.agentx.from_harness import recipe_from_harness_config
 
     text, left_behind = recipe_from_harness_config(config, folder)
     return text, [f"Not carried over: {setting}" for setting in left_behind]

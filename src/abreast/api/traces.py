@@ -12,14 +12,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from abreast.errors import EvidenceError, InputError
-from abreast.workload.corpus import open_corpus
-from abreast.workload.distill import Rules, rewrite
-from abreast.workload.distill_card import data_card, licence_beside, stats_text
-from abreast.workload.generated import BUILTIN_PREFIX
-from abreast.workload.hub import Fetched, fetch_traces
-from abreast.workload.published import traces_address
-from abreast.workload.stats import CorpusStats, describe
-from abreast.workload.weka import SubagentTime
+from abreast.files.hub import Fetched, fetch_traces
+from abreast.workload.traces.corpus import open_corpus
+from abreast.workload.traces.distill import Rules, rewrite
+from abreast.workload.traces.distill_card import data_card, licence_beside, stats_text
+from abreast.workload.traces.generated import BUILTIN_PREFIX
+from abreast.workload.traces.published import traces_address
+from abreast.workload.traces.stats import CorpusStats, describe
+from abreast.workload.traces.weka import SubagentTime
 
 
 class Distilled(Struct, frozen=True, kw_only=True):

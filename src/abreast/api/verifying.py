@@ -18,7 +18,7 @@ from abreast.evidence.digests import broken_digests
 from abreast.evidence.folder import pretty_json
 from abreast.evidence.provenance import source_digest
 from abreast.evidence.stored import JSON_ERRORS, StoredRun, read_whole
-from abreast.files import locate
+from abreast.files.compression import locate
 from abreast.recipe.digest import recipe_digest
 
 # Wording may differ in another build of abreast. Figures may not.

@@ -72,7 +72,7 @@ def check(
     Point the gateway at the upstream that this command serves, or give a recipe that starts both.
     No model is needed.
     """
-    from abreast.report.check_report import check_report
+    from abreast.conformance.check_report import check_report
     from abreast.report.document import printable
 
     if serve:

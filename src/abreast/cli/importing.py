@@ -64,7 +64,7 @@ def gym(
 
 def parse_folders(words: list[str]) -> dict[str, Path]:
     """Return each arm's folder. A folder that exists is taken whole, even with `=` in its name."""
-    from abreast.api.importing import arm_names
+    from abreast.runner.importing import arm_names
 
     def split(word: str) -> tuple[str, Path]:
         name, sign, folder = word.partition("=")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from abreast.conformance.checks.base import API_NAMES
+from abreast.conformance.conversation import Api, Ask
 from abreast.conformance.probe import Exchange, Probe
-from abreast.conformance.talk import Api, Ask
 from abreast.errors import InputError
 
 _POLL_S = 0.25

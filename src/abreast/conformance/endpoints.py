@@ -5,10 +5,10 @@ import ssl
 from collections.abc import Mapping
 from urllib.parse import urlsplit, urlunsplit
 
+from abreast.conformance.conversation import APIS, Api
 from abreast.conformance.dialects import DIALECTS
 from abreast.conformance.outgoing import Endpoint
 from abreast.conformance.settings import Gateway, Override
-from abreast.conformance.talk import APIS, Api
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill, variable
 from abreast.recipe.places import Keys, SettingError

@@ -5,8 +5,8 @@ import shlex
 from dataclasses import dataclass, field, replace
 
 from abreast.conformance import scripts
+from abreast.conformance.conversation import Api, Ask, Json, Said
 from abreast.conformance.dialects import DIALECTS
-from abreast.conformance.talk import Api, Ask, Json, Said
 from abreast.recipe.placeholders import VARIABLE
 
 # What curl prints: the reply with its headers, the arrival of each piece, or the time taken.

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, TypeVar
 
-from abreast.conformance import hearing
+from abreast.conformance import strict_reader
+from abreast.conformance.conversation import Api, Ask, Heard
 from abreast.conformance.dialects import DIALECTS
 from abreast.conformance.outgoing import Endpoint, Outgoing, prepare
-from abreast.conformance.talk import Api, Ask, Heard
 from abreast.conformance.upstream import Arrival
 from abreast.wire.http import Client, Response
 
@@ -38,9 +38,9 @@ class Exchange:
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
     @functools.cached_property
-    def reading(self) -> hearing.Reading:
+    def reading(self) -> strict_reader.Reading:
         """The response, parsed."""
-        return hearing.read(self.response, DIALECTS[self.outgoing.endpoint.api])
+        return strict_reader.read(self.response, DIALECTS[self.outgoing.endpoint.api])
 
     @property
     def heard(self) -> Heard:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from abreast.analysis.summary import Difference
-from abreast.conformance.talk import Api
+from abreast.conformance.conversation import Api
 
 Outcome = Literal["pass", "fail", "not tested"]
 Verdict = Literal["pass", "fail", "incomplete"]

@@ -9,11 +9,11 @@ from time import monotonic
 from abreast.conformance.checks import CHECKS
 from abreast.conformance.checks.base import Check, Finding, Phase, SettledError
 from abreast.conformance.contact import make_contact
+from abreast.conformance.conversation import Api
 from abreast.conformance.outgoing import Endpoint
 from abreast.conformance.probe import Bench, ObstructedError, Probe
 from abreast.conformance.results import ApiRoute, CheckResult, GatewayResult, Verdict
 from abreast.conformance.settings import matches
-from abreast.conformance.talk import Api
 from abreast.evidence.redaction import Redactor
 
 BUDGET_S = 56.0

@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
+from abreast.conformance.conversation import Answer, Part, Tool
 from abreast.conformance.paths import compact
-from abreast.conformance.talk import Answer, Part, Tool
 
 MARKER = re.compile(rb"abreast-check:(?P<script>[a-z-]+):(?P<nonce>\w+)")
 

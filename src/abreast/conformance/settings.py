@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from abreast.conformance.checks import CHECKS
-from abreast.conformance.talk import APIS, Api
+from abreast.conformance.conversation import APIS, Api
 from abreast.errors import suggest
 from abreast.recipe import shape
 from abreast.recipe.credentials import secrets_in

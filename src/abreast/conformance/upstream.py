@@ -10,10 +10,10 @@ from time import monotonic
 from aiohttp import web
 
 from abreast.conformance import scripts
+from abreast.conformance.conversation import APIS, Answer, Api, Json
 from abreast.conformance.dialects import DIALECTS, Dialect
 from abreast.conformance.paths import compact, parsed
-from abreast.conformance.talk import APIS, Answer, Api, Json
-from abreast.simulator.hosting import bind, hosting, url_of
+from abreast.serving.hosting import bind, hosting, url_of
 
 DEFAULT_PORT = 8399
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import NamedTuple
 
-from abreast.engine.control import Observer, Stop
+from abreast.control import Observer, Stop
 from abreast.pricing import Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
@@ -52,7 +52,7 @@ class _Surprises:
             self.longest_overrun = max(self.longest_overrun, output)
 
 
-class Purse:
+class BudgetAccount:
     """A run's budget. A request is sent only if its worst case fits beside what is committed."""
 
     def __init__(

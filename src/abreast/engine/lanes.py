@@ -10,16 +10,16 @@ from time import monotonic
 
 import msgspec
 
-from abreast.engine.material import Share
+from abreast.engine.context import Share
 from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
 from abreast.records import ArmRound, Phase
 from abreast.wire.poller import keep_up
-from abreast.workload.player import Opening, Player, opening_of
-from abreast.workload.prompts import Prompts
 from abreast.workload.schedule import Draw
-from abreast.workload.session import Session
+from abreast.workload.traces.player import Opening, Player, opening_of
+from abreast.workload.traces.prompts import Prompts
+from abreast.workload.traces.session import Session
 
 # Without it, a lane facing a dead server would write failures as fast as the disk takes them.
 REST_AFTER_FAILED_SESSION_S = 0.25

@@ -5,7 +5,7 @@ import contextlib
 import math
 from time import monotonic
 
-from abreast.engine.control import Stop
+from abreast.control import Stop
 from abreast.recipe.routes import Route
 from abreast.records import Record
 

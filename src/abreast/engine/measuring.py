@@ -3,7 +3,7 @@
 from collections.abc import Coroutine
 from typing import Any
 
-from abreast.engine.material import Share
+from abreast.engine.context import Share
 from abreast.engine.monitor import Monitor
 from abreast.engine.sender import Sender
 from abreast.records import ArmRound

@@ -5,14 +5,13 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from abreast.engine.control import RoundKey
+from abreast.engine.context import Material, Share
 from abreast.engine.lanes import Fetch, Lanes
-from abreast.engine.material import Material, Share
 from abreast.engine.rollouts import Rollouts
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
-from abreast.records import ArmRound
-from abreast.workload.session import Session
+from abreast.records import ArmRound, RoundKey
+from abreast.workload.traces.session import Session
 
 
 class Players(Protocol):
@@ -38,11 +37,11 @@ async def conduct(players: Players, key: RoundKey, sender: Sender) -> ArmRound:
             await players.warm_up(terms)
     async with sender.phase(key, "measure") as terms:
         await players.connect()
-        sender.gate.throttled_s = 0.0
+        sender.admission.throttled_s = 0.0
         report = await players.measure(terms)
     return replace(
         report,
-        throttled_s=round(sender.gate.throttled_s, 3),
+        throttled_s=round(sender.admission.throttled_s, 3),
         metered=terms.metered,
         metered_model=terms.metered_model,
     )

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from abreast.engine.control import RoundKey
-from abreast.records import Phase, Record
+from abreast.records import Phase, Record, RoundKey
 from abreast.wire.http import Response
 from abreast.wire.reply import Reply
 

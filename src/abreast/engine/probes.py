@@ -6,14 +6,14 @@ import re
 import uuid
 from time import monotonic
 
-from abreast.engine.control import RoundKey, Stop
-from abreast.engine.material import Material
+from abreast.control import Stop
+from abreast.engine.context import Material
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
 from abreast.engine.terms import Messages
 from abreast.errors import InputError
-from abreast.records import PROBE_STREAM, Record
-from abreast.workload.prompts import probe_prompt
+from abreast.records import PROBE_STREAM, Record, RoundKey
+from abreast.workload.traces.prompts import probe_prompt
 
 PROBE_TIMEOUT_S = 30.0
 PAUSE_AFTER_PROBE_S = 0.03  # lets the client see whether the server hangs up after a reply

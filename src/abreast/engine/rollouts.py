@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from abreast.engine.material import Share
+from abreast.engine.context import Share
 from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender

@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from abreast.engine.budget import Purse
-from abreast.engine.control import Observer, RoundKey, Stop
-from abreast.engine.gate import AnyGate, Gate
+from abreast.control import Observer, Stop
+from abreast.engine.admission import Admission, AnyAdmission
+from abreast.engine.budget import BudgetAccount
 from abreast.engine.limits import Limiter
 from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
 from abreast.engine.target import Target
 from abreast.engine.terms import Messages, OpenTerms, Terms, on_terms
 from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
-from abreast.records import Phase, Record
+from abreast.records import Phase, Record, RoundKey
 from abreast.wire.apis import APIS
 from abreast.wire.ask import Ask, Body
 from abreast.wire.http import Client, Response
@@ -59,7 +59,7 @@ class Sender:
         target: Target,
         *,
         limiter: Limiter,
-        purse: Purse | None,
+        account: BudgetAccount | None,
         observer: Observer,
         stop: Stop,
         keep_replies: bool,
@@ -68,7 +68,7 @@ class Sender:
         self.route, self.target, self.api = route, target, APIS[route.arm.api]
         ended = functools.partial(has_ended, api=self.api)
         self.client = Client(target.url, target.headers, ca_file=target.ca_file, has_ended=ended)
-        self.gate: AnyGate = Gate(route, limiter, purse, stop)
+        self.admission: AnyAdmission = Admission(route, limiter, account, stop)
         self._observer, self._stop = observer, stop
         self._keep_replies, self._open_terms = keep_replies, open_terms
         self._terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}
@@ -137,7 +137,7 @@ class Sender:
         timeout_s: float,
         passage: Passage | None,
     ) -> Sent:
-        with contextlib.closing(self.gate.turn()) as turn:
+        with contextlib.closing(self.admission.turn()) as turn:
             await turn.enter()
             prompt, terms = build(), self._terms[planned.phase]
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)

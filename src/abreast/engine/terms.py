@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from decimal import Decimal
 
-from abreast.engine.control import RoundKey, Stop
+from abreast.control import Stop
 from abreast.errors import AbreastError
 from abreast.recipe.routes import Route
-from abreast.records import Phase, Record
+from abreast.records import Phase, Record, RoundKey
 from abreast.wire.ask import Text
-from abreast.workload.tool_shape import Kind
+from abreast.workload.traces.tool_shape import Kind
 
 Messages = Sequence[tuple[Kind, Text]]
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from abreast.evidence import layout
-from abreast.files import READ_ERRORS, locate, open_bytes
+from abreast.files.compression import READ_ERRORS, locate, open_bytes
 
 # No part of a name starts with a dot, so none leads out of the folder.
 _LINE = re.compile(rb"([0-9a-f]{64})  ((?:[^./\0\n][^/\0\n]*/)*[^./\0\n][^/\0\n]*)\n")

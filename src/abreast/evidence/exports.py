@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import InputError, suggest
-from abreast.tables.rows import Header, csv_rows, is_json, json_rows, plain, possible_headers
-from abreast.tables.text import read_bytes, unicode_encoding, with_line_feeds
+from abreast.files.rows import Header, csv_rows, is_json, json_rows, plain, possible_headers
+from abreast.files.text import read_bytes, unicode_encoding, with_line_feeds
 
 MAX_EXPORT_BYTES = 512 << 20
 

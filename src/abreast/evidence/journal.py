@@ -5,10 +5,8 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from abreast.engine.control import RoundKey
-from abreast.engine.host import Machine
 from abreast.evidence.prices import Quote
-from abreast.records import ArmRound
+from abreast.records import ArmRound, Machine, RoundKey
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):

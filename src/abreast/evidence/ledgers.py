@@ -11,7 +11,7 @@ from abreast.evidence import layout
 from abreast.evidence.exports import read_export
 from abreast.evidence.folder import pretty_json
 from abreast.evidence.stored import JSON_ERRORS, StoredRun, read_whole
-from abreast.files import locate
+from abreast.files.compression import locate
 from abreast.recipe.ledgers import named_figures
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.routes import Route, routes_of

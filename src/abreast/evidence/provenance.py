@@ -6,9 +6,9 @@ import subprocess
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from abreast.engine.host import describe_machine as describe_machine
-from abreast.engine.host import source_digest as source_digest
 from abreast.evidence.receipt import Revision, Tool, Versions
+from abreast.host import describe_machine as describe_machine
+from abreast.host import source_digest as source_digest
 
 _LIBRARIES = ("genai-prices", "httptools", "msgspec", "numpy", "tokenizers", "uvloop")
 

@@ -4,22 +4,11 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
-from abreast.engine.host import Machine as Machine
 from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
 from abreast.recipe.expansion import Expansion
 from abreast.recipe.model import RunClass
-
-
-class Dataset(Struct, frozen=True, kw_only=True):
-    """The traces or tasks, and what was left out of them."""
-
-    source: str  # on the hub, with the commit that was read
-    sha256: str
-    traces: int  # or tasks
-    tasks: dict[str, list[str]] | None = None  # the ids that every arm is asked, by subject
-    left_out: list[str] = []  # over `max_context`
-    notes: list[str] = []
+from abreast.records import Dataset, Machine
 
 
 class Tokenizer(Struct, frozen=True, kw_only=True):

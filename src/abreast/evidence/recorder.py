@@ -9,8 +9,7 @@ from typing import TypeVar, TypeVarTuple
 import msgspec
 from msgspec.structs import replace
 
-from abreast.engine.control import RoundKey, Stop
-from abreast.engine.host import Machine
+from abreast.control import Stop
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.catalog import quote_for
@@ -29,7 +28,7 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
 from abreast.recipe.routes import Route, routes_of, who_answered
-from abreast.records import ArmRound, Record
+from abreast.records import ArmRound, Machine, Record, RoundKey
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")

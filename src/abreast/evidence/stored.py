@@ -11,7 +11,7 @@ from abreast.evidence import layout
 from abreast.evidence.journal import Event, History, RoundFinished
 from abreast.evidence.prices import PriceBook
 from abreast.evidence.receipt import Receipt
-from abreast.files import READ_ERRORS, locate, open_bytes
+from abreast.files.compression import READ_ERRORS, locate, open_bytes
 from abreast.recipe.classes import lowered
 from abreast.recipe.expansion import expanded
 from abreast.recipe.load import parse_recipe

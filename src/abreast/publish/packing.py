@@ -8,7 +8,7 @@ from pathlib import Path
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
-from abreast.files import COMPRESSED_SUFFIXES, locate, open_bytes
+from abreast.files.compression import COMPRESSED_SUFFIXES, locate, open_bytes
 
 LARGE_BYTES = 256 * 1024
 LARGE_LOG_BYTES = 16 * 1024  # a ledger leaves two pages of metrics for every arm and round

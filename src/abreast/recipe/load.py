@@ -13,6 +13,7 @@ from typing import Any
 import tomli_w
 
 from abreast.errors import InputError
+from abreast.files.text import unicode_encoding
 from abreast.recipe import shape
 from abreast.recipe.engines import with_engine_defaults
 from abreast.recipe.model import Recipe
@@ -21,7 +22,6 @@ from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable
 from abreast.recipe.rules import check_rules
 from abreast.recipe.workers import with_workers_on_top
-from abreast.tables.text import unicode_encoding
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32

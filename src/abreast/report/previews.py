@@ -6,7 +6,7 @@ from typing import Any
 from abreast.analysis.plan import FAST, SLOW, Plan
 from abreast.report.document import Document, Heading, Items, Paragraph, Table
 from abreast.report.numbers import count, dollars, duration, percent
-from abreast.workload.stats import CorpusStats
+from abreast.workload.traces.stats import CorpusStats
 
 _MOST_IDS_SHOWN = 8
 

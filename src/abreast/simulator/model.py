@@ -42,7 +42,7 @@ class Generation:
 
 
 class Occupancy:
-    """The number of requests that are in one stage."""
+    """The number of requests that are in one context."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -10,8 +10,8 @@ from functools import partial
 from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
 
 from abreast.errors import InputError
+from abreast.serving.hosting import bind, hosting, url_of
 from abreast.simulator import chat, gateways, messages, metrics, responses, router, serving
-from abreast.simulator.hosting import bind, hosting, url_of
 from abreast.simulator.model import SPEEDS, Model
 
 MAX_BODY_BYTES = 128 * 2**20

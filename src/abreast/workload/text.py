@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from abreast.errors import InputError
-from abreast.workload.hub import download_tokenizer
+from abreast.files.hub import download_tokenizer
 from abreast.workload.words import WORDS
 
 SALT_TOKENS = 8

@@ -28,7 +28,7 @@ def find_router_faults(point: Point, *, has_router: bool) -> Iterator[Finding]:
 
 def find_same_routes(point: Point, pairs: Pairs, analysis: Analysis) -> Finding | None:
     """Tell whether an arm that might have chosen another model never did."""
-    if not (analysis.syllabus or has_classifier(point)) or not len(pairs):
+    if not (analysis.expected_tasks or has_classifier(point)) or not len(pairs):
         return None
     unnamed = analysis.names.served.get(None)
     if (pairs.arm.served == unnamed).any():

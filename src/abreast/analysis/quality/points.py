@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from abreast.analysis.quality.rewards import Syllabus, coverage_of, graded, subject_means
+from abreast.analysis.quality.rewards import ExpectedTasks, coverage_of, graded, subject_means
 from abreast.analysis.routing import total_usd
 from abreast.analysis.statistics import mean, ratio
 from abreast.analysis.summary import Point
@@ -12,7 +12,12 @@ from abreast.records import NO_ANSWER
 
 
 def with_quality(
-    point: Point, data: PointData, rung: list[PointData], syllabus: Syllabus, *, has_router: bool
+    point: Point,
+    data: PointData,
+    rung: list[PointData],
+    expected_tasks: ExpectedTasks,
+    *,
+    has_router: bool,
 ) -> Point:
     """Return a point with its coverage, its reward and the cost of a correct answer."""
     rewards = graded(data.measured).reward
@@ -22,9 +27,9 @@ def with_quality(
     return replace(
         point,
         sessions=float(len(np.unique(data.measured.session))),
-        coverage=coverage_of(data, rung, syllabus),
+        coverage=coverage_of(data, rung, expected_tasks),
         mean_reward=mean(rewards),
-        reward_by_subject=subject_means(data.measured, syllabus),
+        reward_by_subject=subject_means(data.measured, expected_tasks),
         unanswered=data.notes[NO_ANSWER],
         answer_tokens=tokens,
         usd_per_correct=ratio(total_usd(point), float(rewards.sum())),

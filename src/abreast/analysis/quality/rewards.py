@@ -13,7 +13,7 @@ from abreast.analysis.table import Names, PointData, Requests
 
 
 @dataclass(frozen=True)
-class Syllabus:
+class ExpectedTasks:
     """What every arm was to be asked."""
 
     repeats: int
@@ -33,13 +33,13 @@ class Syllabus:
         return len(rollouts) - len(np.unique(asked.session + 1j * asked.turn))
 
 
-def syllabus_of(tasks: dict[str, list[str]], repeats: int, names: Names) -> Syllabus:
+def expected_tasks_of(tasks: dict[str, list[str]], repeats: int, names: Names) -> ExpectedTasks:
     """Join the receipt's tasks, which are listed by subject, with those of the records."""
     numbers = {
         subject: [names.sessions[task] for task in ids if task in names.sessions]
         for subject, ids in tasks.items()
     }
-    return Syllabus(repeats, {subject: len(ids) for subject, ids in tasks.items()}, numbers)
+    return ExpectedTasks(repeats, {subject: len(ids) for subject, ids in tasks.items()}, numbers)
 
 
 def graded(rollouts: Requests) -> Requests:
@@ -47,17 +47,17 @@ def graded(rollouts: Requests) -> Requests:
     return rollouts.take((rollouts.ok == 1) & ~np.isnan(rollouts.reward))
 
 
-def coverage_of(data: PointData, rung: list[PointData], syllabus: Syllabus) -> Coverage:
+def coverage_of(data: PointData, rung: list[PointData], expected_tasks: ExpectedTasks) -> Coverage:
     """Account for every rollout that an arm should have."""
     completed = graded(data.measured)
     identities, paired = completed.identities(), np.ones(len(completed), dtype=bool)
     for other in rung[1:] if data is rung[0] else rung[:1]:
         paired &= np.isin(identities, graded(other.measured).identities())
     return Coverage(
-        expected=syllabus.expected,
+        expected=expected_tasks.expected,
         completed=len(completed),
         failed=len(data.measured) - len(completed),
-        missing=max(0, syllabus.expected - len(data.measured)),
+        missing=max(0, expected_tasks.expected - len(data.measured)),
         unpaired=int((~paired).sum()),
     )
 
@@ -82,22 +82,24 @@ def reward_difference(baseline: Requests, arm: Requests, expected: int) -> Rewar
     )
 
 
-def by_subject(baseline: Requests, arm: Requests, syllabus: Syllabus) -> list[SubjectResult]:
+def by_subject(
+    baseline: Requests, arm: Requests, expected_tasks: ExpectedTasks
+) -> list[SubjectResult]:
     """Compare two arms on each subject's tasks."""
     results = []
-    for subject, numbers in syllabus.numbers.items():
+    for subject, numbers in expected_tasks.numbers.items():
         theirs, ours = (side.take(np.isin(side.session, numbers)) for side in (baseline, arm))
-        expected = syllabus.sizes[subject] * syllabus.repeats
+        expected = expected_tasks.sizes[subject] * expected_tasks.repeats
         results.append(
             SubjectResult(subject=subject, reward=reward_difference(theirs, ours, expected))
         )
     return results
 
 
-def subject_means(rollouts: Requests, syllabus: Syllabus) -> dict[str, float | None]:
+def subject_means(rollouts: Requests, expected_tasks: ExpectedTasks) -> dict[str, float | None]:
     """Return one arm's mean reward on each subject."""
     done = graded(rollouts)
     return {
         subject: mean(done.reward[np.isin(done.session, numbers)])
-        for subject, numbers in syllabus.numbers.items()
+        for subject, numbers in expected_tasks.numbers.items()
     }

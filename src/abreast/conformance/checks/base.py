@@ -6,11 +6,11 @@ from enum import IntEnum
 from typing import Self
 
 from abreast.analysis.summary import Difference
+from abreast.conformance.conversation import Api
 from abreast.conformance.outgoing import SHOW_REPLY
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import Exchange, ObstructedError, Probe
 from abreast.conformance.results import Outcome
-from abreast.conformance.talk import Api
 
 API_NAMES: dict[Api, str] = {"chat": "chat", "responses": "Responses", "messages": "Messages"}
 

@@ -15,9 +15,9 @@ from abreast.conformance.checks.base import (
     need_success,
     on_the_way_down,
 )
+from abreast.conformance.conversation import Ask
 from abreast.conformance.outgoing import SHOW_ARRIVALS
 from abreast.conformance.probe import Probe
-from abreast.conformance.talk import Ask
 
 _LOOKAHEAD = 2  # pieces that a translator may keep in hand
 _PAUSES_TO_CONVICT = 2  # one may be a stall of a busy machine

@@ -22,9 +22,9 @@ from abreast.conformance.checks.prompts import (
     TOOLS,
     turns_of,
 )
+from abreast.conformance.conversation import Api, Ask, Json, Said
 from abreast.conformance.paths import at, compact, walk
 from abreast.conformance.probe import Exchange, ObstructedError, Probe
-from abreast.conformance.talk import Api, Ask, Json, Said
 
 _ANTHROPIC, _OPENAI = "cache_control", "prompt_cache_breakpoint"
 _MARKERS: dict[str, Json] = {_ANTHROPIC: {"type": "ephemeral"}, _OPENAI: {"mode": "explicit"}}

@@ -11,11 +11,11 @@ from time import monotonic
 
 from abreast.conformance import scripts
 from abreast.conformance.checks.base import Check, Finding, Phase, on_the_way_down, on_the_way_up
+from abreast.conformance.conversation import Ask
 from abreast.conformance.dialects import DIALECTS
 from abreast.conformance.outgoing import SHOW_REPLY
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import TIMEOUT_S, Exchange, ObstructedError, Probe
-from abreast.conformance.talk import Ask
 from abreast.wire.apis import APIS
 from abreast.wire.reading import read_reply, retry_after_s
 

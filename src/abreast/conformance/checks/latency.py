@@ -17,10 +17,10 @@ from abreast.conformance.checks.base import (
     need_success,
     on_the_way_down,
 )
+from abreast.conformance.conversation import Ask
 from abreast.conformance.outgoing import SHOW_TIME
 from abreast.conformance.paths import walk
 from abreast.conformance.probe import ObstructedError, Probe
-from abreast.conformance.talk import Ask
 
 KB, MB = 1 << 10, 1 << 20
 SIZES = {"1kb": KB, "16kb": 16 * KB, "256kb": 256 * KB, "1mb": MB, "4mb": 4 * MB}

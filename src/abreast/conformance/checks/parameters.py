@@ -12,9 +12,9 @@ from abreast.conformance.checks.base import (
     need_counterpart,
     on_the_way_up,
 )
+from abreast.conformance.conversation import APIS, Api, Ask, Json
 from abreast.conformance.paths import at, compact, nested, walk
 from abreast.conformance.probe import Probe
-from abreast.conformance.talk import APIS, Api, Ask, Json
 
 _WITH_TOOLS = Ask(tools=(scripts.WRITE_FILE, scripts.LIST_FILES))
 _LIMIT = 37

@@ -5,9 +5,9 @@ from typing import Any
 
 from abreast.conformance import scripts
 from abreast.conformance.checks.base import Check, Finding, on_the_way_up
+from abreast.conformance.conversation import Ask, Call, Json, Returned, Said
 from abreast.conformance.paths import at, compact, list_at, parsed, text_at, walk
 from abreast.conformance.probe import Probe
-from abreast.conformance.talk import Ask, Call, Json, Returned, Said
 
 SYSTEM = "You are a coding agent.\n\n  Keep naïve 日本語 as it is."
 CALL = Call("call_earlier", scripts.LIST_FILES.name, '{"folder":"lib"}')

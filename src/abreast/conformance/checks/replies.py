@@ -8,10 +8,10 @@ from typing import Any
 from abreast.conformance import scripts
 from abreast.conformance.checks.base import Check, Finding, need_success, on_the_way_down
 from abreast.conformance.checks.prompts import TOOLS
+from abreast.conformance.conversation import Ask, Call, Heard
 from abreast.conformance.dialects import DIALECTS
 from abreast.conformance.paths import compact, parsed
 from abreast.conformance.probe import Probe
-from abreast.conformance.talk import Ask, Call, Heard
 
 
 def streamed_and_not(

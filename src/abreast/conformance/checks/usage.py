@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from abreast.conformance import scripts
 from abreast.conformance.checks.base import Finding, need_counterpart
 from abreast.conformance.checks.replies import hear, streamed_and_not
+from abreast.conformance.conversation import APIS, Api, Json
 from abreast.conformance.dialects import DIALECTS
 from abreast.conformance.paths import at, compact, walk
 from abreast.conformance.probe import Probe
-from abreast.conformance.talk import APIS, Api, Json
 
 _INPUT_BUCKETS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+from abreast.conformance.conversation import Answer, Api, Ask, Heard, Json, Sent, Stop
 from abreast.conformance.dialects import chat, messages, responses
-from abreast.conformance.talk import Answer, Api, Ask, Heard, Json, Sent, Stop
 
 
 class Dialect(Protocol):

@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterator
 
 from abreast.conformance import scripts
-from abreast.conformance.paths import at, list_at, text_at
-from abreast.conformance.talk import (
+from abreast.conformance.conversation import (
     OUTPUT_LIMIT,
     Answer,
     Ask,
@@ -17,6 +16,7 @@ from abreast.conformance.talk import (
     Stop,
     Turn,
 )
+from abreast.conformance.paths import at, list_at, text_at
 
 PATH = "/chat/completions"
 STOPS: dict[Stop, str] = {"end": "stop", "limit": "length", "tools": "tool_calls"}

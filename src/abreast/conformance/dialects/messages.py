@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 
 from abreast.conformance import scripts
-from abreast.conformance.paths import at, compact, list_at, text_at
-from abreast.conformance.talk import (
+from abreast.conformance.conversation import (
     OUTPUT_LIMIT,
     Answer,
     Ask,
@@ -18,6 +17,7 @@ from abreast.conformance.talk import (
     Stop,
     Turn,
 )
+from abreast.conformance.paths import at, compact, list_at, text_at
 
 PATH = "/messages"
 STOPS: dict[Stop, str] = {"end": "end_turn", "limit": "max_tokens", "tools": "tool_use"}

@@ -4,9 +4,7 @@ import time
 from collections.abc import Iterator
 
 from abreast.conformance import scripts
-from abreast.conformance.dialects import chat
-from abreast.conformance.paths import at, compact, list_at, text_at
-from abreast.conformance.talk import (
+from abreast.conformance.conversation import (
     OUTPUT_LIMIT,
     Answer,
     Ask,
@@ -19,6 +17,8 @@ from abreast.conformance.talk import (
     Stop,
     Turn,
 )
+from abreast.conformance.dialects import chat
+from abreast.conformance.paths import at, compact, list_at, text_at
 
 PATH = "/responses"
 STOPS: dict[Stop, str] = {"end": "completed", "limit": "incomplete", "tools": "completed"}

@@ -14,8 +14,8 @@ from typing import Any, cast
 
 import msgspec
 
-from abreast.engine import host
-from abreast.engine.control import Observer, Stop
+from abreast import host
+from abreast.control import Observer, Stop
 from abreast.engine.limits import Limiter
 from abreast.engine.native import player_of
 from abreast.engine.outcome import Planned
@@ -25,50 +25,50 @@ from abreast.engine.workers import protocol
 from abreast.engine.workers.channel import Channel
 from abreast.engine.workers.process import SocketLink
 from abreast.records import ArmRound, Record
-from abreast.workload.session import Session
+from abreast.workload.traces.session import Session
 
 
-class _FarGate:
-    """Stands for the coordinator's gate, which also counts the time held back and the records."""
+class _RemoteAdmission:
+    """Stands for the coordinator's admission, which also counts waits and records."""
 
     def __init__(self, channel: Channel, stop: Stop, *, may_hold_back: bool) -> None:
         self.channel, self.stop, self.may_hold_back = channel, stop, may_hold_back
         self.throttled_s = 0.0
         self.waiting: dict[int, asyncio.Future[float]] = {}
 
-    def turn(self) -> "_FarTurn":
-        return _FarTurn(self)
+    def turn(self) -> "_RemoteTurn":
+        return _RemoteTurn(self)
 
     def record(self, record: Record) -> None:
         """Take what a sender gives its observer. It has gone to the coordinator already."""
 
 
-class _FarTurn:
+class _RemoteTurn:
     _tickets = itertools.count()
 
-    def __init__(self, gate: _FarGate) -> None:
-        self._gate, self._ticket, self._settled = gate, next(self._tickets), False
+    def __init__(self, admission: _RemoteAdmission) -> None:
+        self._admission, self._ticket, self._settled = admission, next(self._tickets), False
         self._throttled_ms = 0.0
 
     async def enter(self) -> None:
         """Asking for a place and for the budget together saves a round trip."""
 
     async def reserve(self, planned: Planned, body_bytes: int, *, any_text: bool) -> None:
-        self._gate.channel.tell(protocol.Depart(self._ticket, planned, body_bytes, any_text))
-        if self._gate.may_hold_back:
-            granted = self._gate.waiting[self._ticket] = asyncio.Future()
+        self._admission.channel.tell(protocol.Depart(self._ticket, planned, body_bytes, any_text))
+        if self._admission.may_hold_back:
+            granted = self._admission.waiting[self._ticket] = asyncio.Future()
             self._throttled_ms = await granted
-        if self._gate.stop.reason:
+        if self._admission.stop.reason:
             raise asyncio.CancelledError
 
     def settle(self, record: Record, terms: Terms, pause_s: float | None) -> None:
         self._settled, record.throttled_ms = True, self._throttled_ms
-        self._gate.channel.tell(protocol.Ended(self._ticket, record, pause_s))
+        self._admission.channel.tell(protocol.Ended(self._ticket, record, pause_s))
 
     def close(self) -> None:
-        self._gate.waiting.pop(self._ticket, None)
+        self._admission.waiting.pop(self._ticket, None)
         if not self._settled:
-            self._gate.channel.tell(protocol.Withdraw(self._ticket))
+            self._admission.channel.tell(protocol.Withdraw(self._ticket))
 
 
 class _Job:
@@ -77,7 +77,7 @@ class _Job:
     def __init__(self, channel: Channel, order: protocol.Prepare) -> None:
         self._channel, self._key, self._terms = channel, order.share.key, Terms()
         self.stop = Stop()
-        self.gate = _FarGate(channel, self.stop, may_hold_back=order.may_hold_back)
+        self.admission = _RemoteAdmission(channel, self.stop, may_hold_back=order.may_hold_back)
         with contextlib.ExitStack() as stack:
             target = order.target
             if order.certificates is not None:
@@ -88,13 +88,13 @@ class _Job:
                 order.route,
                 target,
                 limiter=Limiter(order.route, self.stop),
-                purse=None,
-                observer=cast(Observer, self.gate),
+                account=None,
+                observer=cast(Observer, self.admission),
                 stop=self.stop,
                 keep_replies=order.share.recipe.workload.keep_replies,
                 open_terms=lambda *_: self._terms,
             )
-        self.sender.gate, self.sender.client.keep_alive = self.gate, order.keep_alive
+        self.sender.admission, self.sender.client.keep_alive = self.admission, order.keep_alive
         self.player = player_of(order.share, self.sender, self._fetch)
 
     async def _fetch(self, trace: int) -> Session:
@@ -138,7 +138,7 @@ class _Worker:
             case protocol.Halt(), _Job() as job:
                 job.stop.request("halted")
             case protocol.Proceed(ticket, throttled_ms), _Job() as job:
-                if (granted := job.gate.waiting.pop(ticket, None)) and not granted.done():
+                if (granted := job.admission.waiting.pop(ticket, None)) and not granted.done():
                     granted.set_result(throttled_ms)
         return None
 

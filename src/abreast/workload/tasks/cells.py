@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from abreast.errors import InputError
-from abreast.tables.text import with_line_feeds
+from abreast.files.text import with_line_feeds
 from abreast.workload.tasks.model import LETTERS
 
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+.\d][-+.\deE]*|True|False""", re.S)

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from abreast.errors import InputError, suggest
-from abreast.tables.rows import plain
+from abreast.files.rows import plain
 from abreast.workload.tasks.model import LETTERS
 
 # For each role, the usual names from the most to the least telling. Names in one string rank alike.

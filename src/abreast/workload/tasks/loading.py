@@ -9,7 +9,6 @@ import msgspec
 
 from abreast.errors import InputError, some, suggest
 from abreast.recipe.model import Workload
-from abreast.workload.generated import BUILTIN_PREFIX
 from abreast.workload.tasks.columns import check_roles
 from abreast.workload.tasks.generated import builtin_questions
 from abreast.workload.tasks.model import Task, TaskSet
@@ -17,6 +16,7 @@ from abreast.workload.tasks.prompt import check_template, render
 from abreast.workload.tasks.reading import Question, Reader
 from abreast.workload.tasks.sampling import sample
 from abreast.workload.tasks.sources import find_files, subject_name
+from abreast.workload.traces.generated import BUILTIN_PREFIX
 
 
 def open_tasks(source: Path | str, workload: Workload, seed: int) -> TaskSet:

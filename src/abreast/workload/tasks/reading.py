@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import InputError
-from abreast.tables.rows import Row, plain
+from abreast.files.rows import Row, plain
 from abreast.workload.tasks.cells import options_in_cells, options_in_list, text_of
 from abreast.workload.tasks.columns import Columns, find_columns, require
 from abreast.workload.tasks.grading import boxed

@@ -8,9 +8,9 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 
 from abreast.errors import InputError, some
-from abreast.files import unpacked_name
-from abreast.workload.hub import Fetched, fetch_dataset
-from abreast.workload.hub_address import COMMIT, HUB_PREFIX
+from abreast.files.compression import unpacked_name
+from abreast.files.hub import Fetched, fetch_dataset
+from abreast.files.hub_address import COMMIT, HUB_PREFIX
 
 MMLU_REDUX = "mmlu-redux"
 _MMLU_REDUX_ADDRESS = "hf://datasets/edinburgh-dawg/mmlu-redux-2.0"

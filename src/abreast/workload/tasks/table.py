@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import InputError
-from abreast.tables.rows import (
+from abreast.files.rows import (
     Header,
     Row,
     arrow_rows,
@@ -16,7 +16,7 @@ from abreast.tables.rows import (
     possible_headers,
     rows_above,
 )
-from abreast.tables.text import decode, read_bytes
+from abreast.files.text import decode, read_bytes
 from abreast.workload.tasks.columns import find_columns, require
 
 MAX_FILE_BYTES = 256 << 20

@@ -1,0 +1,167 @@
+"""Put a gateway on the stand: start the upstream, and the gateway too if it has a service."""
+
+import asyncio
+import contextlib
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar, cast
+from urllib.parse import urlsplit
+
+from abreast.conformance.endpoints import endpoints_of
+from abreast.conformance.outgoing import Endpoint
+from abreast.conformance.settings import UPSTREAM, CheckRecipe, Gateway
+from abreast.conformance.upstream import Arrival, listening
+from abreast.control import Observer, Stop
+from abreast.errors import InputError
+from abreast.evidence.redaction import Redactor
+from abreast.integrations.switchyard.service import (
+    Ready,
+    SwitchyardService,
+    install_release,
+    make_ready,
+)
+from abreast.recipe.credentials import exposes_secret, is_stand_in, secrets_in
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.placeholders import VARIABLE, fill, placed_strings
+from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.portable import key_in_command
+from abreast.recipe.routes import is_loopback
+from abreast.runner.environment import inherited_secrets
+from abreast.services.service import ManagedService
+
+T = TypeVar("T")
+
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_SHORTEST_UNMISTAKABLE = 8
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A gateway that is ready for requests."""
+
+    endpoints: list[Endpoint]
+    upstream_url: str
+    port: int | None
+    version: str | None
+    stop: Stop  # requested if its service ends
+
+    async def while_up(self, work: Awaitable[T]) -> T:
+        """Return what the work gives, unless the gateway's service ends first."""
+        working, ending = asyncio.ensure_future(work), asyncio.ensure_future(self.stop.wait())
+        try:
+            await asyncio.wait([working, ending], return_when=asyncio.FIRST_COMPLETED)
+            _raise_if_stopped(self.stop)
+            return working.result()
+        finally:
+            working.cancel()
+            ending.cancel()
+            await asyncio.gather(working, ending, return_exceptions=True)
+
+
+class CheckRig:
+    """Holds what the gateways of a recipe share. Making one finds every mistake that it can."""
+
+    def __init__(
+        self,
+        recipe: CheckRecipe,
+        gateways: list[Gateway],
+        source: RecipeFile,
+        address: tuple[str, int],
+        say: Callable[[str], None],
+    ) -> None:
+        self.logs: dict[str, list[str]] = defaultdict(list)  # by gateway, not yet redacted
+        self._source, self._address, self._say = source, address, say
+        self._keys = {g.name: ("gateways", index) for index, g in enumerate(recipe.gateways)}
+        self._variables = source.variables
+        self._switchyards: dict[str, Ready] = {}
+        found = inherited_secrets(self._variables)
+        for gateway in gateways:
+            found.update(self._prepare(gateway, self._keys[gateway.name]))
+        names = {name for gateway in gateways for name in (gateway.name, gateway.model)}
+        self.redactor = Redactor(
+            {secret for secret in found - names if not is_stand_in(secret)}, [source.folder]
+        )
+
+    def _prepare(self, gateway: Gateway, keys: Keys) -> Iterator[str]:
+        """Check that a gateway's blanks can be filled, and yield the secrets that fill them."""
+        variables, service, service_keys = self._variables, gateway.service, (*keys, "service")
+        for name in service.random_env if service else ():
+            variables[name] = variables.get(name) or f"sk-{secrets.token_hex(24)}"
+            yield variables[name]
+        for endpoint in endpoints_of(gateway, keys, self._source, variables, port=1):
+            yield from secrets_in(endpoint.url, ("url",))
+            for text in endpoint.shown_headers.values():
+                yield from (variables[name].strip() for name in VARIABLE.findall(text))
+        if service is None:
+            return
+        for place, text in placed_strings(service, service_keys):
+            yield from secrets_in(fill(text, variables, {}, place), place)
+        if exposes_secret([fill(word, variables, {}, ()) for word in service.command or ()]):
+            raise key_in_command((*service_keys, "command"))
+        if service.switchyard:
+            install_release(self._source, service.switchyard, service_keys, self._say)
+            ready = self._switchyards[gateway.name] = make_ready(
+                self._source, service, service_keys
+            )
+            ready.routes.check_ports([UPSTREAM])
+            yield from ready.routes.secrets(variables)
+
+    def log(self, service: str, line: str) -> None:
+        """Keep a line of a service's output."""
+        self.logs[service].append(line)
+
+    @contextlib.asynccontextmanager
+    async def standing(
+        self, gateway: Gateway, on_arrival: Callable[[Arrival], None]
+    ) -> AsyncIterator[Standing]:
+        """Keep an upstream, and the gateway in front of it, running inside the block."""
+        keys, stop, seen = self._keys[gateway.name], Stop(), set[str]()
+
+        def take(arrival: Arrival) -> None:
+            # The gateway's own key for its provider, which it may echo in an error.
+            for key in {arrival.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS}:
+                if key not in seen and len(key) >= _SHORTEST_UNMISTAKABLE:
+                    seen.add(key)
+                    self.redactor.hide(key)
+            on_arrival(arrival)
+
+        async with contextlib.AsyncExitStack() as stack:
+            url, upstream_port = await stack.enter_async_context(listening(*self._address, take))
+            self._say(f"The scripted upstream is at {url}")
+            service, version = self._service(gateway, upstream_port), None
+            port = service.port if service else None
+            endpoints = endpoints_of(gateway, keys, self._source, self._variables, port)
+            _refuse_the_upstream_itself(endpoints, upstream_port, keys)
+            if service:
+                self._say(f"{gateway.name}: starting")
+                version = service.version((*keys, "service"))
+                observer = cast(Observer, self)  # a service only ever logs
+                await stack.enter_async_context(service.running(observer, stop))
+                _raise_if_stopped(stop)
+            yield Standing(endpoints, url, port, version, stop)
+
+    def _service(self, gateway: Gateway, upstream_port: int) -> ManagedService | None:
+        ports: Mapping[str, str] = {f"{UPSTREAM}.port": str(upstream_port)}
+        name, folder, variables = gateway.name, self._source.folder, self._variables
+        if ready := self._switchyards.get(name):
+            return SwitchyardService(name, ready, folder, variables, ports, prompt_cache=True)
+        if gateway.service:
+            return ManagedService(name, gateway.service, folder, variables, ports)
+        return None
+
+
+def _refuse_the_upstream_itself(endpoints: list[Endpoint], port: int, keys: Keys) -> None:
+    for address in (urlsplit(endpoint.url) for endpoint in endpoints):
+        if address.port == port and is_loopback(address.hostname or ""):
+            fix = "Give the gateway's own URL, or move the upstream with --upstream-port."
+            raise SettingError((*keys, "url"), "this is the scripted upstream's address", fix)
+
+
+def _raise_if_stopped(stop: Stop) -> None:
+    if stop.reason:
+        error = stop.error or InputError(stop.reason)
+        raise error.rewritten(
+            lambda words: words.replace("the run's logs/ folder", "logs/, if you give --out")
+        )

@@ -1,0 +1,140 @@
+"""Play one arm's share of a round on several workers, in step."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Any, TypeVar
+
+import msgspec
+
+from abreast.control import Observer, Stop
+from abreast.engine.admission import Admission
+from abreast.engine.context import Material
+from abreast.engine.native import conduct
+from abreast.engine.sender import Sender
+from abreast.engine.terms import Terms
+from abreast.engine.workers import protocol
+from abreast.engine.workers.broker import RequestBroker
+from abreast.engine.workers.channel import GoneError
+from abreast.engine.workers.handle import WorkerHandle
+from abreast.records import ArmRound, RoundKey
+
+T = TypeVar("T")
+
+LEAST_NOTICE_S = 0.02  # between the word to start and the start
+
+
+class WorkerRound:
+    """The workers of one arm in one round. Once one is lost, the others wind down."""
+
+    def __init__(
+        self,
+        members: Sequence[WorkerHandle],
+        material: Material,
+        key: RoundKey,
+        sender: Sender,
+        observer: Observer,
+    ) -> None:
+        assert isinstance(sender.admission, Admission)
+        self.lost: WorkerHandle | None = None
+        self._members, self._material, self._key, self._sender = members, material, key, sender
+        self._admission, self._broker = sender.admission, RequestBroker(sender.admission, observer)
+
+    async def play(self, stop: Stop) -> ArmRound:
+        """Play the round, or as much of it as comes before the run stops or a worker is lost."""
+        for member in self._members:
+            member.handle = functools.partial(self._hear, member)
+        stopping = asyncio.create_task(self._halt_on(stop))
+        try:
+            return await conduct(self, self._key, self._sender)
+        finally:
+            stopping.cancel()
+            for member in self._members:
+                member.handle = lambda _: None
+                self._broker.write_off(member)
+
+    async def prepare(self) -> bool:
+        """Give each worker its lanes, and return whether any of them has a warm-up."""
+        sender, ca_file = self._sender, self._sender.target.ca_file
+        certificates = Path(ca_file).read_bytes() if ca_file else None
+
+        def ask(member: WorkerHandle) -> Awaitable[bool]:
+            order = protocol.Prepare(
+                self._material.share(self._key, member.number, len(self._members)),
+                sender.route,
+                sender.target,
+                certificates,
+                sender.client.keep_alive,
+                self._admission.may_hold_back,
+            )
+            return member.channel.ask(order)
+
+        sender.client.close()  # the probes' connection
+        return any(await self._each(ask))
+
+    async def warm_up(self, terms: Terms) -> None:
+        """Return once every worker's warm-up is over."""
+        await self._together(protocol.WarmUp, terms)
+
+    async def connect(self) -> None:
+        """Return once every lane has a connection."""
+        await self._each(lambda member: member.channel.ask(protocol.Connect()))
+
+    async def measure(self, terms: Terms) -> ArmRound:
+        """Return the workers' reports as one."""
+        return merged(self._sender.route.arm.name, await self._together(protocol.Measure, terms))
+
+    async def _together(self, order: Callable[[Terms, float], object], terms: Terms) -> list[Any]:
+        """Start a phase at one instant, which each worker is told by its own clock."""
+        clocks = await self._each(WorkerHandle.read_clock)
+        notice_s = LEAST_NOTICE_S + max((round_trip_s for _, round_trip_s in clocks), default=0)
+        origin, portable = monotonic() + notice_s, terms.portable()
+        self._broker.terms, self._broker.origin = terms, origin
+        return await self._each(
+            lambda member: member.channel.ask(order(portable, origin + clocks[member.number][0]))
+        )
+
+    async def _each(self, step: Callable[[WorkerHandle], Awaitable[T]]) -> list[T]:
+        """Return every worker's answer, or none at all if one is lost."""
+
+        async def take(member: WorkerHandle) -> list[T]:
+            try:
+                return [await step(member)]
+            except GoneError:
+                self.lost = self.lost or member
+                self._halt()
+                await member.dismiss()
+                self._broker.write_off(member)
+                return []
+
+        if self.lost or self._admission.stop.reason:
+            return []
+        answers = await asyncio.gather(*map(take, self._members))
+        return [] if self.lost else [answer for (answer,) in answers]
+
+    def _hear(self, member: WorkerHandle, message: object) -> bytes | None:
+        if isinstance(message, protocol.Fetch):
+            return msgspec.msgpack.encode(self._material.session(self._key.model, message.trace))
+        self._broker.hear(member, message)
+        return None
+
+    async def _halt_on(self, stop: Stop) -> None:
+        await stop.wait()
+        self._halt()
+
+    def _halt(self) -> None:
+        for member in self._members:
+            member.channel.tell(protocol.Halt())
+
+
+def merged(arm: str, reports: Sequence[ArmRound]) -> ArmRound:
+    """Add the abandoned turns up. Every other figure is about a worker itself: the worst counts."""
+    figures: dict[str, Any] = {
+        name: max(known)
+        for name in ArmRound.__struct_fields__
+        if (known := [value for each in reports if (value := getattr(each, name)) is not None])
+    }
+    figures.update(arm=arm, abandoned_turns=sum(report.abandoned_turns for report in reports))
+    return ArmRound(**figures)

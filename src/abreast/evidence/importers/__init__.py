@@ -1,1 +1,0 @@
-"""Read the output of other tools as the evidence of a run."""

@@ -1,0 +1,157 @@
+"""Translate a recipe into the harness's configuration and environment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit, urlunsplit
+
+from abreast.engine.target import Target
+from abreast.integrations.agentx.overlay import TOKENIZER_NAME
+from abreast.integrations.agentx.traces import OfficialCorpus
+from abreast.recipe.model import Recipe
+from abreast.recipe.placeholders import VARIABLE, fill, map_strings
+from abreast.recipe.routes import Route
+from abreast.records import RoundKey
+
+SCENARIO = "inferencex-agentx-mvp"
+TRACES = "traces"
+
+_SCENARIO_SHORTEST_S, _SCENARIO_RUN_IDLE_CAP_S = 900, 10
+_WARMUP_GRACE_S = 1800
+# The scenario gives a run without a duration 30 minutes, which could cut its sessions short.
+_ENDLESS_S = 10_000_000
+
+
+@dataclass
+class Endpoint:
+    """The config's `endpoint` table, and the variables that it names in place of secrets."""
+
+    table: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def reference(self, value: str) -> str:
+        """Return what stands for a value in the config."""
+        name = f"ABREAST_VALUE_{len(self.variables)}"
+        self.variables[name] = value
+        # The harness turns a lone reference to "123" or "true" into a number or a Boolean.
+        return f"${{{name}}}${{ABREAST_NOTHING:}}"
+
+
+def direct_endpoint(route: Route, target: Target, variables: Mapping[str, str]) -> Endpoint:
+    """Point the harness at an arm itself."""
+    arm, endpoint, url = route.arm, Endpoint(), urlsplit(target.url)
+    address = urlunsplit(url._replace(path="", fragment="")), url.path
+    origin, path = map(endpoint.reference, address) if VARIABLE.search(arm.url or "") else address
+
+    def extra(text: str, keys: tuple[str | int, ...]) -> str:
+        filled = fill(text, variables, {}, keys)
+        return text if filled == text else endpoint.reference(filled)
+
+    endpoint.table = {
+        "urls": [origin],
+        "path": path,
+        # Spelled as the harness spells them, so that they replace its own and do not double them.
+        "headers": {
+            name.title().replace("-Id", "-ID"): endpoint.reference(value)
+            for name, value in target.credentials.items()
+        },
+        "extra": map_strings(arm.extra_body, extra, route.keys_of("extra_body")),
+        "timeout": arm.timeout_s,
+    }
+    if target.ca_file:
+        endpoint.variables["SSL_CERT_FILE"] = target.ca_file
+    return endpoint
+
+
+def relayed_endpoint(route: Route, url: str, token: str) -> Endpoint:
+    """Point the harness at the relay, which adds the arm's own settings and keeps its time."""
+    endpoint, parts = Endpoint(), urlsplit(url)
+    endpoint.table = {
+        "urls": [urlunsplit(parts._replace(path=""))],
+        "path": parts.path,
+        "api_key": endpoint.reference(token),
+        # The relay does not pass on what the scenario forces, and the harness has to know that.
+        "extra": {"ignore_eos": route.arm.extra_body.get("ignore_eos") is True},
+        "timeout": _ENDLESS_S,
+    }
+    return endpoint
+
+
+def harness_config(
+    recipe: Recipe,
+    key: RoundKey,
+    route: Route,
+    model: str,
+    endpoint: Endpoint,
+    *,
+    official: OfficialCorpus | None,
+    has_system: bool,
+) -> dict[str, Any]:
+    """Return the config for one arm's share of a round. The last two describe the traces."""
+    workload, load = recipe.workload, recipe.load
+    local = {"type": "file", "format": "weka_trace", "path": TRACES}
+    dataset = ({"type": "public", "dataset": official.alias} if official else local) | {
+        "name": "default",
+        "sampling": "sequential",
+        "trace_idle_gap_cap_seconds": workload.idle_cap_s,
+        # The scenario's marker comes after the system message, which all arms would then share.
+        "cache_bust": {"target": "system_prefix" if has_system else "first_turn_prefix"},
+    }
+    phase = {
+        "name": "profiling",
+        "type": "concurrency",
+        "timing_mode": "agentic_replay",
+        "concurrency": key.concurrency,
+        "duration": load.round_s or _ENDLESS_S,
+        "sessions": load.sessions,
+        "grace_period": load.grace_s,
+        "trajectory_start_min_ratio": load.start_ratio[0],
+        "trajectory_start_max_ratio": load.start_ratio[1],
+        "warmup_requests_per_lane": load.warmup_requests or None,
+        "agentic_warmup_grace_period": _WARMUP_GRACE_S,
+        "system_idle_gap_cap_seconds": workload.run_idle_cap_s,
+        "failed_request_threshold": load.max_error_rate if recipe.agentx.preset else None,
+    }
+    broken = broken_rules(recipe, endpoint, official=official, has_system=has_system)
+    usual = {
+        "type": "chat",
+        "streaming": True,
+        "use_server_token_count": True,
+        "use_legacy_max_tokens": route.arm.output_limit_field == "max_tokens",
+    }
+    return {
+        "random_seed": recipe.seed + key.round,
+        "benchmark": {
+            "scenario": SCENARIO,
+            "unsafe_override": bool(broken),
+            "models": [model],
+            "tokenizer": {"name": TOKENIZER_NAME},
+            "endpoint": usual | endpoint.table,
+            "datasets": [_without_unset(dataset)],
+            "phases": [_without_unset(phase)],
+            "gpu_telemetry": {"enabled": False},
+            "server_metrics": {"enabled": False, "discovery": {"mode": "disabled"}},
+            "runtime": {"ui": "none"},
+        },
+    }
+
+
+def broken_rules(
+    recipe: Recipe, endpoint: Endpoint, *, official: OfficialCorpus | None, has_system: bool
+) -> list[str]:
+    """Return each way in which a run breaks the scenario, which then has to be overridden."""
+    caps_otherwise = recipe.workload.run_idle_cap_s not in (None, _SCENARIO_RUN_IDLE_CAP_S)
+    is_short = (recipe.load.round_s or 0) < _SCENARIO_SHORTEST_S
+    heeds_eos = endpoint.table["extra"].get("ignore_eos", True) is not True
+    rules = {
+        "the traces are not an official corpus": not official,
+        "the cache marker opens the system message": has_system,
+        f"a round is not timed to at least {_SCENARIO_SHORTEST_S} s": is_short,
+        f"`run_idle_cap_s` is not {_SCENARIO_RUN_IDLE_CAP_S}": caps_otherwise,
+        "an arm does not get `ignore_eos`": heeds_eos,
+    }
+    return [words for words, is_broken in rules.items() if is_broken]
+
+
+def _without_unset(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if value is not None}

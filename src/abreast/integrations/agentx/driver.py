@@ -1,0 +1,215 @@
+"""Run the harness for one arm's share of a round."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from abreast.engine.context import RunContext, tokenizer_of
+from abreast.engine.sender import Sender
+from abreast.errors import AbreastError, EvidenceError, InputError
+from abreast.files.hub import download_tokenizer
+from abreast.integrations.agentx import config, overlay, traces
+from abreast.integrations.agentx.console import Console, last_words, played_out
+from abreast.integrations.agentx.export import Export, read_export
+from abreast.integrations.agentx.export_rows import REJECTED
+from abreast.integrations.agentx.relay import Relay
+from abreast.integrations.agentx.relay_requests import PHASE_HEADER
+from abreast.integrations.agentx.traces import Unsent
+from abreast.integrations.agentx.workspace import ARGUMENTS, Workspace
+from abreast.recipe.agentx import is_relayed
+from abreast.recipe.load import RecipeFile
+from abreast.records import ArmRound, HarnessReport, Record, RoundKey
+from abreast.services.programs import private_folder, run_program
+from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
+from abreast.workload.traces.corpus import Corpus, open_corpus
+
+# Openly licensed, 2 MB, and trained on code, which is what the harness's prompts look like.
+DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
+NOTABLE_DRIFT = 0.1
+
+_NEWEST_PYTHON = (3, 13)  # that the harness accepts
+
+
+def install_harness(source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
+    """Return the environment of the recipe's version, and have its tokenizer at hand."""
+    settings = source.recipe.agentx
+    python = interpreter_of(source, settings.python, ("agentx", "python"))
+    if python is None and sys.version_info[:2] > _NEWEST_PYTHON:
+        python = ".".join(map(str, _NEWEST_PYTHON))
+    _tokenizer_file(source)
+    return install(f"agentx-harness=={settings.version}", python=python, keys=("agentx",), say=say)
+
+
+def _tokenizer_file(source: RecipeFile) -> Path:
+    tokenizer = tokenizer_of(source)
+    if isinstance(tokenizer, Path):
+        return tokenizer / "tokenizer.json" if tokenizer.is_dir() else tokenizer
+    return download_tokenizer(tokenizer or DEFAULT_TOKENIZER)
+
+
+class Harness:
+    """The official harness as an engine."""
+
+    def __init__(self, context: RunContext, tool: ToolEnvironment) -> None:
+        self._context, self._tool, self._recipe = context, tool, context.material.recipe
+        self._tokenizer = _tokenizer_file(context.source)
+        self._official = traces.official_corpus(context.source)
+        self._remarked: set[tuple[str, ...]] = set()
+
+    async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
+        """Run it once. Whatever goes wrong stops the run, with the evidence kept."""
+        with self._stopping_on_errors(), private_folder() as folder:
+            space = Workspace(folder)
+            corpus, has_system = await asyncio.to_thread(self._lay_out, space, key)
+            with corpus:
+                try:
+                    return await self._replay(space, key, sender, corpus, has_system)
+                finally:
+                    for name, lines in space.evidence():
+                        self._context.observer.artifact(key, sender.route.arm.name, name, lines)
+        return ArmRound(arm=sender.route.arm.name)
+
+    @contextlib.contextmanager
+    def _stopping_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except AbreastError as error:
+            self._context.stop.request(error)
+        except OSError as error:
+            problem = f"the harness's files cannot be written ({error.strerror})"
+            fix = "Make room in the temporary folder, or set TMPDIR to another."
+            self._context.stop.request(EvidenceError(problem, fix=fix))
+
+    def _lay_out(self, space: Workspace, key: RoundKey) -> tuple[Corpus, bool]:
+        overlay.write_overlay(space.inputs / "overlay", self._official)
+        overlay.write_tokenizer(space.inputs / "hub", self._tokenizer)
+        has_system = traces.write_traces(space.inputs / config.TRACES, self._context.material, key)
+        # Planned anew, because the harness labels hidden chains by their lengths after scaling.
+        return open_corpus(space.inputs / config.TRACES), has_system
+
+    async def _replay(
+        self, space: Workspace, key: RoundKey, sender: Sender, corpus: Corpus, has_system: bool
+    ) -> ArmRound:
+        context, route = self._context, sender.route
+
+        async def run(endpoint: config.Endpoint, shown: dict[str, str]) -> tuple[Export, Unsent]:
+            model = sender.target.body_fields["model"]
+            document = config.harness_config(
+                self._recipe,
+                key,
+                route,
+                model,
+                endpoint,
+                official=self._official,
+                has_system=has_system,
+            )
+            space.write_config(document, shown)
+            if broken := config.broken_rules(
+                self._recipe, endpoint, official=self._official, has_system=has_system
+            ):
+                words = f"The harness ran with `unsafe_override`, because {'; '.join(broken)}."
+                self._remark_once(tuple(broken), words)
+            status = await self._start(space, key, route.arm.name, endpoint.variables | shown)
+            space.settle()
+            export = await asyncio.to_thread(read_export, space.results, key, route.arm.name)
+            self._check_ending(space, key, route.arm.name, export, status)
+            return export, traces.add_plans(export.records, corpus)
+
+        if is_relayed(self._recipe):
+            async with Relay(context, key, sender) as relay:
+                endpoint = config.relayed_endpoint(route, relay.url, relay.token)
+                export, unsent = await run(endpoint, {"ABREAST_PHASE_HEADER": PHASE_HEADER})
+                await relay.finish(export.records)
+            report = relay.report
+        else:
+            endpoint = config.direct_endpoint(route, sender.target, context.variables)
+            export, unsent = await run(endpoint, {})
+            for record in export.records:
+                context.observer.record(record)
+            report = ArmRound(arm=route.arm.name)
+        self._remark_on(key.model, route.arm.name, export.records)
+        if unsent.otherwise and self._recipe.load.sessions and not context.stop.reason:
+            context.observer.remark(
+                f"{key.model}, {route.arm.name}, concurrency {key.concurrency}: the harness left "
+                f"out {unsent.otherwise:,} turns, since it starts no more background subagents "
+                "once the last session has sent its last main turn."
+            )
+        harness = self._report_of(export)
+        return replace(report, abandoned_turns=unsent.after_overflows, harness=harness)
+
+    async def _start(
+        self, space: Workspace, key: RoundKey, arm: str, variables: dict[str, str]
+    ) -> int | None:
+        context, place = self._context, f"{key.model} × {key.concurrency}, {arm}"
+        with Console(
+            space.console, lambda step: context.observer.activity(f"{place}: {step}")
+        ) as log:
+            return await run_program(
+                [self._tool.program("agentx"), *ARGUMENTS],
+                cwd=space.inputs,
+                env=space.environment(context.variables) | variables,
+                scratch=space.inputs,
+                on_line=log.hear,
+                stop=context.stop,
+            )
+
+    def _check_ending(
+        self, space: Workspace, key: RoundKey, arm: str, export: Export, status: int | None
+    ) -> None:
+        """Stop the run unless the harness played to the end.
+
+        Its exit status cannot tell: it is 1 also after a whole run that is no valid submission.
+        Nor can its summary alone, for it writes none if it takes every request for a failure.
+        """
+        measured = any(record.phase == "measure" for record in export.records)
+        whole = not export.summary.cancelled if export.summary else played_out(space.console)
+        if status is None or (whole and measured):
+            return
+        error = InputError(
+            f"the harness gave up with status {status}: {last_words(space.console)}",
+            place=f"arm `{arm}`, model `{key.model}`",
+            fix="Its config and all its output are in the run's logs/ folder.",
+        )
+        # One that sent nothing is a mistake in the recipe; one that fails later is not.
+        self._context.stop.request(str(error) if export.records else error)
+
+    def _report_of(self, export: Export) -> HarnessReport | None:
+        if (summary := export.summary) is None:
+            return None
+        return HarnessReport(
+            version=summary.version,
+            scenario=summary.scenario,
+            submission_valid=summary.submission_valid,
+            invalid_reasons=list(summary.submission_invalid_reasons),
+            official_corpus=self._official is not None,
+            context_overflows=export.unrecorded_overflows,
+            unrecorded_requests=0,  # the plugin writes a row for each
+            output_tokens_per_s=summary.output_tokens_per_s,
+            theoretical_cache_hit_rate=summary.ideal_cache_hit_rate,
+        )
+
+    def _remark_on(self, model: str, arm: str, records: list[Record]) -> None:
+        counted = [r for r in records if r.ok and r.input_tokens and r.planned_input_tokens]
+        planned = sum(record.planned_input_tokens or 0 for record in counted)
+        share = sum(record.input_tokens or 0 for record in counted) / planned if planned else 1
+        if abs(share - 1) > NOTABLE_DRIFT:
+            self._remark_once(
+                ("drift", model, arm),
+                f"{model}, {arm}: the server counted {share:.0%} of the intended prompt tokens. "
+                "Set `tokenizer` to the model's own, since the harness sizes prompts with it.",
+            )
+        if any(REJECTED in record.notes for record in records):
+            self._remark_once(
+                ("rejected", model, arm),
+                f"{model}, {arm}: the harness took good replies for failures, so its own figures "
+                "leave them out. Set `relay = true` in [agentx] to mend their frames.",
+            )
+
+    def _remark_once(self, topic: tuple[str, ...], words: str) -> None:
+        if topic not in self._remarked:
+            self._remarked.add(topic)
+            self._context.observer.remark(words)

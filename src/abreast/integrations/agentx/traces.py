@@ -1,0 +1,121 @@
+"""Write the traces for one run of the harness, and tell its records what was planned for them."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from abreast.engine.context import Material
+from abreast.errors import InputError
+from abreast.files.hub_address import HubAddress
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.placeholders import fill
+from abreast.records import Record, RoundKey
+from abreast.workload.traces.blocks import PerfectCache
+from abreast.workload.traces.corpus import Corpus
+from abreast.workload.traces.distill import Rules, rewrite
+from abreast.workload.traces.published import SEMIANALYSIS, traces_address
+from abreast.workload.traces.session import Session
+
+_ACCEPTED = (
+    "with-subagents-060226",
+    "with-subagents-060526",
+    "with-subagents-060826",
+    "061326",
+    "061526",
+    "062126",
+)
+_SYSTEM_KEYS = (b'"tool_tokens":', b'"system_tokens":')
+
+
+class OfficialCorpus(NamedTuple):
+    """A published corpus that the scenario accepts."""
+
+    alias: str  # the harness's name for it
+    repository: str
+
+
+def official_corpus(source: RecipeFile) -> OfficialCorpus | None:
+    """Return the recipe's corpus if it is an official one, whole, unchanged and from the hub."""
+    workload, keys = source.recipe.workload, ("workload", "traces")
+    address = traces_address(fill(workload.source, source.variables, {}, keys))
+    # The releases' subagent times are absolute, so reading them as relative moves them.
+    is_changed = workload.scale != 1 or workload.subagent_time == "relative"
+    if not address or is_changed or os.path.exists(source.path(workload.source, keys)):  # noqa: PTH110
+        return None
+    repository, _, path = HubAddress.parse(address)
+    release = repository.removeprefix(SEMIANALYSIS)
+    if path not in ("", "traces.jsonl") or release.removesuffix("-256k") not in _ACCEPTED:
+        return None
+    return OfficialCorpus(f"semianalysis_cc_traces_weka_{release.replace('-', '_')}", repository)
+
+
+def write_traces(folder: Path, material: Material, key: RoundKey) -> bool:
+    """Write a round's traces in the order of play, and return whether any has a system message.
+
+    The first round follows the corpus's own order, as the harness does. Each later one starts
+    further on. The harness builds every prompt before it starts, so it gets no spare traces.
+    """
+    workload, load = material.recipe.workload, material.recipe.load
+    [model] = [model for model in material.recipe.models if model.name == key.model]
+    rules = Rules(
+        scale=workload.scale,
+        max_context=min(filter(None, (workload.max_context, model.max_context)), default=None),
+        subagent_time=workload.subagent_time,
+    )
+    written = rewrite(material.location, folder, rules, file_each=True)
+    if written.source_sha256 != material.work.sha256:
+        fix = "Restore them, and go on with --resume."
+        raise InputError("the traces have changed during the run", place=workload.source, fix=fix)
+    files, has_system = sorted(folder.iterdir()), False
+    first = key.round * (load.sessions or max(key.concurrency, len(files) // load.rounds))
+    for number, file in enumerate(files):
+        position = (number - first) % len(files)
+        if position >= (load.sessions or len(files)):
+            file.unlink()
+            continue
+        has_system = has_system or any(map(file.read_bytes().__contains__, _SYSTEM_KEYS))
+        file.rename(folder / f"trace-{position:07}.json")
+    return has_system
+
+
+class Unsent(NamedTuple):
+    """Turns that sessions had ahead of them, and did not send."""
+
+    after_overflows: int
+    otherwise: int  # in sessions without an overflow
+
+
+def add_plans(records: list[Record], corpus: Corpus) -> Unsent:
+    """Fill in what follows from the traces. `records` are in the order of sending."""
+    index_of = {trace.id: index for index, trace in enumerate(corpus.traces)}
+    plays: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        plays[record.session].append(record)
+    abandoned = otherwise = 0
+    for name, play in plays.items():
+        session, cache = corpus.session(index_of[name.rpartition("#")[0]]), PerfectCache()
+        turns = {(turn.stream, turn.number): turn for turn in session.turns}
+        lengths = Counter(turn.stream for turn in session.turns)
+        for record in play:
+            record.session_requests = len(turns)
+            if turn := turns.get((record.stream, record.turn)):
+                record.planned_input_tokens = turn.input_tokens
+                record.cacheable_tokens = cache.add(turn.blocks) * session.block_size
+        for last in {record.stream: record for record in play}.values():
+            if "context_overflow" in last.notes:
+                abandoned += max(0, lengths[last.stream] - last.turn - 1)
+        if not any("context_overflow" in record.notes for record in play):
+            otherwise += _skipped_turns(session, play)
+    return Unsent(abandoned, otherwise)
+
+
+def _skipped_turns(session: Session, play: list[Record]) -> int:
+    """Count the turns that were due after a play's first measured one, and have no record."""
+    sent = {(record.stream, record.turn): record.phase for record in play}
+    phases = [
+        (turn.recorded_start_s, sent.get((turn.stream, turn.number))) for turn in session.turns
+    ]
+    began_s = min((start_s for start_s, phase in phases if phase == "measure"), default=math.inf)
+    return sum(phase is None and start_s >= began_s for start_s, phase in phases)

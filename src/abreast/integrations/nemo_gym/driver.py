@@ -1,0 +1,212 @@
+"""Run NeMo Gym for one arm's share of a round."""
+
+import asyncio
+import contextlib
+import re
+import shlex
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from time import monotonic
+
+from abreast.engine.context import RunContext
+from abreast.engine.sender import Sender
+from abreast.errors import EvidenceError
+from abreast.files.compression import locate
+from abreast.integrations.nemo_gym import rows
+from abreast.integrations.nemo_gym.invocation import CONFIG, Invocation
+from abreast.integrations.nemo_gym.records import records_of
+from abreast.integrations.nemo_gym.results import Results, read_results, texts_in
+from abreast.recipe.gym import base_url_of, unusable_url
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.places import SettingError
+from abreast.recipe.routes import Route
+from abreast.records import ArmRound, Record, RoundKey
+from abreast.services.programs import private_folder, run_program
+from abreast.services.service import free_port
+from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
+from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.model import Task, TaskSet
+from abreast.workload.tasks.quotes import Quotes
+
+DEFAULT_PYTHON = ">=3.13.14,<3.14"
+START_UP_S = 600.0
+POLL_S = 1.0
+
+_LONGEST_TEMPORARY_FOLDER = 16  # Ray's sockets lie below it, and their paths may have 103 bytes
+_RETRY = re.compile(r"\[model_retry |Sleeping [\d.]+s and retrying")
+_ERROR_BODY = re.compile(r"(Response content: |error_msg=).*")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_SEE_LOG = "Its output is in gym.log, under the run's logs/ folder."
+
+
+def install_gym(source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
+    """Return the environment of the recipe's version."""
+    settings = source.recipe.gym
+    python = interpreter_of(source, settings.python, ("gym", "python")) or DEFAULT_PYTHON
+    try:
+        return install(f"nemo-gym=={settings.version}", python=python, keys=("gym",), say=say)
+    except SettingError as error:
+        if not re.search(r"^no Python|Python ?>=", error.problem):
+            raise
+        fix = (
+            "NeMo Gym needs Python 3.13.14 or later. Install one, such as conda-forge's, and "
+            'name it in [gym]: python = "PATH/bin/python".'
+        )
+        raise SettingError(("gym", "python"), error.problem, fix) from None
+
+
+class Gym:
+    """NeMo Gym as an engine."""
+
+    def __init__(self, context: RunContext, tool: ToolEnvironment) -> None:
+        assert isinstance(context.material.work, TaskSet)
+        self._context, self._tool = context, tool
+        self._recipe, self._work = context.material.recipe, context.material.work
+
+    async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
+        """Run it once, and pass on what it finished, however it ended."""
+        route = sender.route
+        tasks = self._work.of_round(key.round, self._recipe.load.rounds)
+        log: list[str] = []
+        if not (base_url := base_url_of(sender.target.url)):
+            self._context.stop.request(unusable_url(route))
+        elif tasks:
+            # The supervisor deletes the first folder as Gym ends, so the results need the second.
+            with _temporary_folder() as scratch, _temporary_folder() as out:
+                invocation = Invocation(
+                    environment=Path(self._tool.folder),
+                    scratch=scratch,
+                    out=out,
+                    tasks=tasks,
+                    workload=self._recipe.workload,
+                    concurrency=key.concurrency,
+                    base_url=base_url,
+                    route=sender.target.body_fields["model"],
+                    head_port=free_port(),
+                    provenance=self._provenance(route),
+                )
+                status = await self._run(invocation, route, log)
+                self._collect(invocation, key, route, status, log)
+        return ArmRound(arm=route.arm.name, retries=sum(len(_RETRY.findall(x)) for x in log))
+
+    def _provenance(self, route: Route) -> dict[str, str]:
+        known = {"gym_revision": self._recipe.gym.version}
+        ready = route.arm.service and route.arm.service.switchyard
+        if ready and (revision := ready.version or ready.revision):
+            known["switchyard_revision"] = revision
+        return known
+
+    async def _run(self, invocation: Invocation, route: Route, log: list[str]) -> int | None:
+        watching = asyncio.create_task(self._watch(invocation.out, route))
+        try:
+            invocation.prepare()
+            return await run_program(
+                invocation.command(),
+                cwd=invocation.scratch,
+                env=invocation.variables(self._context.variables),
+                scratch=invocation.scratch,
+                on_line=lambda line: log.extend(_COLOUR.sub("", line).splitlines()),
+                stop=self._context.stop,
+            )
+        except OSError as error:
+            self._context.stop.request(f"NeMo Gym cannot be started ({error.strerror})")
+            return None
+        finally:
+            watching.cancel()
+
+    async def _watch(self, out: Path, route: Route) -> None:
+        """Tell how far Gym is, and end a stall: it has no timeout, and retries a closed port."""
+        arm, seen, since = route.arm, None, monotonic()
+        while True:
+            await asyncio.sleep(POLL_S)
+            # The inputs are written once Gym's servers are up, and a capture as each call ends.
+            if (out / rows.INPUTS).exists() and (ended := _count(out / rows.CAPTURES)) != seen:
+                seen, since = ended, monotonic()
+                self._context.observer.activity(f"NeMo Gym on {arm.name}: {ended:,} calls ended")
+            limit_s = START_UP_S if seen is None else arm.timeout_s
+            if monotonic() - since > limit_s:
+                problem = f"NeMo Gym got no reply on arm `{arm.name}` for {limit_s:g} s"
+                self._context.stop.request(f"{problem}. {_SEE_LOG}")
+
+    def _collect(
+        self,
+        invocation: Invocation,
+        key: RoundKey,
+        route: Route,
+        status: int | None,
+        log: list[str],
+    ) -> None:
+        observer, stop, arm = self._context.observer, self._context.stop, route.arm.name
+        texts, finished = [task.prompt for task in invocation.tasks], 0
+        try:
+            if locate(invocation.out, rows.INPUTS):
+                results = read_results(invocation.out)
+                texts += results.texts()
+                finished = len(results.outcomes)
+                for record in self._records(results, invocation, key, arm):
+                    observer.record(record)
+        except EvidenceError as error:
+            fix = f"abreast is tested with NeMo Gym 0.7.0. {_SEE_LOG}"
+            stop.request(EvidenceError(error.problem, place=f"NeMo Gym on arm `{arm}`", fix=fix))
+        quotes = Quotes(texts)
+        kept = [quotes.without(_ERROR_BODY.sub(r"\1…", line)) for line in log if line.strip()]
+        # Gym also fails when every rollout did, which the records tell better.
+        if status and finished < len(invocation.tasks) * self._recipe.workload.repeats:
+            last_words = " | ".join(kept[-3:]) or "no output"
+            stop.request(f"NeMo Gym exited with status {status}: {last_words}. {_SEE_LOG}")
+        for name, lines in _evidence(invocation, kept).items():
+            observer.artifact(key, arm, name, lines)
+
+    def _records(
+        self, results: Results, invocation: Invocation, key: RoundKey, arm: str
+    ) -> list[Record]:
+        tasks, workload = invocation.tasks, self._recipe.workload
+        asked = {
+            name: list(texts_in(row.get("responses_create_params")))
+            for name, row in results.inputs.items()
+        }
+        if asked != {
+            (index, repeat): [task.prompt]
+            for index, task in enumerate(tasks)
+            for repeat in range(workload.repeats)
+        }:
+            raise EvidenceError("it asked other questions than it was given")
+        records = records_of(
+            results, key, arm, task_id=lambda index: tasks[index].id, keep_replies=True
+        )
+        by_id = {task.id: task for task in tasks}
+        if unlike := sum(_graded_otherwise(by_id[record.session], record) for record in records):
+            self._context.observer.remark(
+                f"abreast would grade {unlike:,} of the replies on `{arm}` in round "
+                f"{key.round + 1} otherwise than NeMo Gym did. The figures use Gym's rewards."
+            )
+        for record in () if workload.keep_replies else records:
+            record.reply_text = None
+        return records
+
+
+def _graded_otherwise(task: Task, record: Record) -> bool:
+    return record.ok and grade(task, record.reply_text or "").reward != record.reward
+
+
+def _evidence(invocation: Invocation, log: list[str]) -> dict[str, list[str]]:
+    settings = (f"{name}={value}" for name, value in invocation.variables({}).items())
+    files = {
+        "command.txt": [f"{shlex.join([*settings, *invocation.command()])}\n"],
+        CONFIG: [invocation.config()],
+        "gym.log": [f"{line}\n" for line in log],
+    }
+    with contextlib.suppress(OSError):
+        files[rows.CONDITION] = [(invocation.out / rows.CONDITION).read_text(errors="replace")]
+    return files
+
+
+def _count(folder: Path) -> int:
+    return sum(1 for _ in folder.iterdir())
+
+
+def _temporary_folder() -> AbstractContextManager[Path]:
+    usual = tempfile.gettempdir()
+    return private_folder(usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp")

@@ -1,0 +1,195 @@
+"""Make one run of NeMo Gym result folders, if they can be compared."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from abreast.errors import EvidenceError, InputError, suggest
+from abreast.integrations.nemo_gym import rows
+from abreast.integrations.nemo_gym.import_evidence import digest_of, evidence_of
+from abreast.integrations.nemo_gym.import_folder import METRICS, ROUTES, GymFolder, read_folder
+from abreast.integrations.nemo_gym.records import in_flight_of, records_of, spans_of
+from abreast.integrations.nemo_gym.rows import Key
+from abreast.records import ArmRound, Dataset, RoundKey
+from abreast.runner.imported import Imported, ImportedArm
+
+MODEL = "switchyard"
+NO_SUBJECT = "general"
+
+_SUBJECT_FIELDS = ("subcategory", "subject", "subset_for_metrics")
+# The proxy is gone and nothing is sent, but a recipe's arm must have a URL.
+_ARM = {
+    "url": "http://switchyard.invalid",
+    "router_url": "http://switchyard.invalid",
+    "owned": True,
+}
+
+
+def read_gym(
+    paths: Mapping[str, Path], max_missing: float, prices: Mapping[str, Mapping[str, object]]
+) -> Imported:
+    """Return the folders as the arms of a run, or raise `EvidenceError` if they are unlike."""
+    names, folders = list(paths), [read_folder(path) for path in paths.values()]
+    baseline, inputs = folders[0], folders[0].results.inputs
+    for other in folders[1:]:
+        _check_alike(baseline, other)
+    repeats = _repeats_of(baseline)
+    _check_prices(prices, folders)
+    spans = [spans_of(folder.results) for folder in folders]
+    peaks = [max(in_flight_of(each).values(), default=1) for each in spans]
+    key = RoundKey(MODEL, max(peaks), 0)
+    began = min((start for each in spans for start, _ in each.values()), default=None)
+    workload = {
+        "tasks": rows.INPUTS,
+        "repeats": repeats,
+        "max_missing": max_missing,
+        "prompt_cache": "on",  # as far as anything here tells
+    }
+    return Imported(
+        tool=f"nemo-gym {baseline.condition.revision_of('gym')}",
+        recipe={
+            "name": "nemo-gym-import",
+            "engine": "nemo-gym",
+            "workload": workload | _sampling_of(inputs),
+            "load": {"concurrency": [key.concurrency], "rounds": 1},
+            "arms": [
+                {"name": name, "model": folder.condition.route} | _ARM
+                for name, folder in zip(names, folders, strict=True)
+            ],
+            "models": [{"name": MODEL}],
+            "prices": {model: dict(price) for model, price in prices.items()},
+        },
+        dataset=Dataset(
+            source=rows.INPUTS,
+            sha256=digest_of([inputs[name] for name in sorted(inputs)]),
+            traces=len(inputs) // repeats,
+            tasks=_ids_by_subject(inputs),
+        ),
+        arms=[
+            ImportedArm(
+                report=ArmRound(
+                    arm=name,
+                    retries=folder.retries,
+                    router=None if folder.foreign_counts else folder.router,
+                ),
+                records=records_of(folder.results, key, name),
+                files=evidence_of(folder.path),
+            )
+            for name, folder in zip(names, folders, strict=True)
+        ],
+        started_at=None if began is None else datetime.fromtimestamp(began, UTC),
+        services={"switchyard": baseline.condition.revision_of("switchyard")},
+        notes=list(_notes(dict(zip(names, folders, strict=True)), peaks)),
+    )
+
+
+def _check_alike(baseline: GymFolder, other: GymFolder) -> None:
+    def refuse(name: str, problem: str, fix: str) -> EvidenceError:
+        return EvidenceError(f"{problem} {baseline.path}", place=str(other.path / name), fix=fix)
+
+    ours, theirs = (folder.condition.proxy_provenance or {} for folder in (baseline, other))
+    if field := _first_difference(ours, theirs):
+        fix = "Run every condition on the same builds of Gym and Switchyard."
+        raise refuse(rows.CONDITION, f"its provenance has another `{field}` than that of", fix)
+    if other.routes != baseline.routes:
+        fix = "Put every route into one file, and run each condition with that."
+        raise refuse(ROUTES, "is not byte for byte the one in", fix)
+    fix = "Run every condition with the same tasks, prompt, repeats and sampling settings."
+    asked, also_asked = baseline.results.inputs, other.results.inputs
+    for key in sorted(asked.keys() ^ also_asked.keys()):
+        where = "is absent, but was asked in" if key in asked else "was not asked in"
+        raise refuse(rows.INPUTS, f"{key} {where}", fix)
+    for key in sorted(asked):
+        if field := _first_difference(asked[key], also_asked[key]):
+            raise refuse(rows.INPUTS, f"{key} has another `{field}` than in", fix)
+    if not _completed(baseline) & _completed(other):
+        fix = f"See why in {rows.FAILURES}, and run the conditions again."
+        raise refuse(rows.ROLLOUTS, "no rollout completed both here and in", fix)
+
+
+def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """Return the dotted name of a field in which two objects differ."""
+    for name in {**first, **second}:
+        ours, theirs = first.get(name), second.get(name)
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            if inner := _first_difference(ours, theirs):
+                return f"{name}.{inner}"
+        elif ours != theirs:
+            return name
+    return None
+
+
+def _completed(folder: GymFolder) -> set[Key]:
+    return {key for key, rollout in folder.results.outcomes.items() if not rollout.failed}
+
+
+def _repeats_of(folder: GymFolder) -> int:
+    inputs = folder.results.inputs
+    repeats = 1 + max(key.repeat for key in inputs)
+    for task, count in Counter(key.task for key in inputs).items():
+        if count != repeats:
+            problem = f"task {task} has {count:,} of {repeats:,} repeats"
+            fix = "Run every task with the same --num-repeats."
+            raise EvidenceError(problem, place=str(folder.path / rows.INPUTS), fix=fix)
+    return repeats
+
+
+def _check_prices(prices: Mapping[str, object], folders: list[GymFolder]) -> None:
+    called = {name for f in folders for name in (*f.router.answers, *f.router.classifiers)}
+    called.update(
+        call.model
+        for folder in folders
+        for rollout in folder.results.outcomes.values()
+        for call in rollout.capture.calls
+        if call.model
+    )
+    for name in sorted(prices.keys() - called):
+        problem = f"there is a price for `{name}`, but no such model was called"
+        raise InputError(problem, fix=suggest(name, called))
+
+
+def _sampling_of(inputs: Mapping[Key, dict[str, Any]]) -> dict[str, Any]:
+    """Return the settings that all requests share, as a recipe has them."""
+
+    def shared(name: str) -> object:
+        requests = (row.get("responses_create_params") for row in inputs.values())
+        first, *rest = (each.get(name) if isinstance(each, dict) else None for each in requests)
+        return first if all(value == first for value in rest) else None
+
+    temperature, limit = shared("temperature"), shared("max_output_tokens")
+    settings = {"temperature": temperature if isinstance(temperature, int | float) else "unset"}
+    return settings | ({"max_output_tokens": limit} if isinstance(limit, int) else {})
+
+
+def _ids_by_subject(inputs: Mapping[Key, dict[str, Any]]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for key in sorted(key for key in inputs if key.repeat == 0):
+        subjects = (inputs[key].get(name) for name in _SUBJECT_FIELDS)
+        subject = next((each for each in subjects if each and isinstance(each, str)), NO_SUBJECT)
+        found.setdefault(subject, []).append(str(key.task))
+    return dict(sorted(found.items()))
+
+
+def _notes(folders: Mapping[str, GymFolder], peaks: list[int]) -> Iterator[str]:
+    if len(set(peaks)) > 1:
+        loads = ", ".join(f"`{name}` {peak}" for name, peak in zip(folders, peaks, strict=True))
+        yield f"The arms had unlike numbers of requests in flight ({loads}), which biases latency."
+    for name, folder in folders.items():
+        if folder.foreign_counts:
+            yield (
+                f"On `{name}`, {folder.foreign_counts}, so its statistics are left out. Give each "
+                "condition a fresh Switchyard, and save them when Gym has ended."
+            )
+        elif folder.router.fail_opens is None:
+            yield f"On `{name}`, {METRICS} is cut short or another proxy's: fail-opens are unknown."
+        if regraded := folder.results.regraded:
+            yield (
+                f"On `{name}`, {regraded:,} rewards are not what the chosen letter earns. They are "
+                "taken as given, but were edited or come from another grader."
+            )
+        if folder.retries is None:
+            yield f"Without Switchyard's log, it is unknown how often Gym retried on `{name}`."
+        if again := folder.results.earlier_attempts:
+            yield f"On `{name}`, Gym was resumed and made {again:,} failed attempts again."

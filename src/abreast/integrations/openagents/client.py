@@ -1,0 +1,163 @@
+"""The account's JSON API: one call, and what its failures mean."""
+
+import functools
+import ssl
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx
+import msgspec
+
+from abreast.errors import EvidenceError, InputError
+from abreast.evidence.folder import compact_json
+from abreast.evidence.redaction import Redactor
+from abreast.integrations.openagents.settings import (
+    DEFAULT_ORIGIN,
+    ORIGIN_VARIABLE,
+    PREFIX_VARIABLE,
+    OpenAgentsSettings,
+)
+from abreast.recipe.placeholders import fill, variable
+from abreast.recipe.places import SettingError
+from abreast.recipe.routes import is_loopback
+from abreast.recipe.rules import check_url
+
+T = TypeVar("T")
+
+TIMEOUT_S = 10.0
+PAUSES_BETWEEN_TRIES_S = (0.2, 1.0)
+
+_LONGEST_WORDS = 300
+
+
+class OutageError(EvidenceError):
+    """No usable answer came. The call may or may not have taken effect."""
+
+
+class RefusalError(InputError):
+    """The service answered no."""
+
+    status: int
+    code: str
+
+
+class _Envelope(msgspec.Struct):
+    code: str = ""
+    message: str = ""
+    error: Any = None
+    errors: dict[str, Any] = {}
+
+
+class Client:
+    """Calls the routes under the API prefix with the account token."""
+
+    def __init__(self, settings: OpenAgentsSettings, variables: Mapping[str, str]) -> None:
+        self._settings, self._variables = settings, variables
+        keys = ("provider", "origin")
+        written = settings.origin or variables.get(ORIGIN_VARIABLE) or DEFAULT_ORIGIN
+        self.origin = fill(written.rstrip("/"), variables, {}, keys)
+        self._prefix = variables.get(PREFIX_VARIABLE) or settings.api_prefix
+        check_url(self.origin, keys)
+        parts = urlsplit(self.origin)
+        if parts.path or parts.query or parts.username or not parts.hostname:
+            raise SettingError(
+                keys,
+                "this is not an origin",
+                f"Write it like {DEFAULT_ORIGIN}, without a path or a last slash.",
+            )
+        if parts.scheme != "https" and not is_loopback(parts.hostname):
+            raise SettingError(keys, "the token would travel unencrypted", "Use https://.")
+
+    @property
+    def token(self) -> str:
+        """The account token. Only a call needs it, so a dry run works without one."""
+        keys = ("provider", "token_env")
+        token = variable(self._settings.token_env, self._variables, keys)
+        if not (token.isascii() and token.isprintable()):
+            problem = "the token holds a line break or a character that is not ASCII"
+            raise SettingError(keys, problem, "Check that it was pasted whole and alone.")
+        return token
+
+    def call(self, method: str, path: str, answer: type[T], body: object = None) -> T:
+        """Make one call. Raises `RefusalError` or `OutageError`, and never tries again."""
+        place = f"{method} {self._prefix}{path.partition('?')[0]} at {self.origin}"
+        headers = {"authorization": f"Bearer {self.token}", "content-type": "application/json"}
+        try:
+            response = httpx.request(
+                method,
+                self.origin + self._prefix + path,
+                content=None if body is None else compact_json(body),
+                headers=headers,
+                timeout=TIMEOUT_S,
+                verify=_certificates(),
+                trust_env=self.origin.startswith("https"),  # a proxy is never for loopback
+            )
+        except httpx.HTTPError as error:
+            problem = f"no answer ({self._quoted(str(error) or type(error).__name__)})"
+            raise OutageError(problem, place=place, fix="Check `origin`, or try later.") from None
+        if not response.is_success:
+            raise self._failure(response, place, path)
+        try:
+            return msgspec.json.decode(response.content, type=answer)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            problem = f"the answer is not what this route gives ({self._quoted(str(error))})"
+            raise OutageError(problem, place=place, fix="Check `api_prefix`.") from None
+
+    def _failure(self, response: httpx.Response, place: str, path: str) -> Exception:
+        try:
+            envelope = msgspec.json.decode(response.content, type=_Envelope)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            envelope = _Envelope(message=response.text)
+        code = envelope.code or (envelope.error if isinstance(envelope.error, str) else "")
+        fields = (f"{name} {reasons}" for name, reasons in envelope.errors.items())
+        words = " ".join(filter(None, [code, envelope.message, *fields]))
+        problem = f"HTTP {response.status_code} {self._quoted(words)}"
+        if response.status_code >= 500 and code != "model_unavailable":
+            return OutageError(problem, place=place, fix="Try again later.")
+        refusal = RefusalError(
+            problem, place=place, fix=self._fix(response.status_code, code, path)
+        )
+        refusal.status, refusal.code = response.status_code, code
+        return refusal
+
+    def _fix(self, status: int, code: str, path: str) -> str:
+        scope = "forge:write" if path.startswith("/gym") else "chat:account"
+        by_code = {
+            "thread_quota_reached": "Close some of the account's open threads.",
+            "model_unavailable": "Leave this model out with the provider's `models`.",
+        }
+        by_status = {
+            401: f"The token in {self._settings.token_env} is wrong, has expired, or lacks the "
+            f"scope {scope}: make a new one at {self.origin}/settings/api-tokens.",
+            402: "Add credit to the account.",
+            403: "The token is fine, but its account is not an operator: ask to be made one.",
+            404: f"Check `api_prefix`, or set {PREFIX_VARIABLE}: /api/v1 and /api/v3 both exist.",
+            422: "Change what it names in the recipe; the service's rules may have moved on.",
+        }
+        return by_code.get(code) or by_status.get(status, "Check `origin` and `api_prefix`.")
+
+    def _quoted(self, words: str) -> str:
+        return Redactor([self.token]).hide_secrets(words)[:_LONGEST_WORDS]
+
+
+def within_bytes(text: str, limit: int) -> str:
+    """Cut text to a number of bytes, between characters."""
+    return text.encode()[:limit].decode(errors="ignore")
+
+
+def patiently(step: Callable[[], T], pauses_s: Sequence[float] = PAUSES_BETWEEN_TRIES_S) -> T:
+    """Repeat a step through a short outage. It must be safe to repeat."""
+    for pause_s in pauses_s:
+        try:
+            return step()
+        except OutageError:
+            time.sleep(pause_s)
+    return step()
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    """Loading them takes far longer than a call does."""
+    return httpx.create_ssl_context()

@@ -1,0 +1,99 @@
+"""OpenAgents as a `Provider`."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from abreast.analysis.summary import Summary
+from abreast.engine.terms import Terms
+from abreast.errors import AbreastError, EvidenceError, InputError
+from abreast.evidence.stored import StoredRun
+from abreast.integrations.openagents import gym
+from abreast.integrations.openagents.catalog import check_arms, check_caps, expand, fetch_catalog
+from abreast.integrations.openagents.client import Client, patiently
+from abreast.integrations.openagents.grants import Grants
+from abreast.integrations.openagents.settings import OpenAgentsSettings
+from abreast.integrations.openagents.transcript import Transcript
+from abreast.recipe import shape
+from abreast.recipe.expansion import Catalog, Expansion
+from abreast.recipe.model import Recipe
+from abreast.recipe.placeholders import fill
+from abreast.recipe.routes import Route
+from abreast.records import Phase, RoundKey
+from abreast.runner.providers import Delivery, Host, Results
+
+
+class OpenAgents:
+    """The catalog gives the models, grants the credentials and ledger; the Gym takes results."""
+
+    def __init__(self, settings: dict[str, Any], variables: Mapping[str, str]) -> None:
+        self._settings = shape.convert(settings, OpenAgentsSettings, ("provider",))
+        self._variables = variables
+        self._client = Client(self._settings, variables)
+
+    def secrets(self) -> set[str]:
+        """Return the account token. Grant tokens are hidden as they are minted."""
+        return {self._client.token}
+
+    def expand(self, recipe: Recipe, catalog: Catalog | None) -> Expansion:
+        """Give each wanted entry of the catalog its arms."""
+        check_arms(recipe, self._settings)
+        today = fetch_catalog(self._client)
+        expansion = expand(recipe, catalog or today, self._settings, self._client.origin)
+        check_caps(expansion, today)
+        return expansion
+
+    def announce(self, run_id: str, recipe: Recipe) -> str | None:
+        """Open the run's thread. In an outage the run goes on, and the thread comes later."""
+        with contextlib.suppress(AbreastError):
+            return patiently(
+                lambda: Transcript(self._client, self._settings, run_id).find(recipe)
+            ).id
+        return None
+
+    def attach(self, run: StoredRun, host: Host) -> None:
+        """Serve this run from now on."""
+        run_id, expansion = run.receipt.run_id, run.receipt.expansion
+        if expansion is None:
+            raise EvidenceError("its receipt holds no catalog", place=str(run.folder))
+        self._check_origin(run)
+        self._folder = run.folder
+        self._grants = Grants(self._client, self._settings, expansion, run, host)
+        self._transcript = Transcript(self._client, self._settings, run_id)
+
+    def open_terms(self, route: Route, key: RoundKey, phase: Phase) -> Terms:
+        """Mint a grant, if this is the proxy's arm."""
+        return self._grants.open_terms(route, key, phase)
+
+    def tell(self, summary: Summary | None, *, final: bool) -> None:
+        """Bring the thread up to date. Only the last word is worth holding the run up for."""
+        run = StoredRun(self._folder)
+        if final:
+            patiently(lambda: self._transcript.tell(run, summary, final=True))
+        else:
+            self._transcript.tell(run, summary, final=False)
+
+    def release(self) -> None:
+        """Revoke the run's grants."""
+        patiently(self._grants.release)
+
+    def results(self) -> Results:
+        """Name the repository; the forge takes the account token as its password."""
+        repo = self._settings.repo
+        return Results(
+            repo=repo and fill(repo, self._variables, {}, ("provider", "repo")),
+            origin=self._client.origin,
+            token=self._variables.get(self._settings.token_env, "").strip() or None,
+        )
+
+    def publish(self, run: StoredRun, summary: Summary, *, dry_run: bool) -> list[Delivery]:
+        """Send the run's rows to the Gym."""
+        self._check_origin(run)
+        return gym.send_rows(self._client, list(gym.gym_rows(run, summary)), dry_run=dry_run)
+
+    def _check_origin(self, run: StoredRun) -> None:
+        """Keep a stand-in's run from reaching the public service once a variable is unset."""
+        expansion = run.receipt.expansion
+        if expansion and expansion.origin != self._client.origin:
+            problem = f"this run was made at {expansion.origin}, not at {self._client.origin}"
+            raise InputError(problem, place=str(run.folder), fix="Set the origin as it was then.")

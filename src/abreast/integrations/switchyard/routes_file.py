@@ -1,0 +1,141 @@
+"""A user's routes file: its digest, its secrets, and the copy that each process gets."""
+
+import hashlib
+import json
+import secrets
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from abreast.errors import suggest
+from abreast.files.text import unicode_encoding, with_line_feeds
+from abreast.recipe.credentials import looks_secret, secrets_in
+from abreast.recipe.load import MAX_BYTES, RecipeFile
+from abreast.recipe.model import Switchyard
+from abreast.recipe.placeholders import (
+    PORT_OF_SERVICE,
+    VARIABLE,
+    fill,
+    map_strings,
+    placed_strings,
+    variable,
+)
+from abreast.recipe.places import Keys, SettingError, spell
+from abreast.recipe.routes import Route
+
+
+@dataclass(frozen=True)
+class RoutesFile:
+    """Switchyard's configuration, with its blanks unfilled. Switchyard checks its settings."""
+
+    name: str
+    keys: Keys  # of the setting that names it
+    document: dict[str, Any] = field(repr=False)
+
+    @property
+    def sha256(self) -> str:
+        """A digest of what it means, whatever its layout or comments."""
+        meaning = json.dumps(self.document, sort_keys=True, default=str)
+        return hashlib.sha256(meaning.encode()).hexdigest()
+
+    def check_ports(self, services: Collection[str]) -> None:
+        """Refuse a port blank that none of these services can fill."""
+        for place, text in placed_strings(self.document, ()):
+            for name in PORT_OF_SERVICE.findall(text):
+                if name in services:
+                    continue
+                problem = (
+                    f"no service `{name}` has started by then" if name else "no service is named"
+                )
+                fix = "Write {NAME.port} for one of [[services]]."
+                fix = suggest(name, services) if name and services else fix
+                raise SettingError(self.keys, f"{spell(place)} in {self.name}: {problem}", fix)
+
+    def check_serves(self, route: Route) -> None:
+        """Refuse an arm whose `model` is not the id of a route in this file."""
+        ids = [str(table["id"]) for table in self._tables("routes") if "id" in table]
+        wanted = route.requested_model
+        if ids and wanted not in ids and not any(map(VARIABLE.search, (wanted, *ids))):
+            problem = f"{self.name} has no route with the id `{wanted}`"
+            fix = f"Set the arm's `model` to one. {suggest(wanted, ids)}"
+            raise SettingError(route.keys_of("model"), problem, fix)
+
+    def secrets(self, variables: Mapping[str, str]) -> Iterator[str]:
+        """Check that every variable is set, and yield the credentials that the file leads to."""
+        for place, text in placed_strings(self.document, ()):
+            filled, name = fill(text, variables, {}, self.keys), str(place[-1])
+            if name == "api_key_env":
+                yield variable(filled, variables, self.keys)
+            elif "extra_headers" in place:
+                yield from secrets_in(filled, ("headers", name))
+                yield from (variables[blank] for blank in VARIABLE.findall(text))
+            elif name == "base_url":
+                yield from secrets_in(filled, ("url",))
+            else:
+                is_value = "extra_body" in place or looks_secret(name)
+                yield from secrets_in(filled, ("env" if is_value else "files", name))
+
+    def without_prompt_cache(self) -> "RoutesFile":
+        """Return a version in which every target asks its server to reuse no earlier prompt.
+
+        A request cannot ask that itself: the judge gets none of its fields, and a Responses
+        request loses unknown ones. llama-server knows the first field, vLLM and SGLang the second.
+        """
+        copy = RoutesFile(self.name, self.keys, map_strings(self.document, lambda text, _: text))
+        salt = secrets.token_hex(8)  # one for all: two targets of one model must stay alike
+        for target in copy._tables("targets"):
+            if isinstance(body := target.setdefault("extra_body", {}), dict):
+                body.update(cache_prompt=False, cache_salt=salt)
+        return copy
+
+    def text(self, variables: Mapping[str, str] | None, ports: Mapping[str, str]) -> str:
+        """Return it as TOML with its blanks filled. Without `variables`, theirs stay blank."""
+
+        def filled(text: str, _: Keys) -> str:
+            blanks = {name: f"${{{name}}}" for name in VARIABLE.findall(text)}
+            return fill(text, blanks if variables is None else variables, ports, self.keys)
+
+        return tomli_w.dumps(map_strings(self.document, filled))
+
+    def _tables(self, section: str) -> list[dict[str, Any]]:
+        tables = self.document.get(section)
+        found = tables.values() if isinstance(tables, dict) else ()
+        return [table for table in found if isinstance(table, dict)]
+
+
+def read_routes(source: RecipeFile, settings: Switchyard, service_keys: Keys) -> RoutesFile:
+    """Return the routes file of the service at these keys, as it was when first read."""
+    keys = (*service_keys, "switchyard", "routes")
+    path = source.path(settings.routes, keys)
+    if path not in source.documents:
+        source.documents[path] = _read(path, keys)
+    return RoutesFile(path.name, keys, source.documents[path])
+
+
+def _read(path: Path, keys: Keys) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        fix = "Name Switchyard's routes file; a relative path starts at the recipe's folder."
+        raise SettingError(keys, f"{path} cannot be read ({error.strerror})", fix) from None
+    if len(data) > MAX_BYTES:
+        raise SettingError(keys, f"{path.name} is over 1 MiB", "Name Switchyard's routes file.")
+    try:
+        document = tomllib.loads(with_line_feeds(data.decode(unicode_encoding(data))))
+    except UnicodeDecodeError:
+        raise SettingError(keys, f"{path.name} is not UTF-8 text", "Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        fix = (
+            "Look there for a Markdown fence, a curly quote or a non-breaking space. "
+            "A blank such as ${NAME} must stand inside quotes."
+        )
+        raise SettingError(keys, f"{path.name} is not valid TOML: {error}", fix) from None
+    if "routes" not in document:
+        fix = "Name Switchyard's own configuration, which has [targets] and [routes]."
+        raise SettingError(keys, f"{path.name} defines no routes", fix)
+    return document

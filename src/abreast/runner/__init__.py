@@ -1,0 +1,1 @@
+"""A run from plan to seal: check the recipe, start services, play rounds, write the evidence."""

@@ -1,0 +1,95 @@
+"""Work out how far along a run is."""
+
+import itertools
+from collections.abc import Collection
+from time import monotonic
+
+from abreast.control import Stop
+from abreast.engine.context import Material
+from abreast.evidence.folder import RunFolder
+from abreast.evidence.recorder import Recorder
+from abreast.evidence.redaction import Redactor
+from abreast.evidence.stored import StoredRun
+from abreast.records import ArmRound, Record, RoundKey
+from abreast.report.progress import Progress
+from abreast.runner.rounds import rounds_of
+from abreast.workload.tasks.model import TaskSet
+
+_MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
+
+
+class PacedRecorder(Recorder):
+    """A recorder that also knows the share of work done: in seconds if timed, else in requests."""
+
+    def __init__(
+        self, folder: RunFolder, run: StoredRun, redactor: Redactor, stop: Stop, material: Material
+    ) -> None:
+        super().__init__(folder, run, redactor, stop)
+        self._material = material
+        self._left = {key: self._work_of(key) for key in rounds_of(material.recipe)}
+        self._total = sum(self._left.values())
+        self._forget([finished.key for finished in run.history.rounds])
+        self._left_at_start = sum(self._left.values())
+        self._activity, self._requests, self._failed = "starting", 0, 0
+        self._began: float | None = None
+        self._in_round, self._arm, self._arms_done = 0.0, "", 0
+
+    def _work_of(self, key: RoundKey) -> float:
+        load, arms = self._material.recipe.load, len(self._material.recipe.arms)
+        if isinstance(work := self._material.work, TaskSet):
+            repeats = self._material.recipe.workload.repeats
+            return len(work.of_round(key.round, load.rounds)) * repeats * arms
+        if load.sessions is None:
+            return (load.round_s or 0) * arms
+        corpus, schedule = self._material.dealing[key.model]
+        lanes = (schedule.draws(key.concurrency, key.round, n) for n in range(key.concurrency))
+        draws = itertools.islice(itertools.chain.from_iterable(lanes), _MOST_DRAWS_COUNTED)
+        sizes = [corpus.traces[draw.trace].requests * (1 - draw.start_ratio) for draw in draws]
+        return sum(sizes) / len(sizes) * load.sessions * arms
+
+    def _forget(self, keys: Collection[RoundKey]) -> None:
+        for key in keys:
+            self._left.pop(key, None)
+
+    def activity(self, words: str) -> None:
+        """Keep the step for the progress line too."""
+        super().activity(words)
+        self._activity = words
+
+    def record(self, record: Record) -> None:
+        """Count the request too."""
+        super().record(record)
+        if record.phase == "warmup":
+            return
+        self._requests += 1
+        self._failed += not record.ok
+        elapsed_s = record.sent_s + record.total_ms / 1000
+        self._began = self._began or monotonic() - elapsed_s
+        if (round_s := self._material.recipe.load.round_s) is None:
+            self._in_round += 1
+            return
+        if record.arm != self._arm:
+            self._arms_done += bool(self._arm)
+            self._arm = record.arm
+        self._in_round = self._arms_done * round_s + min(round_s, elapsed_s)
+
+    def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
+        """Strike the round off too."""
+        super().round_finished(key, arms)
+        self._forget([key])
+        self._in_round, self._arm, self._arms_done = 0.0, "", 0
+
+    def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
+        """Take the round's progress back too."""
+        super().round_voided(key, reason, salt)
+        self._in_round, self._arm, self._arms_done = 0.0, "", 0
+
+    def progress(self) -> Progress:
+        """Return where the run stands, assuming that it goes on as it has gone."""
+        left = max(0.0, sum(self._left.values()) - self._in_round)
+        done = self._left_at_start - left
+        seconds_left = left if self._material.recipe.load.round_s else None
+        if self._began and done > (0.05 * self._left_at_start if seconds_left else 0):
+            seconds_left = left * (monotonic() - self._began) / done
+        share_done = 1 - left / self._total if self._total else 0.0
+        return Progress(self._activity, self._requests, self._failed, share_done, seconds_left)

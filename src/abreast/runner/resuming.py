@@ -1,0 +1,127 @@
+"""Deal with an earlier try: find the run that `--resume` means, and check that it can go on."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from abreast.api.results import AnyPath
+from abreast.errors import AbreastError, EvidenceError, InputError
+from abreast.evidence import layout
+from abreast.evidence.digests import broken_digests
+from abreast.evidence.folder import RunFolder
+from abreast.evidence.origins import restored
+from abreast.evidence.receipt import Receipt
+from abreast.evidence.stored import StoredRun
+from abreast.files.compression import locate
+from abreast.recipe.load import RecipeFile
+from abreast.runner.preparation import Prepared
+from abreast.runner.rounds import rounds_of
+
+RUNS = Path("runs")
+
+_FAILED = "-failed-"
+
+
+def default_folder(recipe_name: str, run_id: str) -> Path:
+    """Return where a run goes that is given no folder."""
+    return RUNS / f"{layout.file_name(recipe_name)}-{run_id}"
+
+
+def likely_run(source: RecipeFile, out: AnyPath | None) -> StoredRun | None:
+    """Return the run to resume, before the digest that tells for sure can be worked out."""
+    runs = list(_readable([Path(out)] if out else _newest_first(source.recipe.name)))
+    alike = [run for run in runs if run.declared.recipe == source.recipe]
+    return next(iter(alike or runs), None)
+
+
+def folder_to_resume(job: Prepared) -> Path:
+    """Return the newest run of this recipe in the default place."""
+    for stored in _readable(_newest_first(job.recipe.name)):
+        if stored.receipt.recipe_digest == job.digest:
+            return stored.folder
+    fix = "Name its folder with --out, or start afresh without --resume."
+    raise InputError("no run of this recipe is here", place=f"{RUNS}/", fix=fix)
+
+
+def check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
+    """Refuse a recipe that does not mean what a stored run's meant."""
+    if job.digest != stored.receipt.recipe_digest:
+        same_data = job.work.sha256 == stored.receipt.dataset.sha256
+        data = "other tasks" if job.recipe.workload.tasks else "other traces"
+        problem = f"this run had {'another recipe or tokenizer' if same_data else data}"
+        raise InputError(problem, place=str(stored.folder), fix=fix)
+
+
+def resumable(job: Prepared, path: Path, today: Receipt) -> StoredRun:
+    """Return the run in a folder, unless its receipt would be untrue of the rest of it."""
+    stored, fix = StoredRun(path), "Resume it exactly as it began, or start a new run."
+    check_same_recipe(job, stored, fix)
+    if today.versions.services != stored.receipt.versions.services:
+        raise InputError("a service's version has changed since", place=str(path), fix=fix)
+    if today.versions.tools != stored.receipt.versions.tools:
+        raise InputError("a tool's packages have changed since", place=str(path), fix=fix)
+    return stored
+
+
+def is_finished(stored: StoredRun, say: Callable[[str], None]) -> bool:
+    """Tell whether nothing is left to do, and refuse a folder that going on would spoil."""
+    folder = stored.folder
+    all_played = {round_.key for round_ in stored.finished_rounds()} >= {*rounds_of(stored.recipe)}
+    was_sealed = bool(locate(folder, layout.DIGESTS) and locate(folder, layout.SUMMARY))
+    changes = broken_digests(folder) if was_sealed else []
+    if was_sealed and all_played:
+        if changes:
+            problem = f"this run is complete, but has changed since: {changes[0]}"
+            raise EvidenceError(problem, place=str(folder), fix="Restore it, or start a new run.")
+        return True
+    for name in (layout.RECORDS, layout.JOURNAL):
+        if (path := locate(folder, name)) not in (None, folder / name):
+            raise InputError("cannot be added to", place=str(path), fix="Decompress it first.")
+    if changes:
+        say(f"Warning: the run has changed since it stopped: {changes[0]}.")
+    return False
+
+
+def recipe_to_repeat(stored: StoredRun, recipe_dir: AnyPath | None = None) -> RecipeFile:
+    """Return a stored run's recipe, with its files and keys found again."""
+    if tool := stored.receipt.imported:
+        problem = f"this run was imported from {tool}, so its recipe does not tell how to repeat it"
+        fix = "Run that tool again, and import the result."
+        raise InputError(problem, place=str(stored.folder), fix=fix)
+    return restored(
+        stored.declared, stored.receipt.run_id, Path(recipe_dir) if recipe_dir else None
+    )
+
+
+def set_false_start_aside(folder: Path, say: Callable[[str], None]) -> None:
+    """Free the name of a run that ended before it measured anything, as after a mistyped model."""
+    if not locate(folder, layout.RECEIPT) or folder.is_symlink() or folder.name in ("", ".."):
+        return
+    # Whatever goes wrong here, the folder is then refused like any other that is in use.
+    with contextlib.suppress(AbreastError, OSError), RunFolder(folder):
+        if _is_false_start(StoredRun(folder)) and not Path.cwd().is_relative_to(folder.resolve()):
+            names = (folder.with_name(f"{folder.name}{_FAILED}{n}") for n in itertools.count(1))
+            folder.rename(aside := next(name for name in names if not os.path.lexists(name)))
+            say(f"{folder} held a try that measured nothing. It is now {aside}.")
+
+
+def _is_false_start(stored: StoredRun) -> bool:
+    measured = stored.history.attempt > 1 or any(r.phase == "measure" for r in stored.records())
+    # A provider's transcript may still be waiting in the folder for `abreast sync`.
+    return not (measured or stored.recipe.provider or broken_digests(stored.folder))
+
+
+def _newest_first(recipe_name: str) -> list[Path]:
+    found = RUNS.glob(default_folder(recipe_name, "*").name)
+    return sorted(
+        (p for p in found if not re.search(rf"{_FAILED}\d{{1,5}}$", p.name)), reverse=True
+    )
+
+
+def _readable(paths: list[Path]) -> Iterator[StoredRun]:
+    for path in paths:
+        with contextlib.suppress(AbreastError):
+            yield StoredRun(path)

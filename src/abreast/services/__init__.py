@@ -1,0 +1,1 @@
+"""Install, start, scrape and stop outside programs. None of them outlives abreast."""

@@ -1,1 +1,0 @@
-"""Bytes in, rows out: tables as people, spreadsheets and programs save them."""

@@ -1,0 +1,1 @@
+"""Recorded agent sessions in, turns with prompts of the same shape out."""

@@ -1,0 +1,248 @@
+"""Find the traces in files and folders, one at a time, and digest what was read."""
+
+import codecs
+import functools
+import hashlib
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from abreast.errors import InputError, some
+from abreast.files.compression import READ_ERRORS, open_bytes, unpacked_name
+from abreast.files.text import unicode_encoding
+
+MAX_TRACE_BYTES = 256 * 2**20
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_CHUNK_BYTES = 2**18
+_EXPECTED = "Give one JSON object per trace: alone, one to a line, or in a JSON array."
+_LOOKALIKES = {
+    b"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull` to fetch the traces."),
+    b"PK\x03\x04": ("a zip archive", "Unpack it and give the folder."),
+    b"PAR1": ("a Parquet file", "Export it as JSONL."),
+    b"<": ("HTML or XML", "If it is a saved web page, download the raw file instead."),
+}
+_NOT_SPACE = re.compile(rb"\S")
+# A brace or a string. The group is empty for a string that the line or the buffer cuts short.
+_BRACE_OR_STRING = re.compile(rb'[{}]|"(?:[^"\\\n]++|\\.)*+("?)')
+
+
+class Document(Struct, frozen=True):
+    """The JSON text of one trace, and where it begins."""
+
+    text: bytes
+    file: str
+    line: int
+
+
+class ContentDigest:
+    """SHA-256 over non-blank lines, each stripped and ended with a line feed."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._in_line = False
+        self._held_space = b""  # counts only if more text follows on its line
+
+    def tap(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Pass one file's chunks through, digesting them on the way."""
+        for chunk in chunks:
+            rest = chunk
+            if (first := chunk.find(b"\n")) >= 0:
+                last = chunk.rfind(b"\n")
+                self._continue_line(chunk[:first])
+                self._end_line()
+                whole_lines = filter(None, map(bytes.strip, chunk[first:last].split(b"\n")))
+                self._hash.update(b"\n".join([*whole_lines, b""]))
+                rest = chunk[last + 1 :]
+            self._continue_line(rest)
+            yield chunk
+        self._end_line()
+
+    def hexdigest(self) -> str:
+        """Return the digest of every file tapped so far."""
+        return self._hash.hexdigest()
+
+    def _continue_line(self, part: bytes) -> None:
+        part = self._held_space + part if self._in_line else part.lstrip()
+        text = part.rstrip()
+        self._hash.update(text)
+        self._held_space = part[len(text) :]
+        self._in_line |= bool(text)
+
+    def _end_line(self) -> None:
+        if self._in_line:
+            self._hash.update(b"\n")
+        self._in_line, self._held_space = False, b""
+
+
+def find_files(source: Path) -> tuple[list[Path], list[str]]:
+    """Return the trace files at `source` in name order, and the names of the entries ignored."""
+    try:
+        if not source.is_dir():
+            return [source], []
+        entries = sorted(source.iterdir(), key=lambda entry: entry.name)
+        files = [entry for entry in entries if is_trace_name(entry.name) and not entry.is_dir()]
+    except OSError as error:
+        raise _unreadable(source, error) from None
+    ignored = sorted({entry.name for entry in entries} - {file.name for file in files})
+    if not files:
+        raise InputError(
+            f"this folder has no trace files{f', only {some(ignored)}' if ignored else ''}",
+            place=str(source),
+            fix=f"Give the folder that directly holds the {', '.join(_SUFFIXES)} files.",
+        )
+    return files, ignored
+
+
+def read_documents(path: Path, digest: ContentDigest) -> Iterator[Document]:
+    """Yield each trace of a file, holding no more than one in memory."""
+    return split_documents(digest.tap(_read_text(path)), str(path))
+
+
+def split_documents(chunks: Iterable[bytes], file: str) -> Iterator[Document]:
+    """Yield the objects in UTF-8 JSON text, whether they follow each other or form an array."""
+    cursor = _Cursor(iter(chunks), file)
+    in_array = found = False
+    while (symbol := cursor.next_symbol()) is not None:
+        if symbol == b"{":
+            found = True
+            yield cursor.take_object(may_be_line=not in_array)
+        elif symbol in (b",]" if in_array else b"["):
+            in_array = symbol != b"]"
+            cursor.skip(1)
+        else:
+            raise cursor.error(f"expected a trace, but found {cursor.preview()!r}", _EXPECTED)
+    if in_array:
+        raise cursor.error("the file ends inside a JSON array", "Copy or download it again.")
+    if not found:
+        raise InputError("this file has no traces", place=file, fix=_EXPECTED)
+
+
+class _Cursor:
+    """The unread text of a file, fetched as far as it is needed."""
+
+    def __init__(self, chunks: Iterator[bytes], file: str) -> None:
+        self._chunks, self._file = chunks, file
+        self._buffer = bytearray()
+        self._line = 1
+
+    def error(self, problem: str, fix: str) -> InputError:
+        return InputError(problem, place=f"{self._file}, line {self._line}", fix=fix)
+
+    def preview(self) -> str:
+        return self._buffer[:30].partition(b"\n")[0].decode(errors="replace")
+
+    def skip(self, count: int) -> None:
+        if (first := self._buffer.find(b"\n", 0, count)) >= 0:
+            self._line += self._buffer.count(b"\n", first, count)
+        del self._buffer[:count]
+
+    def next_symbol(self) -> bytes | None:
+        while not (match := _NOT_SPACE.search(self._buffer)):
+            self.skip(len(self._buffer))
+            if not self._fetch():
+                return None
+        self.skip(match.start())
+        return bytes(self._buffer[:1])
+
+    def take_object(self, *, may_be_line: bool) -> Document:
+        # JSONL needs no scan for the closing brace, which would double the time to load it.
+        size = (may_be_line and self._line_if_object()) or self._scan_object()
+        self._check_size(size)
+        document = Document(bytes(memoryview(self._buffer)[:size]), self._file, self._line)
+        self.skip(size)
+        return document
+
+    def _line_if_object(self) -> int | None:
+        searched = 0
+        while (end := self._buffer.find(b"\n", searched)) < 0:
+            searched = len(self._buffer)
+            if not self._fetch():
+                return None
+        return end if self._buffer[max(0, end - 80) : end].rstrip().endswith(b"}") else None
+
+    def _scan_object(self) -> int:
+        depth = position = 0
+        while True:
+            match = _BRACE_OR_STRING.search(self._buffer, position)
+            if match is None or (match[1] == b"" and match.end() >= len(self._buffer) - 1):
+                position = match.start() if match else len(self._buffer)
+                if self._fetch():
+                    continue
+                return len(self._buffer)  # cut short: the JSON parser says so
+            position = match.end()
+            if match[1] == b"":
+                return position + 1  # a string left open at the end of its line: likewise
+            depth += (match[0] == b"{") - (match[0] == b"}")
+            if depth == 0:
+                return position
+
+    def _fetch(self) -> bool:
+        self._check_size(len(self._buffer))
+        chunk = next(self._chunks, None)
+        self._buffer += chunk or b""
+        return chunk is not None
+
+    def _check_size(self, size: int) -> None:
+        if size > MAX_TRACE_BYTES:
+            raise self.error(
+                f"this trace is larger than the limit of {MAX_TRACE_BYTES / 2**20:g} MiB",
+                "Split it into shorter sessions, or look for a missing closing brace.",
+            )
+
+
+def is_trace_name(name: str) -> bool:
+    """Return whether a file of this name is read when its folder is given."""
+    return unpacked_name(Path(name.lower())).suffix in _SUFFIXES and not name.startswith(".")
+
+
+def _read_text(path: Path) -> Iterator[bytes]:
+    """Yield a file as UTF-8 with plain line feeds and no byte-order marks."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError("this is not a regular file", place=str(path), fix="Save it to one.")
+        with open_bytes(path) as file:
+            start = file.read(512)
+        _refuse_lookalike(start, path)
+        with open_bytes(path) as file:
+            chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
+            yield from _as_plain_utf8(chunks, unicode_encoding(start))
+    except UnicodeError:
+        raise InputError(
+            "this is not UTF-8 or UTF-16 text", place=str(path), fix="Save it as UTF-8 JSON."
+        ) from None
+    except READ_ERRORS as error:
+        raise _unreadable(path, error) from None
+
+
+def _as_plain_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    for chunk in chunks:
+        if encoding == "utf-8" and chunk.isascii() and b"\r" not in chunk:
+            yield chunk
+            continue
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+        for each in itertools.chain([chunk], chunks, [b""]):
+            yield decoder.decode(each, final=not each).replace("\ufeff", "").encode()
+
+
+def _refuse_lookalike(start: bytes, path: Path) -> None:
+    kinds = [kind for magic, kind in _LOOKALIKES.items() if start.lstrip().startswith(magic)]
+    if start[257:263] in (b"ustar\0", b"ustar "):
+        kinds = [("a tar archive", "Unpack it and give the folder.")]
+    for kind, fix in kinds:
+        raise InputError(f"this is {kind}, not a trace file", place=str(path), fix=fix)
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        problem, fix = "no such file or folder", "Check the path to the traces."
+    elif isinstance(error, OSError) and error.strerror:
+        problem, fix = f"cannot be read: {error.strerror}", "Check the path and its permissions."
+    else:
+        problem = f"the compressed data is damaged or cut short ({error})"
+        fix = "Copy or download it again."
+    return InputError(problem, place=str(path), fix=fix)

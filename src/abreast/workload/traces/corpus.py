@@ -1,0 +1,177 @@
+"""Open a set of traces: check and plan every one, and keep the plans on disk until needed."""
+
+import contextlib
+import copy
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from abreast.errors import EvidenceError, InputError
+from abreast.workload.traces.blocks import PerfectCache
+from abreast.workload.traces.notes import Note, Tally, notes_on
+from abreast.workload.traces.plan import plan_session
+from abreast.workload.traces.reader import CorpusReader
+from abreast.workload.traces.session import Session
+from abreast.workload.traces.streams import Stream, find_streams
+from abreast.workload.traces.trace import TimeBase
+from abreast.workload.traces.weka import SubagentTime
+
+_SESSION_DECODER = msgspec.msgpack.Decoder(Session)
+
+
+class TraceInfo(Struct, frozen=True, gc=False):
+    """What one play of a trace sends. Lengths are in tokens, after scaling."""
+
+    id: str
+    requests: int
+    input_tokens: int
+    output_tokens: int  # the sum of the output limits
+    cacheable_tokens: int  # the input that a perfect prefix cache would serve
+    peak_context: int  # the largest input plus output of one request
+    peak_messages: int  # the most in one request; a chat template adds a few tokens to each
+    block_size: int
+    streams: int
+    hidden_chains: int  # the streams found by chain detection
+    subagents: int
+    subagent_requests: int
+    empty_replies: int  # calls recorded with no output, which are sent with a limit of 1
+    subagent_time_bases: tuple[TimeBase, ...]
+
+
+class Corpus:
+    """Planned traces. Make one with `open_corpus`, and close it or use it in a `with` block."""
+
+    def __init__(self) -> None:
+        self.traces: list[TraceInfo] = []  # in file order
+        self.left_out: list[TraceInfo] = []  # over the context limit
+        self.notes: list[str] = []  # on anything else that is not replayed as written
+        self.sha256 = ""
+        with _spooling():
+            self._spool = tempfile.TemporaryFile(prefix="abreast-")  # noqa: SIM115
+        self._extents: list[tuple[int, int]] = []
+
+    def session(self, index: int) -> Session:
+        """Return the plan of `traces[index]`."""
+        size, offset = self._extents[index]
+        return _SESSION_DECODER.decode(os.pread(self._spool.fileno(), size, offset))
+
+    def within(self, max_context: int | None) -> Self:
+        """Return a view of the traces that fit a smaller context. It closes with this corpus."""
+        view = copy.copy(self)
+        fits = [max_context is None or trace.peak_context <= max_context for trace in self.traces]
+        view.traces = list(itertools.compress(self.traces, fits))
+        view._extents = list(itertools.compress(self._extents, fits))
+        return view
+
+    def close(self) -> None:
+        """Delete the stored plans."""
+        with contextlib.suppress(OSError):  # it tries once more to write what did not fit
+            self._spool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _keep(self, info: TraceInfo, session: Session) -> None:
+        plan = msgspec.msgpack.encode(session)
+        self._extents.append((len(plan), self._spool.tell()))
+        with _spooling():
+            self._spool.write(plan)
+            self._spool.flush()
+        self.traces.append(info)
+
+
+@contextlib.contextmanager
+def _spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Make room in the temporary folder, or set TMPDIR to another."
+        raise EvidenceError(f"plans cannot be written ({error.strerror})", fix=fix) from None
+
+
+def open_corpus(
+    source: Path | str,
+    *,
+    scale: int = 1,
+    max_context: int | None = None,
+    subagent_time: SubagentTime = "auto",
+) -> Corpus:
+    """Check and plan every trace of a file, a folder, `builtin:demo` or `builtin:smoke`.
+
+    `scale` divides lengths and block size. A trace with a request longer than `max_context`, input
+    plus output after scaling, is left out whole. Any mistake in the input is an `InputError`.
+    """
+    reader, notes = CorpusReader(source, scale, subagent_time), Tally(Note)
+    corpus = Corpus()
+    try:
+        for _, trace in reader:
+            streams = find_streams(trace)
+            session = plan_session(trace, streams, scale)
+            info = _summarise(session, streams)
+            if max_context is not None and info.peak_context > max_context:
+                corpus.left_out.append(info)
+            else:
+                corpus._keep(info, session)
+                for note in notes_on(trace, streams):
+                    notes.add(note, trace.id)
+        if max_context is not None and not corpus.traces:
+            raise _nothing_fits(corpus.left_out, str(source), scale, max_context)
+    except BaseException:
+        corpus.close()
+        raise
+    corpus.sha256 = reader.sha256
+    corpus.notes = [*notes.sentences(), *reader.notes]
+    return corpus
+
+
+def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
+    turns, cache = session.turns, PerfectCache()
+    subagents = [stream.subagent for stream in streams if stream.subagent and not stream.hidden]
+    return TraceInfo(
+        id=session.trace_id,
+        requests=len(turns),
+        input_tokens=sum(turn.input_tokens for turn in turns),
+        output_tokens=sum(turn.output_tokens for turn in turns),
+        cacheable_tokens=session.block_size * sum(cache.add(turn.blocks) for turn in turns),
+        peak_context=max(turn.input_tokens + turn.output_tokens for turn in turns),
+        peak_messages=_peak_messages(session),
+        block_size=session.block_size,
+        streams=len(streams),
+        hidden_chains=sum(stream.hidden for stream in streams),
+        subagents=len(subagents),
+        subagent_requests=sum(len(subagent.calls) for subagent in subagents),
+        empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
+        subagent_time_bases=tuple(sorted({each.time_base for each in subagents if each.time_base})),
+    )
+
+
+def _peak_messages(session: Session) -> int:
+    counts: list[int] = []
+    for message in session.messages:
+        counts.append(1 if message.previous is None else counts[message.previous] + 1)
+    return max(counts)
+
+
+def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: int) -> InputError:
+    smallest = min(traces, key=lambda info: info.peak_context)
+    largest = max(info.peak_context for info in traces)
+    fix = f"Raise `max_context` to {smallest.peak_context:,} for one trace or {largest:,} for all"
+    for factor in range(2, smallest.block_size + 1):
+        divides = all(info.block_size % factor == 0 for info in traces)
+        if divides and smallest.peak_context // factor + 1 <= max_context:
+            fix += f", or raise `scale` to {scale * factor} for the first to fit"
+            break
+    return InputError(
+        f"no trace fits a context of {max_context:,} tokens at scale {scale}",
+        place=place,
+        fix=fix + ".",
+    )

@@ -1,0 +1,131 @@
+"""Play a round against an imagined server, to preview its requests, tokens and time."""
+
+import heapq
+import itertools
+import math
+from typing import NamedTuple
+
+from abreast.recipe.model import Recipe
+from abreast.workload.schedule import Draw, Schedule
+from abreast.workload.traces.corpus import Corpus
+from abreast.workload.traces.player import Player, opening_of
+
+# About a second's work. A step is a session dealt or a turn played.
+_MOST_STEPS = 100_000
+
+
+class Speed(NamedTuple):
+    """An imagined server."""
+
+    ttft_s: float
+    tokens_per_s: float
+
+
+class Volume(NamedTuple):
+    """What is sent, and how long that takes."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cacheable_tokens: int = 0
+    seconds: float = 0.0
+
+    def then(self, other: "Volume") -> "Volume":
+        """Return this followed by the other."""
+        return Volume._make(ours + theirs for ours, theirs in zip(self, other, strict=True))
+
+    def beside(self, other: "Volume") -> "Volume":
+        """Return this and the other at the same time."""
+        return self.then(other)._replace(seconds=max(self.seconds, other.seconds))
+
+    def times(self, factor: int, per: int = 1) -> "Volume":
+        """Return this `factor / per` times in a row."""
+        counts = (count * factor // per for count in self[:-1])
+        return Volume._make((*counts, self.seconds * factor / per))
+
+
+class Forecast:
+    """Forecasts one arm's work. The whole-run idle cap is left out, so times may be too long.
+
+    Where playing every lane would take long, the rest are taken to be like those played so far.
+    """
+
+    def __init__(self, recipe: Recipe, corpus: Corpus, speed: Speed) -> None:
+        self.extrapolated = False
+        self._recipe, self._corpus, self._speed = recipe, corpus, speed
+        self._schedule = Schedule(recipe.load, recipe.seed, len(corpus.traces))
+        self._whole_plays: dict[int, Volume] = {}
+        self._steps_left = 0
+
+    def point(self, concurrency: int) -> Volume:
+        """Return the work of all rounds at one concurrency, priming included."""
+        load, total = self._recipe.load, Volume()
+        self._steps_left = _MOST_STEPS // len(load.concurrency)
+        for round_ in range(load.rounds):
+            if round_ and self._steps_left <= 0:
+                self.extrapolated = True
+                return total.times(load.rounds, per=round_)
+            total = total.then(self._round(concurrency, round_))
+        return total
+
+    def _round(self, concurrency: int, round_: int) -> Volume:
+        total = Volume()
+        for lane in range(concurrency):
+            if lane and not round_ and self._steps_left <= 0:
+                self.extrapolated = True
+                return total.times(concurrency, per=lane)._replace(seconds=total.seconds)
+            total = total.beside(self._lane(concurrency, round_, lane))
+        return total
+
+    def _lane(self, concurrency: int, round_: int, lane: int) -> Volume:
+        load, lap_length = self._recipe.load, len(self._corpus.traces)
+        round_s = load.round_s or math.inf
+        draws = self._schedule.draws(concurrency, round_, lane)
+        total = self._session(next(draws), load.warmup_requests, round_s)
+        left = len(range(lane, load.sessions, concurrency)) - 1 if load.sessions else math.inf
+        lap = Volume()
+        for played in itertools.count(1):
+            if not left or total.seconds >= round_s:
+                break
+            play = self._session(next(draws), 0, round_s - total.seconds)
+            total, lap, left = total.then(play), lap.then(play), left - 1
+            if played == lap_length and total.seconds < round_s:
+                # From here the lane's traces repeat, so whole laps need not be played.
+                laps = left // played if load.sessions else (round_s - total.seconds) // lap.seconds
+                total, left = total.then(lap.times(int(laps))), left - laps * played
+            if played > 2 * lap_length:  # rounding has left a sliver of the round
+                break
+        return total
+
+    def _session(self, draw: Draw, warmup_requests: int, left_s: float) -> Volume:
+        self._steps_left -= 1
+        if not (draw.start_ratio or warmup_requests):
+            if draw.trace not in self._whole_plays:
+                self._whole_plays[draw.trace] = self._play(draw, 0, math.inf)
+            if (whole := self._whole_plays[draw.trace]).seconds < left_s:
+                return whole
+        self._steps_left -= self._corpus.traces[draw.trace].requests
+        return self._play(draw, warmup_requests, left_s)
+
+    def _play(self, draw: Draw, warmup_requests: int, left_s: float) -> Volume:
+        session, info = self._corpus.session(draw.trace), self._corpus.traces[draw.trace]
+        opening = opening_of(session, draw.start_ratio, warmup_requests)
+        player = Player(session, opening.past, 0.0, self._recipe.workload.idle_cap_s)
+        sent, output_tokens = [*opening.warmup], len(opening.warmup)
+        now, replies = 0.0, list[tuple[float, int]]()
+        while not player.finished and now < left_s:
+            while taken := player.take_due(now):
+                tokens = session.turns[taken[0]].output_tokens
+                sent.append(taken[0])
+                output_tokens += tokens
+                ends = now + self._speed.ttft_s + tokens / self._speed.tokens_per_s
+                heapq.heappush(replies, (ends, taken[0]))
+            due = player.next_due()
+            if due is not None and (not replies or due < replies[0][0]):
+                now = due
+            else:
+                now, index = heapq.heappop(replies)
+                player.ended(index, now)
+        input_tokens = sum(session.turns[index].input_tokens for index in sent)
+        cacheable = input_tokens * info.cacheable_tokens // info.input_tokens
+        return Volume(len(sent), input_tokens, output_tokens, cacheable, min(now, left_s))

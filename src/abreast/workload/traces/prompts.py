@@ -1,0 +1,129 @@
+"""Build a turn's messages on demand."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+from abreast.workload.text import Vocabulary, Words
+from abreast.workload.traces import blocks
+from abreast.workload.traces.session import Role, Session, Turn
+from abreast.workload.traces.tool_shape import Kind, ToolShaper
+
+_PROBE_WORDS = 10
+_PROBE_REQUEST = b". Count from one to twenty."  # so that a real model has something to say
+
+
+class Prompts:
+    """The prompts of one play of a session.
+
+    Block `n` of a trace is the `n`th stretch of `block_size` words after a position drawn from the
+    seed and the trace's id, so a run of blocks is one slice of the vocabulary's text.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        vocabulary: Vocabulary,
+        *,
+        seed: int,
+        salt: str,
+        merge_roles: bool = False,
+    ) -> None:
+        self._session, self._vocabulary, self._merge_roles = session, vocabulary, merge_roles
+        self._key = f"{seed}\0{session.trace_id}"
+        self._origin = _position(self._key)
+        self._salt, self._salt_tokens = salt.encode(), len(salt.split())
+        self._sent = blocks.PerfectCache()
+
+    def build_with_tail(
+        self, turn_index: int, *, tools: bool, meanwhile: Callable[[], None] = lambda: None
+    ) -> tuple[Sequence[tuple[Kind, Words]], int]:
+        """Return the messages, plain or tool-shaped, and how many bytes at their end are filler.
+
+        Their text is ready to go between JSON quotes. Filler stands for the part of a prompt after
+        its last whole block, and is never sent again. `meanwhile` is called between messages.
+        """
+        turn, layout = self._session.turns[turn_index], self._layout(turn_index)
+        in_blocks = blocks.length(turn.blocks) * self._session.block_size
+        filler = max(0, min(turn.input_tokens - in_blocks, layout[-1][1]))
+        read = _Reader(self._vocabulary, self._stretches(turn), meanwhile).read
+        if tools:
+            return ToolShaper(read, self._salt).shape(layout, filler)
+        return self._plain(read, layout, filler)
+
+    def _plain(
+        self, read: Callable[[int], Words], layout: list[tuple[Role, int]], filler: int
+    ) -> tuple[list[tuple[Kind, Words]], int]:
+        """The salt takes the place of the first tokens of the first message."""
+        lengths = [tokens for _, tokens in layout]
+        replaced = min(lengths[0], self._salt_tokens)
+        lengths[0] -= replaced
+        in_salt = max(0, filler - lengths[-1])
+        lengths[-1] -= filler - in_salt
+        read(replaced)
+        texts, tail = list(map(read, lengths)), read(filler - in_salt)
+        texts[0] = (self._salt, *texts[0]) if self._salt else texts[0]
+        texts[-1] += tail
+        tail_bytes = (
+            sum(map(len, tail)) + len(self._salt) - len(self._salt.rsplit(b" ", in_salt)[0])
+        )
+        return list(zip(map(itemgetter(0), layout), texts, strict=True)), tail_bytes
+
+    def mark_sent(self, turn_index: int) -> int:
+        """Note that a turn is sent, and return how many of its tokens a perfect cache would hold.
+
+        That is its longest run of leading blocks in common with any turn marked before.
+        """
+        return self._sent.add(self._session.turns[turn_index].blocks) * self._session.block_size
+
+    def _layout(self, turn_index: int) -> list[tuple[Role, int]]:
+        layout = self._session.layout(turn_index)
+        if not self._merge_roles:
+            return layout
+        return [
+            (role, sum(tokens for _, tokens in group))
+            for role, group in groupby(layout, key=itemgetter(0))
+        ]
+
+    def _stretches(self, turn: Turn) -> Iterator[tuple[int, int]]:
+        """Yield the position and length of each piece of a prompt: its blocks, then its filler."""
+        size = self._session.block_size
+        for first, stop in turn.blocks:
+            yield self._origin + first * size, (stop - first) * size
+        yield _position(f"{self._key}\0{turn.stream}\0{turn.number}"), turn.input_tokens
+
+
+def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:
+    """Return one user message of about 24 tokens, for a request that is not measured."""
+    return [("user", salt.encode() + vocabulary.text(0, _PROBE_WORDS) + _PROBE_REQUEST)]
+
+
+class _Reader:
+    """Reads stretches of a vocabulary's text as if they were one."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        stretches: Iterator[tuple[int, int]],
+        meanwhile: Callable[[], None],
+    ) -> None:
+        self._words, self._stretches, self._meanwhile = vocabulary.words, stretches, meanwhile
+        self._position = self._left = 0
+
+    def read(self, tokens: int) -> Words:
+        self._meanwhile()
+        parts: list[bytes | memoryview] = []
+        while tokens > self._left:
+            parts += self._words(self._position, self._left)
+            tokens -= self._left
+            self._position, self._left = next(self._stretches)
+            self._meanwhile()
+        parts += self._words(self._position, tokens)
+        self._position += tokens
+        self._left -= tokens
+        return tuple(parts)
+
+
+def _position(key: str) -> int:
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest())

@@ -1,0 +1,71 @@
+"""A trace as the engine sees it: turns, what each waits for, and the shape of each prompt."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from abreast.workload.traces.blocks import Blocks
+
+Role = Literal["system", "user", "assistant"]
+
+
+class Wait(Struct, frozen=True, array_like=True, gc=False):
+    """One condition for sending a turn: `delay_s` must pass after another turn's `event`."""
+
+    turn: int  # an index into `Session.turns`
+    event: Literal["sent", "ended"]
+    delay_s: float
+    # previous: the stream's own last turn. spawn: the turn that started this stream.
+    # join: a child's last turn. order: a turn of another stream that had ended in the recording.
+    reason: Literal["previous", "spawn", "join", "order"]
+
+
+class Message(Struct, frozen=True, array_like=True, gc=False):
+    """Where a message begins. It runs to the start of the next, or to the end of the prompt.
+
+    Messages link backwards, so the turns of a stream share their history instead of copying it.
+    """
+
+    role: Role
+    start: int  # in tokens from the start of the prompt
+    previous: int | None  # an index into `Session.messages`
+
+
+class Turn(Struct, frozen=True, array_like=True, gc=False):
+    """One planned request. Lengths are in tokens, after scaling."""
+
+    stream: str  # named as the official harness names its conversations
+    number: int  # position in its stream, from 0
+    recorded_start_s: float
+    recorded_end_s: float
+    input_tokens: int
+    output_tokens: int  # the output limit to send; at least 1
+    waits: tuple[Wait, ...]  # all must hold; with none, the turn is due when the session starts
+    outer_index: int  # the source call's (or its marker's) position in the trace's `requests`
+    inner_index: int | None  # the source call's position in its marker's `requests`
+    blocks: Blocks  # the prompt's whole blocks; the rest of `input_tokens` is filler
+    last_message: int  # an index into `Session.messages`
+
+
+class Session(Struct, frozen=True):
+    """One trace, planned. Every wait points to an earlier turn, so there is no cycle."""
+
+    trace_id: str
+    turns: tuple[Turn, ...]
+    block_size: int  # after scaling
+    messages: tuple[Message, ...]
+
+    def layout(self, turn_index: int) -> list[tuple[Role, int]]:
+        """Return the role and the length in tokens of each message of a turn."""
+        turn = self.turns[turn_index]
+        layout: list[tuple[Role, int]] = []
+        end = turn.input_tokens
+        index: int | None = turn.last_message
+        while index is not None:
+            message = self.messages[index]
+            # A message that scaling would empty takes a token from the one before it.
+            start = message.start if message.start < end else end - 1
+            layout.append((message.role, end - start))
+            end, index = start, message.previous
+        layout.reverse()
+        return layout
