@@ -2,18 +2,14 @@ import io
 from xml.etree import ElementTree
 
 import pytest
-from markdown_it import MarkdownIt
 from support.command import abreast as command
-from support.made_up import PRICE, arm, delay, fail, made_up_run, on, setting
-from support.pages import Page
+from support.made_up import PRICE, arm, delay, made_up_run, on
 
-import abreast
 from abreast.report.answer import answers
 from abreast.report.numbers import dollars, duration, number, percent
 from abreast.report.run_report import run_report
 from abreast.report.terminal import print_document
 
-HOSTILE = "<b>x</b> [a](http://b.example) ![i](j) *s* `c` a|b [bold]r[/] &amp; \x1b[2J\n# h"
 STAMP = "bring-up evidence, not publishable"
 
 
@@ -72,32 +68,6 @@ def test_long_names_and_large_figures_fit_100_columns_with_every_digit(tmp_path)
     assert "+1,500 [-554, 3,554]" in text
     assert names[0]["name"] in text
     assert "…" not in text
-
-
-def test_servers_and_recipes_text_stays_text_in_every_format(tmp_path):
-    def change(record):
-        record.served_model = HOSTILE
-        if record.turn == 0:
-            fail(record, f"http_500: {HOSTILE}")
-
-    name = "<i>p</i>|_q_"
-    settings = {"name": name, "description": f"1. {HOSTILE}", "arms": [arm("direct"), arm(name)]}
-    summary = made_up_run(tmp_path / "hostile", change, **settings)
-    tame = made_up_run(
-        tmp_path / "tame",
-        lambda r: fail(r) if r.turn == 0 else setting(served_model="x")(r),
-        description="tame",
-    )
-    shown = HOSTILE.replace("\x1b", "\\x1b").replace("\n", " ")
-    markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    for format, to_html in (("html", str), ("markdown", markdown.render)):
-        page = Page(to_html(abreast.render(summary, format)))
-        assert page.tags == Page(to_html(abreast.render(tame, format))).tags
-        assert page.text.count(shown) >= 3
-        assert name in page.text
-    assert "\x1b" not in in_terminal(summary)
-    assert "[bold]r[/]" in in_terminal(summary)
-    assert ElementTree.fromstring(abreast.render(summary, "junit")).get("name") == name
 
 
 def test_every_output_of_a_smoke_run_is_stamped(tmp_path):

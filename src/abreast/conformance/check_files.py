@@ -4,16 +4,19 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from junitparser import Error, Failure, Skipped, TestCase
 
 from abreast.conformance.check_report import check_report
 from abreast.conformance.results import CheckReport, CheckResult
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.folder import pretty_json
-from abreast.report.document import printable
+from abreast.report.document import printable, printable_json
+from abreast.report.junit import junit_case, junit_xml
 from abreast.report.markdown import to_markdown
 
 _RESULT = "check.json"
+_JUNIT_RESULTS = {"fail": Failure, "obstructed": Error, "waived": Skipped, "not tested": Skipped}
 
 
 def claim_folder(folder: Path) -> Path:
@@ -35,13 +38,14 @@ def write_report(folder: Path, report: CheckReport) -> None:
     from abreast.report.html import to_html
 
     document = check_report(report)
+    suites = {g.name: [_case(g.name, check) for check in g.checks] for g in report.gateways}
     pages = {
+        _RESULT: printable_json(pretty_json(report)),
         "report.md": to_markdown(document),
         "report.html": to_html(document),
-        "junit.xml": to_junit(report),
+        "junit.xml": junit_xml("abreast check", suites),
     }
     with _writing(folder):
-        (folder / _RESULT).write_bytes(pretty_json(report))
         for name, text in pages.items():
             (folder / name).write_text(text, encoding="utf-8")
 
@@ -52,38 +56,14 @@ def write_logs(folder: Path, logs: Mapping[str, list[str]], clean: Callable[[str
         for gateway, lines in logs.items():
             path = folder / "logs" / (re.sub(r"[^\w.-]", "_", gateway)[:100] + ".log")
             path.parent.mkdir(exist_ok=True)
-            path.write_text("".join(f"{clean(line)}\n" for line in lines), encoding="utf-8")
+            text = "".join(f"{printable(clean(line))}\n" for line in lines)
+            path.write_text(text, encoding="utf-8")
 
 
-def to_junit(report: CheckReport) -> str:
-    """Return a suite for each gateway. A check that is waived or not tested counts as skipped."""
-    root = Element("testsuites", name="abreast check")
-    for gateway in report.gateways:
-        tags = list(map(_tag, gateway.checks))
-        suite = SubElement(root, "testsuite", name=printable(gateway.name), tests=str(len(tags)))
-        for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-            suite.set(count, str(tags.count(tag)))
-        for check, tag in zip(gateway.checks, tags, strict=True):
-            place = printable(f"{gateway.name}.{check.api}")
-            outcome = SubElement(
-                SubElement(suite, "testcase", classname=place, name=check.name), tag
-            )
-            words = printable(f"waived: {check.reason}" if check.waived else check.reason)
-            if tag == "system-out":
-                outcome.text = words
-            else:
-                outcome.set("message", words)
-                outcome.text = check.curl and printable(check.curl)
-    indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
-
-
-def _tag(check: CheckResult) -> str:
-    if check.waived:
-        return "skipped"
-    if check.obstructed:
-        return "error"
-    return {"pass": "system-out", "fail": "failure", "not tested": "skipped"}[check.outcome]
+def _case(gateway: str, check: CheckResult) -> TestCase:
+    outcome = "waived" if check.waived else "obstructed" if check.obstructed else check.outcome
+    place, reason = f"{gateway}.{check.api}", "waived: " * check.waived + check.reason
+    return junit_case(place, check.name, reason, _JUNIT_RESULTS.get(outcome), evidence=check.curl)
 
 
 @contextlib.contextmanager

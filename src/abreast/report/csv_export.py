@@ -16,6 +16,7 @@ from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.evidence.folder import compact_json
 from abreast.evidence.stored import StoredRun
 from abreast.records import Record
+from abreast.report.document import printable, printable_json
 
 _PLACE = ("model", "arm", "concurrency")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -97,12 +98,15 @@ def _cell(value: Any) -> Any:
         case Decimal():
             return f"{value:f}"
         case dict():
-            return compact_json(value).decode() if value else None
+            return _cell(printable_json(compact_json(value))) if value else None
         case list() | tuple():
             return _cell(" ".join(map(str, value)))
         case str():
-            # A spreadsheet would run such text, which a server may have written, as a formula.
-            start = unicodedata.normalize("NFKC", value.lstrip()[:1])
-            is_formula = start.startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))
-            return f"'{value}" if is_formula else value
+            # Where the decimal sign is a comma, a spreadsheet starts a cell at each semicolon.
+            return ";".join(map(_without_formula, printable(value).split(";")))
     return value
+
+
+def _without_formula(text: str) -> str:
+    start = unicodedata.normalize("NFKC", text.replace('"', "").lstrip()[:1])
+    return f"'{text}" if start.startswith(_FORMULA_STARTS) else text

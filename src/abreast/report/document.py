@@ -18,17 +18,28 @@ SIGNS: dict[Outcome, str] = {
     "warning": "!",
 }
 
-# Control characters, and those that reorder or hide text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# Control characters, those that reorder text, and those that XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:
-    """Return text that stays on its line and cannot steer a terminal."""
+    """Return text that stays on its line and cannot steer a terminal. Every format calls this."""
 
     def escape(match: re.Match[str]) -> str:
         return " " if match[0] in "\t\n\r" else match[0].encode("unicode_escape").decode()
 
     return _UNPRINTABLE.sub(escape, text)
+
+
+def printable_json(encoded: bytes) -> str:
+    """Return JSON of the same value, with the same characters as JSON's own escapes."""
+
+    def escape(match: re.Match[str]) -> str:
+        return match[0] if match[0] == "\n" else f"\\u{ord(match[0]):04x}"
+
+    return _UNPRINTABLE.sub(escape, encoded.decode())
 
 
 class Mark(str):
