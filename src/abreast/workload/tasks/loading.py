@@ -16,12 +16,14 @@ from abreast.workload.tasks.prompt import check_template, render
 from abreast.workload.tasks.reading import Question, Reader
 from abreast.workload.tasks.sampling import sample
 from abreast.workload.tasks.sources import find_files, subject_name
+from abreast.workload.tasks.table import check_encoding
 from abreast.workload.traces.generated import BUILTIN_PREFIX
 
 
 def open_tasks(source: Path | str, workload: Workload, seed: int) -> TaskSet:
     """Read, check and sample the tasks of a file, a folder or `builtin:routing`."""
     check_roles(workload.columns)
+    check_encoding(workload.encoding)
     reader = Reader(workload.encoding, workload.columns, workload.answer_base)
     notes, left_out = reader.notes, reader.left_out
     if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):

@@ -1,5 +1,6 @@
 """Open one file of tasks as rows, by its content and not its name."""
 
+import codecs
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ from abreast.files.rows import (
     possible_headers,
     rows_above,
 )
-from abreast.files.text import decode, read_bytes
+from abreast.files.text import decode, read_bytes, with_line_feeds
 from abreast.workload.tasks.columns import find_columns, require
 
 MAX_FILE_BYTES = 256 << 20
@@ -28,6 +29,7 @@ _LOOKALIKES = {
     b"<!doctype": ("a web page", "Download the raw file instead."),
     b"<html": ("a web page", "Download the raw file instead."),
 }
+_NAME_THE_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "cp1251".'
 _MMLU_COLUMNS = ["question", "A", "B", "C", "D", "answer"]
 
 
@@ -37,6 +39,15 @@ class Table(NamedTuple):
     rows: list[Row]
     inferred_encoding: str | None = None
     above_header: int = 0  # lines that were taken for titles, but could be tasks
+
+
+def check_encoding(encoding: str | None) -> None:
+    """Refuse an `encoding` setting that names no encoding."""
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except (LookupError, ValueError):
+        problem = f"there is no encoding `{encoding}`"
+        raise InputError(problem, place="workload.encoding", fix=_NAME_THE_ENCODING) from None
 
 
 def read_table(path: Path, encoding: str | None, named: Mapping[str, str]) -> Table:
@@ -49,7 +60,9 @@ def read_table(path: Path, encoding: str | None, named: Mapping[str, str]) -> Ta
             raise InputError(f"this is {kind}, not a table of tasks", place=str(path), fix=fix)
     if (rows := arrow_rows(data, path)) is not None:
         return Table(_filled(rows))
-    text, inferred = decode(data, encoding, path)
+    decoded = decode(data, path, encoding, fix=_NAME_THE_ENCODING)
+    text = with_line_feeds(decoded.text)
+    inferred = None if decoded.is_unicode or encoding else decoded.encoding
     if not text.strip():
         raise InputError("the file is empty", place=str(path), fix="Save it again, or remove it.")
     if is_json(text):

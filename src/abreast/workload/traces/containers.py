@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from abreast.errors import InputError, some
 from abreast.files.compression import READ_ERRORS, open_bytes, unpacked_name
-from abreast.files.text import unicode_encoding
+from abreast.files.text import decode
 
 MAX_TRACE_BYTES = 256 * 2**20
 
@@ -210,7 +210,7 @@ def _read_text(path: Path) -> Iterator[bytes]:
         _refuse_lookalike(start, path)
         with open_bytes(path) as file:
             chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
-            yield from _as_plain_utf8(chunks, unicode_encoding(start))
+            yield from _as_plain_utf8(chunks, _encoding(start, path))
     except UnicodeError:
         raise InputError(
             "this is not UTF-8 or UTF-16 text", place=str(path), fix="Save it as UTF-8 JSON."
@@ -219,9 +219,17 @@ def _read_text(path: Path) -> Iterator[bytes]:
         raise _unreadable(path, error) from None
 
 
+def _encoding(start: bytes, path: Path) -> str:
+    """Return the encoding of a file that starts so. A whole file may be too large to hold."""
+    # Four bytes of ASCII or zeros end a character in every UTF form.
+    ends = range(len(start) // 4 * 4, 0, -4)
+    end = next((end for end in ends if start[end - 4 : end].isascii()), 0)
+    return decode(start[:end], path, "UTF-8").encoding
+
+
 def _as_plain_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     for chunk in chunks:
-        if encoding == "utf-8" and chunk.isascii() and b"\r" not in chunk:
+        if encoding == "utf_8" and chunk.isascii() and b"\r" not in chunk:
             yield chunk
             continue
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
