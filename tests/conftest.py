@@ -58,9 +58,9 @@ def _frozen_heap():
 
 
 @pytest.fixture
-def yardstick(shared, tmp_path):
+def yardstick(tmp_path):
     """An independent endpoint that logs its true times and each request's body."""
-    with running_yardstick(shared, tmp_path / "yardstick.jsonl") as server:
+    with running_yardstick(tmp_path / "yardstick.jsonl") as server:
         yield server
 
 

@@ -19,13 +19,20 @@ from pathlib import Path
 from time import monotonic
 
 import psutil
-from cases import CORPUS, STEADY_TRACES, YARDSTICK, Case, cases_of
+from cases import Case, cases_of
 from figures import measure
-from targets import Results, markdown, verdicts
-from tools import TOOLS
+from targets import BUILDS, Results, markdown, verdicts
+from tools import TOOLS, OtherBuild
 from weight import weigh
 
 DEFAULT_TOOLS = ["abreast", "agentx", "aiperf"]
+
+
+def command_path(name: str) -> Path:
+    """Find a command now, since each run has a working folder of its own."""
+    if not (found := shutil.which(name)):
+        raise argparse.ArgumentTypeError(f"{name} is not a command: give the path of `bin/abreast`")
+    return Path(found).absolute()
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("benchmarks/peers", description=__doc__)
     add = parser.add_argument
     add("--tools", nargs="+", choices=TOOLS, default=DEFAULT_TOOLS)
+    add("--other", type=command_path, metavar="COMMAND", help="another build's `abreast` command")
     add("--cases", nargs="+", choices=names, default=names)
     add("--seconds", type=float, default=20, help="length of a steady case; the others follow it")
     add("--minutes", type=float, default=12, help="then skip the runs that no target needs")
@@ -42,8 +50,6 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if sys.platform != "linux":
         parser.error("it reads /proc, and so needs Linux")
-    if missing := [path for path in (YARDSTICK, STEADY_TRACES, CORPUS) if not path.exists()]:
-        parser.error(f"{missing[0]} is missing: set ABREAST_TEST_DATA")
     return arguments
 
 
@@ -76,7 +82,7 @@ def attempt(tool, case: Case | None, scratch: Path, keep: Path | None) -> dict:
 def is_for_a_target(name: str, tool) -> bool:
     """Return whether a target needs this run. Those go first, and the clock may cut the rest."""
     peers_needed = {"install": TOOLS, "256": TOOLS, "corpus": ["agentx"]}
-    return tool.name in ("abreast", *peers_needed.get(name, ()))
+    return tool.name in (*BUILDS, *peers_needed.get(name, ()))
 
 
 def expected_s(results: Results, name: str, tool) -> float:
@@ -102,6 +108,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the tools are ended too
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     cases, tools = cases_of(arguments.seconds), [TOOLS[name] for name in arguments.tools]
+    if arguments.other:
+        tools.insert(1, OtherBuild(arguments.other))
     failures, labels = install_all(tools), {tool.name: tool.label for tool in tools}
     about = {"machine": machine(), "seconds": arguments.seconds, "tools": labels}
     results: Results = {name: {} for name in arguments.cases}

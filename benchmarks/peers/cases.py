@@ -4,19 +4,19 @@ import functools
 import json
 import lzma
 import os
-import runpy
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
 TEST_DATA = (REPOSITORY / os.environ.get("ABREAST_TEST_DATA", "../shared")).resolve()
-YARDSTICK = TEST_DATA / "tools/yardstick.py"
-STEADY_TRACES = TEST_DATA / "tools/steady_traces.py"
 CORPUS = TEST_DATA / "data/weka/corpus.jsonl.xz"
+YARDSTICK = REPOSITORY / "tests/support/yardstick.py"
 
 LANES = (16, 256, 1024)
 HUGE_TOKENS = 1_000_000
+BLOCK_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def steady(scratch: Path) -> Path:
 def with_a_huge_prompt(scratch: Path) -> Path:
     """Write steady sessions and one of a single huge request, built anew at each play."""
     traces = _steady_traces(24)
-    ids = list(range(HUGE_TOKENS // traces[0]["block_size"]))
+    ids = list(range(HUGE_TOKENS // BLOCK_TOKENS))
     traces[0]["requests"] = [traces[0]["requests"][0] | {"in": HUGE_TOKENS, "hash_ids": ids}]
     return _write(scratch / "huge", traces)
 
@@ -76,6 +76,8 @@ def with_a_huge_prompt(scratch: Path) -> Path:
 @functools.cache
 def corpus(scratch: Path, copies: int) -> Path:
     """Unpack the real corpus, one file to a trace, which is the form that every tool reads."""
+    if not CORPUS.exists():
+        raise FileNotFoundError(f"it needs {CORPUS}: set ABREAST_TEST_DATA")
     folder = scratch / f"corpus-{copies}"
     folder.mkdir()
     with lzma.open(CORPUS) as lines:
@@ -88,7 +90,20 @@ def corpus(scratch: Path, copies: int) -> Path:
 
 
 def _steady_traces(count: int) -> list[dict]:
-    return list(map(runpy.run_path(str(STEADY_TRACES))["steady_trace"], range(count)))
+    """Return sessions of 12 calls, each of which begins as the one before it ends."""
+    draw = random.Random(0)
+
+    def call(turn: int) -> dict:
+        blocks = 64 + 6 * turn
+        sizes = {"in": blocks * BLOCK_TOKENS, "out": draw.randint(150, 250)}
+        timing = {"t": float(turn), "api_time": 1.0}
+        return {"type": "s", "model": "m", "hash_ids": list(range(blocks))} | sizes | timing
+
+    head = {"models": ["m"], "block_size": BLOCK_TOKENS, "hash_id_scope": "local"}
+    return [
+        {"id": f"steady_{number:04}", **head, "requests": [call(turn) for turn in range(12)]}
+        for number in range(count)
+    ]
 
 
 def _write(folder: Path, traces: list[dict]) -> Path:

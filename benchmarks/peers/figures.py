@@ -142,9 +142,9 @@ def _percentile(values: list[float], percent: float) -> float | None:
 
 @contextlib.contextmanager
 def _endpoint(case: Case, log: Path) -> Iterator[tuple[int, str]]:
-    options = [f"ttft={case.ttft_ms}", f"tpot={case.tpot_ms}", *case.options]
-    script = Path(__file__).with_name("endpoint.py")
-    command = [sys.executable, script, YARDSTICK, "--log", log, *options]
+    # Not every tool keeps a response's id, but all keep its count of prompt tokens.
+    options = [f"ttft={case.ttft_ms}", f"tpot={case.tpot_ms}", "prompt=serial", *case.options]
+    command = [sys.executable, "-I", YARDSTICK, "--log", log, "--arrivals", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.pid, process.stdout.readline().strip()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cases import LANES
 
 NOISY_SHARE = 0.2  # of a core, used by other programs
+BUILDS = ("abreast", "other")  # the tools that are no peers
 
 Results = dict[str, dict[str, dict]]  # by case, then by tool; a failed run has only `failure`
 
@@ -56,7 +57,7 @@ def verdicts(results: Results) -> list[Verdict]:
         return ratio(of(large, "running_mb"), of(small, "running_mb"))
 
     cpu = "cpu_us_per_token"
-    peers = [of("256", cpu, tool) for tool in results.get("256", {}) if tool != "abreast"]
+    peers = [of("256", cpu, tool) for tool in results.get("256", {}) if tool not in BUILDS]
     to_best = ratio(of("256", cpu), min(filter(None, peers), default=None))
     targets = [
         ("CPU per token at 256 lanes, over the best peer's", 1 / 3, to_best),

@@ -65,6 +65,18 @@ class Abreast:
                 yield Claim(row["input_tokens"], row["ttft_ms"], row.get("tpot_ms"))
 
 
+class OtherBuild(Abreast):
+    """Another `abreast` command, such as the last release's."""
+
+    name = "other"
+
+    def __init__(self, program: Path) -> None:
+        self.program, self.label = str(program), f"abreast at {program}"
+
+    def install(self) -> None:
+        """Leave it as it is."""
+
+
 class Peer:
     """A released tool in an environment of its own."""
 

@@ -9,29 +9,34 @@ from pathlib import Path
 from time import monotonic
 
 from cases import REPOSITORY
-from tools import Peer, environment
+from tools import OtherBuild, Peer, environment
 
 
 @dataclass
 class Weight:
     """One tool's install."""
 
-    install_mb: float
+    install_mb: float | None
     help_s: float
 
 
 def weigh(tool, folder: Path) -> Weight:
     """Weigh a peer's environment, or a fresh default install of this checkout."""
+    if isinstance(tool, OtherBuild):  # its environment may hold anything else too
+        return Weight(None, _help_s(Path(tool.program), folder))
     home = tool.folder if isinstance(tool, Peer) else _install_checkout(folder / "env")
     files = [path for path in home.rglob("*") if path.is_file() and not path.is_symlink()]
+    size = sum(path.stat().st_size for path in files)
+    return Weight(size / 1e6, _help_s(home / "bin" / tool.name, folder))
 
-    def help_s() -> float:
-        began, command = monotonic(), [home / "bin" / tool.name, "--help"]
+
+def _help_s(program: Path, folder: Path) -> float:
+    def once() -> float:
+        began, command = monotonic(), [program, "--help"]
         subprocess.run(command, env=environment(folder), check=True, capture_output=True)
         return monotonic() - began
 
-    size = sum(path.stat().st_size for path in files)
-    return Weight(size / 1e6, statistics.median(help_s() for _ in range(3)))
+    return statistics.median(once() for _ in range(3))
 
 
 def _install_checkout(home: Path) -> Path:

@@ -66,7 +66,7 @@ def test_a_childs_cpu_and_memory_count(peers, tmp_path):
 
 
 def test_targets_use_the_best_peer_and_a_missing_run_is_never_met(peers):
-    runs = {"abreast": 20, "agentx": 90, "aiperf": 50}
+    runs = {"abreast": 20, "other": 10, "agentx": 90, "aiperf": 50}
     results = {
         "256": {tool: {"cpu_us_per_token": us} for tool, us in runs.items()},
         "corpus": {"abreast": {"peak_mb": 1}, "agentx": {"failure": "it broke"}},
@@ -79,7 +79,7 @@ def test_targets_use_the_best_peer_and_a_missing_run_is_never_met(peers):
 
 
 @pytest.mark.long
-def test_every_tool_can_be_joined_to_the_endpoints_log(shared, tmp_path):
+def test_every_tool_can_be_joined_to_the_endpoints_log(tmp_path):
     out = tmp_path / "peers.json"
     subprocess.run([sys.executable, FOLDER, "--cases=16", "--seconds=2", "--json", out], check=True)
     runs = json.loads(out.read_text())["runs"]["16"]

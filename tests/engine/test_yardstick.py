@@ -47,8 +47,8 @@ def true_ms(row, token):
 
 
 @pytest.fixture(scope="module")
-def server(shared, tmp_path_factory):
-    with running_yardstick(shared, tmp_path_factory.mktemp("log") / "log.jsonl") as server:
+def server(tmp_path_factory):
+    with running_yardstick(tmp_path_factory.mktemp("log") / "log.jsonl") as server:
         yield server
 
 

@@ -2,13 +2,11 @@ import re
 from pathlib import Path
 
 import msgspec
-import pytest
 from support.recipes import saved
 
 import abreast
 from abreast.recipe import model
 from abreast.recipe.load import load_recipe
-from abreast.recipe.routes import routes_of
 
 MANUAL = Path(__file__).parents[2] / "docs/recipes.md"
 
@@ -24,14 +22,6 @@ def test_the_manual_names_every_setting():
 def test_the_manuals_examples_load_together(tmp_path):
     text = "\n".join(re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL))
     assert abreast.plan(saved(tmp_path, text)).requests[0] > 0
-
-
-def test_the_example_of_the_design_loads(shared, tmp_path):
-    if not (design := shared / "design.md").exists():
-        pytest.skip("the test data has no design.md")
-    text = re.search(r"```toml\n(.*?)```", design.read_text(), re.DOTALL)[1]
-    recipe = load_recipe(saved(tmp_path, text.replace('"..."', f'"{"0" * 64}"'))).recipe
-    assert [route.requested_model for route in routes_of(recipe)] == ["vendor/small", "small"]
 
 
 def test_each_setting_that_the_starter_suggests_is_valid(tmp_path):

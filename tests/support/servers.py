@@ -52,11 +52,10 @@ class Yardstick:
 
 
 @contextlib.contextmanager
-def running_yardstick(shared, log_path):
-    script = shared / "tools/yardstick.py"
-    with serving(
-        [sys.executable, script, "--log", log_path, "--bodies", "ttft=5", "tpot=2"]
-    ) as url:
+def running_yardstick(log_path):
+    """Run `yardstick.py`, which tells its options and its log's fields."""
+    script = [sys.executable, "-I", "-S", Path(__file__).with_name("yardstick.py")]
+    with serving([*script, "--log", log_path, "--bodies", "ttft=5", "tpot=2"]) as url:
         yield Yardstick(url, log_path)
 
 

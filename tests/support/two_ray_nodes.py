@@ -1,6 +1,6 @@
 """Runs on a real Ray cluster of two nodes. A script, for a network that has only loopback.
 
-Usage: python -m support.two_ray_nodes SHARED SCRATCH
+Usage: python -m support.two_ray_nodes SCRATCH
 """
 
 import contextlib
@@ -129,11 +129,11 @@ def a_lost_node_costs_one_round(scratch, yardstick, nodes):
     assert abreast.verify(run.folder).intact
 
 
-def main(shared, scratch):
+def main(scratch):
     stay_local(scratch)
     with contextlib.ExitStack() as stack:
         enter, began = stack.enter_context, monotonic()
-        yardstick = enter(running_yardstick(shared, scratch / "yardstick.jsonl"))
+        yardstick = enter(running_yardstick(scratch / "yardstick.jsonl"))
         nodes = enter(two_nodes())
         os.environ["ARM_KEY"] = KEY  # which the nodes do not have
         for step, *arguments in (
@@ -149,4 +149,4 @@ def main(shared, scratch):
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]))

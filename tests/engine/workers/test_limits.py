@@ -9,9 +9,9 @@ BUDGET = 25_000
 
 
 @pytest.fixture(scope="module")
-def played(shared, tmp_path_factory):
+def played(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
-    with running_yardstick(shared, folder / "log.jsonl") as yardstick:
+    with running_yardstick(folder / "log.jsonl") as yardstick:
         url = yardstick.url("ttft=200", "fail=30", "how=429")
         recipe = write_recipe(
             folder,

@@ -42,11 +42,11 @@ def signal_a_worker(number):
 
 
 @pytest.fixture(scope="module")
-def troubled(shared, tmp_path_factory):
+def troubled(tmp_path_factory):
     """A worker is killed in round 1. In round 2 one falls silent, and its replacement is killed."""
     folder = tmp_path_factory.mktemp("troubled")
     with (
-        running_yardstick(shared, folder / "log") as yardstick,
+        running_yardstick(folder / "log") as yardstick,
         pytest.MonkeyPatch.context() as patch,
     ):
 

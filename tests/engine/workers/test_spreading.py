@@ -22,8 +22,8 @@ def joined(run, yardstick):
 
 
 @pytest.fixture(scope="module")
-def server(shared, tmp_path_factory):
-    with running_yardstick(shared, tmp_path_factory.mktemp("server") / "log.jsonl") as yardstick:
+def server(tmp_path_factory):
+    with running_yardstick(tmp_path_factory.mktemp("server") / "log.jsonl") as yardstick:
         yield yardstick
 
 

@@ -7,7 +7,6 @@ import json
 import pytest
 from support.command import read_lines, write_recipe
 from support.harness_exports import row, session, write_export
-from support.servers import running_yardstick
 from typer.testing import CliRunner
 
 import abreast
@@ -90,10 +89,9 @@ def test_the_real_exports_aggregate_has_the_harnesss_own_figures(shared, tmp_pat
         assert (len(figures), figures) == (6, pytest.approx(wanted, rel=1e-5))
 
 
-def test_a_native_runs_rounds_are_timed_apart_and_missing_usage_is_not_zero(shared, tmp_path):
-    with running_yardstick(shared, tmp_path / "log.jsonl") as server:
-        recipe = write_recipe(tmp_path, {"a": server.url(), "b": server.url("nousage")})
-        run = abreast.run(recipe, out=tmp_path / "run").folder
+def test_a_native_runs_rounds_are_timed_apart_and_missing_usage_is_not_zero(yardstick, tmp_path):
+    recipe = write_recipe(tmp_path, {"a": yardstick.url(), "b": yardstick.url("nousage")})
+    run = abreast.run(recipe, out=tmp_path / "run").folder
     counted, uncounted = (found["request_metrics"] for found in abreast.export_inferencex(run))
     records = [r for r in read_lines(run / "records.jsonl") if r["phase"] == "measure"]
     rounds = [[r for r in records if (r["arm"], r["round"]) == ("a", n)] for n in (0, 1)]
