@@ -7,17 +7,15 @@ import msgspec
 import pytest
 from support.graded import graded_run
 from support.in_process import command
-from support.lifecycle import reseal
 from support.made_up import arm, delay, fail, made_up_run, on, setting
 from support.pages import HOSTILE, Page, crowded_run, routed_run, stream
 
 import abreast
+from abreast.report.canvas import fit
 from abreast.report.chart import Axis, Bar, Box, Chart, Charts, Dot, Interval, Row, Rows, Series
 from abreast.report.document import blocks_of
+from abreast.report.drawing import draw
 from abreast.report.headline import caveats, headline
-from abreast.report.page.lines import draw_lines
-from abreast.report.page.rows import draw_rows
-from abreast.report.page.scale import fit
 from abreast.report.run_report import run_report
 
 STORED = sorted((Path(__file__).parents[1] / "stored_runs").glob("format-1*"))
@@ -84,8 +82,8 @@ def test_charts_hold_the_summarys_figures(buffered):
 
 def test_a_shape_lies_where_its_axis_says():
     chart = Rows("t", Axis("ms"), [Row("a", "", Interval(20, -20, 60)), Row("b", "", Bar(40))])
-    svg = ElementTree.fromstring(draw_rows(chart).svg)
-    ticks = {text.text: float(text.get("x")) for text in svg.iterfind(".//*[@class='guides']/text")}
+    svg = ElementTree.fromstring(draw(chart).svg)
+    ticks = {text.text: float(text.get("x")) for text in svg.iterfind(".//*[@class='tick middle']")}
 
     def across(kind):
         path = svg.find(f".//path[@class='{kind} look1']").get("d")
@@ -94,6 +92,24 @@ def test_a_shape_lies_where_its_axis_says():
     assert across("dot")[0] == ticks["20"]
     assert set(across("span")) == {ticks["-20"], ticks["60"]}
     assert set(across("bar")) == {ticks["0"], ticks["40"]}
+
+
+def test_a_dot_and_its_whiskers_lie_where_both_axes_say():
+    dots = [Dot(10, 0), Dot(100, 20, low=-20, high=60), Dot(1000, 40)]
+    chart = Chart("t", Axis("x", may_be_log=True), Axis("y"), [Series("s", dots)])
+    svg = ElementTree.fromstring(draw(chart).svg)
+    across = {t.text: float(t.get("x")) for t in svg.iterfind(".//*[@class='tick middle']")}
+    down = {t.text: float(t.get("y")) - 3.5 for t in svg.iterfind(".//*[@class='tick end']")}
+
+    def path(kind):
+        commands = svg.find(f".//path[@class='{kind} look1']").get("d")
+        return [float(n) for n in re.findall(r"-?\d+\.\d", commands)]
+
+    assert across["100"] == pytest.approx((across["10"] + across["1,000"]) / 2, abs=0.1)
+    assert down["60"] < down["0"]
+    assert path("trace")[::2] == [across["10"], across["100"], across["1,000"]]
+    assert path("trace")[1::2] == [down["0"], down["20"], down["40"]]
+    assert set(path("whiskers")[1::2]) == {down["-20"], down["60"]}
 
 
 @pytest.mark.parametrize(
@@ -122,8 +138,8 @@ def test_no_size_of_figure_breaks_a_drawing():
         dots = [Dot(n if x.names else value, value) for n, value in enumerate(values)]
         bars = [Row("r", "", Bar(value)) for value in values]
         for drawn in (
-            draw_lines(Chart("", x, y, [Series("s", dots)])),
-            draw_rows(Rows("", Axis(""), bars)),
+            draw(Chart("", x, y, [Series("s", dots)])),
+            draw(Rows("", Axis(""), bars)),
         ):
             assert len(re.findall('class="(dot|bar) ', drawn.svg)) == 3
             assert not re.search("nan|inf", drawn.svg)
@@ -244,23 +260,6 @@ def test_a_run_from_before_arrival_times_renders_without_them(name):
     text = Page(abreast.render(abreast.summarise(folder), "html")).text
     assert "This run kept no reply's arrival times." in text
     assert "Time added to the first token" in text
-
-
-@pytest.mark.parametrize(
-    ("edits", "intact"),
-    [
-        ({"<path": "<path id='x'"}, False),
-        ({"<path": "<path id='x'", "pygal 3": "pygal 2"}, True),
-        ({"PASS": "FAIL", "pygal 3": "pygal 2"}, False),
-    ],
-)
-def test_another_library_may_draw_a_page_otherwise_but_not_reword_it(tmp_path, edits, intact):
-    made_up_run(tmp_path)
-    page = tmp_path / "report.html"
-    for old, new in edits.items():
-        page.write_text(page.read_text().replace(old, new))
-    reseal(tmp_path)
-    assert abreast.verify(tmp_path).intact == intact
 
 
 def test_a_diff_prints_as_a_page_and_as_markdown_with_the_same_exit_status(tmp_path):

@@ -212,9 +212,8 @@ def _latency(gateways: list[GatewayResult]) -> Document:
             if one.delta is not None:
                 dot = Dot(sizes.index(size), one.delta, one.low, one.high)
                 series[apis.index(api)].dots.append(dot)
-        if added:
+        if drawn := [one for one in series if one.dots]:
             x, y = Axis("request body", names=labels), Axis("ms added to a whole reply")
-            drawn = [one for one in series if one.dots]
             charts.append(
                 Chart("Latency added, by the size of the request", x, y, drawn, subtitle=gateway)
             )

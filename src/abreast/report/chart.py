@@ -34,7 +34,7 @@ class Series:
 
     name: str
     dots: list[Dot]
-    look: int | None = None  # by default its place in the chart; 0 is a baseline's grey
+    look: int = 1  # 0 is a baseline's grey
     is_guide: bool = False  # a line to judge the others by, which has no marks
 
 

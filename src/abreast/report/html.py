@@ -3,34 +3,17 @@
 import base64
 import functools
 import hashlib
-import html
 import re
-from importlib import metadata, resources
+from importlib import resources
 
 import jinja2
 from markupsafe import Markup
 
-from abreast.report.chart import Chart, Charts, Rows
-from abreast.report.document import (
-    Code,
-    Details,
-    Document,
-    Heading,
-    Items,
-    Mark,
-    Paragraph,
-    Table,
-    blocks_of,
-    printable,
-)
-from abreast.report.page.canvas import Drawing, colour, shape
-from abreast.report.page.lines import draw_lines
-from abreast.report.page.rows import draw_rows
+from abreast.report.canvas import colour, shape
+from abreast.report.document import Document, Heading, blocks_of, printable
+from abreast.report.drawing import draw
 
 _BREAKS = re.compile(r"(?<=[a-z]\.)(?=[a-z])")  # where a narrow table may break a dotted name
-_GENERATOR = re.compile(r'<meta name="generator"[^<>]*>')
-_LIBRARIES = ("pygal", "jinja2", "markupsafe", "rich")  # all that can change a byte of a page
-_LOOKS = re.compile(r'<(svg|style)\b.*?(</\1>|$)|<p class="legend">.*?(</p>|$)|<[^<>]*>', re.DOTALL)
 
 
 def to_html(document: Document) -> str:
@@ -46,19 +29,13 @@ def to_html(document: Document) -> str:
 
 
 def same_page(stored: str, fresh: str) -> bool:
-    """Tell whether a stored page is the one that was just rendered.
-
-    Other libraries or another style sheet may draw it otherwise. Then only its words are compared.
-    """
-    if _GENERATOR.findall(stored) == _GENERATOR.findall(fresh):
-        return stored == fresh
-    stored_words, fresh_words = (html.unescape(_LOOKS.sub(" ", page)) for page in (stored, fresh))
-    return stored_words.split() == fresh_words.split()
+    """Tell whether a stored page is the one that was just rendered."""
+    return stored == fresh
 
 
 @functools.cache
 def _template() -> jinja2.Template:
-    folder = resources.files("abreast.report.page")
+    folder = resources.files("abreast.report")
     source, style = (folder.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css"))
     environment = jinja2.Environment(
         autoescape=True,
@@ -68,19 +45,15 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.tests["instance"] = isinstance
-    kinds = (Charts, Code, Details, Heading, Items, Mark, Paragraph, Table)
-    layout = hashlib.sha256((source + style).encode()).hexdigest()[:12]
-    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in _LIBRARIES)
-    names = {kind.__name__: kind for kind in kinds} | {
+    environment.tests["a"] = lambda value, name: type(value).__name__ == name
+    names = {
         "blocks_of": blocks_of,
         "parts_of": _BREAKS.split,
-        "draw": _draw,
+        "draw": draw,
         "colour": colour,
         "shape": shape,
         "style": Markup(style),
         "style_digest": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        "generator": f"abreast {layout}, {libraries}",
     }
     return environment.from_string(source, names)
 
@@ -88,8 +61,3 @@ def _template() -> jinja2.Template:
 def _finalize(value: object) -> object:
     """Escaping leaves control characters alone, and those that reorder text."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _draw(chart: Chart | Rows) -> Drawing:
-    drawn = draw_rows(chart) if isinstance(chart, Rows) else draw_lines(chart)
-    return drawn._replace(svg=Markup(drawn.svg))  # ElementTree has escaped its text

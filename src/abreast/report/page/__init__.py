@@ -1,1 +1,0 @@
-"""The HTML page: its template, its style sheet, and the drawing of charts."""
