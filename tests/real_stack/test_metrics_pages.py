@@ -10,8 +10,8 @@ import trustme
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from abreast.engine.target import Target
 from abreast.recipe.model import Ledger
+from abreast.recipe.target import Target
 from abreast.services import meters
 from abreast.services.meters import Meter, counts_on, increase
 from abreast.services.pages import FETCH_ERRORS, fetch_page

@@ -8,11 +8,12 @@ import pytest
 from support.recipes import PROXY, RECIPE, edited, saved
 
 import abreast
-from abreast.engine.target import resolve_target
 from abreast.evidence.redaction import Redactor
 from abreast.recipe.load import load_recipe
 from abreast.recipe.routes import routes_of
+from abreast.recipe.target import resolve_target
 from abreast.runner.environment import check_environment, run_variables
+from abreast.workload.echoes import without_generated_text
 from abreast.workload.text import load_vocabulary
 
 KEY = "Zq7/Wx+9&Lm=42vvTTkk81"
@@ -50,7 +51,10 @@ def test_a_short_key_spoils_no_figure_or_name():
 
 
 def test_an_echoed_prompt_is_left_out_and_ordinary_words_stay():
-    prompt, redactor = load_vocabulary(None).text(5, 300).decode(), Redactor([])
+    prompt, redactor = (
+        load_vocabulary(None).text(5, 300).decode(),
+        Redactor([], (), without_generated_text),
+    )
     assert redactor.clean(f'cannot parse "{prompt}".') == 'cannot parse " [prompt]".'
     assert redactor.clean_reply(prompt) == prompt
     words = "the model that you asked for does not exist and you may not use this key for that"

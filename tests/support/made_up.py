@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 import tomli_w
 
-from abreast.api.results import conclude
 from abreast.evidence import layout, provenance
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.folder import RunFolder
@@ -16,6 +15,7 @@ from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.routes import routes_of
 from abreast.records import ArmRound, Dataset, Record
+from abreast.runner.sealing import conclude
 
 TRACES_SHA256 = "5" * 64
 PRICE = {"input": 2, "cached_input": 0.2, "output": 10}

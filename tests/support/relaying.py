@@ -1,5 +1,6 @@
 """Run a recipe with a plain HTTP client where the harness would be, behind the real relay."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from time import monotonic
@@ -7,10 +8,10 @@ from time import monotonic
 import aiohttp
 import pytest
 
-from abreast.api import running
 from abreast.integrations.agentx.relay import Relay
 from abreast.integrations.agentx.relay_requests import PHASE_HEADER
 from abreast.records import Record
+from abreast.runner.engines import Native
 from support.lifecycle import run_here
 
 
@@ -32,8 +33,8 @@ class Answered:
 class Caller:
     """Asks as the harness does, and keeps the records that its export would have."""
 
-    def __init__(self, relay, session, stage, key, arm):
-        self.relay, self.session, self.stop, self.arm = relay, session, stage.stop, arm
+    def __init__(self, relay, session, context, key, arm):
+        self.relay, self.session, self.stop, self.arm = relay, session, context.stop, arm
         self.export, self._key, self._asked = [], key, 0
 
     def post(self, text="hi", *, system=None, phase="profiling", headers=None, **fields):
@@ -62,18 +63,18 @@ def run_relayed(recipe, script):
     """Await `script(caller)` for each arm and round. Return the run and what the script did."""
     results = []
 
-    def player_for(stage, _tools):
+    def open_relayed(_engine, context):
         async def play(key, sender):
-            async with Relay(stage, key, sender) as relay:
+            async with Relay(context, key, sender) as relay:
                 connector = aiohttp.TCPConnector(limit=0)
                 async with aiohttp.ClientSession(connector=connector) as session:
-                    caller = Caller(relay, session, stage, key, sender.route.arm.name)
+                    caller = Caller(relay, session, context, key, sender.route.arm.name)
                     results.append(await script(caller))
                 await relay.finish(caller.export)
             return relay.report
 
-        return play
+        return contextlib.nullcontext(play)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(running, "player_for", player_for)
+        patch.setattr(Native, "open", open_relayed)
         return run_here(recipe), results

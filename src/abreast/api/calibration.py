@@ -21,13 +21,14 @@ from abreast.analysis.calibration import (
     next_lanes,
     step_of,
 )
-from abreast.api.running import Listener, run_source
+from abreast.api.running import run_source
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.origins import forget_origin
 from abreast.evidence.provenance import describe_machine
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import parse_recipe
 from abreast.report.progress import Progress
+from abreast.runner.run import Listener
 
 TTFT_MS, TPOT_MS = 100, 10
 REPLY_TOKENS = (90, 90, 90)  # what each lane asks for, in turn: a second apiece

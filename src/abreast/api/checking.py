@@ -28,6 +28,7 @@ from abreast.conformance.settings import CheckRecipe, Gateway
 from abreast.conformance.upstream import DEFAULT_PORT, Arrival, listening
 from abreast.errors import AbreastError, suggest
 from abreast.evidence.redaction import Redactor
+from abreast.integrations.registry import gateway_of
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import variable
 from abreast.recipe.places import LocatedError, SettingError
@@ -88,7 +89,7 @@ def check(
             return await standing.while_up(run.check(standing.endpoints, wait_s, standing.version))
 
     with _naming_flags() if is_url else source.locating_errors():
-        stand = CheckRig(recipe, chosen, source, (upstream_host, port), say)
+        stand = CheckRig(recipe, chosen, source, (upstream_host, port), gateway_of, say)
         with _redacting_errors(stand.redactor):
             try:
                 results = [_until_signalled(check_one(gateway)) for gateway in chosen]
@@ -173,7 +174,7 @@ def serve_check_upstream(
                     keys = ("gateways", loaded.gateways.index(gateway), "api_key_env")
                     variable(gateway.api_key_env, source.variables, keys)
             port = loaded.upstream_port if upstream_port is None else upstream_port
-            stand = CheckRig(loaded, chosen, source, (upstream_host, port or 0), say)
+            stand = CheckRig(loaded, chosen, source, (upstream_host, port or 0), gateway_of, say)
             redactor = stand.redactor
         with _redacting_errors(redactor), contextlib.suppress(KeyboardInterrupt):
             _until_signalled(serve())

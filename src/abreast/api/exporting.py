@@ -8,9 +8,9 @@ import msgspec
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.summarise import summarise
-from abreast.api.results import AnyPath
 from abreast.errors import InputError, suggest
 from abreast.evidence.stored import StoredRun
+from abreast.files.compression import AnyPath
 from abreast.report.csv_export import records_csv
 from abreast.report.inferencex import Deployment, to_inferencex
 

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from abreast.api.results import AnyPath
-from abreast.api.running import RunResult
 from abreast.errors import EvidenceError, InputError
-from abreast.files.compression import locate
+from abreast.files.compression import AnyPath, locate
 from abreast.integrations.agentx.importer import read_agentx
 from abreast.integrations.nemo_gym import rows
 from abreast.integrations.nemo_gym.import_evidence import evidence_of
 from abreast.integrations.nemo_gym.importer import read_gym
 from abreast.runner.importing import Folders, Prices, named_folders, save_import, save_refusal
+from abreast.runner.run import RunResult
 
 
 def import_agentx(

@@ -6,12 +6,13 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from abreast.api.results import AnyPath, summarise
+from abreast.api.results import summarise
 from abreast.api.verifying import verified
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.stored import StoredRun
+from abreast.files.compression import AnyPath
 from abreast.publish.repository import Pushed, push_run
 from abreast.recipe.placeholders import variable
 from abreast.runner.providers import Delivery, Host, Provider, load_provider

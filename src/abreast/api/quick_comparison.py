@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from abreast.api.results import AnyPath
-from abreast.api.running import Listener, RunResult, run_source
+from abreast.api.running import run_source
 from abreast.errors import InputError
+from abreast.files.compression import AnyPath
 from abreast.files.hub import fetch_traces
 from abreast.files.hub_address import HubAddress
 from abreast.recipe.apis import api_named_by
@@ -20,6 +20,7 @@ from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import ApiName
 from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
+from abreast.runner.run import Listener, RunResult
 from abreast.workload.traces.published import AGENTX_MINI, traces_address
 
 TOKENS_PER_URL = 250_000

@@ -1,38 +1,17 @@
-"""Read results out of a run folder: summarise it, render it, and diff two."""
+"""Read results out of a run folder: summarise it, or diff two."""
 
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
-from typing import Literal
-
-import msgspec
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.diff import Diff, diff_runs
 from abreast.analysis.summarise import summarise as summary_of
 from abreast.analysis.summary import Summary
 from abreast.errors import EvidenceError, InputError
-from abreast.evidence import layout
-from abreast.evidence.digests import broken_digests, seal
-from abreast.evidence.folder import pretty_json
+from abreast.evidence.digests import broken_digests
 from abreast.evidence.ledgers import join_exports
 from abreast.evidence.stored import StoredRun
-from abreast.report.csv_export import points_csv
-from abreast.report.diff_report import diff_report
-from abreast.report.document import Document
-from abreast.report.junit import to_junit
-from abreast.report.markdown import to_markdown
-from abreast.report.run_report import run_report
-
-AnyPath = str | PathLike[str]
-ReportFormat = Literal["json", "markdown", "html", "junit", "csv"]
-
-REPORT_FILES: dict[str, ReportFormat] = {
-    layout.MARKDOWN: "markdown",
-    layout.HTML: "html",
-    layout.JUNIT: "junit",
-    layout.SUMMARY: "json",  # last, so that its presence vouches for the others
-}
+from abreast.files.compression import AnyPath
 
 
 def summarise(run: AnyPath, *, ledgers: Mapping[str, AnyPath] | None = None) -> Summary:
@@ -43,40 +22,6 @@ def summarise(run: AnyPath, *, ledgers: Mapping[str, AnyPath] | None = None) -> 
     stored = StoredRun(Path(run))
     joined = (join_exports(stored, arm, Path(path)) for arm, path in (ledgers or {}).items())
     return summary_of(Analysis(stored), [export for exports in joined for export in exports])
-
-
-def render(summary: Summary | Diff, format: ReportFormat = "markdown") -> str:
-    """Return a summary or a diff as a report. The CSV has a row for each point."""
-    if format == "json":
-        return pretty_json(summary).decode()
-    if isinstance(summary, Diff):
-        if format not in ("markdown", "html"):
-            raise InputError(f"a diff has no {format} form", fix="Use markdown, html or json.")
-        return _written(diff_report(summary), format)
-    if format == "junit":
-        return to_junit(summary)
-    if format == "csv":
-        return points_csv(summary)
-    return _written(run_report(summary), format)
-
-
-def _written(document: Document, format: ReportFormat) -> str:
-    if format != "html":
-        return to_markdown(document)
-    from abreast.report.html import to_html  # its libraries take a tenth of a second to load
-
-    return to_html(document)
-
-
-def conclude(folder: Path) -> Summary:
-    """Write the summary and reports of the evidence that is on disk, and seal the folder."""
-    summary = summarise(folder)
-    contents = {name: render(summary, format).encode() for name, format in REPORT_FILES.items()}
-    msgspec.json.decode(contents[layout.SUMMARY], type=Summary)  # it must read back
-    for name, content in contents.items():
-        layout.write_atomically(folder / name, content)
-    seal(folder)
-    return summary
 
 
 def diff(first: AnyPath, second: AnyPath, *, regression: bool = False) -> Diff:

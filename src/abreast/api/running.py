@@ -1,80 +1,26 @@
 """Run a recipe into a run folder, or go on with one that was interrupted."""
 
-import dataclasses
-import itertools
-import sys
-from collections.abc import Callable, Mapping
-from decimal import Decimal
 from pathlib import Path
-from typing import Protocol
-
-import msgspec
 
 from abreast.analysis.plan import Plan
-from abreast.analysis.summary import Summary
-from abreast.api.results import AnyPath, conclude, summarise
-from abreast.control import Stop
-from abreast.engine.budget import BudgetAccount
-from abreast.engine.context import Material, RunContext
-from abreast.errors import AbreastError, InputError
+from abreast.errors import InputError
 from abreast.evidence import layout
-from abreast.evidence.catalog import load_catalog
-from abreast.evidence.folder import RunFolder
-from abreast.evidence.ledgers import save_exports
-from abreast.evidence.origins import remember_origin
-from abreast.evidence.receipt import Receipt
-from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
-from abreast.files.compression import locate
+from abreast.files.compression import AnyPath, locate
+from abreast.integrations.registry import integrations_for
 from abreast.recipe.load import RecipeFile, load_recipe
 from abreast.recipe.model import RunClass
-from abreast.recipe.portable import PATH_PREFIX
-from abreast.report.progress import Progress
-from abreast.runner.engines import Tools, install_tools, player_for
-from abreast.runner.environment import check_environment, run_variables
-from abreast.runner.execution import drive, refuse_running_loop
-from abreast.runner.preparation import Prepared, prepared
-from abreast.runner.progress import PacedRecorder
-from abreast.runner.provider_sync import ProviderSync
-from abreast.runner.providers import Host
-from abreast.runner.receipts import command_line, new_receipt, new_salt, service_versions
+from abreast.runner.preparation import prepared
 from abreast.runner.resuming import (
-    check_same_recipe,
-    default_folder,
-    folder_to_resume,
-    is_finished,
-    likely_run,
     recipe_to_repeat,
-    resumable,
-    set_false_start_aside,
 )
-from abreast.runner.rounds import Runner
-from abreast.workload.tasks.model import TaskSet
-
-
-class Listener(Protocol):
-    """Hears how a run is going. It is called on the measuring thread, so it must be quick."""
-
-    def update(self, progress: Progress) -> None:
-        """Hear where the run stands, about twice a second."""
-
-    def say(self, words: str) -> None:
-        """Hear a warning or a remark."""
-
-
-@dataclasses.dataclass(frozen=True)
-class RunResult:
-    """A run folder and its summary."""
-
-    folder: Path
-    summary: Summary
-    interrupted: bool = False
-    stopped_by_budget: bool = False
+from abreast.runner.run import Listener, RunResult, execute
 
 
 def plan(recipe: AnyPath, *, run_class: RunClass | None = None) -> Plan:
     """Validate a recipe and its data, and preview its requests, time and cost. Nothing is sent."""
-    with prepared(load_recipe(Path(recipe)), run_class) as job:
+    source = load_recipe(Path(recipe))
+    with prepared(source, integrations_for(source), run_class) as job:
         return job.plan()
 
 
@@ -112,131 +58,13 @@ def run_source(
     run_class: RunClass | None = None,
     repeats: StoredRun | None = None,
 ) -> RunResult:
-    """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
-    say = listener.say if listener is not None else lambda _: None
-    refuse_running_loop("run")
-    earlier = repeats or (likely_run(source, out) if resume else None)
-    with prepared(source, run_class, earlier) as job:
-        if repeats:
-            check_same_recipe(job, repeats, "Restore the data and tokenizer in its receipt.")
-        variables, redactor = _environment(job, out)
-        try:
-            tools, receipt = _take_stock(job, variables, redactor, repeats, say)
-            if out and not (resume or repeats):
-                set_false_start_aside(Path(out), say)
-            with RunFolder(_folder_for(job, receipt, out, resume)) as folder:
-                salt = receipt.salt
-                if not (resume and folder.has_run):
-                    _begin(job, folder, receipt, redactor)
-                elif is_finished(stored := resumable(job, folder.path, receipt), say):
-                    say(f"{folder.path} is complete already, so nothing was sent.")
-                    return RunResult(folder.path, summarise(folder.path))
-                else:
-                    folder.resume(stored, salt := new_salt(), receipt.command)
-                return _play(job, tools, folder, salt, variables, redactor, listener, say)
-        except AbreastError as error:
-            raise error.rewritten(redactor.hide_secrets) from None
-
-
-def _environment(job: Prepared, out: AnyPath | None) -> tuple[dict[str, str], Redactor]:
-    """Return the run's variables, and what keeps its secrets, folders and questions unwritten."""
-    source = dataclasses.replace(job.source, recipe=job.recipe)
-    variables = run_variables(source)
-    secrets = check_environment(source, variables)
-    secrets |= job.provider.secrets() if job.provider else set()
-    prompts = [task.prompt for task in job.work.tasks] if isinstance(job.work, TaskSet) else []
-    return variables, Redactor(secrets, _private_folders(source, out), prompts)
-
-
-def _take_stock(
-    job: Prepared,
-    variables: Mapping[str, str],
-    redactor: Redactor,
-    repeats: StoredRun | None,
-    say: Callable[[str], None],
-) -> tuple[Tools, Receipt]:
-    """Install the outside tools, ask the services for their versions, and write it all down."""
-    with job.source.locating_errors():
-        tools = install_tools(dataclasses.replace(job.source, recipe=job.recipe), say)
-        services = service_versions(job, variables, redactor)
-    command = [redactor.clean(word) for word in command_line()]
-    reproduces = repeats.receipt.run_id if repeats else None
-    return tools, new_receipt(job, command, services, tools, reproduces)
-
-
-def _folder_for(job: Prepared, receipt: Receipt, out: AnyPath | None, resume: bool) -> Path:
-    if out:
-        return Path(out)
-    return folder_to_resume(job) if resume else default_folder(job.recipe.name, receipt.run_id)
-
-
-def _begin(job: Prepared, folder: RunFolder, receipt: Receipt, redactor: Redactor) -> None:
-    folder.check_empty(recipe_text := redactor.clean_recipe(job.source.portable_text))
-    if job.provider:
-        thread_id = job.provider.announce(receipt.run_id, job.recipe)
-        receipt = msgspec.structs.replace(receipt, thread_id=thread_id)
-    folder.begin(recipe_text, receipt)
-    remember_origin(receipt.run_id, job.source)
-
-
-def _play(
-    job: Prepared,
-    tools: Tools,
-    folder: RunFolder,
-    salt: str,
-    variables: Mapping[str, str],
-    redactor: Redactor,
-    listener: Listener | None,
-    say: Callable[[str], None],
-) -> RunResult:
-    for note in job.expansion.notes if job.expansion else ():
-        say(note)
-    for warning in job.plan().warnings if job.recipe.budget else ():
-        say(f"Warning: {warning}")
-    recipe, stored, stop = job.recipe, StoredRun(folder.path), Stop()
-    material = Material(recipe, job.work, job.location, job.vocabulary, salt)
-    recorder = PacedRecorder(folder, stored, redactor, stop, material)
-    if job.provider:
-        job.provider.attach(stored, Host(redactor.hide, recorder.remark))
-    open_terms = job.provider.open_terms if job.provider else None
-    account = _account(stored, recorder, stop)
-    context = RunContext(job.source, material, variables, recorder, stop)
-    runner = Runner(context, player_for(context, tools), account, open_terms)
-    finished = {finished.key for finished in stored.history.rounds}
-    sync = ProviderSync(job.provider, folder.path, lambda words: say(redactor.hide_secrets(words)))
-    with sync.serving():
-        interrupted = drive(
-            lambda: runner.run(finished, sync.point_finished),
-            stop,
-            lambda: listener.update(recorder.progress()) if listener is not None else None,
-            say,
-        )
-        recorder.finish()
-        if recorder.failure:
-            raise recorder.failure
-        save_exports(stored, job.source, redactor.clean)
-        sync.end(summary := conclude(folder.path))
-    if stop.error:
-        raise stop.error
-    return RunResult(folder.path, summary, interrupted, stop.by_budget)
-
-
-def _account(stored: StoredRun, recorder: PacedRecorder, stop: Stop) -> BudgetAccount | None:
-    """Open the budget where the run's earlier tries left it."""
-    if (budget := stored.recipe.budget) is None:
-        return None
-    if budget.usd:
-        load_catalog()
-    spent = stored.history.committed
-    account = BudgetAccount(
-        budget, (spent.tokens, spent.usd or Decimal(0)), recorder.price_of, recorder, stop
+    """Run a recipe that is loaded already, with the integrations that it names."""
+    return execute(
+        source,
+        integrations_for(source),
+        out=out,
+        listener=listener,
+        resume=resume,
+        run_class=run_class,
+        repeats=repeats,
     )
-    for record in itertools.chain(stored.records(), stored.discarded_records()):
-        account.recall(record)
-    return account
-
-
-def _private_folders(source: RecipeFile, out: AnyPath | None) -> list[Path]:
-    named = [Path(v) for name, v in source.variables.items() if name.startswith(PATH_PREFIX)]
-    outputs = [Path(out).absolute().parent] if out else []
-    return [source.folder, Path.cwd(), Path(sys.prefix), *named, *outputs]

@@ -5,13 +5,15 @@ import itertools
 from pathlib import Path
 
 from abreast.analysis.diff import Diff
-from abreast.api.results import AnyPath, diff
-from abreast.api.running import Listener, RunResult, run_source
+from abreast.api.results import diff
+from abreast.api.running import run_source
 from abreast.api.starters import bundled_recipe
 from abreast.errors import EvidenceError
 from abreast.evidence.stored import StoredRun
+from abreast.files.compression import AnyPath
 from abreast.recipe.load import parse_recipe
 from abreast.runner.resuming import recipe_to_repeat
+from abreast.runner.run import Listener, RunResult
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
-from abreast.api.results import AnyPath
 from abreast.errors import InputError, suggest
+from abreast.files.compression import AnyPath
 from abreast.files.hub import HubUnreachableError, fetch_traces
 from abreast.files.hub_address import HUB_PREFIX, HubAddress
 from abreast.workload.traces.published import AGENTX_MINI, traces_address

@@ -11,15 +11,15 @@ import msgspec
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.summarise import summarise as summary_of
 from abreast.analysis.summary import Summary, Verdict
-from abreast.api.results import REPORT_FILES, AnyPath, ReportFormat, render
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
 from abreast.evidence.folder import pretty_json
 from abreast.evidence.provenance import source_digest
 from abreast.evidence.stored import JSON_ERRORS, StoredRun, read_whole
-from abreast.files.compression import locate
+from abreast.files.compression import AnyPath, locate
 from abreast.recipe.digest import recipe_digest
+from abreast.report.formats import REPORT_FILES, ReportFormat, render
 
 # Wording may differ in another build of abreast. Figures may not.
 _PROSE = ("message", "next_step", "notes", "not_publishable_because")

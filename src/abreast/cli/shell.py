@@ -14,9 +14,9 @@ from abreast.cli import EXIT_FAILED, EXIT_INVALID
 from abreast.errors import EvidenceError
 
 if TYPE_CHECKING:
-    from abreast.api.running import RunResult
     from abreast.report.document import Document
     from abreast.report.progress import ProgressLine
+    from abreast.runner.run import RunResult
 
 EXIT_BY_VERDICT = {"pass": 0, "fail": EXIT_FAILED, "invalid": EXIT_INVALID}
 

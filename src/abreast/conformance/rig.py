@@ -16,19 +16,15 @@ from abreast.conformance.upstream import Arrival, listening
 from abreast.control import Observer, Stop
 from abreast.errors import InputError
 from abreast.evidence.redaction import Redactor
-from abreast.integrations.switchyard.service import (
-    Ready,
-    SwitchyardService,
-    install_release,
-    make_ready,
-)
 from abreast.recipe.credentials import exposes_secret, is_stand_in, secrets_in
 from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import Service
 from abreast.recipe.placeholders import VARIABLE, fill, placed_strings
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.portable import key_in_command
 from abreast.recipe.routes import is_loopback
 from abreast.runner.environment import inherited_secrets
+from abreast.services.gateway import GatewayOf
 from abreast.services.service import ManagedService
 
 T = TypeVar("T")
@@ -69,13 +65,15 @@ class CheckRig:
         gateways: list[Gateway],
         source: RecipeFile,
         address: tuple[str, int],
+        gateway_of: GatewayOf,
         say: Callable[[str], None],
     ) -> None:
         self.logs: dict[str, list[str]] = defaultdict(list)  # by gateway, not yet redacted
         self._source, self._address, self._say = source, address, say
         self._keys = {g.name: ("gateways", index) for index, g in enumerate(recipe.gateways)}
         self._variables = source.variables
-        self._switchyards: dict[str, Ready] = {}
+        self._gateway_of = gateway_of
+        self._services: dict[str, Service] = {}  # of those that the recipe only names
         found = inherited_secrets(self._variables)
         for gateway in gateways:
             found.update(self._prepare(gateway, self._keys[gateway.name]))
@@ -100,13 +98,11 @@ class CheckRig:
             yield from secrets_in(fill(text, variables, {}, place), place)
         if exposes_secret([fill(word, variables, {}, ()) for word in service.command or ()]):
             raise key_in_command((*service_keys, "command"))
-        if service.switchyard:
-            install_release(self._source, service.switchyard, service_keys, self._say)
-            ready = self._switchyards[gateway.name] = make_ready(
-                self._source, service, service_keys
-            )
-            ready.routes.check_ports([UPSTREAM])
-            yield from ready.routes.secrets(variables)
+        if named := self._gateway_of(self._source, service, service_keys):
+            named.check([UPSTREAM], None)
+            named.install(self._say)
+            self._services[gateway.name] = named.service()
+            yield from named.secrets(variables)
 
     def log(self, service: str, line: str) -> None:
         """Keep a line of a service's output."""
@@ -144,12 +140,9 @@ class CheckRig:
 
     def _service(self, gateway: Gateway, upstream_port: int) -> ManagedService | None:
         ports: Mapping[str, str] = {f"{UPSTREAM}.port": str(upstream_port)}
-        name, folder, variables = gateway.name, self._source.folder, self._variables
-        if ready := self._switchyards.get(name):
-            return SwitchyardService(name, ready, folder, variables, ports, prompt_cache=True)
-        if gateway.service:
-            return ManagedService(name, gateway.service, folder, variables, ports)
-        return None
+        if (settings := self._services.get(gateway.name, gateway.service)) is None:
+            return None
+        return ManagedService(gateway.name, settings, self._source.folder, self._variables, ports)
 
 
 def _refuse_the_upstream_itself(endpoints: list[Endpoint], port: int, keys: Keys) -> None:

@@ -10,7 +10,6 @@ from time import monotonic
 
 import msgspec
 
-from abreast.engine.context import Share
 from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
@@ -19,6 +18,7 @@ from abreast.wire.poller import keep_up
 from abreast.workload.schedule import Draw
 from abreast.workload.traces.player import Opening, Player, opening_of
 from abreast.workload.traces.prompts import Prompts
+from abreast.workload.traces.replay import TraceShare
 from abreast.workload.traces.session import Session
 
 # Without it, a lane facing a dead server would write failures as fast as the disk takes them.
@@ -46,11 +46,10 @@ class _Play:
 class Lanes:
     """One process's lanes of one arm in one round."""
 
-    def __init__(self, share: Share, sender: Sender, fetch: Fetch) -> None:
-        assert share.schedule
+    def __init__(self, share: TraceShare, sender: Sender, fetch: Fetch) -> None:
         self._share, self._key, self._schedule = share, share.key, share.schedule
         self._sender, self._fetch = sender, fetch
-        self._workload, self._load = share.recipe.workload, share.recipe.load
+        self._workload, self._load = share.settings, share.load
         key = self._key
         self._draws = {n: self._schedule.draws(key.concurrency, key.round, n) for n in share.lanes}
         self._firsts: list[_Play] = []
@@ -91,7 +90,7 @@ class Lanes:
         prompts = Prompts(
             session,
             share.vocabulary,
-            seed=share.recipe.seed,
+            seed=share.seed,
             salt=share.salt(self._sender.route.arm.name, name),
             merge_roles=self._workload.merge_roles and not joins_roles,
         )

@@ -3,21 +3,21 @@
 from collections.abc import Coroutine
 from typing import Any
 
-from abreast.engine.context import Share
 from abreast.engine.monitor import Monitor
 from abreast.engine.sender import Sender
 from abreast.records import ArmRound
+from abreast.workload.protocol import Share
 
 
 async def connect(sender: Sender, share: Share) -> None:
     """Open a connection for each lane."""
     opening = sender.client.open_connections(len(share.lanes))
-    await sender.supervise(opening, share.recipe.load.grace_s)
+    await sender.supervise(opening, share.load.grace_s)
 
 
 async def measure(sender: Sender, share: Share, work: Coroutine[Any, Any, None]) -> ArmRound:
     """Watch our own load while `work` runs, and close the connections afterwards."""
-    load, monitor = share.recipe.load, Monitor()
+    load, monitor = share.load, Monitor()
     try:
         await sender.supervise(work, load.grace_s, load.round_s)
     finally:

@@ -5,12 +5,15 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from abreast.engine.context import Material, Share
+from abreast.engine.context import RunContext
 from abreast.engine.lanes import Fetch, Lanes
 from abreast.engine.rollouts import Rollouts
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
 from abreast.records import ArmRound, RoundKey
+from abreast.workload.protocol import Share
+from abreast.workload.tasks.questions import TaskShare
+from abreast.workload.traces.replay import TraceShare
 from abreast.workload.traces.session import Session
 
 
@@ -49,16 +52,19 @@ async def conduct(players: Players, key: RoundKey, sender: Sender) -> ArmRound:
 
 def player_of(share: Share, sender: Sender, fetch: Fetch) -> Lanes | Rollouts:
     """Return what plays one process's share."""
-    return Rollouts(share, sender) if share.recipe.workload.tasks else Lanes(share, sender, fetch)
+    if isinstance(share, TraceShare):
+        return Lanes(share, sender, fetch)
+    assert isinstance(share, TaskShare)
+    return Rollouts(share, sender)
 
 
-async def play_here(material: Material, key: RoundKey, sender: Sender) -> ArmRound:
+async def play_here(context: RunContext, key: RoundKey, sender: Sender) -> ArmRound:
     """Play all of an arm's round in this process."""
 
     async def fetch(trace: int) -> Session:
-        return material.session(key.model, trace)
+        return context.session(key, trace)
 
-    return await conduct(_Alone(player_of(material.share(key), sender, fetch)), key, sender)
+    return await conduct(_Alone(player_of(context.share(key), sender, fetch)), key, sender)
 
 
 class _Alone:

@@ -7,12 +7,12 @@ import uuid
 from time import monotonic
 
 from abreast.control import Stop
-from abreast.engine.context import Material
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
 from abreast.engine.terms import Messages
 from abreast.errors import InputError
-from abreast.records import PROBE_STREAM, Record, RoundKey
+from abreast.records import PROBE_STREAM, Record
+from abreast.workload.protocol import Share
 from abreast.workload.traces.prompts import probe_prompt
 
 PROBE_TIMEOUT_S = 30.0
@@ -48,7 +48,7 @@ _FIXES_BY_WORDS = {
 }
 
 
-async def probe(material: Material, key: RoundKey, sender: Sender, stop: Stop, count: int) -> None:
+async def probe(share: Share, sender: Sender, stop: Stop, count: int) -> None:
     """Send `count` probes, and stop the run if one shows a mistake in the recipe.
 
     Two or more also show whether connections can be reused; while that is in doubt, more follow.
@@ -63,7 +63,7 @@ async def probe(material: Material, key: RoundKey, sender: Sender, stop: Stop, c
         records: list[Record] = []
         most = count + MOST_EXTRA_PROBES if count > 1 else count
         while len(records) < (most if sender.client.keep_alive.in_doubt else count):
-            records.append(record := await _send_probe(material, key, sender, origin))
+            records.append(record := await _send_probe(share, sender, origin))
             if fix := _fix_for(record, route.arm.api):
                 refuse(record, fix)
             if stop.reason or record.error_kind == "timeout":
@@ -73,14 +73,14 @@ async def probe(material: Material, key: RoundKey, sender: Sender, stop: Stop, c
         if len(records) > 1 and all(record.error_kind == "connection" for record in records):
             refuse(records[-1], _CHECK_SCHEME)
 
-    async with sender.phase(key, "warmup"):
-        await sender.supervise(send_each(), material.recipe.load.grace_s)
+    async with sender.phase(share.key, "warmup"):
+        await sender.supervise(send_each(), share.load.grace_s)
 
 
-async def _send_probe(material: Material, key: RoundKey, sender: Sender, origin: float) -> Record:
+async def _send_probe(share: Share, sender: Sender, origin: float) -> Record:
     arm, name = sender.route.arm, f"probe#{uuid.uuid4().hex[:8]}"
     planned = Planned(
-        key=key,
+        key=share.key,
         phase="warmup",
         session=name,
         stream=PROBE_STREAM,
@@ -91,9 +91,9 @@ async def _send_probe(material: Material, key: RoundKey, sender: Sender, origin:
         input_tokens=None,
         output_tokens=PROBE_OUTPUT_TOKENS,
     )
-    salt = material.salt(key, arm.name, name)
-    messages: Messages = probe_prompt(material.vocabulary, salt)
-    if material.recipe.workload.tools:  # so that a server which takes none says so at once
+    salt = share.salt(arm.name, name)
+    messages: Messages = probe_prompt(share.vocabulary, salt)
+    if share.settings.tools:  # so that a server which takes none says so at once
         messages = [("definition", salt.encode()), *messages]
     prompt = functools.partial(Prompt, messages, None)
     sent = sender.launch(planned, prompt, min(arm.timeout_s, PROBE_TIMEOUT_S))

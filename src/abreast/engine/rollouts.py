@@ -10,21 +10,21 @@ from typing import Any
 
 import msgspec
 
-from abreast.engine.context import Share
 from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
 from abreast.records import NO_ANSWER, TASK_STREAM, ArmRound, Record
 from abreast.workload.tasks.grading import grade
 from abreast.workload.tasks.model import Task
+from abreast.workload.tasks.questions import TaskShare
 
 
 class Rollouts:
     """One process's rollouts of one arm in one round. A free lane takes the next."""
 
-    def __init__(self, share: Share, sender: Sender) -> None:
+    def __init__(self, share: TaskShare, sender: Sender) -> None:
         self._share, self._key, self._sender = share, share.key, sender
-        self._workload, self._origin = share.recipe.workload, monotonic()
+        self._workload, self._origin = share.settings, monotonic()
 
     async def prepare(self) -> bool:
         """Return whether there is a warm-up."""

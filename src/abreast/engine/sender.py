@@ -13,10 +13,10 @@ from abreast.engine.admission import Admission, AnyAdmission
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.limits import Limiter
 from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
-from abreast.engine.target import Target
 from abreast.engine.terms import Messages, OpenTerms, Terms, on_terms
 from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
+from abreast.recipe.target import Target
 from abreast.records import Phase, Record, RoundKey
 from abreast.wire.apis import APIS
 from abreast.wire.ask import Ask, Body

@@ -1,16 +1,13 @@
 """Keep secrets, prompts and this machine's paths out of everything that is written or shown."""
 
 import base64
-import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from abreast.recipe.portable import absolute_paths, without_comments
-from abreast.workload.tasks.quotes import ELIDED_PROMPT, Quotes
-from abreast.workload.words import WORDS
 
 REDACTED = "[redacted]"
 ELIDED_FOLDER = "…"
@@ -20,18 +17,17 @@ _SHORTEST_HIDDEN_ANYWHERE = 8
 # This much of a secret is hidden even where the rest was cut off.
 _TELLING_START = 12
 
-_FEWEST_PROMPT_WORDS = 12  # more than an ordinary sentence has in a row
-_PROMPT_WORDS = frozenset(WORDS)
-_SHORT_WORDS = re.compile(rf"\b[a-z]{{3,5}}(?: [a-z]{{3,5}}\b){{{_FEWEST_PROMPT_WORDS - 1},}}+")
-
 
 class Redactor:
     """Rewrites text on its way out. The live configuration is never touched."""
 
     def __init__(
-        self, secrets: Iterable[str], folders: Iterable[Path] = (), prompts: Iterable[str] = ()
+        self,
+        secrets: Iterable[str],
+        folders: Iterable[Path] = (),
+        without_prompts: Callable[[str], str] = str,
     ) -> None:
-        self._quotes = Quotes(prompts)  # of tasks; a replay's are known by their words
+        self._without_prompts = without_prompts
         self._secrets = [_pattern_of(secrets)]
         # Named folders come first, because the general rule cannot see past a space.
         names = sorted({str(folder) for folder in folders if len(folder.parts) > 2}, key=len)
@@ -57,7 +53,7 @@ class Redactor:
 
     def clean(self, text: str) -> str:
         """Clean text like a reply, and take out any prompt that it echoes."""
-        return _SHORT_WORDS.sub(_without_prompt, self._quotes.without(self.clean_reply(text)))
+        return self._without_prompts(self.clean_reply(text))
 
     def clean_recipe(self, text: str) -> str:
         """Drop a portable recipe's comments: an old key in one cannot be told from other words."""
@@ -122,14 +118,6 @@ def _spelled(text: str) -> str:
         return rf"(?:(?i:{escaped})|\\{{0,3}}{re.escape(character)})"
 
     return "".join(map(either_way, text))
-
-
-def _without_prompt(match: re.Match[str]) -> str:
-    kept: list[str] = []
-    for is_prompt, group in itertools.groupby(match[0].split(" "), _PROMPT_WORDS.__contains__):
-        words = list(group)
-        kept += [ELIDED_PROMPT] if is_prompt and len(words) >= _FEWEST_PROMPT_WORDS else words
-    return " ".join(kept)
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:

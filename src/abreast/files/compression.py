@@ -15,6 +15,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
+AnyPath = str | os.PathLike[str]
+
 COMPRESSED_SUFFIXES = (".gz", ".xz", ".zst", ".bz2")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)
 

@@ -6,6 +6,7 @@ from abreast.recipe.model import ApiName, Arm, Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import API_PATHS, Route, routes_of
 
+MESSAGES_VERSION = "2023-06-01"
 LEAST_RESPONSES_OUTPUT = 16  # OpenAI refuses a lower `max_output_tokens`
 
 _WORKLOAD_WRITES = "The workload writes the messages: remove it."

@@ -2,12 +2,19 @@
 
 from typing import Any
 
-from abreast.recipe import agentx, gym
 from abreast.recipe.model import AgentX, Gym, Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.workers import check_workers
 
 _WORKLOAD_OF = {"agentx": "traces", "nemo-gym": "tasks"}
+# InferenceX's settings. Its fast mode differs in the two that follow.
+_WORKLOAD = {"idle_cap_s": 300}
+_ARM = {"timeout_s": 21_600}
+_LOAD = {"start_ratio": [0.25, 0.75], "grace_s": 30, "max_error_rate": 0.1}
+_PRESETS = {
+    "canonical": {"duration_s": 3600, "warmup_requests": 10},
+    "fast": {"duration_s": 1200, "warmup_requests": 1},
+}
 
 
 def with_engine_defaults(document: dict[str, Any]) -> dict[str, Any]:
@@ -17,11 +24,26 @@ def with_engine_defaults(document: dict[str, Any]) -> dict[str, Any]:
         return document
     # Each round starts the tool anew, which takes most of a minute.
     document = document | {"load": {"rounds": 1} | document.get("load", {})}
-    return agentx.with_preset(document) if engine == "agentx" else document
+    return _with_preset(document) if engine == "agentx" else document
+
+
+def _with_preset(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a recipe with its preset's values for the settings that it leaves out."""
+    preset = _PRESETS.get(document.get("agentx", {}).get("preset"))
+    if preset is None:
+        return document
+    load = _LOAD | preset | document["load"]
+    if "sessions" in load and "duration_s" not in document["load"]:
+        del load["duration_s"]
+    return document | {
+        "workload": _WORKLOAD | document["workload"],
+        "load": load,
+        "arms": [_ARM | arm for arm in document["arms"]],
+    }
 
 
 def check_engine(recipe: Recipe) -> None:
-    """Raise `SettingError` for what the recipe's engine cannot do, or would pass over."""
+    """Raise `SettingError` for a table or a workload that is not for the recipe's engine."""
     for table, engine, default in (("agentx", "agentx", AgentX()), ("gym", "nemo-gym", Gym())):
         if recipe.engine != engine and getattr(recipe, table) != default:
             fix = f'Set engine = "{engine}" at the top of the recipe, or remove the table.'
@@ -30,7 +52,3 @@ def check_engine(recipe: Recipe) -> None:
         problem = f"the engine `{recipe.engine}` takes `{needed}` only"
         raise SettingError(("engine",), problem, "Remove `engine`: the native one takes both.")
     check_workers(recipe)
-    if recipe.engine == "agentx":
-        agentx.check_rules(recipe)
-    elif recipe.engine == "nemo-gym":
-        gym.check_rules(recipe)

@@ -47,8 +47,6 @@ class RecipeFile:
     portable_text: str
     text: str = field(repr=False)
     private_values: Mapping[str, str] = field(repr=False)
-    # The TOML files that it names, each read once, so that a run uses what it has checked.
-    documents: dict[Path, dict[str, Any]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def variables(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Iterator
 from urllib.parse import urlsplit, urlunsplit
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from abreast.errors import suggest
 from abreast.pricing import Price
 from abreast.recipe import shape
-from abreast.recipe.model import ApiName, Arm, Model, Recipe
+from abreast.recipe.model import ApiName, Arm, Model, Recipe, Service
 from abreast.recipe.places import Keys, SettingError
 
 HOSTED_MAX_IN_FLIGHT = 8
@@ -84,6 +85,15 @@ def routes_of(recipe: Recipe) -> list[Route]:
                 Route(model=model, arm=resolved, arm_keys=("arms", arm_index), override_keys=keys)
             )
     return routes
+
+
+def services_of(recipe: Recipe) -> Iterator[tuple[str, Service, Keys]]:
+    """Yield every service with a name for it and its place in the recipe."""
+    for index, service in enumerate(recipe.services):
+        yield service.name or "", service, ("services", index)
+    for route in routes_of(recipe):
+        if route.arm.service:
+            yield ".".join(route.key), route.arm.service, route.keys_of("service")
 
 
 def _overridden(arm: Arm, model: Model, keys: Keys) -> Arm:

@@ -1,4 +1,4 @@
-"""Find and open the traces or tasks that a recipe names."""
+"""Find and open the traces or tasks, and the tokenizer, that a recipe names."""
 
 import contextlib
 import os
@@ -8,53 +8,53 @@ from pathlib import Path
 from abreast.files.hub import fetch_traces
 from abreast.files.hub_address import HUB_PREFIX
 from abreast.recipe.load import RecipeFile
-from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import SettingError
-from abreast.records import Dataset
 from abreast.workload.tasks.loading import open_tasks
-from abreast.workload.tasks.model import TaskSet
+from abreast.workload.tasks.questions import Questions
 from abreast.workload.tasks.sources import fetch_tasks, hub_address
-from abreast.workload.traces.corpus import Corpus, open_corpus
+from abreast.workload.text import load_vocabulary
+from abreast.workload.traces.corpus import open_corpus
 from abreast.workload.traces.published import traces_address
+from abreast.workload.traces.replay import Replay
 
 
 @contextlib.contextmanager
-def open_data(
-    source: RecipeFile, recipe: Recipe, read_before: str | None = None
-) -> Iterator[tuple[Corpus | TaskSet, Path | str, Dataset]]:
-    """Yield the data, where it lies on this machine, and what the receipt says about it.
+def open_workload(
+    source: RecipeFile, read_before: str | None = None
+) -> Iterator[Replay | Questions]:
+    """Keep the traces or tasks open inside the block.
 
     `read_before` is the address in the receipt of an earlier run of this recipe. Its commit is
     read again, wherever the recipe's branch has moved since.
     """
-    workload = recipe.workload
+    recipe, settings = source.recipe, source.recipe.workload
     location, address = _locate(source, read_before)
-    if workload.tasks:
-        tasks = open_tasks(location, workload, recipe.seed)
-        dataset = Dataset(
-            source=address,
-            sha256=tasks.sha256,
-            traces=len(tasks.tasks),
-            tasks=tasks.ids_by_subject(),
-            notes=tasks.notes,
-        )
-        yield tasks, location, dataset
+    vocabulary = load_vocabulary(tokenizer_of(source))
+    if settings.tasks:
+        yield Questions(open_tasks(location, settings, recipe.seed), address, recipe, vocabulary)
         return
     with open_corpus(
         location,
-        scale=workload.scale,
-        max_context=workload.max_context,
-        subagent_time=workload.subagent_time,
+        scale=settings.scale,
+        max_context=settings.max_context,
+        subagent_time=settings.subagent_time,
     ) as corpus:
-        dataset = Dataset(
-            source=address,
-            sha256=corpus.sha256,
-            traces=len(corpus.traces),
-            left_out=[trace.id for trace in corpus.left_out],
-            notes=[*corpus.notes, *_left_out_by_model(recipe, corpus)],
-        )
-        yield corpus, location, dataset
+        yield Replay(corpus, location, address, recipe, vocabulary)
+
+
+def tokenizer_of(source: RecipeFile) -> Path | str | None:
+    """Return the recipe's tokenizer: a path on this machine, or a name on the hub."""
+    name, keys = source.recipe.workload.tokenizer, ("workload", "tokenizer")
+    if name is None:
+        return None
+    path, name = source.path(name, keys), fill(name, source.variables, {}, keys)
+    if os.path.exists(path):  # noqa: PTH110
+        return path
+    if name.startswith((".", "~", "/")) or name.endswith(".json"):
+        fix = "Name a tokenizer.json or its folder; a relative path starts at the recipe's folder."
+        raise SettingError(keys, f"{path} does not exist", fix)
+    return name
 
 
 def _locate(source: RecipeFile, read_before: str | None) -> tuple[Path | str, str]:
@@ -80,15 +80,3 @@ def _locate(source: RecipeFile, read_before: str | None) -> tuple[Path | str, st
         raise SettingError(keys, f"{setting} are read from disk or the Hugging Face Hub only", fix)
     fix = f"Name a file or folder of {setting}; a relative path starts at the recipe's folder."
     raise SettingError(keys, f"{path} does not exist", fix)
-
-
-def _left_out_by_model(recipe: Recipe, corpus: Corpus) -> Iterator[str]:
-    for model in recipe.models:
-        fitting = len(corpus.within(model.max_context).traces)
-        limit = f"the context of `{model.name}`, {model.max_context} tokens"
-        if not fitting:
-            smallest = min(trace.peak_context for trace in corpus.traces)
-            fix = f"The smallest needs {smallest:,}: raise `scale`, or leave the model out."
-            raise SettingError(("models",), f"no trace fits {limit}", fix)
-        if left_out := len(corpus.traces) - fitting:
-            yield f"{left_out:,} of {len(corpus.traces):,} traces are over {limit}, and left out."

@@ -1,81 +1,81 @@
-"""Choose the engine that a recipe names, and install the outside tools that it needs."""
+"""What the runner asks of an engine and of a router's meter, and abreast's own engine."""
 
+import contextlib
 import functools
-from collections.abc import Callable
-from importlib.metadata import version
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
+from typing import NamedTuple, Protocol
 
 from abreast.engine.context import Play, RunContext
 from abreast.engine.native import play_here
+from abreast.engine.sender import Sender
 from abreast.engine.workers.pool import WorkerPool
-from abreast.integrations.switchyard.routes_file import read_routes
-from abreast.integrations.switchyard.service import install_release
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
 from abreast.recipe.places import SettingError
-from abreast.recipe.routes import routes_of
 from abreast.recipe.workers import ray_address, worker_count
-from abreast.runner.environment import services_of
+from abreast.records import RoundKey, RouterCounts
+from abreast.services.gateway import GatewayOf
+from abreast.services.group import ServiceGroup
+from abreast.services.service import ManagedService
 from abreast.services.tool_environment import ToolEnvironment
-
-Tools = dict[str, ToolEnvironment]  # by requirement; the engine's own comes first
-
-
-def install_tools(source: RecipeFile, say: Callable[[str], None]) -> Tools:
-    """Install what the recipe needs and the cache lacks."""
-    if ray_address(source.recipe, source.variables) and not find_spec("ray"):
-        fix = "Install abreast with its `ray` extra, abreast[ray], here and on every node."
-        raise SettingError(("ray",), "Ray is not installed", fix)
-    tools = []
-    if source.recipe.engine == "agentx":
-        from abreast.integrations.agentx.driver import install_harness
-
-        tools.append(install_harness(source, say))
-    elif source.recipe.engine == "nemo-gym":
-        from abreast.integrations.nemo_gym.driver import install_gym
-
-        tools.append(install_gym(source, say))
-    for _, service, keys in services_of(source.recipe):
-        if service.switchyard and (box := install_release(source, service.switchyard, keys, say)):
-            tools.append(box)
-    return {tool.requirement: tool for tool in tools}
+from abreast.workload.protocol import Workload
 
 
-def file_digests(source: RecipeFile, recipe: Recipe) -> dict[str, str]:
-    """Check the files that the recipe names, other than its data, and return their digests."""
-    digests = {}
-    names = [service.name or "" for service in recipe.services]
-    for index, service in enumerate(recipe.services):
-        if service.switchyard:
-            file = read_routes(source, service.switchyard, ("services", index))
-            file.check_ports(names[:index])
-            digests[service.switchyard.routes] = file.sha256
-    for route in routes_of(recipe):
-        if settings := route.arm.service and route.arm.service.switchyard:
-            file = read_routes(source, settings, route.keys_of("service"))
-            file.check_ports(names)
-            file.check_serves(route)
-            digests[settings.routes] = file.sha256
-    return digests
+class Engine(Protocol):
+    """Sends an arm's share of a round. A subclass leaves out the steps that it does not need."""
+
+    def check(self, recipe: Recipe) -> None:
+        """Raise `SettingError` for a setting that it cannot honour, before any data is fetched."""
+        return
+
+    def check_workload(self, workload: Workload) -> None:
+        """Raise `InputError` for data that it cannot send."""
+        return
+
+    def install(self, source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment | None:
+        """Install the outside tool that it drives, if there is one."""
+
+    def open(self, context: RunContext) -> AbstractAsyncContextManager[Play]:
+        """Be ready to play inside the block."""
 
 
-def engine_version(recipe: Recipe) -> str:
-    """Return the engine's name and version, for the receipt."""
-    pinned = {"agentx": recipe.agentx.version, "nemo-gym": recipe.gym.version}
-    return f"{recipe.engine} {pinned.get(recipe.engine) or version('abreast')}"
+class Native(Engine):
+    """abreast's own client: in this process, or spread over workers."""
+
+    def install(self, source: RecipeFile, say: Callable[[str], None]) -> None:
+        """Refuse a Ray cluster where Ray is missing."""
+        if ray_address(source.recipe, source.variables) and not find_spec("ray"):
+            fix = "Install abreast with its `ray` extra, abreast[ray], here and on every node."
+            raise SettingError(("ray",), "Ray is not installed", fix)
+
+    @contextlib.asynccontextmanager
+    async def open(self, context: RunContext) -> AsyncIterator[Play]:
+        """Keep the workers, if there are any, running inside the block."""
+        recipe = context.source.recipe
+        if recipe.ray or worker_count(recipe) > 1:
+            async with WorkerPool(context, ray_address(recipe, context.variables)) as pool:
+                yield pool.play
+        else:
+            yield functools.partial(play_here, context)
 
 
-def player_for(context: RunContext, tools: Tools) -> Play | WorkerPool:
-    """Return what plays an arm's share of a round."""
-    material, recipe = context.material, context.material.recipe
-    if recipe.engine == "agentx":
-        from abreast.integrations.agentx.driver import Harness
+class RouterMeter(Protocol):
+    """A router's own statistics, which show the work that no reply does."""
 
-        return Harness(context, next(iter(tools.values()))).play
-    if recipe.engine == "nemo-gym":
-        from abreast.integrations.nemo_gym.driver import Gym
+    async def begin(self, key: RoundKey) -> None:
+        """Take the reading from which the next `rise` counts."""
 
-        return Gym(context, next(iter(tools.values()))).play
-    if recipe.ray or worker_count(recipe) > 1:
-        return WorkerPool(context, ray_address(recipe, context.variables))
-    return functools.partial(play_here, material)
+    async def rise(self, key: RoundKey, when: str = "after") -> RouterCounts | None:
+        """Return how far the counts have risen, if that is known."""
+
+
+class Integrations(NamedTuple):
+    """What a run needs of the packages that the runner does not import."""
+
+    engine: Engine
+    gateway_of: GatewayOf
+    find_router: Callable[
+        [RunContext, ServiceGroup, Sender, ManagedService | None], Awaitable[RouterMeter | None]
+    ]

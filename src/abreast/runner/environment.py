@@ -2,30 +2,21 @@
 
 import base64
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from abreast.engine.target import resolve_target
-from abreast.integrations.switchyard.routes_file import read_routes
 from abreast.recipe.credentials import exposes_secret, is_stand_in, looks_secret, secrets_in
 from abreast.recipe.load import RecipeFile
-from abreast.recipe.model import Recipe, Service
+from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, placed_strings
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.portable import SECRET_PREFIX, key_in_command
-from abreast.recipe.routes import routes_of
+from abreast.recipe.routes import routes_of, services_of
+from abreast.recipe.target import resolve_target
+from abreast.services.gateway import Gateway
 
 # A shorter value is as likely to be an ordinary word or setting as a key.
 _SHORTEST_UNMISTAKABLE = 8
-
-
-def services_of(recipe: Recipe) -> Iterator[tuple[str, Service, Keys]]:
-    """Yield every service with a name for it and its place in the recipe."""
-    for index, service in enumerate(recipe.services):
-        yield service.name or "", service, ("services", index)
-    for route in routes_of(recipe):
-        if route.arm.service:
-            yield ".".join(route.key), route.arm.service, route.keys_of("service")
 
 
 def run_variables(source: RecipeFile) -> dict[str, str]:
@@ -37,14 +28,15 @@ def run_variables(source: RecipeFile) -> dict[str, str]:
     return variables
 
 
-def check_environment(source: RecipeFile, variables: Mapping[str, str]) -> set[str]:
+def check_environment(
+    source: RecipeFile, variables: Mapping[str, str], gateways: Iterable[Gateway] = ()
+) -> set[str]:
     """Check that every blank can be filled, and return the values that must never be written."""
     recipe = source.recipe
     used = {*_sent_secrets(source, variables), *_secrets_in_settings(recipe, variables)}
-    for _, service, keys in services_of(recipe):
+    for _, service, _ in services_of(recipe):
         used.update(variables.get(name, "") for name in service.random_env)
-        if service.switchyard:
-            used.update(read_routes(source, service.switchyard, keys).secrets(variables))
+    used.update(secret for gateway in gateways for secret in gateway.secrets(variables))
     used.update(value for name, value in variables.items() if name.startswith(SECRET_PREFIX))
     # A key that is also the name of an arm or a model is in every report anyway.
     names = {name for route in routes_of(recipe) for name in (*route.key, route.requested_model)}

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import tomli_w
 
-from abreast.api.results import AnyPath, conclude
-from abreast.api.running import RunResult
 from abreast.control import Stop
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout, provenance
@@ -19,6 +17,7 @@ from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
+from abreast.files.compression import AnyPath
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
 from abreast.records import RoundKey
@@ -26,6 +25,8 @@ from abreast.runner.environment import inherited_secrets
 from abreast.runner.imported import Imported
 from abreast.runner.preparation import quotes_of
 from abreast.runner.receipts import command_line, new_run_id
+from abreast.runner.run import RunResult
+from abreast.runner.sealing import conclude
 
 REFUSAL = "REFUSED.txt"
 

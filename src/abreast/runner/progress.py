@@ -1,11 +1,9 @@
 """Work out how far along a run is."""
 
-import itertools
 from collections.abc import Collection
 from time import monotonic
 
 from abreast.control import Stop
-from abreast.engine.context import Material
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor
@@ -13,39 +11,27 @@ from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, Record, RoundKey
 from abreast.report.progress import Progress
 from abreast.runner.rounds import rounds_of
-from abreast.workload.tasks.model import TaskSet
-
-_MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
+from abreast.workload.protocol import Workload
 
 
 class PacedRecorder(Recorder):
     """A recorder that also knows the share of work done: in seconds if timed, else in requests."""
 
     def __init__(
-        self, folder: RunFolder, run: StoredRun, redactor: Redactor, stop: Stop, material: Material
+        self, folder: RunFolder, run: StoredRun, redactor: Redactor, stop: Stop, workload: Workload
     ) -> None:
         super().__init__(folder, run, redactor, stop)
-        self._material = material
-        self._left = {key: self._work_of(key) for key in rounds_of(material.recipe)}
+        self._round_s, arms = run.recipe.load.round_s, len(run.recipe.arms)
+        self._left = {
+            key: (self._round_s or workload.requests_in(key)) * arms
+            for key in rounds_of(run.recipe)
+        }
         self._total = sum(self._left.values())
         self._forget([finished.key for finished in run.history.rounds])
         self._left_at_start = sum(self._left.values())
         self._activity, self._requests, self._failed = "starting", 0, 0
         self._began: float | None = None
         self._in_round, self._arm, self._arms_done = 0.0, "", 0
-
-    def _work_of(self, key: RoundKey) -> float:
-        load, arms = self._material.recipe.load, len(self._material.recipe.arms)
-        if isinstance(work := self._material.work, TaskSet):
-            repeats = self._material.recipe.workload.repeats
-            return len(work.of_round(key.round, load.rounds)) * repeats * arms
-        if load.sessions is None:
-            return (load.round_s or 0) * arms
-        corpus, schedule = self._material.dealing[key.model]
-        lanes = (schedule.draws(key.concurrency, key.round, n) for n in range(key.concurrency))
-        draws = itertools.islice(itertools.chain.from_iterable(lanes), _MOST_DRAWS_COUNTED)
-        sizes = [corpus.traces[draw.trace].requests * (1 - draw.start_ratio) for draw in draws]
-        return sum(sizes) / len(sizes) * load.sessions * arms
 
     def _forget(self, keys: Collection[RoundKey]) -> None:
         for key in keys:
@@ -65,7 +51,7 @@ class PacedRecorder(Recorder):
         self._failed += not record.ok
         elapsed_s = record.sent_s + record.total_ms / 1000
         self._began = self._began or monotonic() - elapsed_s
-        if (round_s := self._material.recipe.load.round_s) is None:
+        if (round_s := self._round_s) is None:
             self._in_round += 1
             return
         if record.arm != self._arm:
@@ -88,7 +74,7 @@ class PacedRecorder(Recorder):
         """Return where the run stands, assuming that it goes on as it has gone."""
         left = max(0.0, sum(self._left.values()) - self._in_round)
         done = self._left_at_start - left
-        seconds_left = left if self._material.recipe.load.round_s else None
+        seconds_left = left if self._round_s else None
         if self._began and done > (0.05 * self._left_at_start if seconds_left else 0):
             seconds_left = left * (monotonic() - self._began) / done
         share_done = 1 - left / self._total if self._total else 0.0

@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.summarise import summarise
 from abreast.analysis.summary import Summary
-from abreast.api.results import summarise
 from abreast.errors import AbreastError
+from abreast.evidence.stored import StoredRun
 from abreast.runner.providers import Provider
 
 
@@ -30,7 +32,7 @@ class ProviderSync:
 
     def point_finished(self) -> None:
         """Pass on the figures so far."""
-        self._try(lambda provider: provider.tell(summarise(self._folder), final=False))
+        self._try(lambda p: p.tell(summarise(Analysis(StoredRun(self._folder))), final=False))
 
     def end(self, summary: Summary | None) -> None:
         """Give credentials back, and pass on the verdict if there is one."""

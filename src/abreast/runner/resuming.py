@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from abreast.api.results import AnyPath
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
@@ -15,7 +14,7 @@ from abreast.evidence.folder import RunFolder
 from abreast.evidence.origins import restored
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
-from abreast.files.compression import locate
+from abreast.files.compression import AnyPath, locate
 from abreast.recipe.load import RecipeFile
 from abreast.runner.preparation import Prepared
 from abreast.runner.rounds import rounds_of
@@ -49,7 +48,7 @@ def folder_to_resume(job: Prepared) -> Path:
 def check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
     """Refuse a recipe that does not mean what a stored run's meant."""
     if job.digest != stored.receipt.recipe_digest:
-        same_data = job.work.sha256 == stored.receipt.dataset.sha256
+        same_data = job.dataset.sha256 == stored.receipt.dataset.sha256
         data = "other tasks" if job.recipe.workload.tasks else "other traces"
         problem = f"this run had {'another recipe or tokenizer' if same_data else data}"
         raise InputError(problem, place=str(stored.folder), fix=fix)

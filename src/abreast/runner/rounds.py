@@ -2,26 +2,25 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from time import monotonic
 
 from msgspec.structs import replace
 
 from abreast.engine.budget import BudgetAccount
-from abreast.engine.context import Play, RunContext
+from abreast.engine.context import Play, RoundLostError, RunContext
 from abreast.engine.limits import Limiter
 from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
-from abreast.engine.target import resolve_target
 from abreast.engine.terms import OpenTerms
-from abreast.engine.workers.pool import WorkerPool
-from abreast.integrations.switchyard.meter import Pages, RouterMeter, pages_of, pages_under
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.routes import Route, routes_of
-from abreast.recipe.rules import check_url
+from abreast.recipe.target import resolve_target
 from abreast.records import ArmRound, RoundKey, RouterCounts
+from abreast.runner.engines import Integrations, RouterMeter
+from abreast.runner.receipts import new_salt
 from abreast.services.group import ServiceGroup
 from abreast.services.meters import Counts, Meter, increase
 from abreast.services.pages import FETCH_ERRORS, PAGE_TIMEOUT_S, why_unread
@@ -30,6 +29,7 @@ from abreast.workload.schedule import counterbalanced
 
 # A fresh gateway's first request can take twenty times as long as its second.
 PROBES_PER_POINT = 2
+TRIES_OF_A_ROUND = 3
 DYING_S = 0.25  # the most between a process dropping its connections and its port
 LAST_PAGES_S = 1.0  # for saving them when the run is cut short
 
@@ -60,37 +60,34 @@ class Runner:
     def __init__(
         self,
         context: RunContext,
-        play: Play | WorkerPool,
+        integrations: Integrations,
+        services: ServiceGroup,
         account: BudgetAccount | None,
         open_terms: OpenTerms | None,
     ) -> None:
-        self._context, self._material = context, context.material
+        self._context, self._recipe = context, context.source.recipe
         self._observer, self._stop = context.observer, context.stop
-        self._pool = play if isinstance(play, WorkerPool) else None
-        self._play = play.play if isinstance(play, WorkerPool) else play
+        self._integrations, self._services = integrations, services
         self._account, self._open_terms = account, open_terms
-        self._routes = routes_of(context.material.recipe)
+        self._routes = routes_of(self._recipe)
         self._limiters = {route.key: Limiter(route, context.stop) for route in self._routes}
-        self._services = ServiceGroup(context)
 
     async def run(self, finished: Collection[RoundKey], after_point: Callable[[], None]) -> None:
         """Start the shared services, try every route, and play the remaining rounds."""
         points: dict[tuple[str, int], list[RoundKey]] = {}
-        for key in rounds_of(self._material.recipe):
+        for key in rounds_of(self._recipe):
             if key not in finished:
                 points.setdefault((key.model, key.concurrency), []).append(key)
+        if not (first_rounds := [rounds[0] for rounds in points.values()]):
+            return
         async with contextlib.AsyncExitStack() as stack:
-            first_rounds = [rounds[0] for rounds in points.values()]
-            if first_rounds and self._pool:
-                await stack.enter_async_context(self._pool)
-                await self._pool.fill()
-            if first_rounds:
-                await self._services.start_shared(first_rounds[0], stack)
+            play = await stack.enter_async_context(self._integrations.engine.open(self._context))
+            await self._services.start_shared(first_rounds[0], stack)
             await self._try_later_models(first_rounds)
             for rounds in points.values():
                 async with self._open_arms(rounds[0], PROBES_PER_POINT) as arms:
                     for key in rounds:
-                        await self._play_round(key, arms)
+                        await self._play_round(play, key, arms)
                 if not self._stop.reason:
                     await asyncio.to_thread(after_point)
 
@@ -129,93 +126,80 @@ class Runner:
             account=self._account,
             observer=self._observer,
             stop=self._stop,
-            keep_replies=self._material.recipe.workload.keep_replies,
+            keep_replies=self._recipe.workload.keep_replies,
             open_terms=self._open_terms,
         )
         stack.callback(sender.client.close)
-        if self._pool:
-            self._pool.check_reach(sender)
         meter = None
         if (ledger := route.arm.ledger) and ledger.prometheus:
             url = fill(ledger.prometheus, variables, blanks, route.keys_of("ledger"))
             meter = Meter(ledger, url, sender.target)
-        router = None if self._stop.reason else await self._find_router(sender, service, blanks)
+        router, find = None, self._integrations.find_router
+        if not self._stop.reason:
+            router = await find(self._context, self._services, sender, service)
         return _OpenArm(sender, service, meter, router)
-
-    async def _find_router(
-        self, sender: Sender, own: ManagedService | None, blanks: Mapping[str, str]
-    ) -> RouterMeter | None:
-        """Look under `router_url`, or else at the `stats_url` of the service that the arm uses."""
-        arm = sender.route.arm
-        urls: Pages | None = None
-        if arm.router_url:
-            keys = sender.route.keys_of("router_url")
-            root = fill(arm.router_url, self._context.variables, blanks, keys)
-            check_url(root, keys)
-            service = self._services.shared_at((urls := pages_under(root))[0]) or own
-        elif service := own or self._services.shared_at(sender.target.url):
-            urls = pages_of(service)
-        if urls is None:
-            return None
-        log = self._services.router_logs.get(service) if service else None
-        router = RouterMeter(arm.name, urls, log, sender.target, self._context)
-        required = bool(arm.router_url or (service and service.settings.switchyard))
-        return router if await router.open(required=required) else None
 
     async def _warm_up(self, key: RoundKey, arm: _OpenArm, probes: int) -> None:
         self._observer.activity(f"warming up {key.model} through {arm.sender.route.arm.name}")
-        await probe(self._material, key, arm.sender, self._stop, probes)
-        if arm.router and self._account:
-            self._charge(arm, await arm.router.rise(key, "warmed-up"))
+        await probe(self._context.share(key), arm.sender, self._stop, probes)
+        if self._account:
+            await self._count_routing(arm, key, "warmed-up")
 
-    async def _play_round(self, key: RoundKey, arms: list[_OpenArm]) -> None:
-        """Play a round, and play it again for as long as the loss of a worker voids it."""
-        while self._pool:
-            await self._pool.fill()
-            await self._try_round(key, arms)
-            if self._stop.reason or not self._pool.loss:
+    async def _play_round(self, play: Play, key: RoundKey, arms: list[_OpenArm]) -> None:
+        """Play a round, and play it again if it is lost; or stop, if that keeps happening."""
+        for tries in range(1, TRIES_OF_A_ROUND + 1):
+            try:
+                await self._try_round(play, key, arms)
                 return
-            self._pool.void(key)
-        await self._try_round(key, arms)
+            except RoundLostError as loss:
+                if self._stop.reason or tries == TRIES_OF_A_ROUND:
+                    self._stop.request(f"{loss}, and that round has now failed {tries} times")
+                    return
+                # The servers have seen some of its prompts, and would answer them from a cache.
+                self._context.salt = new_salt()
+                self._observer.round_voided(key, str(loss), self._context.salt)
 
-    async def _try_round(self, key: RoundKey, arms: list[_OpenArm]) -> None:
+    async def _try_round(self, play: Play, key: RoundKey, arms: list[_OpenArm]) -> None:
         if self._stop.reason:
             return
         reports = []
         async with self._saving_pages_if_cut_short(key, arms):
             for arm in counterbalanced(arms, key.round):
-                reports.append(await self._play_share(key, arm))
-                if self._is_broken_off:
-                    break
+                if not self._stop.reason:
+                    reports.append(await self._play_share(play, key, arm))
             await self._look_for_deaths(arms)
-            whole = not self._is_broken_off
+            whole = not self._stop.reason
             await self._save_pages(key, arms)
         if whole:
             self._observer.round_finished(key, reports)
 
-    @property
-    def _is_broken_off(self) -> bool:
-        return bool(self._stop.reason or (self._pool and self._pool.loss))
-
-    async def _play_share(self, key: RoundKey, arm: _OpenArm) -> ArmRound:
+    async def _play_share(self, play: Play, key: RoundKey, arm: _OpenArm) -> ArmRound:
         self._observer.activity(
             f"{key.model} × {key.concurrency}, round {key.round + 1} of "
-            f"{self._material.recipe.load.rounds}: {arm.sender.route.arm.name}"
+            f"{self._recipe.load.rounds}: {arm.sender.route.arm.name}"
         )
         before = await self._read_meter(arm, key, "before")
         if arm.router:
             await arm.router.begin(key)
-        report = await self._play(key, arm.sender)
+        try:
+            report = await play(key, arm.sender)
+        except RoundLostError:
+            await self._count_routing(arm, key)
+            raise
         if arm.router:
-            report = replace(report, router=await arm.router.rise(key))
-            self._charge(arm, report.router)
+            report = replace(report, router=await self._count_routing(arm, key))
         if before and (after := await self._read_meter(arm, key, "after")):
             report = replace(report, metered=increase(before, after))
         return report
 
-    def _charge(self, arm: _OpenArm, counts: RouterCounts | None) -> None:
+    async def _count_routing(
+        self, arm: _OpenArm, key: RoundKey, when: str = "after"
+    ) -> RouterCounts | None:
+        """Return what the arm's router has done since it was last read, and pay for it."""
+        counts = await arm.router.rise(key, when) if arm.router else None
         if self._account and counts:
             self._account.charge_classifiers(arm.sender.route, counts)
+        return counts
 
     async def _look_for_deaths(self, arms: list[_OpenArm]) -> None:
         """A dying service fails its requests first, and such a round must not count as finished."""

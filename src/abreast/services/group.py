@@ -1,36 +1,39 @@
 """The services of a run: the shared ones, and a fresh one for each arm and point."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import httpx
 
-from abreast.engine.context import RunContext
-from abreast.engine.target import Target
-from abreast.integrations.switchyard.service import SwitchyardService, make_ready
-from abreast.integrations.switchyard.stats import Log
+from abreast.control import Observer, Stop
+from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
 from abreast.recipe.places import Keys
-from abreast.recipe.routes import Route, is_loopback, routes_of
+from abreast.recipe.routes import Route, is_loopback, routes_of, services_of
+from abreast.recipe.target import Target
 from abreast.records import RoundKey
-from abreast.runner.environment import services_of
+from abreast.services.gateway import Gateway
 from abreast.services.pages import FETCH_ERRORS, fetch_page, why_unread
 from abreast.services.service import ManagedService
+
+_LONGEST_VERSION = 300
 
 
 class ServiceGroup:
     """Starts services, and saves their pages. Each ends with the `stack` that it was given."""
 
-    def __init__(self, context: RunContext) -> None:
+    def __init__(
+        self,
+        source: RecipeFile,
+        gateways: Mapping[Keys, Gateway],
+        variables: Mapping[str, str],
+        observer: Observer,
+        stop: Stop,
+    ) -> None:
         self.shared: list[ManagedService] = []
         self.ports: dict[str, str] = {}
-        self.router_logs: dict[ManagedService, Log] = {}  # of those that may be a Switchyard
-        self._context, self._recipe = context, context.material.recipe
-        self._switchyards = {
-            keys: make_ready(context.source, settings, keys)
-            for _, settings, keys in services_of(self._recipe)
-            if settings.switchyard
-        }
+        self._recipe, self._folder, self._gateways = source.recipe, source.folder, gateways
+        self._variables, self._observer, self._stop = variables, observer, stop
 
     async def start_shared(self, key: RoundKey, stack: contextlib.AsyncExitStack) -> None:
         """Start the recipe's [[services]] in their order. `key` is the first round to be played."""
@@ -61,7 +64,7 @@ class ServiceGroup:
 
     async def save_pages(self, key: RoundKey, own: Iterable[tuple[ManagedService, Target]]) -> None:
         """Save the stats and metrics of some arms' services, and then of the shared ones."""
-        observer = self._context.observer
+        observer = self._observer
         for service, target in [*own, *((service, None) for service in self.shared)]:
             settings = service.settings
             for kind, setting in (("stats", settings.stats_url), ("metrics", settings.metrics_url)):
@@ -76,27 +79,41 @@ class ServiceGroup:
                     observer.snapshot(f"{service.name}.{kind}", key, page)
 
     def _new(self, name: str, settings: Service, keys: Keys, owned: bool) -> ManagedService:
-        folder, variables = self._context.source.folder, self._context.variables
-        if (ready := self._switchyards.get(keys)) is None:
-            return ManagedService(name, settings, folder, variables, self.ports)
-        workload = self._recipe.workload
-        # Hosted APIs refuse the fields that turn a cache off.
-        is_off = bool(workload.tasks) and workload.prompt_cache == "off" and owned
-        return SwitchyardService(
-            name, ready, folder, variables, self.ports, prompt_cache=not is_off
-        )
+        if gateway := self._gateways.get(keys):
+            workload = self._recipe.workload
+            # Hosted APIs refuse the fields that turn a cache off.
+            is_off = bool(workload.tasks) and workload.prompt_cache == "off" and owned
+            settings = gateway.service(prompt_cache=not is_off)
+        return ManagedService(name, settings, self._folder, self._variables, self.ports)
 
     async def _start(
         self, service: ManagedService, key: RoundKey, owner: str, stack: contextlib.AsyncExitStack
     ) -> None:
-        observer, stop = self._context.observer, self._context.stop
-        if stop.reason:
+        if self._stop.reason:
             return
-        observer.activity(f"starting {service.name}")
+        self._observer.activity(f"starting {service.name}")
         for name, text in service.evidence().items():
-            observer.artifact(key, owner, name, [text])
-        # Either setting may also lead to a Switchyard that the recipe starts by its own `command`.
-        if service.settings.stats_url or any(r.arm.router_url for r in routes_of(self._recipe)):
-            log = self.router_logs[service] = Log()
-            service.listeners.append(log.add)
-        await stack.enter_async_context(service.running(observer, stop))
+            self._observer.artifact(key, owner, name, [text])
+        await stack.enter_async_context(service.running(self._observer, self._stop))
+
+
+def service_versions(
+    source: RecipeFile,
+    gateways: Mapping[Keys, Gateway],
+    variables: Mapping[str, str],
+    clean: Callable[[str], str],
+) -> dict[str, str | None]:
+    """Ask every service for its version, once for each distinct command, and check its pin."""
+    asked: dict[object, str | None] = {}
+    versions = {}
+    for name, declared, keys in services_of(source.recipe):
+        gateway = gateways.get(keys)
+        settings = gateway.service() if gateway else declared
+        question = (settings.version_command, settings.version, tuple(settings.env.items()))
+        if question not in asked:
+            printed = ManagedService(name, settings, source.folder, variables, {}).version(keys)
+            asked[question] = printed and clean(printed)[:_LONGEST_VERSION]
+        versions[name] = asked[question]
+        if gateway and (facts := gateway.provenance()):
+            versions[name] = clean(", ".join(filter(None, [asked[question], *facts])))
+    return versions

@@ -3,9 +3,9 @@
 import asyncio
 from decimal import Decimal
 
-from abreast.engine.target import Target
 from abreast.recipe.ledgers import counters_of, parse_selector
 from abreast.recipe.model import Ledger
+from abreast.recipe.target import Target
 from abreast.services.pages import fetch_page
 from abreast.services.prometheus import lines_of, samples_of
 

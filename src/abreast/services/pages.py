@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 import httpx
 
-from abreast.engine.target import Target
+from abreast.recipe.target import Target
 
 PAGE_TIMEOUT_S = 5.0
 LARGEST_PAGE = 16 << 20

@@ -16,13 +16,15 @@ from pathlib import Path
 from time import monotonic
 
 import httpx
+import tomli_w
 
 from abreast.control import Observer, Stop
 from abreast.errors import InputError
 from abreast.recipe.model import Service
-from abreast.recipe.placeholders import fill
+from abreast.recipe.placeholders import VARIABLE, fill, map_strings
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
+from abreast.services.gateway import GatewayService
 from abreast.services.pages import FETCH_ERRORS, open_page
 from abreast.services.programs import LAST_WORDS_S, end_kept, follow, output_of, start_kept
 
@@ -47,7 +49,7 @@ class ManagedService:
         own = {"port": str(self.port), f"{settings.name}.port": str(self.port)}
         self.blanks = {**ports, **own, "python": sys.executable}
         self.listeners: list[Callable[[str], None]] = []  # each is given every line of output
-        self._folder, self._variables = folder, variables
+        self._folder, self._variables, self._ports = folder, variables, dict(ports)
         self._last_lines: deque[str] = deque(maxlen=3)
         self._ready = self._leaving = False
         self._watcher: asyncio.Task[None] | None = None
@@ -62,8 +64,17 @@ class ManagedService:
         return fill(text, self._variables, self.blanks, ())
 
     def evidence(self) -> dict[str, str]:
-        """Return the files to keep with the run. Its own `files` are in the stored recipe."""
-        return {}
+        """Return a gateway's files, with variables left blank as they are in the stored recipe."""
+        return self._documents(
+            lambda text: {name: f"${{{name}}}" for name in VARIABLE.findall(text)}
+        )
+
+    def _documents(self, variables_for: Callable[[str], Mapping[str, str]]) -> dict[str, str]:
+        def filled(text: str, _: Keys) -> str:
+            return fill(text, variables_for(text), self._ports, ())
+
+        documents = self.settings.documents if isinstance(self.settings, GatewayService) else {}
+        return {name: tomli_w.dumps(map_strings(each, filled)) for name, each in documents.items()}
 
     def version(self, keys: Keys) -> str | None:
         """Return what `version_command` prints, and refuse it if the recipe pins another."""
@@ -142,7 +153,8 @@ class ManagedService:
         return await start_kept(command, cwd=self._folder, env=self._environment(), scratch=scratch)
 
     def _files(self) -> dict[str, str]:
-        return {name: self.fill(text) for name, text in self.settings.files.items()}
+        files = {name: self.fill(text) for name, text in self.settings.files.items()}
+        return files | self._documents(lambda _: self._variables)
 
     def _environment(self) -> dict[str, str]:
         inherited = {

@@ -27,6 +27,11 @@ class ToolEnvironment(msgspec.Struct, frozen=True, kw_only=True):
     python_version: str
     packages: dict[str, str]
 
+    @property
+    def version(self) -> str:
+        """The version that was asked for."""
+        return self.requirement.partition("==")[2]
+
     def program(self, name: str) -> str:
         """Return the path of one of its commands, such as `python`."""
         return str(Path(self.folder, "bin", name))

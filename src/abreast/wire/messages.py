@@ -14,7 +14,6 @@ from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in
 REPLY_NAME = "a Messages object"
 LAST_EVENT = re.compile(rb'"type": *"message_stop"[^\r\n]*[\r\n]')
 ENDS_WITH_DONE = False
-VERSION = "2023-06-01"
 # From a marker, the server looks through this many blocks for a prefix that it has cached.
 LOOK_BACK_BLOCKS = 20
 

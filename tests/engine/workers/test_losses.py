@@ -9,7 +9,8 @@ from support.servers import running_yardstick
 from support.workers import is_alive, workers_under
 
 import abreast
-from abreast.engine.workers import pool, protocol
+from abreast.engine.workers import protocol
+from abreast.runner import rounds
 from abreast.runner.progress import PacedRecorder
 
 REQUESTS_A_ROUND = 2 * 2 * 4
@@ -55,7 +56,7 @@ def troubled(tmp_path_factory):
             patch.setattr(protocol, "BEATS_UNTIL_WORKER_IS_LOST", 3)
 
         kill = signal_a_worker(signal.SIGKILL)
-        patch.setattr(pool, "TRIES_OF_A_ROUND", 2)
+        patch.setattr(rounds, "TRIES_OF_A_ROUND", 2)
         after_records(patch, (1, "a", kill), (2, "b", silence), (2, "a", kill))
         url = yardstick.url("ttft=30")
         run = run_here(recipe_for(folder, url))

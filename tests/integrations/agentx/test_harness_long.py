@@ -21,7 +21,7 @@ from support.scripted import refusal
 import abreast
 from abreast.files.hub import download_tokenizer
 from abreast.integrations.agentx import overlay
-from abreast.integrations.agentx.driver import DEFAULT_TOKENIZER, install_harness
+from abreast.integrations.agentx.driver import DEFAULT_TOKENIZER, AgentXEngine
 from abreast.recipe.load import load_recipe
 
 pytestmark = pytest.mark.long
@@ -77,7 +77,7 @@ def test_version_1_0_7_plays_a_timed_run_over_tls_and_talks_to_nobody_else(tmp_p
             agentx={"version": "1.0.7"},
             load=load | {"start_ratio": [0.5, 0.5], "warmup_requests": 1},
         )
-        install_harness(load_recipe(recipe), print)
+        AgentXEngine().install(load_recipe(recipe), print)
         tracing = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,bind"]
         command = [*ABREAST, "run", recipe, "--out", tmp_path / "run"]
         subprocess.run([*tracing, "-o", tmp_path / "calls", *command], timeout=PATIENCE_S)

@@ -10,15 +10,15 @@ from support.scripted import scripted
 
 import abreast
 from abreast.analysis.harness import harness_of
-from abreast.engine.context import Material
-from abreast.engine.target import resolve_target
 from abreast.integrations.agentx import config, driver, traces
-from abreast.recipe.agentx import is_relayed
+from abreast.integrations.agentx.rules import is_relayed
 from abreast.recipe.load import load_recipe
 from abreast.recipe.routes import routes_of
+from abreast.recipe.target import resolve_target
 from abreast.records import ArmRound, HarnessReport, Record, RoundKey
 from abreast.services.tool_environment import ToolEnvironment
 from abreast.workload.traces.corpus import open_corpus
+from abreast.workload.traces.replay import Replay
 
 URL = "http://127.0.0.1:9/v1/chat/completions"
 OFFICIAL = "hf://datasets/semianalysisai/cc-traces-weka-062126@main"
@@ -136,7 +136,7 @@ def test_keys_reach_the_harness_by_environment_only(tmp_path):
 )
 def test_a_setting_that_the_harness_cannot_honour_is_refused(tmp_path, settings, words):
     with pytest.raises(abreast.InputError, match=words):
-        loaded(tmp_path, **settings)
+        abreast.plan(loaded(tmp_path, **settings).name)
 
 
 @pytest.mark.parametrize(
@@ -159,15 +159,17 @@ def test_each_round_gets_the_next_traces_that_fit_scaled(tmp_path):
     source = loaded(tmp_path, traces=written, models=models, workload={"scale": 8}, load=load)
     found = []
     with open_corpus(tmp_path / "traces.jsonl", scale=8) as corpus:
-        material = Material(source.recipe, corpus, tmp_path / "traces.jsonl", None, "")
+        replay = Replay(corpus, tmp_path / "traces.jsonl", "", source.recipe, None)
         for round_ in range(2):
             folder = tmp_path / str(round_)
-            has_system = traces.write_traces(folder, material, KEY._replace(round=round_))
+            has_system = traces.write_traces(
+                folder, replay, source.recipe, KEY._replace(round=round_)
+            )
             files = [json.loads(path.read_text()) for path in sorted(folder.iterdir())]
             found.append(([(file["id"], file["block_size"]) for file in files], has_system))
         (tmp_path / "traces.jsonl").write_text(json.dumps(written[0]))
         with pytest.raises(abreast.InputError, match="changed during the run"):
-            traces.write_traces(tmp_path / "late", material, KEY)
+            traces.write_traces(tmp_path / "late", replay, source.recipe, KEY)
     assert found == [([("a", 8), ("c", 8)], False), ([("d", 8), ("a", 8)], True)]
 
 
@@ -176,8 +178,8 @@ def test_scaling_for_the_harness_keeps_the_roles(tmp_path):
     trace["requests"][1]["in"] += 3  # and a question that is under one token once scaled
     source = loaded(tmp_path, traces=[trace], workload={"scale": 8})
     with open_corpus(tmp_path / "traces.jsonl", scale=8) as corpus:
-        material = Material(source.recipe, corpus, tmp_path / "traces.jsonl", None, "")
-        traces.write_traces(tmp_path / "scaled", material, KEY)
+        replay = Replay(corpus, tmp_path / "traces.jsonl", "", source.recipe, None)
+        traces.write_traces(tmp_path / "scaled", replay, source.recipe, KEY)
     with open_corpus(tmp_path / "scaled") as scaled:
         assert scaled.session(0).layout(1) == [("user", 32), ("assistant", 16), ("user", 1)]
 

@@ -16,8 +16,9 @@ from support.lifecycle import wait_until
 from support.real_stack import EXAMPLES, require_stack
 
 import abreast
+from abreast.integrations.registry import gateway_of, integrations_for
 from abreast.recipe.load import load_recipe
-from abreast.runner.engines import install_tools
+from abreast.recipe.routes import services_of
 from abreast.workload.tasks.grading import grade
 from abreast.workload.tasks.loading import open_tasks
 
@@ -64,7 +65,11 @@ def started(folder, recipe):
         pytest.skip("Gym is only run in a network namespace, and none can be made here")
     path = folder / "recipe.toml"
     path.write_text(tomli_w.dumps(recipe | {"gym": {"python": str(PYTHON)}}))
-    install_tools(load_recipe(path), print)
+    source = load_recipe(path)
+    integrations_for(source).engine.install(source, print)
+    for _, service, keys in services_of(source.recipe):
+        if gateway := gateway_of(source, service, keys):
+            gateway.install(print)
     return subprocess.Popen([*ONLY_LOOPBACK, *ABREAST, "run", path, "--out", folder / "run"])
 
 

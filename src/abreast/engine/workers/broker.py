@@ -36,35 +36,35 @@ class RequestBroker:
         self._requests: dict[tuple[WorkerHandle, int], _Request] = {}
         self._in_flight = 0
 
-    def hear(self, member: WorkerHandle, message: object) -> None:
+    def hear(self, worker: WorkerHandle, message: object) -> None:
         """Act on what a worker says about a request."""
         match message:
             case protocol.Depart(ticket, planned):
-                request = self._requests[member, ticket] = _Request(self._admission.turn())
+                request = self._requests[worker, ticket] = _Request(self._admission.turn())
                 if self._admission.may_hold_back:
-                    request.waiting = asyncio.create_task(self._admit(member, request, message))
+                    request.waiting = asyncio.create_task(self._admit(worker, request, message))
                 else:
                     self._count_as_sent(request, planned)
             case protocol.Ended(ticket, record, pause_s):
-                self._end(self._requests.pop((member, ticket)), record, pause_s)
-            case protocol.Withdraw(ticket) if (member, ticket) in self._requests:
-                self._withdraw(self._requests.pop((member, ticket)))
+                self._end(self._requests.pop((worker, ticket)), record, pause_s)
+            case protocol.Withdraw(ticket) if (worker, ticket) in self._requests:
+                self._withdraw(self._requests.pop((worker, ticket)))
 
-    def write_off(self, member: WorkerHandle) -> None:
+    def write_off(self, worker: WorkerHandle) -> None:
         """Close the requests of a worker that will say no more. Their reservations stand."""
-        for key in [key for key in self._requests if key[0] is member]:
+        for key in [key for key in self._requests if key[0] is worker]:
             request = self._requests.pop(key)
             if planned := request.planned:
                 self._end(request, self._unheard_of(planned, request.left), None)
             else:
                 self._withdraw(request)
 
-    async def _admit(self, member: WorkerHandle, request: _Request, asked: protocol.Depart) -> None:
+    async def _admit(self, worker: WorkerHandle, request: _Request, asked: protocol.Depart) -> None:
         """Once the run has stopped this is cancelled, and the worker hears `Halt` instead."""
         await request.turn.enter()
         await request.turn.reserve(asked.planned, asked.body_bytes, any_text=asked.any_text)
         self._count_as_sent(request, asked.planned)
-        member.channel.tell(protocol.Proceed(asked.ticket, request.turn.throttled_ms))
+        worker.channel.tell(protocol.Proceed(asked.ticket, request.turn.throttled_ms))
 
     def _count_as_sent(self, request: _Request, planned: Planned) -> None:
         self._in_flight += 1

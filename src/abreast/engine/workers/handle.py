@@ -49,7 +49,7 @@ class WorkerHandle:
             readings.append((round_trip_s, theirs - asked - round_trip_s / 2))
         return min(readings)[1], max(readings)[0]
 
-    async def dismiss(self) -> None:
+    async def end(self) -> None:
         """End the worker. A fault of our own in listening to it is raised here."""
         self._watching.cancel()
         self._listening.cancel()

@@ -1,9 +1,6 @@
 """A run's workers: start them, check them, replace the lost ones, and end them."""
 
 import asyncio
-import dataclasses
-import secrets
-from collections import Counter
 from importlib.metadata import version
 from typing import Self
 from urllib.parse import urlsplit
@@ -11,7 +8,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from abreast import host
-from abreast.engine.context import RunContext
+from abreast.engine.context import RoundLostError, RunContext
 from abreast.engine.sender import Sender
 from abreast.engine.workers.channel import Channel, GoneError, Link
 from abreast.engine.workers.cluster import ActorLink, Cluster
@@ -20,11 +17,12 @@ from abreast.engine.workers.process import ProcessLink
 from abreast.engine.workers.protocol import Hello
 from abreast.engine.workers.round import WorkerRound
 from abreast.errors import AbreastError, InputError
-from abreast.recipe.routes import is_loopback
+from abreast.recipe.placeholders import fill
+from abreast.recipe.routes import complete_url, is_loopback, routes_of
+from abreast.recipe.rules import with_sample_values
 from abreast.recipe.workers import worker_count
 from abreast.records import ArmRound, RoundKey
 
-TRIES_OF_A_ROUND = 3
 START_S = 60.0
 
 
@@ -32,17 +30,12 @@ class WorkerPool:
     """Lane L is on worker L mod N, and workers are replaced only between rounds."""
 
     def __init__(self, context: RunContext, ray_address: str | None) -> None:
-        self.loss: str | None = None  # what has spoiled the round that is being played
-        self._material, self._observer, self._stop = (
-            context.material,
-            context.observer,
-            context.stop,
-        )
-        self._size = worker_count(context.material.recipe)
+        self._context, self._observer, self._stop = context, context.observer, context.stop
+        self._size = worker_count(context.source.recipe)
         self._cluster = Cluster(ray_address) if ray_address else None
-        self._members: dict[int, WorkerHandle] = {}
+        self._workers: dict[int, WorkerHandle] = {}
         self._nodes: dict[str, int] = {}
-        self._losses: Counter[RoundKey] = Counter()
+        self._round: RoundKey | None = None  # the one that these workers have begun
 
     async def __aenter__(self) -> Self:
         if self._cluster:
@@ -51,59 +44,62 @@ class WorkerPool:
                 await asyncio.to_thread(self._cluster.connect)
             except AbreastError as error:
                 self._stop.request(error)
+        try:
+            await self._fill()
+        except BaseException:
+            await self.__aexit__()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            await asyncio.gather(*(member.dismiss() for member in self._members.values()))
+            await asyncio.gather(*(worker.end() for worker in self._workers.values()))
         finally:
             if self._cluster:
                 await asyncio.to_thread(self._cluster.disconnect)
 
-    async def fill(self) -> None:
+    async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
+        """Play an arm's share of a round, or raise `RoundLostError` if a worker is lost."""
+        if key != self._round:
+            self._round = key
+            await self._fill()
+        if self._stop.reason:
+            return ArmRound(arm=sender.route.arm.name)
+        workers = [self._workers[number] for number in range(min(self._size, key.concurrency))]
+        playing = WorkerRound(workers, self._context, key, sender)
+        report = await playing.play()
+        if playing.lost:
+            self._round = None
+            raise RoundLostError(f"worker {playing.lost.number} was lost ({playing.lost.fate})")
+        return report
+
+    async def _fill(self) -> None:
         """Start the workers that are missing or lost. If one cannot be had, the run stops."""
-        for number in [number for number, member in self._members.items() if member.lost]:
-            await self._members.pop(number).dismiss()
-        missing = [number for number in range(self._size) if number not in self._members]
+        for number in [number for number, worker in self._workers.items() if worker.lost]:
+            await self._workers.pop(number).end()
+        missing = [number for number in range(self._size) if number not in self._workers]
         if missing and not self._stop.reason:
             self._observer.activity(f"starting {len(missing)} worker(s)")
-            await asyncio.gather(*map(self._hire, missing))
+            await asyncio.gather(*map(self._start, missing))
             if not self._stop.reason:
                 where = "on a Ray cluster" if self._cluster else "on one machine"
                 self._observer.remark(
                     f"Sent by {self._size} worker(s) {where}. The journal lists their machines."
                 )
+                self._check_reach()
 
-    def check_reach(self, sender: Sender) -> None:
+    def _check_reach(self) -> None:
         """Stop the run if a worker would take this machine's loopback address for its own."""
-        elsewhere = [m.number for m in self._members.values() if m.hello.host != host.identity()]
-        if elsewhere and is_loopback(urlsplit(sender.target.url).hostname or ""):
-            problem = f"its URL is a loopback one, and worker {min(elsewhere)} is on another host"
-            fix = "Give an address that every node can reach; a service has to listen there too."
-            self._stop.request(InputError(problem, place=f"arm `{sender.route.arm.name}`", fix=fix))
+        here = host.identity()
+        elsewhere = sorted(m.number for m in self._workers.values() if m.hello.host != here)
+        for route in routes_of(self._context.source.recipe) if elsewhere else ():
+            url = with_sample_values(fill(route.arm.url or "", self._context.variables, {}, ()))
+            if is_loopback(urlsplit(complete_url(url)).hostname or ""):
+                problem = f"its URL is a loopback one, and worker {elsewhere[0]} is on another host"
+                fix = "Give an address that every node can reach; a service must listen there too."
+                self._stop.request(InputError(problem, place=f"arm `{route.arm.name}`", fix=fix))
 
-    async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
-        """Play an arm's share of a round. The report is void if `loss` is set afterwards."""
-        self.check_reach(sender)
-        members = [self._members[number] for number in range(min(self._size, key.concurrency))]
-        team = WorkerRound(members, self._material, key, sender, self._observer)
-        report = await team.play(self._stop)
-        if team.lost:
-            self.loss = f"worker {team.lost.number} was lost ({team.lost.fate})"
-        return report
-
-    def void(self, key: RoundKey) -> None:
-        """Set a spoiled round aside, to be played again; or stop, if that keeps happening."""
-        loss, self.loss = self.loss or "", None
-        self._losses[key] += 1
-        if self._losses[key] == TRIES_OF_A_ROUND:
-            self._stop.request(f"{loss}, and that round has now failed {TRIES_OF_A_ROUND} times")
-            return
-        # The servers have seen some of the round's prompts, and would answer them from a cache.
-        self._material = dataclasses.replace(self._material, run_salt=secrets.token_hex(16))
-        self._observer.round_voided(key, loss, self._material.run_salt)
-
-    async def _hire(self, number: int) -> None:
+    async def _start(self, number: int) -> None:
         link: Link | None = None
         try:
             async with asyncio.timeout(START_S):
@@ -115,7 +111,7 @@ class WorkerPool:
             if link:
                 await link.close()
             return
-        self._members[number] = WorkerHandle(number, link, channel, hello)
+        self._workers[number] = WorkerHandle(number, link, channel, hello)
         node = None
         if isinstance(link, ActorLink):
             node = self._nodes.setdefault(link.node, len(self._nodes))

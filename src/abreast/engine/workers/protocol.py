@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from abreast.engine.context import Share
 from abreast.engine.outcome import Planned
-from abreast.engine.target import Target
 from abreast.engine.terms import Terms
 from abreast.recipe.routes import Route
+from abreast.recipe.target import Target
 from abreast.records import Machine, Record
 from abreast.wire.http import KeepAlive
+from abreast.workload.protocol import Share
 
 # Silence is counted in beats, not seconds, so that a side which was itself held up blames no one.
 BEAT_S = 1.0

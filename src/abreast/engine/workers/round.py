@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from abreast.control import Observer, Stop
+from abreast.control import Stop
 from abreast.engine.admission import Admission
-from abreast.engine.context import Material
+from abreast.engine.context import RunContext
 from abreast.engine.native import conduct
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
@@ -31,45 +31,47 @@ class WorkerRound:
 
     def __init__(
         self,
-        members: Sequence[WorkerHandle],
-        material: Material,
+        workers: Sequence[WorkerHandle],
+        context: RunContext,
         key: RoundKey,
         sender: Sender,
-        observer: Observer,
     ) -> None:
         assert isinstance(sender.admission, Admission)
         self.lost: WorkerHandle | None = None
-        self._members, self._material, self._key, self._sender = members, material, key, sender
-        self._admission, self._broker = sender.admission, RequestBroker(sender.admission, observer)
+        self._workers, self._context, self._key, self._sender = workers, context, key, sender
+        self._admission, self._broker = (
+            sender.admission,
+            RequestBroker(sender.admission, context.observer),
+        )
 
-    async def play(self, stop: Stop) -> ArmRound:
+    async def play(self) -> ArmRound:
         """Play the round, or as much of it as comes before the run stops or a worker is lost."""
-        for member in self._members:
-            member.handle = functools.partial(self._hear, member)
-        stopping = asyncio.create_task(self._halt_on(stop))
+        for worker in self._workers:
+            worker.handle = functools.partial(self._hear, worker)
+        stopping = asyncio.create_task(self._halt_on(self._context.stop))
         try:
             return await conduct(self, self._key, self._sender)
         finally:
             stopping.cancel()
-            for member in self._members:
-                member.handle = lambda _: None
-                self._broker.write_off(member)
+            for worker in self._workers:
+                worker.handle = lambda _: None
+                self._broker.write_off(worker)
 
     async def prepare(self) -> bool:
         """Give each worker its lanes, and return whether any of them has a warm-up."""
         sender, ca_file = self._sender, self._sender.target.ca_file
         certificates = Path(ca_file).read_bytes() if ca_file else None
 
-        def ask(member: WorkerHandle) -> Awaitable[bool]:
+        def ask(worker: WorkerHandle) -> Awaitable[bool]:
             order = protocol.Prepare(
-                self._material.share(self._key, member.number, len(self._members)),
+                self._context.share(self._key, worker.number, len(self._workers)),
                 sender.route,
                 sender.target,
                 certificates,
                 sender.client.keep_alive,
                 self._admission.may_hold_back,
             )
-            return member.channel.ask(order)
+            return worker.channel.ask(order)
 
         sender.client.close()  # the probes' connection
         return any(await self._each(ask))
@@ -80,7 +82,7 @@ class WorkerRound:
 
     async def connect(self) -> None:
         """Return once every lane has a connection."""
-        await self._each(lambda member: member.channel.ask(protocol.Connect()))
+        await self._each(lambda worker: worker.channel.ask(protocol.Connect()))
 
     async def measure(self, terms: Terms) -> ArmRound:
         """Return the workers' reports as one."""
@@ -93,31 +95,31 @@ class WorkerRound:
         origin, portable = monotonic() + notice_s, terms.portable()
         self._broker.terms, self._broker.origin = terms, origin
         return await self._each(
-            lambda member: member.channel.ask(order(portable, origin + clocks[member.number][0]))
+            lambda worker: worker.channel.ask(order(portable, origin + clocks[worker.number][0]))
         )
 
     async def _each(self, step: Callable[[WorkerHandle], Awaitable[T]]) -> list[T]:
         """Return every worker's answer, or none at all if one is lost."""
 
-        async def take(member: WorkerHandle) -> list[T]:
+        async def take(worker: WorkerHandle) -> list[T]:
             try:
-                return [await step(member)]
+                return [await step(worker)]
             except GoneError:
-                self.lost = self.lost or member
+                self.lost = self.lost or worker
                 self._halt()
-                await member.dismiss()
-                self._broker.write_off(member)
+                await worker.end()
+                self._broker.write_off(worker)
                 return []
 
         if self.lost or self._admission.stop.reason:
             return []
-        answers = await asyncio.gather(*map(take, self._members))
+        answers = await asyncio.gather(*map(take, self._workers))
         return [] if self.lost else [answer for (answer,) in answers]
 
-    def _hear(self, member: WorkerHandle, message: object) -> bytes | None:
+    def _hear(self, worker: WorkerHandle, message: object) -> bytes | None:
         if isinstance(message, protocol.Fetch):
-            return msgspec.msgpack.encode(self._material.session(self._key.model, message.trace))
-        self._broker.hear(member, message)
+            return msgspec.msgpack.encode(self._context.session(self._key, message.trace))
+        self._broker.hear(worker, message)
         return None
 
     async def _halt_on(self, stop: Stop) -> None:
@@ -125,8 +127,8 @@ class WorkerRound:
         self._halt()
 
     def _halt(self) -> None:
-        for member in self._members:
-            member.channel.tell(protocol.Halt())
+        for worker in self._workers:
+            worker.channel.tell(protocol.Halt())
 
 
 def merged(arm: str, reports: Sequence[ArmRound]) -> ArmRound:

@@ -91,7 +91,7 @@ class _Job:
                 account=None,
                 observer=cast(Observer, self.admission),
                 stop=self.stop,
-                keep_replies=order.share.recipe.workload.keep_replies,
+                keep_replies=order.share.settings.keep_replies,
                 open_terms=lambda *_: self._terms,
             )
         self.sender.admission, self.sender.client.keep_alive = self.admission, order.keep_alive

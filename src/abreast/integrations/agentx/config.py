@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
-from abreast.engine.target import Target
 from abreast.integrations.agentx.overlay import TOKENIZER_NAME
 from abreast.integrations.agentx.traces import OfficialCorpus
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import VARIABLE, fill, map_strings
 from abreast.recipe.routes import Route
+from abreast.recipe.target import Target
 from abreast.records import RoundKey
 
 SCENARIO = "inferencex-agentx-mvp"

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from abreast.engine.context import RunContext, tokenizer_of
+from abreast.engine.context import Play, RunContext
 from abreast.engine.sender import Sender
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.files.hub import download_tokenizer
@@ -18,14 +19,18 @@ from abreast.integrations.agentx.export import Export, read_export
 from abreast.integrations.agentx.export_rows import REJECTED
 from abreast.integrations.agentx.relay import Relay
 from abreast.integrations.agentx.relay_requests import PHASE_HEADER
+from abreast.integrations.agentx.rules import check_rules, is_relayed
 from abreast.integrations.agentx.traces import Unsent
 from abreast.integrations.agentx.workspace import ARGUMENTS, Workspace
-from abreast.recipe.agentx import is_relayed
 from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import Recipe
 from abreast.records import ArmRound, HarnessReport, Record, RoundKey
+from abreast.runner.data import tokenizer_of
+from abreast.runner.engines import Engine
 from abreast.services.programs import private_folder, run_program
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
 from abreast.workload.traces.corpus import Corpus, open_corpus
+from abreast.workload.traces.replay import Replay
 
 # Openly licensed, 2 MB, and trained on code, which is what the harness's prompts look like.
 DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -34,14 +39,27 @@ NOTABLE_DRIFT = 0.1
 _NEWEST_PYTHON = (3, 13)  # that the harness accepts
 
 
-def install_harness(source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
-    """Return the environment of the recipe's version, and have its tokenizer at hand."""
-    settings = source.recipe.agentx
-    python = interpreter_of(source, settings.python, ("agentx", "python"))
-    if python is None and sys.version_info[:2] > _NEWEST_PYTHON:
-        python = ".".join(map(str, _NEWEST_PYTHON))
-    _tokenizer_file(source)
-    return install(f"agentx-harness=={settings.version}", python=python, keys=("agentx",), say=say)
+class AgentXEngine(Engine):
+    """The official harness as an engine."""
+
+    def check(self, recipe: Recipe) -> None:
+        """Refuse a setting that the harness cannot honour."""
+        check_rules(recipe)
+
+    def install(self, source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
+        """Return the environment of the recipe's version, and have its tokenizer at hand."""
+        settings = source.recipe.agentx
+        python = interpreter_of(source, settings.python, ("agentx", "python"))
+        if python is None and sys.version_info[:2] > _NEWEST_PYTHON:
+            python = ".".join(map(str, _NEWEST_PYTHON))
+        self._tokenizer = _tokenizer_file(source)
+        requirement = f"agentx-harness=={settings.version}"
+        self._tool = install(requirement, python=python, keys=("agentx",), say=say)
+        return self._tool
+
+    def open(self, context: RunContext) -> AbstractAsyncContextManager[Play]:
+        """Hold nothing between rounds: each starts the harness anew."""
+        return contextlib.nullcontext(_Harness(context, self._tool, self._tokenizer).play)
 
 
 def _tokenizer_file(source: RecipeFile) -> Path:
@@ -51,12 +69,10 @@ def _tokenizer_file(source: RecipeFile) -> Path:
     return download_tokenizer(tokenizer or DEFAULT_TOKENIZER)
 
 
-class Harness:
-    """The official harness as an engine."""
-
-    def __init__(self, context: RunContext, tool: ToolEnvironment) -> None:
-        self._context, self._tool, self._recipe = context, tool, context.material.recipe
-        self._tokenizer = _tokenizer_file(context.source)
+class _Harness:
+    def __init__(self, context: RunContext, tool: ToolEnvironment, tokenizer: Path) -> None:
+        self._context, self._tool, self._recipe = context, tool, context.source.recipe
+        self._tokenizer = tokenizer
         self._official = traces.official_corpus(context.source)
         self._remarked: set[tuple[str, ...]] = set()
 
@@ -87,7 +103,9 @@ class Harness:
     def _lay_out(self, space: Workspace, key: RoundKey) -> tuple[Corpus, bool]:
         overlay.write_overlay(space.inputs / "overlay", self._official)
         overlay.write_tokenizer(space.inputs / "hub", self._tokenizer)
-        has_system = traces.write_traces(space.inputs / config.TRACES, self._context.material, key)
+        replay = self._context.workload
+        assert isinstance(replay, Replay)
+        has_system = traces.write_traces(space.inputs / config.TRACES, replay, self._recipe, key)
         # Planned anew, because the harness labels hidden chains by their lengths after scaling.
         return open_corpus(space.inputs / config.TRACES), has_system
 

@@ -10,6 +10,7 @@ from abreast.errors import InputError
 from abreast.integrations.agentx.harness_endpoint import arm_of
 from abreast.integrations.agentx.harness_text import recipe_text
 from abreast.integrations.agentx.harness_yaml import Table, read_config
+from abreast.integrations.agentx.rules import check_rules
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import Count, Duration, Seconds, Share, SmallCount
 from abreast.recipe.routes import HOSTED_MAX_IN_FLIGHT
@@ -65,7 +66,10 @@ def recipe_from_harness_config(path: Path, recipe_folder: Path) -> tuple[str, li
     left_behind += top.leftovers()
     text = recipe_text(tables, left_behind)
     try:
-        parse_recipe(text, name="", folder=recipe_folder)
+        source = parse_recipe(text, name="", folder=recipe_folder)
+        if scenario:
+            with source.locating_errors():
+                check_rules(source.recipe)
     except InputError as error:
         problem = f"no valid recipe follows from this ({error.place}: {error.problem})"
         raise InputError(problem, place=str(path), fix=error.fix) from None

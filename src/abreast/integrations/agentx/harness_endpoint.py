@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from abreast.integrations.agentx.harness_yaml import BLANK, Table, joined_url
-from abreast.recipe.agentx import TEMPLATE
+from abreast.integrations.agentx.rules import TEMPLATE
 from abreast.recipe.apis import OWN_BODY_FIELDS
 from abreast.recipe.credentials import change_secrets, is_stand_in, secrets_in
 from abreast.recipe.model import Duration

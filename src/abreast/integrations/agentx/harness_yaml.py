@@ -10,7 +10,7 @@ import msgspec
 import yaml
 
 from abreast.errors import InputError
-from abreast.recipe.agentx import TEMPLATE
+from abreast.integrations.agentx.rules import TEMPLATE
 from abreast.recipe.load import MAX_BYTES
 
 BLANK = re.compile(r"\$\{(?P<variable>[A-Za-z_]\w*)(?::(?P<default>[^}]*))?\}", re.ASCII)

@@ -76,7 +76,7 @@ class Relay:
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
         self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1/chat/completions"
-        grace_s = self._context.material.recipe.load.grace_s
+        grace_s = self._context.source.recipe.load.grace_s
         supervising = asyncio.create_task(sender.supervise(until_closing(), grace_s))
         self._serving.callback(self._take_stock)
         self._serving.push_async_callback(asyncio.wait_for, supervising, None)

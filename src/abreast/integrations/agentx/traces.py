@@ -6,16 +6,17 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from abreast.engine.context import Material
 from abreast.errors import InputError
 from abreast.files.hub_address import HubAddress
 from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.records import Record, RoundKey
 from abreast.workload.traces.blocks import PerfectCache
 from abreast.workload.traces.corpus import Corpus
 from abreast.workload.traces.distill import Rules, rewrite
 from abreast.workload.traces.published import SEMIANALYSIS, traces_address
+from abreast.workload.traces.replay import Replay
 from abreast.workload.traces.session import Session
 
 _ACCEPTED = (
@@ -51,21 +52,21 @@ def official_corpus(source: RecipeFile) -> OfficialCorpus | None:
     return OfficialCorpus(f"semianalysis_cc_traces_weka_{release.replace('-', '_')}", repository)
 
 
-def write_traces(folder: Path, material: Material, key: RoundKey) -> bool:
+def write_traces(folder: Path, replay: Replay, recipe: Recipe, key: RoundKey) -> bool:
     """Write a round's traces in the order of play, and return whether any has a system message.
 
     The first round follows the corpus's own order, as the harness does. Each later one starts
     further on. The harness builds every prompt before it starts, so it gets no spare traces.
     """
-    workload, load = material.recipe.workload, material.recipe.load
-    [model] = [model for model in material.recipe.models if model.name == key.model]
+    workload, load = recipe.workload, recipe.load
+    [model] = [model for model in recipe.models if model.name == key.model]
     rules = Rules(
         scale=workload.scale,
         max_context=min(filter(None, (workload.max_context, model.max_context)), default=None),
         subagent_time=workload.subagent_time,
     )
-    written = rewrite(material.location, folder, rules, file_each=True)
-    if written.source_sha256 != material.work.sha256:
+    written = rewrite(replay.location, folder, rules, file_each=True)
+    if written.source_sha256 != replay.corpus.sha256:
         fix = "Restore them, and go on with --resume."
         raise InputError("the traces have changed during the run", place=workload.source, fix=fix)
     files, has_system = sorted(folder.iterdir()), False

@@ -6,28 +6,32 @@ import re
 import shlex
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from time import monotonic
 
-from abreast.engine.context import RunContext
+from abreast.engine.context import Play, RunContext
 from abreast.engine.sender import Sender
 from abreast.errors import EvidenceError
 from abreast.files.compression import locate
 from abreast.integrations.nemo_gym import rows
-from abreast.integrations.nemo_gym.invocation import CONFIG, Invocation
+from abreast.integrations.nemo_gym.invocation import CONFIG, Invocation, check_tasks
 from abreast.integrations.nemo_gym.records import records_of
 from abreast.integrations.nemo_gym.results import Results, read_results, texts_in
-from abreast.recipe.gym import base_url_of, unusable_url
+from abreast.integrations.nemo_gym.rules import base_url_of, check_rules, unusable_url
 from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route
 from abreast.records import ArmRound, Record, RoundKey
+from abreast.runner.engines import Engine
 from abreast.services.programs import private_folder, run_program
 from abreast.services.service import free_port
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
+from abreast.workload.protocol import Workload
 from abreast.workload.tasks.grading import grade
-from abreast.workload.tasks.model import Task, TaskSet
+from abreast.workload.tasks.model import Task
+from abreast.workload.tasks.questions import Questions
 from abreast.workload.tasks.quotes import Quotes
 
 DEFAULT_PYTHON = ">=3.13.14,<3.14"
@@ -41,29 +45,45 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _SEE_LOG = "Its output is in gym.log, under the run's logs/ folder."
 
 
-def install_gym(source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
-    """Return the environment of the recipe's version."""
-    settings = source.recipe.gym
-    python = interpreter_of(source, settings.python, ("gym", "python")) or DEFAULT_PYTHON
-    try:
-        return install(f"nemo-gym=={settings.version}", python=python, keys=("gym",), say=say)
-    except SettingError as error:
-        if not re.search(r"^no Python|Python ?>=", error.problem):
-            raise
-        fix = (
-            "NeMo Gym needs Python 3.13.14 or later. Install one, such as conda-forge's, and "
-            'name it in [gym]: python = "PATH/bin/python".'
-        )
-        raise SettingError(("gym", "python"), error.problem, fix) from None
-
-
-class Gym:
+class GymEngine(Engine):
     """NeMo Gym as an engine."""
 
+    def check(self, recipe: Recipe) -> None:
+        """Refuse a setting that Gym cannot honour."""
+        check_rules(recipe)
+
+    def check_workload(self, workload: Workload) -> None:
+        """Refuse tasks that Gym cannot grade."""
+        assert isinstance(workload, Questions)
+        check_tasks(workload.tasks)
+
+    def install(self, source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
+        """Return the environment of the recipe's version."""
+        settings = source.recipe.gym
+        python = interpreter_of(source, settings.python, ("gym", "python")) or DEFAULT_PYTHON
+        requirement = f"nemo-gym=={settings.version}"
+        try:
+            self._tool = install(requirement, python=python, keys=("gym",), say=say)
+        except SettingError as error:
+            if not re.search(r"^no Python|Python ?>=", error.problem):
+                raise
+            fix = (
+                "NeMo Gym needs Python 3.13.14 or later. Install one, such as conda-forge's, and "
+                'name it in [gym]: python = "PATH/bin/python".'
+            )
+            raise SettingError(("gym", "python"), error.problem, fix) from None
+        return self._tool
+
+    def open(self, context: RunContext) -> AbstractAsyncContextManager[Play]:
+        """Hold nothing between rounds: each starts Gym anew."""
+        return contextlib.nullcontext(_Gym(context, self._tool).play)
+
+
+class _Gym:
     def __init__(self, context: RunContext, tool: ToolEnvironment) -> None:
-        assert isinstance(context.material.work, TaskSet)
+        assert isinstance(context.workload, Questions)
         self._context, self._tool = context, tool
-        self._recipe, self._work = context.material.recipe, context.material.work
+        self._recipe, self._work = context.source.recipe, context.workload.tasks
 
     async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
         """Run it once, and pass on what it finished, however it ended."""

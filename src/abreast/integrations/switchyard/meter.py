@@ -2,14 +2,19 @@
 
 import asyncio
 import contextlib
+from weakref import WeakKeyDictionary
 
 import httpx
 
 from abreast.engine.context import RunContext
-from abreast.engine.target import Target
+from abreast.engine.sender import Sender
 from abreast.errors import InputError
 from abreast.integrations.switchyard.stats import Log, counts_of, increase
+from abreast.recipe.placeholders import fill
+from abreast.recipe.rules import check_url
+from abreast.recipe.target import Target
 from abreast.records import RoundKey, RouterCounts
+from abreast.services.group import ServiceGroup
 from abreast.services.pages import FETCH_ERRORS, fetch_page, why_unread
 from abreast.services.service import ManagedService
 
@@ -17,6 +22,7 @@ from abreast.services.service import ManagedService
 SETTLE_S, MOST_READS = 0.05, 20
 
 Pages = tuple[str, str | None]  # the URLs of the stats and of the metrics
+_LOGS = WeakKeyDictionary[ManagedService, Log]()  # one for a process, whichever arms share it
 
 
 class RouterMeter:
@@ -88,14 +94,30 @@ class RouterMeter:
         )
 
 
+async def find_router(
+    context: RunContext, services: ServiceGroup, sender: Sender, own: ManagedService | None
+) -> RouterMeter | None:
+    """Look under `router_url`, or else at the `stats_url` of the service that the arm uses."""
+    arm, urls = sender.route.arm, None
+    if arm.router_url:
+        keys = sender.route.keys_of("router_url")
+        root = fill(arm.router_url, context.variables, own.blanks if own else services.ports, keys)
+        check_url(root, keys)
+        service = services.shared_at((urls := pages_under(root))[0]) or own
+    elif (service := own or services.shared_at(sender.target.url)) and service.settings.stats_url:
+        stats, metrics = service.settings.stats_url, service.settings.metrics_url
+        urls = service.fill(stats), metrics and service.fill(metrics)
+    if urls is None:
+        return None
+    if service and service not in _LOGS:
+        service.listeners.append(_LOGS.setdefault(service, Log()).add)
+    meter = RouterMeter(arm.name, urls, _LOGS[service] if service else None, sender.target, context)
+    required = bool(arm.router_url or (service and service.settings.switchyard))
+    return meter if await meter.open(required=required) else None
+
+
 def pages_under(root: str) -> Pages:
     """Return the pages under a router's root, which may end in `/v1` as an arm's URL does."""
     url = httpx.URL(root if "://" in root else f"http://{root}")
     path = url.path.rstrip("/").removesuffix("/v1")
     return str(url.copy_with(path=f"{path}/v1/stats")), str(url.copy_with(path=f"{path}/metrics"))
-
-
-def pages_of(service: ManagedService) -> Pages | None:
-    """Return a service's pages, if it has stats."""
-    stats, metrics = service.settings.stats_url, service.settings.metrics_url
-    return (service.fill(stats), metrics and service.fill(metrics)) if stats else None

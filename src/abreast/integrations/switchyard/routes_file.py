@@ -9,13 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from abreast.errors import suggest
 from abreast.files.text import unicode_encoding, with_line_feeds
 from abreast.recipe.credentials import looks_secret, secrets_in
-from abreast.recipe.load import MAX_BYTES, RecipeFile
-from abreast.recipe.model import Switchyard
+from abreast.recipe.load import MAX_BYTES
 from abreast.recipe.placeholders import (
     PORT_OF_SERVICE,
     VARIABLE,
@@ -92,31 +89,14 @@ class RoutesFile:
                 body.update(cache_prompt=False, cache_salt=salt)
         return copy
 
-    def text(self, variables: Mapping[str, str] | None, ports: Mapping[str, str]) -> str:
-        """Return it as TOML with its blanks filled. Without `variables`, theirs stay blank."""
-
-        def filled(text: str, _: Keys) -> str:
-            blanks = {name: f"${{{name}}}" for name in VARIABLE.findall(text)}
-            return fill(text, blanks if variables is None else variables, ports, self.keys)
-
-        return tomli_w.dumps(map_strings(self.document, filled))
-
     def _tables(self, section: str) -> list[dict[str, Any]]:
         tables = self.document.get(section)
         found = tables.values() if isinstance(tables, dict) else ()
         return [table for table in found if isinstance(table, dict)]
 
 
-def read_routes(source: RecipeFile, settings: Switchyard, service_keys: Keys) -> RoutesFile:
-    """Return the routes file of the service at these keys, as it was when first read."""
-    keys = (*service_keys, "switchyard", "routes")
-    path = source.path(settings.routes, keys)
-    if path not in source.documents:
-        source.documents[path] = _read(path, keys)
-    return RoutesFile(path.name, keys, source.documents[path])
-
-
-def _read(path: Path, keys: Keys) -> dict[str, Any]:
+def read_routes(path: Path, keys: Keys) -> RoutesFile:
+    """Read the routes file that the setting at `keys` names."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -138,4 +118,4 @@ def _read(path: Path, keys: Keys) -> dict[str, Any]:
     if "routes" not in document:
         fix = "Name Switchyard's own configuration, which has [targets] and [routes]."
         raise SettingError(keys, f"{path.name} defines no routes", fix)
-    return document
+    return RoutesFile(path.name, keys, document)

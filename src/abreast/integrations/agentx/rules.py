@@ -1,7 +1,6 @@
-"""The presets and rules of `engine = "agentx"`."""
+"""The rules of `engine = "agentx"`."""
 
 import re
-from typing import Any
 
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import placed_strings
@@ -9,15 +8,6 @@ from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, routes_of
 
 TEMPLATE = re.compile(r"\{\{|\{%")  # what the harness would work out in its config
-
-# InferenceX's settings. Its fast mode differs in the two that follow.
-_WORKLOAD = {"idle_cap_s": 300}
-_ARM = {"timeout_s": 21_600}
-_LOAD = {"start_ratio": [0.25, 0.75], "grace_s": 30, "max_error_rate": 0.1}
-_PRESETS = {
-    "canonical": {"duration_s": 3600, "warmup_requests": 10},
-    "fast": {"duration_s": 1200, "warmup_requests": 1},
-}
 
 _USE_RELAY = "Set `relay = true` in [agentx], which sends it as written."
 _USE_NATIVE = "Remove it, or use the native engine."
@@ -27,21 +17,6 @@ _UNSUPPORTED = {
     "keep_replies": "replies cannot be kept from a run of the harness",
 }
 _HARNESS_HEADERS = ("accept", "content-type", "x-request-id")
-
-
-def with_preset(document: dict[str, Any]) -> dict[str, Any]:
-    """Return a recipe with its preset's values for the settings that it leaves out."""
-    preset = _PRESETS.get(document.get("agentx", {}).get("preset"))
-    if preset is None:
-        return document
-    load = _LOAD | preset | document["load"]
-    if "sessions" in load and "duration_s" not in document["load"]:
-        del load["duration_s"]
-    return document | {
-        "workload": _WORKLOAD | document["workload"],
-        "load": load,
-        "arms": [_ARM | arm for arm in document["arms"]],
-    }
 
 
 def is_relayed(recipe: Recipe) -> bool:

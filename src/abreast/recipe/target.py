@@ -9,13 +9,12 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from abreast.recipe.apis import check_path, least_output_of
+from abreast.recipe.apis import MESSAGES_VERSION, check_path, least_output_of
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill, map_strings, variable
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, complete_url
 from abreast.recipe.rules import check_url
-from abreast.wire import messages
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def resolve_target(
         "accept-encoding": "gzip" if arm.gzip else "identity",
     }
     if arm.api == "messages":
-        usual["anthropic-version"] = messages.VERSION
+        usual["anthropic-version"] = MESSAGES_VERSION
     extra_body = map_strings(
         arm.extra_body,
         lambda text, keys: fill(text, variables, {}, keys),

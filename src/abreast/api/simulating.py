@@ -1,0 +1,5 @@
+"""Serve the simulator."""
+
+from abreast.simulator import serve
+
+simulate = serve

@@ -1,0 +1,47 @@
+"""Render a summary or a diff in each format."""
+
+from typing import Literal
+
+from abreast.analysis.diff import Diff
+from abreast.analysis.summary import Summary
+from abreast.errors import InputError
+from abreast.evidence import layout
+from abreast.evidence.folder import pretty_json
+from abreast.report.csv_export import points_csv
+from abreast.report.diff_report import diff_report
+from abreast.report.document import Document
+from abreast.report.junit import to_junit
+from abreast.report.markdown import to_markdown
+from abreast.report.run_report import run_report
+
+ReportFormat = Literal["json", "markdown", "html", "junit", "csv"]
+
+REPORT_FILES: dict[str, ReportFormat] = {
+    layout.MARKDOWN: "markdown",
+    layout.HTML: "html",
+    layout.JUNIT: "junit",
+    layout.SUMMARY: "json",  # last, so that its presence vouches for the others
+}
+
+
+def render(summary: Summary | Diff, format: ReportFormat = "markdown") -> str:
+    """Return a summary or a diff as a report. The CSV has a row for each point."""
+    if format == "json":
+        return pretty_json(summary).decode()
+    if isinstance(summary, Diff):
+        if format not in ("markdown", "html"):
+            raise InputError(f"a diff has no {format} form", fix="Use markdown, html or json.")
+        return _written(diff_report(summary), format)
+    if format == "junit":
+        return to_junit(summary)
+    if format == "csv":
+        return points_csv(summary)
+    return _written(run_report(summary), format)
+
+
+def _written(document: Document, format: ReportFormat) -> str:
+    if format != "html":
+        return to_markdown(document)
+    from abreast.report.html import to_html  # its libraries take a tenth of a second to load
+
+    return to_html(document)

@@ -1,0 +1,91 @@
+"""Traces as a run's workload."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from abreast.recipe.model import Recipe
+from abreast.recipe.places import SettingError
+from abreast.records import Dataset, RoundKey
+from abreast.workload.echoes import without_generated_text
+from abreast.workload.protocol import Share
+from abreast.workload.schedule import Schedule
+from abreast.workload.text import Vocabulary
+from abreast.workload.traces.corpus import Corpus
+from abreast.workload.traces.session import Session
+
+_MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
+
+
+@dataclass(frozen=True)
+class TraceShare(Share):
+    """A share of a replay. Its sessions are fetched as the schedule deals them."""
+
+    schedule: Schedule
+
+
+class Replay:
+    """A corpus, dealt to each model's lanes from the traces that fit its context."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        location: Path | str,
+        address: str,
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+    ) -> None:
+        self.corpus, self.vocabulary = corpus, vocabulary
+        self.location = location  # on this machine, or a built-in name
+        self._address, self._recipe = address, recipe
+        self._fitting = {model.name: corpus.within(model.max_context) for model in recipe.models}
+        self._notes = [*corpus.notes, *self._left_out_by_model()]
+        self._schedules = {
+            model: Schedule(recipe.load, recipe.seed, len(fitting.traces))
+            for model, fitting in self._fitting.items()
+        }
+
+    def describe(self) -> Dataset:
+        """Return what the receipt says about the traces."""
+        return Dataset(
+            source=self._address,
+            sha256=self.corpus.sha256,
+            traces=len(self.corpus.traces),
+            left_out=[trace.id for trace in self.corpus.left_out],
+            notes=self._notes,
+        )
+
+    def share(self, key: RoundKey, salt: str, worker: int = 0, workers: int = 1) -> TraceShare:
+        """Return one worker's lanes of a round."""
+        recipe, lanes = self._recipe, range(worker, key.concurrency, workers)
+        settings = recipe.workload, recipe.load, recipe.seed
+        return TraceShare(key, lanes, *settings, self.vocabulary, salt, self._schedules[key.model])
+
+    def session(self, model: str, trace: int) -> Session:
+        """Return the plan of a trace that the model's schedule has dealt."""
+        return self._fitting[model].session(trace)
+
+    def requests_in(self, key: RoundKey) -> float:
+        """Estimate an arm's requests in a round of so many `sessions`."""
+        traces, schedule = self._fitting[key.model].traces, self._schedules[key.model]
+        lanes = (schedule.draws(key.concurrency, key.round, n) for n in range(key.concurrency))
+        draws = itertools.islice(itertools.chain.from_iterable(lanes), _MOST_DRAWS_COUNTED)
+        sizes = [traces[draw.trace].requests * (1 - draw.start_ratio) for draw in draws]
+        return sum(sizes) / len(sizes) * (self._recipe.load.sessions or 0)
+
+    def without_prompts(self, text: str) -> str:
+        """Take out of a server's words whatever they echo of a prompt."""
+        return without_generated_text(text)
+
+    def _left_out_by_model(self) -> Iterator[str]:
+        traces = self.corpus.traces
+        for model in self._recipe.models:
+            fitting = len(self._fitting[model.name].traces)
+            limit = f"the context of `{model.name}`, {model.max_context} tokens"
+            if not fitting:
+                smallest = min(trace.peak_context for trace in traces)
+                fix = f"The smallest needs {smallest:,}: raise `scale`, or leave the model out."
+                raise SettingError(("models",), f"no trace fits {limit}", fix)
+            if left_out := len(traces) - fitting:
+                yield f"{left_out:,} of {len(traces):,} traces are over {limit}, and left out."
