@@ -1,59 +1,96 @@
 """The real hub client against a stand-in on loopback."""
 
+import shutil
+
 import pytest
 from huggingface_hub import constants
 from support.hub import TOKEN
+from support.made_traces import call, jsonl, trace
 
 from abreast.errors import InputError
-from abreast.files.hub import download_tokenizer, fetch_dataset, fetch_traces
+from abreast.files.hub import download_tokenizer, fetch_dataset
 from abreast.files.hub_address import HubAddress
+from abreast.workload.traces.corpus import open_corpus
+from abreast.workload.traces.published import fetch_traces
 
 ADDRESS = "hf://datasets/lab/set"
 FILES = {"README.md": "card", "traces.jsonl": "one", "stats.json": "{}", "plots/a.png": "plot"}
 
 
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+def contents(fetched):
+    return {file.relative_to(fetched.path).as_posix(): file.read_text() for file in fetched.files}
 
 
-def test_only_the_traces_are_fetched_and_the_address_is_pinned(hub, capsys):
-    commit = hub.publish("lab/set", FILES, licence="apache-2.0")
+def text(address):
+    [file] = fetch_traces(address).files
+    return file.read_text()
+
+
+def test_only_the_traces_and_the_card_are_fetched_and_the_address_is_pinned(hub, capsys):
+    commit = hub.publish("lab/set", FILES)
     fetched = fetch_traces(ADDRESS)
-    assert (fetched.path.name, fetched.path.read_text()) == ("traces.jsonl", "one")
-    assert (fetched.address, fetched.licence) == (f"{ADDRESS}@{commit}", "apache-2.0")
-    assert hub.downloads() == ["traces.jsonl"]
+    assert contents(fetched) == {"traces.jsonl": "one"}
+    assert (fetched.address, fetched.card.read_text()) == (f"{ADDRESS}@{commit}", "card")
+    assert hub.downloads() == ["README.md", "traces.jsonl"]
     printed = capsys.readouterr()
     assert (printed.out, printed.err) == ("", "Downloading traces.jsonl (0.0 MB) from lab/set.\n")
 
 
-def test_a_folder_holds_just_what_was_wanted_whatever_was_fetched_before(hub):
-    commit = hub.publish("lab/set", {"a/1.csv": "1", "a/b/2.csv": "2", "ab/3.csv": "3"})
-    assert len(contents(fetch_dataset(ADDRESS, list).path)) == 3
-    assert contents(fetch_dataset(ADDRESS, lambda names: names[:1]).path) == {"a/1.csv": "1"}
+def test_the_files_are_just_those_wanted_whatever_was_fetched_before(hub):
+    commit = hub.publish("lab/set", {"a/[1].csv": "1", "a/b/2.csv": "2", "ab/3.csv": "3"})
+    assert contents(fetch_dataset(ADDRESS, lambda names: names[:1])) == {"a/[1].csv": "1"}
+    assert len(contents(fetch_dataset(ADDRESS, list))) == 3
     part = fetch_dataset(f"{ADDRESS}/a/", list)
-    assert contents(part.path) == {"1.csv": "1", "b/2.csv": "2"}
+    assert contents(part) == {"[1].csv": "1", "b/2.csv": "2"}
     assert part.address == f"{ADDRESS}@{commit}/a"
-    assert fetch_dataset(f"{ADDRESS}/ab/3.csv", list).path.read_text() == "3"
+    assert text(f"{ADDRESS}/ab/3.csv") == "3"
     assert len(hub.downloads()) == 3
+
+
+def test_a_corpus_leaves_out_the_other_files_of_the_cache(hub):
+    files = {f"{name}.jsonl": jsonl(trace(call(0, [1]), id=name)) for name in "ab"}
+    hub.publish("lab/set", files | {"info.json": "{}"})
+    fetch_dataset(ADDRESS, list)
+    with open_corpus(fetch_traces(ADDRESS)) as corpus:
+        assert ([info.id for info in corpus.traces], corpus.notes) == (["a", "b"], [])
+
+
+@pytest.mark.parametrize("listing", ["kept", "deleted"])
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_half_a_download_is_no_corpus(hub, tmp_path, is_pinned, listing):
+    commit = hub.publish("lab/set", {"a.jsonl": "a", "b.jsonl": "b"})
+    address = f"{ADDRESS}@{commit}" if is_pinned else ADDRESS
+    assert text(f"{address}/a.jsonl") == "a"
+    hub.lost.add("b.jsonl")
+    with pytest.raises(InputError, match="not in the cache"):
+        fetch_traces(address)
+    if listing == "deleted":  # as in a cache that an older client filled
+        (tmp_path / "hf/hub").rename(tmp_path / "moved")
+        shutil.rmtree(tmp_path / "moved/datasets--lab--set/trees")
+        constants.HF_HUB_CACHE = str(tmp_path / "moved")  # the client remembers listings by path
+    hub.down, hub.lost = True, set()
+    with pytest.raises(InputError, match="not in the cache"):
+        fetch_traces(address)
+    hub.down = False
+    assert contents(fetch_traces(address)) == {"a.jsonl": "a", "b.jsonl": "b"}
 
 
 def test_traces_in_a_subfolder_are_found_unless_there_are_several(hub):
     hub.publish("lab/set", {"info.json": "{}", "data/a.jsonl": "a", "data/b.jsonl.gz": "b"})
-    assert contents(fetch_traces(ADDRESS).path) == {"a.jsonl": "a", "b.jsonl.gz": "b"}
+    assert contents(fetch_traces(ADDRESS)) == {"data/a.jsonl": "a", "data/b.jsonl.gz": "b"}
     hub.publish("lab/set", {"big/traces.jsonl": "a", "small/traces.jsonl": "b"})
     with pytest.raises(InputError, match="several folders: big, small"):
         fetch_traces(ADDRESS)
-    assert fetch_traces(f"{ADDRESS}/small").path.read_text() == "b"
+    assert text(f"{ADDRESS}/small") == "b"
 
 
 def test_each_revision_gives_its_own_files(hub):
     first = hub.publish("lab/set", {"traces.jsonl": "first"})
-    assert fetch_traces(ADDRESS).path.read_text() == "first"
+    assert text(ADDRESS) == "first"
     hub.publish("lab/set", {"traces.jsonl": "second"})
     hub.publish("lab/set", {"traces.jsonl": "proposed"}, ref="refs/pr/1")
     expected = {"": "second", f"@{first[:7]}": "first", "@refs/pr/1/traces.jsonl": "proposed"}
-    assert {end: fetch_traces(ADDRESS + end).path.read_text() for end in expected} == expected
+    assert {end: text(ADDRESS + end) for end in expected} == expected
 
 
 def test_a_cached_commit_needs_no_network(hub, capsys):
@@ -73,7 +110,7 @@ def test_a_branch_falls_back_to_the_cache_and_says_so(hub, capsys, outage):
         patch.setattr(*((hub, "down") if outage == "down" else (constants, "HF_HUB_OFFLINE")), True)
         assert fetch_traces(ADDRESS) == fetched
         assert f"uses the cached {fetched.address}" in capsys.readouterr().err
-        for uncached in (f"{ADDRESS}/README.md", "hf://datasets/lab/other"):
+        for uncached in (f"{ADDRESS}/stats.json", "hf://datasets/lab/other"):
             with pytest.raises(InputError, match=r"not in the cache.*`hf download lab/"):
                 fetch_traces(uncached)
 
@@ -87,10 +124,11 @@ def test_damage_is_caught_on_arrival_and_in_the_cache(hub, capsys, name):
     hub.garbled.clear()
     fetched = fetch_traces(f"{ADDRESS}/{name}")
     assert fetched.path.read_text() == FILES[name]
+    capsys.readouterr()
     fetched.path.resolve().chmod(0o600)
     fetched.path.write_text(FILES[name][::-1])
-    assert fetch_traces(fetched.address).path.read_text() == FILES[name]
-    assert capsys.readouterr().err.count(f"The cached copy of {name} is damaged") == 1
+    assert text(fetched.address) == FILES[name]
+    assert capsys.readouterr().err.count(f"The copy of {name} is damaged") == 1
 
 
 def test_a_gated_data_set_needs_a_token(hub, monkeypatch):
@@ -99,7 +137,7 @@ def test_a_gated_data_set_needs_a_token(hub, monkeypatch):
     with pytest.raises(InputError, match=r"is gated.*datasets/lab/set.*HF_TOKEN"):
         fetch_traces(ADDRESS)
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    assert fetch_traces(ADDRESS).path.read_text() == "one"
+    assert text(ADDRESS) == "one"
 
 
 @pytest.mark.parametrize(

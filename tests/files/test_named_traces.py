@@ -33,7 +33,7 @@ CORPORA = {MINI: corpus(8, 0.01, partial_id=True), FULL: corpus(64, 0, partial_i
 @pytest.fixture
 def commits(hub):
     return {
-        name: hub.publish(name, {"traces.jsonl": text, "README.md": "card"}, licence="apache-2.0")
+        name: hub.publish(name, {"traces.jsonl": text}, licence="apache-2.0")
         for name, text in CORPORA.items()
     }
 

@@ -21,7 +21,9 @@ from huggingface_hub import constants
 TOKEN = "hf_made_up_for_tests"
 LARGE_SUFFIXES = (".jsonl", ".arrow", ".parquet", ".gz", ".xz", ".png")  # kept in Git LFS
 
-_INFO = re.compile(r"/api/datasets/([^/]+/[^/]+)/revision/([^/]+)")
+_JSON = {"Content-Type": "application/json"}
+_INFO = re.compile(r"/api/datasets/([^/]+/[^/]+)(?:/revision/([^/]+))?")
+_TREE = re.compile(r"/api/datasets/([^/]+/[^/]+)/tree/([^/]+)")
 _FILE = re.compile(r"/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 
 
@@ -31,46 +33,50 @@ class Hub:
         self.requests = []  # "METHOD path"
         self.gated = set()  # repositories whose files need TOKEN
         self.garbled = set()  # file names that are served with one byte changed
+        self.lost = set()  # file names that are listed, but refused
         self.down = False  # hang up on every request
         self.refs = {}  # repository -> branch, tag or commit -> commit
-        self.commits = {}  # commit -> (files, licence)
+        self.commits = {}  # commit -> files
 
     def publish(self, repository, files, *, ref="main", licence=None):
         """Commit a folder or a dict of contents, and return the commit, which `ref` may fix."""
         if isinstance(files, Path):
             paths = [path for path in sorted(files.rglob("*")) if path.is_file()]
             files = {path.relative_to(files).as_posix(): path.read_bytes() for path in paths}
+        if licence:
+            files = files | {"README.md": f"---\nlicense: {licence}\n---\n"}
         files = {name: d.encode() if isinstance(d, str) else d for name, d in files.items()}
         commit = hashlib.sha1(f"{repository} {len(self.commits)}".encode()).hexdigest()
         commit = ref if re.fullmatch("[0-9a-f]{40}", ref) else commit
-        self.commits[commit] = files, licence
+        self.commits[commit] = files
         self.refs.setdefault(repository, {}).update(
             dict.fromkeys([ref, commit, commit[:7]], commit)
         )
         return commit
 
     def downloads(self):
-        """The names of the files whose contents were asked for, in order."""
+        """The names of the files whose contents were asked for, sorted."""
         found = (_FILE.fullmatch(line.removeprefix("GET ")) for line in self.requests)
-        return [unquote(match[3]) for match in found if match]
+        return sorted(unquote(match[3]) for match in found if match)
 
     def answer(self, path, authorization):
-        if not (match := _INFO.fullmatch(path) or _FILE.fullmatch(path)):
+        if not (match := _INFO.fullmatch(path) or _TREE.fullmatch(path) or _FILE.fullmatch(path)):
             return 404, {}, b""
-        repository, revision, *name = map(unquote, match.groups())
+        repository, revision, *name = map(unquote, match.groups("main"))
         if repository not in self.refs:
             return 401, {"X-Error-Message": "Invalid username or password."}, b""
         if not (commit := self.refs[repository].get(revision)):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
-        files, licence = self.commits[commit]
-        if not name:
+        files = self.commits[commit]
+        if match.re is _TREE:
+            return 200, _JSON, json.dumps([_tree_entry(*file) for file in files.items()]).encode()
+        if match.re is _INFO:
             siblings = [_sibling(*file) for file in files.items()]
             info = {"id": repository, "sha": commit, "siblings": siblings}
-            card = {"cardData": {"license": licence}} if licence else {}
-            return 200, {"Content-Type": "application/json"}, json.dumps(info | card).encode()
+            return 200, _JSON, json.dumps(info).encode()
         if repository in self.gated and authorization != f"Bearer {TOKEN}":
             return 401, {"X-Error-Code": "GatedRepo"}, b""
-        if (data := files.get(name[0])) is None:
+        if (data := files.get(name[0])) is None or name[0] in self.lost:
             return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
         listed = _sibling(name[0], data)
         etag = listed["lfs"]["sha256"] if "lfs" in listed else listed["blobId"]
@@ -85,6 +91,14 @@ def _sibling(name, data):
         listed["lfs"] = {"sha256": sha256, "size": len(data), "pointerSize": 130}
         data = f"oid sha256:{sha256}\n".encode()  # git holds a pointer, not the file
     return listed | {"blobId": hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()}
+
+
+def _tree_entry(name, data):
+    listed = _sibling(name, data)
+    entry = {"type": "file", "path": name, "size": len(data), "oid": listed["blobId"]}
+    if lfs := listed.get("lfs"):
+        entry["lfs"] = {"oid": lfs["sha256"], "size": lfs["size"], "pointerSize": 130}
+    return entry
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -119,7 +133,6 @@ def running_hub(home):
         places = {
             "HF_HOME": home,
             "HF_HUB_CACHE": home / "hub",
-            "HF_ASSETS_CACHE": home / "assets",
             "HF_TOKEN_PATH": home / "token",
         }
         # The client reads its variables once, on import, so its constants are set as well.

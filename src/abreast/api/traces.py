@@ -12,12 +12,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from abreast.errors import EvidenceError, InputError
-from abreast.files.hub import Fetched, fetch_traces
+from abreast.files.hub import Fetched
 from abreast.workload.traces.corpus import open_corpus
 from abreast.workload.traces.distill import Rules, rewrite
-from abreast.workload.traces.distill_card import data_card, licence_beside, stats_text
+from abreast.workload.traces.distill_card import data_card, licence_of, stats_text
 from abreast.workload.traces.generated import BUILTIN_PREFIX
-from abreast.workload.traces.published import traces_address
+from abreast.workload.traces.published import fetch_traces, traces_address
 from abreast.workload.traces.stats import CorpusStats, describe
 from abreast.workload.traces.weka import SubagentTime
 
@@ -43,9 +43,8 @@ def trace_stats(
     subagent_time: SubagentTime = "auto",
 ) -> CorpusStats:
     """Validate Weka traces, on disk or on the hub, and describe what would be replayed."""
-    source, _ = _locate(path)
     with open_corpus(
-        source, scale=scale, max_context=max_context, subagent_time=subagent_time
+        _locate(path), scale=scale, max_context=max_context, subagent_time=subagent_time
     ) as corpus:
         return describe(corpus)
 
@@ -79,12 +78,12 @@ def distill(
     )
     _check(rules)
     _refuse_used(folder := Path(out))
-    source, fetched = _locate(path)
-    address = fetched.address if fetched else None
+    source = _locate(path)
+    address = source.address if isinstance(source, Fetched) else None
     with _drafting(folder) as draft:
         done = rewrite(source, draft / "traces.jsonl", rules)
-        if not licence and isinstance(source, Path):
-            licence = fetched.licence if fetched else licence_beside(source)
+        if not licence and not isinstance(source, str):
+            licence = licence_of(source)
         stats = trace_stats(draft / "traces.jsonl")
         card = data_card(address, licence, rules, done, stats)
         (draft / "stats.txt").write_bytes(stats_text(stats).encode())
@@ -101,14 +100,13 @@ def distill(
     )
 
 
-def _locate(path: str | PathLike[str]) -> tuple[Path | str, Fetched | None]:
+def _locate(path: str | PathLike[str]) -> Path | Fetched | str:
     name = os.fspath(path)
     if name.startswith(BUILTIN_PREFIX):
-        return name, None
+        return name
     if not os.path.exists(name) and (address := traces_address(name)):  # noqa: PTH110
-        fetched = fetch_traces(address)
-        return fetched.path, fetched
-    return Path(name), None
+        return fetch_traces(address)
+    return Path(name)
 
 
 def _check(rules: Rules) -> None:

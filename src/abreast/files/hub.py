@@ -1,23 +1,27 @@
-"""Fetch tokenizers and data sets from the Hugging Face Hub: this package's only use of the network.
+"""Fetch tokenizers and data sets from the Hugging Face Hub, into its client's cache.
 
 `huggingface_hub` is imported where it is used, because it is slow to load and seldom needed.
 """
 
 import errno
+import glob
+import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from abreast.errors import InputError, some, suggest
 from abreast.files.hub_address import COMMIT, HubAddress
-from abreast.files.hub_cache import HubCache, HubFile, Listing
-from abreast.workload.traces.containers import is_trace_name
+
+DATA_CARD = "README.md"
 
 _LISTING_TIMEOUT_S = 20
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
+
+_Chooser = Callable[[list[str]], list[str]]
 
 
 class HubUnreachableError(InputError):
@@ -27,9 +31,13 @@ class HubUnreachableError(InputError):
 class Fetched(Struct, frozen=True):
     """Files of a data set, on disk and checked against the hub's digests."""
 
-    path: Path  # a file, or a folder that holds only the files that were wanted
     address: str  # pinned to the full commit
-    licence: str | None = None  # as the data set's card gives it
+    files: list[Path]  # in name order
+    path: Path  # the address's file or folder. A folder has whatever else was ever fetched, too
+    card: Path  # the data set's README.md, which may not exist
+
+    def __str__(self) -> str:
+        return self.address
 
 
 def download_tokenizer(name: str) -> Path:
@@ -55,73 +63,75 @@ def download_tokenizer(name: str) -> Path:
         ) from None
 
 
-def fetch_dataset(address: str, wanted: Callable[[list[str]], list[str]]) -> Fetched:
+def fetch_dataset(address: str, wanted: _Chooser) -> Fetched:
     """Fetch part of `hf://datasets/OWNER/NAME[@REVISION][/PATH]`, or find it in the cache.
 
     `wanted` chooses among the files under PATH, named from the top of the repository; it is not
-    asked if PATH is a file. The result's `path` stands for PATH, with subfolders as on the hub.
-    A full commit that is cached needs no network. Any other revision is looked up first, and taken
-    from the cache if the hub cannot be reached.
+    asked if PATH is a file. A full commit that is cached needs no network. Any other revision is
+    looked up first, and taken from the cache if the hub cannot be reached.
     """
     where = HubAddress.parse(address)
-    revision, cache = where.revision or "main", HubCache(where.repository)
-    listing, outage = cache.listing(revision), None
-    if listing is None or not where.is_pinned:
-        try:
-            listing = _list_files(where)
-        except HubUnreachableError as error:
-            if listing is None:
-                raise
-            outage = error
-    pinned = where._replace(revision=listing.commit)
-    files = _obtain(pinned, {n: listing.files[n] for n in _choose(where, listing, wanted)}, outage)
+    if where.is_pinned and (cached := _from_cache(where, wanted)):
+        return cached
     try:
-        cache.remember(revision, listing)
-        folder = cache.gather(listing.commit, files)
-    except OSError as error:
-        raise _explained(error, where) from None
-    if outage:
-        _say(f"The hub cannot be reached, so this uses the cached {pinned}, which may be old.")
-    return Fetched(folder / where.path, str(pinned), listing.licence)
+        return _from_hub(where, wanted)
+    except InputError:
+        raise
+    except Exception as error:
+        failure = _explained(error, where)
+    if isinstance(failure, HubUnreachableError) and (cached := _from_cache(where, wanted)):
+        _say(f"The hub cannot be reached, so this uses the cached {cached}, which may be old.")
+        return cached
+    raise failure
 
 
-def fetch_traces(address: str) -> Fetched:
-    """Fetch the Weka traces of a data set, without its plots and other files."""
-    chosen: list[str] = []
+def _from_cache(where: HubAddress, wanted: _Chooser) -> Fetched | None:
+    """Return the files, if the cache holds every one of them intact."""
+    from huggingface_hub import errors, get_cached_repo_tree
 
-    def wanted(names: list[str]) -> list[str]:
-        chosen.extend(_trace_files(names, address))
-        return chosen
-
-    fetched = fetch_dataset(address, wanted)
-    if not chosen:
-        return fetched
-    inside = PurePosixPath(chosen[0]).relative_to(HubAddress.parse(address).path)
-    return replace(fetched, path=fetched.path / (inside if len(chosen) == 1 else inside.parent))
+    try:
+        tree = get_cached_repo_tree(where.repository, repo_type="dataset", revision=where.revision)
+        names = _choose(where, [file.path for file in tree], wanted)
+        snapshot = _snapshot(where, names, local_files_only=True)
+        return None if _damaged(snapshot, names) else _fetched(where, snapshot, names)
+    except (errors.CachedRepoTreeNotFoundError, errors.HFValidationError, OSError):
+        return None  # an `IncompleteSnapshotError`, for half a download, is an `OSError`
 
 
-def _trace_files(names: list[str], address: str) -> list[str]:
-    """Prefer `traces.jsonl`, then JSONL, then JSON, which beside the others is usually metadata."""
-    paths = [path for path in map(PurePosixPath, names) if is_trace_name(path.name)]
-    lines = [path for path in paths if {".jsonl", ".ndjson"} & set(path.suffixes)]
-    found = [path for path in lines if path.name == "traces.jsonl"] or lines or paths
-    if len({path.parent for path in found}) > 1:
+def _from_hub(where: HubAddress, wanted: _Chooser) -> Fetched:
+    from huggingface_hub import HfApi, try_to_load_from_cache
+
+    # Unlike the download's own look-up, this one gives up on a hub that never answers.
+    info = HfApi().dataset_info(
+        where.repository, revision=where.revision, files_metadata=True, timeout=_LISTING_TIMEOUT_S
+    )
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+    names = _choose(where, sizes, wanted)
+    cached = partial(try_to_load_from_cache, revision=info.sha, repo_type="dataset")
+    if missing := [name for name in names if not cached(where.repository, name)]:
+        size_mb = sum(sizes[name] for name in missing) / 1e6
+        _say(f"Downloading {some(missing)} ({size_mb:,.1f} MB) from {where.repository}.")
+    snapshot = _snapshot(where, [*names, DATA_CARD])
+    if snapshot.name != info.sha:  # the client falls back to an older commit without a word
+        raise ConnectionError("it stopped answering")
+    if damaged := _damaged(snapshot, names):
+        _say(f"The copy of {some(damaged)} is damaged, and must be downloaded again.")
+        _snapshot(where._replace(revision=info.sha), damaged, force_download=True)
+    if damaged := _damaged(snapshot, damaged):
         raise InputError(
-            f"there are traces in several folders: {some(sorted({str(p.parent) for p in found}))}",
-            place=address,
-            fix="End the address with the one that you want, as /PATH.",
+            f"{some(damaged)} arrived damaged: the digest is not the one that the hub gives",
+            place=str(where),
+            fix="Try again. If it recurs, check any proxy or mirror (HF_ENDPOINT).",
         )
-    return list(map(str, found))
+    return _fetched(where, snapshot, names)
 
 
-def _choose(
-    where: HubAddress, listing: Listing, wanted: Callable[[list[str]], list[str]]
-) -> list[str]:
-    if where.path in listing.files:
+def _choose(where: HubAddress, listed: Collection[str], wanted: _Chooser) -> list[str]:
+    if where.path in listed:
         return [where.path]
-    names = sorted(name for name in listing.files if PurePosixPath(name).is_relative_to(where.path))
+    names = sorted(name for name in listed if PurePosixPath(name).is_relative_to(where.path))
     if where.path and not names:
-        top_level = {name.partition("/")[0] for name in listing.files}
+        top_level = {name.partition("/")[0] for name in listed}
         problem = f"this data set has no `{where.path}`"
         raise InputError(problem, place=str(where), fix=suggest(where.path, top_level))
     if not (chosen := wanted(names)):
@@ -133,78 +143,52 @@ def _choose(
     return chosen
 
 
-def _list_files(where: HubAddress) -> Listing:
-    from huggingface_hub import HfApi
+def _snapshot(
+    where: HubAddress,
+    names: list[str],
+    *,
+    local_files_only: bool = False,
+    force_download: bool = False,
+) -> Path:
+    """Return the cache's folder for a revision, which is named after its commit."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
-    try:
-        info = HfApi().dataset_info(
-            where.repository,
-            revision=where.revision or "main",
-            files_metadata=True,
-            timeout=_LISTING_TIMEOUT_S,
-        )
-    except Exception as error:
-        raise _explained(error, where) from None
-    files = {
-        file.rfilename: HubFile(
-            file.size or 0, file.lfs.sha256 if file.lfs else file.blob_id or "", bool(file.lfs)
-        )
-        for file in info.siblings or ()
-    }
-    # Both become paths in the cache.
-    strays = [name for name in files if name.startswith("/") or ".." in name.split("/")]
-    if not info.sha or not COMMIT.fullmatch(info.sha) or strays:
-        problem = "the hub's list of this data set's files is malformed"
-        raise InputError(problem, place=str(where), fix="Check HF_ENDPOINT, if it is set.")
-    licence = info.card_data.get("license") if info.card_data else None
-    return Listing(info.sha, files, ", ".join(licence) if isinstance(licence, list) else licence)
+    class TerminalBar(tqdm):  # the client's count of files would be drawn into logs too
+        def __init__(self, *args: object, **options: object) -> None:
+            super().__init__(*args, **options | {"disable": None})  # type: ignore[no-untyped-call]
+
+    folder = snapshot_download(
+        where.repository,
+        repo_type="dataset",
+        revision=where.revision,
+        allow_patterns=list(map(glob.escape, names)),
+        local_files_only=local_files_only,
+        force_download=force_download,
+        tqdm_class=TerminalBar,
+    )
+    return Path(folder)
 
 
-def _obtain(
-    where: HubAddress, files: dict[str, HubFile], outage: HubUnreachableError | None
-) -> dict[str, Path]:
-    """Return each file's place in the client's cache, after fetching the missing and damaged."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def _fetched(where: HubAddress, snapshot: Path, names: list[str]) -> Fetched:
+    address = str(where._replace(revision=snapshot.name))
+    files = [snapshot / name for name in names]
+    return Fetched(address, files, snapshot / where.path, snapshot / DATA_CARD)
 
-    repository, commit = where.repository, where.revision
-    paths: dict[str, Path] = {}
-    damaged: list[str] = []
-    try:
-        for name, file in files.items():
-            cached = try_to_load_from_cache(repository, name, revision=commit, repo_type="dataset")
-            if isinstance(cached, str) and file.matches(Path(cached)):
-                paths[name] = Path(cached)
-            elif isinstance(cached, str):
-                _say(f"The cached copy of {name} is damaged, and must be downloaded again.")
-                damaged.append(name)
-        if missing := [name for name in files if name not in paths]:
-            if outage:
-                raise outage
-            size_mb = sum(files[name].size for name in missing) / 1e6
-            _say(f"Downloading {some(missing)} ({size_mb:,.1f} MB) from {where.repository}.")
-        for name in missing:
-            paths[name] = Path(
-                hf_hub_download(
-                    repository,
-                    name,
-                    repo_type="dataset",
-                    revision=commit,
-                    force_download=name in damaged,
-                )
-            )
-            if not files[name].matches(paths[name]):
-                paths[name].resolve().unlink()
-                paths[name].unlink(missing_ok=True)
-                raise InputError(
-                    f"{name} arrived damaged: its digest is not the one that the hub lists",
-                    place=str(where),
-                    fix="Try again. If it recurs, check any proxy or mirror (HF_ENDPOINT).",
-                )
-    except InputError:
-        raise
-    except Exception as error:
-        raise _explained(error, where) from None
-    return paths
+
+def _damaged(snapshot: Path, names: list[str]) -> list[str]:
+    """Return the files that are missing or not what the hub lists. The client checks only sizes."""
+    return [name for name in names if not _is_intact(snapshot / name)]
+
+
+def _is_intact(path: Path) -> bool:
+    if not path.is_symlink() or not path.exists():
+        return path.exists()  # a cache without links keeps no digests
+    # It links to a file that is named after its SHA-256 if it is large, and else after its git id.
+    digest, git_header = path.readlink().name, b"blob %d\0" % path.stat().st_size
+    start = hashlib.sha256() if len(digest) == 64 else hashlib.sha1(git_header)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: start).hexdigest() == digest
 
 
 def _explained(error: BaseException, where: HubAddress) -> InputError:
@@ -247,3 +231,13 @@ def _reason(error: BaseException) -> str:
 
 def _say(words: str) -> None:
     print(words, file=sys.stderr, flush=True)  # where the client draws its progress bar
+
+
+def fetch_traces(address: str) -> Fetched:
+    """Fetch the Weka traces of a data set, without its plots and other files."""
+    from abreast.workload.traces import published
+
+    fetched = published.fetch_traces(address)
+    first, *others = fetched.files
+    path = first.parent if others else first
+    return Fetched(fetched.address, fetched.files, path, fetched.card)

@@ -33,7 +33,7 @@ def shard(subject):
 
 def opened(setting):
     fetched = fetch_tasks(hub_address(setting))
-    return fetched.address, open_tasks(fetched.path, Workload(tasks=setting), 42)
+    return fetched.address, open_tasks(fetched, Workload(tasks=setting), 42)
 
 
 def test_the_short_name_fetches_the_tables_of_a_pinned_commit_once(hub):
@@ -47,7 +47,7 @@ def test_the_short_name_fetches_the_tables_of_a_pinned_commit_once(hub):
         ("virology", "virology 0", "C"),
     ]
     assert found.left_out == {"wrong_groundtruth": 2}
-    assert hub.downloads() == list(shards)
+    assert hub.downloads() == ["README.md", *shards]
     hub.down = True
     assert opened("mmlu-redux") == (address, found)
     hub.down = False

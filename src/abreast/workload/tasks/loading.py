@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from abreast.errors import InputError, some, suggest
+from abreast.files.hub import Fetched
 from abreast.recipe.model import Workload
 from abreast.workload.tasks.columns import check_roles
 from abreast.workload.tasks.generated import builtin_questions
@@ -15,12 +16,12 @@ from abreast.workload.tasks.model import Task, TaskSet
 from abreast.workload.tasks.prompt import check_template, render
 from abreast.workload.tasks.reading import Question, Reader
 from abreast.workload.tasks.sampling import sample
-from abreast.workload.tasks.sources import find_files, subject_name
+from abreast.workload.tasks.sources import fetched_files, find_files, subject_name
 from abreast.workload.tasks.table import check_encoding
 from abreast.workload.traces.generated import BUILTIN_PREFIX
 
 
-def open_tasks(source: Path | str, workload: Workload, seed: int) -> TaskSet:
+def open_tasks(source: Path | Fetched | str, workload: Workload, seed: int) -> TaskSet:
     """Read, check and sample the tasks of a file, a folder or `builtin:routing`."""
     check_roles(workload.columns)
     check_encoding(workload.encoding)
@@ -29,7 +30,11 @@ def open_tasks(source: Path | str, workload: Workload, seed: int) -> TaskSet:
     if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
         questions = builtin_questions(source.removeprefix(BUILTIN_PREFIX))
     else:
-        files = find_files(Path(source), notes)
+        files = (
+            fetched_files(source)
+            if isinstance(source, Fetched)
+            else find_files(Path(source), notes)
+        )
         questions = [question for file in files for question in reader.read(file)]
     usable = _distinct(questions, left_out)
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(left_out.items()))

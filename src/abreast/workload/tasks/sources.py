@@ -49,6 +49,15 @@ def fetch_tasks(address: str) -> Fetched:
     return fetch_dataset(address, wanted)
 
 
+def fetched_files(fetched: Fetched) -> list[TaskFile]:
+    """List the tables that `fetch_tasks` chose."""
+    folder = fetched.path if fetched.path.is_dir() else fetched.path.parent
+    return [
+        TaskFile(file, _subject(file.relative_to(folder), folder.name))
+        for file in sorted(fetched.files)
+    ]
+
+
 def find_files(path: Path, notes: list[str]) -> list[TaskFile]:
     """List a file, or the tables in and below a folder. What is passed over goes to `notes`."""
     folder = os.path.abspath(path)  # noqa: PTH100, as `resolve` would follow links into a cache

@@ -11,13 +11,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from abreast.errors import InputError, some
-from abreast.files.compression import READ_ERRORS, open_bytes, unpacked_name
+from abreast.errors import InputError
+from abreast.files.compression import READ_ERRORS, open_bytes
 from abreast.files.text import decode
 
 MAX_TRACE_BYTES = 256 * 2**20
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _CHUNK_BYTES = 2**18
 _EXPECTED = "Give one JSON object per trace: alone, one to a line, or in a JSON array."
 _LOOKALIKES = {
@@ -77,25 +76,6 @@ class ContentDigest:
         if self._in_line:
             self._hash.update(b"\n")
         self._in_line, self._held_space = False, b""
-
-
-def find_files(source: Path) -> tuple[list[Path], list[str]]:
-    """Return the trace files at `source` in name order, and the names of the entries ignored."""
-    try:
-        if not source.is_dir():
-            return [source], []
-        entries = sorted(source.iterdir(), key=lambda entry: entry.name)
-        files = [entry for entry in entries if is_trace_name(entry.name) and not entry.is_dir()]
-    except OSError as error:
-        raise _unreadable(source, error) from None
-    ignored = sorted({entry.name for entry in entries} - {file.name for file in files})
-    if not files:
-        raise InputError(
-            f"this folder has no trace files{f', only {some(ignored)}' if ignored else ''}",
-            place=str(source),
-            fix=f"Give the folder that directly holds the {', '.join(_SUFFIXES)} files.",
-        )
-    return files, ignored
 
 
 def read_documents(path: Path, digest: ContentDigest) -> Iterator[Document]:
@@ -195,11 +175,6 @@ class _Cursor:
             )
 
 
-def is_trace_name(name: str) -> bool:
-    """Return whether a file of this name is read when its folder is given."""
-    return unpacked_name(Path(name.lower())).suffix in _SUFFIXES and not name.startswith(".")
-
-
 def _read_text(path: Path) -> Iterator[bytes]:
     """Yield a file as UTF-8 with plain line feeds and no byte-order marks."""
     try:
@@ -216,7 +191,7 @@ def _read_text(path: Path) -> Iterator[bytes]:
             "this is not UTF-8 or UTF-16 text", place=str(path), fix="Save it as UTF-8 JSON."
         ) from None
     except READ_ERRORS as error:
-        raise _unreadable(path, error) from None
+        raise unreadable(path, error) from None
 
 
 def _encoding(start: bytes, path: Path) -> str:
@@ -245,7 +220,8 @@ def _refuse_lookalike(start: bytes, path: Path) -> None:
         raise InputError(f"this is {kind}, not a trace file", place=str(path), fix=fix)
 
 
-def _unreadable(path: Path, error: Exception) -> InputError:
+def unreadable(path: Path, error: Exception) -> InputError:
+    """Explain one of `READ_ERRORS`."""
     if isinstance(error, FileNotFoundError):
         problem, fix = "no such file or folder", "Check the path to the traces."
     elif isinstance(error, OSError) and error.strerror:

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from abreast.errors import EvidenceError, InputError
+from abreast.files.hub import Fetched
 from abreast.workload.traces.blocks import PerfectCache
 from abreast.workload.traces.notes import Note, Tally, notes_on
 from abreast.workload.traces.plan import plan_session
@@ -99,7 +100,7 @@ def _spooling() -> Iterator[None]:
 
 
 def open_corpus(
-    source: Path | str,
+    source: Path | Fetched | str,
     *,
     scale: int = 1,
     max_context: int | None = None,

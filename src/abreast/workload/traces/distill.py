@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from abreast.errors import InputError, some
+from abreast.files.hub import Fetched
 from abreast.workload.traces.distill_trace import Shrunk, shrink
 from abreast.workload.traces.notes import Tally
 from abreast.workload.traces.plan import plan_session
@@ -48,7 +49,9 @@ class Rewritten(Struct, frozen=True):
     ignored: list[str]  # a note on the entries of a folder that are not traces, if it has any
 
 
-def rewrite(source: Path | str, out: Path, rules: Rules, *, file_each: bool = False) -> Rewritten:
+def rewrite(
+    source: Path | Fetched | str, out: Path, rules: Rules, *, file_each: bool = False
+) -> Rewritten:
     """Write a scaled corpus to the new file `out`, as JSONL.
 
     With `file_each`, `out` is a new folder with one JSON file for each trace, named in order.
@@ -67,7 +70,7 @@ def rewrite(source: Path | str, out: Path, rules: Rules, *, file_each: bool = Fa
 
 
 class _Rewriter:
-    def __init__(self, source: Path | str, rules: Rules) -> None:
+    def __init__(self, source: Path | Fetched | str, rules: Rules) -> None:
         self._source, self._rules = source, rules
         self._reader = CorpusReader(source, rules.scale, rules.subagent_time)
         self._kept: list[str] = []

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from abreast.files.hub import DATA_CARD, Fetched
 from abreast.workload.traces.distill import Rewritten, Rules
 from abreast.workload.traces.stats import CorpusStats
 
@@ -25,9 +26,12 @@ def stats_text(stats: CorpusStats) -> str:
     return "".join(f"{key}: {getattr(stats, key)}\n" for key in _TOTALS)
 
 
-def licence_beside(source: Path) -> str | None:
-    """Return the licence in the data card that lies in a folder of traces, or next to a file."""
-    card = (source if source.is_dir() else source.parent) / "README.md"
+def licence_of(source: Path | Fetched) -> str | None:
+    """Return the licence in the data card of a data set or a folder, or next to a file."""
+    if isinstance(source, Fetched):
+        card = source.card
+    else:
+        card = (source if source.is_dir() else source.parent) / DATA_CARD
     try:
         match = _FRONT_MATTER.match(card.read_text(encoding="utf-8-sig"))
         fields = yaml.safe_load(match[1]) if match else None

@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from abreast.errors import InputError, some
+from abreast.errors import InputError
+from abreast.files.hub import Fetched
 from abreast.workload.traces import containers
 from abreast.workload.traces.containers import ContentDigest, Document
 from abreast.workload.traces.generated import BUILTIN_PREFIX, builtin_jsonl
+from abreast.workload.traces.published import find_files
 from abreast.workload.traces.scaling import scale_block_size
 from abreast.workload.traces.trace import Trace
 from abreast.workload.traces.weka import SubagentTime, read_trace
 from abreast.workload.traces.weka_schema import place_of
 
-_COMPANIONS = {"README.md", "stats.txt"}  # what `distill` writes beside the traces
-
 
 class CorpusReader:
     """Yields the text and the meaning of each trace of a file, a folder or a built-in corpus."""
 
-    def __init__(self, source: Path | str, scale: int, subagent_time: SubagentTime) -> None:
+    def __init__(
+        self, source: Path | Fetched | str, scale: int, subagent_time: SubagentTime
+    ) -> None:
         self.notes: list[str] = []
         self._source, self._scale, self._subagent_time = source, scale, subagent_time
         self._digest = ContentDigest()
@@ -48,13 +50,8 @@ class CorpusReader:
         if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
             yield from containers.split_documents(self._digest.tap([builtin_jsonl(source)]), source)
             return
-        files, ignored = containers.find_files(Path(source))
-        if _COMPANIONS.issubset(ignored):
-            ignored = [name for name in ignored if name not in _COMPANIONS]
-        if ignored:
-            self.notes.append(
-                "Entries of the folder ignored because they are not trace files: "
-                f"{len(ignored):,} ({some(ignored)})."
-            )
+        files = (
+            source.files if isinstance(source, Fetched) else find_files(Path(source), self.notes)
+        )
         for file in files:
             yield from containers.read_documents(file, self._digest)
