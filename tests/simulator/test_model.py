@@ -1,17 +1,20 @@
 import asyncio
 import time
 
-from abreast.simulator.model import Model
-from abreast.simulator.prompt import Message, tokenize
-from abreast.simulator.timing import Speed
+import pytest
 
+from abreast.serving.neutral import Message
+from abreast.simulator.cache import tokenize
+from abreast.simulator.model import SPEEDS, Model, Speed
+
+SPEED = Speed(prefill_base_ms=10, prefill_ms_per_1k_tokens=2, decode_ms_per_token=3)
 QUICK = Speed(prefill_base_ms=1, prefill_ms_per_1k_tokens=0, decode_ms_per_token=1)
 PROMPT = tokenize([Message("user", "word " * 100)])
 
 
 async def complete(model, output_tokens=2):
     async with model.generate(PROMPT, output_tokens) as generation:
-        async for _ in generation.tokens:
+        async for _ in generation.steps:
             pass
     return generation
 
@@ -27,7 +30,7 @@ def test_requests_beyond_the_slots_are_served_in_order_of_arrival():
     async def scenario():
         requests = asyncio.gather(*map(request, [20, 10, 5, 1]))
         await asyncio.sleep(0)
-        assert (model.running.count, model.queued.count) == (1, 3)
+        assert (model.counts["requests_running"], model.counts["requests_queued"]) == (1, 3)
         await requests
 
     asyncio.run(scenario())
@@ -39,7 +42,7 @@ def test_a_prefix_is_available_only_once_it_is_prefilled():
         model = Model(QUICK, slots=2)
         return await asyncio.gather(complete(model), complete(model), complete(model))
 
-    assert [generation.cached_tokens for generation in asyncio.run(scenario())] == [0, 0, 96]
+    assert [generation.usage.cached for generation in asyncio.run(scenario())] == [0, 0, 96]
 
 
 def test_the_speed_is_asked_about_uncached_tokens_and_the_present_load():
@@ -69,3 +72,14 @@ def test_a_reply_takes_at_least_its_prefill_and_decode_time():
     started = time.monotonic()
     asyncio.run(complete(Model(speed, slots=1), output_tokens=5))
     assert time.monotonic() - started >= 0.030 + 4 * 0.005
+
+
+def test_a_request_alone_takes_the_stated_times():
+    assert SPEED.prefill_s(5000, prefills=1) == pytest.approx(0.020)
+    assert SPEED.decode_step_s(batch=1) == pytest.approx(0.003)
+
+
+@pytest.mark.parametrize("speed", SPEEDS.values(), ids=SPEEDS)
+def test_four_requests_at_once_are_slower_but_by_under_a_fifth(speed):
+    assert 1 < speed.prefill_s(5000, prefills=4) / speed.prefill_s(5000, prefills=1) < 1.2
+    assert 1 < speed.decode_step_s(batch=4) / speed.decode_step_s(batch=1) < 1.2

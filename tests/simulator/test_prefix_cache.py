@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abreast.simulator.cache import PrefixCache
-from abreast.simulator.prompt import BLOCK_TOKENS, Message, tokenize
+from abreast.serving.neutral import Message
+from abreast.simulator.cache import BLOCK_TOKENS, PrefixCache, tokenize
 
 
 def words(word, blocks):

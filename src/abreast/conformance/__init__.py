@@ -1,1 +1,5 @@
-"""Gateway checks: a scripted, recording upstream, and what a faithful gateway does before it."""
+"""Gateway checks: a scripted, recording upstream, and what a faithful gateway does before it.
+
+`outgoing` writes a request, `probe` sends it, `upstream` answers it and `strict_reader` reads the
+reply. Each of the `checks` compares the two sides, and `runner` runs them in turn.
+"""

@@ -5,8 +5,6 @@ import ssl
 from collections.abc import Mapping
 from urllib.parse import urlsplit, urlunsplit
 
-from abreast.conformance.conversation import APIS, Api
-from abreast.conformance.dialects import DIALECTS
 from abreast.conformance.outgoing import Endpoint
 from abreast.conformance.settings import Gateway, Override
 from abreast.recipe.load import RecipeFile
@@ -14,6 +12,8 @@ from abreast.recipe.placeholders import fill, variable
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import complete_url
 from abreast.recipe.rules import check_url
+from abreast.serving.dialects import APIS, DIALECTS
+from abreast.serving.neutral import Api
 
 
 def port_variable(gateway: Gateway) -> str | None:

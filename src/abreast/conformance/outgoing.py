@@ -1,13 +1,16 @@
-"""A request that is ready to go, and the curl line that sends the same bytes."""
+"""Write a check's request in each API, and the curl line that sends the same bytes."""
 
 import json
 import shlex
 from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
-from abreast.conformance import scripts
-from abreast.conformance.conversation import Api, Ask, Json, Said
-from abreast.conformance.dialects import DIALECTS
+from abreast.conformance.upstream import marker
 from abreast.recipe.placeholders import VARIABLE
+from abreast.serving.neutral import Api, Json
+
+# Small, in case a gateway sends the request to a model that is paid for.
+OUTPUT_LIMIT = 16
 
 # What curl prints: the reply with its headers, the arrival of each piece, or the time taken.
 SHOW_REPLY = "-i"
@@ -15,6 +18,63 @@ SHOW_ARRIVALS = "-o /dev/null --trace-time --trace-ascii - | grep 'Recv data'"
 SHOW_TIME = r"-o /dev/null -w '%{http_code} %{time_total} s\n'"
 
 _FILLER, _GAP = "filler", "[filler]"
+
+
+class Text(NamedTuple):
+    """A turn of text."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+class Call(NamedTuple):
+    """A call of a tool."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Result(NamedTuple):
+    """What a tool gave back."""
+
+    call_id: str
+    text: str
+
+
+class Tool(NamedTuple):
+    """A tool's definition."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+Turn = Text | Call | Result
+
+
+@dataclass(frozen=True)
+class Request:
+    """A request. Its first turn is left to the sender, who names the script in it."""
+
+    script: str = "text"
+    stream: bool = False
+    system: str = ""
+    tools: tuple[Tool, ...] = ()
+    turns: tuple[Turn, ...] = ()
+    fields: Json = field(default_factory=dict)  # of the body; None takes one out
+    headers: dict[str, str] = field(default_factory=dict)
+    # Fields to add to a block, by its text, or by the name of its tool or the id of its call.
+    marks: dict[str, Json] = field(default_factory=dict)
+    padded_to: int | None = None  # bytes of body
+
+    def marked(self, block: Json, anchor: str) -> Json:
+        """Return a block with the fields that belong on it."""
+        return block | self.marks.get(anchor, {})
+
+    def content(self, text: str, kind: str) -> str | list[Json]:
+        """Return text as it is, or as a block of this kind if it has to carry a mark."""
+        return [self.marked({"type": kind, "text": text}, text)] if text in self.marks else text
 
 
 @dataclass(frozen=True)
@@ -36,7 +96,7 @@ class Outgoing:
     """A request. Its body is `head`, then `padding` bytes of filler, then `tail`."""
 
     endpoint: Endpoint
-    ask: Ask
+    request: Request
     nonce: str
     head: str
     padding: int
@@ -61,7 +121,7 @@ class Outgoing:
     def headers(self) -> dict[str, str]:
         """The headers that are this request's own."""
         usual = {"content-type": "application/json", "accept-encoding": "identity"}
-        return usual | self.ask.headers
+        return usual | self.request.headers
 
     def curl(self, showing: str = SHOW_REPLY) -> str:
         """Return one line for a POSIX shell."""
@@ -78,20 +138,21 @@ class Outgoing:
         return " ".join([body, *words, "-H expect: --data-binary @-", showing])
 
 
-def prepare(endpoint: Endpoint, ask: Ask, nonce: str) -> Outgoing:
-    """Spell a request for an endpoint, with the script's marker as its first turn."""
-    opening = scripts.marker(ask.script, nonce) + (f" {_GAP}." if ask.padded_to else "")
-    turns = ask.turns
-    if turns and isinstance(turns[0], Said) and turns[0].role == "user":
+def prepare(endpoint: Endpoint, request: Request, nonce: str) -> Outgoing:
+    """Write a request for an endpoint, with the script's marker as its first turn."""
+    opening = marker(request.script, nonce) + (f" {_GAP}." if request.padded_to else "")
+    turns = request.turns
+    if turns and isinstance(turns[0], Text) and turns[0].role == "user":
         opening, turns = f"{opening} {turns[0].text}", turns[1:]
-    spelled = DIALECTS[endpoint.api].request(replace(ask, turns=(Said("user", opening), *turns)))
-    fields: Json = {"model": endpoint.model} | spelled | ask.fields
+    written = _WRITERS[endpoint.api](replace(request, turns=(Text("user", opening), *turns)))
+    fields: Json = {"model": endpoint.model} | written | request.fields
     kept = {name: value for name, value in fields.items() if value is not None}
     text = json.dumps(kept, separators=(",", ":"))  # ASCII, which survives any terminal
-    if not ask.padded_to:
-        return Outgoing(endpoint, ask, nonce, text, 0, "")
+    if not request.padded_to:
+        return Outgoing(endpoint, request, nonce, text, 0, "")
     head, _, tail = text.rpartition(_GAP)
-    return Outgoing(endpoint, ask, nonce, head, max(0, ask.padded_to - len(head + tail)), tail)
+    padding = max(0, request.padded_to - len(head + tail))
+    return Outgoing(endpoint, request, nonce, head, padding, tail)
 
 
 def _with_variables(template: str) -> str:
@@ -102,3 +163,77 @@ def _with_variables(template: str) -> str:
         for index, part in enumerate(parts)
         if part
     )
+
+
+def _chat(request: Request) -> Json:
+    def message(turn: Turn) -> Json:
+        if isinstance(turn, Call):
+            function = {"name": turn.name, "arguments": turn.arguments}
+            call = {"id": turn.id, "type": "function", "function": function}
+            calls = [request.marked(call, turn.id)]
+            return {"role": "assistant", "content": None, "tool_calls": calls}
+        content = request.content(turn.text, "text")
+        if isinstance(turn, Result):
+            return {"role": "tool", "tool_call_id": turn.call_id, "content": content}
+        return {"role": turn.role, "content": content}
+
+    system = [Text("system", request.system)] if request.system else []
+    tools = [
+        request.marked({"type": "function", "function": t._asdict()}, t.name) for t in request.tools
+    ]
+    return {
+        "messages": list(map(message, (*system, *request.turns))),
+        "tools": tools or None,
+        "stream": request.stream or None,
+        "stream_options": {"include_usage": True} if request.stream else None,
+        "max_completion_tokens": OUTPUT_LIMIT,
+    }
+
+
+def _responses(request: Request) -> Json:
+    def item(turn: Turn) -> Json:
+        if isinstance(turn, Call):
+            called = {"call_id": turn.id, "name": turn.name, "arguments": turn.arguments}
+            return {"type": "function_call"} | called
+        content = request.content(turn.text, "input_text")
+        if isinstance(turn, Result):
+            return {"type": "function_call_output", "call_id": turn.call_id, "output": content}
+        return {"role": turn.role, "content": content}
+
+    # `instructions` is plain text, and takes no mark.
+    system = [Text("system", request.system)] if request.system in request.marks else []
+    return {
+        "input": list(map(item, (*system, *request.turns))),
+        "instructions": None if system else request.system or None,
+        "tools": [{"type": "function"} | tool._asdict() for tool in request.tools] or None,
+        "stream": request.stream or None,
+        "max_output_tokens": OUTPUT_LIMIT,
+    }
+
+
+def _messages(request: Request) -> Json:
+    def message(turn: Turn) -> Json:
+        if isinstance(turn, Call):
+            use = {"type": "tool_use", "id": turn.id, "name": turn.name}
+            use["input"] = json.loads(turn.arguments)
+            return {"role": "assistant", "content": [request.marked(use, turn.id)]}
+        if isinstance(turn, Result):
+            result = {"type": "tool_result", "tool_use_id": turn.call_id, "content": turn.text}
+            return {"role": "user", "content": [request.marked(result, turn.text)]}
+        return {"role": turn.role, "content": request.content(turn.text, "text")}
+
+    tools = [
+        request.marked({"name": name, "description": description, "input_schema": schema}, name)
+        for name, description, schema in request.tools
+    ]
+    return {
+        "messages": list(map(message, request.turns)),
+        "system": request.content(request.system, "text") or None,
+        "tools": tools or None,
+        "stream": request.stream or None,
+        "max_tokens": OUTPUT_LIMIT,
+    }
+
+
+# Each returns a body without its model. A field that is None is left out.
+_WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages}

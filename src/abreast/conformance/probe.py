@@ -3,19 +3,15 @@
 import asyncio
 import functools
 import secrets
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, TypeVar
 
 from abreast.conformance import strict_reader
-from abreast.conformance.conversation import Api, Ask, Heard
-from abreast.conformance.dialects import DIALECTS
-from abreast.conformance.outgoing import Endpoint, Outgoing, prepare
+from abreast.conformance.outgoing import Endpoint, Outgoing, Request, prepare
 from abreast.conformance.upstream import Arrival
+from abreast.serving.dialects import DIALECTS
+from abreast.serving.neutral import Api
 from abreast.wire.http import Client, Response
-
-T = TypeVar("T")
 
 TIMEOUT_S = 15.0
 
@@ -39,13 +35,8 @@ class Exchange:
 
     @functools.cached_property
     def reading(self) -> strict_reader.Reading:
-        """The response, parsed."""
-        return strict_reader.read(self.response, DIALECTS[self.outgoing.endpoint.api])
-
-    @property
-    def heard(self) -> Heard:
         """What a client makes of the response."""
-        return self.reading.heard
+        return strict_reader.read(self.response, self.outgoing.endpoint.api)
 
     @property
     def summary(self) -> str:
@@ -71,12 +62,12 @@ class Exchange:
             return False
         if not self.arrivals:
             return True
-        fell_back = self.outgoing.ask.script in ("server-error", "rate-limit")
-        return fell_back and bool(self.heard.text) and self.heard.error is None
+        fell_back = self.outgoing.request.script in ("server-error", "rate-limit")
+        return fell_back and bool(self.reading.text) and self.reading.error is None
 
 
 class Bench:
-    """One gateway's checks: the requests under way, the deadline, and the brake."""
+    """What the probes of one gateway share: the requests under way, and when to stop sending."""
 
     def __init__(self, max_added_ms: float) -> None:
         self.max_added_ms = max_added_ms
@@ -99,7 +90,7 @@ class Probe:
         self.endpoint, self.bench = endpoint, bench
         self.api: Api = endpoint.api
         self.upstream_api: Api = endpoint.api  # until the first request tells
-        self._shared: dict[str, asyncio.Future[Any]] = {}
+        self._shared: dict[str, asyncio.Task[Exchange]] = {}
         self._client = Client(
             endpoint.url,
             {"user-agent": "abreast-check", "accept": "*/*"} | endpoint.headers,
@@ -112,15 +103,15 @@ class Probe:
         url = self.bench.upstream_url + DIALECTS[self.api].PATH
         return Probe(Endpoint(self.api, self.endpoint.model, url, {}, url, {}), self.bench)
 
-    def prepare(self, ask: Ask, nonce: str | None = None) -> Outgoing:
-        """Spell a request. A new nonce keeps it out of any cache of replies."""
-        return prepare(self.endpoint, ask, nonce or secrets.token_hex(6))
+    def prepare(self, request: Request, nonce: str | None = None) -> Outgoing:
+        """Write a request. A new nonce keeps it out of any cache of replies."""
+        return prepare(self.endpoint, request, nonce or secrets.token_hex(6))
 
-    async def send(self, ask: Ask, nonce: str | None = None) -> Exchange:
+    async def send(self, request: Request, nonce: str | None = None) -> Exchange:
         """Send a request. A gateway that is cooling down or busy gets some seconds to recover."""
-        outgoing, patience = self.prepare(ask, nonce), monotonic() + _RECOVERY_S
+        outgoing, give_up_at = self.prepare(request, nonce), monotonic() + _RECOVERY_S
         while (exchange := await self.send_once(Exchange(outgoing))).turned_away:
-            if monotonic() > patience:
+            if monotonic() > give_up_at:
                 raise ObstructedError(f"the request never reached the upstream: {exchange.summary}")
             await asyncio.sleep(_RECOVERY_POLL_S)
         return exchange
@@ -149,16 +140,11 @@ class Probe:
             "upstream, which may cost money, so nothing more was sent"
         )
 
-    async def once(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
-        """Do some work for all the checks that need it."""
-        if name not in self._shared:
-            self._shared[name] = asyncio.ensure_future(work())
-        result: T = await self._shared[name]
-        return result
-
-    async def play(self, ask: Ask) -> Exchange:
-        """Send a request for all the checks that judge the same reply."""
-        return await self.once(repr(ask), lambda: self.send(ask))
+    async def send_shared(self, request: Request) -> Exchange:
+        """Send a request once, for all the checks that judge the same reply."""
+        if (key := repr(request)) not in self._shared:
+            self._shared[key] = asyncio.create_task(self.send(request))
+        return await self._shared[key]
 
     def close(self) -> None:
         """Close the idle connections."""

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from abreast.analysis.summary import Difference
-from abreast.conformance.conversation import Api
+from abreast.serving.neutral import Api
 
 Outcome = Literal["pass", "fail", "not tested"]
 Verdict = Literal["pass", "fail", "incomplete"]

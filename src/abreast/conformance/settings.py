@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from abreast.conformance.checks import CHECKS
-from abreast.conformance.conversation import APIS, Api
 from abreast.errors import suggest
 from abreast.recipe import shape
 from abreast.recipe.credentials import secrets_in
@@ -24,6 +23,8 @@ from abreast.recipe.rules import (
     check_url,
     with_sample_values,
 )
+from abreast.serving.dialects import APIS
+from abreast.serving.neutral import Api
 
 UPSTREAM = "upstream"  # as in the blank {upstream.port}
 

@@ -1,23 +1,107 @@
-"""The scripted upstream. It serves the three APIs, and tells a listener what arrives."""
+"""The scripted upstream. It serves the three APIs, and tells a listener what arrives.
+
+A marker in the prompt names the script that it answers with, so it needs no state.
+"""
 
 import asyncio
 import contextlib
-import secrets
+import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from time import monotonic
+from typing import Literal, NamedTuple
 
 from aiohttp import web
 
-from abreast.conformance import scripts
-from abreast.conformance.conversation import APIS, Answer, Api, Json
-from abreast.conformance.dialects import DIALECTS, Dialect
-from abreast.conformance.paths import compact, parsed
+from abreast.conformance.paths import at, compact, parsed, text_at
+from abreast.serving.dialects import APIS, DIALECTS, Dialect, messages, refusal
 from abreast.serving.hosting import bind, hosting, url_of
+from abreast.serving.neutral import Api, Json, Part, Reply, Request, Stop, Usage, event
 
 DEFAULT_PORT = 8399
+PAUSE_S = 1.0
+RETRY_AFTER_S = 2
+# An error waits this long, so that requests sent together all arrive before a gateway sees one.
+ERROR_DELAY_S = 0.3
+ERROR_WORDS = "The scripted upstream failed on purpose."
+SIGNATURE = "c2NyaXB0ZWQtc2lnbmF0dXJl"
 
+# No two figures or sums of figures are alike, so a mix-up cannot pass.
+USAGE = Usage(input=1555, output=13, cached=1024, written={"short": 256, "long": 64}, reasoning=7)
+
+_MARKER = re.compile(rb"abreast-check:(?P<script>[a-z-]+):(?P<nonce>\w+)")
 _LARGEST_BODY = 64 << 20
+_PIECES_BETWEEN_PAUSES = 8
+_BULK = "bulk " * 2000
+
+
+class Script(NamedTuple):
+    """What the upstream does. Pieces are counted from 1, across all parts."""
+
+    parts: tuple[Part, ...] = ()
+    stop: Stop = "end"
+    gap_s: float = 0.0
+    pauses_after: tuple[int, ...] = ()
+    breaks: Literal["error", "cut"] | None = None  # after the last piece, in place of an ending
+    status: int = 200
+
+    @property
+    def reply(self) -> Reply:
+        """What it says, if nothing breaks."""
+        return Reply(self.parts, self.stop, USAGE)
+
+
+def marker(script: str, nonce: str) -> str:
+    """Return the words that choose a script. The nonce tells one request from another."""
+    return f"abreast-check:{script}:{nonce}"
+
+
+def _words(count: int) -> tuple[str, ...]:
+    return tuple(f"word{number} " for number in range(1, count + 1))
+
+
+def _call(id: str, tool: str, arguments: dict[str, object]) -> Part:
+    text = compact(arguments)
+    return Part("call", tuple(text[n : n + 7] for n in range(0, len(text), 7)), id, tool)
+
+
+def _paced(kind: Literal["text", "call"]) -> Script:
+    """Four runs of small pieces, each before a pause. 80 KB in the last overflows any block."""
+    run = _PIECES_BETWEEN_PAUSES
+    words = _words(4 * run + 1)
+    pieces = (*words[: 3 * run], *[_BULK] * run, *words[3 * run :])
+    pauses = (run, 2 * run, 3 * run, 5 * run)
+    if kind == "text":
+        return Script((Part(kind, pieces),), gap_s=0.01, pauses_after=pauses)
+    pieces = ('{"text":"' + pieces[0], *pieces[1:-1], pieces[-1] + '"}')
+    call = Part(kind, pieces, "call_paced", "write_file")
+    return Script((call,), "tools", gap_s=0.01, pauses_after=pauses)
+
+
+# White space at the edges, text outside ASCII, and words that look like the stream's own framing.
+_TEXT = Part(
+    "text", ("Scripted", " reply:", "\n\n", "  naïve 日本語 🙂", ' "a\\b" <i>', " data: [DONE] ")
+)
+_REASONING = Part("reasoning", ("Thinking", " it", " over."), signature=SIGNATURE)
+_CALLS = (
+    _call("call_first", "write_file", {"text": 'naïve "日本語"\n', "lines": [1, 20]}),
+    _call("call_second", "list_files", {"folder": "src"}),
+)
+
+SCRIPTS = {
+    "text": Script((_TEXT,)),
+    "limit": Script((_TEXT,), "limit"),
+    "reasoning": Script((_REASONING, _TEXT)),
+    "tools": Script(_CALLS, "tools"),
+    "paced-text": _paced("text"),
+    "paced-tool": _paced("call"),
+    "slow": Script((Part("text", _words(50)),), gap_s=0.1),
+    "stream-error": Script((Part("text", _words(4)),), gap_s=0.1, breaks="error"),
+    "stream-cut": Script((Part("text", _words(4)),), gap_s=0.1, breaks="cut"),
+    "server-error": Script(status=500),
+    "rate-limit": Script(status=429),
+}
 
 
 @dataclass
@@ -43,13 +127,13 @@ async def listening(
 ) -> AsyncIterator[tuple[str, int]]:
     """Serve for the length of the block, and yield the base URL and the port. 0 takes any port."""
 
-    async def handle(request: web.Request) -> web.StreamResponse:
-        if request.method != "POST":  # gateways ask for models and for health
+    async def handle(http: web.Request) -> web.StreamResponse:
+        if http.method != "POST":  # gateways ask for models and for health
             return web.json_response({"object": "list", "data": [], "status": "ok"})
-        arrival = _arrival(request, await request.read())
+        arrival = _arrival(http, await http.read())
         on_arrival(arrival)
         try:
-            return await _answer(request, arrival)
+            return await _answer(http, arrival)
         finally:
             arrival.over.set()
 
@@ -62,12 +146,12 @@ async def listening(
             yield f"{url_of(host, port)}/v1", port
 
 
-def _arrival(request: web.Request, data: bytes) -> Arrival:
-    path, body, found = request.path.rstrip("/"), parsed(data), scripts.MARKER.search(data)
+def _arrival(http: web.Request, data: bytes) -> Arrival:
+    path, body, found = http.path.rstrip("/"), parsed(data), _MARKER.search(data)
     return Arrival(
-        path=request.path,
+        path=http.path,
         api=next((api for api in APIS if path.endswith(DIALECTS[api].PATH)), None),
-        headers={name.lower(): ",".join(request.headers.getall(name)) for name in request.headers},
+        headers={name.lower(): ",".join(http.headers.getall(name)) for name in http.headers},
         body=body if isinstance(body, dict) else {},
         size=len(data),
         script=found["script"].decode() if found else None,
@@ -75,63 +159,58 @@ def _arrival(request: web.Request, data: bytes) -> Arrival:
     )
 
 
-async def _answer(request: web.Request, arrival: Arrival) -> web.StreamResponse:
+async def _answer(http: web.Request, arrival: Arrival) -> web.StreamResponse:
+    # Either vendor's client can read an error in Anthropic's form.
     if arrival.api is None:
         paths = ", ".join(f"/v1{dialect.PATH}" for dialect in DIALECTS.values())
-        return _mistake(404, f"The scripted upstream serves {paths}.")
+        return refusal(messages, 404, f"The scripted upstream serves {paths}.")
     if not arrival.body:
-        return _mistake(400, "The body is not a JSON object.")
-    if (answer := scripts.SCRIPTS.get(arrival.script or "text")) is None:
-        return _mistake(400, f"The scripts are: {', '.join(scripts.SCRIPTS)}.")
-    dialect, id = DIALECTS[arrival.api], secrets.token_hex(12)
-    if arrival.body.get("stream") and answer.status == 200:
-        return await _stream(request, arrival, dialect, answer, id)
-    if answer.status == 200 and not answer.breaks:
-        response = web.json_response(dialect.whole(answer, id, arrival.body))
+        return refusal(messages, 400, "The body is not a JSON object.")
+    if (script := SCRIPTS.get(arrival.script or "text")) is None:
+        return refusal(messages, 400, f"The scripts are: {', '.join(SCRIPTS)}.")
+    # Not `dialect.read`, which refuses a request that a gateway has spoilt: the checks judge that.
+    request = Request(
+        model=text_at(arrival.body, "model").encode(errors="replace").decode(),
+        stream=bool(arrival.body.get("stream")),
+        streams_usage=bool(at(arrival.body, "stream_options.include_usage")),
+    )
+    dialect, response = DIALECTS[arrival.api], web.StreamResponse()
+    if request.stream and script.status == 200:
+        response.content_type = "text/event-stream"
+        with contextlib.suppress(ConnectionError):  # The client left.
+            await response.prepare(http)
+            await _play(script, dialect, request, response, arrival)
+            if script.breaks == "cut" and http.transport:
+                http.transport.close()
+        return response
+    if script.status == 200 and not script.breaks:
+        response = web.json_response(dialect.whole(request, script.reply))
     else:
-        await asyncio.sleep(scripts.ERROR_DELAY_S)
-        status = 500 if answer.breaks else answer.status
-        wait = {"retry-after": str(scripts.RETRY_AFTER_S)} if status == 429 else None
-        response = web.json_response(dialect.refusal(status), status=status, headers=wait)
+        await asyncio.sleep(ERROR_DELAY_S)
+        response = refusal(dialect, 500 if script.breaks else script.status, ERROR_WORDS)
+        if response.status == 429:
+            response.headers["retry-after"] = str(RETRY_AFTER_S)
     arrival.finished = True
     return response
 
 
-def _mistake(status: int, words: str) -> web.Response:
-    error = {"type": "invalid_request_error", "message": words}
-    return web.json_response({"type": "error", "error": error}, status=status)
-
-
-async def _stream(
-    request: web.Request, arrival: Arrival, dialect: Dialect, answer: Answer, id: str
-) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-    pieces = sum(len(part.pieces) for part in answer.parts)
-    with contextlib.suppress(ConnectionError):
-        await response.prepare(request)
-        for data, is_piece in dialect.events(answer, id, arrival.body):
-            await response.write(_framed(data))
-            if not is_piece:
-                continue
-            arrival.pieces_sent += 1
-            # Sleeps are relative, so a stall of ours lengthens the reply and never bunches it.
-            if arrival.pieces_sent in answer.pauses_after:
-                await asyncio.sleep(scripts.PAUSE_S)
-                arrival.pauses_ended.append(monotonic())
-            elif answer.gap_s:
-                await asyncio.sleep(answer.gap_s)
-            if answer.breaks and arrival.pieces_sent == pieces:
-                break
-        if answer.breaks == "error":
-            await response.write(_framed(dialect.STREAM_ERROR))
-        elif answer.breaks == "cut" and request.transport:
-            request.transport.close()
-        arrival.finished = True
-    return response
-
-
-def _framed(data: Json | str) -> bytes:
-    if isinstance(data, str):
-        return f"data: {data}\n\n".encode()
-    name = f"event: {data['type']}\n" if "type" in data else ""
-    return f"{name}data: {compact(data)}\n\n".encode(errors="replace")
+async def _play(
+    script: Script, dialect: Dialect, request: Request, to: web.StreamResponse, arrival: Arrival
+) -> None:
+    pieces = sum(len(part.pieces) for part in script.parts)
+    for data, is_piece in chain(dialect.opening(request), dialect.events(request, script.reply)):
+        await to.write(data)
+        if not is_piece:
+            continue
+        arrival.pieces_sent += 1
+        # Sleeps are relative, so a stall of ours lengthens the reply and never bunches it.
+        if arrival.pieces_sent in script.pauses_after:
+            await asyncio.sleep(PAUSE_S)
+            arrival.pauses_ended.append(monotonic())
+        elif script.gap_s:
+            await asyncio.sleep(script.gap_s)
+        if script.breaks and arrival.pieces_sent == pieces:
+            break
+    if script.breaks == "error":
+        await to.write(event(dialect.stream_error(ERROR_WORDS)).data)
+    arrival.finished = True

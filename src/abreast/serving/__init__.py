@@ -1,1 +1,4 @@
-"""The server's side of the three APIs: listen, read requests, write replies."""
+"""The server's side of the three APIs: listen, read requests, write replies.
+
+It shares no code with `wire`, the client's side, so that neither can hide the other's mistakes.
+"""

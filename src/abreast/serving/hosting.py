@@ -1,4 +1,4 @@
-"""Serve a web application on a port. The gateway checks' upstream is hosted this way too."""
+"""Serve a web application on a port."""
 
 import errno
 import socket

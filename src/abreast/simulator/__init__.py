@@ -1,4 +1,7 @@
-"""A simulated model server, and gateways with known faults in front of it."""
+"""A simulated model server, with a router and gateways of known faults in front of it.
+
+It is a target whose true times and counts are known, and uses none of the code that measures it.
+"""
 
 from abreast.simulator.server import listening, serve
 

@@ -11,15 +11,9 @@ from typing import Any
 import msgspec
 from aiohttp import ClientConnectionError, ClientSession, web
 
-from abreast.simulator.messages import VERSION_HEADER
+from abreast.serving.dialects.messages import VERSION_HEADER
 
 BLOCK_BYTES = 4096
-
-
-async def as_it_arrives(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-    """Release every piece of a reply at once."""
-    async for piece in reply:
-        yield piece
 
 
 async def when_complete(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
@@ -82,7 +76,7 @@ class Gateway:
     """What a gateway does to a request's body and to the reply's."""
 
     rewrite: Callable[[bytes], bytes] = lambda body: body
-    release: Callable[[AsyncIterable[bytes]], AsyncIterator[bytes]] = as_it_arrives
+    release: Callable[[AsyncIterable[bytes]], AsyncIterable[bytes]] = lambda reply: reply
 
 
 GATEWAYS = {

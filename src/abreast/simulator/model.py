@@ -2,114 +2,106 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from itertools import cycle, islice
+from typing import NamedTuple
 
-from abreast.simulator.cache import MarkedCache, PrefixCache
-from abreast.simulator.prompt import Prompt
-from abreast.simulator.timing import Speed
+from abreast.serving.neutral import Usage
+from abreast.simulator.cache import MarkedCache, PrefixCache, Prompt
 
 CONTEXT_WINDOW_TOKENS = 2**20
 CACHE_CAPACITY_TOKENS = 2**23
+SLOWDOWN_PER_OTHER_PREFILL = 0.05
+SLOWDOWN_PER_OTHER_REQUEST = 0.04
+
+
+@dataclass(frozen=True, slots=True)
+class Speed:
+    """A model's times when it serves one request alone."""
+
+    prefill_base_ms: float
+    prefill_ms_per_1k_tokens: float
+    decode_ms_per_token: float
+
+    def prefill_s(self, uncached_tokens: int, prefills: int) -> float:
+        """Return the time to the first token; `prefills` counts this request too."""
+        alone_ms = self.prefill_base_ms + self.prefill_ms_per_1k_tokens * uncached_tokens / 1000
+        return alone_ms * (1 + SLOWDOWN_PER_OTHER_PREFILL * (prefills - 1)) / 1000
+
+    def decode_step_s(self, batch: int) -> float:
+        """Return the time between two tokens; `batch` counts this request too."""
+        return self.decode_ms_per_token * (1 + SLOWDOWN_PER_OTHER_REQUEST * (batch - 1)) / 1000
+
 
 SPEEDS = {
     "sim-small": Speed(prefill_base_ms=6, prefill_ms_per_1k_tokens=1.5, decode_ms_per_token=1.5),
     "sim-large": Speed(prefill_base_ms=10, prefill_ms_per_1k_tokens=2.5, decode_ms_per_token=2.2),
 }
-
-FILLER = ("This ", "reply ", "is ", "simulated. ")
-
-
-@dataclass(slots=True)
-class Totals:
-    """What a model has served since it started."""
-
-    requests: int = 0
-    prompt_tokens: int = 0
-    cached_tokens: int = 0
-    completion_tokens: int = 0
+METRICS = {
+    "requests_total": "Requests prefilled.",
+    "prompt_tokens_total": "Input, cached or not.",
+    "cached_tokens_total": "Input read from the cache.",
+    "completion_tokens_total": "Output.",
+    "requests_running": "Requests that hold a slot.",
+    "requests_queued": "Requests that wait for a slot.",
+}
 
 
-@dataclass(frozen=True, slots=True)
-class Generation:
-    """A prefilled request. Each of its tokens is yielded when it is due."""
+class Generation(NamedTuple):
+    """A prefilled request."""
 
-    cached_tokens: int
-    written_tokens: Mapping[str, int]  # to the cache, by the lifetime that a marker asked for
-    tokens: AsyncIterator[str]
-
-
-class Occupancy:
-    """The number of requests that are in one context."""
-
-    def __init__(self) -> None:
-        self.count = 0
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        """Count one more request for the length of the block."""
-        self.count += 1
-        try:
-            yield
-        finally:
-            self.count -= 1
+    usage: Usage
+    steps: AsyncIterator[None]  # one for each output token, when that is due
 
 
 class Model:
-    """One model with its own slots, queue and prefix cache."""
+    """One model with its own slots, queue and prefix caches."""
 
     def __init__(self, speed: Speed, slots: int) -> None:
-        self.totals = Totals()
-        self.queued = Occupancy()
-        self.running = Occupancy()
-        self._prefilling = Occupancy()
+        self.counts = Counter[str]()  # the `METRICS`, and the prefills under way
         self._speed = speed
         self._slots = asyncio.Semaphore(slots)
         self._cache = PrefixCache(CACHE_CAPACITY_TOKENS)
         self._marked = MarkedCache()
 
     @asynccontextmanager
-    async def generate(
-        self, prompt: Prompt, output_tokens: int, words: Sequence[str] = FILLER
-    ) -> AsyncIterator[Generation]:
+    async def generate(self, prompt: Prompt, output_tokens: int) -> AsyncIterator[Generation]:
         """Wait for a slot and prefill. The slot is held until the block ends or is cancelled."""
-        async with self._slot():
-            cached_tokens = self._cache.cached_tokens(prompt) or self._marked.cached_tokens(prompt)
-            first_token_due = await self._prefill(prompt.tokens - cached_tokens)
-            self._cache.store(prompt)
-            written = self._marked.store(prompt, cached_tokens)
-            self.totals.requests += 1
-            self.totals.prompt_tokens += prompt.tokens
-            self.totals.cached_tokens += cached_tokens
-            reply = islice(cycle(words), output_tokens)
-            yield Generation(cached_tokens, written, self._decode(reply, first_token_due))
-
-    @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
-        with self.queued.entered():
+        with self._counted("requests_queued"):
             await self._slots.acquire()
         try:
-            with self.running.entered():
-                yield
+            with self._counted("requests_running"):
+                yield await self._prefill(prompt, output_tokens)
         finally:
             self._slots.release()
 
-    async def _prefill(self, uncached_tokens: int) -> float:
-        with self._prefilling.entered():
-            due = time.monotonic() + self._speed.prefill_s(uncached_tokens, self._prefilling.count)
-            await _sleep_until(due)
-        return due
+    async def _prefill(self, prompt: Prompt, output_tokens: int) -> Generation:
+        cached = self._cache.cached_tokens(prompt) or self._marked.cached_tokens(prompt)
+        with self._counted("prefills"):
+            prefill_s = self._speed.prefill_s(prompt.tokens - cached, self.counts["prefills"])
+            due = time.monotonic() + prefill_s
+            await asyncio.sleep(prefill_s)
+        self._cache.store(prompt)
+        usage = Usage(prompt.tokens, output_tokens, cached, self._marked.store(prompt, cached))
+        self.counts.update(
+            requests_total=1, prompt_tokens_total=prompt.tokens, cached_tokens_total=cached
+        )
+        return Generation(usage, self._decode(output_tokens, due))
 
-    async def _decode(self, reply: Iterator[str], due: float) -> AsyncIterator[str]:
+    async def _decode(self, tokens: int, due: float) -> AsyncIterator[None]:
         # Deadlines build on each other, not on the clock, so late wake-ups do not add up.
-        for token in reply:
-            await _sleep_until(due)
-            self.totals.completion_tokens += 1
-            yield token
-            due += self._speed.decode_step_s(self.running.count)
+        for _ in range(tokens):
+            await asyncio.sleep(due - time.monotonic())
+            self.counts["completion_tokens_total"] += 1
+            yield
+            due += self._speed.decode_step_s(self.counts["requests_running"])
 
-
-async def _sleep_until(deadline: float) -> None:
-    await asyncio.sleep(deadline - time.monotonic())
+    @contextmanager
+    def _counted(self, name: str) -> Iterator[None]:
+        self.counts[name] += 1
+        try:
+            yield
+        finally:
+            self.counts[name] -= 1

@@ -1,18 +1,23 @@
-"""Put the models, the gateways and the router on one port."""
+"""Serve the models on each API, with the gateways and the router on the same port."""
 
 import asyncio
 import math
 import signal
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import cycle, islice
 
+import msgspec
 from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
 
 from abreast.errors import InputError
+from abreast.serving.dialects import DIALECTS, Dialect, messages, refusal
 from abreast.serving.hosting import bind, hosting, url_of
-from abreast.simulator import chat, gateways, messages, metrics, responses, router, serving
-from abreast.simulator.model import SPEEDS, Model
+from abreast.serving.neutral import Event, Part, Reply
+from abreast.simulator import answers, gateways, router
+from abreast.simulator.cache import Prompt, tokenize
+from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, METRICS, SPEEDS, Model
 
 MAX_BODY_BYTES = 128 * 2**20
 
@@ -71,13 +76,9 @@ def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_get("/health", _health)
     app.router.add_get("/v1/models", _list_models)
-    for path, read, refusal in (
-        (chat.PATH, chat.Exchange, chat.refusal),
-        (responses.PATH, responses.Exchange, chat.refusal),
-        (messages.PATH, messages.Exchange, messages.refusal),
-    ):
-        app.router.add_post(path, partial(serving.answer, read, refusal, models))
-    app.add_routes(metrics.routes(models))
+    app.router.add_get("/metrics", partial(_metrics, models))
+    for dialect in DIALECTS.values():
+        app.router.add_post(f"/v1{dialect.PATH}", partial(_answer, dialect, models))
     app.add_routes(gateways.routes(upstream, gateway_delay_ms))
     app.add_routes(router.routes(upstream))
     return app
@@ -92,3 +93,57 @@ async def _list_models(_: web.Request) -> web.Response:
         {"id": name, "object": "model", "created": 0, "owned_by": "simulator"} for name in SPEEDS
     ]
     return web.json_response({"object": "list", "data": listed})
+
+
+async def _metrics(models: Mapping[str, Model], _: web.Request) -> web.Response:
+    page = ""
+    for series, meaning in METRICS.items():
+        page += f"# HELP simulator_{series} {meaning}\n"
+        page += f"# TYPE simulator_{series} {'counter' if series.endswith('_total') else 'gauge'}\n"
+        for name, model in models.items():
+            page += f'simulator_{series}{{model="{name}"}} {model.counts[series]}\n'
+    return web.Response(text=page)
+
+
+async def _answer(
+    dialect: Dialect, models: Mapping[str, Model], http: web.Request
+) -> web.StreamResponse:
+    try:
+        request = dialect.read(await http.read(), http.headers)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        return refusal(dialect, 400, f"Invalid request body: {error}.", "invalid_request")
+    if (model := models.get(request.model)) is None:
+        problem = f"The model `{request.model}` does not exist. Use {' or '.join(models)}."
+        return refusal(dialect, 404, problem, "model_not_found")
+    prompt = tokenize(request.messages, by_markers=dialect is messages)
+    if not request.use_cache:
+        prompt = Prompt(prompt.tokens)
+    words, tokens, stop = answers.reply_to(request)
+    if prompt.tokens + tokens > CONTEXT_WINDOW_TOKENS:
+        problem = (
+            f"This model's maximum context length is {CONTEXT_WINDOW_TOKENS} tokens. You sent "
+            f"{prompt.tokens} and asked for {tokens} more."
+        )
+        return refusal(dialect, 400, problem, "context_length_exceeded")
+    parts = [Part("text", list(islice(cycle(words), tokens)))]
+
+    if not request.stream:
+        async with model.generate(prompt, tokens) as (usage, steps):
+            async for _ in steps:
+                pass
+        return web.json_response(dialect.whole(request, Reply(parts, stop, usage)))
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    with suppress(ConnectionError):  # The client left.
+        await response.prepare(http)
+        await response.write(b"".join(event.data for event in dialect.opening(request)))
+        async with model.generate(prompt, tokens) as (usage, steps):
+            events = dialect.events(request, Reply(parts, stop, usage))
+            async for _ in steps:
+                await response.write(_through_next_piece(events))
+        await response.write_eof(b"".join(event.data for event in events))
+    return response
+
+
+def _through_next_piece(events: Iterator[Event]) -> bytes:
+    data, is_piece = next(events)
+    return data if is_piece else data + _through_next_piece(events)

@@ -1,23 +1,9 @@
 """Every check, in the order that reports list them."""
 
-from abreast.conformance.checks import (
-    buffering,
-    caching,
-    faults,
-    latency,
-    parameters,
-    prompts,
-    replies,
-    usage,
-)
+from abreast.conformance.checks import buffering, caching, faults, latency, replies, requests
 
-CHECKS = (
-    *buffering.CHECKS,
-    *parameters.CHECKS,
-    *prompts.CHECKS,
-    *caching.CHECKS,
-    *replies.CHECKS,
-    *usage.CHECKS,
-    *faults.CHECKS,
-    *latency.CHECKS,
+CHECKS = tuple(
+    check
+    for family in (buffering, requests, caching, replies, faults, latency)
+    for check in family.CHECKS
 )

@@ -6,11 +6,11 @@ from enum import IntEnum
 from typing import Self
 
 from abreast.analysis.summary import Difference
-from abreast.conformance.conversation import Api
 from abreast.conformance.outgoing import SHOW_REPLY
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import Exchange, ObstructedError, Probe
 from abreast.conformance.results import Outcome
+from abreast.serving.neutral import Api
 
 API_NAMES: dict[Api, str] = {"chat": "chat", "responses": "Responses", "messages": "Messages"}
 
@@ -18,7 +18,7 @@ API_NAMES: dict[Api, str] = {"chat": "chat", "responses": "Responses", "messages
 class Phase(IntEnum):
     """When a check runs. Faults come last and in turn, since a gateway may cool down after one."""
 
-    CALM = 1
+    UNTIMED = 1
     PACED = 2
     TIMED = 3
     BROKEN_STREAMS = 4
@@ -38,6 +38,7 @@ class Finding:
     added_ms: Difference | None = None
     streamed_added_ms: Difference | None = None
     applies: bool = True
+    obstructed: bool = False
 
     def passed(self, reason: str) -> Self:
         """Conclude from this evidence that the gateway is faithful."""
@@ -52,7 +53,7 @@ class Finding:
         return replace(self, outcome="not tested", reason=reason)
 
 
-class SettledError(Exception):
+class ConcludedError(Exception):
     """Ends a check early with its finding."""
 
     def __init__(self, finding: Finding) -> None:
@@ -65,55 +66,54 @@ class Check:
 
     name: str
     run: Callable[[Probe], Awaitable[Finding]]
-    phase: Phase = Phase.CALM
+    phase: Phase = Phase.UNTIMED
 
 
 def need_counterpart(probe: Probe, thing: str, apis: Container[Api]) -> None:
     """End a check unless both the client's API and the upstream's are among those with a thing."""
     ours, theirs = API_NAMES[probe.api], API_NAMES[probe.upstream_api]
     if probe.api not in apis:
-        raise SettledError(Finding(reason=f"{ours} has no {thing}", applies=False))
+        raise ConcludedError(Finding(reason=f"{ours} has no {thing}", applies=False))
     if probe.upstream_api not in apis:
         reason = f"the gateway translates {ours} to {theirs}, which has no {thing}"
-        raise SettledError(Finding(reason=reason))
+        raise ConcludedError(Finding(reason=reason))
 
 
-def on_the_way_up(exchange: Exchange) -> Finding:
-    """Return the evidence about a request, or end the check if the request did not arrive."""
-    outgoing = exchange.outgoing
-    if not exchange.arrivals:
-        raise _refused(exchange, outgoing.curl())
-    arrived = compact(exchange.arrivals[-1].body)
+def need_arrival(exchange: Exchange) -> None:
+    """End a check unless its request reached the upstream. A gateway that refused it fails."""
+    if exchange.arrivals:
+        return
+    if exchange.answered_elsewhere or exchange.turned_away:
+        raise ObstructedError(f"the request never reached the upstream: {exchange.summary}")
+    outgoing, status = exchange.outgoing, exchange.response.status
+    reason = f"the gateway refused the request itself, with HTTP {status}"
+    evidence = Finding(sent=outgoing.shown_body, arrived=exchange.summary, curl=outgoing.curl())
+    raise ConcludedError(evidence.failed(reason))
+
+
+def request_evidence(exchange: Exchange) -> Finding:
+    """Return a request as it was sent and as it arrived, or end the check if it did not."""
+    need_arrival(exchange)
+    outgoing, arrived = exchange.outgoing, compact(exchange.arrivals[-1].body)
     return Finding(sent=outgoing.shown_body, arrived=arrived, curl=outgoing.curl())
 
 
-def on_the_way_down(exchange: Exchange, sent: str, showing: str = SHOW_REPLY) -> Finding:
-    """Return the evidence about a reply, or end the check if the upstream was never asked."""
-    if not exchange.arrivals:
-        raise _refused(exchange, exchange.outgoing.curl())
+def reply_evidence(exchange: Exchange, sent: str, showing: str = SHOW_REPLY) -> Finding:
+    """Return a reply as it was sent and as it arrived, or end the check if none was sent."""
+    need_arrival(exchange)
     return Finding(sent=sent, arrived=exchange.summary, curl=exchange.outgoing.curl(showing))
 
 
 def need_success(exchange: Exchange, evidence: Finding) -> None:
     """End a check with a failure unless a good reply reached the client as one."""
-    response, heard = exchange.response, exchange.heard
-    if response.status is None:
-        problem = "no reply"
-    elif response.status != 200:
-        problem = f"HTTP {response.status}"
-    elif heard.error:
+    status, reading = exchange.response.status, exchange.reading
+    if status != 200:
+        problem = f"HTTP {status}" if status else "no reply"
+    elif reading.error:
         problem = "an error"
-    elif not heard.ended:
+    elif not reading.ended:
         problem = "a reply without its ending"
     else:
         return
-    evidence = replace(evidence, arrived=exchange.summary)
-    raise SettledError(evidence.failed(f"the upstream answered well, and the client got {problem}"))
-
-
-def _refused(exchange: Exchange, curl: str) -> Exception:
-    if exchange.answered_elsewhere or exchange.turned_away:
-        return ObstructedError(f"the request never reached the upstream: {exchange.summary}")
-    evidence = Finding(sent=exchange.outgoing.shown_body, arrived=exchange.summary, curl=curl)
-    reason = f"the gateway refused the request itself, with HTTP {exchange.response.status}"
-    return SettledError(evidence.failed(reason))
+    reason = f"the upstream answered well, and the client got {problem}"
+    raise ConcludedError(replace(evidence, arrived=exchange.summary).failed(reason))

@@ -4,15 +4,8 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import Any
 
-from abreast.conformance import scripts
-from abreast.conformance.checks.base import (
-    Check,
-    Finding,
-    need_counterpart,
-    on_the_way_up,
-)
-from abreast.conformance.checks.parameters import alike
-from abreast.conformance.checks.prompts import (
+from abreast.conformance.checks.base import Check, Finding, need_counterpart, request_evidence
+from abreast.conformance.checks.requests import (
     CALL,
     CONVERSATION,
     QUESTION,
@@ -20,11 +13,13 @@ from abreast.conformance.checks.prompts import (
     RESULT,
     SYSTEM,
     TOOLS,
+    alike,
     turns_of,
 )
-from abreast.conformance.conversation import Api, Ask, Json, Said
+from abreast.conformance.outgoing import Request, Text
 from abreast.conformance.paths import at, compact, walk
 from abreast.conformance.probe import Exchange, ObstructedError, Probe
+from abreast.serving.neutral import Api, Json
 
 _ANTHROPIC, _OPENAI = "cache_control", "prompt_cache_breakpoint"
 _MARKERS: dict[str, Json] = {_ANTHROPIC: {"type": "ephemeral"}, _OPENAI: {"mode": "explicit"}}
@@ -57,10 +52,10 @@ class _Marker:
         """Send the marker under this key, and look for it."""
         marker = _MARKERS[key] | ({"ttl": _LONG_LIFETIMES[key]} if self.long_lived else {})
         if self.anchor is None:
-            exchange = await probe.send(Ask(fields={key: marker}))
+            exchange = await probe.send(Request(fields={key: marker}))
         else:
             exchange = await probe.send(replace(CONVERSATION, marks={self.anchor: {key: marker}}))
-        evidence, subject = on_the_way_up(exchange), f"`{key}` on {self.position}"
+        evidence, subject = request_evidence(exchange), f"`{key}` on {self.position}"
         holders = {
             path: found for path, found in walk(exchange.arrivals[-1].body) if at(found, key)
         }
@@ -90,12 +85,12 @@ async def _anthropic_marker_on_chat(probe: Probe) -> Finding:
 
 async def _stable_prefix(probe: Probe) -> Finding:
     first = await probe.send(CONVERSATION)
-    on_the_way_up(first)
+    request_evidence(first)
     await asyncio.sleep(_BETWEEN_TURNS_S)
-    more = (Said("assistant", "It is empty."), Said("user", "Open the other."))
+    more = (Text("assistant", "It is empty."), Text("user", "Open the other."))
     longer = replace(CONVERSATION, turns=(*CONVERSATION.turns, *more))
     second = await probe.send(longer, first.outgoing.nonce)
-    evidence = replace(on_the_way_up(second), curl=_in_turn(first, second))
+    evidence = replace(request_evidence(second), curl=_in_turn(first, second))
     before, after = (_prompt_of(turn.arrivals[-1].body) for turn in (first, second))
     if after.startswith(before):
         return evidence.passed("the second turn's prompt began with all of the first's")
@@ -123,8 +118,8 @@ def _unmarked(value: Any) -> Any:
 
 
 async def _own_cache(probe: Probe) -> Finding:
-    first = await probe.send(Ask())
-    on_the_way_up(first)
+    first = await probe.send(Request())
+    request_evidence(first)
     await asyncio.sleep(_BETWEEN_TURNS_S)
     second = await probe.send_once(Exchange(first.outgoing), may_be_cached=True)
     evidence = Finding(
@@ -134,7 +129,7 @@ async def _own_cache(probe: Probe) -> Finding:
     )
     if second.arrivals:
         return evidence.passed("a repeated request reached the upstream again")
-    if second.heard.ended and second.heard.text == first.heard.text:
+    if second.reading.ended and second.reading.text == first.reading.text:
         return evidence.failed("a repeated request was answered from the gateway's own cache")
     if second.answered_elsewhere:
         probe.halt()
@@ -146,7 +141,7 @@ def _in_turn(first: Exchange, second: Exchange) -> str:
 
 
 _POSITIONS = {
-    "tool": _Marker("a tool's definition", scripts.LIST_FILES.name, ()),
+    "tool": _Marker("a tool's definition", TOOLS[-1].name, ()),
     "system": _Marker("the system prompt", SYSTEM),
     "user": _Marker("a user's text", QUESTION.text),
     "assistant": _Marker("an assistant's text", REMARK.text, ("chat",)),

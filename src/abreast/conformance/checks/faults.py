@@ -9,13 +9,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from time import monotonic
 
-from abreast.conformance import scripts
-from abreast.conformance.checks.base import Check, Finding, Phase, on_the_way_down, on_the_way_up
-from abreast.conformance.conversation import Ask
-from abreast.conformance.dialects import DIALECTS
-from abreast.conformance.outgoing import SHOW_REPLY
+from abreast.conformance import upstream
+from abreast.conformance.checks.base import Check, Finding, Phase, reply_evidence, request_evidence
+from abreast.conformance.outgoing import SHOW_REPLY, Request
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import TIMEOUT_S, Exchange, ObstructedError, Probe
+from abreast.serving.dialects import DIALECTS
 from abreast.wire.apis import APIS
 from abreast.wire.reading import read_reply, retry_after_s
 
@@ -25,20 +24,21 @@ _RETRY_COUNT_HEADER = re.compile(r"attempted-retries|retry-(attempt-)?count")
 
 
 async def _stream_error(probe: Probe) -> Finding:
-    exchange = await probe.send(Ask("stream-error", stream=True))
-    sent = f"four words, then {compact(DIALECTS[probe.upstream_api].STREAM_ERROR)}"
-    evidence = on_the_way_down(exchange, sent)
+    exchange = await probe.send(Request("stream-error", stream=True))
+    error = DIALECTS[probe.upstream_api].stream_error(upstream.ERROR_WORDS)
+    sent = f"four words, then {compact(error)}"
+    evidence = reply_evidence(exchange, sent)
     if sign := _sign_of_failure(exchange):
         return evidence.passed(f"the client got {sign}")
-    if exchange.heard.error:
+    if exchange.reading.error:
         return evidence.failed("the error has no `event: error` line, so Anthropic's SDK skips it")
     fate = "ends like a finished answer" if _looks_finished(exchange) else "just stops"
     return evidence.failed(f"the error was swallowed, and the reply {fate}")
 
 
 async def _stream_cut(probe: Probe) -> Finding:
-    exchange = await probe.send(Ask("stream-cut", stream=True))
-    evidence = on_the_way_down(exchange, "four words, then the connection closes")
+    exchange = await probe.send(Request("stream-cut", stream=True))
+    evidence = reply_evidence(exchange, "four words, then the connection closes")
     if sign := _sign_of_failure(exchange):
         return evidence.passed(f"the client got {sign}")
     if _looks_finished(exchange):
@@ -52,7 +52,7 @@ def _sign_of_failure(exchange: Exchange) -> str | None:
     response = exchange.response
     if response.status not in (None, 200):
         return f"HTTP {response.status}"
-    if exchange.heard.error and not exchange.reading.skips_error:
+    if exchange.reading.error and not exchange.reading.skips_error:
         return "an error event"
     was_cut = response.failure and not exchange.timed_out
     return "a broken connection" if was_cut and not _looks_finished(exchange) else None
@@ -61,11 +61,11 @@ def _sign_of_failure(exchange: Exchange) -> str | None:
 def _looks_finished(exchange: Exchange) -> bool:
     """Half an ending is enough for many clients, a benchmark included: `[DONE]` alone, say."""
     api = APIS[exchange.outgoing.endpoint.api]
-    return exchange.heard.ended or read_reply(exchange.response, api).failure is None
+    return exchange.reading.ended or read_reply(exchange.response, api).failure is None
 
 
 async def _disconnect(probe: Probe) -> Finding:
-    exchange = Exchange(probe.prepare(Ask("slow", stream=True)))
+    exchange = Exchange(probe.prepare(Request("slow", stream=True)))
     sending = asyncio.create_task(probe.send_once(exchange))
     arriving = asyncio.create_task(exchange.arrived.wait())
     try:
@@ -76,11 +76,11 @@ async def _disconnect(probe: Probe) -> Finding:
         hung_up = sending.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await sending
-    on_the_way_up(exchange)
+    request_evidence(exchange)
     curl, arrival = exchange.outgoing.curl(f"{SHOW_REPLY} --max-time 1"), exchange.arrivals[-1]
     if not arrival.body.get("stream"):
         return Finding(reason="the gateway did not ask the upstream for a stream", curl=curl)
-    pieces = len(scripts.SCRIPTS["slow"].parts[0].pieces)
+    pieces = len(upstream.SCRIPTS["slow"].parts[0].pieces)
     if not hung_up or arrival.pieces_sent > pieces // 2:
         raise ObstructedError("the reply ended before the client could hang up")
     sent = f"the client hung up after {arrival.pieces_sent} of {pieces} words"
@@ -98,11 +98,11 @@ async def _on_refusals(
     """Judge refusals of whole and of streamed replies, which take other ways through a gateway."""
     passes = []
     for script in refusals:
-        asks = (Ask(script), Ask(script, stream=True))
-        for exchange in await asyncio.gather(*map(probe.play, asks)):
+        requests = (Request(script), Request(script, stream=True))
+        for exchange in await asyncio.gather(*map(probe.send_shared, requests)):
             if (finding := judge(exchange)).outcome == "pass":
                 passes.append(finding)
-            elif exchange.outgoing.ask.stream:
+            elif exchange.outgoing.request.stream:
                 return finding.failed(f"when a stream was asked for, {finding.reason}")
             else:
                 return finding
@@ -110,17 +110,17 @@ async def _on_refusals(
 
 
 def _error_status(exchange: Exchange) -> Finding:
-    evidence, status = on_the_way_down(exchange, "HTTP 500"), exchange.response.status
+    evidence, status = reply_evidence(exchange, "HTTP 500"), exchange.response.status
     _need_an_end_to_retries(exchange)
     if status is None or status < 500:
-        got = "no reply" if status is None else f"HTTP {status}"
+        got = f"HTTP {status}" if status else "no reply"
         return evidence.failed(f"the upstream's HTTP 500 reached the client as {got}")
     return evidence.passed(f"the client got HTTP {status}")
 
 
 def _hidden_retries(exchange: Exchange) -> Finding:
-    evidence, attempts = on_the_way_up(exchange), len(exchange.arrivals)
-    status = scripts.SCRIPTS[exchange.outgoing.ask.script].status
+    evidence, attempts = request_evidence(exchange), len(exchange.arrivals)
+    status = upstream.SCRIPTS[exchange.outgoing.request.script].status
     arrived = f"{attempts} at the upstream, each answered with HTTP {status}"
     evidence = replace(evidence, sent="1 request", arrived=arrived)
     if attempts == 1:
@@ -135,12 +135,12 @@ def _hidden_retries(exchange: Exchange) -> Finding:
 
 
 def _retry_after(exchange: Exchange) -> Finding:
-    asked = scripts.RETRY_AFTER_S
-    evidence = on_the_way_down(exchange, f"HTTP 429, retry-after: {asked}")
+    asked = upstream.RETRY_AFTER_S
+    evidence = reply_evidence(exchange, f"HTTP 429, retry-after: {asked}")
     _need_an_end_to_retries(exchange)
     status, headers = exchange.response.status, exchange.response.headers
     if status != 429:
-        got = "no reply" if status is None else f"HTTP {status}"
+        got = f"HTTP {status}" if status else "no reply"
         return evidence.failed(f"the upstream's HTTP 429 reached the client as {got}")
     related = {name: value for name, value in headers.items() if "retry-after" in name}
     lines = [f"{name}: {value}" for name, value in related.items()] or ["no retry-after"]

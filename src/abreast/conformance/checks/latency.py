@@ -11,14 +11,13 @@ from abreast.analysis.statistics import difference
 from abreast.analysis.summary import Difference
 from abreast.conformance.checks.base import (
     Check,
+    ConcludedError,
     Finding,
     Phase,
-    SettledError,
     need_success,
-    on_the_way_down,
+    reply_evidence,
 )
-from abreast.conformance.conversation import Ask
-from abreast.conformance.outgoing import SHOW_TIME
+from abreast.conformance.outgoing import SHOW_TIME, Request
 from abreast.conformance.paths import walk
 from abreast.conformance.probe import ObstructedError, Probe
 
@@ -35,9 +34,9 @@ _NO_TIME = "the time ran out: run this check alone, with --only"
 async def _latency(size: int, probe: Probe) -> Finding:
     if _is_late(probe):
         raise ObstructedError(_NO_TIME)
-    ask = Ask(padded_to=size)
-    first = await probe.send(ask)  # which also warms the connections up
-    evidence = on_the_way_down(first, f"a body of {size:,} bytes", SHOW_TIME)
+    request = Request(padded_to=size)
+    first = await probe.send(request)  # which also warms the connections up
+    evidence = reply_evidence(first, f"a body of {size:,} bytes", SHOW_TIME)
     need_success(first, evidence)
     evidence = replace(evidence, arrived=f"a body of {first.arrivals[-1].size:,} bytes")
     filler = first.outgoing.filler
@@ -47,16 +46,16 @@ async def _latency(size: int, probe: Probe) -> Finding:
         return evidence.failed("the prompt was cut or changed")
 
     limit = probe.bench.max_added_ms * max(1, size / MB)
-    whole, streamed = await _paired_differences(probe, ask, evidence), None
+    whole, streamed = await _paired_differences(probe, request, evidence), None
     # A stream's own delay, such as a socket without TCP_NODELAY, does not grow with the body.
     if size == KB:
-        with contextlib.suppress(SettledError):  # a broken stream fails the reply checks
-            streamed = await _paired_differences(probe, replace(ask, stream=True), evidence)
+        with contextlib.suppress(ConcludedError):  # a broken stream fails the reply checks
+            streamed = await _paired_differences(probe, replace(request, stream=True), evidence)
     evidence = replace(evidence, added_ms=_summarised(whole))
     finding = _judged(whole, "", limit, evidence)
     if streamed is None:
         return finding
-    curl = probe.prepare(replace(ask, stream=True)).curl(SHOW_TIME)
+    curl = probe.prepare(replace(request, stream=True)).curl(SHOW_TIME)
     other = _judged(streamed, " to a stream's first text", limit, replace(evidence, curl=curl))
     worse = max(finding, other, key=lambda one: _BEST_FIRST.index(one.outcome))
     reason = f"{finding.reason}; it {other.reason}"
@@ -80,9 +79,9 @@ def _judged(added_ms: list[float], to_what: str, limit: float, evidence: Finding
     return evidence.untested(f"{words}, but the interval reaches below the limit: cannot tell")
 
 
-async def _paired_differences(probe: Probe, ask: Ask, evidence: Finding) -> list[float]:
+async def _paired_differences(probe: Probe, request: Request, evidence: Finding) -> list[float]:
     async def took_ms(route: Probe) -> float:
-        exchange = await route.send(ask)
+        exchange = await route.send(request)
         need_success(exchange, evidence)
         # A whole reply has all its text at its end.
         arrivals = (at for at, size in exchange.reading.growth if size)

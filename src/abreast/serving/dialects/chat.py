@@ -1,0 +1,159 @@
+"""The OpenAI chat completions API."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from abreast.serving import neutral
+from abreast.serving.neutral import Event, Json, Message, Part, Reply, Request, Usage, event
+
+PATH = "/chat/completions"
+STOPS: dict[neutral.Stop, str] = {"end": "stop", "limit": "length", "tools": "tool_calls"}
+
+_CHANNELS = {"text": "content", "reasoning": "reasoning_content"}
+_ERRORS = {429: "rate_limit_exceeded", 500: "server_error"}
+
+
+class _Function(msgspec.Struct):
+    name: str
+    arguments: str
+
+
+class _Call(msgspec.Struct):
+    id: str
+    function: _Function
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: str | list[neutral.TextPart] | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+
+
+class _StreamOptions(msgspec.Struct):
+    include_usage: bool | None = None
+
+
+class _Request(msgspec.Struct):
+    model: str
+    messages: Annotated[list[_Message], msgspec.Meta(min_length=1)]
+    tools: list[Json] | None = None
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    max_completion_tokens: neutral.Limit | None = None
+    max_tokens: neutral.Limit | None = None
+    response_format: Any = None
+    cache_prompt: Any = None
+
+
+def read(body: bytes, headers: Mapping[str, str]) -> Request:
+    """Return a request, unless it is malformed."""
+    request = msgspec.json.decode(body, type=_Request)
+    schema_name = None
+    match request.response_format:
+        case {"json_schema": {"name": str(name)}}:
+            schema_name = name
+    return Request(
+        model=request.model,
+        stream=bool(request.stream),
+        messages=list(_messages(request)),
+        limit=request.max_completion_tokens or request.max_tokens,
+        use_cache=request.cache_prompt is not False,
+        streams_usage=bool(request.stream_options and request.stream_options.include_usage),
+        schema_name=schema_name,
+    )
+
+
+def _messages(request: _Request) -> Iterator[Message]:
+    yield from (Message("tool", neutral.words_of(tool)) for tool in request.tools or ())
+    unanswered: set[str | None] = set()
+    for message in request.messages:
+        if message.role == "tool":
+            if message.tool_call_id not in unanswered:
+                raise ValueError("a `tool` message answers no call of the message before it")
+            unanswered.remove(message.tool_call_id)
+        elif unanswered:
+            break
+        calls = message.tool_calls or ()
+        unanswered.update(call.id for call in calls)
+        called = (f" {call.function.name} {call.function.arguments}" for call in calls)
+        yield Message(message.role, neutral.text_of(message.content) + "".join(called))
+    if unanswered:
+        raise ValueError("`tool_calls` must be followed by a `tool` message for each")
+
+
+def whole(request: Request, reply: Reply) -> Json:
+    """Return the completion."""
+    message: Json = {"role": "assistant", "content": reply.text("text") or None}
+    if reasoning := reply.text("reasoning"):
+        message["reasoning_content"] = reasoning
+    if reply.calls:
+        message["tool_calls"] = [_call(call, call.text) for call in reply.calls]
+    choice = {"index": 0, "message": message, "finish_reason": STOPS[reply.stop]}
+    return _head(request, "chat.completion") | {"choices": [choice], "usage": usage(reply.usage)}
+
+
+def opening(request: Request) -> list[Event]:
+    """Return the chunk that holds only the role."""
+    return [event(_chunk(request, {"role": "assistant", "content": ""}))]
+
+
+def events(request: Request, reply: Reply) -> Iterator[Event]:
+    """Yield the pieces, the finish reason, the usage if it was asked for, and `[DONE]`."""
+    for part in reply.parts:
+        if part.kind == "call":
+            place = {"index": reply.calls.index(part)}
+            yield event(_chunk(request, {"tool_calls": [place | _call(part, "")]}))
+            deltas: Iterator[Json] = (
+                {"tool_calls": [place | {"function": {"arguments": text}}]} for text in part.pieces
+            )
+        else:
+            deltas = ({_CHANNELS[part.kind]: text} for text in part.pieces)
+        yield from (event(_chunk(request, delta), is_piece=True) for delta in deltas)
+    yield event(_chunk(request, {}, STOPS[reply.stop]))
+    if request.streams_usage:
+        yield event(_head(request) | {"choices": [], "usage": usage(reply.usage)})
+    yield Event(b"data: [DONE]\n\n")
+
+
+def _head(request: Request, kind: str = "chat.completion.chunk") -> Json:
+    id = f"chatcmpl-{request.reply_id}"
+    return {"id": id, "object": kind, "created": request.created, "model": request.model}
+
+
+def _chunk(request: Request, delta: Json, finish_reason: str | None = None) -> Json:
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return _head(request) | {"choices": [choice]}
+
+
+def _call(call: Part, arguments: str) -> Json:
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.call_id, "type": "function", "function": function}
+
+
+def usage(tokens: Usage) -> Json:
+    """Return the counts, without those that the server does not keep."""
+    counts: Json = {
+        "prompt_tokens": tokens.input,
+        "completion_tokens": tokens.output,
+        "total_tokens": tokens.input + tokens.output,
+        "prompt_tokens_details": {"cached_tokens": tokens.cached},
+    }
+    if tokens.written:
+        counts["prompt_tokens_details"]["cache_write_tokens"] = sum(tokens.written.values())
+    if tokens.reasoning is not None:
+        counts["completion_tokens_details"] = {"reasoning_tokens": tokens.reasoning}
+    return counts
+
+
+def error(status: int, message: str, code: str | None = None) -> Json:
+    """Return an error in OpenAI's form."""
+    kind = _ERRORS.get(status, "invalid_request_error")
+    return {"error": {"message": message, "type": kind, "param": None, "code": code or kind}}
+
+
+def stream_error(message: str) -> Json:
+    """Return an error like any other."""
+    return error(500, message)
