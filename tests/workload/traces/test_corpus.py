@@ -13,7 +13,7 @@ from support.made_traces import call, jsonl, marker, plan, trace, write
 
 from abreast.errors import InputError
 from abreast.files.compression import zstd
-from abreast.workload.traces.containers import ContentDigest, split_documents
+from abreast.workload.traces.containers import ContentDigest, TraceFile, split_documents
 from abreast.workload.traces.corpus import open_corpus
 from abreast.workload.traces.stats import Distribution, describe
 
@@ -63,7 +63,7 @@ def test_encoding_and_compression_change_neither_sessions_nor_digest(tmp_path, f
 def test_where_a_file_is_cut_into_chunks_changes_nothing(layout, size):
     text, digest = LAYOUTS[layout].encode(), ContentDigest()
     chunks = [text[start : start + size] for start in range(0, len(text), size)]
-    documents = list(split_documents(digest.tap(chunks), "file"))
+    documents = list(split_documents(TraceFile("file", digest.passing(chunks))))
     assert [json.loads(document.text) for document in documents] == [SMALL, LARGE]
     assert documents[1].line == 1 + text[: text.index(documents[1].text)].count(b"\n")
     normalised = b"".join(line.strip() + b"\n" for line in text.splitlines())

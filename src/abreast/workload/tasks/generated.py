@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from abreast.errors import InputError, suggest
 from abreast.workload.dice import Dice
-from abreast.workload.tasks.model import LETTERS
-from abreast.workload.tasks.reading import Question
+from abreast.workload.tasks.model import LETTERS, Question
 
 _OPERATORS = {"addition": "+", "subtraction": "-", "mixed_arithmetic": "*+-"}
 _EASY, _HARD = 12, 8  # of each subject

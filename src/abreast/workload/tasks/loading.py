@@ -12,9 +12,9 @@ from abreast.files.hub import Fetched
 from abreast.recipe.model import Workload
 from abreast.workload.tasks.columns import check_roles
 from abreast.workload.tasks.generated import builtin_questions
-from abreast.workload.tasks.model import Task, TaskSet
+from abreast.workload.tasks.model import Question, Task, TaskSet
 from abreast.workload.tasks.prompt import check_template, render
-from abreast.workload.tasks.reading import Question, Reader
+from abreast.workload.tasks.reading import Reader
 from abreast.workload.tasks.sampling import sample
 from abreast.workload.tasks.sources import fetched_files, find_files, subject_name
 from abreast.workload.tasks.table import check_encoding

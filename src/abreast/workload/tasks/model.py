@@ -1,10 +1,20 @@
-"""A graded task, and the set of them that a run asks."""
+"""A question, the task that is made of it, its grade, and the set of tasks that a run asks."""
 
 import string
+from typing import NamedTuple
 
 from msgspec import Struct
 
 LETTERS = string.ascii_uppercase  # of the options
+
+
+class Question(NamedTuple):
+    """What a row says, whatever file it came from."""
+
+    text: str
+    options: tuple[str, ...]  # none for an exact answer
+    answer: str  # a capital letter, or the exact answer
+    subject: str
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -16,6 +26,18 @@ class Task(Struct, frozen=True, kw_only=True):
     options: tuple[str, ...] = ()  # lettered from A
     answer: str  # a letter, or the exact answer
     prompt: str  # the one user message that is sent
+
+    @property
+    def grader(self) -> str:
+        """The name of the grader of its replies."""
+        return "choice" if self.options else "exact"
+
+
+class Grade(NamedTuple):
+    """What a reply answered, if anything, and its reward."""
+
+    answer: str | None
+    reward: float
 
 
 class TaskSet(Struct, frozen=True, kw_only=True):

@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from abreast.errors import InputError
 from abreast.files.rows import Row, plain
 from abreast.workload.tasks.cells import options_in_cells, options_in_list, text_of
 from abreast.workload.tasks.columns import Columns, find_columns, require
-from abreast.workload.tasks.grading import boxed
+from abreast.workload.tasks.graders.boxed import last_box
 from abreast.workload.tasks.keys import Key, Reading, is_label, resolve
-from abreast.workload.tasks.model import LETTERS
+from abreast.workload.tasks.model import LETTERS, Question
 from abreast.workload.tasks.prompt import listing
 from abreast.workload.tasks.sources import TaskFile, subject_name
 from abreast.workload.tasks.table import read_table
@@ -31,15 +30,6 @@ _FAULTS = (
 _VERDICTS = {plain(verdict): verdict for verdict in (_OK, _WRONG_KEY, *_FAULTS)}
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 _LIST_OF_TEXTS = re.compile(r"""\[\s*(['"]).*\1\s*\]""", re.S)
-
-
-class Question(NamedTuple):
-    """What a row says, whatever file it came from."""
-
-    text: str
-    options: tuple[str, ...]  # none for an exact answer
-    answer: str  # a capital letter, or the exact answer
-    subject: str
 
 
 @dataclass
@@ -153,7 +143,7 @@ def _exact_answer(written: str, place: str) -> str:
         fix = "Give one answer, or name another column with `columns`."
         raise InputError(f"the answer {written[:40]} is a list", place=place, fix=fix)
     # Worked solutions end with the answer: GSM8K's after a mark, and MATH's in a box.
-    return boxed(written) or re.split(r"\s#### ", written)[-1]
+    return last_box(written) or re.split(r"\s#### ", written)[-1]
 
 
 def _may_hold_options(row: Row, columns: Columns) -> bool:

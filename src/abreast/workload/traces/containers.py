@@ -1,4 +1,4 @@
-"""Find the traces in files and folders, one at a time, and digest what was read."""
+"""Stream a trace file as UTF-8, digest it, and split it into JSON objects, one at a time."""
 
 import codecs
 import functools
@@ -30,12 +30,26 @@ _NOT_SPACE = re.compile(rb"\S")
 _BRACE_OR_STRING = re.compile(rb'[{}]|"(?:[^"\\\n]++|\\.)*+("?)')
 
 
+class TraceFile(Struct, frozen=True):
+    """A file of a corpus, in any format. It is opened when it is first read, and is read once."""
+
+    name: str
+    chunks: Iterator[bytes]  # UTF-8, with plain line feeds and no byte-order marks
+
+
 class Document(Struct, frozen=True):
     """The JSON text of one trace, and where it begins."""
 
     text: bytes
     file: str
     line: int
+
+    def place(self, trace_id: str | None = None, *, offset: int = 0) -> str:
+        """Name its file, line and trace. Without an id, take the first that the text shows."""
+        if trace_id is None and (match := re.search(rb'"id"\s*:\s*"([^"]{1,200})"', self.text)):
+            trace_id = match[1].decode(errors="replace")
+        line = self.line + self.text.count(b"\n", 0, offset)
+        return f"{self.file}, line {line}" + (f", trace {trace_id}" if trace_id else "")
 
 
 class ContentDigest:
@@ -46,7 +60,7 @@ class ContentDigest:
         self._in_line = False
         self._held_space = b""  # counts only if more text follows on its line
 
-    def tap(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def passing(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Pass one file's chunks through, digesting them on the way."""
         for chunk in chunks:
             rest = chunk
@@ -62,7 +76,7 @@ class ContentDigest:
         self._end_line()
 
     def hexdigest(self) -> str:
-        """Return the digest of every file tapped so far."""
+        """Return the digest of every file that has passed."""
         return self._hash.hexdigest()
 
     def _continue_line(self, part: bytes) -> None:
@@ -78,14 +92,9 @@ class ContentDigest:
         self._in_line, self._held_space = False, b""
 
 
-def read_documents(path: Path, digest: ContentDigest) -> Iterator[Document]:
-    """Yield each trace of a file, holding no more than one in memory."""
-    return split_documents(digest.tap(_read_text(path)), str(path))
-
-
-def split_documents(chunks: Iterable[bytes], file: str) -> Iterator[Document]:
-    """Yield the objects in UTF-8 JSON text, whether they follow each other or form an array."""
-    cursor = _Cursor(iter(chunks), file)
+def split_documents(file: TraceFile) -> Iterator[Document]:
+    """Yield the objects of a JSON file, whether they follow each other or form an array."""
+    cursor = _Cursor(file.chunks, file.name)
     in_array = found = False
     while (symbol := cursor.next_symbol()) is not None:
         if symbol == b"{":
@@ -99,7 +108,7 @@ def split_documents(chunks: Iterable[bytes], file: str) -> Iterator[Document]:
     if in_array:
         raise cursor.error("the file ends inside a JSON array", "Copy or download it again.")
     if not found:
-        raise InputError("this file has no traces", place=file, fix=_EXPECTED)
+        raise InputError("this file has no traces", place=file.name, fix=_EXPECTED)
 
 
 class _Cursor:
@@ -175,7 +184,7 @@ class _Cursor:
             )
 
 
-def _read_text(path: Path) -> Iterator[bytes]:
+def read_text(path: Path) -> Iterator[bytes]:
     """Yield a file as UTF-8 with plain line feeds and no byte-order marks."""
     try:
         if path.exists() and not path.is_file():

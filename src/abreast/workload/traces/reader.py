@@ -5,14 +5,19 @@ from pathlib import Path
 
 from abreast.errors import InputError
 from abreast.files.hub import Fetched
-from abreast.workload.traces import containers
-from abreast.workload.traces.containers import ContentDigest, Document
+from abreast.workload.traces.containers import (
+    ContentDigest,
+    Document,
+    TraceFile,
+    read_text,
+    split_documents,
+)
+from abreast.workload.traces.formats import format_of
 from abreast.workload.traces.generated import BUILTIN_PREFIX, builtin_jsonl
 from abreast.workload.traces.published import find_files
 from abreast.workload.traces.scaling import scale_block_size
 from abreast.workload.traces.trace import Trace
 from abreast.workload.traces.weka import SubagentTime, read_trace
-from abreast.workload.traces.weka_schema import place_of
 
 
 class CorpusReader:
@@ -34,7 +39,7 @@ class CorpusReader:
         first_seen: dict[str, str] = {}
         for document in self._documents():
             trace = read_trace(document, self._subagent_time)
-            place = place_of(document, trace.id)
+            place = document.place(trace.id)
             if trace.id in first_seen:
                 raise InputError(
                     f"this id was already used in {first_seen[trace.id]}",
@@ -44,14 +49,21 @@ class CorpusReader:
             first_seen[trace.id] = f"{document.file}, line {document.line}"
             scale_block_size(trace.block_size, self._scale, place=place)
             yield document, trace
+        if not first_seen:
+            problem = " ".join(["there are no traces here.", *self.notes])
+            raise InputError(problem, place=str(self._source), fix="Check the path to the traces.")
 
     def _documents(self) -> Iterator[Document]:
-        source = self._source
+        source, digested = self._source, self._digest.passing
         if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
-            yield from containers.split_documents(self._digest.tap([builtin_jsonl(source)]), source)
+            yield from split_documents(TraceFile(source, digested([builtin_jsonl(source)])))
             return
-        files = (
+        paths = (
             source.files if isinstance(source, Fetched) else find_files(Path(source), self.notes)
         )
-        for file in files:
-            yield from containers.read_documents(file, self._digest)
+        files = [TraceFile(str(path), digested(read_text(path))) for path in paths]
+        for found in format_of(next(read_text(path), b"") for path in paths).read(files):
+            if isinstance(found, str):
+                self.notes.append(found)
+            else:
+                yield found

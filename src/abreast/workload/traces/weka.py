@@ -18,7 +18,6 @@ from abreast.workload.traces.weka_schema import (
     WekaMarker,
     WekaTrace,
     decode,
-    place_of,
 )
 
 MAX_CALLS = 20_000
@@ -40,7 +39,7 @@ def read_trace(document: Document, subagent_time: SubagentTime = "auto") -> Trac
 def _read(document: Document, lists: dict[bytes, Span], subagent_time: SubagentTime) -> Trace:
     """Read a trace, and take from `lists` those that its calls stand in for."""
     written = decode(document)
-    return _Reader(place_of(document, written.id), lists, subagent_time).trace(written)
+    return _Reader(document.place(written.id), lists, subagent_time).trace(written)
 
 
 class _Reader:

@@ -84,7 +84,7 @@ def decode(document: Document) -> WekaTrace:
     if _nesting(document.text) > MAX_NESTING:
         raise InputError(
             f"the JSON is nested deeper than the limit of {MAX_NESTING} levels",
-            place=place_of(document),
+            place=document.place(),
             fix="Remove the deeply nested value; the format itself needs 6 levels.",
         )
     try:
@@ -93,14 +93,6 @@ def decode(document: Document) -> WekaTrace:
         raise _wrong_field(document, str(error)) from None
     except msgspec.DecodeError as error:
         raise _not_json(document, str(error)) from None
-
-
-def place_of(document: Document, trace_id: str | None = None, *, offset: int = 0) -> str:
-    """Name a trace's file, line and id. Without an id, take the first that the text shows."""
-    if trace_id is None and (match := re.search(rb'"id"\s*:\s*"([^"]{1,200})"', document.text)):
-        trace_id = match[1].decode(errors="replace")
-    line = document.line + document.text.count(b"\n", 0, offset)
-    return f"{document.file}, line {line}" + (f", trace {trace_id}" if trace_id else "")
 
 
 def _nesting(text: bytes) -> int:
@@ -123,7 +115,7 @@ def _wrong_field(document: Document, message: str) -> InputError:
     if missing and b'"requests"' not in document.text:
         fix = "This is not a Weka trace, which has `id`, `block_size` and `requests`."
     problem = problem[:1].lower() + problem[1:200]
-    return InputError(problem, place=f"{place_of(document)}, field `{path}`", fix=fix)
+    return InputError(problem, place=f"{document.place()}, field `{path}`", fix=fix)
 
 
 def _not_json(document: Document, message: str) -> InputError:
@@ -131,11 +123,11 @@ def _not_json(document: Document, message: str) -> InputError:
     if not (position := re.search(r" \(byte (\d+)\)", message)):
         return InputError(
             "the JSON ends in the middle of this trace",
-            place=place_of(document),
+            place=document.place(),
             fix="If the file was cut short, copy it again or remove its last trace.",
         )
     offset = int(position[1])
-    place = place_of(document, offset=offset)
+    place = document.place(offset=offset)
     near = text[max(0, offset - 60) : offset + 12]
     if value := _NOT_FINITE.search(near):
         name = value[1].decode(errors="replace")
