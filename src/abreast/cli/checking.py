@@ -73,7 +73,7 @@ def check(
     No model is needed.
     """
     from abreast.conformance.check_report import check_report
-    from abreast.report.document import printable
+    from abreast.report.document import printable_json
 
     if serve:
         abreast.serve_check_upstream(
@@ -82,7 +82,7 @@ def check(
             upstream_port=upstream_port,
             upstream_host=upstream_host,
             say=complain,
-            show=lambda line: emit(f"{printable(line)}\n".encode()),
+            show=lambda line: emit(f"{printable_json(line.encode())}\n".encode()),
         )
         return
     if target is None:

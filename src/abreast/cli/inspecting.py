@@ -7,7 +7,7 @@ import typer
 
 import abreast
 from abreast.cli import EXIT_FAILED, EXIT_INVALID
-from abreast.cli.shell import EXIT_BY_VERDICT, Json, RunPath, app, emit, show
+from abreast.cli.shell import EXIT_BY_VERDICT, Json, RunPath, app, emit, emit_json, show
 
 
 @app.command()
@@ -34,7 +34,6 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Render a run from its records. The exit status follows its verdict."""
-    from abreast.evidence.folder import pretty_json
     from abreast.report.run_report import run_report
 
     if server and format != "inferencex":
@@ -42,7 +41,7 @@ def report(
     deployment = _pairs(server, "--server", "KEY=VALUE")
     summary = abreast.summarise(run, ledgers=_pairs(ledger, "--ledger", "ARM=FILE"))
     if format == "inferencex":
-        emit(pretty_json(abreast.export_inferencex(run, server=deployment)))
+        emit_json(abreast.export_inferencex(run, server=deployment))
     elif format == "terminal" or as_json:
         show(summary, run_report(summary), as_json)
     elif format == "records-csv":

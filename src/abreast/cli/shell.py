@@ -90,14 +90,20 @@ def _main(
 def show(value: object, document: "Document", as_json: bool) -> None:
     """Print a result on standard output, for programs or for people."""
     if as_json:
-        from abreast.evidence.folder import pretty_json
-
-        emit(pretty_json(value))
+        emit_json(value)
     else:
         from abreast.report.terminal import print_document
 
         with _printing():
             print_document(document, sys.stdout)
+
+
+def emit_json(value: object) -> None:
+    """Write a value to standard output as JSON, with its control characters escaped."""
+    from abreast.evidence.folder import pretty_json
+    from abreast.report.document import printable_json
+
+    emit(printable_json(pretty_json(value)).encode())
 
 
 def emit(data: bytes) -> None:

@@ -12,7 +12,7 @@ import msgspec
 
 from abreast.errors import InputError
 from abreast.evidence import layout
-from abreast.evidence.journal import Resumed
+from abreast.evidence.journal import Resumed, RoundFinished
 from abreast.evidence.provenance import source_digest
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
@@ -86,8 +86,10 @@ class RunFolder:
         layout.write_atomically(self.path / layout.RECEIPT, pretty_json(receipt))
         self._open_logs()
 
-    def resume(self, stored: StoredRun, salt: str, command: list[str]) -> None:
-        """Set the unfinished round's records aside, and note a new salt.
+    def resume(
+        self, stored: StoredRun, salt: str, command: list[str], kept: list[RoundFinished]
+    ) -> None:
+        """Set the records after those of the `kept` rounds aside, and note a new salt.
 
         A crash between any two steps leaves a folder from which the same steps give the same end.
         """
@@ -97,7 +99,6 @@ class RunFolder:
             for partial in self.path.rglob(f".*{layout.PARTIAL_SUFFIX}"):
                 partial.unlink()
             self._open_logs()
-            kept = stored.finished_rounds()
             kept_bytes = max((finished.records_bytes for finished in kept), default=0)
             self.set_aside(stored.history.attempt, kept_bytes)
             os.truncate(self.path / layout.JOURNAL, stored.journal.whole_bytes)

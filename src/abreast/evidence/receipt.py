@@ -58,6 +58,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     imported: str | None = None  # the tool that made the requests, if abreast did not start it
     recipe_digest: str
     file_digests: dict[str, str] = {}  # of other files that the recipe names
+    fingerprints: dict[str, str] = {}  # of the settings that hold a `${VARIABLE}`, once filled
     dataset: Dataset
     tokenizer: Tokenizer | None
     prices: list[Quote]

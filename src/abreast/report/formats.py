@@ -9,7 +9,7 @@ from abreast.evidence import layout
 from abreast.evidence.folder import pretty_json
 from abreast.report.csv_export import points_csv
 from abreast.report.diff_report import diff_report
-from abreast.report.document import Document
+from abreast.report.document import Document, printable_json
 from abreast.report.junit import to_junit
 from abreast.report.markdown import to_markdown
 from abreast.report.run_report import run_report
@@ -27,7 +27,7 @@ REPORT_FILES: dict[str, ReportFormat] = {
 def render(summary: Summary | Diff, format: ReportFormat = "markdown") -> str:
     """Return a summary or a diff as a report. The CSV has a row for each point."""
     if format == "json":
-        return pretty_json(summary).decode()
+        return printable_json(pretty_json(summary))
     if isinstance(summary, Diff):
         if format not in ("markdown", "html"):
             raise InputError(f"a diff has no {format} form", fix="Use markdown, html or json.")

@@ -35,6 +35,8 @@ def new_receipt(
     engine: ToolEnvironment | None,
     tools: list[ToolEnvironment],
     reproduces: str | None,
+    salt: str,
+    fingerprints: dict[str, str],
 ) -> Receipt:
     """Describe a run that starts now."""
     recipe, now = job.recipe, datetime.now(UTC)
@@ -54,6 +56,7 @@ def new_receipt(
         reproduces=reproduces,
         recipe_digest=job.digest,
         file_digests=job.file_digests,
+        fingerprints=fingerprints,
         dataset=job.dataset,
         tokenizer=tokenizer,
         prices=job.quotes,
@@ -69,5 +72,5 @@ def new_receipt(
         git=provenance.revision_of(job.source.folder),
         abreast_git=provenance.own_revision(),
         machine=provenance.describe_machine(),
-        salt=new_salt(),
+        salt=salt,
     )

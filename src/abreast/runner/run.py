@@ -101,7 +101,9 @@ def execute(
                     say(f"{folder.path} is complete already, so nothing was sent.")
                     return RunResult(folder.path, summarise(Analysis(stored)))
                 else:
-                    folder.resume(stored, salt := new_salt(), receipt.command)
+                    folder.resume(
+                        stored, salt := new_salt(), receipt.command, stored.finished_rounds()
+                    )
                 return _play(job, integrations, folder, salt, variables, redactor, listener, say)
         except AbreastError as error:
             raise error.rewritten(redactor.hide_secrets) from None
@@ -131,7 +133,7 @@ def _take_stock(
         services = service_versions(job.source, job.gateways, variables, redactor.clean)
     command = [redactor.clean(word) for word in command_line()]
     reproduces = repeats.receipt.run_id if repeats else None
-    return new_receipt(job, command, services, own_tool, tools, reproduces)
+    return new_receipt(job, command, services, own_tool, tools, reproduces, new_salt(), {})
 
 
 def _folder_for(job: Prepared, receipt: Receipt, out: AnyPath | None, resume: bool) -> Path:

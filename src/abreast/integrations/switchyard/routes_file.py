@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import suggest
-from abreast.files.text import unicode_encoding, with_line_feeds
+from abreast.errors import InputError, suggest
+from abreast.files.text import decode, with_line_feeds
 from abreast.recipe.credentials import looks_secret, secrets_in
 from abreast.recipe.load import MAX_BYTES
 from abreast.recipe.placeholders import (
@@ -106,8 +106,8 @@ def read_routes(path: Path, keys: Keys) -> RoutesFile:
     if len(data) > MAX_BYTES:
         raise SettingError(keys, f"{path.name} is over 1 MiB", "Name Switchyard's routes file.")
     try:
-        document = tomllib.loads(with_line_feeds(data.decode(unicode_encoding(data))))
-    except UnicodeDecodeError:
+        document = tomllib.loads(with_line_feeds(decode(data, path, "UTF-8").text))
+    except InputError:
         raise SettingError(keys, f"{path.name} is not UTF-8 text", "Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         fix = (
