@@ -2,15 +2,15 @@
 
 from support.made_up import arm, made_up_run
 
-from abreast.report.charts.overhead import headline_chart, rung_charts, size_charts
-from abreast.report.charts.spending import cost_charts
+from abreast.report.sections.arms import cost_charts
+from abreast.report.sections.overhead import route_charts, rung_charts, size_charts
 
 
 def test_only_first_token_charts_warn_of_an_unstreamed_arm(tmp_path):
     summary = made_up_run(tmp_path, arms=[arm("direct"), arm("proxy", stream=False)])
-    for charts in (headline_chart(summary), size_charts(summary)):
-        assert "is not the hop's cost" in charts.charts[0].caption
-    assert "hop's cost" not in rung_charts(summary).charts[0].caption
+    for charts in (route_charts(summary, "ttft_ms"), size_charts(summary)):
+        assert "is not the hop's cost" in next(charts).caption
+    assert "hop's cost" not in next(rung_charts(summary)).caption
 
 
 def test_the_cost_chart_says_when_the_arms_did_other_work(tmp_path):
@@ -20,5 +20,5 @@ def test_the_cost_chart_says_when_the_arms_did_other_work(tmp_path):
     models = [{"name": "m", "price": {"input": 1, "output": 2}}]
     alike = made_up_run(tmp_path / "alike", models=models)
     unlike = made_up_run(tmp_path / "unlike", one_turn_short, models=models)
-    assert "different turns" not in cost_charts(alike).charts[0].caption
-    assert "different turns" in cost_charts(unlike).charts[0].caption
+    assert "different turns" not in next(cost_charts(alike)).caption
+    assert "different turns" in next(cost_charts(unlike)).caption

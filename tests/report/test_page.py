@@ -12,8 +12,19 @@ from support.pages import HOSTILE, Page, crowded_run, routed_run, stream
 
 import abreast
 from abreast.report.canvas import fit
-from abreast.report.chart import Axis, Bar, Box, Chart, Charts, Dot, Interval, Row, Rows, Series
-from abreast.report.document import blocks_of
+from abreast.report.document import (
+    Axis,
+    Bar,
+    Box,
+    Chart,
+    Charts,
+    Dot,
+    Interval,
+    Row,
+    Rows,
+    Series,
+    blocks_of,
+)
 from abreast.report.drawing import draw
 from abreast.report.headline import caveats, headline
 from abreast.report.run_report import run_report

@@ -4,16 +4,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from abreast.conformance.results import CheckReport, CheckResult, GatewayResult
-from abreast.report.chart import Axis, Bar, Chart, Charts, Dot, Row, Rows, Series
 from abreast.report.document import (
+    Axis,
+    Bar,
+    Chart,
+    Charts,
     Code,
     Details,
     Document,
+    Dot,
     Heading,
     Items,
     Mark,
     OnPage,
     Paragraph,
+    Row,
+    Rows,
+    Series,
     Table,
 )
 from abreast.report.numbers import with_interval

@@ -1,1 +1,5 @@
-"""Say what a summary says: in the terminal, in Markdown, in HTML and to CI."""
+"""Say what a summary, a diff or a plan says. Nothing here computes a figure.
+
+A `*_report` function lays a result out as a `document`, which `terminal`, `markdown` and `html`
+write. `junit`, `csv_export` and `inferencex` write results for programs.
+"""

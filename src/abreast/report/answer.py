@@ -1,10 +1,19 @@
 """The answer in words, which opens every report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from abreast.analysis.summary import Comparison, Point, Summary
-from abreast.report.numbers import count, number
-from abreast.report.quality_answer import plain_score, quality_answers
+from abreast.analysis.summary import (
+    Comparison,
+    Coverage,
+    Difference,
+    Estimate,
+    Mix,
+    Point,
+    RewardDifference,
+    Summary,
+    points_beside,
+)
+from abreast.report.numbers import count, dollars, number, percent, score
 
 WITHOUT_UPSTREAM = "Without the model server's own time,"
 _VERDICT_REASONS = {
@@ -30,7 +39,10 @@ def headlines(summary: Summary) -> list[Comparison]:
     routes: dict[tuple[str, str], list[Comparison]] = {}
     for comparison in summary.comparisons:
         routes.setdefault((comparison.model, comparison.arm), []).append(comparison)
-    return [min(rungs, key=_fitness_for_headline) for rungs in routes.values()]
+    return [
+        min(rungs, key=lambda c: (not c.pairs, c.upstream_saturated, c.concurrency))
+        for rungs in routes.values()
+    ]
 
 
 def answers(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -39,14 +51,17 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
     for c in routes:
         rung = f"at concurrency {c.concurrency}, " * (len(summary.comparisons) > len(routes))
         if c.reward:
-            yield from ((c.model, rung + words) for words in quality_answers(summary, c))
+            points = points_beside(c, summary.points)
+            arm, baseline = points[c.arm], points[c.baseline]
+            yield c.model, rung + _reward(c, c.reward, arm.coverage) + _price(arm, baseline)
+            if c.mix:
+                yield c.model, rung + _mix(arm, c.mix) + _other_models(arm, c.mix, points)
         else:
-            yield c.model, rung + overhead_claim(c) + _qualified(c) + _hop(c) + _caveats(summary, c)
+            claims = [overhead_claim(c) + _qualified(c), hop_claim(c), *warnings(summary, c)]
+            yield c.model, rung + " ".join(filter(None, claims))
     for point in () if summary.comparisons else summary.points:
-        if point.coverage:
-            yield point.model, plain_score(point, point.coverage)
-        else:
-            yield point.model, plain_benchmark(point) + _caveats(summary, point)
+        caveats = () if point.coverage else warnings(summary, point)
+        yield point.model, " ".join([lone_result(point), *caveats])
 
 
 def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
@@ -61,19 +76,16 @@ def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
             f"Only one of {subject.arm} and the baseline streams, so their difference holds the "
             "time to generate a reply, and is not the hop's cost."
         )
-    if any(
-        ("client_saturated", arm) in here
-        for arm in (subject.arm, getattr(subject, "baseline", None))
-    ):
+    arms = subject.arm, getattr(subject, "baseline", None)
+    if any(("client_saturated", arm) in here for arm in arms):
         yield "abreast itself fell behind, so do not rely on this."
 
 
-def _caveats(summary: Summary, subject: Point | Comparison) -> str:
-    return "".join(f" {sentence}" for sentence in warnings(summary, subject))
-
-
-def _fitness_for_headline(comparison: Comparison) -> tuple[bool, bool, int]:
-    return not comparison.pairs, comparison.upstream_saturated, comparison.concurrency
+def side_of(found: Difference | RewardDifference | Estimate | None) -> int:
+    """Return on which side of 0 an interval lies, and 0 if there is none or it holds 0."""
+    if found is None or found.low is None or found.high is None:
+        return 0
+    return (found.low > 0) - (found.high < 0)
 
 
 def overhead_claim(comparison: Comparison) -> str:
@@ -83,20 +95,23 @@ def overhead_claim(comparison: Comparison) -> str:
         return f"cannot tell what {arm} costs: no request gave a token on both it and {baseline}"
     size = number(abs(ttft.delta))
     if ttft.low is None or ttft.high is None:
-        words = (
+        return (
             f"{arm} was {size} ms {'slower' if ttft.delta >= 0 else 'faster'} than {baseline} "
             "to the first token, but one round gives no interval"
         )
-    elif ttft.low > 0:
-        words = f"{arm} adds {size} ms to the first token ({_range(ttft.low, ttft.high)})"
-    elif ttft.high < 0:
-        words = f"{arm} saves {size} ms to the first token ({_range(-ttft.high, -ttft.low)})"
-    else:
-        words = (
-            f"cannot tell {arm} from {baseline} at the first token: "
-            f"{number(ttft.delta, signed=True)} ms ({_range(ttft.low, ttft.high)})"
-        )
-    return words
+    if ttft.low > 0:
+        return f"{arm} adds {size} ms to the first token {_interval(ttft.low, ttft.high)}"
+    if ttft.high < 0:
+        return f"{arm} saves {size} ms to the first token {_interval(-ttft.high, -ttft.low)}"
+    return (
+        f"cannot tell {arm} from {baseline} at the first token: "
+        f"{number(ttft.delta, signed=True)} ms {_interval(ttft.low, ttft.high)}"
+    )
+
+
+def is_hop_partial(comparison: Comparison) -> bool:
+    """Tell whether only some of the pairs report the model server's own time."""
+    return comparison.hop_ttft_ms is not None and comparison.hop_ttft_ms.pairs < comparison.pairs
 
 
 def hop_claim(comparison: Comparison) -> str | None:
@@ -106,16 +121,12 @@ def hop_claim(comparison: Comparison) -> str | None:
         return None
     words = f"{WITHOUT_UPSTREAM} the difference is {number(hop.delta, signed=True)} ms"
     if hop.low is not None and hop.high is not None:
-        words += f" ({_range(hop.low, hop.high)})"
-    if hop.pairs < comparison.pairs:
+        words += f" {_interval(hop.low, hop.high)}"
+    if is_hop_partial(comparison):
         words += f", over the {count(hop.pairs)} pairs that report that time"
     if comparison.upstream_saturated:
         words += ", with the wait in its queue still inside"
     return f"{words}."
-
-
-def _hop(comparison: Comparison) -> str:
-    return f" {claim}" if (claim := hop_claim(comparison)) else ""
 
 
 def _qualified(comparison: Comparison) -> str:
@@ -132,15 +143,103 @@ def _qualified(comparison: Comparison) -> str:
     return f"{words}."
 
 
-def _range(low: float, high: float) -> str:
-    return f"95% interval {number(low)} to {number(high)}"
+def _interval(low: float, high: float) -> str:
+    return f"(95% interval {number(low)} to {number(high)})"
 
 
-def plain_benchmark(point: Point) -> str:
+def lone_result(point: Point) -> str:
     """Return the result of an arm that is compared with none."""
     where = f"{point.arm} at concurrency {point.concurrency}"
+    if coverage := point.coverage:
+        cost = f", at {per_correct(point)} for a correct answer" if point.usd_per_correct else ""
+        return (
+            f"{where} has a mean reward of {score(point.mean_reward)} over "
+            f"{coverage.completed:,} of {coverage.expected:,} rollouts{cost}."
+        )
     if point.ttft_ms.p50 is None:
         return f"no request on {where} returned a token."
     speed = point.output_tokens_per_s
     rate = "" if speed is None else f" and {number(speed)} output tokens/s"
     return f"{where} gives a median first token after {number(point.ttft_ms.p50)} ms{rate}."
+
+
+def per_correct(point: Point) -> str:
+    """Write the cost of a correct answer, marked where it is a bound."""
+    return marked_cost(point.usd_per_correct, point)
+
+
+def marked_cost(usd: float | None, point: Point) -> str:
+    """Write an amount that rests on a point's whole cost, marked where that is a bound."""
+    marks = {(True, False): "≥", (False, True): "≤", (True, True): "~"}
+    mark = marks.get((point.usd_per_correct_is_lower_bound, point.cost_is_upper_bound), "")
+    return (mark if usd is not None else "") + dollars(usd)
+
+
+def _reward(comparison: Comparison, reward: RewardDifference, coverage: Coverage | None) -> str:
+    arm, baseline = comparison.arm, comparison.baseline
+    if reward.low is None or reward.high is None:
+        return f"cannot tell {arm} from {baseline}: no task completed on both."
+    size = f"{_change(reward)} on {reward.tasks:,} tasks"
+    if side := side_of(reward):
+        words = f"{arm} answers {'better' if side > 0 else 'worse'} than {baseline}: {size}."
+    else:
+        words = f"cannot tell {arm} from {baseline} in reward: {size}."
+        words += " This cannot show an advantage for either."
+    if coverage and reward.pairs < coverage.expected:
+        words += (
+            f" {coverage.expected - reward.pairs:,} of {coverage.expected:,} pairs are missing, "
+            f"and could put that estimate anywhere from {score(reward.worst_case, signed=True)} "
+            f"to {score(reward.best_case, signed=True)}."
+        )
+    return words
+
+
+def _change(estimate: Estimate | RewardDifference) -> str:
+    ends = f"95% interval {score(estimate.low)} to {score(estimate.high)}"
+    return f"{score(estimate.delta, signed=True)} ({ends})"
+
+
+def _price(arm: Point, baseline: Point) -> str:
+    if arm.usd_per_correct is None:
+        return ""
+    classified = ", classifier included" if arm.routing and arm.routing.classifier_calls else ""
+    theirs = "" if baseline.usd_per_correct is None else f", against {per_correct(baseline)}"
+    return f" A correct answer costs {per_correct(arm)}{classified}{theirs}."
+
+
+def _other_models(router: Point, mix: Mix, points: Mapping[str, Point]) -> str:
+    """Say where the two fixed arms are not the models that the router chose between."""
+    fixed = {model for arm in (mix.strong, mix.cheap) for model in points[arm].served_models}
+    if not (others := [model for model in router.served_models if model not in fixed]):
+        return ""
+    return (
+        f" Both references use only {mix.strong} and {mix.cheap}, but {router.arm} also answered "
+        f"with {', '.join(others)}: they do not bound what its own models could do."
+    )
+
+
+def _mix(point: Point, mix: Mix) -> str:
+    perfect = f"Perfect routing would score {score(mix.perfect_reward)} to its {score(mix.reward)}."
+    gain = mix.over_mix
+    if gain.low is None or gain.high is None:
+        why = "the two models cost the same"
+        if None in (mix.strong_usd_per_rollout, mix.cheap_usd_per_rollout):
+            why = "the two models' costs are not both known"
+        elif mix.usd_per_rollout is None:
+            why = "its own cost, with its classifier's, is not known"
+        return f"{point.arm} cannot be set against a random mix: {why}. {perfect}"
+    rival = f"a random mix of equal cost ({percent(mix.strong_share)} {mix.strong})"
+    if mix.strong_share == 1:
+        rival = f"{mix.strong} alone, which costs no more"
+    elif mix.strong_share == 0:
+        rival = f"{mix.cheap} alone, which costs no less"
+    verb = {1: "beats", -1: "loses to"}.get(side_of(gain))
+    words = f"{point.arm} {verb} {rival}" if verb else f"cannot tell {point.arm} from {rival}"
+    unseen = " That counts no classifier." if point.usd_per_correct_is_lower_bound else ""
+    outdone = ""
+    if mix.strong_share and mix.cheap_reward > mix.strong_reward:
+        outdone = (
+            f" But {mix.cheap} alone costs less than that, and scores more: "
+            f"{score(mix.cheap_reward)}."
+        )
+    return f"{words}: {_change(gain)}.{unseen}{outdone} {perfect}"

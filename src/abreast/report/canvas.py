@@ -3,11 +3,11 @@
 import math
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from abreast.report.chart import Axis
-from abreast.report.document import printable
+from msgspec import Struct
+
+from abreast.report.document import Axis, printable
 
 WIDTH = 380  # about a phone's, so that text is never shrunk by much
 LETTER, LINE = 7.4, 15  # the room that text takes at its largest
@@ -29,8 +29,7 @@ _LOG_FROM_RATIO = 30
 Place = tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(Struct, frozen=True):
     """An axis fitted to its values. On a log scale, `low` and `high` are exponents."""
 
     axis: Axis

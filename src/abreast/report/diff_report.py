@@ -4,16 +4,20 @@ from collections import Counter
 from collections.abc import Callable
 
 from abreast.analysis.diff import Diff, FigureDiff
-from abreast.report.chart import Axis, Charts, Interval, Row, Rows
 from abreast.report.document import (
+    Axis,
+    Charts,
     Details,
     Document,
     Heading,
+    Interval,
     Items,
     Mark,
     OnPage,
     Outcome,
     Paragraph,
+    Row,
+    Rows,
     Table,
 )
 from abreast.report.numbers import UNKNOWN
@@ -23,13 +27,14 @@ _HEADLINES = {
     "differ": "The runs differ",
     "cannot tell": "No figure differs, but not all can be shown to agree",
 }
-# From the gravest on, each with its mark and its look in the chart.
+# The worst first, each with its mark and its look in the chart.
 _RESULTS: dict[str, tuple[Outcome, int]] = {
     "worse": ("fail", 2),
     "differ": ("warning", 1),
     "cannot tell": ("not tested", 0),
     "agree": ("pass", 3),
 }
+_HOP_ALONE = {"ttft_ms.delta": "hop_ttft_ms.delta", "e2e_ms.delta": "hop_e2e_ms.delta"}
 _MOST_DRAWN = 8
 _THE_REST = " `abreast diff` on the two folders lists every figure."
 
@@ -38,30 +43,26 @@ def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = No
     """Lay a diff out. With `only_metric`, list only that, its hop alone, and what differs."""
     tally = Counter[str](figure.agreement for figure in diff.figures)
     counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in _HEADLINES)
-    answer = f"{_HEADLINES[diff.agreement]}: {counts}."
-    listed = [
-        f
-        for f in diff.figures
-        if only_metric in (None, f.metric.removeprefix("hop_")) or f.agreement == "differ"
-    ]
+    answer = _HEADLINES[diff.agreement]
+    wanted = only_metric, _HOP_ALONE.get(only_metric or "")
+    chosen = [f for f in diff.figures if f.metric in wanted or f.agreement == "differ"]
+    listed = chosen if only_metric else diff.figures
     caveats: Document = []
     if not diff.same_recipe:
         caveats.append(Paragraph("The recipes are not the same, which may explain any change."))
     if diff.stamp:
         caveats.append(Paragraph(f"This is {diff.stamp}."))
     text: Document = [
-        Paragraph(answer, "bad" if diff.agreement == "differ" else "strong"),
+        Paragraph(f"{answer}: {counts}.", "bad" if diff.agreement == "differ" else "strong"),
         *caveats,
         *_table(listed, _result),
         Paragraph(diff.rule + _THE_REST * (len(listed) < len(diff.figures)), "quiet"),
     ]
     page: Document = [
-        Paragraph(
-            f"{_HEADLINES[diff.agreement]}. Of {len(diff.figures):,} figures, {counts}.", "strong"
-        ),
-        *_verdict(diff),
+        Paragraph(f"{answer}. Of {len(diff.figures):,} figures, {counts}.", "strong"),
+        _verdict(diff),
         *caveats,
-        *_gravest(diff),
+        *_largest_changes(diff),
         *_by_result(listed),
         Heading("The rule"),
         Paragraph(diff.rule),
@@ -70,20 +71,16 @@ def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = No
     return [heading, OnPage(page, otherwise=text)]
 
 
-def _verdict(diff: Diff) -> Document:
+def _verdict(diff: Diff) -> Paragraph:
     if worse := sum(figure.worse for figure in diff.figures):
-        return [
-            Paragraph(
-                f"The second run is worse on {worse:,} of {len(diff.figures):,} figures.", "bad"
-            )
-        ]
-    unsure = any(figure.agreement == "cannot tell" for figure in diff.figures)
-    if unsure:
-        return [Paragraph("No figure is shown to be worse in the second run.")]
-    return [Paragraph("No figure is worse in the second run.", "good")]
+        words = f"The second run is worse on {worse:,} of {len(diff.figures):,} figures."
+        return Paragraph(words, "bad")
+    if any(figure.agreement == "cannot tell" for figure in diff.figures):
+        return Paragraph("No figure is shown to be worse in the second run.")
+    return Paragraph("No figure is worse in the second run.", "good")
 
 
-def _gravest(diff: Diff) -> Document:
+def _largest_changes(diff: Diff) -> Document:
     """Show the largest changes. Figures have unlike units, so each counts in its own tolerance."""
     changes = [
         (f, Interval(f.change / f.tolerance, f.low / f.tolerance, f.high / f.tolerance))

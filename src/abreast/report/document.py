@@ -2,21 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from abreast.report.chart import Charts
+from msgspec import Struct
 
 Tone = Literal["plain", "strong", "quiet", "good", "bad"]
 Outcome = Literal["pass", "fail", "not tested", "waived", "warning"]
 
-SIGNS: dict[Outcome, str] = {
-    "pass": "✓",
-    "fail": "✗",
-    "not tested": "?",
-    "waived": "!",
-    "warning": "!",
-}
+_SIGNS = {"pass": "✓", "fail": "✗", "not tested": "?", "waived": "!", "warning": "!"}
 
 # Control characters, those that reorder text, and those that XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(
@@ -52,40 +45,36 @@ class Mark(str):
 
     def __new__(cls, outcome: Outcome, words: str | None = None) -> Self:
         """Mark some words, which are the outcome's name unless given."""
-        mark = super().__new__(cls, f"{SIGNS[outcome]} {words or outcome}")
+        mark = super().__new__(cls, f"{_SIGNS[outcome]} {words or outcome}")
         mark.outcome = outcome
         return mark
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Struct, frozen=True):
     """The document's title, or a section's."""
 
     text: str
     level: int = 2
 
 
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(Struct, frozen=True):
     """Running text."""
 
     text: str
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
-class Items:
+class Items(Struct, frozen=True):
     """A list. Each item has a label, which may be empty, and a text."""
 
     items: list[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     """Rows in groups, such as one for each model. The first `labels` columns are not numbers."""
 
     columns: list[str]
-    groups: dict[str, list[list[str]]] = field(default_factory=dict)
+    groups: dict[str, list[list[str]]] = {}
     group_column: str = "model"
     labels: int = 1
 
@@ -101,8 +90,7 @@ class Table:
         return [self.group_column, *self.columns], rows, self.labels + 1
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """Text that keeps its lines and can be copied as it is, such as a command."""
 
     text: str
@@ -113,8 +101,7 @@ class Code:
         return [printable(line) for line in self.text.replace("\r\n", "\n").split("\n")]
 
 
-@dataclass(frozen=True)
-class Details:
+class Details(Struct, frozen=True):
     """Blocks that a reader can fold away. A terminal cannot fold, and prints only the open ones."""
 
     title: str
@@ -123,16 +110,128 @@ class Details:
     open: bool = False
 
 
-@dataclass(frozen=True)
-class OnPage:
+class OnPage(Struct, frozen=True):
     """Blocks for the HTML page, and what the terminal and Markdown show in their place."""
 
     blocks: "Document"
-    otherwise: "Document" = field(default_factory=list)
+    otherwise: "Document" = []
+
+
+class Axis(Struct, frozen=True):
+    """A scale, whose title holds its unit. With `names`, a position is an index into them."""
+
+    title: str
+    names: tuple[str, ...] = ()
+    unit: Literal["number", "share", "dollars"] = "number"
+    from_zero: bool = True
+    may_be_log: bool = False  # where the values are positive and lie far apart
+    most: float | None = None  # such as all of a share; the axis reaches it
+
+
+class Dot(Struct, frozen=True):
+    """A point, with an interval around `y`. A hollow one is qualified in the caption."""
+
+    x: float
+    y: float
+    low: float | None = None
+    high: float | None = None
+    hollow: bool = False
+    label: str = ""
+
+
+class Series(Struct, frozen=True):
+    """Dots that are joined by a line. `look` chooses colour, shape and dashes together."""
+
+    name: str
+    dots: list[Dot]
+    look: int = 1  # 0 is a baseline's grey
+    is_guide: bool = False  # a line to judge the others by, which has no marks
+
+
+class Chart(Struct, frozen=True):
+    """Series on two axes."""
+
+    title: str
+    x: Axis
+    y: Axis
+    series: list[Series]
+    caption: str = ""
+    subtitle: str = ""
+
+
+class Interval(Struct, frozen=True):
+    """An estimate, with its interval where it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    hollow: bool = False
+
+
+class Bar(Struct, frozen=True):
+    """An amount, inside an outline of the amount that was expected."""
+
+    value: float
+    expected: float | None = None
+
+
+class Box(Struct, frozen=True):
+    """A distribution, by those of its percentiles that the sample supports."""
+
+    p10: float | None
+    p25: float | None
+    p50: float
+    p75: float | None
+    p90: float | None
+    p99: float | None
+
+
+class Steps(Struct, frozen=True):
+    """A count that rises by one at each of these times."""
+
+    times: list[float]
+
+
+Shape = Interval | Bar | Box | Steps
+
+
+class Row(Struct, frozen=True):
+    """A name, its figure in words, and the same as a shape unless it is unknown."""
+
+    name: str
+    words: str
+    shape: Shape | None
+    look: int = 1
+
+
+class Rows(Struct, frozen=True):
+    """Named rows over one axis. `band` shades a range of it."""
+
+    title: str
+    x: Axis
+    rows: list[Row]
+    caption: str = ""
+    subtitle: str = ""
+    band: tuple[float, float] | None = None
+
+
+AnyChart = Chart | Rows
+
+
+class Charts(Struct, frozen=True):
+    """Charts side by side, on the HTML page only. An unknown figure is told, never drawn."""
+
+    charts: list[AnyChart]
 
 
 Block = Heading | Paragraph | Items | Table | Code | Details | Charts | OnPage
 Document = list[Block]
+
+
+def section(title: str, table: Table, legend: str = "") -> Document:
+    """Return a table under a heading and above its legend, or nothing if it has no rows."""
+    below = [Paragraph(legend, "quiet")] if legend else []
+    return [Heading(title), table, *below] if table.groups else []
 
 
 def blocks_of(document: Document, *, on_page: bool) -> Iterator[Block]:

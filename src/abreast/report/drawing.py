@@ -1,8 +1,9 @@
 """Draw a chart as SVG: series on two axes, or named rows over one."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, replace
 from typing import NamedTuple
+
+from msgspec.structs import astuple, replace
 
 from abreast.report.canvas import (
     LINE,
@@ -15,7 +16,7 @@ from abreast.report.canvas import (
     shortened,
     written,
 )
-from abreast.report.chart import Bar, Box, Chart, Dot, Interval, Row, Rows, Steps
+from abreast.report.document import Bar, Box, Chart, Dot, Interval, Row, Rows, Steps
 
 _PLOT_HEIGHT, _TOP = 190, 28
 _LONGEST_NAME = 112  # pixels

@@ -1,29 +1,72 @@
-"""A whole run in one sentence, which opens its page. The answers beneath it give the detail."""
+"""How a run's report opens: a sentence for the whole run, the verdict, and each route's answer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from abreast.analysis.summary import (
-    Comparison,
-    Difference,
-    Point,
-    RewardDifference,
-    Summary,
-    points_beside,
-)
+from abreast.analysis.summary import Comparison, Point, Summary, points_beside
 from abreast.report.answer import (
     WITHOUT_UPSTREAM,
+    answers,
     headlines,
     hop_claim,
+    is_hop_partial,
+    lone_result,
     overhead_claim,
-    plain_benchmark,
+    per_correct,
+    side_of,
+    verdict_line,
     warnings,
 )
-from abreast.report.numbers import number, score
-from abreast.report.quality_answer import per_correct, plain_score
+from abreast.report.document import (
+    AnyChart,
+    Charts,
+    Details,
+    Document,
+    Heading,
+    Items,
+    Mark,
+    OnPage,
+    Paragraph,
+)
+from abreast.report.numbers import number, score, span
+from abreast.report.sections.grouping import MOST_MODELS, models_of
+from abreast.report.sections.tools import submission_line
+
+_LONGEST_OPEN_LIST = 8
+
+
+def opening(summary: Summary, leading: list[AnyChart]) -> Document:
+    """Return the title and the answer. The page leads with one sentence and a chart or two."""
+    said = list(answers(summary))
+    verdict = [Paragraph(verdict_line(summary), "good" if summary.verdict == "pass" else "bad")]
+    if submission := submission_line(summary):
+        verdict.append(Paragraph(submission))
+    text: Document = [Items(said), *verdict]
+    page: Document = [Paragraph(headline(summary), "strong")]
+    page += [*(Paragraph(Mark("warning", caveat)) for caveat in caveats(summary)), *verdict]
+    if codes := sorted({finding.code for finding in summary.findings}):
+        page.append(Paragraph(Mark("warning", f"Findings: {', '.join(codes)}")))
+    if summary.description:
+        text.insert(0, Paragraph(summary.description))
+        page.append(Paragraph(summary.description, "quiet"))
+    page += [Charts(leading), *_in_full(summary, said, has_room=len(leading) < 2)]
+    if (models := len(models_of(summary))) > MOST_MODELS:
+        words = f"The first {MOST_MODELS} of {models} models have charts. The tables hold them all."
+        page.append(Paragraph(words, "quiet"))
+    return [Heading(summary.name, level=1), OnPage(page, otherwise=text)]
+
+
+def _in_full(summary: Summary, said: list[tuple[str, str]], *, has_room: bool) -> Document:
+    if len(said) == 1 and summary.workload == "traces" and summary.verdict != "invalid":
+        return []  # the headline and its caveats have said it all
+    several_models = len(models_of(summary)) > 1
+    items = Items([(model * several_models, _capitalised(words, summary)) for model, words in said])
+    if has_room and len(said) <= _LONGEST_OPEN_LIST:
+        return [items]
+    return [Details("Each answer in words", [items])]
 
 
 def headline(summary: Summary) -> str:
-    """Return the sentence. It claims no more than the intervals, and an invalid run nothing."""
+    """Sum a run up in a sentence that claims no more than the intervals do."""
     if summary.verdict == "invalid":
         if not any(point.requests > point.failed for point in summary.points):
             return "No request succeeded, so this run measures nothing."
@@ -39,11 +82,11 @@ def headline(summary: Summary) -> str:
         sentence = f"At concurrency {routes[0].concurrency}, {overhead_claim(routes[0])}."
     else:
         sentence = f"{overhead_claim(routes[0])}."
-    hop = _hops(routes) if summary.workload == "traces" else None
-    return capitalised(sentence, summary) + (f" {hop}" if hop else "")
+    hop = routes and summary.workload == "traces" and _hops(routes)
+    return _capitalised(sentence, summary) + (f" {hop}" if hop else "")
 
 
-def capitalised(sentence: str, summary: Summary) -> str:
+def _capitalised(sentence: str, summary: Summary) -> str:
     """Begin a sentence with a capital, unless an arm's name opens it."""
     is_name = any(sentence.startswith(f"{point.arm} ") for point in summary.points)
     return sentence if is_name else sentence[0].upper() + sentence[1:]
@@ -80,42 +123,29 @@ def _subjects(routes: list[Comparison]) -> list[Comparison]:
 def _plain(summary: Summary) -> str:
     points = summary.points
     if len(points) == 1:
-        [only] = points
-        return plain_score(only, only.coverage) if only.coverage else plain_benchmark(only)
+        return lone_result(points[0])
     arm, where = points[0].arm, f"over {len(points)} models and loads"
     if summary.workload == "tasks":
         rewards = sorted(p.mean_reward for p in points if p.mean_reward is not None)
-        return f"{arm} has a mean reward of {_span(map(score, rewards))}, {where}."
+        return (
+            f"{arm} has a mean reward of {span(rewards, score) if rewards else 'unknown'}, {where}."
+        )
     medians = sorted(p.ttft_ms.p50 for p in points if p.ttft_ms.p50 is not None)
     if not medians:
         return f"No request on {arm} returned a token."
-    return f"{arm} gives a median first token after {_span(map(number, medians))} ms, {where}."
-
-
-def _span(ascending: Iterable[str]) -> str:
-    written = list(ascending) or ["unknown"]
-    return " to ".join(dict.fromkeys((written[0], written[-1])))
-
-
-def _sign(found: Difference | RewardDifference | None) -> int:
-    """Return on which side of 0 an interval lies, and 0 if there is none or it holds 0."""
-    if found is None or found.low is None or found.high is None:
-        return 0
-    return (found.low > 0) - (found.high < 0)
+    return f"{arm} gives a median first token after {span(medians, number)} ms, {where}."
 
 
 def _overheads(routes: list[Comparison]) -> str:
     parts, total = [], len(routes)
     for sign, verb in ((1, "add"), (-1, "save")):
-        if sizes := sorted(abs(c.ttft_ms.delta or 0) for c in routes if _sign(c.ttft_ms) == sign):
+        if sizes := sorted(abs(c.ttft_ms.delta or 0) for c in routes if side_of(c.ttft_ms) == sign):
             verb += "s" * (len(sizes) == 1)
-            parts.append((len(sizes), f"{verb} {_span(map(number, sizes))} ms"))
+            parts.append((len(sizes), f"{verb} {span(sizes, number)} ms"))
     deltas = sorted(c.ttft_ms.delta for c in routes if c.ttft_ms.delta is not None)
     if deltas and all(c.ttft_ms.low is None for c in routes):
-        span = _span(number(delta, signed=True) for delta in deltas)
-        return (
-            f"Against {routes[0].baseline}, the first token moved by {span} ms, with no interval."
-        )
+        ms = span(deltas, lambda delta: number(delta, signed=True))
+        return f"Against {routes[0].baseline}, the first token moved by {ms} ms, with no interval."
     if not parts:
         return f"No route can be told from {routes[0].baseline} at the first token."
     clauses = [f"{_share(parts[0][0], total)} {parts[0][1]} to the first token"]
@@ -129,16 +159,10 @@ def _hops(routes: list[Comparison]) -> str | None:
     """Sum several routes up only if all are shown to add something, with nothing to qualify."""
     if len(routes) == 1:
         return hop_claim(routes[0])
-    hops = [
-        hop
-        for c in routes
-        if (hop := c.hop_ttft_ms) and _sign(hop) == 1
-        if hop.pairs == c.pairs and not c.upstream_saturated
-    ]
-    if not hops or len(hops) < len(routes):
+    if any(side_of(c.hop_ttft_ms) < 1 or is_hop_partial(c) or c.upstream_saturated for c in routes):
         return None
-    span = _span(map(number, sorted(hop.delta or 0 for hop in hops)))
-    return f"{WITHOUT_UPSTREAM} {_share(len(hops), len(routes))} add {span} ms."
+    sizes = sorted(c.hop_ttft_ms.delta or 0 for c in routes if c.hop_ttft_ms)
+    return f"{WITHOUT_UPSTREAM} {_share(len(routes), len(routes))} add {span(sizes, number)} ms."
 
 
 def _share(count: int, total: int) -> str:
@@ -154,7 +178,7 @@ def _listed(clauses: list[str]) -> str:
 def _rewards(summary: Summary, routes: list[Comparison]) -> str:
     if len(subjects := _subjects(routes)) == 1:
         return _one_reward(summary, subjects[0])
-    signs = [_sign(c.reward) for c in routes]
+    signs = [side_of(c.reward) for c in routes]
     words = {1: "better", -1: "worse", 0: "not shown to differ"}
     clauses = [f"{words[sign]} on {signs.count(sign)}" for sign in words if sign in signs]
     return f"Against {routes[0].baseline}, reward is {_listed(clauses)} of {len(routes)} routes."
@@ -163,7 +187,7 @@ def _rewards(summary: Summary, routes: list[Comparison]) -> str:
 def _one_reward(summary: Summary, c: Comparison) -> str:
     points = points_beside(c, summary.points)
     verdicts = {1: "answers better than", -1: "answers worse than", 0: "cannot be told from"}
-    sentence = f"{c.arm} {verdicts[_sign(c.reward)]} {c.baseline}"
+    sentence = f"{c.arm} {verdicts[side_of(c.reward)]} {c.baseline}"
     if c.reward and c.reward.pairs:
         sentence += f" (reward {score(c.reward.arm_mean)} vs {score(c.reward.baseline_mean)})"
     arm, baseline = points[c.arm], points[c.baseline]

@@ -1,7 +1,9 @@
 """Write figures for people. Unknown is a dash, never 0."""
 
 import math
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from typing import Any
 
 from abreast.analysis.summary import Difference, Estimate, RewardDifference
 
@@ -62,6 +64,11 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def span(values: Sequence[Any], write: Callable[[Any], str]) -> str:
+    """Write the first and the last value as `3 to 7`, or as one if they read the same."""
+    return " to ".join(dict.fromkeys([write(values[0]), write(values[-1])]))
 
 
 def with_interval(difference: Difference) -> str:

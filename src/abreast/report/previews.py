@@ -1,18 +1,11 @@
 """Reports that need no run: a recipe's plan, and a corpus's statistics."""
 
-from collections.abc import Callable
-from typing import Any
-
 from abreast.analysis.plan import FAST, SLOW, Plan
 from abreast.report.document import Document, Heading, Items, Paragraph, Table
-from abreast.report.numbers import count, dollars, duration, percent
+from abreast.report.numbers import count, dollars, duration, percent, span
 from abreast.workload.traces.stats import CorpusStats
 
 _MOST_IDS_SHOWN = 8
-
-
-def _span(ends: tuple[Any, Any], write: Callable[[Any], str]) -> str:
-    return " to ".join(dict.fromkeys(map(write, ends)))
 
 
 def _tokens(tokens: int) -> str:
@@ -31,10 +24,10 @@ def plan_report(plan: Plan) -> Document:
     """Lay a plan out."""
     table = Table(["arm", "conc", "requests", "input tokens", "output tokens", "cost"])
     for p in plan.points:
-        tokens = _span(p.input_tokens, _tokens), _span(p.output_tokens, _tokens)
-        cost = _span(p.cost_usd or (None, None), dollars)
-        table.add(p.model, p.arm, str(p.concurrency), _span(p.requests, count), *tokens, cost)
-    cost = f"costs {_span(plan.cost_usd, dollars)}" if plan.cost_usd else "has no known cost"
+        tokens = span(p.input_tokens, _tokens), span(p.output_tokens, _tokens)
+        cost = span(p.cost_usd or (None, None), dollars)
+        table.add(p.model, p.arm, str(p.concurrency), span(p.requests, count), *tokens, cost)
+    cost = f"costs {span(plan.cost_usd, dollars)}" if plan.cost_usd else "has no known cost"
     notes = [
         *plan.warnings,
         f"{plan.traces:,} {plan.workload}, sha256 {plan.traces_sha256}",
@@ -47,8 +40,8 @@ def plan_report(plan: Plan) -> Document:
     return [
         Heading(plan.name, level=1),
         Paragraph(
-            f"The recipe is valid. It sends {_span(plan.requests, count)} requests with "
-            f"{_span(plan.tokens, _tokens)} tokens, takes {_span(plan.seconds, duration)}, "
+            f"The recipe is valid. It sends {span(plan.requests, count)} requests with "
+            f"{span(plan.tokens, _tokens)} tokens, takes {span(plan.seconds, duration)}, "
             f"and {cost}.",
             "strong",
         ),

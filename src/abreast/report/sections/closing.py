@@ -1,18 +1,16 @@
-"""A report's fine print: what was left out, and what qualifies its figures."""
+"""How a run's report closes: its notes and its receipt."""
 
+import shlex
 from collections.abc import Iterator
+from datetime import UTC
 
 from abreast.analysis.summary import Point, Spend, Summary
-from abreast.report.document import Document, Heading, Items
+from abreast.report.document import Document, Heading, Items, OnPage, Paragraph
 from abreast.report.numbers import dollars, duration, number
+from abreast.report.sections.grouping import place_of
 
-NOTABLE_STALL_MS, NOTABLE_STALL_TOKENS = 100.0, 10
-FULL_LOAD = 0.8
-
-
-def place_of(model: str | None, arm: str | None, concurrency: int | None) -> str:
-    """Name a point."""
-    return "" if model is None else f"{model}, {arm}, concurrency {concurrency}"
+_NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS = 100.0, 10
+_FULL_LOAD = 0.8
 
 
 def _remarks_on(point: Point) -> Iterator[str]:
@@ -23,15 +21,10 @@ def _remarks_on(point: Point) -> Iterator[str]:
     if not point.coverage and (empty := point.requests - point.failed - point.ttft_ms.count):
         yield f"{empty:,} replies ended properly but held no token"
     stall_ms = point.longest_stall_ms.max or 0
-    if stall_ms > max(NOTABLE_STALL_MS, NOTABLE_STALL_TOKENS * (point.tpot_ms.p50 or 0)):
+    if stall_ms > max(_NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS * (point.tpot_ms.p50 or 0)):
         yield f"the longest stall inside a reply was {number(stall_ms)} ms"
-    lanes = point.playing_lanes
-    if (
-        lanes
-        and not point.coverage
-        and point.concurrency > 1
-        and lanes < FULL_LOAD * point.concurrency
-    ):
+    lanes = None if point.coverage or point.concurrency == 1 else point.playing_lanes
+    if lanes and lanes < _FULL_LOAD * point.concurrency:
         yield (
             f"only {number(lanes)} lanes were playing on average, so throughput is understated "
             "(`duration_s` keeps them all busy)"
@@ -56,15 +49,15 @@ def _spent_on(what: str, spend: Spend) -> Iterator[str]:
 
 
 def notes_section(summary: Summary) -> Document:
-    """Return the section that closes a report."""
+    """Say what was left out, and what qualifies the figures."""
     notes = list(summary.notes)
     for point in summary.points:
         if remarks := "; ".join(_remarks_on(point)):
-            notes.append(f"{place_of(point.model, point.arm, point.concurrency)}: {remarks}.")
+            notes.append(f"{place_of(point)}: {remarks}.")
     for c in summary.comparisons:
         if c.e2e_ms.pairs < c.pairs and not c.reward:
             notes.append(
-                f"{place_of(c.model, c.arm, c.concurrency)}: the end-to-end overhead rests on the "
+                f"{place_of(c)}: the end-to-end overhead rests on the "
                 f"{c.e2e_ms.pairs:,} of {c.pairs:,} pairs whose replies are equally long."
             )
     for check in summary.ledgers:
@@ -77,3 +70,35 @@ def notes_section(summary: Summary) -> Document:
         notes.append(f"Not publishable: {'; '.join(summary.not_publishable_because)}.")
     notes.append(f"Run {summary.run_id}, recipe {summary.recipe_digest[:12]}.")
     return [Heading("Notes"), Items([("", note) for note in notes])]
+
+
+def receipt_section(summary: Summary) -> Document:
+    """Say where the figures come from, since a page travels without its folder."""
+    if (facts := summary.receipt) is None:
+        return []
+    repeats = f", a repeat of {facts.reproduces}" if facts.reproduces else ""
+    tokenizer, git, machine = facts.tokenizer, facts.git, facts.machine
+    cores = f"{machine.cores} cores" if machine.cores else None
+    memory, system = f"{machine.memory_gib:g} GiB", f"{machine.system} on {machine.architecture}"
+    services = (f"{name} {v or '(version unknown)'}" for name, v in facts.services.items())
+    items = {
+        "Run": summary.run_id + repeats,
+        "Started": f"{facts.started_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+        "Command": shlex.join(facts.command),
+        "Method": f"engine {summary.engine}, rounds {facts.rounds}, seed {facts.seed}",
+        "Recipe digest": summary.recipe_digest,
+        "Git revision": git and git.revision + ", with uncommitted changes" * git.dirty,
+        summary.workload.capitalize(): f"{facts.dataset_size:,} from {facts.dataset}",
+        "Their SHA-256": facts.dataset_sha256,
+        "Tokenizer": tokenizer and f"{tokenizer.source}, SHA-256 {tokenizer.sha256[:12]}",
+        "Prices from": ", ".join(facts.price_sources),
+        "Software": ", ".join([f"abreast {facts.abreast}", f"Python {facts.python}", *facts.tools]),
+        "Services": ", ".join(services),
+        "Machine": ", ".join(filter(None, [machine.processor, cores, memory, system])),
+    }
+    words = (
+        "The run's folder holds the whole receipt and every request. On it, abreast verify "
+        "recomputes each figure here."
+    )
+    known = Items([(label, text) for label, text in items.items() if text])
+    return [OnPage([Heading("Receipt"), known, Paragraph(words, "quiet")])]

@@ -1,0 +1,209 @@
+"""Each arm's own figures: latency, throughput, cache reads, cost and failures."""
+
+from collections.abc import Iterator
+
+from abreast.analysis.summary import Point, Summary
+from abreast.report.document import (
+    AnyChart,
+    Axis,
+    Bar,
+    Box,
+    Chart,
+    Document,
+    Dot,
+    Heading,
+    Items,
+    OnPage,
+    Paragraph,
+    Row,
+    Rows,
+    Series,
+    Steps,
+    Table,
+    section,
+)
+from abreast.report.numbers import count, dollars, number, percent
+from abreast.report.sections.grouping import (
+    MOST_MODELS,
+    by_model,
+    left_out,
+    looks_of,
+    models_of,
+    name_of,
+    place_of,
+    point_charts,
+    row_of,
+    rungs_of,
+    scope_of,
+    with_charts,
+)
+
+
+def latency_section(summary: Summary) -> Document:
+    """Show each point's own percentiles."""
+    table = Table(["arm", "conc", "requests", "failed", "TTFT ms", "TPOT ms", "end to end ms"])
+    for p in summary.points:
+        spreads = p.ttft_ms, p.tpot_ms, p.e2e_ms
+        latencies = (" / ".join(map(number, (s.p50, s.p90, s.p99))) for s in spreads)
+        table.add(*row_of(p), count(p.requests), count(p.failed), *latencies)
+    legend = "p50 / p90 / p99. A dash is unknown, undefined, or more than the sample supports."
+    return with_charts(section("Latency", table, legend), ttft_charts(summary))
+
+
+def ttft_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Show how each point's TTFT is distributed."""
+    spreads = {(s.model, s.arm, s.concurrency): s for s in summary.illustrations.ttft_ms}
+
+    def box(point: Point) -> tuple[str, Box | None]:
+        ttft, s = point.ttft_ms, spreads.get((point.model, point.arm, point.concurrency))
+        if ttft.p50 is None:
+            return "unknown", None
+        p10, p25, p75 = (s.p10, s.p25, s.p75) if s else (None, None, None)
+        return f"median {number(ttft.p50)} ms", Box(p10, p25, ttft.p50, p75, ttft.p90, ttft.p99)
+
+    caption = (
+        "The line is the median, the box p25 to p75, the whiskers p10 to p90 and the hollow mark "
+        "p99, each where the sample supports it."
+    )
+    x = Axis("TTFT, ms", may_be_log=True)
+    return point_charts(summary, "Time to the first token", x, caption, box)
+
+
+def throughput_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Set all users' tokens against one user's pace, as AgentX's frontier does."""
+    looks, several = looks_of(summary), len(rungs_of(summary)) > 1
+    x, y = Axis("output tokens/s for one user"), Axis("output tokens/s in all")
+    for _, points in by_model(summary, summary.points):
+        series: list[Series] = []
+        unknown = []
+        for arm, look in looks.items():
+            dots, labelled = [], several and not any(each.dots for each in series)
+            for point in (point for point in points if point.arm == arm):
+                pace, total = point.output_tokens_per_s_per_user, point.output_tokens_per_s
+                if pace is None or total is None:
+                    unknown.append(name_of(summary, point))
+                else:
+                    dots.append(Dot(pace, total, label=f"×{point.concurrency}" * labelled))
+            series.append(Series(arm, dots, look))
+        caption = "Up and to the right is better. One user's pace is 1 over the median TPOT."
+        caption += left_out(unknown, "since TPOT or throughput is undefined")
+        yield Chart("Throughput against interactivity", x, y, series, caption, scope_of(points))
+
+
+def arrival_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Show one reply as it arrived on each arm."""
+    looks = looks_of(summary)
+    for reply in summary.illustrations.typical_replies:
+        if reply.model not in models_of(summary)[:MOST_MODELS]:
+            continue
+        rows = []
+        for arm, look in looks.items():
+            if times := reply.arrivals_ms.get(arm):
+                first, last = number(times[0]), number(times[-1])
+                words = f"all at {first} ms" if first == last else f"{first} to {last} ms"
+                rows.append(Row(arm, words, Steps(times), look))
+            else:
+                rows.append(Row(arm, "not kept", None))
+        caption = (
+            "Height is the share of the reply's chunks that has arrived. A stream is a ramp; "
+            "a buffer makes a cliff, or a few large steps."
+        )
+        title, x = "When a typical reply's tokens arrived", Axis("ms since the request was sent")
+        scope = f"{reply.model}, concurrency {reply.concurrency}, one request on each arm"
+        yield Rows(title, x, rows, caption, scope)
+
+
+def tokens_section(summary: Summary) -> Document:
+    """Show the throughput, cache reads and cost of a replay."""
+    columns = ["arm", "conc", "out tok/s", "per user", "cached", "allowed", "cost", "per M tok"]
+    table = Table([*columns, "per session"])
+    for p in summary.points:
+        bound = "≤" if p.cost_is_upper_bound and p.cost_usd is not None else ""
+        table.add(
+            *row_of(p),
+            number(p.output_tokens_per_s),
+            number(p.output_tokens_per_s_per_user),
+            percent(p.cache_read_share),
+            percent(p.cache_allowed_share),
+            bound + dollars(p.cost_usd),
+            bound + dollars(p.usd_per_million_tokens),
+            bound + "~" * p.usd_per_session_is_estimate + dollars(p.usd_per_session),
+        )
+    legend = (
+        "Cached: the share of input read from the cache. Allowed: what a perfect cache would read. "
+        "Per M tok: per million tokens, input plus output."
+    )
+    if any(p.usd_per_session_is_estimate for p in summary.points):
+        legend += " ~ Scaled up from parts of sessions."
+    if any(c.unmatched for c in summary.comparisons):
+        legend += " The arms reached different turns, so compare them by the paired cost above."
+    tables = section("Throughput, cache and cost", table, legend)
+    document = with_charts(tables, _cache_charts(summary), cost_charts(summary))
+    if all(point.cost_usd is None for point in summary.points):
+        words = "Cost is unknown: a price or the replies' usage is missing."
+        document.append(OnPage([Paragraph(words, "quiet")]))
+    return document
+
+
+def _cache_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Set the cache reads that each arm reported against those that the traces allow."""
+
+    def reads(point: Point) -> tuple[str, Bar | None]:
+        seen, allowed = point.cache_read_share, point.cache_allowed_share
+        words = "unknown" if seen is None else f"{percent(seen)} seen"
+        if allowed is not None:
+            words += f", {percent(allowed)} expected"
+        # An empty outline would read as no reads at all.
+        return words, None if seen is None else Bar(seen, allowed)
+
+    x = Axis("share of input tokens", unit="share", most=1)
+    caption = (
+        "The bar is what the replies reported; the outline is what a perfect cache would read."
+    )
+    return point_charts(summary, "Input read from the cache", x, caption, reads)
+
+
+def cost_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Show what a million tokens cost on each arm."""
+
+    def cost(point: Point) -> tuple[str, Bar | None]:
+        if (usd := point.usd_per_million_tokens) is None:
+            return "unknown", None
+        return "≤" * point.cost_is_upper_bound + dollars(usd), Bar(usd)
+
+    caption = "The replies' own usage, at the prices in the receipt."
+    if any(point.cost_is_upper_bound for point in summary.points):
+        caption += " ≤ Cache reads were not reported, so all input is priced as fresh."
+    if any(comparison.unmatched for comparison in summary.comparisons):
+        caption += " The arms reached different turns: the paired cost compares the same work."
+    x = Axis("USD per million tokens, input plus output", unit="dollars")
+    return point_charts(summary, "Cost of a million tokens", x, caption, cost)
+
+
+def failures_section(summary: Summary) -> Document:
+    """Count each kind of error, with an example."""
+    heading, sent = Heading("Failed requests"), sum(point.requests for point in summary.points)
+    items = [
+        (f"{times:,} × {kind}", f"{place_of(point)}: {point.error_examples[kind][:200]}")
+        for point in summary.points
+        for kind, times in point.errors.items()
+    ]
+    if items:
+        return with_charts([heading, Items(items)], failure_charts(summary))
+    return [OnPage([heading, Paragraph(f"None of {sent:,}, warm-up aside.")])]
+
+
+def failure_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Show the share of each arm's requests that failed."""
+
+    def failures(point: Point) -> tuple[str, Bar | None]:
+        if point.error_rate is None:
+            return "none sent", None
+        return f"{point.failed:,} of {point.requests:,}", Bar(point.error_rate)
+
+    def failing_rungs(points: list[Point]) -> list[Point]:
+        lanes = {point.concurrency for point in points if point.failed}
+        return [point for point in points if point.concurrency in lanes]
+
+    x, caption = Axis("share of requests", unit="share"), "Warm-up is left out."
+    return point_charts(summary, "Requests that failed", x, caption, failures, failing_rungs)

@@ -1,0 +1,197 @@
+"""What a route adds: the paired differences in latency."""
+
+from collections.abc import Iterator
+
+from abreast.analysis.diff import HOP_LATENCIES
+from abreast.analysis.summary import Comparison, Difference, Summary
+from abreast.report.answer import headlines, is_hop_partial, warnings
+from abreast.report.document import (
+    AnyChart,
+    Axis,
+    Chart,
+    Document,
+    Dot,
+    Interval,
+    Row,
+    Rows,
+    Series,
+    Table,
+    section,
+)
+from abreast.report.numbers import count, dollars, number, short_count, with_interval
+from abreast.report.sections.grouping import (
+    MOST_ROWS,
+    by_model,
+    left_out,
+    looks_of,
+    models_of,
+    rungs_of,
+    with_charts,
+)
+
+_TITLES = {
+    "ttft_ms": "Time added to the first token",
+    "e2e_ms": "Time added to the last token",
+    "tpot_ms": "Time added to each later token (TPOT)",
+    "hop_ttft_ms": "The hop alone, to the first token",
+    "hop_e2e_ms": "The hop alone, to the last token",
+}
+
+
+def overhead_section(summary: Summary) -> Document:
+    """Show the paired differences."""
+    if not summary.comparisons:
+        return []
+    table = Table(["arm", "conc", "pairs", "lost", "TTFT ms", "TPOT ms", "end to end ms"])
+    tail = Table(["arm", "conc", "TTFT mean ms", "TTFT p90 ms", "TTFT p99 ms", "mean cost/request"])
+    for c in summary.comparisons:
+        lost = f"{c.failed_pairs}+{c.unmatched}" if c.failed_pairs or c.unmatched else "0"
+        differences = map(with_interval, (c.ttft_ms, c.tpot_ms, c.e2e_ms))
+        table.add(*_row_of(c), count(c.pairs), lost, *differences)
+        spread = _signed(c.ttft_ms.mean_delta, c.ttft_ms.p90_delta, c.ttft_ms.p99_delta)
+        tail.add(*_row_of(c), *spread, dollars(c.cost_usd.delta, signed=True))
+    legend = (
+        "Medians of paired differences [95% interval]. Lost: failed pairs + unmatched requests."
+    )
+    if any(c.upstream_saturated for c in summary.comparisons):
+        legend += " * The upstream was saturated: a net effect, not the hop's cost."
+    if not all(c.counterbalanced for c in summary.comparisons):
+        legend += " Not counterbalanced: the arms ran one after another, once."
+    baseline = summary.comparisons[0].baseline
+    if summary.workload == "tasks":  # other models answer, so the difference is no hop's overhead
+        return section(f"Latency against {baseline}", table, legend)
+    tables = section(f"Overhead against {baseline}", table, legend)
+    tables += section("Mean and tail of the paired differences", tail)
+    return with_charts(tables, rung_charts(summary))
+
+
+def hop_section(summary: Summary) -> Document:
+    """Show the paired differences without the model server's own time."""
+    columns = ["arm", "conc", "pairs", "TTFT ms", "TTFT mean ms", "TTFT p99 ms", "end to end ms"]
+    table = Table(columns)
+    for c in summary.comparisons:
+        if ttft := c.hop_ttft_ms:
+            tail, e2e = _signed(ttft.mean_delta, ttft.p99_delta), c.hop_e2e_ms or Difference()
+            table.add(
+                *_row_of(c), count(ttft.pairs), with_interval(ttft), *tail, with_interval(e2e)
+            )
+    legend = (
+        "Paired differences, less the time that the model server reports for each request. That "
+        "takes out its noise, and also any extra work or slowdown that a route causes it, such as "
+        "by losing its cache."
+    )
+    if any(c.upstream_saturated and c.hop_ttft_ms for c in summary.comparisons):
+        legend += " * The upstream was saturated, and the wait in its queue is still inside."
+    return with_charts(section("The hop alone", table, legend), route_charts(summary, "hop_e2e_ms"))
+
+
+def size_section(summary: Summary) -> Document:
+    """Show the paired differences by the size of the prompt."""
+    table = Table(["arm", "prompt tokens", "conc", "pairs", "TTFT ms", "end to end ms"], labels=2)
+    for c in summary.comparisons:
+        for size in c.by_prompt_size:
+            upper = f"to {short_count(size.to_tokens)}" if size.to_tokens else "and up"
+            name = f"{short_count(size.from_tokens)} {upper}"
+            cells = count(size.ttft_ms.pairs), *map(with_interval, (size.ttft_ms, size.e2e_ms))
+            table.add(c.model, c.arm, name, str(c.concurrency), *cells)
+    return section("Overhead by prompt size", table)
+
+
+def _row_of(c: Comparison) -> tuple[str, str, str]:
+    return c.model, c.arm, f"{c.concurrency}{'*' * c.upstream_saturated}"
+
+
+def _signed(*values: float | None) -> list[str]:
+    return [number(value, signed=True) for value in values]
+
+
+def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:
+    """Yield a chart for each metric, with every route at the rung that the answer speaks of."""
+    routes = headlines(summary)
+    shown, looks = routes[:MOST_ROWS], looks_of(summary)
+    several_models, lanes = len(models_of(summary)) > 1, {c.concurrency for c in shown}
+    for metric in metrics if routes else ():
+        rows, differences = [], [getattr(c, metric) or Difference() for c in shown]
+        for c, found in zip(shown, differences, strict=True):
+            name = (
+                c.arm + f" ×{c.concurrency}" * (len(lanes) > 1) + f" · {c.model}" * several_models
+            )
+            if found.delta is None:
+                rows.append(Row(name, "undefined" if c.pairs else "no pairs", None))
+            else:
+                shape = Interval(found.delta, found.low, found.high, c.upstream_saturated)
+                rows.append(Row(name, with_interval(found), shape, looks[c.arm]))
+        caption = _caption(summary, shown, metric, differences)
+        if len(routes) > len(shown):
+            caption += f" These are the first {len(shown)} of {len(routes)} routes."
+        scope = f"Against {shown[0].baseline}" + f", at concurrency {min(lanes)}" * (
+            len(lanes) == 1
+        )
+        yield Rows(_TITLES[metric], Axis("ms added"), rows, caption, scope)
+
+
+def rung_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Show how the overhead changes with load. Of one rung, show what the first screen does not."""
+    rungs = rungs_of(summary)
+    if len(rungs) == 1:
+        yield from route_charts(summary, "e2e_ms", "tpot_ms")
+        return
+    x = Axis("concurrency", tuple(map(str, rungs)))
+    for model, own in by_model(summary, summary.comparisons):
+        for metric in ("ttft_ms", "e2e_ms"):
+            placed = [(c, rungs.index(c.concurrency), getattr(c, metric)) for c in own]
+            series, caption = _series(summary, own, metric, placed)
+            title, scope = f"{_TITLES[metric]}, by load", f"{model}, against {own[0].baseline}"
+            yield Chart(title, x, Axis("ms added"), series, caption, scope)
+
+
+def size_charts(summary: Summary) -> Iterator[AnyChart]:
+    """Show whether the overhead grows with the prompt."""
+    for model, own in by_model(summary, headlines(summary)):
+        sizes = {size.from_tokens: size.to_tokens for c in own for size in c.by_prompt_size}
+        edges = sorted(sizes)
+        names = (short_count(to) if (to := sizes[at]) else f">{short_count(at)}" for at in edges)
+        x = Axis("prompt tokens, up to", tuple(names))
+        placed = [(c, edges.index(s.from_tokens), s.ttft_ms) for c in own for s in c.by_prompt_size]
+        series, caption = _series(summary, own, "ttft_ms", placed)
+        lanes = " and ".join(map(str, sorted({c.concurrency for c in own})))
+        title, scope = f"{_TITLES['ttft_ms']}, by prompt size", f"{model}, concurrency {lanes}"
+        yield Chart(title, x, Axis("ms added"), series, caption, scope)
+
+
+def _series(
+    summary: Summary,
+    comparisons: list[Comparison],
+    metric: str,
+    placed: list[tuple[Comparison, int, Difference]],
+) -> tuple[list[Series], str]:
+    """Return a series for each arm, through its differences at their places, and the caption."""
+    looks = looks_of(summary)
+    series = {c.arm: Series(c.arm, [], looks[c.arm]) for c in comparisons}
+    for c, x, found in placed:
+        if found.delta is not None:
+            dot = Dot(x, found.delta, found.low, found.high, hollow=c.upstream_saturated)
+            series[c.arm].dots.append(dot)
+    caption = _caption(summary, comparisons, metric, [found for _, _, found in placed])
+    caption += left_out((arm for arm in series if not series[arm].dots), "for want of pairs")
+    return list(series.values()), caption
+
+
+def _caption(
+    summary: Summary, comparisons: list[Comparison], metric: str, differences: list[Difference]
+) -> str:
+    """A chart is shared without its page, so it carries what would make it mislead."""
+    sentences = ["Medians of paired differences, with 95% intervals."]
+    if all(found.low is None for found in differences):
+        sentences = ["Medians of paired differences. An interval needs two rounds."]
+    if not all(c.counterbalanced for c in comparisons):
+        sentences.append("Not counterbalanced.")
+    if any(c.upstream_saturated for c in comparisons):
+        sentences.append("A hollow mark is the net effect under queueing, not the hop's cost.")
+    if metric in HOP_LATENCIES:
+        sentences.append("The model server's own time is taken out.")
+        if any(map(is_hop_partial, comparisons)):
+            sentences.append("Only some pairs report that time.")
+    if metric in ("ttft_ms", "hop_ttft_ms"):
+        sentences += dict.fromkeys(words for c in comparisons for words in warnings(summary, c))
+    return " ".join(sentences)
