@@ -101,9 +101,8 @@ class Run:
             if (left_s := deadline - monotonic()) <= 0:
                 return exchange
             if not has_said:
-                self.say(
-                    f"Waiting up to {left_s:.0f} s for the gateway at {probe.endpoint.shown_url}"
-                )
+                url = probe.endpoint.shown_url
+                self.say(f"Waiting up to {left_s:.0f} s for the gateway at {url}")
                 has_said = True
             await asyncio.sleep(_POLL_S if is_down else 4 * _POLL_S)
 
@@ -178,12 +177,12 @@ def _verdict(checks: list[CheckResult]) -> Verdict:
     return "incomplete" if none_tested or any(check.obstructed for check in counted) else "pass"
 
 
-def _not_reached(probe: Probe, exchange: Exchange, tidy: Callable[[str], str]) -> InputError:
+def _not_reached(probe: Probe, exchange: Exchange, redact: Callable[[str], str]) -> InputError:
     status, failure = exchange.response.status, exchange.response.failure
-    upstream, got = probe.bench.upstream_url, tidy(exchange.summary)
+    upstream, got = probe.bench.upstream_url, redact(exchange.summary)
     fix = f"Have the gateway send the model `{probe.endpoint.model}` to {upstream}, and only there."
     if exchange.arrivals:
-        path = tidy(exchange.arrivals[-1].path)
+        path = redact(exchange.arrivals[-1].path)
         problem = f"the gateway asked the scripted upstream for {path}, which is none of its APIs"
     elif exchange.answered_elsewhere:
         problem = (

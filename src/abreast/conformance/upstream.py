@@ -170,19 +170,13 @@ async def _answer(http: web.Request, arrival: Arrival) -> web.StreamResponse:
         return refusal(messages, 400, f"The scripts are: {', '.join(SCRIPTS)}.")
     # Not `dialect.read`, which refuses a request that a gateway has spoilt: the checks judge that.
     request = Request(
-        model=text_at(arrival.body, "model").encode(errors="replace").decode(),
+        model=text_at(arrival.body, "model").encode(errors="replace").decode(),  # lone surrogates
         stream=bool(arrival.body.get("stream")),
         streams_usage=bool(at(arrival.body, "stream_options.include_usage")),
     )
-    dialect, response = DIALECTS[arrival.api], web.StreamResponse()
+    dialect = DIALECTS[arrival.api]
     if request.stream and script.status == 200:
-        response.content_type = "text/event-stream"
-        with contextlib.suppress(ConnectionError):  # The client left.
-            await response.prepare(http)
-            await _play(script, dialect, request, response, arrival)
-            if script.breaks == "cut" and http.transport:
-                http.transport.close()
-        return response
+        return await _stream(http, arrival, dialect, request, script)
     if script.status == 200 and not script.breaks:
         response = web.json_response(dialect.whole(request, script.reply))
     else:
@@ -194,23 +188,30 @@ async def _answer(http: web.Request, arrival: Arrival) -> web.StreamResponse:
     return response
 
 
-async def _play(
-    script: Script, dialect: Dialect, request: Request, to: web.StreamResponse, arrival: Arrival
-) -> None:
+async def _stream(
+    http: web.Request, arrival: Arrival, dialect: Dialect, request: Request, script: Script
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    events = chain(dialect.opening(request), dialect.events(request, script.reply))
     pieces = sum(len(part.pieces) for part in script.parts)
-    for data, is_piece in chain(dialect.opening(request), dialect.events(request, script.reply)):
-        await to.write(data)
-        if not is_piece:
-            continue
-        arrival.pieces_sent += 1
-        # Sleeps are relative, so a stall of ours lengthens the reply and never bunches it.
-        if arrival.pieces_sent in script.pauses_after:
-            await asyncio.sleep(PAUSE_S)
-            arrival.pauses_ended.append(monotonic())
-        elif script.gap_s:
-            await asyncio.sleep(script.gap_s)
-        if script.breaks and arrival.pieces_sent == pieces:
-            break
-    if script.breaks == "error":
-        await to.write(event(dialect.stream_error(ERROR_WORDS)).data)
-    arrival.finished = True
+    with contextlib.suppress(ConnectionError):  # The client left.
+        await response.prepare(http)
+        for data, is_piece in events:
+            await response.write(data)
+            if not is_piece:
+                continue
+            arrival.pieces_sent += 1
+            # Sleeps are relative, so a stall of ours lengthens the reply and never bunches it.
+            if arrival.pieces_sent in script.pauses_after:
+                await asyncio.sleep(PAUSE_S)
+                arrival.pauses_ended.append(monotonic())
+            elif script.gap_s:
+                await asyncio.sleep(script.gap_s)
+            if script.breaks and arrival.pieces_sent == pieces:
+                break
+        if script.breaks == "error":
+            await response.write(event(dialect.stream_error(ERROR_WORDS)).data)
+        elif script.breaks == "cut" and http.transport:
+            http.transport.close()
+        arrival.finished = True
+    return response

@@ -15,6 +15,8 @@ from abreast.serving.dialects.messages import VERSION_HEADER
 
 BLOCK_BYTES = 4096
 
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError)
+
 
 async def when_complete(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     """Release nothing until the reply has ended."""
@@ -33,49 +35,31 @@ async def in_blocks(reply: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         yield held
 
 
-def with_timestamp(body: bytes) -> bytes:
+def add_timestamp(request: Any) -> None:
     """Open the first message with one token that differs for every request."""
-
-    def stamp(request: dict[str, Any]) -> None:
-        holder, prefix = request, f"[time={time.time_ns()}] "
-        key = next(k for k in ("system", "instructions", "input", "messages") if request.get(k))
-        if key in ("input", "messages") and isinstance(request[key], list):
-            holder, key = request[key][0], "content"
-        if isinstance(holder[key], list):
-            holder, key = holder[key][0], "text"
-        holder[key] = prefix + holder[key]
-
-    return _edited(body, stamp)
+    holder = request
+    key = next(k for k in ("system", "instructions", "input", "messages") if request.get(k))
+    if key in ("input", "messages") and isinstance(request[key], list):
+        holder, key = request[key][0], "content"
+    if isinstance(holder[key], list):
+        holder, key = holder[key][0], "text"
+    holder[key] = f"[time={time.time_ns()}] " + holder[key]
 
 
-def without_markers(body: bytes) -> bytes:
+def drop_markers(value: Any) -> None:
     """Drop every `cache_control`, as a gateway does that rebuilds requests from what it knows."""
-
-    def strip(value: Any) -> None:
-        if isinstance(value, dict):
-            value.pop("cache_control", None)
-            value = list(value.values())
-        for item in value if isinstance(value, list) else ():
-            strip(item)
-
-    return _edited(body, strip)
-
-
-def _edited(body: bytes, edit: Callable[[Any], None]) -> bytes:
-    """Leave a malformed body as it is, for the model server to refuse."""
-    with suppress(
-        ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError
-    ):
-        edit(request := msgspec.json.decode(body))
-        return msgspec.json.encode(request)
-    return body
+    if isinstance(value, dict):
+        value.pop("cache_control", None)
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        drop_markers(item)
 
 
 @dataclass(frozen=True, slots=True)
 class Gateway:
-    """What a gateway does to a request's body and to the reply's."""
+    """What a gateway does to a request's JSON, in place, and to the reply's bytes."""
 
-    rewrite: Callable[[bytes], bytes] = lambda body: body
+    edit: Callable[[Any], None] | None = None
     release: Callable[[AsyncIterable[bytes]], AsyncIterable[bytes]] = lambda reply: reply
 
 
@@ -83,8 +67,8 @@ GATEWAYS = {
     "streaming": Gateway(),
     "buffering": Gateway(release=when_complete),
     "blocks": Gateway(release=in_blocks),
-    "cache-breaking": Gateway(rewrite=with_timestamp),
-    "marker-dropping": Gateway(rewrite=without_markers),
+    "cache-breaking": Gateway(edit=add_timestamp),
+    "marker-dropping": Gateway(edit=drop_markers),
 }
 
 
@@ -99,7 +83,11 @@ def routes(upstream: ClientSession, delay_ms: float) -> list[web.RouteDef]:
 async def _forward(
     gateway: Gateway, upstream: ClientSession, delay_ms: float, request: web.Request
 ) -> web.StreamResponse:
-    body = gateway.rewrite(await request.read())
+    body = await request.read()
+    if gateway.edit:
+        with suppress(*_MALFORMED):  # It goes on as it is, for the model server to refuse.
+            gateway.edit(parsed := msgspec.json.decode(body))
+            body = msgspec.json.encode(parsed)
     await asyncio.sleep(delay_ms / 1000)
     try:
         reply = await upstream.request(

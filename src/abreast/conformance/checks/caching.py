@@ -56,15 +56,13 @@ class _Marker:
         else:
             exchange = await probe.send(replace(CONVERSATION, marks={self.anchor: {key: marker}}))
         evidence, subject = request_evidence(exchange), f"`{key}` on {self.position}"
-        holders = {
-            path: found for path, found in walk(exchange.arrivals[-1].body) if at(found, key)
-        }
-        in_place = [found[key] for path, found in holders.items() if self._is_at(path, found)]
+        values = list(walk(exchange.arrivals[-1].body))
+        in_place = [v[key] for path, v in values if at(v, key) and self._is_at(path, v)]
         if marker in in_place:
             return evidence.passed(f"{subject} arrived")
         if in_place:
             return evidence.failed(f"{subject} was changed to {compact(in_place[0])}")
-        for path, found in walk(exchange.arrivals[-1].body):
+        for path, found in values:
             if found == marker:
                 return evidence.failed(f"{subject} was moved or renamed to `{path}`")
         return evidence.failed(f"{subject} was dropped")
