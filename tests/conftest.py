@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.needs import unavailable
 from support.servers import running_yardstick
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -15,6 +16,7 @@ settings.load_profile("quick")
 sys.dont_write_bytecode = False
 
 REPOSITORY = Path(__file__).parent.parent
+MAY_USE_OUTSIDE_DATA = {"real_data", "real_stack", "long"}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,14 +30,19 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_runtest_setup(item):
+    """Keep the default tests whole in a plain clone, even where the data happens to be at hand."""
+    markers = {marker.name for marker in item.iter_markers()}
+    if "shared" in item.fixturenames and not markers & MAY_USE_OUTSIDE_DATA:
+        pytest.fail("a default test may not use `shared`: generate its data, or mark it real_data")
+
+
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real traces, wire captures and the yardstick."""
+    """A folder outside the repository: real traces, questions, captures and a second clock."""
     folder = (REPOSITORY / os.environ.get("ABREAST_TEST_DATA", "../shared")).resolve()
     if not (folder / "tools/yardstick.py").exists():
-        pytest.skip(
-            "no test data: point ABREAST_TEST_DATA at the folder that holds data/ and tools/"
-        )
+        unavailable("point ABREAST_TEST_DATA at the folder that holds data/, stack/ and tools/")
     return folder
 
 
@@ -59,7 +66,7 @@ def _frozen_heap():
 
 @pytest.fixture
 def yardstick(tmp_path):
-    """An independent endpoint that logs its true times and each request's body."""
+    """An endpoint with no code of abreast's, which logs its true times and each request's body."""
     with running_yardstick(tmp_path / "yardstick.jsonl") as server:
         yield server
 

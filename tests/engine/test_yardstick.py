@@ -6,8 +6,9 @@ from collections import Counter
 from statistics import median
 
 import pytest
+from support.agent_sessions import agent_session, calls_of
 from support.command import Run, read_lines, run_recipe, small_trace, write_recipe
-from support.servers import running_yardstick
+from support.servers import YARDSTICK, running_yardstick
 
 import abreast
 from abreast.workload.text import SALT_TOKENS
@@ -46,16 +47,22 @@ def true_ms(row, token):
     return (row[token] - row["began"]) * 1000
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with running_yardstick(tmp_path_factory.mktemp("log") / "log.jsonl") as server:
+@pytest.fixture(
+    scope="module", params=["own", pytest.param("outside", marks=pytest.mark.real_data)]
+)
+def server(request, tmp_path_factory):
+    """The outside one was written apart from this repository, and so checks our own as well."""
+    script = YARDSTICK
+    if request.param == "outside":
+        script = request.getfixturevalue("shared") / "tools/yardstick.py"
+    with running_yardstick(tmp_path_factory.mktemp("log") / "log.jsonl", script) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def options(server, tmp_path_factory):
     arms = {name: server.url("tpot=4", *words) for name, words in WORKING.items()}
-    arms |= {how: server.url("fail=3", f"how={how}") for how in BROKEN}
+    arms |= {how: server.url("tpot=0", "fail=3", f"how={how}") for how in BROKEN}
     traces = [small_trace(name, turns=4, out=12) for name in "ab"]
     return run(tmp_path_factory.mktemp("options"), arms, traces=traces)
 
@@ -231,6 +238,25 @@ def test_a_session_that_starts_midway_is_primed_with_one_token(twice):
     assert got == [*primed, ("measure", 0, 3, 0)]
 
 
+def test_each_call_of_a_long_session_arrives_once_at_its_recorded_size(yardstick, tmp_path):
+    traces = [agent_session(seed, turns=12) for seed in range(2)]
+    done = run(
+        tmp_path,
+        {"a": yardstick.url("out=1", "ttft=0")},
+        traces=traces,
+        workload={"idle_cap_s": 0},
+        load={"rounds": 1, "sessions": 2},
+    )
+    arrived = Counter(
+        (sum(m["content"].count(" ") for m in row["body"]["messages"]), row["max_tokens"])
+        for _, row in joined(done, yardstick)
+    )
+    calls = [each for written in traces for each in calls_of(written)]
+    assert arrived == Counter((each["in"], max(1, each["out"])) for each in calls)
+    assert len(yardstick.log()) == len(calls) + 2  # the probes
+
+
+@pytest.mark.real_data
 def test_the_oracles_requests_arrive_as_the_harness_sent_them(shared, yardstick, tmp_path):
     done = run(
         tmp_path,
@@ -262,7 +288,8 @@ def test_every_request_has_a_record_when_many_long_replies_meet_the_deadline(ser
     records = run(tmp_path, {"a": url}, traces=[small_trace(out=100)], load=load).records()
     answered = {row["id"] for row in server.log() if "/crowd/" in row["path"] and row["complete"]}
     unanswered = [record for record in records if record["response_id"] is None]
+    assert answered
     assert len(answered - {record["response_id"] for record in records}) <= len(unanswered)
-    assert {record["error"].partition(":")[0] for record in records if record["error"]} <= {
+    assert {record["error"].partition(":")[0] for record in records if record["error"]} == {
         "cut_off"
     }

@@ -17,17 +17,37 @@ from abreast.services.meters import Meter, counts_on, increase
 from abreast.services.pages import FETCH_ERRORS, fetch_page
 
 TOKENS = Ledger(output_tokens="tokens")
+LLAMA_COUNTS = {"fresh_input_tokens": 730, "output_tokens": 292}
+SWITCHYARD_COUNTS = {"requests": 7, "input_tokens": 259, "cached_tokens": 252, "output_tokens": 56}
 
 
+def page_of(prefix, series, labels=("",)):
+    return "".join(
+        f"# TYPE {prefix}{name} counter\n" + "".join(f"{prefix}{name}{x} {n}\n" for x in labels)
+        for name, n in series.items()
+    )
+
+
+def test_llama_servers_preset_takes_the_counters_and_not_their_namesakes():
+    series = {"prompt_tokens_total": 61, "tokens_predicted_total": 17}
+    namesakes = {"prompt_tokens_seconds": 30.5, "tokens_predicted_seconds_total": 2.25}
+    page = page_of("llamacpp:", namesakes | series)
+    wanted = {"fresh_input_tokens": 61, "output_tokens": 17}
+    assert counts_on(page, Ledger(kind="llama-server")) == wanted
+
+
+def test_switchyards_preset_adds_its_models_up_and_leaves_refused_requests_out():
+    tokens = {"prompt_tokens_total": 50, "cached_tokens_total": 20, "completion_tokens_total": 9}
+    models = ('{model="small"}', '{model="large"}')
+    page = page_of("switchyard_", tokens | {"requests_total": 3}, models)
+    page += page_of("switchyard_", {"total_requests": 10})
+    wanted = {"requests": 6, "input_tokens": 100, "cached_tokens": 40, "output_tokens": 18}
+    assert counts_on(page, Ledger(kind="switchyard")) == wanted
+
+
+@pytest.mark.real_data
 @pytest.mark.parametrize(
-    ("kind", "counts"),
-    [
-        ("llama-server", {"fresh_input_tokens": 730, "output_tokens": 292}),
-        (
-            "switchyard",
-            {"requests": 7, "input_tokens": 259, "cached_tokens": 252, "output_tokens": 56},
-        ),
-    ],
+    ("kind", "counts"), [("llama-server", LLAMA_COUNTS), ("switchyard", SWITCHYARD_COUNTS)]
 )
 def test_a_preset_reads_the_page_that_the_real_server_sent(shared, kind, counts):
     response = (shared / f"stack/wire/{kind}.metrics.response.http").read_text()

@@ -31,6 +31,7 @@ def key_of(task, repeat):
 def input_row(task, repeat, prompt=None):
     request = {"input": [{"role": "user", "content": prompt or question(task)}]}
     return key_of(task, repeat) | {
+        "question": question(task),
         "expected_answer": "A",
         "subcategory": ("ships", "weather")[task % 2],
         "responses_create_params": request | {"temperature": 0, "max_output_tokens": 32},

@@ -1,6 +1,8 @@
 """Write result folders in the harness's format, with figures that a test chooses."""
 
+import itertools
 import json
+import random
 
 EPOCH_NS = 1_800_000_000 * 10**9
 
@@ -72,6 +74,21 @@ def raw_row(of, events, **fields):
 
 def session(trace="t", turns=5, at_s=0.0, **changes):
     return [row(trace, turn, at_s + turn, **changes) for turn in range(turns)]
+
+
+def varied_rows():
+    """Return six sessions of twenty unlike replies, and the values that were planted in them."""
+    draw, rows = random.Random(0), []
+    truth = {"ttft_ms": [], "tpot_ms": [], "e2e_ms": [], "output_tokens": []}
+    for trace, turn in itertools.product("abcdef", range(20)):
+        ttft, tokens = draw.lognormvariate(4, 0.6), draw.randint(12, 60)
+        gaps = [draw.uniform(4, 16) for _ in range(tokens - 1)]
+        counts = {"output_sequence_length": tokens, "usage_completion_tokens": tokens}
+        rows.append(row(trace, turn, 2.0 * len(rows), ttft=ttft, gaps=gaps, **counts))
+        planted = ttft, sum(gaps) / len(gaps), ttft + sum(gaps), tokens
+        for values, value in zip(truth.values(), planted, strict=True):
+            values.append(value)
+    return rows, truth
 
 
 def write_export(folder, rows, *, raw=None, seed=42, config=None, **summary):

@@ -10,6 +10,8 @@ from pathlib import Path
 from support import warm
 from support.command import ABREAST, read_lines
 
+YARDSTICK = Path(__file__).with_name("yardstick.py")
+
 
 @contextlib.contextmanager
 def serving(command):
@@ -52,10 +54,10 @@ class Yardstick:
 
 
 @contextlib.contextmanager
-def running_yardstick(log_path):
+def running_yardstick(log_path, script=YARDSTICK):
     """Run `yardstick.py`, which tells its options and its log's fields."""
-    script = [sys.executable, "-I", "-S", Path(__file__).with_name("yardstick.py")]
-    with serving([*script, "--log", log_path, "--bodies", "ttft=5", "tpot=2"]) as url:
+    command = [sys.executable, "-I", "-S", script, "--log", log_path, "--bodies"]
+    with serving([*command, "ttft=5", "tpot=2"]) as url:
         yield Yardstick(url, log_path)
 
 

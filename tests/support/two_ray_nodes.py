@@ -105,7 +105,7 @@ def no_worker_outlives_abreast(scratch, yardstick, nodes, number):
     wait_until(lambda: not any(map(is_alive, workers)), 30)
     if number != signal.SIGKILL:
         assert status == 130
-        assert all(record["ok"] for record in Run(path.parent / "run").records())
+        assert {record["ok"] for record in Run(path.parent / "run").records()} == {True}
 
 
 def a_lost_node_costs_one_round(scratch, yardstick, nodes):

@@ -5,6 +5,8 @@ from wire.feeding import parse_however_split
 
 from abreast.wire.apis import APIS
 
+pytestmark = pytest.mark.real_data
+
 SERVERS = ("llama-server", "litellm", "switchyard")
 ANSWERS = [
     *(

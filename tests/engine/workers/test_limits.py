@@ -32,7 +32,7 @@ def test_the_cap_holds_across_workers_though_neither_would_reach_it_alone(played
     assert max(record["in_flight"] for record in run.records()) == 8
     assert run.point("hosted")["throttled_s"] > 0.1
     assert max(record["throttled_ms"] for record in run.records()) > 100
-    assert all(record["throttled_ms"] == 0 for record in run.records(round=0, turn=1))
+    assert {record["throttled_ms"] for record in run.records(round=0, turn=1)} == {0}
 
 
 def test_one_workers_retry_after_pauses_the_other_too(played):

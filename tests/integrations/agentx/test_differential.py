@@ -44,7 +44,7 @@ def both(shared, tmp_path_factory):
                 load={"rounds": 1, "sessions": len(traces)},
             )
             records = run_here(recipe).records(phase="measure")
-        assert all(record["ok"] for record in records)
+        assert {record["ok"] for record in records} == {True}
         seen[engine] = {
             (unlabelled(r["stream"]), r["turn"]): arrived[r["request_id"]] for r in records
         }

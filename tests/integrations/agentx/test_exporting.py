@@ -4,9 +4,10 @@ import csv
 import io
 import json
 
+import numpy as np
 import pytest
 from support.command import read_lines, write_recipe
-from support.harness_exports import row, session, write_export
+from support.harness_exports import row, session, varied_rows, write_export
 from typer.testing import CliRunner
 
 import abreast
@@ -73,6 +74,19 @@ def test_a_wrong_description_of_the_server_is_refused(run, server, words):
         abreast.export_inferencex(run, server=server)
 
 
+def test_an_aggregate_has_the_statistics_of_the_rows(tmp_path):
+    rows, truth = varied_rows()
+    run = abreast.import_agentx(write_export(tmp_path / "a", rows), out=tmp_path / "run").folder
+    [aggregate] = abreast.export_inferencex(run)
+    names = {"ttft": "ttft_ms", "e2el": "e2e_ms", "itl": "tpot_ms", "full_response_itl": "tpot_ms"}
+    for ours, name in names.items():
+        seconds = np.array(truth[name]) / 1e3
+        wanted = {f"p{n}": np.percentile(seconds, n) for n in (50, 75, 90, 95)}
+        wanted |= {"mean": seconds.mean(), "std": seconds.std()}
+        assert aggregate["request_metrics"]["latency"][ours] == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.real_data
 def test_the_real_exports_aggregate_has_the_harnesss_own_figures(shared, tmp_path):
     folder = shared / "data/agentx/harness-export"
     theirs = json.loads((folder / "profile_export_aiperf.json").read_text())
@@ -117,7 +131,7 @@ def test_the_command_prints_a_row_for_each_record_and_exits_by_the_verdict(run):
     [failed] = [line for line in rows if line["ok"] == "false"]
     assert (done.exit_code, len(rows), rows[-1]["arm"]) == (1, 10, f"'{FORMULA}")
     assert (failed["error"], failed["ttft_ms"], failed["cost_usd"]) == (
-        'http_500: a "b",\nc',
+        'http_500: a "b", c',
         "",
         "",
     )
@@ -125,8 +139,16 @@ def test_the_command_prints_a_row_for_each_record_and_exits_by_the_verdict(run):
 
 
 def test_no_text_can_open_a_formula(tmp_path):
-    names = ["+a", "-a", "@a", " =a", "\ta", "\uff1da"]
+    names = ["+a", "-a", "@a", " =a", "\t=a", '"=a', "\uff1da"]
     folder = write_export(tmp_path / "x", [row(name, at_s=n) for n, name in enumerate(names)])
     run = abreast.import_agentx(folder, out=tmp_path / "run").folder
     rows = table("".join(abreast.export_records_csv(run)))
-    assert [line["stream"] for line in rows] == [f"'{name}" for name in names]
+    assert [line["stream"] for line in rows] == [
+        "'+a",
+        "'-a",
+        "'@a",
+        "' =a",
+        "' =a",
+        "'\"=a",
+        "'\uff1da",
+    ]

@@ -115,8 +115,8 @@ def test_an_official_corpus_needs_no_override(tmp_path):
     assert (harness["submission_valid"], harness["official_corpus"]) == (True, True)
     [config] = run.folder.glob("logs/*/direct/config.yaml")
     assert yaml.safe_load(config.read_text())["benchmark"]["unsafe_override"] is False
-    for record in run.records(phase="measure"):
-        assert arrived[record["request_id"]].body["messages"][0]["content"].startswith("[rid:")
+    bodies = [arrived[record["request_id"]].body for record in run.records(phase="measure")]
+    assert {body["messages"][0]["content"][:5] for body in bodies} == {"[rid:"}
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

@@ -4,9 +4,10 @@ import json
 import subprocess
 from decimal import Decimal
 
+import numpy as np
 import pytest
 from support.command import abreast as command
-from support.harness_exports import chunk, raw_row, row, session, write_export
+from support.harness_exports import chunk, raw_row, row, session, varied_rows, write_export
 
 import abreast
 from abreast import InputError
@@ -26,6 +27,22 @@ def noted(result, words):
     return any(words in note for note in result.summary.notes)
 
 
+def test_an_export_gives_the_percentiles_of_its_rows_and_no_finding(tmp_path):
+    rows, truth = varied_rows()
+    result = imported(tmp_path, {"rows": rows})
+    [point] = result.summary.points
+    assert len((result.folder / "records.jsonl").read_text().splitlines()) == point.requests == 120
+    for name in ("ttft_ms", "tpot_ms", "e2e_ms"):
+        ours, values = getattr(point, name), truth[name]
+        wanted = [120, np.mean(values), *np.percentile(values, [50, 90, 99])]
+        assert [ours.count, ours.mean, ours.p50, ours.p90, ours.p99] == pytest.approx(wanted)
+    assert (point.sessions, point.cached_tokens) == (6, None)
+    assert point.output_tokens == sum(truth["output_tokens"])
+    assert (result.summary.verdict, result.summary.findings) == ("pass", [])
+    assert result.summary.comparisons == []
+
+
+@pytest.mark.real_data
 def test_the_real_export_gives_its_own_percentiles_and_no_finding(shared, tmp_path):
     folder = shared / "data/agentx/harness-export"
     theirs = json.loads((folder / "profile_export_aiperf.json").read_text())
@@ -63,10 +80,28 @@ def test_the_command_pairs_and_prices_named_arms(tmp_path):
     assert "not counterbalanced" in (tmp_path / "run/report.md").read_text()
 
 
-def test_an_import_verifies_diffs_and_is_archived_but_not_reproduced(tmp_path):
-    first, second = (imported(tmp_path / name, {}, {}).folder for name in "12")
+def test_a_diff_shows_what_moved_but_one_round_cannot_tell_it_from_chance(tmp_path):
+    first, same = (imported(tmp_path / name, {}, {}).folder for name in "12")
+    slower = imported(tmp_path / "3", {}, {"rows": session(ttft=500.0)}).folder
+
+    def moved(second):
+        found = abreast.diff(first, second)
+        assert (found.agreement, found.regressed) == ("cannot tell", False)
+        assert {(f.agreement, f.change) for f in found.figures} == {("cannot tell", None)}
+        return {
+            (f.arm, f.metric): (f.first, f.second) for f in found.figures if f.first != f.second
+        }
+
+    assert moved(same) == {}
+    changes = moved(slower)
+    assert {arm for arm, _ in changes} == {"proxy"}
+    assert changes["proxy", "ttft_ms.delta"] == (0, 450)
+    assert changes["proxy", "ttft_ms.p50"] == (50, 500)
+
+
+def test_an_import_verifies_and_is_archived_but_not_reproduced(tmp_path):
+    first = imported(tmp_path, {}, {}).folder
     assert abreast.verify(first).intact
-    assert abreast.diff(first, second).agreement != "differ"
     subprocess.run(["git", "init", "-q", "--bare", tmp_path / "results.git"], check=True)
     abreast.publish_run(first, repo=str(tmp_path / "results.git"), archive=True)
     listing = ["git", "-C", tmp_path / "results.git", "log", "--all", "--name-only"]

@@ -29,12 +29,39 @@ from abreast.cli import importing
 ARMS = ("strong-only", "policy-model")
 
 
-@pytest.fixture(scope="module")
-def real(shared, tmp_path_factory):
-    folders, out = [shared / "stack/gym-run" / arm for arm in ARMS], tmp_path_factory.mktemp("run")
-    words = ["gym", *map(str, folders), "--out", str(out), "--price", "smollm2-360m=1,10"]
+def by_the_command(folders, out, price):
+    words = ["gym", *map(str, folders), "--out", str(out), "--price", price]
     done = CliRunner().invoke(importing.importers, words, catch_exceptions=False)
     return Run(out, done.exit_code, done.stdout, done.stderr), folders
+
+
+@pytest.fixture(scope="module")
+def real(shared, tmp_path_factory):
+    folders = [shared / "stack/gym-run" / arm for arm in ARMS]
+    return by_the_command(folders, tmp_path_factory.mktemp("run"), "smollm2-360m=1,10")
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """Nine questions, twice each. The last is too long for any model."""
+    root, words = tmp_path_factory.mktemp("made"), "it exceeds the available context size"
+    fixed = write_folder(root / "fixed", [*["00"] * 7, "10", "FF"], words=words)
+    rewards = ["11", "10", *["00"] * 5, "01", "FF"]
+    routed = write_folder(root / "routed", rewards, ("small",) * 3 + ("big",), True, words)
+    edit_json(fixed / STATS, models={"big": use(16, errors=2)})
+    edit_json(
+        routed / STATS,
+        classifier={"models": {"judge": use(16, 200, 20, errors=2)}, "total_errors": 2},
+        routing_overhead={"count": 16, "total_ms": 4000.0},
+    )
+    decision = 'INFO route: Model selected algorithm="llm_task_classifier" target=big confidence='
+    (routed / "switchyard.log").write_text(f"{decision}0.9\n" * 13 + f"{decision}0.0\n" * 3)
+    return by_the_command([fixed, routed], tmp_path_factory.mktemp("run"), "big=1,10")
+
+
+@pytest.fixture(params=["made", pytest.param("real", marks=pytest.mark.real_data)])
+def either(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -49,6 +76,30 @@ def imported(folders, **options):
     return Run(abreast.import_gym(folders, out=folders[0].parent / "run", **options).folder)
 
 
+def test_a_run_gives_the_figures_of_its_folders(made):
+    run, _ = made
+    reward, fixed, routed = run.comparison("routed")["reward"], *map(run.point, ("fixed", "routed"))
+    assert [reward[name] for name in ("pairs", "wins", "ties", "losses")] == [16, 4, 11, 1]
+    for point in (fixed, routed):
+        coverage = [point["coverage"][name] for name in ("expected", "completed", "failed")]
+        assert (coverage, point["answer_tokens"]) == ([18, 16, 2], 16 * 110)
+    assert (fixed["mean_reward"], routed["mean_reward"]) == (1 / 16, 4 / 16)
+    assert routed["served_models"] == {"small": 12, "big": 4}
+    assert [use["errors"] for use in fixed["by_model"]] == [2]
+    wanted = {
+        "classifier_tokens": 16 * 220,
+        "overhead_ms": 250,
+        "classifier_errors": 2,
+        "fail_opens": {},
+        "unusable_verdicts": 3,
+    }
+    assert {name: routed["routing"][name] for name in wanted} == wanted
+    assert {record["e2e_ms"] for record in run.records(ok=True)} == {500}
+    assert (fixed["cost_usd"], routed["cost_usd"]) == (16 * (100 + 10 * 10) / 1e6, None)
+    assert "4/11/1" in run.stdout and "3,520" in run.stdout
+
+
+@pytest.mark.real_data
 def test_a_real_run_gives_its_published_figures(real):
     run, _ = real
     reward = run.comparison("policy-model")["reward"]
@@ -93,21 +144,21 @@ def test_a_real_run_gives_its_published_figures(real):
     }
     assert run.point("strong-only")["cost_usd"] == (1820 * 1 + 112 * 10) / 1e6
     assert run.point("policy-model")["cost_usd"] is None
+    assert "4/12/0" in run.stdout and "3,786" in run.stdout
 
 
-def test_missing_rollouts_make_it_invalid_and_the_figures_are_still_shown(real, tmp_path):
-    run, folders = real
+def test_missing_rollouts_make_it_invalid_unless_they_are_allowed(either, tmp_path):
+    run, folders = either
     assert (run.status, run.summary["verdict"]) == (3, "invalid")
     assert run.summary["reasons"] == ["incomplete"]
-    printed = " ".join(run.stdout.split())
-    assert all(words in printed for words in ("4/12/0", "3,786", "cannot show an advantage"))
+    assert "cannot show an advantage" in " ".join(run.stdout.split())
     assert abreast.verify(run.folder).intact
     allowed = abreast.import_gym(folders, out=tmp_path / "allowed", max_missing=0.12)
     assert allowed.summary.verdict == "pass"
 
 
-def test_a_failure_has_its_true_status_and_no_reward(real):
-    run, _ = real
+def test_a_failure_has_its_true_status_and_no_reward(either):
+    run, _ = either
     failed = run.records(ok=False)
     assert {(r["session"], r["status"], r["reward"], r["input_tokens"]) for r in failed} == {
         ("8", 400, None, None)
@@ -117,8 +168,8 @@ def test_a_failure_has_its_true_status_and_no_reward(real):
     assert {record["ttft_ms"] for record in run.records()} == {None}
 
 
-def test_no_question_reply_or_path_of_a_real_run_is_kept(real):
-    run, folders = real
+def test_no_question_reply_or_path_is_kept(either):
+    run, folders = either
     kept = text_under(run.folder)
     questions = {row["question"][:25] for row in read_lines(folders[0] / INPUTS)}
     private = (*questions, "boxed{A", str(folders[0].parent), str(run.folder.parent))

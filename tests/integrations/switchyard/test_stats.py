@@ -39,6 +39,28 @@ def fail_opens(*series):
     return "".join(f'{name}{{judge_model="{j}",reason="{why}"}} {n}\n' for j, why, n in series)
 
 
+def test_answers_judges_and_decisions_are_counted_apart():
+    answers, overhead = {"a": model(3), "b": model(1, errors=1)}, {"count": 5, "total_ms": 750.0}
+    page = stats(answers, {"a": model(2, errors=3, prompt=40)}, routing_overhead=overhead)
+    counts = counts_of(page, NO_FAIL_OPENS, Log([USED, SET_ASIDE]))
+    assert {name: (use.calls, use.input_tokens) for name, use in counts.answers.items()} == {
+        "a": (3, 30),
+        "b": (1, 10),
+    }
+    assert (counts.classifiers["a"].input_tokens, counts.classifiers["a"].output_tokens) == (80, 6)
+    assert (counts.classifier_errors, counts.fail_opens, counts.unusable_verdicts) == (3, {}, 1)
+    assert (counts.decisions, counts.routing_ms) == (5, 750)
+
+
+def test_a_streams_latency_is_taken_to_its_end():
+    """Only the metrics page has that. The stats page stops the clock at the headers."""
+    page, name = stats({"a": model(2), "b": model(4)}), "switchyard_model_call_latency_ms"
+    metrics = f'{name}_count{{model="a"}} 2\n{name}_sum{{model="a",scope="s"}} 812.5\n'
+    answers = counts_of(page, metrics, None).answers
+    assert (answers["a"].latency_ms, answers["b"].latency_ms) == (812.5, 0.4)
+
+
+@pytest.mark.real_data
 def test_a_real_run_gives_the_figures_of_its_readme(shared):
     folder = shared / "stack/gym-run/policy-model"
     pages = ("switchyard-stats-raw.json", "switchyard-metrics.prom", "switchyard.log")
@@ -55,7 +77,8 @@ def test_a_real_run_gives_the_figures_of_its_readme(shared):
     assert round(counts.routing_ms / counts.decisions) == 1529
 
 
-def test_a_streams_latency_is_taken_to_its_end(shared):
+@pytest.mark.real_data
+def test_a_real_streams_latency_is_taken_to_its_end(shared):
     page, metrics = (
         (shared / f"stack/wire/switchyard.{kind}.response.http").read_text().partition("\n\n")[2]
         for kind in ("stats", "metrics")

@@ -65,6 +65,7 @@ def test_an_exact_answer_must_be_boxed():
     assert grade(task("42"), "42") == grade(task("42"), r"\boxed{ }") == (None, 0.0)
 
 
+@pytest.mark.real_data
 def test_the_replies_of_a_real_gym_run_get_the_grades_that_gym_gave(shared):
     files = sorted((shared / "stack/gym-run").glob("*/rollouts.jsonl"))
     rollouts = [json.loads(line) for file in files for line in file.read_text().splitlines()]

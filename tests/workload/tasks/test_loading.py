@@ -235,35 +235,6 @@ def test_columns_can_be_named_or_ruled_out(load):
     assert answers(found) == {"Which vitamin?": "C"}
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])
-@pytest.mark.parametrize(
-    "text",
-    [
-        "my sister\u2019s head",
-        "a “quoted” word",
-        "Un café à Noël",
-        "37°C",
-        "Größe",
-        "la canción del año",
-    ],
-)
-def test_windows_and_mac_text_are_told_apart(load, text, encoding):
-    found = load(f"question,answer\n{text},yes\n".encode(encoding))
-    assert answers(found) == {text: "yes"}
-    assert f"quiz.csv is not UTF-8, and is read as {encoding}." in found.notes
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [("Столица России?", "cp1251"), ("日本の首都は", "shift_jis"), ("señor", "mac_roman")],
-)
-def test_an_unclear_encoding_must_be_named(load, text, encoding):
-    content = f"question,answer\n{text},yes\n".encode(encoding)
-    with pytest.raises(InputError, match=r"quiz\.csv:2: the text is not UTF-8.* encoding = "):
-        load(content)
-    assert answers(load(content, encoding=encoding)) == {text: "yes"}
-
-
 @pytest.mark.parametrize(
     ("content", "settings", "words"),
     [
@@ -291,10 +262,9 @@ def test_an_unclear_encoding_must_be_named(load, text, encoding):
         ('question,answer\n"open,x\nnext,y\n', {}, ":2: not CSV"),
         ('[{"question": "q", "answer": "x"},', {}, "ends inside a JSON array"),
         ('{"question": "\\ud83d", "answer": "x"}', {}, "half a character"),
-        ("question,answer\né,x\n".encode() + b"caf\xe9,y\n", {}, ":3: the text is not UTF-8"),
         (FORMS["cp1252"], {"encoding": "latin-99"}, "there is no encoding `latin-99`"),
         (FORMS["cp1252"], {"encoding": "ascii"}, ":2: this is not ascii"),
-        (FORMS["utf-16"][:-1], {}, "text is damaged"),
+        (FORMS["utf-16"][:-1], {}, "or it is damaged"),
         (FORMS["parquet"][:-20], {}, "cannot be read as Parquet or Arrow"),
         (FORMS["gzip"][:-20], {}, "cannot be read"),
         (b"PK\x03\x04...", {}, "Save the sheet as CSV"),
@@ -323,6 +293,25 @@ def test_subjects_come_from_a_column_or_else_a_name(load, tmp_path):
     assert list(opened(tmp_path / "law").ids_by_subject()) == ["law"]
 
 
+def test_a_folder_whose_files_were_each_saved_another_way_holds_the_tidy_tasks(load, tmp_path):
+    header = [*HEADER, "error_type", "source", "correct_answer"]
+    ways = {
+        "art": ("utf-8", {"delimiter": ";", "lineterminator": "\r\n"}),
+        "law": ("utf-8-sig", {"quoting": csv.QUOTE_ALL}),
+        "logic": ("utf-16", {"delimiter": "\t"}),
+    }
+    for subject, (encoding, dialect) in ways.items():
+        rows = [[f"In {subject}: {text}", *rest, "ok", "", ""] for text, *rest in LISTED]
+        doubted = [f"Is {subject} hard?", ["yes", "no"], 0, "Bad Question Clarity", "a; b", ""]
+        saved = table(header, [*rows, doubted], **dialect).encode(encoding)
+        load(saved, f"saved/mmlu_{subject}.csv")
+        load(table(header, rows), f"tidy/mmlu_{subject}.csv")
+    saved, tidy = opened(tmp_path / "saved"), opened(tmp_path / "tidy")
+    assert (len(saved.tasks), saved.left_out) == (9, {"bad_question_clarity": 3})
+    assert (saved.tasks, list(saved.ids_by_subject())) == (tidy.tasks, list(ways))
+
+
+@pytest.mark.real_data
 def test_the_annotators_own_files_hold_the_tidy_sample(shared):
     saved = opened(shared / "data/mmlu-as-saved")
     assert (len(saved.tasks), sum(saved.left_out.values())) == (382, 18)

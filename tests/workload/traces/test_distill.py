@@ -7,6 +7,7 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.agent_sessions import agent_session, calls_of
 from support.made_traces import any_trace, call, marker, plan, trace, write
 
 from abreast.errors import InputError
@@ -51,10 +52,6 @@ def roles(session):
 def overlaps(session):
     pairs = itertools.product(session.turns, repeat=2)
     return [a.recorded_end_s > b.recorded_start_s + 1e-6 for a, b in pairs]
-
-
-def calls_of(written):
-    return [each for entry in written["requests"] for each in entry.get("requests", [entry])]
 
 
 @st.composite
@@ -201,11 +198,20 @@ def test_what_cannot_be_kept_is_said(tmp_path):
     assert note.endswith("could not be kept exactly: 1 (first in t).")
 
 
+def test_long_sessions_keep_their_graph_and_their_cache_hits(tmp_path):
+    source = write(tmp_path, *map(agent_session, range(6)))
+    assert_replays_alike(source, tmp_path / "mini.jsonl", 6)
+
+
+@pytest.mark.real_data
 @pytest.mark.parametrize(
     ("name", "count"), [("oracle", 6), pytest.param("corpus.jsonl.xz", 350, marks=pytest.mark.long)]
 )
 def test_real_traces_keep_their_graph_and_their_cache_hits(shared, tmp_path, name, count):
-    source, out = shared / "data/weka" / name, tmp_path / "mini.jsonl"
+    assert_replays_alike(shared / "data/weka" / name, tmp_path / "mini.jsonl", count)
+
+
+def assert_replays_alike(source, out, count):
     rewrite(source, out, Rules(scale=8, time_scale=8, idle_cap_s=10))
     with open_corpus(source, scale=8) as before, open_corpus(out) as after:
         assert len(before.traces) == len(after.traces) == count

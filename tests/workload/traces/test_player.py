@@ -6,6 +6,7 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.agent_sessions import agent_session
 from support.made_traces import any_trace, call, marker, plan, trace
 
 from abreast.workload.traces.corpus import open_corpus
@@ -165,11 +166,21 @@ def test_no_turn_is_sent_before_what_it_depends_on(written, ratio, extra, cap, l
                 assert overflows and wait.reason in ("join", "order")
 
 
+def assert_plays_to_its_end(session):
+    for ratio in (0, 0.5, 0.9):
+        past = opening_of(session, ratio, 0).past
+        ended = play(session, past=past, cap=1)["ended"]
+        assert ended.keys() == set(range(len(session.turns))) - past != set()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_session_plays_to_its_end_from_any_start(seed):
+    assert_plays_to_its_end(plan(agent_session(seed, turns=60)))
+
+
+@pytest.mark.real_data
 def test_every_real_trace_plays_to_its_end_from_any_start(shared):
     with open_corpus(shared / "data/weka/corpus.jsonl.xz") as corpus:
         assert len(corpus.traces) == 350
         for session in map(corpus.session, range(350)):
-            for ratio in (0, 0.5, 0.9):
-                past = opening_of(session, ratio, 0).past
-                ended = play(session, past=past, cap=1)["ended"]
-                assert ended.keys() == set(range(len(session.turns))) - past
+            assert_plays_to_its_end(session)

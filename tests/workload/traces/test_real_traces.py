@@ -7,6 +7,7 @@ import lzma
 import numpy as np
 import pytest
 from support.made_traces import PlainPrompts
+from support.needs import unavailable
 from tokenizers import Tokenizer
 
 from abreast.errors import InputError
@@ -14,6 +15,8 @@ from abreast.files.hub import download_tokenizer
 from abreast.workload.text import SALT_TOKENS, load_vocabulary
 from abreast.workload.traces.corpus import open_corpus
 from abreast.workload.traces.stats import describe
+
+pytestmark = pytest.mark.real_data
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -73,7 +76,7 @@ def test_lengths_and_shared_prefixes_hold_under_a_real_tokenizer(requests):
     try:
         tokenizer = Tokenizer.from_file(str(download_tokenizer(TOKENIZER))).compile()
     except InputError as error:
-        pytest.skip(str(error))
+        unavailable(str(error))
     vocabulary = load_vocabulary(TOKENIZER)
     encoded, sent = {}, {}
     for row, session, index in requests:
