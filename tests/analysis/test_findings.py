@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import pytest
 from support.made_up import PRICE, arm, delay, made_up_run, on, setting
 
@@ -199,7 +201,7 @@ def test_a_fault_is_reported_at_every_rung_that_shows_it(tmp_path):
     load = {"concurrency": [1, 2], "rounds": 4, "sessions": 2}
     findings = made_up_run(tmp_path, on("proxy", change), load=load).findings
     assert [(f.concurrency, f.figures["requests"]) for f in findings] == [(1, 2), (2, 32)]
-    assert "concurrency 2" in (tmp_path / "report.md").read_text()
+    assert "model_substituted, m, concurrency 2" in (tmp_path / "report.md").read_text()
 
 
 def test_buffering_that_the_baseline_shares_is_not_laid_on_the_hop(tmp_path):
@@ -242,3 +244,14 @@ def test_requests_that_the_harness_kept_no_record_of_are_a_finding(tmp_path):
     summary = made_up_run(tmp_path, report={"harness": harness}, load={"rounds": 1, "sessions": 9})
     assert found(summary) == {("unrecorded_requests", "direct"), ("unrecorded_requests", "proxy")}
     assert "2 ended in a context overflow." in summary.findings[0].message
+
+
+def test_a_lost_discount_is_worked_out_over_the_replies_that_count_their_input(tmp_path):
+    def change(record):
+        if record.turn == 1:
+            record.input_tokens = None
+
+    full_rate = {"input_tokens": 20_000, "output_tokens": 168, "cost_usd": Decimal("0.04168")}
+    summary = made_up_run(tmp_path, change, arms=[arm("only")], report={"metered": full_rate})
+    [lost] = [finding for finding in summary.findings if finding.code == "cache_discount_lost"]
+    assert lost.figures == {"lost_tokens": 40_000, "extra_cost_usd": 0.072}

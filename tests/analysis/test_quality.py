@@ -1,4 +1,3 @@
-import dataclasses
 from decimal import Decimal
 
 import msgspec
@@ -10,8 +9,9 @@ from support.graded import graded_run, router, simulate_misses, use
 import abreast
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.diff import diff_runs
-from abreast.analysis.quality.interval import estimate
+from abreast.analysis.statistics import estimate
 from abreast.analysis.summarise import summarise
+from abreast.analysis.table import Requests
 from abreast.evidence.stored import StoredRun
 
 
@@ -291,11 +291,11 @@ def test_a_diff_sees_eight_points_of_reward_and_a_dearer_classifier(tmp_path):
         graded_run(tmp_path / name, arms, tasks=25, routers={"router": counts})
         analysis = Analysis(StoredRun(tmp_path / name))
         # A second round just like the first, since an import has but one.
-        ((key, data),) = analysis.points.items()
-        twice = data.measured.take(np.tile(np.arange(25), 2))
+        [data] = analysis.points.values()
         summary = summarise(analysis)
-        data.measured = dataclasses.replace(twice, round=np.repeat([0.0, 1.0], 25))
-        analysis.finished[key][1] = analysis.finished[key][0]
+        twice = {name: np.tile(column, 2) for name, column in data.measured.columns.items()}
+        data.measured = Requests(twice | {"round": np.repeat([0.0, 1.0], 25)}, np.arange(50))
+        data.finished[1] = data.finished[0]
         return analysis, summary
 
     found = diff_runs(run("before", 25, 2500), run("after", 23, 6700))

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import stdtrit
 from support.drift import simulate_intervals
 
-from abreast.analysis.statistics import difference, distribution
+from abreast.analysis.statistics import critical_t, difference, distribution
 
 
 @pytest.mark.parametrize("rounds", [2, 4, 8])
@@ -41,3 +42,10 @@ def test_one_round_gives_no_interval_and_no_pairs_give_nothing():
 def test_percentiles_interpolate_and_are_withheld_on_small_samples(size, expected):
     found = distribution(np.arange(size, dtype=float))
     assert (found.p50, found.p90, found.p99) == expected
+
+
+@pytest.mark.parametrize("confidence", [0.5, 0.95, 0.999])
+def test_the_critical_value_is_scipys(confidence):
+    for freedom in (*range(1, 12), 31, 1000, 99_999):
+        wanted = stdtrit(freedom, (1 + confidence) / 2)
+        assert critical_t(freedom, confidence) == pytest.approx(wanted, rel=1e-9)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from abreast.analysis.quality.interval import estimate
+from abreast.analysis.statistics import estimate
 from abreast.records import TASK_STREAM, ArmRound, Dataset, ModelUse, Record, RouterCounts
 from abreast.runner.imported import Imported, ImportedArm
 from abreast.runner.importing import save_import

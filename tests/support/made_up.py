@@ -3,13 +3,19 @@
 import itertools
 from datetime import UTC, datetime
 
-import tomli_w
+import numpy as np
+import tomlkit
 
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.facts import facts_by_rung
+from abreast.analysis.figures import figures_of
+from abreast.analysis.ledgers import check_ledgers
 from abreast.evidence import layout, provenance
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished
 from abreast.evidence.receipt import Receipt, stamp_of
+from abreast.evidence.stored import StoredRun
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
@@ -89,7 +95,7 @@ def made_up_run(
         "arms": [arm("direct"), arm("proxy")],
         "models": [{"name": "m", "price": PRICE}],
     } | settings
-    source = parse_recipe(tomli_w.dumps(document), name="recipe.toml", folder=folder)
+    source = parse_recipe(tomlkit.dumps(document), name="recipe.toml", folder=folder)
     recipe = lowered(source.recipe, run_class)
     with RunFolder(folder) as run:
         run.begin(source.portable_text, _receipt(recipe, source.recipe, folder.name))
@@ -113,6 +119,19 @@ def made_up_run(
                 )
                 run.append(layout.JOURNAL, finished)
     return conclude(folder)
+
+
+def made_up_rung(folder, change=lambda record: None, **settings):
+    """Make a run up in the same way, and return what a finder is given for its last rung.
+
+    rung = made_up_rung(tmp_path, on("proxy", setting(longest_stall_ms=2000.0)))
+    [finding] = find_long_stalls(rung)
+    """
+    made_up_run(folder, change, **settings)
+    analysis = Analysis(StoredRun(folder))
+    *_, facts = facts_by_rung(analysis, check_ledgers(analysis, []))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return figures_of(facts, analysis)
 
 
 def arm(name, **settings):

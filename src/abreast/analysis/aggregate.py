@@ -14,7 +14,7 @@ def request_metrics(
     good: Requests, cache_hit_rate: float | None, gpus: int | None
 ) -> dict[str, Any]:
     """Return the `request_metrics` of an aggregate, from a point's successful requests."""
-    starts, ends = good.sent_s, good.sent_s + good.total_ms / 1e3
+    starts, ends = good.sent_s, good.ended_s
     # Other arms play between an arm's rounds, so each round is timed on its own.
     rounds = [good.round == number for number in np.unique(good.round)]
     duration_s = sum(float(ends[rows].max() - starts[rows].min()) for rows in rounds)

@@ -1,40 +1,183 @@
-"""A run's records and rounds, arranged by point."""
+"""Fold a run's records into columns, point by point, so that a million of them fit in memory."""
 
 import itertools
-from collections.abc import Iterator
+import operator
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from abreast.analysis.quality.rewards import ExpectedTasks, expected_tasks_of
-from abreast.analysis.table import PointData, PointKey, tabulate
+import numpy as np
+
+from abreast.analysis.spend import Tally
+from abreast.analysis.statistics import Floats
+from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.stored import StoredRun
-from abreast.records import ArmRound
+from abreast.pricing import Price
+from abreast.recipe.routes import Route, routes_of
+from abreast.records import NO_ANSWER, PROBE_STREAM, ArmRound, Record
+
+_BATCH = 2048
+# Enough replies to choose a typical one from, spread over the rounds.
+_MOST_ARRIVALS, _MOST_ARRIVALS_A_ROUND = 256, 32
+_COPIED = operator.attrgetter(*COLUMNS[: COLUMNS.index("play")])
+
+
+class RequestKey(NamedTuple):
+    """A request's identity, which is the same on every arm."""
+
+    round: int
+    session: str
+    stream: str
+    turn: int
+
+
+@dataclass
+class PointData:
+    """What the evidence holds about one point."""
+
+    key: PointKey
+    route: Route
+    price: Price | None  # of the route's own model
+    finished: dict[int, ArmRound] = field(default_factory=dict)  # this arm's reports, by round
+    measured: Requests = field(init=False)
+    # The first request of each session, warm-up included: no cache can honestly serve these.
+    openers: Requests = field(init=False)
+    failed_priming: int = 0
+    cut_short: int = 0  # rollouts that reached the output limit without an answer
+    tally: Tally = field(default_factory=Tally)
+    errors: Counter[str] = field(default_factory=Counter)
+    error_examples: dict[str, str] = field(default_factory=dict)
+    served_models: Counter[str] = field(default_factory=Counter)
+    notes: Counter[str] = field(default_factory=Counter)  # how many records have each
+    arrivals: dict[RequestKey, list[float]] = field(default_factory=dict)  # of a few replies
+    arrivals_by_round: Counter[int] = field(default_factory=Counter)
+
+
+class Subject(NamedTuple):
+    """The tasks of one subject, which every arm was to be asked."""
+
+    rollouts: int  # tasks times repeats
+    sessions: list[int]  # the tasks' numbers in the column `session`, where they have records
 
 
 class Analysis:
     """A run's records, read once and arranged by point."""
 
     def __init__(self, run: StoredRun) -> None:
-        self.run = run
+        self.run, recipe = run, run.recipe
+        self.routes = {route.key: route for route in routes_of(recipe)}
+        self.points: dict[PointKey, PointData] = {}
+        for model, lanes in itertools.product(recipe.models, recipe.load.concurrency):
+            for arm in recipe.arms:
+                key = PointKey(model.name, arm.name, lanes)
+                price = run.prices.price(model.name, arm.name, None)
+                self.points[key] = PointData(key, self.routes[key[:2]], price)
+        self.warmup = Tally()
+        self.served: dict[str | None, int] = {None: UNNAMED}  # the numbers in that column
         records = run.records()
-        self.points, self.warmup, self.names = tabulate(records, run.recipe, run.prices)
+        sessions = self._fold(records)
         self.torn = records.torn
-        self.expected_tasks = self._expected_tasks() if run.recipe.workload.tasks else None
-        self.finished: dict[PointKey, dict[int, ArmRound]] = {key: {} for key in self.points}
+        self.subjects = self._subjects(sessions) if recipe.workload.tasks else {}  # none: a replay
         for finished in run.history.rounds_within(records.whole_bytes):
             for report in finished.arms:
                 key = PointKey(finished.model, report.arm, finished.concurrency)
-                self.finished.setdefault(key, {})[finished.round] = report
+                if key in self.points:
+                    self.points[key].finished[finished.round] = report
 
-    def rungs(self) -> Iterator[list[PointData]]:
-        """Yield each model's arms at each concurrency: the baseline first, the lightest first."""
+    def rungs(self) -> list[list[PointData]]:
+        """Return each model's arms at each concurrency: the baseline first, the lightest first."""
         recipe = self.run.recipe
-        for model, lanes in itertools.product(recipe.models, sorted(recipe.load.concurrency)):
-            yield [self.points[PointKey(model.name, arm.name, lanes)] for arm in recipe.arms]
+        return [
+            [self.points[PointKey(model.name, arm.name, lanes)] for arm in recipe.arms]
+            for model, lanes in itertools.product(recipe.models, sorted(recipe.load.concurrency))
+        ]
 
-    def _expected_tasks(self) -> ExpectedTasks:
-        tasks = self.run.receipt.dataset.tasks
+    def _fold(self, records: Iterable[Record]) -> dict[str, int]:
+        """Add each record to its point, and return the number that each session got."""
+        building = {tuple(key): (data, _Rows(), _Rows()) for key, data in self.points.items()}
+        plays: dict[tuple[str, str], int] = {}
+        sessions: dict[str, int] = {}
+        for record in records:
+            found = building.get((record.model, record.arm, record.concurrency))
+            if found is None:
+                raise EvidenceError(
+                    f"a record of {record.model} on {record.arm} belongs to no point of the recipe",
+                    place=layout.RECORDS,
+                    fix="Restore the run from a copy.",
+                )
+            data, measured, openers = found
+            is_measured = record.phase == "measure"
+            price = self.run.prices.price(record.model, record.arm, record.served_model)
+            cost = (data.tally if is_measured else self.warmup).add(record, price)
+            row = (
+                *_COPIED(record),
+                plays.setdefault((record.session, record.stream), len(plays)),
+                sessions.setdefault(record.session, len(sessions)),
+                self.served.setdefault(record.served_model, len(self.served)),
+                (record.reasoning_tokens or 0) * ("hidden_reasoning" in record.notes),
+                record.error_kind == "cut_off",
+                None if cost is None else float(cost),
+            )
+            if record.cacheable_tokens == 0:
+                openers.add(row)
+            if is_measured:
+                measured.add(row)
+                _keep_the_rest(record, data)
+            elif not record.ok and record.stream != PROBE_STREAM:
+                data.failed_priming += 1
+        for data, measured, openers in building.values():
+            data.measured, data.openers = measured.finish(), openers.finish()
+        return sessions
+
+    def _subjects(self, sessions: dict[str, int]) -> dict[str, Subject]:
+        tasks, repeats = self.run.receipt.dataset.tasks, self.run.recipe.workload.repeats
         if not tasks or not all(tasks.values()):
             place = str(self.run.folder / layout.RECEIPT)
             raise EvidenceError("lists no tasks", place=place, fix="Restore it from a copy.")
-        return expected_tasks_of(tasks, self.run.recipe.workload.repeats, self.names)
+        return {
+            name: Subject(repeats * len(ids), [sessions[task] for task in ids if task in sessions])
+            for name, ids in tasks.items()
+        }
+
+
+class _Rows:
+    def __init__(self) -> None:
+        self._blocks: list[Floats] = []
+        self._batch: list[tuple[Any, ...]] = []
+
+    def add(self, row: tuple[Any, ...]) -> None:
+        self._batch.append(row)
+        if len(self._batch) == _BATCH:
+            self._pack()
+
+    def _pack(self) -> None:
+        self._blocks.append(np.array(self._batch, dtype=np.float64).reshape(-1, len(COLUMNS)))
+        self._batch = []
+
+    def finish(self) -> Requests:
+        self._pack()
+        blocks, self._blocks = self._blocks, []
+        table = np.empty((len(COLUMNS), sum(map(len, blocks))))  # each column in one piece
+        np.concatenate(blocks, out=table.T)
+        return Requests(dict(zip(COLUMNS, table, strict=True)), np.arange(table.shape[1]))
+
+
+def _keep_the_rest(record: Record, data: PointData) -> None:
+    """Keep what fits no column: errors, names, notes, and when a few replies' chunks arrived."""
+    if not record.ok:
+        kind = record.error_kind or "unknown"
+        data.errors[kind] += 1
+        data.error_examples.setdefault(kind, (record.error or "").partition(":")[2].strip())
+    elif record.served_model is not None:
+        data.served_models[record.served_model] += 1
+    for note in record.notes:
+        data.notes[note] += 1
+        data.cut_short += note == NO_ANSWER and record.finish_reason == "length"
+    if record.arrivals_ms and record.ok and len(data.arrivals) < _MOST_ARRIVALS:
+        data.arrivals_by_round[record.round] += 1
+        if data.arrivals_by_round[record.round] <= _MOST_ARRIVALS_A_ROUND:
+            key = RequestKey(record.round, record.session, record.stream, record.turn)
+            data.arrivals[key] = record.arrivals_ms

@@ -54,7 +54,7 @@ class Calibration(Figures, frozen=True, kw_only=True):
 
 
 def step_of(lanes: int, summary: Summary, records: Iterable[Record]) -> Step:
-    """Judge one run against the calibration_endpoint."""
+    """Judge one run against the calibration endpoint."""
     measured = [record for record in records if record.phase == "measure"]
     rows = [
         (r.ttft_ms, r.e2e_ms, truth["ttft_ms"], truth["e2e_ms"], truth["late_ms"], r.output_tokens)

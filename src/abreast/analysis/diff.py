@@ -5,14 +5,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from abreast.analysis.arranged import Analysis
-from abreast.analysis.pairing import pair
-from abreast.analysis.points import round_lengths_s
+from abreast.analysis.arranged import Analysis, PointData
+from abreast.analysis.figures import round_lengths_s
 from abreast.analysis.routing import describe_routing
-from abreast.analysis.statistics import CONFIDENCE, by_round, half_width, tidy
+from abreast.analysis.statistics import CONFIDENCE, Floats, by_round, half_width, tidy
 from abreast.analysis.summary import Point, Summary
-from abreast.analysis.table import PointData, PointKey
+from abreast.analysis.table import PointKey, pair
 from abreast.evidence.layout import FORMAT
 
 Agreement = Literal["agree", "differ", "cannot tell"]
@@ -21,12 +21,8 @@ TOLERANCE = 0.10  # of a point's figure
 OVERHEAD_TOLERANCE = 0.25  # of an overhead, which is a small difference of large figures
 LATENCIES = ("ttft_ms", "tpot_ms", "e2e_ms")
 HOP_LATENCIES = ("hop_ttft_ms", "hop_e2e_ms")
-LEAST_TOLERANCE = {
-    "ttft_ms": 2.0,
+LEAST_TOLERANCE = dict.fromkeys(("ttft_ms", "e2e_ms", *HOP_LATENCIES), 2.0) | {
     "tpot_ms": 0.2,
-    "e2e_ms": 2.0,
-    "hop_ttft_ms": 2.0,
-    "hop_e2e_ms": 2.0,
     "cache_read_share": 0.01,
     "error_rate": 0.01,
 }
@@ -89,14 +85,11 @@ def diff_runs(
 ) -> Diff:
     """Compare every figure that either run has. A hunt for a `regression` risks false alarms."""
     before, after = dict(_figures(*first)), dict(_figures(*second))
-    sides = [
-        (*name, before.get(name, _ABSENT), after.get(name, _ABSENT)) for name in before | after
+    compared = [
+        _compare(*name, before.get(name, _ABSENT), after.get(name, _ABSENT))
+        for name in before | after
     ]
-    figures = [_compare(*both, CONFIDENCE) for both in sides]
-    # Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni).
-    noisy = [index for index, figure in enumerate(figures) if _is_noisy(figure)]
-    for index in () if regression else noisy:
-        figures[index] = _compare(*sides[index], 1 - (1 - CONFIDENCE) / len(noisy))
+    figures = [figure for figure, _ in compared] if regression else [*_beyond_chance(compared)]
     figures = [figure for figure in figures if (figure.first, figure.second) != (None, None)]
     outcomes = {figure.agreement for figure in figures}
     agreement: Agreement = "agree" if outcomes == {"agree"} else "cannot tell"
@@ -112,6 +105,17 @@ def diff_runs(
     )
 
 
+def _beyond_chance(compared: list[tuple[FigureDiff, Floats]]) -> Iterator[FigureDiff]:
+    """Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni)."""
+    noisy = sum(_is_noisy(figure) for figure, _ in compared)
+    for figure, changes in compared:
+        if figure.agreement == "differ" and _is_noisy(figure):
+            half = half_width(changes, 1 - (1 - CONFIDENCE) / noisy) or 0
+            if abs(changes.mean()) <= half:
+                figure = replace(figure, agreement="cannot tell", worse=False)
+        yield figure
+
+
 def _is_noisy(figure: FigureDiff) -> bool:
     """Tell whether chance alone could well move a figure by its whole tolerance."""
     if figure.low is None or figure.high is None or figure.tolerance is None:
@@ -120,15 +124,16 @@ def _is_noisy(figure: FigureDiff) -> bool:
 
 
 def _compare(
-    key: PointKey, metric: str, first: _Figure, second: _Figure, confidence_to_differ: float
-) -> FigureDiff:
+    key: PointKey, metric: str, first: _Figure, second: _Figure
+) -> tuple[FigureDiff, Floats]:
+    """Return the outcome for one figure taken alone, and its change in each round."""
     known = {**key._asdict(), "metric": metric, "first": first.value, "second": second.value}
     # The same seed plays the same sessions in the same round, so pairing removes the workload.
     shared = sorted(first.rounds.keys() & second.rounds.keys())
     changes = np.array([second.rounds[r] - first.rounds[r] for r in shared])
     half = half_width(changes)
     if first.value is None or second.value is None or half is None:
-        return FigureDiff(**known)
+        return FigureDiff(**known), changes
     share = OVERHEAD_TOLERANCE if metric.endswith("delta") else TOLERANCE
     size = (abs(first.value) + abs(second.value)) / 2
     tolerance = max(share * size, LEAST_TOLERANCE.get(metric.partition(".")[0], 0.0))
@@ -138,18 +143,18 @@ def _compare(
     agreement: Agreement = "cannot tell"
     if abs(change) + half <= tolerance and abs(second.value - first.value) <= tolerance:
         agreement = "agree"
-    elif abs(change) > max(tolerance, half_width(changes, confidence_to_differ) or 0):
+    elif abs(change) > max(tolerance, half):
         agreement = "differ"
-    higher_is_better = metric in _HIGHER_IS_BETTER
-    return FigureDiff(
+    figure = FigureDiff(
         **known,
         change=tidy(change),
         low=tidy(change - half),
         high=tidy(change + half),
         tolerance=tidy(tolerance),
         agreement=agreement,
-        worse=agreement == "differ" and (change < 0) == higher_is_better,
+        worse=agreement == "differ" and (change < 0) == (metric in _HIGHER_IS_BETTER),
     )
+    return figure, changes
 
 
 def _figures(
@@ -190,9 +195,7 @@ def _point_figures(
         return by_round(getattr(good, column), good.round, np.sum)
 
     inputs, outputs = sums("input_tokens"), sums("output_tokens")
-    seconds = round_lengths_s(
-        measured, analysis.finished[data.key], analysis.run.recipe.load.round_s
-    )
+    seconds = round_lengths_s(data, analysis.run.recipe.load.round_s)
     millions = {r: (tokens + outputs.get(r, 0)) / 1e6 for r, tokens in inputs.items()}
     for metric, parts, wholes in (
         ("output_tokens_per_s", outputs, seconds),
@@ -202,10 +205,8 @@ def _point_figures(
         rounds = {r: part / wholes[r] for r, part in parts.items() if wholes.get(r)}
         yield metric, _Figure(getattr(point, metric), rounds)
     yield "usd_per_correct", _usd_per_correct(analysis, data, point)
-    yield (
-        "error_rate",
-        _Figure(point.error_rate, by_round(1 - measured.ok, measured.round, np.mean)),
-    )
+    failures = by_round(1 - measured.ok, measured.round, np.mean)
+    yield "error_rate", _Figure(point.error_rate, failures)
 
 
 def _usd_per_correct(analysis: Analysis, data: PointData, point: Point) -> _Figure:
@@ -221,7 +222,7 @@ def _usd_per_correct(analysis: Analysis, data: PointData, point: Point) -> _Figu
         by_round(np.nan_to_num(column), measured.round, np.sum)
         for column in (measured.cost_usd, measured.reward)
     )
-    for round_, report in analysis.finished[data.key].items():
+    for round_, report in data.finished.items():
         if report.router and round_ in usd:
             routing = describe_routing(data, report.router, analysis.run.prices)
             usd[round_] += float(routing.classifier_cost_usd or 0)

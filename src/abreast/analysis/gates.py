@@ -1,18 +1,25 @@
-"""Gates check figures. A missing figure, or a gate that matches nothing, never passes."""
+"""Gates check figures, and give the verdict. A missing figure never passes."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, get_args
 
 import msgspec
+import numpy as np
 
+from abreast.analysis.arranged import Analysis, Subject
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import ratio
-from abreast.analysis.summary import Comparison, Coverage, Figures, GateResult, Point, points_beside
+from abreast.analysis.summary import Comparison, Figures, GateResult, Point, Verdict, points_beside
+from abreast.analysis.table import PointKey, Requests
 from abreast.errors import suggest
+from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.recipe.model import Gate, Recipe
 from abreast.recipe.places import SettingError
+
+FEWEST_MEASURED_S = 900
+FEWEST_ROUNDS = 8
+FEWEST_TASKS = 100
 
 
 def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
@@ -37,6 +44,20 @@ _OF_TASKS = (
 )
 _COSTS_OF_ANSWERS = ("cost_usd", "usd_per_million_tokens", "usd_per_session")
 _COSTS_WITH_CLASSIFIER = ("usd_per_correct", "mix.usd_per_rollout")
+_MARGINS = (
+    "reward.delta",
+    "reward.low",
+    "reward.worst_case",
+    "mix.over_mix.delta",
+    "mix.over_mix.low",
+)
+_REASONS = {
+    "point is present": "incomplete",
+    "rollouts are complete": "incomplete",
+    "every rollout was asked for": "stray_records",
+    "something completed": "nothing_completed",
+    "no request is counted twice": "duplicate_records",
+}
 
 
 def check_gate_metrics(recipe: Recipe) -> None:
@@ -61,31 +82,51 @@ def check_gate_metrics(recipe: Recipe) -> None:
             raise SettingError(keys, problem, "Give all three arms, and name the router in `arm`.")
 
 
-def standing_gates(point: Point, recipe: Recipe) -> Iterator[GateResult]:
-    """Yield the gates that every point must pass."""
-    result = functools.partial(GateResult, **_place_of(point))
-    rounds, completed = recipe.load.rounds, point.ttft_ms.count
-    yield result(
-        kind="evidence",
-        name="point is present",
-        passed=point.rounds == rounds,
-        value=point.rounds,
-        message=f"{point.rounds} of {rounds} rounds finished",
-    )
-    outcome = "with a token"
-    if point.coverage:
-        yield _coverage_gate(point, point.coverage, recipe.workload.max_missing)
-        completed, outcome = point.coverage.completed, "with a reward"
-    yield result(
-        kind="evidence",
-        name="something completed",
-        passed=completed > 0,
-        value=completed,
-        message=f"{completed:,} of {point.requests:,} requests completed {outcome}",
-    )
-    if point.coverage:
-        return
-    yield _error_gate(point, recipe.load.max_error_rate)
+def judge_gates(
+    analysis: Analysis, points: Sequence[Point], comparisons: Sequence[Comparison]
+) -> list[GateResult]:
+    """Judge the gates that every point must pass, and then the recipe's own."""
+    standing = [result for point in points for result in _standing_gates(point, analysis)]
+    gates = analysis.run.recipe.gates
+    return standing + [result for gate in gates for result in _judge(gate, points, comparisons)]
+
+
+def _standing_gates(point: Point, analysis: Analysis) -> Iterator[GateResult]:
+    def evidence(name: str, passed: bool, value: int, message: str) -> GateResult:
+        return GateResult(
+            kind="evidence", name=name, **place, passed=passed, value=value, message=message
+        )
+
+    place, load, workload = _place_of(point), analysis.run.recipe.load, analysis.run.recipe.workload
+    words = f"{point.rounds} of {load.rounds} rounds finished"
+    yield evidence("point is present", point.rounds == load.rounds, point.rounds, words)
+    completed, outcome = point.ttft_ms.count, "with a token"
+    if coverage := point.coverage:
+        absent, most = coverage.failed + coverage.missing, workload.max_missing
+        words = (
+            f"{coverage.failed:,} of {coverage.expected:,} rollouts failed and "
+            f"{coverage.missing:,} are missing, where `max_missing` allows a share of {most:g}"
+        )
+        yield evidence("rollouts are complete", absent / coverage.expected <= most, absent, words)
+        completed, outcome = coverage.completed, "with a reward"
+    words = f"{completed:,} of {point.requests:,} requests completed {outcome}"
+    yield evidence("something completed", completed > 0, completed, words)
+    if not coverage:
+        yield _error_gate(point, load.max_error_rate)
+    records = analysis.points[PointKey(**place)].measured
+    if twice := len(records) - len(np.unique(records.identities())):
+        words = f"{twice:,} records repeat another's round, session, stream and turn"
+        yield evidence("no request is counted twice", False, twice, words)
+    if coverage and (strays := _strays(records, analysis.subjects.values(), workload.repeats)):
+        words = "are of a task or repeat that the receipt does not list, or lists once"
+        yield evidence("every rollout was asked for", False, strays, f"{strays:,} records {words}")
+
+
+def _strays(rollouts: Requests, subjects: Iterable[Subject], repeats: int) -> int:
+    """Count the records of a task or repeat that was not to be asked, or not a second time."""
+    listed = np.isin(rollouts.session, [task for subject in subjects for task in subject.sessions])
+    asked = rollouts.take(listed & (rollouts.turn >= 0) & (rollouts.turn < repeats))
+    return len(rollouts) - len(np.unique(asked.session + 1j * asked.turn))
 
 
 def _error_gate(point: Point, most: float) -> GateResult:
@@ -104,19 +145,6 @@ def _error_gate(point: Point, most: float) -> GateResult:
     )
 
 
-def _coverage_gate(point: Point, coverage: Coverage, max_missing: float) -> GateResult:
-    absent = coverage.failed + coverage.missing
-    return GateResult(
-        kind="evidence",
-        name="rollouts are complete",
-        **_place_of(point),
-        passed=absent / coverage.expected <= max_missing,
-        value=absent,
-        message=f"{coverage.failed:,} of {coverage.expected:,} rollouts failed and "
-        f"{coverage.missing:,} are missing, where `max_missing` allows a share of {max_missing:g}",
-    )
-
-
 def gate_name(gate: Gate) -> str:
     """Write a gate as the inequality that must hold."""
     floor = "" if gate.min is None else f"{gate.min:g} <= "
@@ -124,22 +152,18 @@ def gate_name(gate: Gate) -> str:
     return f"{floor}{gate.metric}{' (whole interval)' if gate.interval else ''}{ceiling}"
 
 
-def judge(
+def _judge(
     gate: Gate, points: Sequence[Point], comparisons: Sequence[Comparison]
 ) -> list[GateResult]:
     """Judge one of the recipe's gates on every point or comparison that it matches."""
     name = gate_name(gate)
-    candidates: Sequence[Point | Comparison] = (
-        comparisons if gate.metric in COMPARISON_METRICS else points
-    )
     results = [
         _judge_one(gate, name, subject, _objection(gate, subject, points, comparisons))
-        for subject in candidates
+        for subject in (comparisons if gate.metric in COMPARISON_METRICS else points)
         if all(getattr(gate, key) in (None, value) for key, value in _place_of(subject).items())
     ]
-    return results or [
-        GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
-    ]
+    unmatched = GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
+    return results or [unmatched]
 
 
 def _objection(
@@ -214,3 +238,49 @@ def _figure(subject: Any, metric: str) -> float | None:
 
 def _place_of(subject: Point | Comparison) -> dict[str, Any]:
     return {"model": subject.model, "arm": subject.arm, "concurrency": subject.concurrency}
+
+
+def verdict_of(gates: Sequence[GateResult]) -> tuple[Verdict, list[str]]:
+    """Return the verdict and its reasons."""
+    failed = [gate for gate in gates if not gate.passed]
+    if flaws := {gate.name for gate in failed if gate.kind == "evidence"}:
+        reasons = [reason for name, reason in _REASONS.items() if name in flaws]
+        # A point that was never reached has of course completed nothing.
+        return "invalid", ["incomplete"] if "incomplete" in reasons else reasons
+    kinds = {"errors": "too_many_errors", "recipe": "gate_failed"}
+    reasons = sorted({kinds[gate.kind] for gate in failed})
+    return ("fail" if reasons else "pass"), reasons
+
+
+def obstacles_to_publishing(
+    recipe: Recipe, receipt: Receipt, verdict: Verdict, points: Sequence[Point]
+) -> Iterator[str]:
+    """Yield each reason why a run is not publishable, its findings aside."""
+    if stamp := stamp_of(recipe.run_class):
+        yield f"its class is {recipe.run_class} ({stamp})"
+    if recipe.workload.sha256 != receipt.dataset.sha256:
+        yield "its data is not pinned with `sha256`"
+    if recipe.workload.tasks:
+        if (tasks := receipt.dataset.traces) < FEWEST_TASKS:
+            yield f"it has {tasks:,} tasks, under {FEWEST_TASKS}"
+        elif (done := _fewest_completed(points) // recipe.workload.repeats) < FEWEST_TASKS:
+            yield f"a point completed the rollouts of {done:,} tasks, under {FEWEST_TASKS}"
+    elif (shortest := min(point.measured_s for point in points)) < FEWEST_MEASURED_S:
+        yield f"a point has {shortest:,.1f} measured seconds, under {FEWEST_MEASURED_S}"
+    if len(recipe.arms) > 1 and recipe.load.rounds < FEWEST_ROUNDS:
+        yield f"a comparison needs {FEWEST_ROUNDS} rounds, and it has {recipe.load.rounds}"
+    if not any(map(_is_floor, recipe.gates)):
+        yield "no gate sets a floor above zero"
+    if receipt.overrides:
+        yield f"it was overridden with {', '.join(receipt.overrides)}"
+    if verdict != "pass":
+        yield f"its verdict is {verdict}"
+
+
+def _is_floor(gate: Gate) -> bool:
+    """A margin for non-inferiority is a floor too, though it lies below zero."""
+    return gate.min is not None and gate.min > (-1 if gate.metric in _MARGINS else 0)
+
+
+def _fewest_completed(points: Sequence[Point]) -> int:
+    return min(point.coverage.completed if point.coverage else 0 for point in points)

@@ -1,9 +1,8 @@
 """Choose what a report's page shows beside the figures."""
 
-from abreast.analysis.arranged import Analysis
+from abreast.analysis.arranged import Analysis, PointData, RequestKey
 from abreast.analysis.illustrations import Illustrations, ReceiptFacts, Spread, TypicalReply
 from abreast.analysis.statistics import known, median, percentile
-from abreast.analysis.table import PointData, RequestKey
 from abreast.evidence.stored import StoredRun
 
 TELLING_CHUNKS = 8  # fewer do not show whether a reply streamed
@@ -11,10 +10,10 @@ TELLING_CHUNKS = 8  # fewer do not show whether a reply streamed
 
 def illustrate(analysis: Analysis) -> Illustrations:
     """Return every point's spread, and a typical reply from each model's lightest rung."""
-    rungs = list(analysis.rungs())
+    rungs = analysis.rungs()
     replies: dict[str, TypicalReply] = {}
     # Other models write other replies, so those to tasks cannot be laid side by side.
-    for rung in () if analysis.expected_tasks else rungs:
+    for rung in () if analysis.subjects else rungs:
         if rung[0].key.model not in replies and (reply := _typical_reply(rung)):
             replies[reply.model] = reply
     spreads = [_spread(data) for rung in rungs for data in rung]
@@ -22,7 +21,7 @@ def illustrate(analysis: Analysis) -> Illustrations:
 
 
 def _spread(data: PointData) -> Spread:
-    values = known(data.measured.ttft_ms[data.measured.ok == 1])
+    values = known(data.measured.succeeded().ttft_ms)
     p10, p25, p75 = (percentile(values, rank) for rank in (10, 25, 75))
     return Spread(**data.key._asdict(), p10=p10, p25=p25, p75=p75)
 
@@ -32,7 +31,7 @@ def _typical_reply(rung: list[PointData]) -> TypicalReply | None:
     keys = {key for data in rung for key in data.arrivals}
     if not keys:
         return None
-    usual = [median(data.measured.ttft_ms[data.measured.ok == 1]) or 1.0 for data in rung]
+    usual = [median(data.measured.succeeded().ttft_ms) or 1.0 for data in rung]
 
     def oddness(key: RequestKey) -> tuple[int, bool, float, RequestKey]:
         kept = [

@@ -15,7 +15,7 @@ from abreast.evidence.receipt import stamp_of
 from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.apis import least_output_of
 from abreast.recipe.model import Gate, Recipe, RunClass
-from abreast.recipe.routes import routes_of
+from abreast.recipe.routes import Route, routes_of
 from abreast.workload.tasks.model import TaskSet
 from abreast.workload.traces.corpus import Corpus
 from abreast.workload.traces.forecast import Forecast, Speed, Volume
@@ -78,25 +78,22 @@ def make_plan(
     notes: list[str],
 ) -> Plan:
     """Forecast every point against a slow and a fast server."""
-    models, rungs = {model.name: model for model in recipe.models}, recipe.load.concurrency
     outlook = _of_tasks(recipe, work) if isinstance(work, TaskSet) else _of_replay(recipe, work)
     points, peak = [], outlook.peak_context
-    routers = {route.key for route in routes_of(recipe) if route.has_router}
-    hourly = {route.key for route in routes_of(recipe) if route.arm.cache_markers == "1h"}
-    for quote, lanes in itertools.product(quotes, rungs):
-        possible = outlook.volumes[quote.model, lanes]
+    routes = {route.key: route for route in routes_of(recipe)}
+    for quote, lanes in itertools.product(quotes, recipe.load.concurrency):
+        route, possible = routes[quote.model, quote.arm], outlook.volumes[quote.model, lanes]
         if raised := least_output_of(recipe, quote.model) - 1:  # the most that a limit may rise by
-            more = (
+            possible = possible + [
                 v._replace(output_tokens=v.output_tokens + raised * v.requests) for v in possible
-            )
-            possible = [*possible, *more]
-        if cap := models[quote.model].max_output_tokens:  # any reply may run to it
+            ]
+        if cap := route.model.max_output_tokens:  # any reply may run to it
             possible = possible + [v._replace(output_tokens=v.requests * cap) for v in possible]
         prices = [quote.price] if quote.price else []
-        if (quote.model, quote.arm) in routers:  # any of the listed models may answer
+        if route.has_router:  # any of the listed models may answer
             prices += recipe.prices.values()
-        long = (quote.model, quote.arm) in hourly
-        points.append(_planned_point(quote, prices, lanes, peak, possible, long_writes=long))
+        points.append(_planned_point(route, prices, lanes, peak, possible))
+    unpriced_router = not recipe.prices and any(route.has_router for route in routes.values())
 
     def total(*figures: str) -> tuple[int, int]:
         ranges = [getattr(point, figure) for point in points for figure in figures]
@@ -114,7 +111,7 @@ def make_plan(
         traces_sha256=work.sha256,
         traces=outlook.size,
         left_out=outlook.left_out,
-        notes=notes + outlook.notes + [_UNPRICED_ROUTER] * bool(routers and not recipe.prices),
+        notes=notes + outlook.notes + [_UNPRICED_ROUTER] * unpriced_router,
         requests=total("requests"),
         tokens=tokens,
         seconds=total("seconds"),
@@ -174,27 +171,17 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
 
 
 def _planned_point(
-    quote: Quote,
-    prices: list[Price],
-    concurrency: int,
-    peak: int,
-    possible: list[Volume],
-    *,
-    long_writes: bool,
+    route: Route, prices: list[Price], concurrency: int, peak: int, possible: list[Volume]
 ) -> PlannedPoint:
     def span(figure: str) -> tuple[int, int]:
         values = [getattr(volume, figure) for volume in possible]
         return min(values), max(values)
 
-    cases = itertools.product(prices, possible)
-    costs = [
-        usd
-        for price, volume in cases
-        for usd in _possible_costs(price, volume, peak, long_writes=long_writes)
-    ]
+    cases, hourly = itertools.product(prices, possible), route.arm.cache_markers == "1h"
+    costs = [usd for case in cases for usd in _possible_costs(*case, peak, long_writes=hourly)]
     return PlannedPoint(
-        model=quote.model,
-        arm=quote.arm,
+        model=route.model.name,
+        arm=route.arm.name,
         concurrency=concurrency,
         requests=span("requests"),
         input_tokens=span("input_tokens"),

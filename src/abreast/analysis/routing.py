@@ -1,27 +1,32 @@
 """Who answered on an arm, and what its router says that it did."""
 
 import functools
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import TypeVar
+from typing import Any
 
-import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
+from abreast.analysis.arranged import Analysis, PointData
 from abreast.analysis.spend import plain
-from abreast.analysis.statistics import known, mean, ratio, tidy, total
+from abreast.analysis.statistics import add_up, known, mean, ratio, tidy, total
 from abreast.analysis.summary import ModelCalls, Point, Routing
-from abreast.analysis.table import Names, PointData
 from abreast.evidence.prices import PriceBook
-from abreast.records import ArmRound, ModelUse, RouterCounts
-
-Amount = TypeVar("Amount", int, float, Decimal)
+from abreast.records import ModelUse, RouterCounts
 
 
-def router_counts(reports: Collection[ArmRound]) -> RouterCounts | None:
-    """Add up a point's rounds. One round without a reading leaves the whole unknown."""
-    rounds = [report.router for report in reports if report.router]
-    return functools.reduce(_both, rounds) if rounds and len(rounds) == len(reports) else None
+def with_routing(point: Point, data: PointData, analysis: Analysis) -> Point:
+    """Return a point with its router's counts and its calls by model, where it has either."""
+    # The router's counts cover whole rounds, and must not pass for those of more records.
+    whole = set(data.measured.round.tolist()) <= data.finished.keys()
+    rounds = [report.router for report in data.finished.values()]
+    counts = functools.reduce(_added, rounds) if rounds and whole else None
+    if not counts and not analysis.subjects:
+        return point
+    routing = counts and describe_routing(data, counts, analysis.run.prices)
+    return replace(point, by_model=[*_calls_by_model(data, counts, analysis)], routing=routing)
 
 
 def has_classifier(point: Point) -> bool:
@@ -41,15 +46,14 @@ def total_usd(point: Point) -> float | None:
 def describe_routing(data: PointData, counts: RouterCounts, prices: PriceBook) -> Routing:
     """Summarise a router's own counts."""
     uses = counts.classifiers
-    cost = _sum((_cost(data, model, use, prices) for model, use in uses.items()), Decimal(0))
+    cost = add_up((_cost(data, model, use, prices) for model, use in uses.items()), Decimal(0))
+    tokens = (count for use in uses.values() for count in (use.input_tokens, use.output_tokens))
     return Routing(
         decisions=counts.decisions,
         overhead_ms=ratio(counts.routing_ms, counts.decisions),
         classifier_calls=sum(use.calls for use in uses.values()),
         classifier_errors=counts.classifier_errors,
-        classifier_tokens=_sum(
-            (n for use in uses.values() for n in (use.input_tokens, use.output_tokens)), 0
-        ),
+        classifier_tokens=add_up(tokens, 0),
         classifier_cost_usd=None if cost is None else plain(cost),
         fail_opens=counts.fail_opens,
         unusable_verdicts=counts.unusable_verdicts,
@@ -57,15 +61,16 @@ def describe_routing(data: PointData, counts: RouterCounts, prices: PriceBook) -
     )
 
 
-def calls_by_model(
-    data: PointData, counts: RouterCounts | None, names: Names, prices: PriceBook
+def _calls_by_model(
+    data: PointData, counts: RouterCounts | None, analysis: Analysis
 ) -> Iterator[ModelCalls]:
     """Yield the answers by the model that gave them, and then the classifier's calls."""
     good, metered = data.measured.succeeded(), counts.answers if counts else {}
-    numbers = dict.fromkeys(metered, -1) | names.served
+    numbers = dict.fromkeys(metered, -1) | analysis.served
     for model in sorted(numbers, key=lambda name: name or ""):
-        own, use = good.take(good.served == numbers[model]), metered.get(model or "")
-        if not len(own) and not (use and use.errors):
+        own = good.take(good.served == numbers[model])
+        use = None if model is None else metered.get(model)
+        if not own and not (use and use.errors):
             continue
         cost = float(own.cost_usd.sum())
         yield ModelCalls(
@@ -75,12 +80,12 @@ def calls_by_model(
             errors=use.errors if use else None,
             input_tokens=total(own.input_tokens),
             output_tokens=total(own.output_tokens),
-            cost_usd=tidy(cost) if len(own) and not np.isnan(cost) else None,
+            cost_usd=tidy(cost) if own and not math.isnan(cost) else None,
             mean_latency_ms=mean(known(own.e2e_ms)),
             mean_reward=mean(known(own.reward)),
         )
     for model, use in sorted(counts.classifiers.items()) if counts else ():
-        usd = _cost(data, model, use, prices)
+        usd = _cost(data, model, use, analysis.run.prices)
         yield ModelCalls(
             model=model,
             role="classifier",
@@ -101,39 +106,15 @@ def _cost(data: PointData, model: str, use: ModelUse, prices: PriceBook) -> Deci
     return price.total(use.usage, use.calls) if price and use.usage else None
 
 
-def _sum(amounts: Iterable[Amount | None], start: Amount) -> Amount | None:
-    for amount in amounts:
-        if amount is None:
-            return None
-        start += amount
-    return start
-
-
-def _both(a: RouterCounts, b: RouterCounts) -> RouterCounts:
-    known_reasons = a.fail_opens is not None and b.fail_opens is not None
-    return RouterCounts(
-        answers=_uses(a.answers, b.answers),
-        classifiers=_uses(a.classifiers, b.classifiers),
-        classifier_errors=_sum((a.classifier_errors, b.classifier_errors), 0),
-        decisions=_sum((a.decisions, b.decisions), 0),
-        routing_ms=_sum((a.routing_ms, b.routing_ms), 0.0),
-        fail_opens=dict(Counter(a.fail_opens) + Counter(b.fail_opens)) if known_reasons else None,
-        unusable_verdicts=_sum((a.unusable_verdicts, b.unusable_verdicts), 0),
-        fallbacks=dict(Counter(a.fallbacks) + Counter(b.fallbacks)),
-    )
-
-
-def _uses(first: dict[str, ModelUse], second: dict[str, ModelUse]) -> dict[str, ModelUse]:
-    merged = first | second
-    for model in first.keys() & second.keys():
-        a, b = first[model], second[model]
-        merged[model] = ModelUse(
-            calls=a.calls + b.calls,
-            errors=a.errors + b.errors,
-            input_tokens=_sum((a.input_tokens, b.input_tokens), 0),
-            cached_tokens=_sum((a.cached_tokens, b.cached_tokens), 0),
-            cache_write_tokens=_sum((a.cache_write_tokens, b.cache_write_tokens), 0),
-            output_tokens=_sum((a.output_tokens, b.output_tokens), 0),
-            latency_ms=_sum((a.latency_ms, b.latency_ms), 0.0),
+def _added(a: Any, b: Any) -> Any:
+    """Add two rounds' counts, field by field. What either does not know stays unknown."""
+    if a is None or b is None:
+        return None
+    if isinstance(a, Struct):
+        return replace(
+            a, **{name: _added(mine, getattr(b, name)) for name, mine in asdict(a).items()}
         )
-    return merged
+    if isinstance(a, dict):
+        merged = a | b | {name: _added(a[name], b[name]) for name in a.keys() & b.keys()}
+        return {name: count for name, count in merged.items() if count}
+    return a + b

@@ -1,17 +1,25 @@
-"""Percentiles, and intervals that treat a round as the unit of chance."""
+"""Totals, percentiles, and intervals that treat a round or a task as the unit of chance."""
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from statistics import NormalDist
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.analysis.student import critical_t
-from abreast.analysis.summary import Difference, Distribution
+from abreast.analysis.summary import Difference, Distribution, Estimate
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Statistic = Callable[[Floats], np.floating]
+Amount = TypeVar("Amount", int, float, Decimal)
 
 CONFIDENCE = 0.95
+_CRITICAL = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+_HALVINGS, _SCORE_HALVINGS = 60, 40
 
 
 def known(values: Floats) -> Floats:
@@ -22,6 +30,15 @@ def known(values: Floats) -> Floats:
 def total(values: Floats) -> int | None:
     """Add counts up. The total is unknown if any of them is, or if there are none."""
     return None if not len(values) or np.isnan(values).any() else round(float(values.sum()))
+
+
+def add_up(amounts: Iterable[Amount | None], start: Amount) -> Amount | None:
+    """Add amounts up exactly. The sum is unknown if any of them is."""
+    for amount in amounts:
+        if amount is None:
+            return None
+        start += amount
+    return start
 
 
 def mean(values: Floats) -> float | None:
@@ -100,3 +117,70 @@ def difference(deltas: Floats, rounds: Floats, statistic: Statistic = np.median)
         p90_delta=percentile(deltas, 90),
         p99_delta=percentile(deltas, 99),
     )
+
+
+@functools.cache
+def critical_t(freedom: int, confidence: float) -> float:
+    """Return the t for which Student's distribution has this much weight between -t and t.
+
+    SciPy has it too, but would nearly double the size of an install.
+    """
+    low, high = 0.0, math.pi / 2
+    for _ in range(_HALVINGS):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _weight(angle, freedom) < confidence else (low, angle)
+    return math.sqrt(freedom) * math.tan(high)
+
+
+def _weight(angle: float, freedom: int) -> float:
+    """Return the weight within sqrt(freedom) * tan(angle) of 0, which is a finite series."""
+    sine, cosine, odd = math.sin(angle), math.cos(angle), freedom % 2
+    powers = np.arange(2 + odd, freedom - 1, 2)
+    series = 1 + float(np.cumprod((powers - 1) / powers * cosine**2).sum())
+    if not odd:
+        return sine * series
+    return (angle + (sine * cosine * series if freedom > 1 else 0)) * 2 / math.pi
+
+
+def estimate(deltas: Floats, tasks: Floats) -> Estimate:
+    """Return the mean of differences in reward, and its interval. A task's repeats are one draw.
+
+    Student's interval takes its width from the differences that were seen, so a sample of ties
+    gives it none. This is a score interval: it tests each candidate mean with the variance of the
+    likeliest distribution that has that mean, which may put weight on outcomes that were not seen.
+    With one repeat that is Tango's interval, here with half a task added for continuity.
+    """
+    if not len(deltas):
+        return Estimate()
+    _, task_of, repeats = np.unique(tasks, return_inverse=True, return_counts=True)
+    means, weights = np.bincount(task_of, deltas) / repeats, repeats / repeats.max()
+    reach, half_task = max(1.0, float(np.abs(means).max())), 0.5 / weights.sum()
+    low = _lowest_mean(means, weights, reach) - half_task
+    high = -_lowest_mean(-means, weights, reach) + half_task
+    delta = float(deltas.mean())
+    return Estimate(
+        delta=tidy(delta),
+        low=tidy(round(min(delta, max(low, -1)), 6)),
+        high=tidy(round(max(delta, min(high, 1)), 6)),
+    )
+
+
+def _lowest_mean(values: Floats, weights: Floats, reach: float) -> float:
+    """Return the least mean that the test does not reject, for values no lower than `-reach`."""
+    rejected, accepted = -reach, float(np.average(values, weights=weights))
+    for _ in range(_SCORE_HALVINGS):
+        middle = (rejected + accepted) / 2
+        if _is_rejected(weights * (values - middle), furthest_below=reach + middle):
+            rejected = middle
+        else:
+            accepted = middle
+    return accepted
+
+
+def _is_rejected(excesses: Floats, furthest_below: float) -> bool:
+    # The likeliest distribution weighs each draw by 1 / (1 + tilt * excess), and the squared score
+    # is its tilt times the total excess. So it suffices to ask whether its tilt passes this one.
+    if (total := float(excesses.sum())) <= 0:
+        return False
+    tilt = _CRITICAL**2 / total
+    return tilt * furthest_below < 1 and float((excesses / (1 + tilt * excesses)).sum()) >= 0

@@ -9,7 +9,7 @@ from support.lifecycle import PRICED, run_here
 from support.scripted import scripted
 
 import abreast
-from abreast.analysis.harness import harness_of
+from abreast.analysis.figures import harness_of
 from abreast.integrations.agentx import config, driver, traces
 from abreast.integrations.agentx.rules import is_relayed
 from abreast.recipe.load import load_recipe

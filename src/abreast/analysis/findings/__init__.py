@@ -1,1 +1,52 @@
-"""Named diagnoses. Each module looks for one family of faults."""
+"""Named diagnoses. A new one is a file here and a row in `FINDERS`: see `analysis/view.py`."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+from abreast.analysis.findings import cache, meters, replies, routing, saturation, streaming
+from abreast.analysis.summary import Finding
+from abreast.analysis.view import RungView
+
+Finder = Callable[[RungView], Iterable[Finding]]
+
+
+class Row(NamedTuple):
+    """A finder, and what follows from its findings. None changes a figure or the verdict."""
+
+    find: Finder
+    # A rung's findings are listed arm by arm, and then those about the rung as a whole. A finder
+    # about the run is given the last rung only.
+    about: Literal["arm", "rung", "run"] = "arm"
+    bars_publishing: str | None = None  # the reason that a run with such a finding is given
+
+
+FINDERS = [
+    Row(cache.find_lost_discount),
+    Row(streaming.find_unlike_streaming),
+    Row(streaming.find_buffering),
+    Row(saturation.find_client_saturation, bars_publishing=saturation.TOO_BUSY),
+    Row(replies.find_reply_faults),
+    Row(meters.find_unrecorded_requests),
+    Row(routing.find_router_faults),
+    Row(replies.find_missing_answers),
+    Row(meters.find_hidden_retries),
+    Row(routing.find_same_routes),
+    Row(cache.find_remembered_questions, about="rung"),
+    Row(cache.find_contamination, about="rung"),
+    Row(cache.find_cache_loss, about="rung"),
+    Row(saturation.find_upstream_saturation, about="rung"),
+    Row(meters.find_ledger_faults, about="run"),
+]
+
+
+def find_all(rungs: list[RungView]) -> tuple[list[Finding], list[str]]:
+    """Return a run's findings, and the reasons that they give not to publish it."""
+    found: list[tuple[Row, Finding]] = []
+    for rung in rungs:
+        rows = [row for row in FINDERS if row.about != "run" or rung is rungs[-1]]
+        here = [(row, each) for row in rows for each in row.find(rung)]
+        names = [arm.name for arm in rung.arms]
+        here.sort(key=lambda it: names.index(it[1].arm) if it[0].about == "arm" else len(names))
+        found += here
+    reasons = (f"{row.bars_publishing} ({each.code})" for row, each in found if row.bars_publishing)
+    return [each for _, each in found], list(dict.fromkeys(reasons))

@@ -1,15 +1,15 @@
 """Findings about cache reads: too few, too many, or not credited."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from abreast.analysis.findings.wording import finding
-from abreast.analysis.pairing import Pairs, pair
+from abreast.analysis.ledgers import covers
 from abreast.analysis.statistics import Floats, difference
 from abreast.analysis.summary import Finding, LedgerCheck
-from abreast.analysis.table import PointData, Requests
-from abreast.evidence.prices import PriceBook
+from abreast.analysis.table import Requests, pair
+from abreast.analysis.view import ArmView, RungView
 from abreast.pricing import Price, Usage
 
 # Shares of the best arm's reads. A small loss must also hold from round to round.
@@ -18,86 +18,121 @@ LOW_SHARE_OF_ALLOWED = 0.5
 # Chat templates open every prompt with some tokens of their own, ahead of the salt.
 TEMPLATE_TOKENS = 64
 ROUNDED_DOWN = 0.99  # the least share of the full rate that rounding can leave
+# Questions share their instruction, but only a second sight of one leaves this little to read.
+SEEN_BEFORE_SHARE, SEEN_BEFORE_FRESH_TOKENS = 0.9, 4
 
 
-def find_cache_faults(
-    rung: list[PointData], prices: PriceBook, *, by_markers: bool = False
-) -> Iterator[Finding]:
-    """Compare each arm's cache reads with the best arm's and with what the trace allows.
-
-    Where an arm caches `by_markers`, a loss also changes how much is billed as written.
-    """
-    yield from filter(None, map(_contamination, rung))
-    shares = {p.key: share for p in rung if (share := _share_of_allowed(p.measured)) is not None}
-    reporting = [point for point in rung if point.key in shares]
-    if not reporting:
+def find_cache_loss(rung: RungView) -> Iterator[Finding]:
+    """Compare each arm's cache reads with the best arm's and with what the trace allows."""
+    shares = ((arm, _share_of_allowed(arm.requests.succeeded())) for arm in rung.arms)
+    reporting = [(arm, share) for arm, share in shares if share is not None]
+    if rung.graded or not reporting:
         return
+    # Where an arm caches by markers, a loss also changes how much is billed as written.
+    by_markers = any(arm.data.route.arm.api == "messages" for arm in rung.arms)
     # The baseline comes first, and stays the reference unless another arm is clearly better.
-    good_enough = (1 - SMALL_LOSS) * max(shares.values())
-    best = next(point for point in reporting if shares[point.key] >= good_enough)
-    for point in reporting:
-        price = prices.price(point.key.model, point.key.arm, None)
-        if point is not best and (loss := _loss(point, best, price, by_markers=by_markers)):
+    good_enough = (1 - SMALL_LOSS) * max(share for _, share in reporting)
+    best = next(arm for arm, share in reporting if share >= good_enough)
+    for arm, share in reporting:
+        if arm is not best and (loss := _loss(arm, best, by_markers=by_markers)):
             yield loss
-        elif point is best and shares[point.key] < LOW_SHARE_OF_ALLOWED:
-            yield _below_trace(point, price, alone=len(rung) == 1)
+        elif arm is best and share < LOW_SHARE_OF_ALLOWED:
+            yield _below_trace(arm, alone=len(rung.arms) == 1)
 
 
-def find_lost_discount(
-    point: PointData, pairs: Pairs | None, check: LedgerCheck, price: Price | None
-) -> Finding | None:
-    """Tell whether a meter charged the full rate for input that the upstream read from its cache.
+def find_contamination(rung: RungView) -> Iterator[Finding]:
+    """Tell where a replay's new session read from a cache that should not have known it."""
+    for arm in () if rung.graded else rung.arms:
+        openers = arm.data.openers.succeeded()
+        warm = openers.cached_tokens > np.maximum(TEMPLATE_TOKENS, 0.02 * openers.input_tokens)
+        if warm.any():
+            tokens = openers.cached_tokens[warm].sum()
+            yield arm.finding(
+                "cache_contamination",
+                f"On `{arm.name}`, {warm.sum():,} of {len(openers):,} requests that open a session "
+                f"read {tokens:,.0f} tokens from the cache, although their salt was new. Its "
+                "latency and cost may look better than they are.",
+                "Look for a long prefix that the route adds, a reply cache, or invented usage.",
+                requests=float(warm.sum()),
+                cached_tokens=tokens,
+            )
 
-    A route that hides its cache reads is taken to have had the baseline's on the same requests.
-    """
+
+def find_remembered_questions(rung: RungView) -> Iterator[Finding]:
+    """Tell where an upstream remembered a question from an earlier arm or repeat."""
+    for arm in rung.arms if rung.graded else ():
+        good = arm.requests.succeeded()
+        cached, fresh = good.cached_tokens, good.input_tokens - good.cached_tokens
+        mostly = (cached > TEMPLATE_TOKENS) & (cached >= SEEN_BEFORE_SHARE * good.input_tokens)
+        seen = (cached > 0) & ((fresh <= SEEN_BEFORE_FRESH_TOKENS) | mostly)
+        if seen.any():
+            yield arm.finding(
+                "cache_favours_later",
+                f"On `{arm.name}`, {seen.sum():,} of {len(good):,} prompts were read almost "
+                "whole from the upstream's cache. That makes the later arm or repeat faster and "
+                "cheaper, and can change its answer.",
+                "Turn the upstream's prompt cache off, or see that the route passes "
+                "`cache_prompt` or `cache_salt` on.",
+                requests=float(seen.sum()),
+                cached_tokens=float(np.nansum(cached[seen])),
+            )
+
+
+def find_lost_discount(rung: RungView) -> Iterator[Finding]:
+    """Tell where a meter charged the full rate for input that the upstream read from its cache."""
+    for arm, check in itertools.product(rung.arms, rung.ledgers):
+        if covers(check, arm.data.key) and (found := _lost_discount(arm, check)):
+            yield found
+
+
+def _lost_discount(arm: ArmView, check: LedgerCheck) -> Finding | None:
+    """A route that hides its cache reads is taken to have had the baseline's."""
+    pairs, price = arm.pairs, arm.data.price
+    if check.source == "provider":  # its arm's own price may lack the listed discount
+        price = arm.data.route.model.price or price
     names = ("input_tokens", "output_tokens", "cost_usd")
     inputs, outputs, usd = (check.figures[n].metered if n in check.figures else None for n in names)
     if price is None or inputs is None or outputs is None or not usd:
         return None
     if float(usd) < ROUNDED_DOWN * float(price.bill(Usage(int(inputs), 0, 0, int(outputs)))):
         return None
-    requests, whose = point.measured.succeeded(), "its replies report"
+    requests, whose = arm.requests.succeeded(), "its replies report"
     reads = requests.cached_tokens
     if pairs and np.isnan(reads).all():
         requests, whose = pairs.arm, "the baseline got on the same requests"
         reads = requests.input_tokens * pairs.baseline.cached_tokens / pairs.baseline.input_tokens
-    known = ~np.isnan(reads)
-    extra = _discount_usd(reads[known], requests.take(known), price)
+    known = ~np.isnan(reads + requests.input_tokens)
+    reads, requests = reads[known], requests.take(known)
+    extra = _discount_usd(reads, requests, price)
     # The ledger may cover other rungs too, so the bill of these very requests is worked out.
-    fresh, output = (
-        int(np.nansum(n[known])) for n in (requests.input_tokens, requests.output_tokens)
-    )
+    fresh, output = int(requests.input_tokens.sum()), int(np.nansum(requests.output_tokens))
     billed = float(price.bill(Usage(fresh, 0, 0, output)))
     if not 0 < extra < billed:
         return None
-    return finding(
+    return arm.finding(
         "cache_discount_lost",
-        point.key,
-        f"The ledger of `{point.key.arm}` charges all input at the full rate. The "
-        f"{reads[known].sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
+        f"The ledger of `{arm.name}` charges all input at the full rate. The "
+        f"{reads.sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
         f"their {_dollars(billed)}.",
         "Ask the provider to meter cache reads at the cached rate.",
-        lost_tokens=round(reads[known].sum()),
+        lost_tokens=round(reads.sum()),
         extra_cost_usd=extra,
     )
 
 
 def _honest_reads(requests: Requests) -> Floats:
     """Return cache reads, without those that the trace cannot explain."""
-    return np.minimum(requests.cached_tokens, requests.allowed_cache_reads())
+    return np.minimum(requests.cached_tokens, requests.allowed_cache_reads)
 
 
-def _share_of_allowed(measured: Requests) -> float | None:
-    good = measured.succeeded()
+def _share_of_allowed(good: Requests) -> float | None:
     reads = _honest_reads(good)
-    allowed = good.allowed_cache_reads()[~np.isnan(reads)].sum()
+    allowed = good.allowed_cache_reads[~np.isnan(reads)].sum()
     return float(np.nansum(reads) / allowed) if allowed > TEMPLATE_TOKENS else None
 
 
-def _loss(
-    point: PointData, best: PointData, price: Price | None, *, by_markers: bool
-) -> Finding | None:
-    pairs = pair(best.measured, point.measured)
+def _loss(arm: ArmView, best: ArmView, *, by_markers: bool) -> Finding | None:
+    pairs, price = pair(best.requests, arm.requests), arm.data.price
     # In shares of each prompt, because two routes may count tokens differently.
     reachable = pairs.arm.input_tokens * (
         _honest_reads(pairs.baseline) / np.maximum(pairs.baseline.input_tokens, 1)
@@ -112,14 +147,13 @@ def _loss(
     ours, theirs = pairs.arm.take(usable), pairs.baseline.take(usable)
     writes_usd = 0.0
     if price and by_markers:
-        per_token = point.tally.write_premium(price) - best.tally.write_premium(price)
+        per_token = arm.data.tally.write_premium(price) - best.data.tally.write_premium(price)
         writes_usd = per_token * ours.input_tokens.sum()
     cost_words, extra_usd = _cost_of(lost[usable], ours, price, writes_usd)
-    return finding(
+    return arm.finding(
         "cache_loss",
-        point.key,
-        f"`{point.key.arm}` read {_read_share(ours):.0%} of its input from the cache, where "
-        f"`{best.key.arm}` read {_read_share(theirs):.0%} and the trace allows "
+        f"`{arm.name}` read {_read_share(ours):.0%} of its input from the cache, where "
+        f"`{best.name}` read {_read_share(theirs):.0%} and the trace allows "
         f"{_allowed_share(ours):.0%}. {cost_words}",
         "Look for something that changes the start of the prompt, drops cache markers or sends a "
         "session's turns to different replicas.",
@@ -128,15 +162,14 @@ def _loss(
     )
 
 
-def _below_trace(point: PointData, price: Price | None, *, alone: bool) -> Finding:
-    good = point.measured.succeeded()
+def _below_trace(arm: ArmView, *, alone: bool) -> Finding:
+    good = arm.requests.succeeded()
     good = good.take(~np.isnan(_honest_reads(good)))
-    lost = good.allowed_cache_reads() - _honest_reads(good)
-    cost_words, extra_usd = _cost_of(lost, good, price)
-    who = f"`{point.key.arm}`" if alone else f"Even the best arm, `{point.key.arm}`,"
-    return finding(
+    lost = good.allowed_cache_reads - _honest_reads(good)
+    cost_words, extra_usd = _cost_of(lost, good, arm.data.price)
+    who = f"`{arm.name}`" if alone else f"Even the best arm, `{arm.name}`,"
+    return arm.finding(
         "cache_loss" if alone else "cache_unused",
-        point.key,
         f"{who} read {_read_share(good):.0%} of its input from the cache, where the trace allows "
         f"{_allowed_share(good):.0%}. {cost_words}",
         "Check that the server's prefix cache is on and large enough, and that scaled prompts "
@@ -181,21 +214,3 @@ def _read_share(requests: Requests) -> float:
 
 def _allowed_share(requests: Requests) -> float:
     return float(requests.cacheable_tokens.sum() / requests.planned_input_tokens.sum())
-
-
-def _contamination(point: PointData) -> Finding | None:
-    openers = point.openers.succeeded()
-    warm = openers.cached_tokens > np.maximum(TEMPLATE_TOKENS, 0.02 * openers.input_tokens)
-    if not warm.any():
-        return None
-    tokens = openers.cached_tokens[warm].sum()
-    return finding(
-        "cache_contamination",
-        point.key,
-        f"On `{point.key.arm}`, {warm.sum():,} of {len(openers):,} requests that open a session "
-        f"read {tokens:,.0f} tokens from the cache, although their salt was new. Its latency and "
-        "cost may look better than they are.",
-        "Look for a long prefix that the route adds, a reply cache, or invented usage.",
-        requests=float(warm.sum()),
-        cached_tokens=tokens,
-    )

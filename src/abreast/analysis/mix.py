@@ -1,46 +1,44 @@
 """Does a router beat tossing a coin between its two models, for the same money?"""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from abreast.analysis.quality.interval import estimate
-from abreast.analysis.quality.rewards import graded
 from abreast.analysis.routing import has_classifier
-from abreast.analysis.statistics import Floats, mean, tidy
+from abreast.analysis.statistics import Floats, Mask, estimate, mean, tidy
 from abreast.analysis.summary import Estimate, Mix, Point
-from abreast.analysis.table import PointData, Requests
-
-Side = tuple[PointData, Point]
-
-
-def is_routed(point: Point) -> bool:
-    """Tell whether an arm chose between models, or paid a classifier to."""
-    return has_classifier(point) or len(point.served_models) > 1
+from abreast.analysis.table import Requests
+from abreast.analysis.view import ArmView
 
 
-def mix_for(router: Side, rung: Sequence[Side]) -> Mix | None:
+def with_mix(arm: ArmView, rung: list[ArmView]) -> ArmView:
     """Set a routed arm beside the baseline and another arm, if each has one model of its own."""
-    baseline = rung[0]
-    others = [
-        side
-        for side in rung[1:]
-        if not is_routed(side[1])
-        and side[1].served_models.keys() - baseline[1].served_models.keys()
-    ]
-    if not is_routed(router[1]) or is_routed(baseline[1]) or not others:
-        return None
+    baseline, used = rung[0], arm.point.served_models
+    taken = baseline.point.served_models.keys()
+    others = [a for a in rung[1:] if not _is_routed(a) and a.point.served_models.keys() - taken]
+    if not (arm.comparison and _is_routed(arm) and others) or _is_routed(baseline):
+        return arm
     # Among several, the one whose model the router used most.
-    used = router[1].served_models
-    other = max(others, key=lambda side: sum(used.get(name, 0) for name in side[1].served_models))
-    ours, strong, cheap = _in_common(router[0], baseline[0], other[0])
-    if not len(ours):
+    other = max(others, key=lambda a: sum(used.get(name, 0) for name in a.point.served_models))
+    comparison = replace(arm.comparison, mix=_mix(arm, baseline, other))
+    return dataclasses.replace(arm, comparison=comparison)
+
+
+def _is_routed(arm: ArmView) -> bool:
+    """Tell whether an arm chose between models, or paid a classifier to."""
+    return has_classifier(arm.point) or len(arm.point.served_models) > 1
+
+
+def _mix(router: ArmView, first: ArmView, second: ArmView) -> Mix | None:
+    ours, strong, cheap = _in_common(*(arm.requests.graded() for arm in (router, first, second)))
+    if not ours:
         return None
-    names = baseline[1].arm, other[1].arm
+    names = first.name, second.name
     if cheap.cost_usd.sum() > strong.cost_usd.sum():
         strong, cheap, names = cheap, strong, names[::-1]
-    paid = ours.cost_usd + _classifier_usd_per_rollout(router[1])
+    paid = ours.cost_usd + _classifier_usd_per_rollout(router.point)
     share = _strong_share(paid, strong.cost_usd, cheap.cost_usd)
     perfect = _strong_did_better(strong, cheap)
     perfect_reward = np.where(perfect, strong.reward, cheap.reward)
@@ -66,9 +64,8 @@ def mix_for(router: Side, rung: Sequence[Side]) -> Mix | None:
     )
 
 
-def _in_common(*arms: PointData) -> list[Requests]:
+def _in_common(*sides: Requests) -> list[Requests]:
     """Return the rollouts that completed on every arm, row by row."""
-    sides = [graded(arm.measured) for arm in arms]
     common = functools.reduce(np.intersect1d, (side.identities() for side in sides))
     return [
         side.take(np.intersect1d(side.identities(), common, return_indices=True)[1])
@@ -106,7 +103,7 @@ def _over_mix(
     return estimate(gains, ours.session)
 
 
-def _strong_did_better(strong: Requests, cheap: Requests) -> np.typing.NDArray[np.bool_]:
+def _strong_did_better(strong: Requests, cheap: Requests) -> Mask:
     """Tell for each rollout whether the strong model won its task. A repeat's luck is unseen."""
     _, task_of = np.unique(strong.session, return_inverse=True)
     return np.bincount(task_of, strong.reward - cheap.reward)[task_of] > 0

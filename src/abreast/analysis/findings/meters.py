@@ -1,9 +1,10 @@
-"""Findings about what an arm's own meter says."""
+"""Findings about what an arm's ledger, or an outside engine, counted and the records lack."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 
 from abreast.analysis.summary import Finding, LedgerCheck
+from abreast.analysis.view import RungView
 from abreast.recipe.routes import Route, who_answered
 
 _WHEN_UNAVAILABLE = {
@@ -13,11 +14,11 @@ _WHEN_UNAVAILABLE = {
 }
 
 
-def find_ledger_faults(checks: Iterable[LedgerCheck], routes: list[Route]) -> Iterator[Finding]:
-    """Yield what is wrong with each ledger."""
-    by_key = {route.key: route for route in routes}
-    for check in checks:
-        for code, message, next_step in _faults(check, by_key[check.model, check.arm], routes):
+def find_ledger_faults(rung: RungView) -> Iterator[Finding]:
+    """Yield what is wrong with each of the run's ledgers."""
+    routes = {route.key: route for route in rung.routes}
+    for check in rung.ledgers:
+        for code, message, next_step in _faults(check, routes[check.model, check.arm], rung.routes):
             yield Finding(
                 code=code,
                 model=check.model,
@@ -60,3 +61,34 @@ def _faults(check: LedgerCheck, route: Route, routes: list[Route]) -> Iterator[t
 
 def _amount(value: Decimal | None) -> str:
     return "unknown" if value is None else f"{value.normalize():,f}"
+
+
+def find_unrecorded_requests(rung: RungView) -> Iterator[Finding]:
+    """Tell where the official harness's report counts requests that its records lack."""
+    for arm in rung.arms:
+        if not (report := arm.point.harness):
+            continue
+        lost = {
+            "ended in a context overflow": report.context_overflows,
+            "were cancelled at the end": report.unrecorded_requests,
+        }
+        if words := " and ".join(f"{count:,} {what}" for what, count in lost.items() if count):
+            yield arm.finding(
+                "unrecorded_requests",
+                f"Of the harness's requests to {arm.name}, {words}. It kept no record of them, so "
+                "they are in no figure and the arm may look better than it is.",
+                'Run it from a recipe with engine = "agentx", which records them.',
+            )
+
+
+def find_hidden_retries(rung: RungView) -> Iterator[Finding]:
+    """Tell where an engine sent a call again inside one rollout."""
+    for arm in rung.arms if rung.graded else ():
+        if retries := sum(report.retries or 0 for report in arm.data.finished.values()):
+            yield arm.finding(
+                "hidden_retries",
+                f"On `{arm.name}`, the engine sent {retries:,} calls again after an error. Their "
+                "time is inside the rollouts' latency, and they may be billed.",
+                "See the engine's log for the errors.",
+                requests=retries,
+            )

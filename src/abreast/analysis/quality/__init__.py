@@ -1,1 +1,0 @@
-"""Graded tasks: coverage, reward, and whether routing pays."""
