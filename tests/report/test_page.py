@@ -11,21 +11,9 @@ from support.made_up import arm, delay, fail, made_up_run, on, setting
 from support.pages import HOSTILE, Page, crowded_run, routed_run, stream
 
 import abreast
-from abreast.report.canvas import fit
-from abreast.report.document import (
-    Axis,
-    Bar,
-    Box,
-    Chart,
-    Charts,
-    Dot,
-    Interval,
-    Row,
-    Rows,
-    Series,
-    blocks_of,
-)
-from abreast.report.drawing import draw
+from abreast.report.chart import Axis, Bar, Box, Chart, Dot, Interval, Row, Rows, Series
+from abreast.report.document import Charts, blocks_of
+from abreast.report.drawing import draw, fit
 from abreast.report.headline import caveats, headline
 from abreast.report.run_report import run_report
 
@@ -205,6 +193,16 @@ def test_the_headline_claims_no_more_than_the_intervals(tmp_path, added, sentenc
     assert headline(summary) == sentence
     one_round = ["Not counterbalanced"] * any(len(ms) == 1 for ms in added)
     assert [caveat.partition(":")[0] for caveat in caveats(summary)] == one_round
+
+
+def test_a_large_run_says_which_models_and_routes_have_no_chart(tmp_path):
+    settings = {"arms": [*map(arm, "abcd")], "models": [{"name": f"m{n}"} for n in range(7)]}
+    summary = made_up_run(tmp_path, load={"rounds": 2, "sessions": 1}, sessions=1, **settings)
+    [routes] = charts(summary, "Time added to the first token")
+    assert len(routes.rows) == 16
+    assert routes.caption.endswith("These are the first 16 of 21 routes.")
+    assert len(charts(summary, "Input read from the cache")) == 6
+    assert "The first 6 of 7 models have charts." in (tmp_path / "report.html").read_text()
 
 
 def test_an_unfinished_run_makes_no_claim(tmp_path):

@@ -1,11 +1,18 @@
+import csv
 import io
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 from support.command import abreast as command
 from support.made_up import PRICE, arm, delay, made_up_run, on
 
+import abreast
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.summary import Finding
+from abreast.evidence.stored import StoredRun
 from abreast.report.answer import answers
+from abreast.report.inferencex import Deployment, to_inferencex
 from abreast.report.numbers import dollars, duration, number, percent
 from abreast.report.run_report import run_report
 from abreast.report.terminal import print_document
@@ -45,8 +52,7 @@ def test_the_headline_is_a_rung_without_queueing(tmp_path):
         tmp_path, change, load={"concurrency": [16, 1], "rounds": 2, "sessions": 16}
     )
     [(_, sentence)] = answers(summary)
-    assert "adds 25.0 ms" in sentence
-    assert "at concurrency 1" in sentence
+    assert sentence.startswith("at concurrency 1, proxy adds 25.0 ms")
     assert "16*" in in_terminal(summary)
 
 
@@ -68,6 +74,18 @@ def test_long_names_and_large_figures_fit_100_columns_with_every_digit(tmp_path)
     assert "+1,500 [-554, 3,554]" in text
     assert names[0]["name"] in text
     assert "…" not in text
+
+
+def test_a_finding_of_any_name_is_shown_in_every_format(tmp_path):
+    words = {"code": "unheard_of", "message": "Something new.", "next_step": "Look into it."}
+    finding = Finding(model="m", arm="proxy", concurrency=None, **words)
+    summary = replace(made_up_run(tmp_path), findings=[finding])
+    for text in (in_terminal(summary), *(abreast.render(summary, f) for f in ("markdown", "html"))):
+        assert [each for each in words.values() if each not in text] == []
+    rows = csv.DictReader(io.StringIO(abreast.render(summary, "csv")))
+    assert [row["findings"] for row in rows] == ["", "unheard_of"]
+    aggregates = to_inferencex(Analysis(StoredRun(tmp_path)), summary, Deployment())
+    assert [each["warnings"][1:] for each in aggregates] == [[], ["unheard_of: Something new."]]
 
 
 def test_every_output_of_a_smoke_run_is_stamped(tmp_path):

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from support.in_process import command
 from support.made_up import PRICE, arm, delay, fail, made_up_run
 from support.pages import Page
 
@@ -29,10 +30,13 @@ FORMATS = [
     "run.html",
     "run.xml",
     "run.txt",
+    "run.json",
+    "inferencex.json",
     "points.csv",
     "records.csv",
     "diff.md",
     "diff.html",
+    "diff.json",
     "check/report.md",
     "check/report.html",
     "check/junit.xml",
@@ -101,6 +105,9 @@ def everything_written(folder, name, text):
         "run.html": abreast.render(summary, "html"),
         "run.xml": abreast.render(summary, "junit"),
         "run.txt": in_terminal(run_report(summary)),
+        "run.json": abreast.render(summary, "json"),
+        "inferencex.json": command("report", "run", "--format", "inferencex", cwd=folder).stdout,
+        "diff.json": command("diff", "run", "slower", "--json", cwd=folder).stdout,
         "points.csv": abreast.render(summary, "csv"),
         "records.csv": "".join(abreast.export_records_csv(run)),
         "diff.md": abreast.render(diff, "markdown"),
@@ -134,7 +141,9 @@ def read(name, content):
             return (formulas, content.count("\n")), content.replace("'", "")
         case "json":
             return content.count("\n"), json.dumps(json.loads(content))
-    return None, content
+        case "log":
+            return content.count("\n"), content
+    return content.count("\n\n"), content  # a terminal's paragraphs
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -144,5 +153,5 @@ def test_hostile_text_is_shown_and_does_nothing(written, name):
     assert [c for c in "".join(lines) if unicodedata.category(c) in ("Cc", "Cf", "Zl")] == []
     structure, text = read(name, hostile)
     assert structure == read(name, tame)[0]
-    expected = json.dumps(HOSTILE) if name.endswith(".json") else SHOWN
+    expected = json.dumps(NAME)[1:-1] if name.endswith(".json") else SHOWN
     assert "".join(expected.split()) in "".join(text.split())  # a terminal wraps it

@@ -3,24 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from abreast.analysis.summary import Difference
 from abreast.conformance.results import CheckReport, CheckResult, GatewayResult
+from abreast.report.chart import Axis, Bar, Chart, Dot, Row, Rows, Series
 from abreast.report.document import (
-    Axis,
-    Bar,
-    Chart,
     Charts,
     Code,
     Details,
     Document,
-    Dot,
     Heading,
     Items,
     Mark,
     OnPage,
     Paragraph,
-    Row,
-    Rows,
-    Series,
     Table,
 )
 from abreast.report.numbers import with_interval
@@ -128,10 +123,7 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
         return []
     heading, groups = Heading(f"Failures{suffix}"), _alike(failed)
     if with_evidence:
-        return [
-            heading,
-            *(_card(label, checks, checks is groups[0][1]) for label, checks in groups),
-        ]
+        return [heading, *(_card(*group, open=group is groups[0]) for group in groups)]
     lines: list[tuple[str, str]] = [
         (Mark(_mark(checks[0]).outcome, label), checks[0].reason) for label, checks in groups
     ]
@@ -198,34 +190,31 @@ def _worst(checks: list[CheckResult]) -> str:
 
 
 def _latency(gateways: list[GatewayResult]) -> Document:
-    timed = {g.name: [check for check in g.checks if check.added_ms] for g in gateways}
     every = [check for gateway in gateways for check in gateway.checks]
     sizes = list(dict.fromkeys(check.name for check in every if _family(check) == "latency"))
-    apis = list(dict.fromkeys(check.api for checks in timed.values() for check in checks))
+    apis = list(dict.fromkeys(check.api for check in every if check.added_ms))
     if not apis:
         return []
     labels = tuple(f"{size[len('latency.') : -2]} {size[-2:].upper()}" for size in sizes)
-    table, charts = Table(["body", *apis], group_column="gateway"), []
-    for gateway, checks in timed.items():
-        added = {(check.api, check.name): check.added_ms for check in checks if check.added_ms}
-        for size, label in zip(sizes, labels, strict=True):
-            cells = (with_interval(added[a, size]) if (a, size) in added else "-" for a in apis)
-            table.add(gateway if len(timed) > 1 else "", label, *cells)
-        if streams := {c.api: c.streamed_added_ms for c in checks if c.streamed_added_ms}:
-            cells = (with_interval(streams[api]) if api in streams else "-" for api in apis)
-            table.add(gateway if len(timed) > 1 else "", "1 KB, streamed", *cells)
-        series = [Series(api, [], look=index + 1) for index, api in enumerate(apis)]
-        for (api, size), one in added.items():
-            if one.delta is not None:
-                dot = Dot(sizes.index(size), one.delta, one.low, one.high)
-                series[apis.index(api)].dots.append(dot)
-        if drawn := [one for one in series if one.dots]:
-            x, y = Axis("request body", names=labels), Axis("ms added to a whole reply")
-            charts.append(
-                Chart("Latency added, by the size of the request", x, y, drawn, subtitle=gateway)
-            )
-    heading = Heading("Added latency, in ms")
-    return [heading, Charts([*charts]), table, Paragraph(_LATENCY_NOTE, "quiet")]
+    x, y = Axis("request body", names=labels), Axis("ms added to a whole reply")
+    table, charts = Table(["body", *apis], group_column="gateway"), Charts([])
+    for gateway in gateways:
+        rows: dict[str, dict[str, Difference]] = {label: {} for label in labels}
+        series = {api: Series(api, [], look) for look, api in enumerate(apis, start=1)}
+        for check in gateway.checks:
+            if added := check.added_ms:
+                rows[labels[at := sizes.index(check.name)]][check.api] = added
+                if added.delta is not None:
+                    series[check.api].dots.append(Dot(at, added.delta, added.low, added.high))
+                if check.streamed_added_ms:
+                    rows.setdefault("1 KB, streamed", {})[check.api] = check.streamed_added_ms
+        for label, by_api in rows.items():
+            cells = (with_interval(by_api.get(api, Difference())) for api in apis)
+            table.add(gateway.name * (len(gateways) > 1), label, *cells)
+        if drawn := [one for one in series.values() if one.dots]:
+            title = "Latency added, by the size of the request"
+            charts.charts.append(Chart(title, x, y, drawn, subtitle=gateway.name))
+    return [Heading("Added latency, in ms"), charts, table, Paragraph(_LATENCY_NOTE, "quiet")]
 
 
 def _rest(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Document:

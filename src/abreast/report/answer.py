@@ -7,6 +7,7 @@ from abreast.analysis.summary import (
     Coverage,
     Difference,
     Estimate,
+    Finding,
     Mix,
     Point,
     RewardDifference,
@@ -62,6 +63,12 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
     for point in () if summary.comparisons else summary.points:
         caveats = () if point.coverage else warnings(summary, point)
         yield point.model, " ".join([lone_result(point), *caveats])
+
+
+def findings_on(summary: Summary, point: Point) -> list[Finding]:
+    """Return the findings on a point, and those on all rungs of its route."""
+    places = (point.model, point.arm, point.concurrency), (point.model, point.arm, None)
+    return [f for f in summary.findings if (f.model, f.arm, f.concurrency) in places]
 
 
 def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import operator
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -16,9 +17,10 @@ from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.evidence.folder import compact_json
 from abreast.evidence.stored import StoredRun
 from abreast.records import Record
+from abreast.report.answer import findings_on
 from abreast.report.document import printable, printable_json
 
-_PLACE = ("model", "arm", "concurrency")
+_place_of = operator.attrgetter("model", "arm", "concurrency")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 1000
 
@@ -32,7 +34,7 @@ def points_csv(summary: Summary) -> str:
         [
             *(_at(point, name) for name in own),
             *(_at(compared.get(_place_of(point)), name) for name in theirs),
-            _findings(summary, point),
+            [finding.code for finding in findings_on(summary, point)],
             summary.run_id,
             summary.verdict,
             summary.stamp,
@@ -74,15 +76,6 @@ def _at(value: Any, path: str) -> Any:
     for name in path.split("."):
         value = None if value is None else getattr(value, name)
     return value
-
-
-def _place_of(subject: Point | Comparison) -> tuple[Any, ...]:
-    return tuple(getattr(subject, name) for name in _PLACE)
-
-
-def _findings(summary: Summary, point: Point) -> tuple[str, ...]:
-    places = (_place_of(point), (point.model, point.arm, None))
-    return tuple(f.code for f in summary.findings if (f.model, f.arm, f.concurrency) in places)
 
 
 def _lines(rows: Iterable[Iterable[Any]]) -> str:

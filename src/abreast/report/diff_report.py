@@ -4,20 +4,17 @@ from collections import Counter
 from collections.abc import Callable
 
 from abreast.analysis.diff import Diff, FigureDiff
+from abreast.report.chart import Axis, Interval, Row, Rows
 from abreast.report.document import (
-    Axis,
     Charts,
     Details,
     Document,
     Heading,
-    Interval,
     Items,
     Mark,
     OnPage,
     Outcome,
     Paragraph,
-    Row,
-    Rows,
     Table,
 )
 from abreast.report.numbers import UNKNOWN

@@ -16,8 +16,8 @@ from abreast.report.answer import (
     verdict_line,
     warnings,
 )
+from abreast.report.chart import AnyChart
 from abreast.report.document import (
-    AnyChart,
     Charts,
     Details,
     Document,
@@ -127,9 +127,8 @@ def _plain(summary: Summary) -> str:
     arm, where = points[0].arm, f"over {len(points)} models and loads"
     if summary.workload == "tasks":
         rewards = sorted(p.mean_reward for p in points if p.mean_reward is not None)
-        return (
-            f"{arm} has a mean reward of {span(rewards, score) if rewards else 'unknown'}, {where}."
-        )
+        reward = span(rewards, score) if rewards else "unknown"
+        return f"{arm} has a mean reward of {reward}, {where}."
     medians = sorted(p.ttft_ms.p50 for p in points if p.ttft_ms.p50 is not None)
     if not medians:
         return f"No request on {arm} returned a token."

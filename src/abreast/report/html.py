@@ -9,9 +9,8 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from abreast.report.canvas import colour, shape
 from abreast.report.document import Document, Heading, blocks_of, printable
-from abreast.report.drawing import draw
+from abreast.report.drawing import colour, draw, shape
 
 _BREAKS = re.compile(r"(?<=[a-z]\.)(?=[a-z])")  # where a narrow table may break a dotted name
 

@@ -12,7 +12,7 @@ from abreast.analysis.arranged import Analysis
 from abreast.analysis.statistics import total
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import PointKey
-from abreast.evidence.stored import StoredRun
+from abreast.report.answer import findings_on
 
 _Size = Annotated[int, Meta(ge=1, le=10**12)]
 
@@ -41,22 +41,22 @@ class Deployment(Struct, frozen=True, kw_only=True):
     kv_cache_pool_tokens: _Size | None = None
 
 
-class _Accounting:
-    """All of a point's records, warm-up included, and why some are in no figure."""
-
-    def __init__(self) -> None:
-        self.records = self.warmup = 0
-        self.errors = Counter[str]()
-
-
 def to_inferencex(
     analysis: Analysis, summary: Summary, deployment: Deployment
 ) -> list[dict[str, Any]]:
     """Return an aggregate for each point of the summary."""
-    accounts, aggregates = _accounts(analysis.run), []
+    records, warmup = Counter[PointKey](), Counter[PointKey]()
+    errors: dict[PointKey, Counter[str]] = defaultdict(Counter)
+    for record in analysis.run.records():
+        key = PointKey(record.model, record.arm, record.concurrency)
+        records[key] += 1
+        warmup[key] += record.phase == "warmup"
+        if not record.ok:
+            errors[key][record.error_kind or "unknown"] += 1
+    aggregates = []
     for point in summary.points:
         key = PointKey(point.model, point.arm, point.concurrency)
-        good, account = analysis.points[key].measured.succeeded(), accounts[key]
+        good = analysis.points[key].measured.succeeded()
         aggregate = {
             "model": point.model,
             "arm": point.arm,
@@ -64,15 +64,15 @@ def to_inferencex(
             "scenario_type": "agentic-coding" if summary.workload == "traces" else "graded-tasks",
             "recipe_fingerprint": summary.recipe_digest,
             **asdict(deployment),
-            "num_requests_total": account.records,
+            "num_requests_total": records[key],
             "num_requests_successful": len(good),
             "request_accounting": {
-                "records_total": account.records,
+                "records_total": records[key],
                 "records_profiled": len(good),
-                "records_dropped_total": account.records - len(good),
-                "records_warmup_dropped": account.warmup,
-                "records_error_dropped": account.errors.total(),
-                "error_categories": dict(account.errors),
+                "records_dropped_total": records[key] - len(good),
+                "records_warmup_dropped": warmup[key],
+                "records_error_dropped": errors[key].total(),
+                "error_categories": dict(errors[key]),
             },
             "request_metrics": request_metrics(good, _ideal_hit_rate(point), deployment.num_gpus),
             "server_metrics": {
@@ -83,7 +83,7 @@ def to_inferencex(
                     "requests_completed": len(good),
                 },
             },
-            "warnings": list(_warnings(summary, key)),
+            "warnings": list(_warnings(summary, point)),
             "abreast": {
                 "run_id": summary.run_id,
                 "engine": summary.engine,
@@ -96,28 +96,16 @@ def to_inferencex(
     return aggregates
 
 
-def _accounts(run: StoredRun) -> dict[PointKey, _Accounting]:
-    accounts: dict[PointKey, _Accounting] = defaultdict(_Accounting)
-    for record in run.records():
-        account = accounts[PointKey(record.model, record.arm, record.concurrency)]
-        account.records += 1
-        account.warmup += record.phase == "warmup"
-        if not record.ok:
-            account.errors[record.error_kind or "unknown"] += 1
-    return accounts
-
-
 def _ideal_hit_rate(point: Point) -> float | None:
     theirs = point.harness.theoretical_cache_hit_rate if point.harness else None
     return point.cache_allowed_share if theirs is None else theirs
 
 
-def _warnings(summary: Summary, key: PointKey) -> Iterator[str]:
+def _warnings(summary: Summary, point: Point) -> Iterator[str]:
     yield "Exported by abreast, with no server metrics. This is not an InferenceX submission."
     if summary.verdict == "invalid":
         yield f"The run is invalid: {', '.join(summary.reasons)}."
-    for finding in summary.findings:
-        if (finding.model, finding.arm) == key[:2] and finding.concurrency in (None, key[2]):
-            yield f"{finding.code}: {finding.message}"
-            if finding.code == "buffering":
-                yield "`itl`, `tpot` and `intvty` count tokens that were held back as fast ones."
+    for finding in findings_on(summary, point):
+        yield f"{finding.code}: {finding.message}"
+        if finding.code == "buffering":
+            yield "`itl`, `tpot` and `intvty` count tokens that were held back as fast ones."

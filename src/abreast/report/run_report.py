@@ -3,8 +3,8 @@
 import re
 
 from abreast.analysis.summary import Summary
+from abreast.report.chart import AnyChart
 from abreast.report.document import (
-    AnyChart,
     Charts,
     Details,
     Document,

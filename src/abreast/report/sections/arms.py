@@ -3,25 +3,8 @@
 from collections.abc import Iterator
 
 from abreast.analysis.summary import Point, Summary
-from abreast.report.document import (
-    AnyChart,
-    Axis,
-    Bar,
-    Box,
-    Chart,
-    Document,
-    Dot,
-    Heading,
-    Items,
-    OnPage,
-    Paragraph,
-    Row,
-    Rows,
-    Series,
-    Steps,
-    Table,
-    section,
-)
+from abreast.report.chart import AnyChart, Axis, Bar, Box, Chart, Dot, Row, Rows, Series, Steps
+from abreast.report.document import Document, Heading, Items, OnPage, Paragraph, Table, section
 from abreast.report.numbers import count, dollars, number, percent
 from abreast.report.sections.grouping import (
     MOST_MODELS,

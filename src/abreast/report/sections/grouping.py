@@ -4,19 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from abreast.analysis.summary import Comparison, GateResult, Point, Summary
-from abreast.report.document import (
-    AnyChart,
-    Axis,
-    Charts,
-    Details,
-    Document,
-    Heading,
-    OnPage,
-    Row,
-    Rows,
-    Shape,
-    Table,
-)
+from abreast.report.chart import AnyChart, Axis, Row, Rows, Shape
+from abreast.report.document import Charts, Details, Document, Heading, OnPage, Table
 
 MOST_MODELS = 6  # each gets about eight charts; the tables hold them all
 MOST_ROWS = 16

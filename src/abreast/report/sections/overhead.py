@@ -5,19 +5,8 @@ from collections.abc import Iterator
 from abreast.analysis.diff import HOP_LATENCIES
 from abreast.analysis.summary import Comparison, Difference, Summary
 from abreast.report.answer import headlines, is_hop_partial, warnings
-from abreast.report.document import (
-    AnyChart,
-    Axis,
-    Chart,
-    Document,
-    Dot,
-    Interval,
-    Row,
-    Rows,
-    Series,
-    Table,
-    section,
-)
+from abreast.report.chart import AnyChart, Axis, Chart, Dot, Interval, Row, Rows, Series
+from abreast.report.document import Document, Table, section
 from abreast.report.numbers import count, dollars, number, short_count, with_interval
 from abreast.report.sections.grouping import (
     MOST_ROWS,

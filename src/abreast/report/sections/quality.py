@@ -7,20 +7,8 @@ from msgspec.structs import replace
 from abreast.analysis.routing import total_usd
 from abreast.analysis.summary import Mix, Point, RewardDifference, Summary, points_beside
 from abreast.report.answer import headlines, marked_cost, per_correct
-from abreast.report.document import (
-    AnyChart,
-    Axis,
-    Bar,
-    Chart,
-    Document,
-    Dot,
-    Interval,
-    Row,
-    Rows,
-    Series,
-    Table,
-    section,
-)
+from abreast.report.chart import AnyChart, Axis, Bar, Chart, Dot, Interval, Row, Rows, Series
+from abreast.report.document import Document, Table, section
 from abreast.report.numbers import count, dollars, number, percent, score, score_with_interval, span
 from abreast.report.sections.grouping import (
     MOST_ROWS,
