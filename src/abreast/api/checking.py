@@ -17,7 +17,6 @@ from msgspec.structs import replace
 
 from abreast.conformance import settings
 from abreast.conformance.check_files import claim_folder, write_logs, write_report
-from abreast.conformance.conversation import APIS
 from abreast.conformance.endpoints import port_variable
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import Bench
@@ -34,6 +33,7 @@ from abreast.recipe.placeholders import variable
 from abreast.recipe.places import LocatedError, SettingError
 from abreast.runner.environment import inherited_secrets
 from abreast.runner.execution import refuse_running_loop
+from abreast.serving.dialects import APIS
 
 T = TypeVar("T")
 Say = Callable[[str], None]

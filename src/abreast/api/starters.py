@@ -7,9 +7,9 @@ from pathlib import Path
 
 from abreast.errors import InputError, suggest
 from abreast.files.compression import AnyPath
-from abreast.files.hub import HubUnreachableError, fetch_traces
+from abreast.files.hub import Fetched, HubUnreachableError
 from abreast.files.hub_address import HUB_PREFIX, HubAddress
-from abreast.workload.traces.published import AGENTX_MINI, traces_address
+from abreast.workload.traces.published import AGENTX_MINI, fetch_traces, traces_address
 from abreast.workload.traces.reader import CorpusReader
 
 _TEMPLATES = (
@@ -98,14 +98,14 @@ def _template(name: str, download: bool) -> tuple[str, list[str]]:
     if download:
         try:
             fetched = fetch_traces(address)
-            address, pin, remarks = fetched.address, f'sha256 = "{_digest(fetched.path)}"', []
+            address, pin, remarks = fetched.address, f'sha256 = "{_digest(fetched)}"', []
         except HubUnreachableError as error:
             remarks.insert(0, str(error))
     text = bundled_recipe(f"templates/{kind}.toml").replace("NAME", repository.partition("/")[2])
     return text.replace('sha256 = "DIGEST"', pin).replace("ADDRESS", address), remarks
 
 
-def _digest(source: Path | str) -> str:
+def _digest(source: Fetched | str) -> str:
     reader = CorpusReader(source, scale=1, subagent_time="auto")
     for _ in reader:  # each trace is checked on the way, so nothing unreadable is pinned
         pass

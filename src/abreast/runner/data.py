@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from abreast.files.hub import fetch_traces
+from abreast.files.hub import Fetched
 from abreast.files.hub_address import HUB_PREFIX
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill
@@ -15,7 +15,7 @@ from abreast.workload.tasks.questions import Questions
 from abreast.workload.tasks.sources import fetch_tasks, hub_address
 from abreast.workload.text import load_vocabulary
 from abreast.workload.traces.corpus import open_corpus
-from abreast.workload.traces.published import traces_address
+from abreast.workload.traces.published import fetch_traces, traces_address
 from abreast.workload.traces.replay import Replay
 
 
@@ -57,7 +57,7 @@ def tokenizer_of(source: RecipeFile) -> Path | str | None:
     return name
 
 
-def _locate(source: RecipeFile, read_before: str | None) -> tuple[Path | str, str]:
+def _locate(source: RecipeFile, read_before: str | None) -> tuple[Path | Fetched | str, str]:
     """Return where the data lies, and its address for the receipt."""
     workload = source.recipe.workload
     setting = "tasks" if workload.tasks else "traces"
@@ -74,7 +74,7 @@ def _locate(source: RecipeFile, read_before: str | None) -> tuple[Path | str, st
         if read_before and read_before.startswith(HUB_PREFIX):
             address = read_before
         fetched = fetch(address)
-        return fetched.path, fetched.address
+        return fetched, fetched.address
     if "://" in name:
         fix = "Write hf://datasets/OWNER/NAME, or download them and name the file or folder."
         raise SettingError(keys, f"{setting} are read from disk or the Hugging Face Hub only", fix)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from abreast.files.hub import Fetched
 from abreast.recipe.model import Recipe
 from abreast.recipe.places import SettingError
 from abreast.records import Dataset, RoundKey
@@ -31,7 +32,7 @@ class Replay:
     def __init__(
         self,
         corpus: Corpus,
-        location: Path | str,
+        location: Path | Fetched | str,
         address: str,
         recipe: Recipe,
         vocabulary: Vocabulary,
