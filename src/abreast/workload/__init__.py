@@ -1,1 +1,1 @@
-"""Traces in, planned requests out. No sockets and no clocks."""
+"""What a run sends: `traces/` and `tasks/` become planned requests. No sockets and no clocks."""

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from abreast import InputError
 from abreast.recipe.model import Workload
-from abreast.workload.tasks.loading import open_tasks
-from abreast.workload.tasks.sampling import sample
+from abreast.workload.tasks.loading import open_tasks, sample
 
 
 def builtin(seed=42, **settings):

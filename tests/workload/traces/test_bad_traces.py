@@ -106,7 +106,7 @@ def test_brackets_in_strings_are_not_nesting(tmp_path):
 
 
 def test_a_wrong_source_is_explained(tmp_path):
-    assert "no such file or folder" in refusal(tmp_path / "absent")
+    assert "No such file or directory" in refusal(tmp_path / "absent")
     assert "has no trace files" in refusal(tmp_path)
     (tmp_path / "inner").mkdir()
     assert "has no trace files, only inner" in refusal(tmp_path)

@@ -92,11 +92,6 @@ def test_figures(tmp_path):
     assert (stats.block_sizes, stats.subagent_time_bases) == ([64], ["relative"])
 
 
-def test_the_most_messages_in_a_request_are_counted(tmp_path):
-    with open_corpus(write(tmp_path, SMALL, LARGE)) as corpus:
-        assert [info.peak_messages for info in corpus.traces] == [3, 1]
-
-
 def test_the_context_limit_leaves_out_whole_traces_after_scaling(tmp_path):
     path = write(tmp_path, LARGE, SMALL)
     assert load(path, max_context=655)[0].left_out == []
@@ -141,7 +136,7 @@ def test_the_demo_is_short_and_has_subagents_and_compactions():
     stats, sessions = load("builtin:demo")
     assert (stats.traces, stats.main_turns, stats.subagent_groups) == (16, 64, 32)
     assert (stats.hidden_chains, stats.notes) == (0, [])
-    assert load("builtin:demo") == (stats, sessions)
+    assert stats.sha256 == "2b5e17b391f5a94ddbb0605b1a7072fda03212034f58f9f46576360c53bc6b94"
     compactions = 0
     for session in sessions:
         depths = []
@@ -157,6 +152,7 @@ def test_the_demo_is_short_and_has_subagents_and_compactions():
 def test_the_smoke_workload_can_be_cached_and_fits_a_small_context():
     stats, sessions = load("builtin:smoke")
     assert (stats.traces, stats.main_turns, stats.subagent_groups) == (8, 32, 4)
+    assert stats.sha256 == "fb4947e0648b0e6bff29f34dbde475bd8600820c7ad45292a0e8fcf6f76711c8"
     assert (stats.hidden_chains, stats.notes) == (0, [])
     for turn in (turn for session in sessions for turn in session.turns):
         assert 1_024 < turn.input_tokens < 2_000

@@ -74,6 +74,7 @@ def test_each_default_can_be_changed(source, tmp_path):
     first = json.loads((tmp_path / "mini/traces.jsonl").read_text().splitlines()[0])
     assert (made["stats"]["traces"], made["licence"]) == (2, "mit")
     assert (first["block_size"], first["requests"][-1]["t"]) == (32, 225)
+    assert "a request of over 40,055 tokens" in (tmp_path / "mini/README.md").read_text()
 
 
 def test_the_licence_is_the_users_or_else_the_sources(source, tmp_path):

@@ -1,1 +1,5 @@
-"""Graded tasks: questions in, prompts and rewards out."""
+"""Graded tasks: questions in, prompts and rewards out.
+
+`sources` finds the files, `table` splits each into rows, and `reading` makes questions of those.
+`loading` digests and samples them, `prompt` words them, and `graders/` reward the replies.
+"""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,15 +10,12 @@ import msgspec
 from abreast.errors import InputError, some, suggest
 from abreast.files.hub import Fetched
 from abreast.recipe.model import Workload
-from abreast.workload.tasks.columns import check_roles
-from abreast.workload.tasks.generated import builtin_questions
+from abreast.workload.builtin import BUILTIN_PREFIX, builtin_questions
 from abreast.workload.tasks.model import Question, Task, TaskSet
 from abreast.workload.tasks.prompt import check_template, render
 from abreast.workload.tasks.reading import Reader
-from abreast.workload.tasks.sampling import sample
 from abreast.workload.tasks.sources import fetched_files, find_files, subject_name
-from abreast.workload.tasks.table import check_encoding
-from abreast.workload.traces.generated import BUILTIN_PREFIX
+from abreast.workload.tasks.table import check_encoding, check_roles
 
 
 def open_tasks(source: Path | Fetched | str, workload: Workload, seed: int) -> TaskSet:
@@ -28,7 +25,7 @@ def open_tasks(source: Path | Fetched | str, workload: Workload, seed: int) -> T
     reader = Reader(workload.encoding, workload.columns, workload.answer_base)
     notes, left_out = reader.notes, reader.left_out
     if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
-        questions = builtin_questions(source.removeprefix(BUILTIN_PREFIX))
+        questions = builtin_questions(source)
     else:
         files = (
             fetched_files(source)
@@ -107,3 +104,21 @@ def _task(id_: str, question: Question, template: str | None) -> Task:
     return Task(
         id=id_, subject=subject, question=text, options=options, answer=answer, prompt=prompt
     )
+
+
+def sample(subject_of: Mapping[str, str], limit: int | None, seed: int) -> list[str]:
+    """Return `limit` ids, as even across subjects as their sizes allow, in a shuffled order.
+
+    Subjects take turns to give a question, so a larger limit keeps the smaller sample.
+    """
+    given: dict[str, int] = {}
+    turn: dict[str, int] = {}
+    for id_ in sorted(subject_of, key=lambda id_: _rank(seed, "draw", id_)):
+        turn[id_] = given[subject_of[id_]] = given.get(subject_of[id_], 0) + 1
+    chosen = sorted(turn, key=lambda id_: (turn[id_], _rank(seed, "turn", id_)))[:limit]
+    return sorted(chosen, key=lambda id_: _rank(seed, "order", id_))
+
+
+def _rank(*key: object) -> bytes:
+    # A hash, because `random` may draw differently in another version of Python.
+    return hashlib.blake2b(repr(key).encode(), digest_size=16).digest()

@@ -10,13 +10,12 @@ from pathlib import Path
 from abreast.errors import InputError
 from abreast.files.rows import Row, plain
 from abreast.workload.tasks.cells import options_in_cells, options_in_list, text_of
-from abreast.workload.tasks.columns import Columns, find_columns, require
 from abreast.workload.tasks.graders.boxed import last_box
 from abreast.workload.tasks.keys import Key, Reading, is_label, resolve
 from abreast.workload.tasks.model import LETTERS, Question
 from abreast.workload.tasks.prompt import listing
 from abreast.workload.tasks.sources import TaskFile, subject_name
-from abreast.workload.tasks.table import read_table
+from abreast.workload.tasks.table import Columns, find_columns, read_table, require
 
 # MMLU-Redux's verdicts on its rows.
 _OK, _WRONG_KEY = "ok", "wrong_groundtruth"

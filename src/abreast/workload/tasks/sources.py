@@ -11,6 +11,7 @@ from abreast.errors import InputError, some
 from abreast.files.compression import unpacked_name
 from abreast.files.hub import Fetched, fetch_dataset
 from abreast.files.hub_address import COMMIT, HUB_PREFIX
+from abreast.files.text import unreadable
 
 MMLU_REDUX = "mmlu-redux"
 _MMLU_REDUX_ADDRESS = "hf://datasets/edinburgh-dawg/mmlu-redux-2.0"
@@ -79,8 +80,7 @@ def find_files(path: Path, notes: list[str]) -> list[TaskFile]:
 
 def _walk(folder: Path) -> Iterator[PurePosixPath]:
     def refuse(error: OSError) -> None:
-        problem = f"cannot be read ({error.strerror})"
-        raise InputError(problem, place=error.filename, fix="Check its permissions.")
+        raise unreadable(error.filename, error)
 
     seen = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):

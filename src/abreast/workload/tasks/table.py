@@ -1,12 +1,13 @@
-"""Open one file of tasks as rows, by its content and not its name."""
+"""Open one file of tasks as rows, by its content and not its name, and tell its columns apart."""
 
 import codecs
-import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from abreast.errors import InputError
+from abreast.errors import InputError, suggest
 from abreast.files.rows import (
     Header,
     Row,
@@ -14,23 +15,36 @@ from abreast.files.rows import (
     csv_rows,
     is_json,
     json_rows,
+    plain,
     possible_headers,
     rows_above,
 )
-from abreast.files.text import decode, read_bytes, with_line_feeds
-from abreast.workload.tasks.columns import find_columns, require
+from abreast.files.text import decode, read_bytes, refuse_lookalike, with_line_feeds
+from abreast.workload.tasks.model import LETTERS
 
 MAX_FILE_BYTES = 256 << 20
 
-_LOOKALIKES = {
-    b"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull` to fetch the file."),
-    b"PK\x03\x04": ("a workbook or a zip archive", "Save the sheet as CSV, or unpack the archive."),
-    b"\xd0\xcf\x11\xe0": ("a workbook", "Save the sheet as CSV."),
-    b"<!doctype": ("a web page", "Download the raw file instead."),
-    b"<html": ("a web page", "Download the raw file instead."),
-}
 _NAME_THE_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "cp1251".'
 _MMLU_COLUMNS = ["question", "A", "B", "C", "D", "answer"]
+
+# For each role, the usual names from the most to the least telling. Names in one string rank alike.
+_USUAL_NAMES = {
+    "question": ("question questions questiontext", "problem", "prompt", "input query stem q"),
+    "options": ("choices options answerchoices answeroptions", "alternatives endings"),
+    "answer": (
+        "answer correctanswer expectedanswer rightanswer goldanswer answerkey groundtruth",
+        "answerletter correctletter correctoption correctchoice",
+        "answerindex answeridx correctindex",
+        "answers correct expected gold key target label",
+        "solution",
+    ),
+    "subject": ("subject", "subcategory", "category", "topic", "domain"),
+    "error_type": ("errortype",),
+    "correction": ("correctanswer",),
+}
+# Row numbers, and what MMLU-Redux and NeMo Gym keep beside a task.
+_IGNORED = re.compile(r"u?u?id|index|unnamed\d+|source|potentialreason|problem|subsetformetrics")
+_ONE_OPTION = re.compile(r"(option|choice|answer|opt|op|)([a-z]|\d{1,2})")
 
 
 class Table(NamedTuple):
@@ -39,6 +53,24 @@ class Table(NamedTuple):
     rows: list[Row]
     inferred_encoding: str | None = None
     above_header: int = 0  # lines that were taken for titles, but could be tasks
+
+
+class Columns(NamedTuple):
+    """The header of each role, or None."""
+
+    question: str | None
+    answer: str | None
+    subject: str | None
+    error_type: str | None  # MMLU-Redux's verdict on a row
+    correction: str | None  # and its better answer
+    options: str | None  # all in one cell
+    each_option: tuple[str, ...]  # or one to a cell
+    unused: tuple[str, ...]  # apart from those in `_IGNORED`
+
+    @property
+    def are_enough(self) -> bool:
+        """Whether these make a task."""
+        return self.question is not None and self.answer is not None
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -52,14 +84,10 @@ def check_encoding(encoding: str | None) -> None:
 
 def read_table(path: Path, encoding: str | None, named: Mapping[str, str]) -> Table:
     """Return a file's rows."""
-    if os.path.exists(path) and not path.is_file():  # noqa: PTH110, as `exists` may raise
-        raise InputError("this is not a regular file", place=str(path), fix="Save it to one.")
     data = read_bytes(path, MAX_FILE_BYTES, if_larger="Split it into a folder of smaller files.")
-    for magic, (kind, fix) in _LOOKALIKES.items():
-        if data[:100].lstrip().lower().startswith(magic.lower()):
-            raise InputError(f"this is {kind}, not a table of tasks", place=str(path), fix=fix)
     if (rows := arrow_rows(data, path)) is not None:
         return Table(_filled(rows))
+    refuse_lookalike(data, path)
     decoded = decode(data, path, encoding, fix=_NAME_THE_ENCODING)
     text = with_line_feeds(decoded.text)
     inferred = None if decoded.is_unicode or encoding else decoded.encoding
@@ -124,3 +152,71 @@ def _is_original_mmlu(text: str, path: Path) -> bool:
         return {row.cells["answer"] for row in rows} <= set("ABCD")
     except InputError:
         return False
+
+
+def check_roles(named: Mapping[str, str]) -> None:
+    """Refuse a `columns` setting that names no known role."""
+    for role in named:
+        if role not in _USUAL_NAMES:
+            problem = f"there is no role `{role}`"
+            raise InputError(problem, place="workload.columns", fix=suggest(role, _USUAL_NAMES))
+
+
+def find_columns(names: Sequence[str], named: Mapping[str, str], place: str) -> Columns:
+    """Match a header with the roles. `named` overrides the usual names, and "" means none."""
+    taken = {plain(name) for name in named.values()}
+    free = [name for name in names if plain(name) and plain(name) not in taken]
+
+    def take(role: str) -> str | None:
+        if role in named:
+            wanted = plain(named[role])
+            found = [name for name in names if wanted and plain(name) == wanted]
+            found = [name for name in found if name == named[role]] or found
+        else:
+            ranks = ([n for n in free if plain(n) in rank.split()] for rank in _USUAL_NAMES[role])
+            found = next(filter(None, ranks), [])
+        if len(found) > 1:
+            problem = f"both `{found[0]}` and `{found[1]}` could hold the {role}"
+            fix = f'Rename one, or choose with columns = {{ {role} = "{found[0]}" }}.'
+            raise InputError(problem, place=place, fix=fix)
+        free[:] = [name for name in free if name not in found]
+        return next(iter(found), None)
+
+    question, subject, error_type = take("question"), take("subject"), take("error_type")
+    # Only beside a verdict and an `answer` is `correct_answer` a correction, not the key itself.
+    is_reviewed = error_type and ("answer" in named or "answer" in map(plain, free))
+    correction = take("correction") if is_reviewed else None
+    answer, options = take("answer"), take("options")
+    each_option = () if options or "options" in named else _option_columns(free)
+    for name in each_option:
+        if sum(plain(other) == plain(name) for other in free) > 1:
+            raise InputError(f"two columns are named `{name}`", place=place, fix="Rename one.")
+    unused = tuple(n for n in free if n not in each_option and not _IGNORED.fullmatch(plain(n)))
+    return Columns(question, answer, subject, error_type, correction, options, each_option, unused)
+
+
+def _option_columns(names: Sequence[str]) -> tuple[str, ...]:
+    """Return the longest series such as A, B, C or option_1, option_2."""
+    series: dict[str, dict[str, str]] = {}
+    for name in names:
+        if match := _ONE_OPTION.fullmatch(plain(name)):
+            series.setdefault(match[1], {})[match[2]] = name
+    longest: list[str] = []
+    for found in series.values():
+        for labels in (LETTERS.lower(), map(str, range(26)), map(str, range(1, 27))):
+            run = [found[label] for label in takewhile(found.__contains__, labels)]
+            longest = max(longest, run, key=len)
+    return tuple(longest) if len(longest) > 1 else ()
+
+
+def require(columns: Columns, names: Sequence[str], named: Mapping[str, str], place: str) -> None:
+    """Refuse a header that lacks a question, an answer or a column that the recipe names."""
+    names = [name[:40] for name in names[:30] if name]
+    for role, name in named.items():
+        if name and getattr(columns, role) is None:
+            fix = suggest(name, names) if names else "Give the file a header."
+            raise InputError(f"there is no column `{name}`", place=place, fix=fix)
+    if not columns.are_enough:
+        role = "question" if columns.question is None else "answer"
+        problem = f"there is no column for the {role} among: {', '.join(names)}"
+        raise InputError(problem, place=place, fix=f'Name it with columns = {{ {role} = "..." }}.')

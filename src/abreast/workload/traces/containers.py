@@ -1,30 +1,16 @@
-"""Stream a trace file as UTF-8, digest it, and split it into JSON objects, one at a time."""
+"""Digest a trace file's text, and split it into JSON objects, holding one at a time."""
 
-import codecs
-import functools
 import hashlib
-import io
-import itertools
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from msgspec import Struct
 
 from abreast.errors import InputError
-from abreast.files.compression import READ_ERRORS, open_bytes
-from abreast.files.text import decode
 
 MAX_TRACE_BYTES = 256 * 2**20
 
-_CHUNK_BYTES = 2**18
 _EXPECTED = "Give one JSON object per trace: alone, one to a line, or in a JSON array."
-_LOOKALIKES = {
-    b"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull` to fetch the traces."),
-    b"PK\x03\x04": ("a zip archive", "Unpack it and give the folder."),
-    b"PAR1": ("a Parquet file", "Export it as JSONL."),
-    b"<": ("HTML or XML", "If it is a saved web page, download the raw file instead."),
-}
 _NOT_SPACE = re.compile(rb"\S")
 # A brace or a string. The group is empty for a string that the line or the buffer cuts short.
 _BRACE_OR_STRING = re.compile(rb'[{}]|"(?:[^"\\\n]++|\\.)*+("?)')
@@ -182,60 +168,3 @@ class _Cursor:
                 f"this trace is larger than the limit of {MAX_TRACE_BYTES / 2**20:g} MiB",
                 "Split it into shorter sessions, or look for a missing closing brace.",
             )
-
-
-def read_text(path: Path) -> Iterator[bytes]:
-    """Yield a file as UTF-8 with plain line feeds and no byte-order marks."""
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError("this is not a regular file", place=str(path), fix="Save it to one.")
-        with open_bytes(path) as file:
-            start = file.read(512)
-        _refuse_lookalike(start, path)
-        with open_bytes(path) as file:
-            chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
-            yield from _as_plain_utf8(chunks, _encoding(start, path))
-    except UnicodeError:
-        raise InputError(
-            "this is not UTF-8 or UTF-16 text", place=str(path), fix="Save it as UTF-8 JSON."
-        ) from None
-    except READ_ERRORS as error:
-        raise unreadable(path, error) from None
-
-
-def _encoding(start: bytes, path: Path) -> str:
-    """Return the encoding of a file that starts so. A whole file may be too large to hold."""
-    # Four bytes of ASCII or zeros end a character in every UTF form.
-    ends = range(len(start) // 4 * 4, 0, -4)
-    end = next((end for end in ends if start[end - 4 : end].isascii()), 0)
-    return decode(start[:end], path, "UTF-8").encoding
-
-
-def _as_plain_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    for chunk in chunks:
-        if encoding == "utf_8" and chunk.isascii() and b"\r" not in chunk:
-            yield chunk
-            continue
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
-        for each in itertools.chain([chunk], chunks, [b""]):
-            yield decoder.decode(each, final=not each).replace("\ufeff", "").encode()
-
-
-def _refuse_lookalike(start: bytes, path: Path) -> None:
-    kinds = [kind for magic, kind in _LOOKALIKES.items() if start.lstrip().startswith(magic)]
-    if start[257:263] in (b"ustar\0", b"ustar "):
-        kinds = [("a tar archive", "Unpack it and give the folder.")]
-    for kind, fix in kinds:
-        raise InputError(f"this is {kind}, not a trace file", place=str(path), fix=fix)
-
-
-def unreadable(path: Path, error: Exception) -> InputError:
-    """Explain one of `READ_ERRORS`."""
-    if isinstance(error, FileNotFoundError):
-        problem, fix = "no such file or folder", "Check the path to the traces."
-    elif isinstance(error, OSError) and error.strerror:
-        problem, fix = f"cannot be read: {error.strerror}", "Check the path and its permissions."
-    else:
-        problem = f"the compressed data is damaged or cut short ({error})"
-        fix = "Copy or download it again."
-    return InputError(problem, place=str(path), fix=fix)

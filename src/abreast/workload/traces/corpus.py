@@ -20,8 +20,7 @@ from abreast.workload.traces.plan import plan_session
 from abreast.workload.traces.reader import CorpusReader
 from abreast.workload.traces.session import Session
 from abreast.workload.traces.streams import Stream, find_streams
-from abreast.workload.traces.trace import TimeBase
-from abreast.workload.traces.weka import SubagentTime
+from abreast.workload.traces.trace import SubagentTime, TimeBase
 
 _SESSION_DECODER = msgspec.msgpack.Decoder(Session)
 
@@ -35,7 +34,6 @@ class TraceInfo(Struct, frozen=True, gc=False):
     output_tokens: int  # the sum of the output limits
     cacheable_tokens: int  # the input that a perfect prefix cache would serve
     peak_context: int  # the largest input plus output of one request
-    peak_messages: int  # the most in one request; a chat template adds a few tokens to each
     block_size: int
     streams: int
     hidden_chains: int  # the streams found by chain detection
@@ -143,8 +141,7 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         input_tokens=sum(turn.input_tokens for turn in turns),
         output_tokens=sum(turn.output_tokens for turn in turns),
         cacheable_tokens=session.block_size * sum(cache.add(turn.blocks) for turn in turns),
-        peak_context=max(turn.input_tokens + turn.output_tokens for turn in turns),
-        peak_messages=_peak_messages(session),
+        peak_context=session.peak_context,
         block_size=session.block_size,
         streams=len(streams),
         hidden_chains=sum(stream.hidden for stream in streams),
@@ -153,13 +150,6 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
         subagent_time_bases=tuple(sorted({each.time_base for each in subagents if each.time_base})),
     )
-
-
-def _peak_messages(session: Session) -> int:
-    counts: list[int] = []
-    for message in session.messages:
-        counts.append(1 if message.previous is None else counts[message.previous] + 1)
-    return max(counts)
 
 
 def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: int) -> InputError:

@@ -1,21 +1,21 @@
-"""Rewrite a Weka corpus, a trace at a time, as a smaller one that the official harness accepts."""
+"""Rewrite a corpus as a smaller one that the official harness accepts, with a data card."""
 
 import math
-from collections.abc import Iterator
+import re
 from pathlib import Path
 
+import yaml
 from msgspec import Struct
 
 from abreast.errors import InputError, some
-from abreast.files.hub import Fetched
-from abreast.workload.traces.distill_trace import Shrunk, shrink
+from abreast.files.hub import DATA_CARD, Fetched
+from abreast.workload.traces.distill_trace import scale_recorded, shrink
 from abreast.workload.traces.notes import Tally
 from abreast.workload.traces.plan import plan_session
 from abreast.workload.traces.reader import CorpusReader
-from abreast.workload.traces.scaling import scale_recorded
+from abreast.workload.traces.stats import CorpusStats
 from abreast.workload.traces.streams import find_streams
-from abreast.workload.traces.trace import Trace
-from abreast.workload.traces.weka import SubagentTime
+from abreast.workload.traces.trace import SubagentTime, Trace
 
 _PAUSES = (
     "Pauses left at just over an hour, since a shorter one would join two conversations "
@@ -25,6 +25,17 @@ _REPLIES = "Opening replies left at 65 tokens, since a shorter one would pass fo
 _PROMPTS = "Prompts rounded up, since their last message would vanish and the roles change"
 _RENAMED = "Hidden chains whose label (aux, fa or wg) changes, which has no effect on the replay"
 _UNFAITHFUL = "Traces whose streams, waits or whole blocks could not be kept exactly"
+
+_TOTALS = (
+    "traces",
+    "main_turns",
+    "subagent_groups",
+    "subagent_inner_requests",
+    "total_model_requests",
+    "total_input_tokens",
+    "total_output_tokens",
+)
+_FRONT_MATTER = re.compile(r"---\s*\n(.*?)\n---", re.DOTALL)
 
 
 class Rules(Struct, frozen=True, kw_only=True):
@@ -46,7 +57,7 @@ class Rewritten(Struct, frozen=True):
     over_output: list[str]
     over_context: list[str]
     notes: list[str]  # on departures from the plain rules
-    ignored: list[str]  # a note on the entries of a folder that are not traces, if it has any
+    ignored: list[str]  # notes on the files and records of the source that are not traces
 
 
 def rewrite(
@@ -58,95 +69,155 @@ def rewrite(
     Mistakes in the source raise `InputError`, and failures to write `OSError`. Either may leave
     part of the output, so write into a folder that is discarded on failure.
     """
-    rewriter = _Rewriter(source, rules)
+    reader = CorpusReader(source, rules.scale, rules.subagent_time)
+    kept: list[str] = []
+    over_output: dict[str, int] = {}  # with each trace's total, or its peak
+    over_context: dict[str, int] = {}
+    tally, dropped_keys = Tally((_UNFAITHFUL, _PAUSES, _REPLIES, _PROMPTS, _RENAMED)), set[str]()
+    output_below = rules.output_below or math.inf
+    idle_cap_s = math.inf if rules.idle_cap_s is None else rules.idle_cap_s
     if file_each:
         out.mkdir()
-        for number, line in enumerate(rewriter.lines()):
-            (out / f"{number:07}.json").write_bytes(line)
     else:
-        with out.open("xb") as file:
-            file.writelines(rewriter.lines())
-    return rewriter.outcome()
+        out.touch(exist_ok=False)
+    for document, trace in reader:
+        if (output := _output_tokens(trace, rules.scale)) >= output_below:
+            over_output[trace.id] = output
+            continue
+        if rules.max_context and (peak := _peak_context(trace, rules.scale)) > rules.max_context:
+            over_context[trace.id] = peak
+            continue
+        shrunk = shrink(document, trace, rules.scale, rules.time_scale, idle_cap_s)
+        if output + shrunk.added_output >= output_below:
+            over_output[trace.id] = output + shrunk.added_output
+            continue
+        with (out / f"{len(kept):07}.json" if file_each else out).open("ab") as file:
+            file.write(shrunk.line)
+        kept.append(trace.id)
+        dropped_keys |= shrunk.dropped_keys
+        tally.add(_UNFAITHFUL, trace.id, not shrunk.is_faithful)
+        tally.add(_PAUSES, trace.id, shrunk.long_pauses)
+        tally.add(_REPLIES, trace.id, shrunk.long_replies)
+        tally.add(_PROMPTS, trace.id, shrunk.longer_prompts)
+        tally.add(_RENAMED, trace.id, shrunk.renamed_streams if shrunk.is_faithful else 0)
+    if not kept:
+        raise _nothing_kept(str(source), rules, over_output, over_context)
+    notes = tally.sentences()
+    if dropped_keys:
+        keys = some(sorted(dropped_keys))
+        notes.append(f"Keys dropped where the format does not allow them: {keys}.")
+    return Rewritten(reader.sha256, kept, [*over_output], [*over_context], notes, reader.notes)
 
 
-class _Rewriter:
-    def __init__(self, source: Path | Fetched | str, rules: Rules) -> None:
-        self._source, self._rules = source, rules
-        self._reader = CorpusReader(source, rules.scale, rules.subagent_time)
-        self._kept: list[str] = []
-        self._over_output: dict[str, int] = {}  # with each trace's total, or its peak
-        self._over_context: dict[str, int] = {}
-        self._notes = Tally((_UNFAITHFUL, _PAUSES, _REPLIES, _PROMPTS, _RENAMED))
-        self._dropped_keys: set[str] = set()
+def _output_tokens(trace: Trace, scale: int) -> int:
+    return sum(scale_recorded(call, trace.block_size, scale)[1] for call in trace.all_calls())
 
-    def lines(self) -> Iterator[bytes]:
-        rules = self._rules
-        idle_cap_s = math.inf if rules.idle_cap_s is None else rules.idle_cap_s
-        for document, trace in self._reader:
-            if self._fits_output(trace) and self._fits_context(trace):
-                shrunk = shrink(document, trace, rules.scale, rules.time_scale, idle_cap_s)
-                if not shrunk.added_output or self._fits_output(trace, shrunk.added_output):
-                    self._tally(trace.id, shrunk)
-                    yield shrunk.line
-        if not self._kept:
-            raise self._nothing_kept()
 
-    def outcome(self) -> Rewritten:
-        notes = self._notes.sentences()
-        if self._dropped_keys:
-            keys = some(sorted(self._dropped_keys))
-            notes.append(f"Keys dropped where the format does not allow them: {keys}.")
-        return Rewritten(
-            self._reader.sha256,
-            self._kept,
-            list(self._over_output),
-            list(self._over_context),
-            notes,
-            self._reader.notes,
+def _peak_context(trace: Trace, scale: int) -> int:
+    return plan_session(trace, find_streams(trace), scale).peak_context
+
+
+def _nothing_kept(
+    place: str, rules: Rules, over_output: dict[str, int], over_context: dict[str, int]
+) -> InputError:
+    if over_context:
+        problem = f"no trace that is left fits a context of {rules.max_context:,} tokens"
+        fix = f"The smallest needs {min(over_context.values()):,}"
+    else:
+        problem = f"no trace asks for fewer than {rules.output_below:,} output tokens"
+        fix = f"The smallest asks for {min(over_output.values()):,}"
+    fix += ": raise the limit or the scale."
+    return InputError(f"{problem} at scale {rules.scale}", place=place, fix=fix)
+
+
+def stats_text(stats: CorpusStats) -> str:
+    """Return `stats.txt`."""
+    return "".join(f"{key}: {getattr(stats, key)}\n" for key in _TOTALS)
+
+
+def licence_of(source: Path | Fetched) -> str | None:
+    """Return the licence in the data card of a data set or a folder, or next to a file."""
+    if isinstance(source, Fetched):
+        card = source.card
+    else:
+        card = (source if source.is_dir() else source.parent) / DATA_CARD
+    try:
+        match = _FRONT_MATTER.match(card.read_text(encoding="utf-8-sig"))
+        fields = yaml.safe_load(match[1]) if match else None
+    except (OSError, ValueError, yaml.YAMLError):
+        return None
+    licence = fields.get("license") if isinstance(fields, dict) else None
+    if isinstance(licence, list):
+        licence = ", ".join(map(str, licence))
+    return licence if isinstance(licence, str) and licence not in ("", "unknown") else None
+
+
+def data_card(
+    address: str | None, licence: str | None, rules: Rules, done: Rewritten, stats: CorpusStats
+) -> str:
+    """Return `README.md`, as the hub reads it. It has no date or local path, so it reproduces."""
+    header = {
+        "license": licence or "unknown",
+        "configs": [{"config_name": "default", "data_files": "traces.jsonl"}],
+    }
+    total = len(done.kept) + len(done.over_output) + len(done.over_context)
+    terms = (
+        f"{licence}, as for the source, whose terms and credits apply to this copy."
+        if licence
+        else "Unknown: the source does not state one. Find out before you share this copy."
+    )
+    sections = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
+        "# Distilled agent traces",
+        "A smaller copy of a corpus of Weka traces, made with `abreast traces distill`. It is not "
+        "the corpus that it came from, and figures measured on the two cannot be compared.",
+        "## Source",
+        _items(
+            *([f"Address: `{address}`"] if address else []),
+            f"Traces: {total:,}",
+            f"Content digest (SHA-256): `{done.source_sha256}`",
+        ),
+        "## Licence",
+        terms,
+        "## Changes",
+        _items(*_changes(rules, done, stats), *map(_as_text, done.notes)),
+        "## Contents",
+        f"```text\n{stats_text(stats)}```",
+        f"SHA-256 of `traces.jsonl`: `{stats.sha256}`",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _changes(rules: Rules, done: Rewritten, stats: CorpusStats) -> list[str]:
+    changes = [
+        f"Lengths are divided by {rules.scale}: inputs round down, and outputs up.",
+        f"The block size is divided by {rules.scale}, to {', '.join(map(str, stats.block_sizes))}. "
+        "Hash ids are unchanged, so a replay must take the block size from the traces.",
+        f"Times are divided by {rules.time_scale:g}.",
+    ]
+    if rules.idle_cap_s is not None:
+        changes.append(f"Gaps with no call in flight are then cut to {rules.idle_cap_s:g} s.")
+    if rules.output_below is not None:
+        changes.append(
+            f"Whole traces with {rules.output_below:,} output tokens or more after scaling, "
+            f"subagents included, are left out: {len(done.over_output):,}."
         )
-
-    def _fits_output(self, trace: Trace, added: int = 0) -> bool:
-        rules = self._rules
-        if rules.output_below is not None:
-            calls = trace.all_calls()
-            total = sum(scale_recorded(call, trace.block_size, rules.scale)[1] for call in calls)
-            if total + added >= rules.output_below:
-                self._over_output[trace.id] = total + added
-                return False
-        return True
-
-    def _fits_context(self, trace: Trace) -> bool:
-        rules = self._rules
-        if rules.max_context is not None:
-            turns = plan_session(trace, find_streams(trace), rules.scale).turns
-            peak = max(turn.input_tokens + turn.output_tokens for turn in turns)
-            if peak > rules.max_context:
-                self._over_context[trace.id] = peak
-                return False
-        return True
-
-    def _tally(self, trace_id: str, shrunk: Shrunk) -> None:
-        self._kept.append(trace_id)
-        self._dropped_keys |= shrunk.dropped_keys
-        for note, count in (
-            (_UNFAITHFUL, int(not shrunk.is_faithful)),
-            (_PAUSES, shrunk.long_pauses),
-            (_REPLIES, shrunk.long_replies),
-            (_PROMPTS, shrunk.longer_prompts),
-            (_RENAMED, shrunk.renamed_streams if shrunk.is_faithful else 0),
-        ):
-            self._notes.add(note, trace_id, count)
-
-    def _nothing_kept(self) -> InputError:
-        rules = self._rules
-        if self._over_context:
-            problem = f"no trace that is left fits a context of {rules.max_context:,} tokens"
-            fix = f"The smallest needs {min(self._over_context.values()):,}"
-        else:
-            problem = f"no trace asks for fewer than {rules.output_below:,} output tokens"
-            fix = f"The smallest asks for {min(self._over_output.values()):,}"
-        return InputError(
-            f"{problem} at scale {rules.scale}",
-            place=str(self._source),
-            fix=f"{fix}: raise the limit or the scale.",
+    if rules.max_context is not None:
+        changes.append(
+            f"Whole traces with a request of over {rules.max_context:,} tokens after scaling are "
+            f"left out: {len(done.over_context):,}."
         )
+    return [
+        *changes,
+        f"Subagent times were read as `{rules.subagent_time}`, and now count from the start of "
+        "the trace. Each trace's `totals` is removed.",
+    ]
+
+
+def _items(*lines: str) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _as_text(note: str) -> str:
+    """A note may quote a trace's id or key, which must not become markup."""
+    return re.sub(r"[\\`*<>\[\]&]", r"\\\g<0>", " ".join(note.split()))

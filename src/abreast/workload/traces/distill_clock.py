@@ -11,10 +11,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.workload.traces.chains import SPLICE_LIMIT_S
+from abreast.workload.traces.streams import SPLICE_LIMIT_S
 from abreast.workload.traces.trace import TOLERANCE_S, Call, Subagent, Trace
 
-_HAIR_S = 1e-8
+_NUDGE_S = 1e-8
 
 _Seconds = NDArray[np.float64]
 
@@ -73,7 +73,7 @@ class Clock:
         # The harness orders streams with no tolerance, in milliseconds, and 0.1 + 0.2 > 0.3.
         overshoots = t + api_time > next_t or t * 1000 + api_time * 1000 > next_t * 1000
         if overshoots and api_time and end_s in self._rank_of:
-            api_time = round(api_time - _HAIR_S, 9)
+            api_time = round(api_time - _NUDGE_S, 9)
         return t, api_time
 
     def marker(self, subagent: Subagent) -> tuple[float, int]:
@@ -96,9 +96,9 @@ class Clock:
         return min([time_s, *self._starts[index : index + 1]])
 
     def _t(self, start_s: float) -> float:
-        """Starts that share a tick stay a hair apart, since calls are sorted with no tolerance."""
+        """Starts that share a tick stay just apart, since calls are sorted with no tolerance."""
         tick = self._tick_at[self._instant(start_s)]
-        return round(tick / 1000 + self._rank_of[start_s] * _HAIR_S, 9)
+        return round(tick / 1000 + self._rank_of[start_s] * _NUDGE_S, 9)
 
 
 def _shortened(
@@ -124,5 +124,5 @@ def _lengthen(lengths: _Seconds, recorded: _Seconds, is_idle: NDArray[np.bool_])
 
 
 def _spawn_s(subagent: Subagent) -> float:
-    """A call that is a hair ahead of its marker must not end up a tick ahead, and look relative."""
+    """A call that is just ahead of its marker must not end up a tick ahead, and look relative."""
     return min([subagent.start_s, *(call.start_s for call in subagent.calls)])

@@ -9,7 +9,7 @@ import msgspec
 
 from abreast.workload.traces import blocks
 from abreast.workload.traces.blocks import Blocks
-from abreast.workload.traces.weka_schema import MAX_INPUT_TOKENS
+from abreast.workload.traces.trace import MAX_INPUT_TOKENS
 
 Span = tuple[bytes, int, int]  # a text, and where a list starts and stops in it
 

@@ -49,7 +49,7 @@ class Player:
         self._ready: list[tuple[float, int]] = []
         self._waiters: defaultdict[tuple[int, str], list[tuple[int, Wait]]] = defaultdict(list)
         self._unmet = {index: 0 for index in range(len(self._turns)) if index not in past}
-        self._doomed: set[int] = set()
+        self._given_up: set[int] = set()
         for index in self._unmet:
             for wait in self._turns[index].waits:
                 if wait.turn not in past:
@@ -102,7 +102,7 @@ class Player:
         self._idle_since = now
         if ends_stream:
             waiters = self._waiters[index, "ended"]
-            self._doomed.update(later for later, wait in waiters if wait.reason == "previous")
+            self._given_up.update(later for later, wait in waiters if wait.reason == "previous")
         self._happened(index, "ended", now)
 
     def _happened(self, index: int, event: str, now: float) -> None:
@@ -110,14 +110,14 @@ class Player:
         while events:
             source, event = events.pop()
             for later, wait in self._waiters.pop((source, event), ()):
-                if source not in self._doomed:
+                if source not in self._given_up:
                     self._due[later] = max(self._due[later], now + self._skipped_s + wait.delay_s)
                 elif wait.reason in _OWN_HISTORY:
-                    self._doomed.add(later)
+                    self._given_up.add(later)
                 self._unmet[later] -= 1
                 if self._unmet[later]:
                     continue
-                if later in self._doomed:
+                if later in self._given_up:
                     self.abandoned += 1
                     events += [(later, "sent"), (later, "ended")]
                 else:

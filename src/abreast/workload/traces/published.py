@@ -6,7 +6,7 @@ from abreast.errors import InputError, some
 from abreast.files.compression import unpacked_name
 from abreast.files.hub import DATA_CARD, Fetched, fetch_dataset
 from abreast.files.hub_address import HUB_PREFIX
-from abreast.workload.traces.containers import unreadable
+from abreast.files.text import unreadable
 
 AGENTX_MINI = "SocialLocalMobile/agentx-mini"
 SEMIANALYSIS = "semianalysisai/cc-traces-weka-"  # then a release, such as 062126 or 062126-256k

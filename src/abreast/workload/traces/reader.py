@@ -5,19 +5,19 @@ from pathlib import Path
 
 from abreast.errors import InputError
 from abreast.files.hub import Fetched
+from abreast.files.text import stream_text
+from abreast.workload.builtin import BUILTIN_PREFIX, builtin_jsonl
 from abreast.workload.traces.containers import (
     ContentDigest,
     Document,
     TraceFile,
-    read_text,
     split_documents,
 )
 from abreast.workload.traces.formats import format_of
-from abreast.workload.traces.generated import BUILTIN_PREFIX, builtin_jsonl
+from abreast.workload.traces.plan import scale_block_size
 from abreast.workload.traces.published import find_files
-from abreast.workload.traces.scaling import scale_block_size
-from abreast.workload.traces.trace import Trace
-from abreast.workload.traces.weka import SubagentTime, read_trace
+from abreast.workload.traces.trace import SubagentTime, Trace
+from abreast.workload.traces.weka import read_trace
 
 
 class CorpusReader:
@@ -61,8 +61,8 @@ class CorpusReader:
         paths = (
             source.files if isinstance(source, Fetched) else find_files(Path(source), self.notes)
         )
-        files = [TraceFile(str(path), digested(read_text(path))) for path in paths]
-        for found in format_of(next(read_text(path), b"") for path in paths).read(files):
+        files = [TraceFile(str(path), digested(stream_text(path))) for path in paths]
+        for found in format_of(next(stream_text(path), b"") for path in paths).read(files):
             if isinstance(found, str):
                 self.notes.append(found)
             else:

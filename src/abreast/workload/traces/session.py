@@ -7,17 +7,19 @@ from msgspec import Struct
 from abreast.workload.traces.blocks import Blocks
 
 Role = Literal["system", "user", "assistant"]
+Event = Literal["sent", "ended"]
+# previous: the stream's own last turn. spawn: the turn that started this stream.
+# join: a child's last turn. order: a turn of another stream that had ended in the recording.
+Reason = Literal["previous", "spawn", "join", "order"]
 
 
 class Wait(Struct, frozen=True, array_like=True, gc=False):
     """One condition for sending a turn: `delay_s` must pass after another turn's `event`."""
 
     turn: int  # an index into `Session.turns`
-    event: Literal["sent", "ended"]
+    event: Event
     delay_s: float
-    # previous: the stream's own last turn. spawn: the turn that started this stream.
-    # join: a child's last turn. order: a turn of another stream that had ended in the recording.
-    reason: Literal["previous", "spawn", "join", "order"]
+    reason: Reason
 
 
 class Message(Struct, frozen=True, array_like=True, gc=False):
@@ -54,6 +56,11 @@ class Session(Struct, frozen=True):
     turns: tuple[Turn, ...]
     block_size: int  # after scaling
     messages: tuple[Message, ...]
+
+    @property
+    def peak_context(self) -> int:
+        """The largest input plus output of one turn."""
+        return max(turn.input_tokens + turn.output_tokens for turn in self.turns)
 
     def layout(self, turn_index: int) -> list[tuple[Role, int]]:
         """Return the role and the length in tokens of each message of a turn."""

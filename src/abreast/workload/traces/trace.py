@@ -7,8 +7,10 @@ from msgspec import Struct
 from abreast.workload.traces.blocks import Blocks
 
 TimeBase = Literal["relative", "absolute"]
+SubagentTime = Literal["auto", "relative", "absolute"]
 Position = tuple[int, int | None]  # in the trace's `requests`, then in a marker's
 
+MAX_INPUT_TOKENS = 10_000_000
 TOLERANCE_S = 1e-6  # recorded times this close count as equal
 
 

@@ -1,12 +1,15 @@
-"""The built-in workloads: made-up traces in the Weka format, the same on every machine."""
+"""The built-in traces and tasks: made up from fixed seeds, and the same on every machine."""
 
-from collections.abc import Callable
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
 from abreast.errors import InputError, suggest
-from abreast.workload.dice import Dice
+from abreast.workload.tasks.model import LETTERS, Question
 
 BUILTIN_PREFIX = "builtin:"
 
@@ -14,6 +17,21 @@ _BLOCK_SIZE = 64
 _CALL_MS = 10
 
 _Json = dict[str, Any]
+
+_OPERATORS = {"addition": "+", "subtraction": "-", "mixed_arithmetic": "*+-"}
+_EASY, _HARD = 12, 8  # of each subject
+
+
+class _SeededNumbers:
+    """Whole numbers that follow from the seed alone."""
+
+    def __init__(self, seed: str) -> None:
+        self._random = random.Random(seed)
+
+    def between(self, low: int, high: int) -> int:
+        """Return the next number. Both ends are included."""
+        # Of the generator's methods, only random() is promised not to change between Pythons.
+        return low + int(self._random.random() * (high - low + 1))
 
 
 class _Recorder:
@@ -28,7 +46,7 @@ class _Recorder:
         longest_pause_ms: int,
     ) -> None:
         self._id = trace_id
-        self.dice = Dice(trace_id)
+        self.numbers = _SeededNumbers(trace_id)
         self._reply_tokens, self._longest_pause_ms = reply_tokens, longest_pause_ms
         self._requests: list[_Json] = []
         self._now_ms = self._next_id = 0
@@ -36,7 +54,7 @@ class _Recorder:
 
     def grow(self, context: list[int], fewest: int, most: int) -> list[int]:
         first = self._next_id
-        self._next_id += self.dice.between(fewest, most)
+        self._next_id += self.numbers.between(fewest, most)
         return [*context, *range(first, self._next_id)]
 
     def turn(self, context: list[int]) -> None:
@@ -71,15 +89,15 @@ class _Recorder:
         return {"models": ["generated"], "system_tokens": len(self.system) * _BLOCK_SIZE}
 
     def _step_ms(self) -> int:
-        return _CALL_MS + self.dice.between(0, self._longest_pause_ms)
+        return _CALL_MS + self.numbers.between(0, self._longest_pause_ms)
 
     def _call(self, context: list[int], start_ms: int) -> _Json:
         return {
             "type": "s",
             "t": start_ms / 1000,
             "model": "generated",
-            "in": len(context) * _BLOCK_SIZE + self.dice.between(1, _BLOCK_SIZE - 1),
-            "out": self.dice.between(*self._reply_tokens),
+            "in": len(context) * _BLOCK_SIZE + self.numbers.between(1, _BLOCK_SIZE - 1),
+            "out": self.numbers.between(*self._reply_tokens),
             "api_time": _CALL_MS / 1000,
             "hash_ids": context,
         }
@@ -95,7 +113,7 @@ def _demo_trace(number: int) -> _Json:
     agents = []
     for _ in range(2):
         task = session.grow(session.system, 12, 30)
-        agents.append([task, session.grow(task, 30, 70)][: session.dice.between(1, 2)])
+        agents.append([task, session.grow(task, 30, 70)][: session.numbers.between(1, 2)])
     session.subagents(*agents)
     session.turn(context := session.grow(context, 70, 100))
     compacts = number % 4 == 3
@@ -129,3 +147,38 @@ def builtin_jsonl(name: str) -> bytes:
         raise InputError("no such built-in workload", place=name, fix=suggest(name, _WORKLOADS))
     make_trace, count = _WORKLOADS[name]
     return msgspec.json.Encoder().encode_lines([make_trace(number) for number in range(count)])
+
+
+def builtin_questions(name: str) -> list[Question]:
+    """Return the questions of `builtin:routing`."""
+    if (name := name.removeprefix(BUILTIN_PREFIX)) != "routing":
+        problem = f"there are no built-in tasks `{name}`"
+        raise InputError(problem, place="workload.tasks", fix=suggest(name, ["routing"]))
+    return [
+        question
+        for subject in _OPERATORS
+        for count, is_hard in ((_EASY, False), (_HARD, True))
+        for question in itertools.islice(_questions(subject, is_hard=is_hard), count)
+    ]
+
+
+def _questions(subject: str, *, is_hard: bool) -> Iterator[Question]:
+    """Easy ones have one or two operators, and hard ones five or six."""
+    numbers, operators = _SeededNumbers(f"{subject} {is_hard}"), _OPERATORS[subject]
+    for right in itertools.cycle(range(4)):
+        value = -1
+        while value < 30:  # so that no option is negative
+            count = numbers.between(5, 6) if is_hard else numbers.between(1, 2)
+            expression = str(numbers.between(2, 999 if is_hard else 99))
+            for operator in itertools.islice(itertools.cycle(operators), count):
+                expression += f" {operator} {numbers.between(2, 199 if is_hard else 49)}"
+            value = _value(expression)
+        wrong = [value + miss for miss in (numbers.between(1, 9), -numbers.between(1, 9))]
+        wrong.append(value + (10 if numbers.between(0, 1) else -10))
+        options = tuple(map(str, [*wrong[:right], value, *wrong[right:]]))
+        yield Question(f"What is {expression}?", options, LETTERS[right], subject)
+
+
+def _value(expression: str) -> int:
+    terms = expression.replace(" - ", " + -").split(" + ")
+    return sum(math.prod(map(int, term.split(" * "))) for term in terms)

@@ -4,9 +4,9 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from abreast.workload.traces.session import Wait
+from abreast.workload.traces.session import Event, Reason, Wait
 from abreast.workload.traces.streams import Stream
 from abreast.workload.traces.trace import TOLERANCE_S, Call
 
@@ -15,9 +15,9 @@ class _Need(NamedTuple):
     """A `Wait` on a call that has no turn index yet."""
 
     call: Call
-    event: Literal["sent", "ended"]
+    event: Event
     delay_s: float
-    reason: Literal["previous", "spawn", "join", "order"]
+    reason: Reason
 
 
 def find_waits(streams: list[Stream]) -> dict[Call, tuple[Wait, ...]]:
