@@ -231,13 +231,3 @@ def _reason(error: BaseException) -> str:
 
 def _say(words: str) -> None:
     print(words, file=sys.stderr, flush=True)  # where the client draws its progress bar
-
-
-def fetch_traces(address: str) -> Fetched:
-    """Fetch the Weka traces of a data set, without its plots and other files."""
-    from abreast.workload.traces import published
-
-    fetched = published.fetch_traces(address)
-    first, *others = fetched.files
-    path = first.parent if others else first
-    return Fetched(fetched.address, fetched.files, path, fetched.card)
