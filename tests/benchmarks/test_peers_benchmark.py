@@ -1,3 +1,4 @@
+import dataclasses
 import importlib
 import json
 import subprocess
@@ -6,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support.command import read_lines
 
 FOLDER = Path(__file__).parents[2] / "benchmarks/peers"
 MODULES = ("cases", "tools", "watch", "figures", "targets")
@@ -54,6 +56,17 @@ def test_figures_count_the_window_and_join_each_request(peers):
     }
     assert {name: found[name] for name in wanted} == pytest.approx(wanted)
     assert found["endpoint_saturated"]
+
+
+def test_a_named_build_is_measured_and_joined_to_the_endpoints_log(peers, tmp_path):
+    tool = peers.tools.OtherBuild(Path(sys.executable).with_name("abreast"))
+    case = dataclasses.replace(peers.cases.cases_of(2)["short"], lanes=2, ttft_ms=5, tpot_ms=1)
+    found = peers.figures.measure(tool, case, case.traces(tmp_path), tmp_path)
+    rows = read_lines(tmp_path / "endpoint.jsonl")
+    assert (found.requests, found.unjoined) == (len(rows) - 2, 0)  # all but the probes
+    assert len({row["prompt_tokens"] for row in rows}) == len(rows)
+    assert {row["tokens"] for row in rows} == {10}
+    assert any(row["arrived"] < row["began"] for row in rows)
 
 
 def test_a_childs_cpu_and_memory_count(peers, tmp_path):

@@ -225,15 +225,15 @@ class Connection:
         head, start = self.received[:head_end], head_end + 4
         length = CONTENT_LENGTH.search(head)
         if len(self.received) >= start + (int(length[1]) if length else 0):
-            method, path, _ = head.decode("latin-1").split(" ", 2)
             body, self.received = self.received[start:], bytearray()
-            self.playing = self.answer(method, path, body)
+            self.playing = self.answer(head, body)
             self.advance(self.playing)
 
-    def answer(self, method, path, body):
-        if method == "GET":
+    def answer(self, head, body):
+        if head.startswith(b"GET "):
             return self.write(json_response(200, {"object": "list", "data": [{"id": "yardstick"}]}))
         try:
+            _, path, _ = head.decode("latin-1").split(" ", 2)
             return Reply(self.server, self, path, body).play()
         except ValueError as error:
             return self.write(json_response(400, {"error": {"message": str(error)}}))

@@ -12,7 +12,7 @@ BUDGET = 25_000
 def played(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     with running_yardstick(folder / "log.jsonl") as yardstick:
-        url = yardstick.url("ttft=200", "fail=30", "how=429")
+        url = yardstick.url("ttft=200", "fail=40", "how=429")
         recipe = write_recipe(
             folder,
             {"hosted": {"url": url, "owned": False}},

@@ -31,7 +31,7 @@ def server(tmp_path_factory):
 def runs(server, tmp_path_factory):
     found = {}
     for workers in (1, 2, 3):
-        urls = {"a": server.url("ttft=1"), "b": server.url("ttft=1")}
+        urls = dict.fromkeys("ab", server.url("ttft=1", "tpot=0"))
         settings = {"traces": TRACES, "load": dict(LOAD), "models": PRICED, "workers": workers}
         run = run_here(write_recipe(tmp_path_factory.mktemp("run"), urls, **settings))
         found[workers] = run, joined(run, server)

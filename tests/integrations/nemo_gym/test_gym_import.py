@@ -230,7 +230,7 @@ def test_a_failure_that_a_resumed_gym_made_good_is_completed(pair):
     edit_lines(pair[1] / ROLLOUTS, lambda rows: rows[0].update(_ng_attempt_index=1))
     run = imported(pair)
     assert run.point("routed")["coverage"]["completed"] == 6
-    assert any("resumed" in note for note in run.summary["notes"])
+    assert any("Gym was resumed and made 1 failed" in note for note in run.summary["notes"])
 
 
 def test_files_load_alike_compressed_reordered_or_saved_on_windows(pair):
