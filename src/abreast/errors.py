@@ -25,6 +25,16 @@ class InputError(AbreastError):
     """A mistake in a recipe, trace, argument or setting. Exit status 2."""
 
 
+class UntrustedError(InputError):
+    """A run from elsewhere would do `actions` on this machine, and nobody has agreed to them."""
+
+    def __init__(self, folder: str, actions: Sequence[str]) -> None:
+        problem = "this run was not made here, so nothing was started or sent"
+        super().__init__(problem, place=folder, fix="If you trust it, pass --trust.")
+        self.actions = actions
+        self.add_note("\n- ".join(["It would:", *actions]))
+
+
 class EvidenceError(AbreastError):
     """A run folder that cannot be read or written. Exit status 3."""
 

@@ -19,6 +19,7 @@ from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import ApiName
 from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
+from abreast.recipe.target import host_of
 from abreast.runner.run import Listener, RunResult
 from abreast.workload.traces.published import AGENTX_MINI, fetch_traces, traces_address
 
@@ -78,8 +79,9 @@ def compare(
 ) -> RunResult:
     """Make a paired smoke run without a recipe. The first URL is the baseline.
 
-    `api_key_env` names one variable for all URLs, or one for each, where "" means no key. Unless
-    the servers are `owned`, the run gets a small budget. Its recipe is saved in the run folder.
+    `api_key_env` names a variable for each URL, where "" means no key; one is enough for URLs on
+    one server. Unless the servers are `owned`, the run gets a small budget. Its recipe is saved in
+    the run folder.
 
     A URL that ends in an API's path is spoken to in that API, and any other in `api`.
 
@@ -87,11 +89,7 @@ def compare(
     corpus's own run: `max_tokens`, pauses of up to 1 s and, for local or owned servers,
     `ignore_eos`.
     """
-    if len(api_key_env) not in (0, 1, len(urls)):
-        fix = 'Give one for all URLs or one for each, with "" where no key is needed.'
-        raise InputError(
-            f"{len(api_key_env)} names for {len(urls)} URLs", place="--api-key-env", fix=fix
-        )
+    _check_keys(urls, api_key_env)
     traces = str(traces or _DEFAULT_TRACES)
     address = None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
     is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
@@ -150,6 +148,18 @@ def compare(
         return run_source(source, out=out, listener=listener)
     except InputError as error:
         raise _in_terms_of_flags(error) from None
+
+
+def _check_keys(urls: Sequence[str], names: Sequence[str]) -> None:
+    """Refuse to guess which server a key is for: the other one would learn it."""
+    servers = {(url.startswith("https://"), host_of(url).lower()) for url in urls}
+    if len(names) in (0, len(urls)) or (len(names) == 1 and (len(servers) == 1 or not names[0])):
+        return
+    problem = f"{len(names)} names for {len(urls)} URLs"
+    if len(names) == 1:
+        problem = f"one key would go to {len(servers)} different servers"
+    fix = 'Give it once for each URL, in their order, with "" where no key is needed.'
+    raise InputError(problem, place="--api-key-env", fix=fix)
 
 
 def _is_local(url: str) -> bool:

@@ -11,6 +11,7 @@ from abreast.api.starters import bundled_recipe
 from abreast.errors import EvidenceError
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath
+from abreast.integrations.registry import gateway_of
 from abreast.recipe.load import parse_recipe
 from abreast.runner.resuming import recipe_to_repeat
 from abreast.runner.run import Listener, RunResult
@@ -41,7 +42,7 @@ def demo(
     stem = first.folder.resolve() if first.folder.name in ("", "..") else first.folder
     suffixes = itertools.chain(["again"], (f"again-{n}" for n in itertools.count(2)))
     again = next(p for suffix in suffixes if not (p := Path(f"{stem}-{suffix}")).exists())
-    return first, reproduce(first.folder, out=again, listener=listener)
+    return first, reproduce(first.folder, out=again, trust=True, listener=listener)
 
 
 def reproduce(
@@ -49,15 +50,17 @@ def reproduce(
     *,
     out: AnyPath | None = None,
     recipe_dir: AnyPath | None = None,
+    trust: bool = False,
     listener: Listener | None = None,
 ) -> Reproduction:
     """Run a stored recipe again with new salts, and compare the two runs.
 
     Its data is looked for in `recipe_dir`. That defaults to where the recipe lay, if the run was
-    made on this machine, and else to the current folder.
+    made on this machine, and else to the current folder. A run from elsewhere needs `trust`, since
+    its recipe starts commands and sends variables to hosts; without it, the error lists them.
     """
     stored = StoredRun(Path(run))
-    source = recipe_to_repeat(stored, recipe_dir)
+    source = recipe_to_repeat(stored, gateway_of, trust=trust, recipe_dir=recipe_dir)
     result = run_source(
         source, out=out, listener=listener, run_class=stored.receipt.run_class, repeats=stored
     )

@@ -1,5 +1,6 @@
 """The verbs that send requests."""
 
+import functools
 import shlex
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
@@ -15,12 +16,14 @@ from abreast.cli.shell import (
     Out,
     RecipePath,
     RunPath,
+    Trust,
     app,
     complain,
     emit,
     progress_line,
     say_where,
     show,
+    with_trust,
 )
 
 
@@ -53,7 +56,7 @@ def compare(
     api_key_env: Annotated[
         list[str] | None,
         typer.Option(
-            help='The variable that holds the key: once for all URLs, or once each ("" for none).',
+            help='The key\'s variable: once for each URL ("" for none), unless all share a server.',
             metavar="VAR",
         ),
     ] = None,
@@ -148,11 +151,15 @@ def run(
         ),
     ] = False,
     run_class: ClassOption = None,
+    trust: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Run a recipe into a new run folder."""
     with progress_line() as line:
-        result = abreast.run(recipe, out=out, resume=resume, run_class=run_class, listener=line)
+        start = functools.partial(
+            abreast.run, recipe, out=out, resume=resume, run_class=run_class, listener=line
+        )
+        result = with_trust(start, trust)
     _show_run(result, as_json)
     lowered = ["--class", run_class] if run_class else []
     _leave(result, resume_with=[str(recipe), "--out", str(result.folder), *lowered])
@@ -166,11 +173,15 @@ def reproduce(
         Path | None,
         typer.Option(help="The folder of the original recipe and its data.", metavar="DIR"),
     ] = None,
+    trust: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Run a stored recipe again, and say whether the two runs agree."""
     with progress_line() as line:
-        again = abreast.reproduce(run, out=out, recipe_dir=recipe_dir, listener=line)
+        start = functools.partial(
+            abreast.reproduce, run, out=out, recipe_dir=recipe_dir, listener=line
+        )
+        again = with_trust(start, trust)
     _show_run(again.result, as_json)
     _show_agreement(again, as_json)
     _leave(again.result)

@@ -1,22 +1,26 @@
 """What all verbs share: the application, common options, output and exit statuses."""
 
 import contextlib
+import errno
 import os
+import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 from typer.core import TyperGroup
 
 from abreast.cli import EXIT_FAILED, EXIT_INVALID
-from abreast.errors import EvidenceError
+from abreast.errors import EvidenceError, UntrustedError
 
 if TYPE_CHECKING:
     from abreast.report.document import Document
     from abreast.report.progress import ProgressLine
     from abreast.runner.run import RunResult
+
+T = TypeVar("T")
 
 EXIT_BY_VERDICT = {"pass": 0, "fail": EXIT_FAILED, "invalid": EXIT_INVALID}
 
@@ -29,6 +33,13 @@ RunPath = Annotated[Path, typer.Argument(help="A run folder.", metavar="RUN")]
 ClassOption = Annotated[
     Literal["smoke", "fast", "canonical"] | None,
     typer.Option("--class", help="Run in a lower class than the recipe's, which shortens it."),
+]
+
+Trust = Annotated[
+    bool,
+    typer.Option(
+        "--trust", help="Let a run folder from elsewhere start its commands and use your variables."
+    ),
 ]
 
 _IN_ORDER_OF_USE = (
@@ -114,30 +125,39 @@ def emit(data: bytes) -> None:
 
 @contextlib.contextmanager
 def _printing() -> Iterator[None]:
-    """Let a reader such as `head` leave early without changing the exit status."""
+    """Let a reader such as `head`, or a closing terminal, leave without changing the status."""
     try:
         yield
         sys.stdout.flush()
     except OSError as error:
-        _silence(sys.stdout)
-        if not isinstance(error, BrokenPipeError):
+        is_device = stat.S_ISCHR(os.fstat(sys.stdout.fileno()).st_mode)
+        if not (isinstance(error, BrokenPipeError) or (is_device and error.errno == errno.EIO)):
             problem, fix = f"cannot be written ({error.strerror})", "Send it somewhere else."
             raise EvidenceError(problem, place="standard output", fix=fix) from None
-
-
-def _silence(stream: TextIO) -> None:
-    # Otherwise Python fails again when it flushes the stream on its way out.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def complain(words: str) -> None:
     """Print a line on standard error."""
     from abreast.report.document import printable
 
-    try:
+    with contextlib.suppress(OSError):
         print(printable(words), file=sys.stderr, flush=True)
-    except OSError:
-        _silence(sys.stderr)
+
+
+def with_trust(start: Callable[..., T], trust: bool) -> T:
+    """Call `start`. If it wants trust for a run from elsewhere, show what for, and ask."""
+    try:
+        return start(trust=trust)
+    except UntrustedError as error:
+        complain(f"{error.place} was not made here. It would:")
+        for action in error.actions:
+            complain(f"  - {action}")
+        if not (os.isatty(0) and os.isatty(2)):
+            raise
+        complain("Go on? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise
+    return start(trust=True)
 
 
 def say_where(*results: "RunResult") -> None:

@@ -1,10 +1,11 @@
-"""Remember, outside the run folder, where a run's recipe and data lie on this machine.
+"""Remember, outside the run folder, that this user made a run, and where its recipe and data lie.
 
-A run folder holds no absolute path, yet `reproduce` should find the traces without being told.
+A run folder holds no absolute path, and anyone can write one, so it can tell neither itself.
 """
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import re
 from pathlib import Path
@@ -13,11 +14,14 @@ import msgspec
 
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
+from abreast.evidence.stored import StoredRun, read_whole
+from abreast.files.compression import locate
 from abreast.recipe.load import RecipeFile, load_recipe
 from abreast.recipe.placeholders import strings_in
 from abreast.recipe.portable import PATH_PREFIX
 
 _PATH_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}\d+)\}}/([^/]*)")
+_DEFINING = (layout.RECIPE, layout.RECEIPT)  # all that a run does follows from these
 
 
 class Origin(msgspec.Struct):
@@ -25,14 +29,15 @@ class Origin(msgspec.Struct):
 
     folder: str
     paths: dict[str, str]
+    sha256: str | None = None  # of the run's recipe and receipt; unknown for a run of format 1
 
 
-def remember_origin(run_id: str, source: RecipeFile) -> None:
-    """Save a run's origin. Without it `reproduce` asks for the folder, so failing is harmless."""
+def remember_origin(run: StoredRun, source: RecipeFile) -> None:
+    """Save a new run's origin. Without it `reproduce` only asks for more, so it may fail."""
     paths = {k: v for k, v in source.private_values.items() if k.startswith(PATH_PREFIX)}
     with contextlib.suppress(EvidenceError, RuntimeError, UnicodeError):
-        origin = Origin(str(source.folder), paths)
-        layout.write_atomically(_file_of(run_id), msgspec.json.encode(origin))
+        origin = Origin(str(source.folder), paths, _digest(run))
+        layout.write_atomically(_file_of(run.receipt.run_id), msgspec.json.encode(origin))
 
 
 def forget_origin(run_id: str) -> None:
@@ -41,8 +46,24 @@ def forget_origin(run_id: str) -> None:
         _file_of(run_id).unlink()
 
 
-def recall_origin(run_id: str) -> Origin | None:
-    """Return the origin of a run that was made on this machine."""
+def is_own(run: StoredRun) -> bool:
+    """Tell whether this user made a run. Its id would not tell: anyone can copy a published one."""
+    run_id = run.receipt.run_id
+    if (origin := _recall(run_id)) is None:
+        return False
+    if origin.sha256:
+        return origin.sha256 == _digest(run)
+    # The origin was noted just after both were written, and no copy can backdate its ctime.
+    files = (locate(run.folder, name) or run.folder for name in _DEFINING)
+    return all(file.stat().st_ctime_ns <= _file_of(run_id).stat().st_mtime_ns for file in files)
+
+
+def _digest(run: StoredRun) -> str:
+    contents = (read_whole(run.folder, name) for name in _DEFINING)
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
+
+def _recall(run_id: str) -> Origin | None:
     try:
         return msgspec.json.decode(_file_of(run_id).read_bytes(), type=Origin)
     except (OSError, RuntimeError, msgspec.DecodeError):
@@ -54,7 +75,7 @@ def restored(stored: RecipeFile, run_id: str, recipe_dir: Path | None) -> Recipe
 
     A variable that the user has set comes first, then `recipe_dir`, then the run's origin.
     """
-    origin = recall_origin(run_id) or Origin(".", {})
+    origin = _recall(run_id) or Origin(".", {})
     folder = (recipe_dir or Path(origin.folder if os.path.isdir(origin.folder) else ".")).absolute()  # noqa: PTH112
     values = _values_of_original(stored, folder) | origin.paths
     for text in strings_in(stored.recipe):

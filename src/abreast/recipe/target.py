@@ -10,10 +10,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from abreast.recipe.apis import MESSAGES_VERSION, check_path, least_output_of
+from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill, map_strings, variable
-from abreast.recipe.places import SettingError
-from abreast.recipe.routes import Route, complete_url
+from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.routes import Route, complete_url, is_loopback
 from abreast.recipe.rules import check_url
 
 
@@ -33,6 +34,18 @@ class Target:
         return urlsplit(url)[:2] == urlsplit(self.url)[:2]
 
 
+def host_of(url: str) -> str:
+    """Return the host and port that a URL leads to, with any blanks left in them."""
+    return re.split("[/?#]", re.sub(r"^\w+://", "", url), maxsplit=1)[0].rpartition("@")[2]
+
+
+def check_scheme(url: str, keys: Keys) -> None:
+    """Refuse to guess plain HTTP for a URL that gets a key, unless it stays on this machine."""
+    if "://" not in url and not is_loopback(urlsplit(complete_url(url)).hostname or ""):
+        fix = "Start the URL with https://, or with http:// if that is what you mean."
+        raise SettingError(keys, "without a scheme, its key would travel unencrypted", fix)
+
+
 def resolve_target(
     source: RecipeFile, route: Route, variables: Mapping[str, str], ports: Mapping[str, str]
 ) -> Target:
@@ -44,6 +57,8 @@ def resolve_target(
     parts = urlsplit(complete_url(url, arm.api))
     user_info, _, address = parts.netloc.rpartition("@")
     credentials = _own_headers(route, variables, user_info)
+    if credentials or secrets_in(url, ("url",)):
+        check_scheme(url, route.keys_of("url"))
     usual = {
         "user-agent": f"abreast/{version('abreast')}",
         "content-type": "application/json",

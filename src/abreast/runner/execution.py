@@ -78,8 +78,14 @@ def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
         under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
         numbers = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
     loop, before = asyncio.get_running_loop(), {n: signal.getsignal(n) for n in numbers}
+
+    def handle(number: int) -> None:
+        if number == signal.SIGHUP:  # the shell's will follow, and must not cost the summary
+            before[signal.SIGHUP] = signal.SIG_IGN
+        handler(number)
+
     for number in numbers:
-        loop.add_signal_handler(number, handler, number)
+        loop.add_signal_handler(number, handle, number)
     try:
         yield
     finally:

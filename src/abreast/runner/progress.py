@@ -1,5 +1,6 @@
-"""Work out how far along a run is."""
+"""Follow a run as it is recorded: how far along it is, and whether it still reaches its arms."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from time import monotonic
 
@@ -10,6 +11,7 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, Record, RoundKey
 from abreast.report.progress import Progress
+from abreast.runner.outages import is_refused
 from abreast.runner.rounds import rounds_of
 from abreast.workload.protocol import Workload
 
@@ -31,7 +33,11 @@ class PacedRecorder(Recorder):
         self._left_at_start = sum(self._left.values())
         self._activity, self._requests, self._failed = "starting", 0, 0
         self._began: float | None = None
+        self._begin_round()
+
+    def _begin_round(self) -> None:
         self._in_round, self._arm, self._arms_done = 0.0, "", 0
+        self._reached: defaultdict[str, bool] = defaultdict(bool)
 
     def _forget(self, keys: Collection[RoundKey]) -> None:
         for key in keys:
@@ -47,6 +53,7 @@ class PacedRecorder(Recorder):
         super().record(record)
         if record.phase == "warmup":
             return
+        self._reached[record.arm] |= not is_refused(record)
         self._requests += 1
         self._failed += not record.ok
         elapsed_s = record.sent_s + record.total_ms / 1000
@@ -60,15 +67,18 @@ class PacedRecorder(Recorder):
         self._in_round = self._arms_done * round_s + min(round_s, elapsed_s)
 
     def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
-        """Strike the round off too."""
+        """Strike the round off too; or stop, if an arm's server was down for all of it."""
+        if down := [arm for arm, reached in self._reached.items() if not reached]:
+            self._stop.request(f"arm `{down[0]}` could not be reached in round {key.round + 1}")
+            return
         super().round_finished(key, arms)
         self._forget([key])
-        self._in_round, self._arm, self._arms_done = 0.0, "", 0
+        self._begin_round()
 
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Take the round's progress back too."""
         super().round_voided(key, reason, salt)
-        self._in_round, self._arm, self._arms_done = 0.0, "", 0
+        self._begin_round()
 
     def progress(self) -> Progress:
         """Return where the run stands, assuming that it goes on as it has gone."""

@@ -4,7 +4,7 @@ A provider is a class under the entry-point group `abreast.providers`. Nothing e
 knows any by name.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import entry_points
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -51,6 +51,9 @@ class Provider(Protocol):
 
     def secrets(self) -> set[str]:
         """Return the values that must never be written."""
+
+    def actions(self) -> Iterable[str]:
+        """Say which variable it would send to which host."""
 
     def expand(self, recipe: Recipe, catalog: Catalog | None) -> Expansion:
         """Turn the recipe's models into those to run, by a frozen catalog or else today's."""

@@ -4,20 +4,25 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
 from abreast.evidence.folder import RunFolder
+from abreast.evidence.journal import RoundFinished
 from abreast.evidence.origins import restored
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath, locate
 from abreast.recipe.load import RecipeFile
+from abreast.runner.fingerprints import check_fingerprints
+from abreast.runner.outages import rounds_of_outages
 from abreast.runner.preparation import Prepared
 from abreast.runner.rounds import rounds_of
+from abreast.runner.trust import actions_of, require_trust
+from abreast.services.gateway import GatewayOf
 
 RUNS = Path("runs")
 
@@ -54,10 +59,11 @@ def check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
         raise InputError(problem, place=str(stored.folder), fix=fix)
 
 
-def resumable(job: Prepared, path: Path, today: Receipt) -> StoredRun:
+def resumable(job: Prepared, path: Path, today: Receipt, variables: Mapping[str, str]) -> StoredRun:
     """Return the run in a folder, unless its receipt would be untrue of the rest of it."""
     stored, fix = StoredRun(path), "Resume it exactly as it began, or start a new run."
     check_same_recipe(job, stored, fix)
+    check_fingerprints(job, variables, stored.receipt.salt, stored.receipt.fingerprints)
     if today.versions.services != stored.receipt.versions.services:
         raise InputError("a service's version has changed since", place=str(path), fix=fix)
     if today.versions.tools != stored.receipt.versions.tools:
@@ -65,17 +71,24 @@ def resumable(job: Prepared, path: Path, today: Receipt) -> StoredRun:
     return stored
 
 
-def is_finished(stored: StoredRun, say: Callable[[str], None]) -> bool:
+def rounds_to_keep(stored: StoredRun) -> list[RoundFinished]:
+    """Return the finished rounds, up to the first in which a server went down."""
+    down = rounds_of_outages(stored.records())
+    return list(itertools.takewhile(lambda each: each.key not in down, stored.finished_rounds()))
+
+
+def is_finished(stored: StoredRun, kept: list[RoundFinished], say: Callable[[str], None]) -> bool:
     """Tell whether nothing is left to do, and refuse a folder that going on would spoil."""
     folder = stored.folder
-    all_played = {round_.key for round_ in stored.finished_rounds()} >= {*rounds_of(stored.recipe)}
+    every_round = set(rounds_of(stored.recipe))
     was_sealed = bool(locate(folder, layout.DIGESTS) and locate(folder, layout.SUMMARY))
     changes = broken_digests(folder) if was_sealed else []
-    if was_sealed and all_played:
+    if was_sealed and {each.key for each in stored.finished_rounds()} >= every_round:
         if changes:
             problem = f"this run is complete, but has changed since: {changes[0]}"
             raise EvidenceError(problem, place=str(folder), fix="Restore it, or start a new run.")
-        return True
+        if {each.key for each in kept} >= every_round:
+            return True
     for name in (layout.RECORDS, layout.JOURNAL):
         if (path := locate(folder, name)) not in (None, folder / name):
             raise InputError("cannot be added to", place=str(path), fix="Decompress it first.")
@@ -84,15 +97,18 @@ def is_finished(stored: StoredRun, say: Callable[[str], None]) -> bool:
     return False
 
 
-def recipe_to_repeat(stored: StoredRun, recipe_dir: AnyPath | None = None) -> RecipeFile:
-    """Return a stored run's recipe, with its files and keys found again."""
+def recipe_to_repeat(
+    stored: StoredRun, gateway_of: GatewayOf, *, trust: bool, recipe_dir: AnyPath | None = None
+) -> RecipeFile:
+    """Return a stored run's recipe, with its files and keys found again, if it may be run."""
     if tool := stored.receipt.imported:
         problem = f"this run was imported from {tool}, so its recipe does not tell how to repeat it"
         fix = "Run that tool again, and import the result."
         raise InputError(problem, place=str(stored.folder), fix=fix)
-    return restored(
-        stored.declared, stored.receipt.run_id, Path(recipe_dir) if recipe_dir else None
-    )
+    folder = Path(recipe_dir) if recipe_dir else None
+    source = restored(stored.declared, stored.receipt.run_id, folder)
+    require_trust(stored, actions_of(source, gateway_of), trust=trust)
+    return source
 
 
 def set_false_start_aside(folder: Path, say: Callable[[str], None]) -> None:

@@ -17,8 +17,10 @@ from abreast.control import Stop
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import RunContext
 from abreast.errors import AbreastError
+from abreast.evidence import layout
 from abreast.evidence.catalog import load_catalog
 from abreast.evidence.folder import RunFolder
+from abreast.evidence.journal import Noted, RoundFinished
 from abreast.evidence.ledgers import save_exports
 from abreast.evidence.origins import remember_origin
 from abreast.evidence.receipt import Receipt
@@ -32,6 +34,7 @@ from abreast.report.progress import Progress
 from abreast.runner.engines import Engine, Integrations
 from abreast.runner.environment import check_environment, run_variables
 from abreast.runner.execution import drive, refuse_running_loop
+from abreast.runner.fingerprints import fingerprints_of
 from abreast.runner.preparation import Prepared, prepared
 from abreast.runner.progress import PacedRecorder
 from abreast.runner.provider_sync import ProviderSync
@@ -44,6 +47,7 @@ from abreast.runner.resuming import (
     is_finished,
     likely_run,
     resumable,
+    rounds_to_keep,
     set_false_start_aside,
 )
 from abreast.runner.rounds import Runner
@@ -94,17 +98,17 @@ def execute(
             if out and not (resume or repeats):
                 set_false_start_aside(Path(out), say)
             with RunFolder(_folder_for(job, receipt, out, resume)) as folder:
-                salt = receipt.salt
                 if not (resume and folder.has_run):
                     _begin(job, folder, receipt, redactor)
-                elif is_finished(stored := resumable(job, folder.path, receipt), say):
-                    say(f"{folder.path} is complete already, so nothing was sent.")
-                    return RunResult(folder.path, summarise(Analysis(stored)))
                 else:
-                    folder.resume(
-                        stored, salt := new_salt(), receipt.command, stored.finished_rounds()
-                    )
-                return _play(job, integrations, folder, salt, variables, redactor, listener, say)
+                    stored = resumable(job, folder.path, receipt, variables)
+                    if is_finished(stored, kept := rounds_to_keep(stored), say):
+                        say(f"{folder.path} is complete already, so nothing was sent.")
+                        return RunResult(folder.path, summarise(Analysis(stored)))
+                    _resume(folder, stored, kept, receipt, say)
+                return _play(
+                    job, integrations, folder, receipt.salt, variables, redactor, listener, say
+                )
         except AbreastError as error:
             raise error.rewritten(redactor.hide_secrets) from None
 
@@ -133,7 +137,8 @@ def _take_stock(
         services = service_versions(job.source, job.gateways, variables, redactor.clean)
     command = [redactor.clean(word) for word in command_line()]
     reproduces = repeats.receipt.run_id if repeats else None
-    return new_receipt(job, command, services, own_tool, tools, reproduces, new_salt(), {})
+    fingerprints = fingerprints_of(job, variables, salt := new_salt())
+    return new_receipt(job, command, services, own_tool, tools, reproduces, salt, fingerprints)
 
 
 def _folder_for(job: Prepared, receipt: Receipt, out: AnyPath | None, resume: bool) -> Path:
@@ -148,7 +153,26 @@ def _begin(job: Prepared, folder: RunFolder, receipt: Receipt, redactor: Redacto
         thread_id = job.provider.announce(receipt.run_id, job.recipe)
         receipt = msgspec.structs.replace(receipt, thread_id=thread_id)
     folder.begin(recipe_text, receipt)
-    remember_origin(receipt.run_id, job.source)
+    remember_origin(StoredRun(folder.path), job.source)
+
+
+def _resume(
+    folder: RunFolder,
+    stored: StoredRun,
+    kept: list[RoundFinished],
+    today: Receipt,
+    say: Callable[[str], None],
+) -> None:
+    again = stored.finished_rounds()[len(kept) :]
+    folder.resume(stored, today.salt, today.command, kept)
+    if again:
+        model, concurrency, round_ = again[0].key
+        words = (
+            f"A server went down in round {round_ + 1} of {model} × {concurrency}, so the run was "
+            f"resumed from there, and {len(again)} finished round(s) were set aside."
+        )
+        folder.append(layout.JOURNAL, Noted(words=words))
+        say(words)
 
 
 def _play(

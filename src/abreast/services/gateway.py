@@ -27,6 +27,9 @@ class Gateway(Protocol):
     def secrets(self, variables: Mapping[str, str]) -> Iterable[str]:
         """Check that its files' variables are set, and yield the credentials that they lead to."""
 
+    def actions(self) -> Iterable[str]:
+        """Say what it would run, and which variable it would send to which host."""
+
     def install(self, say: Callable[[str], None]) -> ToolEnvironment | None:
         """Install it, unless it is the user's own build."""
 

@@ -1,7 +1,7 @@
 """OpenAgents as a `Provider`."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from abreast.analysis.summary import Summary
@@ -34,6 +34,13 @@ class OpenAgents:
     def secrets(self) -> set[str]:
         """Return the account token. Grant tokens are hidden as they are minted."""
         return {self._client.token}
+
+    def actions(self) -> Iterator[str]:
+        """Say where the account token goes, and the results."""
+        settings = self._settings
+        yield f"send ${settings.token_env} to {settings.origin or self._client.origin}"
+        if settings.repo:
+            yield f"publish to {settings.repo}, unless --repo names another"
 
     def expand(self, recipe: Recipe, catalog: Catalog | None) -> Expansion:
         """Give each wanted entry of the catalog its arms."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from abreast.integrations.switchyard import serve
 from abreast.integrations.switchyard.routes_file import read_routes
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
-from abreast.recipe.placeholders import fill
+from abreast.recipe.placeholders import VARIABLE, fill, placed_strings
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import Route
+from abreast.recipe.target import host_of
 from abreast.services.gateway import GatewayService
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
 
@@ -42,6 +43,20 @@ class Switchyard:
         self._routes.check_ports(services)
         if route:
             self._routes.check_serves(route)
+
+    def actions(self) -> Iterator[str]:
+        """Say which Switchyard would run, and which variables its routes send where."""
+        own = self._settings
+        python = f" with {own.python}" if own.python else ""
+        program = f"install and run nemo-switchyard {own.version}{python}"
+        yield f"run: {own.binary}" if own.binary else program
+        texts = list(placed_strings(self._routes.document, ()))
+        clients = {keys[:-1]: host_of(text) for keys, text in texts if keys[-1] == "base_url"}
+        hosts = " or ".join(dict.fromkeys(clients.values()))
+        yield f"have Switchyard send requests to {hosts}, as {own.routes} says"
+        for keys, text in texts:
+            named = [text] if keys[-1] == "api_key_env" else VARIABLE.findall(text)
+            yield from (f"send ${name} to {clients.get(keys[:2], hosts)}" for name in named)
 
     def install(self, say: Callable[[str], None]) -> ToolEnvironment | None:
         """Return the environment of the pinned release, or None for a user's own build."""

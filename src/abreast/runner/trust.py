@@ -1,0 +1,91 @@
+"""Do nothing for a run from elsewhere until the user has seen what that is, and agreed."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from abreast.errors import UntrustedError
+from abreast.evidence.origins import is_own
+from abreast.evidence.stored import StoredRun
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import Service
+from abreast.recipe.placeholders import VARIABLE, placed_strings, strings_in
+from abreast.recipe.places import Keys, spell
+from abreast.recipe.portable import PATH_PREFIX
+from abreast.recipe.routes import Route, routes_of, services_of
+from abreast.recipe.target import host_of
+from abreast.runner.providers import load_provider
+from abreast.services.gateway import GatewayOf
+
+_URLS = ("ready_url", "stats_url", "metrics_url", "router_url", "prometheus")
+
+
+def require_trust(run: StoredRun, actions: Iterator[str], *, trust: bool) -> None:
+    """Raise `UntrustedError` with the actions, unless the run is trusted or the user's own."""
+    if not (trust or is_own(run)):
+        raise UntrustedError(str(run.folder), list(dict.fromkeys(actions)))
+
+
+def actions_of(source: RecipeFile, gateway_of: GatewayOf) -> Iterator[str]:
+    """Yield what running a recipe would start, read and send. Variables are named, never filled."""
+    recipe = source.recipe
+    with source.locating_errors():
+        if recipe.engine != "native":
+            tool = recipe.agentx if recipe.engine == "agentx" else recipe.gym
+            python = f" with {tool.python}" if tool.python else ""
+            yield f"install and run {recipe.engine} {tool.version}{python}"
+        for name, service, keys in services_of(recipe):
+            if gateway := gateway_of(source, service, keys):
+                yield from gateway.actions()
+            yield from _of_service(name, service, keys)
+        for route in routes_of(recipe):
+            yield from _of_route(route, recipe.workload.source)
+        yield from provider_actions(source)
+        if recipe.ray:
+            yield f"send the arms' keys to the Ray cluster at {recipe.ray}"
+        yield from _uses(recipe.workload, ("workload",), None)
+
+
+def provider_actions(source: RecipeFile) -> Iterator[str]:
+    """Yield what the recipe's provider would send, and where."""
+    if provider := load_provider(source.recipe.provider, source.variables):
+        yield from provider.actions()
+
+
+def _of_service(name: str, service: Service, keys: Keys) -> Iterator[str]:
+    settings = [f"{variable}={shlex.quote(value)}" for variable, value in service.env.items()]
+    for command in filter(None, (service.version_command, service.command)):
+        yield f"run: {' '.join([*settings, shlex.join(command)])}"
+    if service.switchyard and settings:
+        yield f"set for the service `{name}`: {' '.join(settings)}"
+    if service.files:
+        yield f"write for the service `{name}`, as recipe.toml has them: {', '.join(service.files)}"
+    # One that is set already keeps its value.
+    yield from (f"give ${variable} to the service `{name}`" for variable in service.random_env)
+    yield from _uses(service, keys, f"the service `{name}`")
+
+
+def _of_route(route: Route, data: str) -> Iterator[str]:
+    arm, host = route.arm, host_of(route.arm.url) if route.arm.url else "the provider"
+    yield f"send requests made from {data} to {host}"
+    named = [*filter(None, [arm.api_key_env]), *arm.headers_env.values()]
+    texts = strings_in([arm.url, route.requested_model, arm.headers, arm.extra_body])
+    for variable in (*named, *(name for text in texts for name in _variables_in(text))):
+        yield f"send ${variable} to {host}"
+    for setting in ("router_url", "ledger"):
+        yield from _uses(getattr(arm, setting), route.keys_of(setting), None)
+
+
+def _uses(settings: Any, place: Keys, receiver: str | None) -> Iterator[str]:
+    for keys, text in placed_strings(settings, place):
+        for variable in _variables_in(text):
+            if keys[-1] in _URLS and keys[-2] not in ("env", "files"):
+                yield f"send ${variable} to {host_of(text)}"
+            elif receiver:
+                yield f"give ${variable} to {receiver}"
+            else:
+                yield f"use ${variable} in {spell(keys)}"
+
+
+def _variables_in(text: str) -> list[str]:
+    return [name for name in VARIABLE.findall(text) if not name.startswith(PATH_PREFIX)]
