@@ -94,9 +94,8 @@ def _arm_facts(
     has_tpot = streams and not (buffering or uncounted)
     # What a meter really charged is no mere bound.
     confirmed = any(check.confirms_cost for check in ledgers if covers(check, data.key))
-    return ArmFacts(
-        data, pairs, buffering, has_tpot, data.tally.cost_is_upper_bound and not confirmed
-    )
+    is_bound = data.tally.cost_is_upper_bound and not confirmed
+    return ArmFacts(data, pairs, buffering, has_tpot, is_bound)
 
 
 def _buffering(good: Requests, pairs: Pairs | None) -> Buffering | None:

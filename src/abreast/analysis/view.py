@@ -6,7 +6,10 @@
                 message = f"`{arm.name}` stalled a second longer in {count:,} replies."
                 yield arm.finding("long_stalls", message, "Read its log.", requests=count)
 
-A finder only reads. Its row in `findings.FINDERS` is all else that it needs.
+A finder only reads, and needs one row in `findings.FINDERS`. The figures are listed in `summary.py`
+and the columns in `table.py`. `pairs.deltas(column)` is arm minus baseline for each pair, and
+`statistics.difference(deltas, pairs.arm.round)` gives that an interval. The tests'
+`made_up_rung` makes a rung up to try a finder on.
 """
 
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ Finder = Callable[[RungView], Iterable[Finding]]
 
 
 class Row(NamedTuple):
-    """A finder, and what follows from its findings. None changes a figure or the verdict."""
+    """A finder, and what follows from its findings. Only gates decide the verdict."""
 
     find: Finder
     # A rung's findings are listed arm by arm, and then those about the rung as a whole. A finder
