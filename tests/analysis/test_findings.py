@@ -51,7 +51,37 @@ def test_a_buffering_baseline_leaves_no_tpot_difference_either(tmp_path):
 def test_buffering_of_only_some_replies_is_named_as_that(tmp_path):
     held = setting(ttft_ms=300.0, tpot_ms=None, bursts=1)
     summary = made_up_run(tmp_path, on("proxy", lambda r: held(r) if r.turn else None))
+    assert "holds back most replies whole" in summary.findings[0].message
     assert "24 of 32 replies arrived in one burst" in summary.findings[0].message
+
+
+@pytest.mark.parametrize(("gap_ms", "codes"), [(30.0, ["buffering"]), (20.0, [])])
+def test_events_that_come_in_threes_are_buffering_if_visibly_apart(tmp_path, gap_ms, codes):
+    summary = made_up_run(tmp_path, on("proxy", setting(bursts=7, longest_stall_ms=gap_ms)))
+    assert [finding.code for finding in summary.findings] == codes
+
+
+def test_buffering_says_when_the_overhead_that_it_explains_is_noise(tmp_path):
+    def held(record):
+        record.ttft_ms = record.e2e_ms = (101.0, 400.0, 110.0, 130.0)[record.round]
+        record.bursts = 1
+
+    [finding] = made_up_run(tmp_path, on("proxy", held)).findings
+    assert "20.0 ms TTFT overhead, which is itself within the noise." in finding.message
+
+
+def test_an_arm_that_is_not_streamed_is_named_as_that_and_does_not_buffer(tmp_path):
+    whole = on("proxy", setting(ttft_ms=305.0, e2e_ms=305.0, chunks=1, bursts=1))
+    summary = made_up_run(tmp_path, whole, arms=[arm("direct"), arm("proxy", stream=False)])
+    [finding] = summary.findings
+    assert (finding.code, finding.figures) == ("unstreamed", {"e2e_overhead_ms": 5})
+    assert summary.points[1].tpot_ms.p50 is None
+
+
+def test_a_baseline_that_is_not_streamed_is_no_measure_of_buffering(tmp_path):
+    bunched = on("proxy", setting(bursts=7, longest_stall_ms=30.0))
+    summary = made_up_run(tmp_path, bunched, arms=[arm("direct", stream=False), arm("proxy")])
+    assert found(summary) == {("unstreamed", "proxy")}
 
 
 def test_several_tokens_to_a_chunk_are_not_buffering(tmp_path):
@@ -255,3 +285,10 @@ def test_a_lost_discount_is_worked_out_over_the_replies_that_count_their_input(t
     summary = made_up_run(tmp_path, change, arms=[arm("only")], report={"metered": full_rate})
     [lost] = [finding for finding in summary.findings if finding.code == "cache_discount_lost"]
     assert lost.figures == {"lost_tokens": 40_000, "extra_cost_usd": 0.072}
+
+
+def test_a_rungs_ledger_speaks_for_that_rung_only(tmp_path):
+    full_rate = {"input_tokens": 20_000, "output_tokens": 168, "cost_usd": Decimal("0.04168")}
+    load = {"concurrency": [1, 2], "rounds": 2, "sessions": 2}
+    summary = made_up_run(tmp_path, arms=[arm("only")], load=load, report={"metered": full_rate})
+    assert [f.concurrency for f in summary.findings if f.code == "cache_discount_lost"] == [1, 2]

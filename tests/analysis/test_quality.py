@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 from support.graded import graded_run, router, simulate_misses, use
+from support.made_up import made_up_run
 
 import abreast
 from abreast.analysis.arranged import Analysis
@@ -13,6 +14,7 @@ from abreast.analysis.statistics import estimate
 from abreast.analysis.summarise import summarise
 from abreast.analysis.table import Requests
 from abreast.evidence.stored import StoredRun
+from abreast.records import NO_ANSWER
 
 
 def big(task, repeat):
@@ -301,3 +303,27 @@ def test_a_diff_sees_eight_points_of_reward_and_a_dearer_classifier(tmp_path):
     found = diff_runs(run("before", 25, 2500), run("after", 23, 6700))
     worse = {figure.metric: figure.change for figure in found.figures if figure.worse}
     assert worse == pytest.approx({"mean_reward": -0.08, "usd_per_correct": 0.004 - 0.002})
+
+
+def test_a_routers_counts_add_up_over_rounds_unless_one_is_unfinished(tmp_path):
+    counts = router(classifiers={"m": use(8, tokens=100)}, fail_opens={"late": 1, "odd": 0})
+    routing = made_up_run(tmp_path / "whole", report={"router": counts}).points[0].routing
+    assert (routing.decisions, routing.classifier_tokens) == (40, 400)
+    assert (routing.overhead_ms, routing.fail_opens) == (5, {"late": 4})
+    broken_off = made_up_run(tmp_path / "short", report={"router": counts}, unfinished=[3])
+    assert broken_off.points[0].routing is None
+
+
+def test_replies_that_name_no_model_are_not_taken_for_the_same_route(tmp_path):
+    summary = graded_run(tmp_path, dict.fromkeys("ab", lambda *_: (None, 1.0)), tasks=4)
+    assert summary.findings == []
+
+
+@pytest.mark.parametrize(("unanswered", "found"), [(1, set()), (2, {"answers_not_found"})])
+def test_over_a_tenth_of_replies_without_an_answer_is_a_finding(tmp_path, unanswered, found):
+    def change(records):
+        for record in records[:unanswered]:
+            record.notes = (NO_ANSWER,)
+        return records
+
+    assert codes(graded_run(tmp_path, {"a": big}, tasks=10, change=change), "a") == found
