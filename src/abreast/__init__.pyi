@@ -15,11 +15,11 @@ from .api.publishing import sync as sync
 from .api.quick_comparison import compare as compare
 from .api.results import diff as diff
 from .api.results import summarise as summarise
+from .api.running import Reproduction as Reproduction
+from .api.running import demo as demo
 from .api.running import plan as plan
+from .api.running import reproduce as reproduce
 from .api.running import run as run
-from .api.shortcuts import Reproduction as Reproduction
-from .api.shortcuts import demo as demo
-from .api.shortcuts import reproduce as reproduce
 from .api.simulating import simulate as simulate
 from .api.starters import init as init
 from .api.traces import Distilled as Distilled

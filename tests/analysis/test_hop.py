@@ -10,7 +10,7 @@ from support.made_up import delay, made_up_run
 from support.scripted import DONE, chunk, delta, event, scripted, stream, usage
 
 import abreast
-from abreast.report.headline import headline
+from abreast.report.sections.opening import headline
 
 
 def noisy_upstream(hop_ms, seed=0, *, reports=lambda record: True):

@@ -13,7 +13,7 @@ from abreast.analysis.calibration import Step, calibration_of, next_lanes, step_
 from abreast.api import calibration
 from abreast.evidence.provenance import describe_machine
 from abreast.records import Record
-from abreast.report.calibration_report import calibration_report
+from abreast.report.previews import calibration_report
 
 
 def test_it_runs_the_engine_and_leaves_nothing_behind(tmp_path, monkeypatch):

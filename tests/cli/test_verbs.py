@@ -47,7 +47,9 @@ def test_a_comparison_reproduces_from_wherever_its_traces_went(compared, tmp_pat
     monkeypatch.setenv("KEY", "rotated")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     (tmp_path / "traces.jsonl").write_text(json.dumps(small_trace()))
-    again = abreast.reproduce(compared.folder, out=tmp_path / "again", recipe_dir=tmp_path)
+    again = abreast.reproduce(
+        compared.folder, out=tmp_path / "again", recipe_dir=tmp_path, trust=True
+    )
     assert again.result.summary.recipe_digest == compared.summary["recipe_digest"]
     assert again.diff.figures
 

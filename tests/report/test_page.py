@@ -14,8 +14,8 @@ import abreast
 from abreast.report.chart import Axis, Bar, Box, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Charts, blocks_of
 from abreast.report.drawing import draw, fit
-from abreast.report.headline import caveats, headline
 from abreast.report.run_report import run_report
+from abreast.report.sections.opening import caveats, headline
 
 STORED = sorted((Path(__file__).parents[1] / "stored_runs").glob("format-1*"))
 

@@ -34,15 +34,6 @@ def public_names():
 def flags(command=None, path="abreast"):
     """A line for each command, argument and option."""
     if command is None:
-        from abreast.cli import (  # noqa: F401
-            calibrating,
-            checking,
-            importing,
-            inspecting,
-            publishing,
-            running,
-            tools,
-        )
         from abreast.cli.shell import app
 
         command = typer.main.get_command(app)

@@ -1,1 +1,4 @@
-"""The public functions, one module for each job. The command line is a thin shell over them."""
+"""The public functions, a module for each job. They look the integrations up and pass them down.
+
+The command line is a thin shell over them.
+"""

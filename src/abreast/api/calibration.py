@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-import tomli_w
+import tomlkit
 
 import abreast
 from abreast.analysis.calibration import (
@@ -21,14 +21,14 @@ from abreast.analysis.calibration import (
     next_lanes,
     step_of,
 )
-from abreast.api.running import run_source
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.origins import forget_origin
 from abreast.evidence.provenance import describe_machine
 from abreast.evidence.stored import StoredRun
+from abreast.integrations.registry import integrations_for
 from abreast.recipe.load import parse_recipe
 from abreast.report.progress import Progress
-from abreast.runner.run import Listener
+from abreast.runner.run import Listener, execute
 
 TTFT_MS, TPOT_MS = 100, 10
 REPLY_TOKENS = (90, 90, 90)  # what each lane asks for, in turn: a second apiece
@@ -79,11 +79,11 @@ def _step(lanes: int, url: str, folder: Path, listener: Listener | None) -> Step
         "workload": {"traces": "session.json"},
         "load": {"concurrency": [lanes], "rounds": 1, "sessions": lanes},
         "arms": [{"name": "built-in", "url": url, "owned": True, "timeout_s": _TIMEOUT_S}],
-        "models": [{"name": "calibration_endpoint"}],
+        "models": [{"name": "steady"}],
     }
-    source = parse_recipe(tomli_w.dumps(recipe), name="", folder=folder)
+    source = parse_recipe(tomlkit.dumps(recipe), name="", folder=folder)
     named = None if listener is None else _NamingTheLoad(listener, lanes)
-    result = run_source(source, out=folder / str(lanes), listener=named)
+    result = execute(source, integrations_for(source), out=folder / str(lanes), listener=named)
     forget_origin(result.summary.run_id)
     if result.interrupted:
         raise KeyboardInterrupt

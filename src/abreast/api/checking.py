@@ -19,7 +19,7 @@ from abreast.conformance import settings
 from abreast.conformance.check_files import claim_folder, write_logs, write_report
 from abreast.conformance.endpoints import port_variable
 from abreast.conformance.paths import compact
-from abreast.conformance.probe import Bench
+from abreast.conformance.probe import Traffic
 from abreast.conformance.results import CheckReport, GatewayResult, Verdict
 from abreast.conformance.rig import CheckRig
 from abreast.conformance.runner import Run
@@ -81,21 +81,21 @@ def check(
     started = datetime.now(UTC).isoformat(timespec="seconds")
 
     async def check_one(gateway: Gateway) -> GatewayResult:
-        bench = Bench(gateway.max_added_ms)
-        async with stand.standing(gateway, bench.take) as standing:
-            bench.upstream_url = standing.upstream_url
+        traffic = Traffic(gateway.max_added_ms)
+        async with rig.standing(gateway, traffic.take) as standing:
+            traffic.upstream_url = standing.upstream_url
             waived, names_apis = waivers[gateway.name], bool(gateway.apis)
-            run = Run(gateway.name, bench, stand.redactor, only, waived, say, names_apis)
+            run = Run(gateway.name, traffic, rig.redactor, only, waived, say, names_apis)
             return await standing.while_up(run.check(standing.endpoints, wait_s, standing.version))
 
     with _naming_flags() if is_url else source.locating_errors():
-        stand = CheckRig(recipe, chosen, source, (upstream_host, port), gateway_of, say)
-        with _redacting_errors(stand.redactor):
+        rig = CheckRig(recipe, chosen, source, (upstream_host, port), gateway_of, say)
+        with _redacting_errors(rig.redactor):
             try:
                 results = [_until_signalled(check_one(gateway)) for gateway in chosen]
             finally:
                 if folder:
-                    write_logs(folder, stand.logs, stand.redactor.clean_reply)
+                    write_logs(folder, rig.logs, rig.redactor.clean_reply)
     report = CheckReport(
         abreast_version=version("abreast"),
         started=started,
@@ -131,7 +131,7 @@ def serve_check_upstream(
     client left. With a recipe, its gateways are started too.
     """
     refuse_running_loop("serve_check_upstream")
-    redactor, stand = Redactor(inherited_secrets(os.environ)), None
+    redactor, rig = Redactor(inherited_secrets(os.environ)), None
     chosen: list[Gateway] = []
     watchers: set[asyncio.Task[None]] = set()
 
@@ -151,13 +151,13 @@ def serve_check_upstream(
 
     async def serve() -> None:
         async with contextlib.AsyncExitStack() as stack:
-            if stand is None:
+            if rig is None:
                 port = DEFAULT_PORT if upstream_port is None else upstream_port
                 url, _ = await stack.enter_async_context(listening(upstream_host, port, on_arrival))
                 say(f"The scripted upstream is at {url}")
             for gateway in chosen:
-                assert stand
-                standing = await stack.enter_async_context(stand.standing(gateway, on_arrival))
+                assert rig
+                standing = await stack.enter_async_context(rig.standing(gateway, on_arrival))
                 if name := port_variable(gateway):
                     say(f"For the curl lines of {gateway.name}: export {name}={standing.port}")
             say("Ready. Each request that arrives is printed. Ctrl-C ends it.")
@@ -174,8 +174,8 @@ def serve_check_upstream(
                     keys = ("gateways", loaded.gateways.index(gateway), "api_key_env")
                     variable(gateway.api_key_env, source.variables, keys)
             port = loaded.upstream_port if upstream_port is None else upstream_port
-            stand = CheckRig(loaded, chosen, source, (upstream_host, port or 0), gateway_of, say)
-            redactor = stand.redactor
+            rig = CheckRig(loaded, chosen, source, (upstream_host, port or 0), gateway_of, say)
+            redactor = rig.redactor
         with _redacting_errors(redactor), contextlib.suppress(KeyboardInterrupt):
             _until_signalled(serve())
 

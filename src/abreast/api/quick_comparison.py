@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-import tomli_w
+import tomlkit
 
-from abreast.api.running import run_source
 from abreast.errors import InputError
 from abreast.files.compression import AnyPath
 from abreast.files.hub_address import HubAddress
+from abreast.integrations.registry import integrations_for
 from abreast.recipe.apis import api_named_by
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import ApiName
 from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
 from abreast.recipe.target import host_of
-from abreast.runner.run import Listener, RunResult
+from abreast.runner.run import Listener, RunResult, execute
 from abreast.workload.traces.published import AGENTX_MINI, fetch_traces, traces_address
 
 TOKENS_PER_URL = 250_000
@@ -138,14 +138,14 @@ def compare(
     if budget_tokens is not None:
         document["budget"] = {"tokens": budget_tokens}
     try:
-        source = parse_recipe(tomli_w.dumps(document), name="", folder=Path.cwd())
+        source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
         if address:  # only now, so that a mistake in a flag costs no download
             document["workload"]["traces"] = fetch_traces(address).address
-            source = parse_recipe(tomli_w.dumps(document), name="", folder=Path.cwd())
+            source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
         if listener:
             for remark in remarks:
                 listener.say(remark)
-        return run_source(source, out=out, listener=listener)
+        return execute(source, integrations_for(source), out=out, listener=listener)
     except InputError as error:
         raise _in_terms_of_flags(error) from None
 

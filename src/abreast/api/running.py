@@ -1,19 +1,22 @@
-"""Run a recipe into a run folder, or go on with one that was interrupted."""
+"""Plan, run, resume and reproduce a recipe."""
 
+import dataclasses
+import itertools
 from pathlib import Path
 
+from abreast.analysis.diff import Diff
 from abreast.analysis.plan import Plan
-from abreast.errors import InputError
+from abreast.api.results import diff
+from abreast.api.starters import bundled_recipe
+from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath, locate
 from abreast.integrations.registry import gateway_of, integrations_for
-from abreast.recipe.load import RecipeFile, load_recipe
+from abreast.recipe.load import load_recipe, parse_recipe
 from abreast.recipe.model import RunClass
 from abreast.runner.preparation import prepared
-from abreast.runner.resuming import (
-    recipe_to_repeat,
-)
+from abreast.runner.resuming import recipe_to_repeat
 from abreast.runner.run import Listener, RunResult, execute
 
 
@@ -47,25 +50,71 @@ def run(
         out, run_class = recipe, run_class or stored.receipt.run_class
     else:
         source = load_recipe(Path(recipe))
-    return run_source(source, out=out, resume=resume, run_class=run_class, listener=listener)
-
-
-def run_source(
-    source: RecipeFile,
-    *,
-    out: AnyPath | None,
-    listener: Listener | None,
-    resume: bool = False,
-    run_class: RunClass | None = None,
-    repeats: StoredRun | None = None,
-) -> RunResult:
-    """Run a recipe that is loaded already, with the integrations that it names."""
     return execute(
         source,
         integrations_for(source),
         out=out,
-        listener=listener,
         resume=resume,
         run_class=run_class,
-        repeats=repeats,
+        listener=listener,
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class Reproduction:
+    """A second run of a recipe. There is no diff unless both runs are valid and intact."""
+
+    result: RunResult
+    diff: Diff | None
+
+
+def demo(
+    *, routing: bool = False, out: AnyPath | None = None, listener: Listener | None = None
+) -> tuple[RunResult, Reproduction | None]:
+    """Run the built-in recipe on the simulator and then, if that was valid, reproduce it.
+
+    With `routing`, compare a router with fixed models on graded questions instead, once.
+    """
+    name = "demo-routing.toml" if routing else "demo.toml"
+    source = parse_recipe(bundled_recipe(name), name=name, folder=Path.cwd())
+    first = execute(source, integrations_for(source), out=out, listener=listener)
+    if routing or first.interrupted or first.summary.verdict == "invalid":
+        return first, None
+    if listener is not None:
+        listener.say("Running the same recipe again, to see whether it reproduces.")
+    stem = first.folder.resolve() if first.folder.name in ("", "..") else first.folder
+    suffixes = itertools.chain(["again"], (f"again-{n}" for n in itertools.count(2)))
+    again = next(p for suffix in suffixes if not (p := Path(f"{stem}-{suffix}")).exists())
+    return first, reproduce(first.folder, out=again, trust=True, listener=listener)
+
+
+def reproduce(
+    run: AnyPath,
+    *,
+    out: AnyPath | None = None,
+    recipe_dir: AnyPath | None = None,
+    trust: bool = False,
+    listener: Listener | None = None,
+) -> Reproduction:
+    """Run a stored recipe again with new salts, and compare the two runs.
+
+    Its data is looked for in `recipe_dir`. That defaults to where the recipe lay, if the run was
+    made on this machine, and else to the current folder. A run from elsewhere needs `trust`, since
+    its recipe starts commands and sends variables to hosts; without it, the error lists them.
+    """
+    stored = StoredRun(Path(run))
+    source = recipe_to_repeat(stored, gateway_of, trust=trust, recipe_dir=recipe_dir)
+    result = execute(
+        source,
+        integrations_for(source),
+        out=out,
+        listener=listener,
+        run_class=stored.receipt.run_class,
+        repeats=stored,
+    )
+    try:
+        return Reproduction(result, diff(stored.folder, result.folder))
+    except EvidenceError as error:
+        if listener is not None:
+            listener.say(f"The runs cannot be compared. {error}")
+        return Reproduction(result, None)

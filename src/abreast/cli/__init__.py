@@ -41,15 +41,7 @@ def _drop_unwritten_output() -> None:
 
 def _run_verb() -> None:
     # Importing these registers their verbs.
-    from abreast.cli import (  # noqa: F401
-        calibrating,
-        checking,
-        importing,
-        inspecting,
-        publishing,
-        running,
-        tools,
-    )
+    from abreast.cli import checking, importing, inspecting, publishing, running, tools  # noqa: F401
     from abreast.cli.shell import app, complain
 
     try:

@@ -1,4 +1,4 @@
-"""The verbs that prepare a run."""
+"""The verbs that prepare a run: its recipe, its traces, a server to try, and this machine."""
 
 import json
 import shlex
@@ -8,7 +8,17 @@ from typing import Annotated, Literal
 import typer
 
 import abreast
-from abreast.cli.shell import ClassOption, Json, RecipePath, app, complain, emit, show
+from abreast.cli import EXIT_FAILED
+from abreast.cli.shell import (
+    ClassOption,
+    Json,
+    RecipePath,
+    app,
+    complain,
+    emit,
+    progress_line,
+    show,
+)
 
 traces = typer.Typer(help="Work with Weka traces.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(traces, name="traces")
@@ -165,3 +175,24 @@ def distill(
 
 def _print_line(value: str | dict[str, str]) -> None:
     emit(f"{value if isinstance(value, str) else json.dumps(value)}\n".encode())
+
+
+@app.command()
+def calibrate(
+    lanes: Annotated[
+        list[int] | None,
+        typer.Option(help="Try this load instead of searching; may be repeated.", metavar="N"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure this machine's timing error and load ceiling, in under 30 s.
+
+    Exits with 1 if even the lightest load tried is not measured accurately.
+    """
+    from abreast.report.previews import calibration_report
+
+    with progress_line() as line:
+        found = abreast.calibrate(lanes=lanes or (), listener=line)
+    show(found, calibration_report(found), as_json)
+    if found.ceiling_lanes is None:
+        raise typer.Exit(EXIT_FAILED)

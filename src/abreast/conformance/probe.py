@@ -66,7 +66,7 @@ class Exchange:
         return fell_back and bool(self.reading.text) and self.reading.error is None
 
 
-class Bench:
+class Traffic:
     """What the probes of one gateway share: the requests under way, and when to stop sending."""
 
     def __init__(self, max_added_ms: float) -> None:
@@ -86,8 +86,8 @@ class Bench:
 class Probe:
     """Speaks one API to one endpoint."""
 
-    def __init__(self, endpoint: Endpoint, bench: Bench) -> None:
-        self.endpoint, self.bench = endpoint, bench
+    def __init__(self, endpoint: Endpoint, traffic: Traffic) -> None:
+        self.endpoint, self.traffic = endpoint, traffic
         self.api: Api = endpoint.api
         self.upstream_api: Api = endpoint.api  # until the first request tells
         self._shared: dict[str, asyncio.Task[Exchange]] = {}
@@ -100,8 +100,8 @@ class Probe:
 
     def direct(self) -> "Probe":
         """Return a probe that speaks the same API to the upstream itself, and has no key."""
-        url = self.bench.upstream_url + DIALECTS[self.api].PATH
-        return Probe(Endpoint(self.api, self.endpoint.model, url, {}, url, {}), self.bench)
+        url = self.traffic.upstream_url + DIALECTS[self.api].PATH
+        return Probe(Endpoint(self.api, self.endpoint.model, url, {}, url, {}), self.traffic)
 
     def prepare(self, request: Request, nonce: str | None = None) -> Outgoing:
         """Write a request. A new nonce keeps it out of any cache of replies."""
@@ -118,15 +118,15 @@ class Probe:
 
     async def send_once(self, exchange: Exchange, *, may_be_cached: bool = False) -> Exchange:
         """Send an exchange's request and fill in the rest. Cancelling this hangs up."""
-        bench, outgoing = self.bench, exchange.outgoing
-        timeout_s = min(TIMEOUT_S, round(bench.deadline - monotonic(), 1))
-        if bench.halted or timeout_s < _SHORTEST_TIMEOUT_S:
-            raise ObstructedError(bench.halted or "the time ran out")
-        bench.awaited[outgoing.nonce] = exchange
+        traffic, outgoing = self.traffic, exchange.outgoing
+        timeout_s = min(TIMEOUT_S, round(traffic.deadline - monotonic(), 1))
+        if traffic.halted or timeout_s < _SHORTEST_TIMEOUT_S:
+            raise ObstructedError(traffic.halted or "the time ran out")
+        traffic.awaited[outgoing.nonce] = exchange
         try:
             await self._client.post(outgoing.body, outgoing.headers, timeout_s, exchange.response)
         finally:
-            del bench.awaited[outgoing.nonce]
+            del traffic.awaited[outgoing.nonce]
         if exchange.answered_elsewhere and not may_be_cached:
             self.halt()
         if exchange.timed_out and timeout_s < TIMEOUT_S:
@@ -135,7 +135,7 @@ class Probe:
 
     def halt(self) -> None:
         """Send nothing more to this gateway, because it has another source of answers."""
-        self.bench.halted = (
+        self.traffic.halted = (
             f"the gateway answered a {self.api} request from somewhere other than the scripted "
             "upstream, which may cost money, so nothing more was sent"
         )

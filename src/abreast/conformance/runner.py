@@ -9,7 +9,7 @@ from time import monotonic
 from abreast.conformance.checks import CHECKS
 from abreast.conformance.checks.base import API_NAMES, Check, ConcludedError, Finding, Phase
 from abreast.conformance.outgoing import Endpoint, Request
-from abreast.conformance.probe import Bench, Exchange, ObstructedError, Probe
+from abreast.conformance.probe import Exchange, ObstructedError, Probe, Traffic
 from abreast.conformance.results import ApiRoute, CheckResult, GatewayResult, Verdict
 from abreast.conformance.settings import matches
 from abreast.errors import InputError
@@ -37,7 +37,7 @@ class Run:
     """The checking of one gateway."""
 
     name: str
-    bench: Bench
+    traffic: Traffic
     redactor: Redactor
     only: Sequence[str]
     waivers: Sequence[str]
@@ -50,11 +50,11 @@ class Run:
         """Check these APIs. Raise `InputError` unless one of them leads to the upstream."""
         with contextlib.ExitStack() as stack:
             probes = [
-                stack.enter_context(contextlib.closing(Probe(e, self.bench))) for e in endpoints
+                stack.enter_context(contextlib.closing(Probe(e, self.traffic))) for e in endpoints
             ]
             unserved = await self._reach_upstream(probes, wait_s)
             began = monotonic()
-            self.bench.deadline = began + BUDGET_S
+            self.traffic.deadline = began + BUDGET_S
             chosen = [(c, p) for c in CHECKS for p in probes if self._is_chosen(c, p.api)]
             found = {(c.name, p.api): unserved[p.api] for c, p in chosen if p.api in unserved}
             for phase in Phase:
@@ -179,7 +179,7 @@ def _verdict(checks: list[CheckResult]) -> Verdict:
 
 def _not_reached(probe: Probe, exchange: Exchange, redact: Callable[[str], str]) -> InputError:
     status, failure = exchange.response.status, exchange.response.failure
-    upstream, got = probe.bench.upstream_url, redact(exchange.summary)
+    upstream, got = probe.traffic.upstream_url, redact(exchange.summary)
     fix = f"Have the gateway send the model `{probe.endpoint.model}` to {upstream}, and only there."
     if exchange.arrivals:
         path = redact(exchange.arrivals[-1].path)

@@ -14,9 +14,9 @@ from abreast.report.document import (
     OnPage,
     Paragraph,
 )
-from abreast.report.headline import opening
 from abreast.report.sections import arms, closing, overhead, quality, tools
 from abreast.report.sections.grouping import drawable, place_of, rungs_of, with_charts
+from abreast.report.sections.opening import opening
 
 _MOST_OPEN_FINDINGS, _MOST_OPEN_PLACES = 6, 2
 

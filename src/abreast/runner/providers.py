@@ -4,15 +4,19 @@ A provider is a class under the entry-point group `abreast.providers`. Nothing e
 knows any by name.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.summarise import summarise
 from abreast.analysis.summary import Summary
 from abreast.engine.terms import Terms
-from abreast.errors import suggest
+from abreast.errors import AbreastError, suggest
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.expansion import Catalog, Expansion
 from abreast.recipe.model import Recipe
@@ -91,3 +95,41 @@ def load_provider(table: dict[str, Any] | None, variables: Mapping[str, str]) ->
         raise SettingError(("provider", "name"), problem, suggest(name, installed.names))
     kind: type[Provider] = installed[name].load()
     return kind(settings, variables)
+
+
+class ProviderSync:
+    """Tells a provider, if there is one, how the run in a folder is going."""
+
+    def __init__(self, provider: Provider | None, folder: Path, say: Callable[[str], None]) -> None:
+        self._provider, self._folder, self._say = provider, folder, say
+        self._ended = False
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Leave no credential live and no transcript open, however the block ends."""
+        self._try(lambda provider: provider.release())  # what a killed try left behind
+        self._try(lambda provider: provider.tell(None, final=False))
+        try:
+            yield
+        finally:
+            if not self._ended:
+                self.end(None)
+
+    def point_finished(self) -> None:
+        """Pass on the figures so far."""
+        self._try(lambda p: p.tell(summarise(Analysis(StoredRun(self._folder))), final=False))
+
+    def end(self, summary: Summary | None) -> None:
+        """Give credentials back, and pass on the verdict if there is one."""
+        self._ended = True
+        for step in (lambda p: p.release(), lambda p: p.tell(summary, final=True)):
+            if error := self._try(step):
+                self._say(f"Warning: {error} To finish later: abreast sync {self._folder}")
+
+    def _try(self, step: Callable[[Provider], None]) -> AbreastError | None:
+        try:
+            if self._provider:
+                step(self._provider)
+        except AbreastError as error:
+            return error
+        return None

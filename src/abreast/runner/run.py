@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import sys
-from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Protocol
@@ -20,7 +19,7 @@ from abreast.errors import AbreastError
 from abreast.evidence import layout
 from abreast.evidence.catalog import load_catalog
 from abreast.evidence.folder import RunFolder
-from abreast.evidence.journal import Noted, RoundFinished
+from abreast.evidence.journal import Noted
 from abreast.evidence.ledgers import save_exports
 from abreast.evidence.origins import remember_origin
 from abreast.evidence.receipt import Receipt
@@ -31,14 +30,13 @@ from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
 from abreast.report.progress import Progress
-from abreast.runner.engines import Engine, Integrations
+from abreast.runner.engines import Integrations
 from abreast.runner.environment import check_environment, run_variables
 from abreast.runner.execution import drive, refuse_running_loop
 from abreast.runner.fingerprints import fingerprints_of
 from abreast.runner.preparation import Prepared, prepared
 from abreast.runner.progress import PacedRecorder
-from abreast.runner.provider_sync import ProviderSync
-from abreast.runner.providers import Host
+from abreast.runner.providers import Host, ProviderSync
 from abreast.runner.receipts import command_line, new_receipt, new_salt
 from abreast.runner.resuming import (
     check_same_recipe,
@@ -86,135 +84,127 @@ def execute(
     repeats: StoredRun | None = None,
 ) -> RunResult:
     """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
-    say = listener.say if listener is not None else lambda _: None
     refuse_running_loop("run")
     earlier = repeats or (likely_run(source, out) if resume else None)
     with prepared(source, integrations, run_class, earlier) as job:
         if repeats:
             check_same_recipe(job, repeats, "Restore the data and tokenizer in its receipt.")
-        variables, redactor = _environment(job, out)
+        attempt = _Attempt(job, integrations, out, listener)
         try:
-            receipt = _take_stock(job, integrations.engine, variables, redactor, repeats, say)
+            receipt = attempt.take_stock(repeats)
             if out and not (resume or repeats):
-                set_false_start_aside(Path(out), say)
+                set_false_start_aside(Path(out), attempt.say)
             with RunFolder(_folder_for(job, receipt, out, resume)) as folder:
                 if not (resume and folder.has_run):
-                    _begin(job, folder, receipt, redactor)
-                else:
-                    stored = resumable(job, folder.path, receipt, variables)
-                    if is_finished(stored, kept := rounds_to_keep(stored), say):
-                        say(f"{folder.path} is complete already, so nothing was sent.")
-                        return RunResult(folder.path, summarise(Analysis(stored)))
-                    _resume(folder, stored, kept, receipt, say)
-                return _play(
-                    job, integrations, folder, receipt.salt, variables, redactor, listener, say
-                )
+                    attempt.begin(folder, receipt)
+                elif not attempt.resume(folder, receipt):
+                    return RunResult(folder.path, summarise(Analysis(StoredRun(folder.path))))
+                return attempt.play(folder, receipt.salt)
         except AbreastError as error:
-            raise error.rewritten(redactor.hide_secrets) from None
+            raise error.rewritten(attempt.redactor.hide_secrets) from None
 
 
-def _environment(job: Prepared, out: AnyPath | None) -> tuple[dict[str, str], Redactor]:
-    """Return the run's variables, and what keeps its secrets, folders and prompts unwritten."""
-    variables = run_variables(job.source)
-    secrets = check_environment(job.source, variables, job.gateways.values())
-    secrets |= job.provider.secrets() if job.provider else set()
-    folders = _private_folders(job.source, out)
-    return variables, Redactor(secrets, folders, job.workload.without_prompts)
+class _Attempt:
+    """One try at a run, the first or a later one. Making it checks the environment."""
 
+    def __init__(
+        self,
+        job: Prepared,
+        integrations: Integrations,
+        out: AnyPath | None,
+        listener: Listener | None,
+    ) -> None:
+        self._job, self._integrations, self._listener = job, integrations, listener
+        self._variables = run_variables(job.source)
+        secrets = check_environment(job.source, self._variables, job.gateways.values())
+        secrets |= job.provider.secrets() if job.provider else set()
+        folders = _private_folders(job.source, out)
+        self.redactor = Redactor(secrets, folders, job.workload.without_prompts)
 
-def _take_stock(
-    job: Prepared,
-    engine: Engine,
-    variables: Mapping[str, str],
-    redactor: Redactor,
-    repeats: StoredRun | None,
-    say: Callable[[str], None],
-) -> Receipt:
-    """Install the outside tools, ask the services for their versions, and write it all down."""
-    with job.source.locating_errors():
-        own_tool = engine.install(job.source, say)
-        tools = [tool for gateway in job.gateways.values() if (tool := gateway.install(say))]
-        services = service_versions(job.source, job.gateways, variables, redactor.clean)
-    command = [redactor.clean(word) for word in command_line()]
-    reproduces = repeats.receipt.run_id if repeats else None
-    fingerprints = fingerprints_of(job, variables, salt := new_salt())
-    return new_receipt(job, command, services, own_tool, tools, reproduces, salt, fingerprints)
+    def say(self, words: str) -> None:
+        if self._listener is not None:
+            self._listener.say(self.redactor.hide_secrets(words))
+
+    def take_stock(self, repeats: StoredRun | None) -> Receipt:
+        """Install the outside tools, ask the services for their versions, and write it all down."""
+        job, clean = self._job, self.redactor.clean
+        with job.source.locating_errors():
+            engine = self._integrations.engine.install(job.source, self.say)
+            tools = [tool for each in job.gateways.values() if (tool := each.install(self.say))]
+            services = service_versions(job.source, job.gateways, self._variables, clean)
+        command = [clean(word) for word in command_line()]
+        reproduces = repeats.receipt.run_id if repeats else None
+        fingerprints = fingerprints_of(job, self._variables, salt := new_salt())
+        return new_receipt(job, command, services, engine, tools, reproduces, salt, fingerprints)
+
+    def begin(self, folder: RunFolder, receipt: Receipt) -> None:
+        job = self._job
+        folder.check_empty(recipe_text := self.redactor.clean_recipe(job.source.portable_text))
+        if job.provider:
+            thread_id = job.provider.announce(receipt.run_id, job.recipe)
+            receipt = msgspec.structs.replace(receipt, thread_id=thread_id)
+        folder.begin(recipe_text, receipt)
+        remember_origin(StoredRun(folder.path), job.source)
+
+    def resume(self, folder: RunFolder, today: Receipt) -> bool:
+        """Cut the folder back to the rounds that count, and return whether any is left to play."""
+        stored = resumable(self._job, folder.path, today, self._variables)
+        if is_finished(stored, kept := rounds_to_keep(stored), self.say):
+            self.say(f"{folder.path} is complete already, so nothing was sent.")
+            return False
+        again = stored.finished_rounds()[len(kept) :]
+        folder.resume(stored, today.salt, today.command, kept)
+        if again:
+            model, concurrency, round_ = again[0].key
+            words = (
+                f"A server went down in round {round_ + 1} of {model} × {concurrency}, so the run "
+                f"was resumed from there, and {len(again)} finished round(s) were set aside."
+            )
+            folder.append(layout.JOURNAL, Noted(words=words))
+            self.say(words)
+        return True
+
+    def play(self, folder: RunFolder, salt: str) -> RunResult:
+        """Play the rounds that the folder lacks, and seal it however that ends."""
+        job, provider, listener = self._job, self._job.provider, self._listener
+        for note in job.expansion.notes if job.expansion else ():
+            self.say(note)
+        for warning in job.plan().warnings if job.recipe.budget else ():
+            self.say(f"Warning: {warning}")
+        stored, stop = StoredRun(folder.path), Stop()
+        recorder = PacedRecorder(folder, stored, self.redactor, stop, job.workload)
+        if provider:
+            provider.attach(stored, Host(self.redactor.hide, recorder.remark))
+        runner = Runner(
+            RunContext(job.source, job.workload, self._variables, recorder, stop, salt),
+            self._integrations,
+            ServiceGroup(job.source, job.gateways, self._variables, recorder, stop),
+            _account(stored, recorder, stop),
+            provider.open_terms if provider else None,
+        )
+        finished = {each.key for each in stored.history.rounds}
+        sync = ProviderSync(provider, folder.path, self.say)
+        with sync.serving():
+            interrupted = drive(
+                lambda: runner.run(finished, sync.point_finished),
+                stop,
+                lambda: listener.update(recorder.progress()) if listener is not None else None,
+                self.say,
+            )
+            recorder.finish()
+            if recorder.failure:
+                raise recorder.failure
+            save_exports(stored, job.source, self.redactor.clean)
+            sync.end(summary := conclude(folder.path))
+        if stop.error:
+            raise stop.error
+        return RunResult(folder.path, summary, interrupted, stop.by_budget)
 
 
 def _folder_for(job: Prepared, receipt: Receipt, out: AnyPath | None, resume: bool) -> Path:
     if out:
         return Path(out)
     return folder_to_resume(job) if resume else default_folder(job.recipe.name, receipt.run_id)
-
-
-def _begin(job: Prepared, folder: RunFolder, receipt: Receipt, redactor: Redactor) -> None:
-    folder.check_empty(recipe_text := redactor.clean_recipe(job.source.portable_text))
-    if job.provider:
-        thread_id = job.provider.announce(receipt.run_id, job.recipe)
-        receipt = msgspec.structs.replace(receipt, thread_id=thread_id)
-    folder.begin(recipe_text, receipt)
-    remember_origin(StoredRun(folder.path), job.source)
-
-
-def _resume(
-    folder: RunFolder,
-    stored: StoredRun,
-    kept: list[RoundFinished],
-    today: Receipt,
-    say: Callable[[str], None],
-) -> None:
-    again = stored.finished_rounds()[len(kept) :]
-    folder.resume(stored, today.salt, today.command, kept)
-    if again:
-        model, concurrency, round_ = again[0].key
-        words = (
-            f"A server went down in round {round_ + 1} of {model} × {concurrency}, so the run was "
-            f"resumed from there, and {len(again)} finished round(s) were set aside."
-        )
-        folder.append(layout.JOURNAL, Noted(words=words))
-        say(words)
-
-
-def _play(
-    job: Prepared,
-    integrations: Integrations,
-    folder: RunFolder,
-    salt: str,
-    variables: Mapping[str, str],
-    redactor: Redactor,
-    listener: Listener | None,
-    say: Callable[[str], None],
-) -> RunResult:
-    for note in job.expansion.notes if job.expansion else ():
-        say(note)
-    for warning in job.plan().warnings if job.recipe.budget else ():
-        say(f"Warning: {warning}")
-    stored, stop = StoredRun(folder.path), Stop()
-    recorder = PacedRecorder(folder, stored, redactor, stop, job.workload)
-    if job.provider:
-        job.provider.attach(stored, Host(redactor.hide, recorder.remark))
-    open_terms = job.provider.open_terms if job.provider else None
-    account = _account(stored, recorder, stop)
-    context = RunContext(job.source, job.workload, variables, recorder, stop, salt)
-    services = ServiceGroup(job.source, job.gateways, variables, recorder, stop)
-    runner = Runner(context, integrations, services, account, open_terms)
-    finished = {finished.key for finished in stored.history.rounds}
-    sync = ProviderSync(job.provider, folder.path, lambda words: say(redactor.hide_secrets(words)))
-    with sync.serving():
-        interrupted = drive(
-            lambda: runner.run(finished, sync.point_finished),
-            stop,
-            lambda: listener.update(recorder.progress()) if listener is not None else None,
-            say,
-        )
-        recorder.finish()
-        if recorder.failure:
-            raise recorder.failure
-        save_exports(stored, job.source, redactor.clean)
-        sync.end(summary := conclude(folder.path))
-    if stop.error:
-        raise stop.error
-    return RunResult(folder.path, summary, interrupted, stop.by_budget)
 
 
 def _account(stored: StoredRun, recorder: PacedRecorder, stop: Stop) -> BudgetAccount | None:

@@ -1,13 +1,16 @@
 """Read an arm's Prometheus counters around its share of a round."""
 
 import asyncio
+import re
 from decimal import Decimal
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from abreast.recipe.ledgers import counters_of, parse_selector
 from abreast.recipe.model import Ledger
 from abreast.recipe.target import Target
 from abreast.services.pages import fetch_page
-from abreast.services.prometheus import lines_of, samples_of
 
 # Gateways count a request a moment after they have answered it.
 SETTLE_S, MOST_READS = 0.25, 12
@@ -70,3 +73,19 @@ def increase(before: Counts, after: Counts) -> Counts:
     """
     rises = {name: None if n is None else n - (before[name] or 0) for name, n in after.items()}
     return {name: None if rise is None or rise < 0 else rise for name, rise in rises.items()}
+
+
+def lines_of(page: str, series: str) -> str:
+    """Return the lines that hold a series' values."""
+    return "\n".join(re.findall(rf"^{re.escape(series)}[{{ \t][^\r\n]*", page, re.MULTILINE))
+
+
+def samples_of(page: str, series: str) -> list[Sample]:
+    """Return a series' samples, or raise ValueError if they are garbled."""
+    # The parser sees only this series' lines. It would rename one whose `# TYPE` is counter but
+    # that lacks `_total`, and give up on the whole page over a line that we do not need.
+    families = text_string_to_metric_families(lines_of(page, series))
+    try:
+        return [sample for family in families for sample in family.samples]
+    except (ValueError, IndexError):
+        raise ValueError(f"{series} is garbled on the metrics page") from None

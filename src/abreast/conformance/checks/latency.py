@@ -45,7 +45,7 @@ async def _latency(size: int, probe: Probe) -> Finding:
     ):
         return evidence.failed("the prompt was cut or changed")
 
-    limit = probe.bench.max_added_ms * max(1, size / MB)
+    limit = probe.traffic.max_added_ms * max(1, size / MB)
     whole, streamed = await _paired_differences(probe, request, evidence), None
     # A stream's own delay, such as a socket without TCP_NODELAY, does not grow with the body.
     if size == KB:
@@ -100,7 +100,7 @@ async def _paired_differences(probe: Probe, request: Request, evidence: Finding)
 
 
 def _is_late(probe: Probe) -> bool:
-    return monotonic() > probe.bench.deadline - _LEFT_FOR_FAULTS_S
+    return monotonic() > probe.traffic.deadline - _LEFT_FOR_FAULTS_S
 
 
 CHECKS = tuple(

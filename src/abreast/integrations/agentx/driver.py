@@ -25,8 +25,8 @@ from abreast.integrations.agentx.workspace import ARGUMENTS, Workspace
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
 from abreast.records import ArmRound, HarnessReport, Record, RoundKey
-from abreast.runner.data import tokenizer_of
 from abreast.runner.engines import Engine
+from abreast.runner.preparation import tokenizer_of
 from abreast.services.programs import private_folder, run_program
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
 from abreast.workload.traces.corpus import Corpus, open_corpus

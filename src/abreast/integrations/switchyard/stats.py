@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from abreast.records import ModelUse, RouterCounts
-from abreast.services.prometheus import samples_of
+from abreast.services.meters import samples_of
 
 N = TypeVar("N", int, float)
 
