@@ -2,35 +2,34 @@
 
 import asyncio
 import contextlib
-import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar, cast
 from urllib.parse import urlsplit
 
-from abreast.conformance.endpoints import endpoints_of
+import msgspec
+
+from abreast.conformance.endpoints import endpoints_of, port_variable
 from abreast.conformance.outgoing import Endpoint
 from abreast.conformance.settings import UPSTREAM, CheckRecipe, Gateway
 from abreast.conformance.upstream import Arrival, listening
 from abreast.control import Observer, Stop
 from abreast.errors import InputError
 from abreast.evidence.redaction import Redactor
-from abreast.recipe.credentials import exposes_secret, is_stand_in, secrets_in
+from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, inherited_secrets
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
-from abreast.recipe.placeholders import VARIABLE, fill, placed_strings
 from abreast.recipe.places import Keys, SettingError
-from abreast.recipe.portable import key_in_command
+from abreast.recipe.portable import refuse_unblankable_keys
 from abreast.recipe.routes import is_loopback
-from abreast.runner.environment import inherited_secrets
+from abreast.services import environment
 from abreast.services.gateway import GatewayOf
 from abreast.services.service import ManagedService
 
 T = TypeVar("T")
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-_SHORTEST_UNMISTAKABLE = 8
 
 
 @dataclass(frozen=True)
@@ -74,35 +73,36 @@ class CheckRig:
         self._variables = source.variables
         self._gateway_of = gateway_of
         self._services: dict[str, Service] = {}  # of those that the recipe only names
-        found = inherited_secrets(self._variables)
+        refuse_unblankable_keys(msgspec.to_builtins(recipe))
+        environment.add_random_keys(self._variables, (g.service for g in gateways if g.service))
+        hidden = inherited_secrets(self._variables)
         for gateway in gateways:
-            found.update(self._prepare(gateway, self._keys[gateway.name]))
-        names = {name for gateway in gateways for name in (gateway.name, gateway.model)}
-        self.redactor = Redactor(
-            {secret for secret in found - names if not is_stand_in(secret)}, [source.folder]
-        )
+            hidden |= self._prepare(gateway, self._keys[gateway.name])
+        names = [(gateway.name, gateway.model) for gateway in gateways]
+        hidden = environment.worth_hiding(hidden, names, self._variables)
+        self.redactor = Redactor(hidden, [source.folder])
 
-    def _prepare(self, gateway: Gateway, keys: Keys) -> Iterator[str]:
-        """Check that a gateway's blanks can be filled, and yield the secrets that fill them."""
-        variables, service, service_keys = self._variables, gateway.service, (*keys, "service")
-        for name in service.random_env if service else ():
-            variables[name] = variables.get(name) or f"sk-{secrets.token_hex(24)}"
-            yield variables[name]
+    def _prepare(self, gateway: Gateway, keys: Keys) -> set[str]:
+        """Check that a gateway's blanks can be filled, and return the values to hide."""
+        variables, service, used = self._variables, gateway.service, set[str]()
         for endpoint in endpoints_of(gateway, keys, self._source, variables, port=1):
-            yield from secrets_in(endpoint.url, ("url",))
-            for text in endpoint.shown_headers.values():
-                yield from (variables[name].strip() for name in VARIABLE.findall(text))
+            sent = {"url": endpoint.shown_url, "headers": endpoint.shown_headers}
+            any_port = {port_variable(gateway) or "": "1"}
+            used.update(environment.secrets_of(sent, keys, variables | any_port))
         if service is None:
-            return
-        for place, text in placed_strings(service, service_keys):
-            yield from secrets_in(fill(text, variables, {}, place), place)
-        if exposes_secret([fill(word, variables, {}, ()) for word in service.command or ()]):
-            raise key_in_command((*service_keys, "command"))
-        if named := self._gateway_of(self._source, service, service_keys):
+            return used
+        keys = (*keys, "service")
+        used.update(environment.secrets_of(service, keys, variables))
+        known = environment.worth_hiding(used, (gateway.name, gateway.model), variables)
+        environment.refuse_keys_in_commands(service, keys, variables, known)
+        if named := self._gateway_of(self._source, service, keys):
             named.check([UPSTREAM], None)
             named.install(self._say)
-            self._services[gateway.name] = named.service()
-            yield from named.secrets(variables)
+            self._services[gateway.name] = service = named.service()
+            used.update(named.secrets(variables))
+        return used | {
+            *environment.printable_values(environment.variables_named_in(service), variables)
+        }
 
     def log(self, service: str, line: str) -> None:
         """Keep a line of a service's output."""
@@ -118,7 +118,7 @@ class CheckRig:
         def take(arrival: Arrival) -> None:
             # The gateway's own key for its provider, which it may echo in an error.
             for key in {arrival.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS}:
-                if key not in seen and len(key) >= _SHORTEST_UNMISTAKABLE:
+                if key not in seen and len(key) >= SHORTEST_UNMISTAKABLE:
                     seen.add(key)
                     self.redactor.hide(key)
             on_arrival(arrival)
@@ -142,7 +142,12 @@ class CheckRig:
         ports: Mapping[str, str] = {f"{UPSTREAM}.port": str(upstream_port)}
         if (settings := self._services.get(gateway.name, gateway.service)) is None:
             return None
-        return ManagedService(gateway.name, settings, self._source.folder, self._variables, ports)
+        # Besides what it names, the gateway gets the keys that it will be sent.
+        sent = environment.variables_named_in(
+            {"api_key_env": gateway.api_key_env, "headers": gateway.headers}
+        )
+        folder = self._source.folder
+        return ManagedService(gateway.name, settings, folder, self._variables, ports, sent)
 
 
 def _refuse_the_upstream_itself(endpoints: list[Endpoint], port: int, keys: Keys) -> None:

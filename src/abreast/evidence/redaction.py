@@ -81,9 +81,15 @@ def _pattern_of(secrets: Iterable[str]) -> re.Pattern[str]:
 
 def _forms(secret: str) -> set[str]:
     """Return a secret, the parts of it that a server may echo alone, and its base64."""
-    forms = {secret, unquote(secret), re.sub(r"(?i)^(bearer|basic) +", "", secret)}
+    secret = re.sub(r"(?i)^(bearer|basic) +", "", secret)
+    unescaped = re.sub(r"\\([\\/\"'])|'(')", r"\1\2", secret)  # as a file's reader sees it
+    forms = {secret, unescaped, unquote(secret)}
     parts = re.split(r"[\s;,]+|=(?=[^=])", secret)  # the lines of a PEM file, a cookie's values
     forms.update(part for part in parts if len(part) >= _TELLING_START)
+    lines = (line.strip() for line in secret.splitlines())  # a log is cleaned line by line
+    forms.update(
+        line for line in (*lines, *secret.split()[:1]) if len(line) > 5 and not line.isalpha()
+    )
     if len(secret) >= _SHORTEST_HIDDEN_ANYWHERE:
         forms.add(base64.b64encode(secret.encode(errors="replace")).decode().rstrip("="))
     return forms - {""}

@@ -1,75 +1,61 @@
-"""Recognise credentials in a recipe's text, by the name that they stand under or by their look."""
+"""Say which parts of a recipe's text are credentials. That depends on the setting that holds it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
-from abreast.recipe.places import Keys
-
-Change = Callable[[str], str]
-
-_URL_SETTINGS = ("origin", "repo", "url", "ready_url", "stats_url", "metrics_url", "prometheus")
-
-# Names are matched as lower-case words joined by hyphens.
-_SECRET_NAME = re.compile(
-    r"(?<!cache-)(key|token)$|secret|passw(or)?d|passphrase|credential"
-    r"|\b(api-?keys?|auth|authorization|authentication|bearer|cookie|jwt|pass|sig|signature)\b"
+from abreast.recipe.key_names import (
+    bearer_tokens,
+    is_public,
+    named_values,
+    names_a_setting,
 )
-_NAME_OF_A_SETTING = re.compile(
-    r"\b(accept|agent|beta|commit|control|deployment|digest|dir|enabled|env|file|mode|model|path"
-    r"|referer|region|revision|sha\d*|sock|title|type|uri|url|version)$|\b(bos|eos|pad|stop)-token$"
-)
-_STAND_IN = re.compile(r"(?i)|[01]|true|false|none|null|empty|dummy|unused|not[-_]needed")
+from abreast.recipe.key_names import is_stand_in as is_stand_in
+from abreast.recipe.key_names import looks_secret as looks_secret
+from abreast.recipe.key_shapes import PRIVATE_KEY, Span, random_words, vendor_keys
+from abreast.recipe.places import Keys, is_command
 
-_VENDOR_KEY = re.compile(
-    r"(?<![\w-])(?:sk-[\w-]{8,}|(?:gsk_|hf_|gh[pos]_|nvapi-|xai-|pplx-|AIza|eyJ)[\w.-]{20,})"
+_URL_SETTINGS = (
+    *("url", "ready_url", "stats_url", "metrics_url", "router_url", "prometheus"),
+    *("origin", "repo"),
 )
+_DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _KEY_BY_ITS_START = re.compile(r"(?i)sk-|(?:bearer|basic) \S+$")
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+_=]{24,}")
 _LONG_OR_RANDOM = re.compile(r"\S{20,}|(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{10,}", re.IGNORECASE)
 
-_USER_INFO = re.compile(r"(?:^(?![\w+]+://)|(?<=://))([^/?#\s]+)@")
+_USER_INFO = re.compile(r"(?:^(?![\w+]+://)|(?<=://))([^/?#\s:@]*+):?([^/?#\s]*)@")
 _QUERY_ITEM = re.compile(r"(?<=[?&])([^=&#]+=)?([^&#]+)")
 _URL_IN_TEXT = re.compile(r"(?<![\w+])[\w+]++://[^\s\"'<>]+")
-_ASSIGNED = re.compile(
-    r"""(?<![\w-])([\w-]++)(["']?[ \t]*[:=][ \t]*["']?)([\w+/=.~-]{8,}+)(?![(\[])"""
-)
-_REFERENCE = re.compile(r"os\.environ.*|[A-Z]+(_[A-Z]+)+|[a-z_]+(\.[a-z_]+)+")
 
 
-def looks_secret(name: str) -> bool:
-    """Tell whether a header, parameter or variable of this name usually holds a credential."""
-    words = _words(name)
-    return bool(_SECRET_NAME.search(words)) and not _NAME_OF_A_SETTING.search(words)
-
-
-def is_stand_in(value: str) -> bool:
-    """Tell whether a value is one that people give where no key is needed, or is a switch."""
-    return _STAND_IN.fullmatch(value) is not None
-
-
-def change_secrets(text: str, keys: Keys, change: Change) -> str:
+def change_secrets(text: str, keys: Keys, change: Callable[[str], str]) -> str:
     """Return the setting at `keys` with `change` applied to each credential in it."""
-    name, table = str(keys[-1]), keys[-2] if len(keys) > 1 else None
-    if table in ("headers", "env") or "extra_body" in keys:
-        if _is_secret(name, text, is_sent_openly=table == "headers"):
-            return change(text)
-    elif table != "files" and name in _URL_SETTINGS:
-        return _in_url(text, change)
-    elif table != "files" and keys != ("description",):
-        return text
-    return _in_free_text(text, change)
+    parts, position = [], 0
+    for start, end in _merged(text, _spans(text, keys)):
+        parts += [text[position:start], change(text[start:end])]
+        position = end
+    return "".join([*parts, text[position:]])
 
 
 def secrets_in(text: str, keys: Keys) -> list[str]:
-    """Return the credentials in the setting at `keys`, a URL's user and password first."""
-    found = []
+    """Return the credentials in the setting at `keys`, in their order."""
+    return [text[start:end] for start, end in _merged(text, _spans(text, keys))]
 
-    def keep(secret: str) -> str:
-        found.append(secret)
-        return ""
 
-    change_secrets(text, keys, keep)
-    return found
+def takes_blanks(keys: Keys) -> bool:
+    """Tell whether a blank can stand for a credential here, because it is filled or never read."""
+    return (
+        _table_of(keys) is not None
+        or keys[-1] in _URL_SETTINGS
+        or is_command(keys[:-1])
+        or keys == ("description",)
+        or keys[-2:] == ("consent", "note")
+    )
+
+
+def holds_key(text: str) -> bool:
+    """Tell whether a name, or other text that must stay as it is, holds a key beyond doubt."""
+    return any(_merged(text, _beyond_doubt(text)))
 
 
 def exposes_secret(command: list[str]) -> bool:
@@ -80,47 +66,94 @@ def exposes_secret(command: list[str]) -> bool:
             return True
         if flag.startswith("-") and looks_secret(flag) and _is_opaque(value):
             return True
-        if _in_free_text(word, lambda _: "") != word:
+        if holds_key(word):
             return True
     return False
 
 
-def _words(name: str) -> str:
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "-", name).strip("-").lower()
-
-
 def _is_opaque(value: str) -> bool:
-    return len(value) >= 8 and not re.search(r"/|\.[a-z]{2,4}$", value)  # not a file
+    is_file = re.search(r"/|\.[a-z]{2,4}$", value)
+    return len(value) >= 8 and not is_file and not value.startswith("--")
 
 
-def _is_secret(name: str, value: str, *, is_sent_openly: bool) -> bool:
+def _table_of(keys: Keys) -> str | None:
+    """Return the table of free names, such as `env`, that the keys lead into."""
+    if "extra_body" in keys[:-1]:
+        return "extra_body"
+    is_arm_name = keys[0] == "models" and len(keys) == 5  # as in models[0].arms.env.model
+    table = keys[-2] if len(keys) > 1 and not is_arm_name else None
+    return str(table) if table in ("headers", "env", "files") else None
+
+
+def _spans(text: str, keys: Keys) -> Iterator[Span]:
+    if not takes_blanks(keys):
+        yield from _beyond_doubt(text)
+        return
+    if is_command(keys[:-1]):  # what is a key beyond doubt has been refused
+        yield from _in_any_text(text, in_doubt=not _DIGEST.fullmatch(text))
+        return
+    table = _table_of(keys)
+    names = [key for key in keys[keys.index(table) + 1 :] if isinstance(key, str)] if table else []
+    name = names[-1] if names and table not in (None, "files") else ""
+    if table is None and keys[-1] in _URL_SETTINGS:
+        yield from _in_url(text, 0)
+    elif name and _is_secret(names, text, table == "headers"):
+        yield 0, len(text)
+    elif table == "files" and looks_secret(names[-1]) and len(text.split()) == 1:
+        yield 0, len(text)  # a file that is nothing but its key
+    yield from _in_any_text(text, in_doubt=not names_a_setting(name))
+    yield from bearer_tokens(text)
+    yield from named_values(text, is_file=table == "files")
+
+
+def _beyond_doubt(text: str) -> Iterator[Span]:
+    yield from _in_any_text(text, in_doubt=False)
+    yield from (span for span in bearer_tokens(text) if not text[slice(*span)].isalpha())
+    if re.search(r"[\s=]", text):  # else a colon is that of a model's tag
+        yield from named_values(text, is_file=False)
+
+
+def _in_any_text(text: str, *, in_doubt: bool) -> Iterator[Span]:
+    yield from (key.span() for key in PRIVATE_KEY.finditer(text))
+    yield from vendor_keys(text)
+    yield from random_words(text, in_doubt=in_doubt)
+    for url in _URL_IN_TEXT.finditer(text):
+        yield from _in_url(url[0], url.start())
+
+
+def _in_url(url: str, offset: int) -> Iterator[Span]:
+    spans = [login.span(1), login.span(2)] if (login := _USER_INFO.search(url)) else []
+    items = _QUERY_ITEM.finditer(url)
+    spans += [item.span(2) for item in items if _is_secret([item[1] or ""], item[2], True)]
+    return ((offset + start, offset + end) for start, end in spans)
+
+
+def _is_secret(names: list[str], value: str, is_sent_openly: bool) -> bool:
     """Headers and queries are where keys usually travel, so less is enough to suspect one there."""
-    if is_stand_in(value):
+    if is_stand_in(value) or (is_public(value) and not is_sent_openly):
         return False
-    if looks_secret(name) or _KEY_BY_ITS_START.match(value):
+    if any(map(looks_secret, names)) or _KEY_BY_ITS_START.match(value):
         return True
-    if _NAME_OF_A_SETTING.search(_words(name)):
+    if names and names_a_setting(names[-1]):
         return False
     return bool(_LONG_OR_RANDOM.search(value) if is_sent_openly else _RANDOM_WORD.fullmatch(value))
 
 
-def _in_url(url: str, change: Change) -> str:
-    def user_info(match: re.Match[str]) -> str:
-        return ":".join(part and change(part) for part in match[1].split(":", 1)) + "@"
-
-    def query_item(match: re.Match[str]) -> str:
-        name, value = match[1] or "", match[2]
-        return name + (change(value) if _is_secret(name, value, is_sent_openly=True) else value)
-
-    url = _QUERY_ITEM.sub(query_item, _USER_INFO.sub(user_info, url, count=1))
-    return _VENDOR_KEY.sub(lambda match: change(match[0]), url)
-
-
-def _in_free_text(text: str, change: Change) -> str:
-    def assigned(match: re.Match[str]) -> str:
-        name, sign, value = match.groups()
-        is_public = is_stand_in(value) or _REFERENCE.fullmatch(value) or value.startswith("/")
-        return name + sign + (change(value) if looks_secret(name) and not is_public else value)
-
-    text = _URL_IN_TEXT.sub(lambda match: _in_url(match[0], change), text)
-    return _ASSIGNED.sub(assigned, _VENDOR_KEY.sub(lambda match: change(match[0]), text))
+def _merged(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Join the spans that overlap, and fit each to what a `${VARIABLE}` can stand for."""
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        floor = merged[-1][1] if merged else 0
+        while start < end and text[start].isspace():  # a variable's value is stripped
+            start += 1
+        while start < end and text[end - 1].isspace():
+            end -= 1
+        if start == end:
+            continue
+        while start > floor and text[start - 1] == "$":  # `$${` would be an escape
+            start -= 1
+        if merged and start <= floor:
+            merged[-1] = merged[-1][0], max(end, floor)
+        else:
+            merged.append((start, end))
+    return merged

@@ -10,6 +10,10 @@ from abreast.recipe.places import Keys, SettingError
 
 VARIABLE = re.compile(r"(?<!\$)\$\{(?P<variable>[A-Za-z_]\w*)\}", re.ASCII)
 PORT_OF_SERVICE = re.compile(r"(?<!\$)\{(?:(?P<service>[\w.-]+)\.)?port\}")
+# Whatever `fill` may replace in a recipe.
+BLANK = re.compile(
+    r"\$\$\{|(?<!\$)(?:\$\{[A-Za-z_]\w*\}|\{(?:(?:[\w.-]+\.)?port|python|scratch)\})", re.ASCII
+)
 _ANY_BLANK = re.compile(rf"\$\$\{{|{VARIABLE.pattern}|(?<!\$)\{{(?P<local>[\w.-]+)\}}")
 
 

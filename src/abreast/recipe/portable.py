@@ -11,13 +11,17 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from abreast.recipe.credentials import change_secrets, exposes_secret
-from abreast.recipe.placeholders import VARIABLE, map_strings, strings_in
+from abreast.recipe.credentials import change_secrets, exposes_secret, holds_key, takes_blanks
+from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, looks_secret
+from abreast.recipe.placeholders import BLANK, VARIABLE, map_strings, strings_in
 from abreast.recipe.places import Keys, SettingError, is_command, is_in_service
 
 SECRET_PREFIX, PATH_PREFIX = "ABREAST_SECRET_", "ABREAST_PATH_"
+MOST_SECRETS = 1000  # each is looked for in all that a run writes
 
 _PATH_SETTINGS = ("traces", "tasks", "tokenizer", "ca_file", "file", "model", "python")
+_STORED_AS_IS = "It would be stored with the run as it is: take the key out."
+_SCHEME_OR_SIGN = re.compile(r"[A-Za-z-]+ +|\W*\w{0,3}\W*|\w+://.*|/.*", re.DOTALL)
 _STRING_OR_COMMENT = re.compile(
     r'''("""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\])*+"|'[^']*+')'''
     r"|(?<![ \t])[ \t]*+#[^\n]*",
@@ -42,20 +46,28 @@ def without_comments(text: str) -> str:
 def make_portable(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the document with blanks in place of private values, and what the blanks stand for."""
     extractor = _Extractor({n for text in strings_in(document) for n in VARIABLE.findall(text)})
-    _refuse_keys_in_commands(document)
-    return map_strings(_with_portable_names(document), extractor.take_from), extractor.values
+    refuse_unblankable_keys(document)
+    portable = map_strings(_with_portable_names(document), extractor.take_from)
+    return map_strings(portable, extractor.take_copies_from), extractor.values
 
 
-def _refuse_keys_in_commands(value: Any, keys: Keys = ()) -> None:
-    if is_command(keys):
+def refuse_unblankable_keys(value: Any, keys: Keys = ()) -> None:
+    """Refuse a key where no blank can stand for it. The message does not repeat it."""
+    if is_command(keys) and isinstance(value, list | tuple):
         # What a variable holds is checked once the environment is known.
-        if isinstance(value, list) and exposes_secret(
-            [VARIABLE.sub("", str(word)) for word in value]
-        ):
+        if exposes_secret([VARIABLE.sub("", str(word)) for word in value]):
             raise key_in_command(keys)
-    elif isinstance(value, dict | list):
+    elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _refuse_keys_in_commands(item, (*keys, key))
+            if isinstance(key, str) and holds_key(key):
+                raise SettingError(keys, "a name in this table seems to hold a key", _STORED_AS_IS)
+            refuse_unblankable_keys(item, (*keys, key))
+    elif isinstance(value, str) and not takes_blanks(keys) and holds_key(VARIABLE.sub("", value)):
+        raise SettingError(keys, "this text seems to hold a key", _STORED_AS_IS)
+    elif isinstance(value, int) and value >= 10**6 and "extra_body" in keys:
+        name = next(key for key in reversed(keys) if isinstance(key, str))
+        if looks_secret(name):
+            raise SettingError(keys, "this number seems to be a key", "Put it in quotes.")
 
 
 def key_in_command(keys: Keys) -> SettingError:
@@ -91,18 +103,49 @@ def _with_portable_names(document: dict[str, Any]) -> dict[str, Any]:
 class _Extractor:
     def __init__(self, variables_in_use: set[str]) -> None:
         self.values: dict[str, str] = {}
-        self._in_use = variables_in_use
+        self._names: dict[tuple[str, str], str] = {}
+        self._unused = {
+            prefix: itertools.filterfalse(
+                variables_in_use.__contains__, map(f"{prefix}{{}}".format, itertools.count(1))
+            )
+            for prefix in (SECRET_PREFIX, PATH_PREFIX)
+        }
+        self._telling: list[str] = []  # the secrets that could be nothing else wherever they stand
+        self._secrets = 0
 
     def take_from(self, text: str, keys: Keys) -> str:
-        text = change_secrets(text, keys, self._secret)
+        if takes_blanks(keys):
+            text = change_secrets(text, keys, self._secret)
+        if self._secrets > MOST_SECRETS:
+            problem = f"the recipe seems to hold more than {MOST_SECRETS:,} keys"
+            raise SettingError(keys, problem, "Keep this text in a file of its own.")
         if is_in_service(keys) or {"extra_body", "headers", "description", "note"} & {*keys}:
             if absolute_paths().match(text) and os.path.exists(text):  # noqa: PTH110
                 return self._path(text)  # whole, since it may hold spaces
             return absolute_paths().sub(lambda match: self._path(match[0]), text)
         return self._path(text) if keys[-1] in _PATH_SETTINGS and text.startswith("/") else text
 
+    def take_copies_from(self, text: str, keys: Keys) -> str:
+        """Blank the secrets that were recognised elsewhere."""
+        if not takes_blanks(keys) or is_command(keys[:-1]):
+            return text
+        for secret in sorted(self._telling, key=len, reverse=True):
+            if secret in text:
+                copy_of_it = re.compile(rf"{BLANK.pattern}|(\$*{re.escape(secret)})")
+                text = copy_of_it.sub(lambda m: self._secret(m[1]) if m[1] else m[0], text)
+        return text
+
     def _secret(self, value: str) -> str:
-        return value if VARIABLE.search(value) else self._blank(SECRET_PREFIX, value)
+        """Blanks are filled in one pass, so those inside a secret stay, and split it."""
+        pieces = re.split(f"({BLANK.pattern})", value)
+        is_rest_of_a_key = SECRET_PREFIX in value  # of which an earlier abreast blanked a part
+        for index in range(0, len(pieces), 2):
+            piece = pieces[index]
+            if len(pieces) > 1 and not is_rest_of_a_key and _SCHEME_OR_SIGN.fullmatch(piece):
+                continue
+            if secret := piece.strip():
+                pieces[index] = piece.replace(secret, self._blank(SECRET_PREFIX, secret), 1)
+        return "".join(pieces)
 
     def _path(self, text: str) -> str:
         # Only what comes before another blank, such as `{port}`, is known now.
@@ -112,9 +155,11 @@ class _Extractor:
         return f"{self._blank(PATH_PREFIX, str(path.parent))}/{path.name}{slash}{rest}"
 
     def _blank(self, prefix: str, value: str) -> str:
-        names = (f"{prefix}{number}" for number in itertools.count(1))
-        name = next(
-            n for n in names if n not in self._in_use and self.values.get(n, value) == value
-        )
-        self.values[name] = value
+        if (name := self._names.get((prefix, value))) is None:
+            name = self._names[prefix, value] = next(self._unused[prefix])
+            self.values[name] = value
+            if prefix == SECRET_PREFIX:
+                self._secrets += 1
+                if len(value) >= SHORTEST_UNMISTAKABLE and not value.isalpha():
+                    self._telling.append(value)
         return f"${{{name}}}"

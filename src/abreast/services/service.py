@@ -10,7 +10,7 @@ import sys
 import tempfile
 import textwrap
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -23,7 +23,7 @@ from abreast.errors import InputError
 from abreast.recipe.model import Service
 from abreast.recipe.placeholders import VARIABLE, fill, map_strings
 from abreast.recipe.places import Keys, SettingError
-from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
+from abreast.services.environment import HOW_TO_PASS, INHERITED, inherit, variables_named_in
 from abreast.services.gateway import GatewayService
 from abreast.services.pages import FETCH_ERRORS, open_page
 from abreast.services.programs import LAST_WORDS_S, end_kept, follow, output_of, start_kept
@@ -34,7 +34,10 @@ _VERSION_TIMEOUT_S = 120
 
 
 class ManagedService:
-    """One start of a service. `blanks` holds its `{port}` and `{scratch}` and others' ports."""
+    """One start of a service. `blanks` holds its `{port}` and `{scratch}` and others' ports.
+
+    Of `variables` it gets those in `INHERITED`, those that it names, and those that are `passed`.
+    """
 
     def __init__(
         self,
@@ -43,6 +46,7 @@ class ManagedService:
         folder: Path,
         variables: Mapping[str, str],
         ports: Mapping[str, str],
+        passed: Iterable[str] = (),
     ) -> None:
         self.name, self.settings = name, settings
         self.port = settings.port or free_port()
@@ -50,6 +54,7 @@ class ManagedService:
         self.blanks = {**ports, **own, "python": sys.executable}
         self.listeners: list[Callable[[str], None]] = []  # each is given every line of output
         self._folder, self._variables, self._ports = folder, variables, dict(ports)
+        self._inherited = inherit(variables, [*INHERITED, *variables_named_in(settings), *passed])
         self._last_lines: deque[str] = deque(maxlen=3)
         self._ready = self._leaving = False
         self._watcher: asyncio.Task[None] | None = None
@@ -144,7 +149,8 @@ class ManagedService:
             if not status:
                 return printed
             problem = f"it exited with status {status}: {printed or 'no output'}"
-        raise SettingError(keys, problem, "Install the program, or correct the command.")
+        fix = f"Install the program, or correct the command. {HOW_TO_PASS}"
+        raise SettingError(keys, problem, fix)
 
     async def _start(self, scratch: str) -> asyncio.subprocess.Process:
         for name, text in self._files().items():
@@ -157,12 +163,8 @@ class ManagedService:
         return files | self._documents(lambda _: self._variables)
 
     def _environment(self) -> dict[str, str]:
-        inherited = {
-            name: value
-            for name, value in self._variables.items()
-            if not name.startswith((SECRET_PREFIX, PATH_PREFIX))
-        }
-        return inherited | {name: self.fill(text) for name, text in self.settings.env.items()}
+        own = {name: self.fill(text) for name, text in self.settings.env.items()}
+        return self._inherited | own
 
     async def _watch(
         self, process: asyncio.subprocess.Process, observer: Observer, stop: Stop
@@ -170,12 +172,13 @@ class ManagedService:
         status = await follow(process, partial(self._hear, observer))
         if not self._leaving:
             last_words = " | ".join(self._last_lines) or "no output"
-            error = self._error(
-                f"it exited with status {status}: {last_words}",
-                "All its output is in the run's logs/ folder.",
-            )
+            problem = f"it exited with status {status}: {last_words}"
+            fix = "All its output is in the run's logs/ folder."
             # One that never came up is a mistake in the recipe; one that dies later is not.
-            stop.request(str(error) if self._ready else error)
+            if self._ready:
+                stop.request(str(self._error(problem, fix)))
+            else:
+                stop.request(self._error(problem, f"{fix} {HOW_TO_PASS}"))
 
     def _hear(self, observer: Observer, line: str) -> None:
         self._last_lines.append(line)
@@ -189,7 +192,9 @@ class ManagedService:
         while not stop.reason and not await self._answers():
             if monotonic() > deadline:
                 fix = "See its output in the run's logs/ folder, or raise `ready_timeout_s`."
-                stop.request(self._error(f"not ready after {timeout_s:g} s", fix))
+                stop.request(
+                    self._error(f"not ready after {timeout_s:g} s", f"{fix} {HOW_TO_PASS}")
+                )
             await asyncio.sleep(_POLL_S)
         self._ready = not stop.reason
 

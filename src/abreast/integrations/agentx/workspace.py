@@ -1,6 +1,5 @@
 """The private folder in which the harness runs once, and the evidence that is kept from it."""
 
-import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
@@ -11,11 +10,10 @@ import yaml
 
 from abreast.files.compression import zstd
 from abreast.integrations.agentx.export import RAW_ROWS, ROWS
+from abreast.services.environment import ESSENTIAL, inherit
 
 ARGUMENTS = ("profile", "--config", "config.yaml", "--output-artifact-dir", "../results")
 
-# The harness takes settings from AIPERF_*, and addresses from OTEL_* and more, so it inherits few.
-_INHERITED = re.compile(r"PATH|LANG|LC_\w+|TZ|TMPDIR|(DY)?LD_LIBRARY_PATH|SSL_CERT_(FILE|DIR)")
 _FIXED = {
     "PYTHONPATH": "overlay",
     "HF_HUB_OFFLINE": "1",
@@ -60,8 +58,8 @@ class Workspace:
         }
         if len(bytes(self.inputs)) <= _LONGEST_SOCKET_FOLDER:
             own["TMPDIR"] = self.inputs
-        kept = {name: value for name, value in inherited.items() if _INHERITED.fullmatch(name)}
-        return kept | _FIXED | {name: str(path) for name, path in own.items()}
+        # Nothing else is inherited: it takes settings from AIPERF_*, and addresses from OTEL_*.
+        return inherit(inherited, ESSENTIAL) | _FIXED | {name: str(p) for name, p in own.items()}
 
     def settle(self) -> None:
         """Make the results readable, even if the harness was killed with requests in flight."""

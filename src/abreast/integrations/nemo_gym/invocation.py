@@ -8,6 +8,7 @@ from pathlib import Path
 from abreast.integrations.nemo_gym import rows
 from abreast.recipe.model import Workload
 from abreast.recipe.places import SettingError
+from abreast.services.environment import ESSENTIAL, inherit
 from abreast.workload.tasks.model import LETTERS, Task, TaskSet
 
 # Gym looks in its working folder before its own package, so these take the benchmark's place and
@@ -23,8 +24,6 @@ _SERVERS = (
     "responses_api_agents/simple_agent",
     "responses_api_models/switchyard_model",
 )
-# Nothing else is inherited: a RAY_ADDRESS, a proxy or a tracker's key would send the run elsewhere.
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "TZ")
 _STAY_LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
@@ -99,7 +98,8 @@ class Invocation:
 
     def variables(self, ours: Mapping[str, str]) -> dict[str, str]:
         """Return the command's whole environment."""
-        inherited = {name: ours[name] for name in _INHERITED if name in ours}
+        # Nothing else: a RAY_ADDRESS, a proxy or a tracker's key would send the run elsewhere.
+        inherited = inherit(ours, ESSENTIAL)
         private = {"HOME": str(self.scratch / "home"), "RAY_TMPDIR": str(self.scratch)}
         # The adapter's defaults, which read these two, would override `config`.
         adapter = {"SWITCHYARD_BASE_URL": self.base_url, "SWITCHYARD_CONDITION_DIR": str(self.out)}

@@ -11,7 +11,7 @@ from typing import Any
 
 from abreast.errors import InputError, suggest
 from abreast.files.text import decode, with_line_feeds
-from abreast.recipe.credentials import looks_secret, secrets_in
+from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import MAX_BYTES
 from abreast.recipe.placeholders import (
     PORT_OF_SERVICE,
@@ -23,6 +23,7 @@ from abreast.recipe.placeholders import (
 )
 from abreast.recipe.places import Keys, SettingError, spell
 from abreast.recipe.routes import Route
+from abreast.services.environment import variables_named_in
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class RoutesFile:
         """A digest of what it means, whatever its layout or comments."""
         meaning = json.dumps(self.document, sort_keys=True, default=str)
         return hashlib.sha256(meaning.encode()).hexdigest()
+
+    @property
+    def variables(self) -> set[str]:
+        """The variables that it names, which Switchyard is passed."""
+        return variables_named_in(self.document)
 
     def check_ports(self, services: Collection[str]) -> None:
         """Refuse a port blank that none of these services can fill."""
@@ -73,8 +79,9 @@ class RoutesFile:
             elif name == "base_url":
                 yield from secrets_in(filled, ("url",))
             else:
-                is_value = "extra_body" in place or looks_secret(name)
-                yield from secrets_in(filled, ("env" if is_value else "files", name))
+                # The names of clients, targets and routes are the user's, and announce nothing.
+                yield from secrets_in(filled, ("extra_body", *(place[2:] or place)))
+            yield from (key for name in place for key in secrets_in(str(name), ("name",)))
 
     def without_prompt_cache(self) -> "RoutesFile":
         """Return a version in which every target asks its server to reuse no earlier prompt.
