@@ -11,6 +11,7 @@ from pathlib import Path
 import typer
 
 import abreast
+from abreast.cli import application
 
 FOLDER = Path(__file__).parents[1] / "pinned"
 
@@ -33,10 +34,7 @@ def public_names():
 
 def flags(command=None, path="abreast"):
     """A line for each command, argument and option."""
-    if command is None:
-        from abreast.cli.shell import app
-
-        command = typer.main.get_command(app)
+    command = command or typer.main.get_command(application())
     yield path
     for parameter in command.params:
         is_option = parameter.param_type_name == "option"

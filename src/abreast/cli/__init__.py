@@ -1,11 +1,16 @@
 """The command line: arguments and exit statuses only. Heavy imports wait until a verb runs."""
 
+import importlib
 import io
 import os
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 from abreast.errors import AbreastError, InputError
+
+if TYPE_CHECKING:
+    from typer import Typer
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INVALID, EXIT_INTERRUPTED = 1, 2, 3, 130
 
@@ -39,13 +44,20 @@ def _drop_unwritten_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def application() -> "Typer":
+    """Return the command with all its verbs, which importing them registers."""
+    for verbs in ("checking", "importing", "inspecting", "publishing", "running", "tools"):
+        importlib.import_module(f"abreast.cli.{verbs}")
+    from abreast.cli.shell import app
+
+    return app
+
+
 def _run_verb() -> None:
-    # Importing these registers their verbs.
-    from abreast.cli import checking, importing, inspecting, publishing, running, tools  # noqa: F401
-    from abreast.cli.shell import app, complain
+    from abreast.cli.shell import complain
 
     try:
-        app(prog_name="abreast")
+        application()(prog_name="abreast")
     except AbreastError as error:
         complain(f"error: {error}")
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_INVALID)
