@@ -122,8 +122,8 @@ def test_a_moved_run_verifies_and_reproduces_even_without_its_origin(
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
     with pytest.raises(abreast.InputError, match=r"workload.traces: .* --recipe-dir"):
-        abreast.reproduce(moved)
-    done = command("reproduce", moved, "--recipe-dir", home / "my recipes", "--json")
+        abreast.reproduce(moved, trust=True)
+    done = command("reproduce", moved, "--recipe-dir", home / "my recipes", "--json", "--trust")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["recipe_digest"] == run.summary["recipe_digest"]
     assert holding(MARK, everything_in(tmp_path)) == {}

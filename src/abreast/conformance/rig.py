@@ -21,7 +21,7 @@ from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, inherited_secrets
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
 from abreast.recipe.places import Keys, SettingError
-from abreast.recipe.portable import refuse_unblankable_keys
+from abreast.recipe.portable import refuse_keys_as_names, refuse_unblankable_keys
 from abreast.recipe.routes import is_loopback
 from abreast.services import environment
 from abreast.services.gateway import GatewayOf
@@ -73,7 +73,8 @@ class CheckRig:
         self._variables = source.variables
         self._gateway_of = gateway_of
         self._services: dict[str, Service] = {}  # of those that the recipe only names
-        refuse_unblankable_keys(msgspec.to_builtins(recipe))
+        refuse_keys_as_names(document := msgspec.to_builtins(recipe))
+        refuse_unblankable_keys(document)
         environment.add_random_keys(self._variables, (g.service for g in gateways if g.service))
         hidden = inherited_secrets(self._variables)
         for gateway in gateways:

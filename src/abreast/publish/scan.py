@@ -19,6 +19,7 @@ from abreast.recipe.key_names import bearer_tokens, inherited_secrets, named_val
 from abreast.recipe.key_shapes import PRIVATE_KEY, vendor_keys
 from abreast.recipe.placeholders import BLANK, VARIABLE, placed_strings
 from abreast.recipe.places import line_of
+from abreast.recipe.portable import literal_parts
 
 _CHUNK_BYTES = 1 << 22
 _IN_A_WORD = f"{string.ascii_letters}{string.digits}_.-".encode()
@@ -55,7 +56,7 @@ def _checked_recipe(folder: Path, name: str) -> dict[str, Any]:
     text = b"".join(_chunks(folder, name)).decode(errors="replace")
     recipe = tomllib.loads(text)
     for keys, value in placed_strings(recipe, ()):
-        if any(not BLANK.search(secret) for secret in secrets_in(value, keys)):
+        if any(map(literal_parts, secrets_in(value, keys))):
             raise _refusal(name, line_of(keys, text) or 1)
     return recipe
 
@@ -119,8 +120,10 @@ def _announced(text: str, is_log: bool) -> Iterator[bytes]:
 
 
 def _refusal(name: str, line: int) -> InputError:
-    fix = "If it is one, replace that key, and make the run again with the key in a variable."
+    fix = "If it is one, keep it in a variable, and make the run again."
     if name.startswith(f"{layout.LOGS}/"):
         fix = "Publish the run without its logs."
+    elif name.startswith(layout.RECIPE):
+        fix = "Make the run again with `abreast reproduce`, which stores no key."
     problem = "this line seems to hold a key, so nothing was published"
     return InputError(problem, place=f"{name}:{line}", fix=fix)

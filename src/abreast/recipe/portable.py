@@ -8,11 +8,16 @@ import functools
 import itertools
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import msgspec
+
 from abreast.recipe.credentials import change_secrets, exposes_secret, holds_key, takes_blanks
 from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, looks_secret
+from abreast.recipe.key_shapes import Span
+from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import BLANK, VARIABLE, map_strings, strings_in
 from abreast.recipe.places import Keys, SettingError, is_command, is_in_service
 
@@ -20,8 +25,11 @@ SECRET_PREFIX, PATH_PREFIX = "ABREAST_SECRET_", "ABREAST_PATH_"
 MOST_SECRETS = 1000  # each is looked for in all that a run writes
 
 _PATH_SETTINGS = ("traces", "tasks", "tokenizer", "ca_file", "file", "model", "python")
+_OWN_BLANKS = re.compile(rf"((?:\$\{{(?:{SECRET_PREFIX}|{PATH_PREFIX})\d+\}})+)")
 _STORED_AS_IS = "It would be stored with the run as it is: take the key out."
-_SCHEME_OR_SIGN = re.compile(r"[A-Za-z-]+ +|\W*\w{0,3}\W*|\w+://.*|/.*", re.DOTALL)
+_STRIPPED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
+_SCHEME = re.compile(r"[A-Za-z-]++ ++")  # as in "Bearer ${KEY}"
+_SIGN_OR_PLACE = re.compile(r"\W*+\w{0,3}\W*+|(?:\w++:/)?/.*", re.DOTALL)
 _STRING_OR_COMMENT = re.compile(
     r'''("""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\])*+"|'[^']*+')'''
     r"|(?<![ \t])[ \t]*+#[^\n]*",
@@ -46,9 +54,19 @@ def without_comments(text: str) -> str:
 def make_portable(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the document with blanks in place of private values, and what the blanks stand for."""
     extractor = _Extractor({n for text in strings_in(document) for n in VARIABLE.findall(text)})
+    refuse_keys_as_names(document)
     refuse_unblankable_keys(document)
     portable = map_strings(_with_portable_names(document), extractor.take_from)
     return map_strings(portable, extractor.take_copies_from), extractor.values
+
+
+def refuse_keys_as_names(value: Any, keys: Keys = ()) -> None:
+    """Refuse a key that is used as a name in a table, before another message spells it out."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(key, str) and holds_key(key):
+                raise SettingError(keys, "a name in this table seems to hold a key", _STORED_AS_IS)
+            refuse_keys_as_names(item, (*keys, key))
 
 
 def refuse_unblankable_keys(value: Any, keys: Keys = ()) -> None:
@@ -59,8 +77,6 @@ def refuse_unblankable_keys(value: Any, keys: Keys = ()) -> None:
             raise key_in_command(keys)
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(key, str) and holds_key(key):
-                raise SettingError(keys, "a name in this table seems to hold a key", _STORED_AS_IS)
             refuse_unblankable_keys(item, (*keys, key))
     elif isinstance(value, str) and not takes_blanks(keys) and holds_key(VARIABLE.sub("", value)):
         raise SettingError(keys, "this text seems to hold a key", _STORED_AS_IS)
@@ -74,6 +90,49 @@ def key_in_command(keys: Keys) -> SettingError:
     """Describe a credential in a service's command."""
     fix = "Any user of the machine can read it there: pass it through `env` instead."
     return SettingError(keys, "a key would be on the service's command line", fix)
+
+
+def literal_parts(secret: str) -> list[Span]:
+    """Return the places in a secret that need a blank.
+
+    Blanks are filled in one pass, so those that it holds already stay, and split it.
+    """
+    edges = [0, *(edge for blank in BLANK.finditer(secret) for edge in blank.span()), len(secret)]
+    # Beside a blank of an earlier abreast stands the rest of a key; beside the user's, maybe none.
+    is_all_key = len(edges) == 2 or SECRET_PREFIX in secret
+    return [
+        part.span()
+        for start, end in zip(edges[::2], edges[1::2], strict=True)
+        if (part := _STRIPPED.search(secret, start, end))
+        and not _SCHEME.fullmatch(secret, start, end)
+        and (is_all_key or not _SIGN_OR_PLACE.fullmatch(secret, start, end))
+    ]
+
+
+def values_by_place(
+    stored: Recipe, known: Mapping[str, str], original: Recipe, values: Mapping[str, str]
+) -> dict[str, str]:
+    """Return what a stored recipe's blanks stand for, if it was made from the `original`.
+
+    Blanks are paired by their place, since an earlier abreast may have numbered them otherwise.
+    `known` holds those added to the stored recipe since, and `values` the original's.
+    """
+
+    def filled(blanks: str, variables: Mapping[str, str]) -> str:
+        return VARIABLE.sub(lambda blank: variables.get(blank[1], blank[0]), blanks)
+
+    ours, theirs = (
+        _OWN_BLANKS.split(msgspec.json.encode(recipe, order="sorted").decode())
+        for recipe in (stored, original)
+    )
+    if ours[::2] != theirs[::2]:
+        return {}
+    found = {}
+    for our_blanks, their_blanks in zip(ours[1::2], theirs[1::2], strict=True):
+        match VARIABLE.split(filled(our_blanks, known)):
+            case [before, name, after] if (whole := filled(their_blanks, values)) != their_blanks:
+                found[name] = whole.removeprefix(before).removesuffix(after)
+    return found
 
 
 def portable_name(model: str) -> str:
@@ -136,16 +195,11 @@ class _Extractor:
         return text
 
     def _secret(self, value: str) -> str:
-        """Blanks are filled in one pass, so those inside a secret stay, and split it."""
-        pieces = re.split(f"({BLANK.pattern})", value)
-        is_rest_of_a_key = SECRET_PREFIX in value  # of which an earlier abreast blanked a part
-        for index in range(0, len(pieces), 2):
-            piece = pieces[index]
-            if len(pieces) > 1 and not is_rest_of_a_key and _SCHEME_OR_SIGN.fullmatch(piece):
-                continue
-            if secret := piece.strip():
-                pieces[index] = piece.replace(secret, self._blank(SECRET_PREFIX, secret), 1)
-        return "".join(pieces)
+        parts, position = [], 0
+        for start, end in literal_parts(value):
+            parts += [value[position:start], self._blank(SECRET_PREFIX, value[start:end])]
+            position = end
+        return "".join([*parts, value[position:]])
 
     def _path(self, text: str) -> str:
         # Only what comes before another blank, such as `{port}`, is known now.
