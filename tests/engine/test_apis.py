@@ -109,7 +109,7 @@ def test_an_unstreamed_arm_is_called_that_and_not_buffering(mixed):
     assert ("whole", "buffering") not in findings(mixed)
     assert "is not the hop's cost" in (mixed.folder / "report.md").read_text()
     assert mixed.point("whole")["tpot_ms"]["p50"] is None
-    assert all(record["ttft_ms"] == record["e2e_ms"] for record in measured(mixed, "whole"))
+    assert [r["ttft_ms"] == r["e2e_ms"] for r in measured(mixed, "whole")] == [True] * 3
 
 
 def test_a_lost_cache_costs_what_the_bills_differ_by_with_writes_included(simulator, tmp_path):

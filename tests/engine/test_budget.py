@@ -11,6 +11,7 @@ from support.provider import Answer, providing
 import abreast
 from abreast.control import Stop
 from abreast.engine.budget import BudgetAccount
+from abreast.engine.worst_case import Size
 from abreast.recipe.load import load_recipe
 from abreast.recipe.routes import routes_of
 
@@ -143,12 +144,12 @@ def test_a_request_that_comes_after_a_stop_neither_reserves_nor_waits(tmp_path):
         recipe = load_recipe(endless(tmp_path, provider.url(), {"tokens": BUDGET})).recipe
     commitments, stop = [], Stop()
     observer = SimpleNamespace(committed=lambda *state: commitments.append(state))
-    purse = BudgetAccount(recipe.budget, (0, Decimal(0)), lambda *_: None, observer, stop)
+    account = BudgetAccount(recipe.budget, (0, Decimal(0)), lambda *_: None, observer, stop)
     stop.request("interrupted")
-    assert purse.try_reserve(routes_of(recipe)[0], 300, 10) is None
+    assert account.try_reserve(routes_of(recipe)[0], Size(300, 10)) is None
     assert commitments == []
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(asyncio.wait_for(purse.wait_for_settlement(), 5))
+        asyncio.run(asyncio.wait_for(account.wait_for_settlement(), 5))
 
 
 def test_a_hosted_arm_needs_a_budget(tmp_path):

@@ -12,6 +12,7 @@ from abreast.recipe.routes import routes_of
 from abreast.records import ModelUse
 
 PRICE = Price(input=Decimal(1), cache_write=Decimal(2), output=Decimal(4))
+DEAREST = Price(input=Decimal(1), output=Decimal(2))
 USE = ModelUse(
     calls=2,
     errors=0,
@@ -27,8 +28,8 @@ USE = ModelUse(
     ("budget", "price", "usd", "stops"),
     [
         ({"usd": 1}, PRICE, "0.00114", False),
-        ({"usd": 1}, None, "0", True),
-        ({"usd": 1, "tokens": 5000}, None, "0", False),
+        ({"usd": 1}, None, "0.00102", True),
+        ({"usd": 1, "tokens": 5000}, None, "0.00102", False),
     ],
 )
 def test_a_classifier_is_charged_and_an_unpriced_one_is_not_taken_for_free(
@@ -38,7 +39,8 @@ def test_a_classifier_is_charged_and_an_unpriced_one_is_not_taken_for_free(
     recipe = load_recipe(write_recipe(tmp_path, arms, budget=budget)).recipe
     commitments, stop = [], Stop()
     observer = SimpleNamespace(committed=lambda *state: commitments.append(state))
-    purse = BudgetAccount(recipe.budget, (0, Decimal(0)), lambda *_: price, observer, stop)
-    purse.charge_classifiers(routes_of(recipe)[0], SimpleNamespace(classifiers={"judge": USE}))
+    account = BudgetAccount(recipe.budget, (0, Decimal(0)), lambda *_: price, observer, stop)
+    account.foresee(routes := routes_of(recipe), [DEAREST])
+    account.charge_classifiers(routes[0], SimpleNamespace(classifiers={"judge": USE}))
     assert commitments == [(1010, Decimal(usd))]
     assert ("`judge` classifies on arm `a`" in (stop.reason or "")) == stops

@@ -93,9 +93,9 @@ def test_an_untrusted_or_misnamed_certificate_is_refused(tmp_path, authority, na
 
 def test_the_wrong_scheme_is_refused_either_way(tmp_path, authority):
     with scripted() as served:
-        assert "scheme" in refused(tmp_path / "a", served.url().replace("http", "https"))
+        assert "Check the scheme" in refused(tmp_path / "a", served.url().replace("http", "https"))
     with scripted(tls=tls_for(authority, "127.0.0.1")) as served:
-        assert "scheme" in refused(tmp_path / "b", served.url().replace("https", "http"))
+        assert "Check the scheme" in refused(tmp_path / "b", served.url().replace("https", "http"))
 
 
 def test_a_port_that_nothing_listens_on_is_refused(tmp_path):

@@ -122,6 +122,7 @@ def test_each_turn_repeats_all_that_the_last_one_marked(tools):
         blocks_of(body("messages", messages, cache_lifetime="5m", tail_bytes=tail))
         for messages, tail in asks(trace(*calls, system_tokens=1152), tools=tools)
     ]
+    assert len(turns) == 4
     ends = [take_markers(blocks)[-1] + 1 for blocks in turns]
     for (earlier, later), end in zip(pairwise(turns), ends, strict=False):
         assert later[:end] == earlier[:end]
@@ -130,7 +131,9 @@ def test_each_turn_repeats_all_that_the_last_one_marked(tools):
 
 def test_tools_take_the_start_of_the_system_prompt_and_the_planned_length_holds():
     written = trace(*(call(n, list(range(20 + 4 * n))) for n in range(3)), system_tokens=1152)
-    for number, (pieces, _) in enumerate(asks(written, tools=True)):
+    turns = list(asks(written, tools=True))
+    assert len(turns) == 3
+    for number, (pieces, _) in enumerate(turns):
         messages = [(kind, b"".join(words)) for kind, words in pieces]
         kinds = [kind for kind, _ in messages]
         assert kinds == ["definition"] * 2 + ["system", "user"] + ["call", "result"] * number

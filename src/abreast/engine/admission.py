@@ -11,6 +11,8 @@ from abreast.engine.budget import BudgetAccount, Reservation
 from abreast.engine.limits import Limiter
 from abreast.engine.outcome import Planned
 from abreast.engine.terms import Terms
+from abreast.engine.watch import Allowance
+from abreast.engine.worst_case import Size, Streamed
 from abreast.errors import AbreastError
 from abreast.recipe.routes import Route
 from abreast.records import Record
@@ -22,10 +24,15 @@ class Turn(Protocol):
     async def enter(self) -> None:
         """Wait for a place among the requests in flight, and for any Retry-After to run out."""
 
-    async def reserve(self, planned: Planned, body_bytes: int, *, any_text: bool) -> None:
-        """Wait until the budget has room. Once the run has stopped, the request is cancelled."""
+    async def reserve(self, planned: Planned, size: Size) -> Allowance | None:
+        """Wait until the budget, if any, has room. Once the run has stopped, this is cancelled."""
 
-    def settle(self, record: Record, terms: Terms, pause_s: float | None) -> None:
+    async def extend(self, output_tokens: int) -> bool:
+        """Tell whether the budget lets the reply run on to so many tokens."""
+
+    def settle(
+        self, record: Record, streamed: Streamed, terms: Terms, pause_s: float | None
+    ) -> None:
         """Account for the request, which has ended. `pause_s` is what its reply asked for."""
 
     def close(self) -> None:
@@ -97,13 +104,11 @@ class LocalTurn:
             self._has_slot = True
             await limiter.wait_out_pause()
 
-    async def reserve(self, planned: Planned, body_bytes: int, *, any_text: bool) -> None:
-        """Wait until the budget has room. Once the run has stopped, the request is cancelled."""
-        admission, limit = self._admission, planned.output_tokens
+    async def reserve(self, planned: Planned, size: Size) -> Allowance | None:
+        """Wait until the budget, if any, has room. Once the run has stopped, this is cancelled."""
+        admission = self._admission
         while (account := admission.account) and not self._reserved:
-            self._reserved = account.try_reserve(
-                admission.route, body_bytes, limit, any_text=any_text
-            )
+            self._reserved = account.try_reserve(admission.route, size)
             if not self._reserved:
                 self._throttled = True
                 with admission.holding_back():
@@ -112,8 +117,16 @@ class LocalTurn:
         if admission.stop.reason:
             raise asyncio.CancelledError
         self._let_go = monotonic()
+        return self._reserved.allowance if self._reserved else None
 
-    def settle(self, record: Record, terms: Terms, pause_s: float | None) -> None:
+    async def extend(self, output_tokens: int) -> bool:
+        """Tell whether the budget lets the reply run on to so many tokens."""
+        account, reserved = self._admission.account, self._reserved
+        return bool(account and reserved and account.extend(reserved, output_tokens))
+
+    def settle(
+        self, record: Record, streamed: Streamed, terms: Terms, pause_s: float | None
+    ) -> None:
         """Account for the request, which has ended. `pause_s` is what its reply asked for."""
         admission = self._admission
         record.throttled_ms = self.throttled_ms
@@ -123,7 +136,8 @@ class LocalTurn:
             admission.stop.request(str(error))
         admission.limiter.note(record, self._let_go, pause_s)
         if admission.account and self._reserved:
-            admission.account.settle(admission.route, self._reserved, record)
+            admission.account.settle(self._reserved, record, streamed)
+            self._reserved = None
 
     def withdraw(self) -> None:
         """Give back the reservation of a request that is known not to have left."""

@@ -3,53 +3,89 @@
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple
 
 from abreast.control import Observer, Stop
+from abreast.engine.watch import Allowance
+from abreast.engine.worst_case import Size, Streamed, WorstSeen
 from abreast.pricing import Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
-from abreast.records import Record, RouterCounts
+from abreast.records import OVER_BUDGET, Record, RouterCounts
 
-# A replay's prompts are one-token words of over four bytes, so this leaves a wide margin.
-BYTES_PER_TOKEN_AT_WORST = 3
-# A probe asks for this many, so it cannot show whether a server respects a lower limit.
-LEAST_OUTPUT_RESERVED = 16
+# The full-size probes of all routes together reserve at most this much of a budget.
+SHARE_FOR_PROBES = Decimal("0.1")
+# Stands for a length that nothing has shown yet.
+SURPRISE_TOKENS = 16_000
+# A budget is ample if such a surprise on every lane at once takes no more than this much of it.
+SHARE_FOR_SURPRISES = Decimal("0.05")
 
 PriceOf = Callable[[Route, str | None], Price | None]
 
 
-class Reservation(NamedTuple):
-    """The most that one request may use."""
+@dataclass(frozen=True, slots=True)
+class Amount:
+    """So much of a budget. Only a budget in dollars counts them."""
 
-    input_tokens: int
-    output_tokens: int
-    usd: Decimal
-    body_tokens: int  # the input that its body alone accounts for
+    tokens: int = 0
+    usd: Decimal = Decimal(0)
 
-    @property
-    def tokens(self) -> int:
-        """Input plus output."""
-        return self.input_tokens + self.output_tokens
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.tokens + other.tokens, self.usd + other.usd)
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        return Amount(self.tokens - other.tokens, self.usd - other.usd)
+
+    def __mul__(self, factor: float | Decimal) -> "Amount":
+        return Amount(math.ceil(self.tokens * factor), round(self.usd * Decimal(factor), 12))
+
+    def at_least(self, other: "Amount") -> "Amount":
+        """Return the larger of each part."""
+        return Amount(max(self.tokens, other.tokens), max(self.usd, other.usd))
 
 
-class _Surprises:
-    """How far a route has been seen to go past what was asked of it."""
+@dataclass(eq=False, slots=True)
+class Reservation:
+    """What is set aside for one request."""
+
+    route: Route
+    size: Size
+    allowance: Allowance
+    held: Amount
+    feared: Amount = Amount()  # on top of that, by what its route has shown since
+
+
+class _Classifiers:
+    """What a router's classifiers add to each request. Only its statistics show that, later."""
 
     def __init__(self) -> None:
-        self.counts_densely = self.writes_long = False
-        self.extra_input = 0
-        self.longest_overrun = 0
-        self.served_models: set[str | None] = {None}
+        self.owed = Amount()  # set aside for the requests since the last reading
+        self._requests = self._input_tokens = 0  # likewise
+        self._worst, self._for_input_tokens = Amount(), 1.0  # the means of a reading
 
-    def learn(self, record: Record, expected_input: int) -> None:
-        self.served_models.add(record.served_model)
-        self.writes_long |= bool(record.long_cache_write_tokens)
-        self.extra_input = max(self.extra_input, (record.input_tokens or 0) - expected_input)
-        if (output := _least_output(record)) > (record.planned_output_tokens or 0):
-            self.longest_overrun = max(self.longest_overrun, output)
+    def worst_case(self, input_tokens: int) -> Amount:
+        """A longer prompt may cost more in proportion, but by no more than reading all of it."""
+        if not self._worst.tokens:
+            return self._worst
+        in_proportion = max(1.0, input_tokens / self._for_input_tokens)
+        return self._worst * min(in_proportion, 1 + input_tokens / self._worst.tokens)
+
+    def owe(self, input_tokens: int) -> Amount:
+        """Count a request, and return what to set aside for it until the next reading."""
+        self._requests += 1
+        self._input_tokens += input_tokens
+        self.owed += (worst := self.worst_case(input_tokens))
+        return worst
+
+    def learn(self, used: Amount) -> None:
+        """Take in a reading."""
+        if used.tokens and self._requests:
+            self._worst = self._worst.at_least(used * (1 / self._requests))
+            mean_input = self._input_tokens / self._requests
+            self._for_input_tokens = max(self._for_input_tokens, mean_input)
+        self.owed, self._requests, self._input_tokens = Amount(), 0, 0
 
 
 class BudgetAccount:
@@ -64,39 +100,67 @@ class BudgetAccount:
         stop: Stop,
     ) -> None:
         self._budget, self._price_of, self._observer, self._stop = budget, price_of, observer, stop
-        self._tokens, self._usd = spent
-        self._open = 0
+        self._committed, self._feared = Amount(*spent), Amount()
+        self._open: set[Reservation] = set()
+        self._running_over: set[Reservation] = set()  # past the worst seen, and still going
+        self._hung_up: list[Reservation] = []  # their servers may have gone on to the end
         self._settled = asyncio.Event()
-        self._surprises: defaultdict[tuple[str, str], _Surprises] = defaultdict(_Surprises)
+        self._foreseen: dict[tuple[str, str], list[Price | None]] = {}
+        self._seen: defaultdict[tuple[str, str], WorstSeen] = defaultdict(WorstSeen)
+        self._classifiers: defaultdict[tuple[str, str], _Classifiers] = defaultdict(_Classifiers)
+
+    def foresee(self, routes: Sequence[Route], prices: Collection[Price]) -> None:
+        """Note the recipe's routes and other prices: any of its models may answer on an arm."""
+        for route in routes:
+            on_its_arm = (other for other in routes if other.arm.name == route.arm.name)
+            self._foreseen[route.key] = [*(self._price_of(r, None) for r in on_its_arm), *prices]
 
     def recall(self, record: Record) -> None:
         """Learn from a request of an earlier try, so that no surprise is paid for twice."""
-        self._surprises[record.model, record.arm].learn(record, record.planned_input_tokens or 0)
+        self._seen[record.model, record.arm].recall(record)
+        if OVER_BUDGET in record.notes:
+            self._halt(
+                f"the budget is spent: a reply of arm `{record.arm}` was closed for want of it, "
+                "and may have been billed to its end"
+            )
 
-    def try_reserve(
-        self, route: Route, body_bytes: int, output_limit: int, *, any_text: bool = False
-    ) -> Reservation | None:
-        """Reserve a request's worst case if it fits. If it never will, stop the run.
+    def is_surprised(self, route: Route) -> bool:
+        """Tell whether a route has been seen to bill for more than it was asked."""
+        seen = self._seen[route.key]
+        return bool(seen.extra_input or seen.extra_output)
 
-        `any_text` is for a prompt that is not made of a replay's words, such as code.
-        """
+    def probe_size(self, route: Route, sizes: Sequence[Size], lanes: int) -> Size | None:
+        """Choose a full-size probe from `sizes`, largest first, if the route needs one."""
+        seen = self._seen[route.key]
+        surprise = self._dearest(route, sizes[0].input_tokens, SURPRISE_TOKENS) * lanes
+        is_ample = not self._exceeds(self._committed + surprise * (1 / SHARE_FOR_SURPRISES))
+        if seen.knows_full_size or (is_ample and not self.is_surprised(route)):
+            return None
+
+        def is_cheap(size: Size) -> bool:
+            input_tokens = seen.input_tokens(size) - seen.extra_input  # which any probe costs
+            each = self._dearest(route, input_tokens, size.output_limit)
+            return not self._exceeds(each * (len(self._foreseen) / SHARE_FOR_PROBES))
+
+        size = next(filter(is_cheap, sizes), sizes[-1])
+        return None if self._exceeds(self._committed + self._worst(route, size)) else size
+
+    def try_reserve(self, route: Route, size: Size) -> Reservation | None:
+        """Reserve a request's worst case if it fits. If it never will, stop the run."""
         if self._stop.reason:
             return None
-        seen = self._surprises[route.key]
-        body_tokens = math.ceil(body_bytes / BYTES_PER_TOKEN_AT_WORST)
-        # No tokenizer makes more than one token of a byte.
-        dense = any_text or seen.counts_densely
-        input_tokens = (body_bytes if dense else body_tokens) + seen.extra_input
-        declared = route.model.max_output_tokens or 0
-        output_tokens = max(output_limit, LEAST_OUTPUT_RESERVED, seen.longest_overrun, declared)
-        usd = self._dearest(route, input_tokens, output_tokens)
-        worst = Reservation(input_tokens, output_tokens, usd, body_tokens)
-        if not (used := self._exceeded_by(worst.tokens, usd)):
-            self._open += 1
-            self._commit(worst.tokens, usd)
-            return worst
+        worst, feared = self._worst(route, size), self._feared
+        if self._running_over:  # until it ends, nobody knows how long any of them may get
+            feared += self._dearest(route, 0, SURPRISE_TOKENS) * (len(self._open) + 1)
+        if not (used := self._exceeds(self._committed + feared + worst)):
+            tokens_per_byte = self._seen[route.key].tokens_per_byte
+            allowance = Allowance(self._output_tokens(route, size), tokens_per_byte)
+            self._open.add(reserved := Reservation(route, size, allowance, worst))
+            self._commit(worst)
+            return reserved
         if not self._open:
-            need = f"{worst.tokens:,} tokens" + (f" or ${usd:.6f}" if self._budget.usd else "")
+            need = f"{worst.tokens:,} tokens"
+            need += f" or ${worst.usd:.6f}" if self._budget.usd else ""
             self._halt(f"the budget is spent: {used}, and the next request may take {need}")
         return None
 
@@ -110,56 +174,87 @@ class BudgetAccount:
         self._settled.clear()
         await self._settled.wait()
 
-    def settle(self, route: Route, reserved: Reservation, record: Record) -> None:
-        """Replace a reservation by what was used. Without usage, the reservation stands."""
-        self._open -= 1
-        self._settled.set()
-        seen = self._surprises[route.key]
-        seen.learn(record, reserved.body_tokens)
-        seen.counts_densely |= (record.input_tokens or 0) > reserved.body_tokens
-        tokens, usd = self._used(route, reserved, record)
-        if (tokens, usd) != (reserved.tokens, reserved.usd):
-            self._commit(tokens - reserved.tokens, usd - reserved.usd)
-        if not self._open and (used := self._exceeded_by(0, Decimal(0))):
+    def extend(self, reserved: Reservation, output_tokens: int) -> bool:
+        """Let a reply run on to so many tokens if that fits. If it does not, stop the run."""
+        route = reserved.route
+        input_tokens = self._seen[route.key].input_tokens(reserved.size)
+        needed = self._with_classifiers(route, input_tokens, output_tokens).at_least(reserved.held)
+        if used := self._exceeds(self._committed + needed - reserved.held):
             self._halt(
-                f"the budget is overspent, because arm `{route.arm.name}` used more than a request "
-                f"asked for: {used}; set the model's `max_output_tokens` to reserve more"
+                f"the budget is spent: {used} or reserved, and a reply of arm `{route.arm.name}` "
+                f"that ran past its limit of {reserved.size.output_limit:,} tokens was closed"
             )
+            return False
+        self._running_over.add(reserved)
+        self._hold(reserved, needed)
+        self._fear(reserved)
+        return True
+
+    def settle(self, reserved: Reservation, record: Record, streamed: Streamed) -> None:
+        """Replace a reservation by what was used. Without usage, the worst case stands."""
+        route, seen = reserved.route, self._seen[reserved.route.key]
+        self._close(reserved)
+        known = seen.surprises
+        seen.learn(record, reserved.size, streamed)
+        self._hold(reserved, self._used(reserved, record))
+        if record.error_kind in ("cut_off", "timeout"):
+            self._hung_up.append(reserved)
+        if seen.surprises != known:
+            for other in self._open:
+                self._fear(other)
+            for other in self._hung_up:
+                self._hold(other, self._worst(other.route, other.size).at_least(other.held))
+        self._halt_if_overspent(f"arm `{route.arm.name}` used more than a request asked for")
 
     def release(self, reserved: Reservation) -> None:
         """Give back all of a reservation, because its request never left."""
-        self._open -= 1
-        self._settled.set()
-        self._commit(-reserved.tokens, -reserved.usd)
+        self._close(reserved)
+        self._hold(reserved, Amount())
 
     def charge_classifiers(self, route: Route, counts: RouterCounts) -> None:
-        """Count a round's classifier calls, which are known only once it is over."""
+        """Replace what was set aside for a router's classifiers by what its statistics show."""
+        classifiers, used = self._classifiers[route.key], Amount()
         for model, use in counts.classifiers.items():
-            if not use.calls or (usage := use.usage) is None:
+            if not use.calls:
+                continue
+            if (usage := use.usage) is None:
+                used += classifiers.owed
                 continue
             price = self._price_of(route, model) if self._budget.usd else None
-            self._commit(sum(usage), price.total(usage, use.calls) if price else Decimal(0))
-            if price is None and self._budget.tokens is None and not route.arm.owned:
+            if price:
+                used += Amount(sum(usage), price.total(usage, use.calls))
+                continue
+            used += self._dearest(route, sum(usage) - usage.output, usage.output)
+            if self._needs_prices(route):
                 self._halt(
                     f"`{model}` classifies on arm `{route.arm.name}` and has no price, so a budget "
                     "in dollars cannot be held; add it to [prices]"
                 )
+        self._commit(used - classifiers.owed)
+        classifiers.learn(used)
+        self._halt_if_overspent(f"the classifier of arm `{route.arm.name}` used more than before")
 
-    def _used(self, route: Route, reserved: Reservation, record: Record) -> tuple[int, Decimal]:
+    def _used(self, reserved: Reservation, record: Record) -> Amount:
+        route, classifiers = reserved.route, self._classifiers[reserved.route.key]
         if record.error_kind in ("connect", "tls") and record.status is None:
-            return 0, Decimal(0)  # nothing left this machine
+            return Amount()  # nothing left this machine
         if not record.ok or record.input_tokens is None or record.output_tokens is None:
-            input_tokens = max(reserved.input_tokens, record.input_tokens or 0)
-            output_tokens = max(reserved.output_tokens, _least_output(record))
-            return input_tokens + output_tokens, self._dearest(route, input_tokens, output_tokens)
-        tokens, tier = record.input_tokens + record.output_tokens, record.service_tier
-        if not self._budget.usd:
-            return tokens, Decimal(0)
-        price, usage = self._price_of(route, record.served_model), record.usage
-        is_priced = price is not None and price.covers(tier, usage)
-        if price and is_priced and usage:
-            return tokens, price.cost(usage, tier)
-        if not is_priced and self._budget.tokens is None and not route.arm.owned:
+            classifiers.owe(self._seen[route.key].input_tokens(reserved.size))
+            return self._worst(route, reserved.size).at_least(reserved.held)
+        usd = self._billed(route, record) if self._budget.usd else Decimal(0)
+        if usd is None:
+            worst = self._dearest(route, record.input_tokens, record.output_tokens)
+            usd = max(reserved.held.usd, worst.usd)
+        reply = Amount(record.input_tokens + record.output_tokens, usd)
+        return reply + classifiers.owe(record.input_tokens)
+
+    def _billed(self, route: Route, record: Record) -> Decimal | None:
+        """Return a reply's cost if it is known. Dollars alone cannot be held without a price."""
+        price = self._price_of(route, record.served_model)
+        tier, usage = record.service_tier, record.usage
+        if price and price.covers(tier, usage):
+            return usage and price.cost(usage, tier)
+        if self._needs_prices(route):
             in_tier = f" in service tier `{tier}`" if price else ""
             if price and price.covers(tier):
                 in_tier = " for long-lived cache writes (`long_cache_write`)"
@@ -168,36 +263,66 @@ class BudgetAccount:
                 f"{in_tier}, so a budget in dollars cannot be held; add it to the model's "
                 "`aliases` or to [prices]"
             )
-        worst = self._dearest(route, record.input_tokens, record.output_tokens)
-        return tokens, max(reserved.usd, worst)
+        return None
 
-    def _dearest(self, route: Route, input_tokens: int, output_tokens: int) -> Decimal:
-        """Return the most that a request can cost with any model that has answered on a route."""
-        seen = self._surprises[route.key]
-        models = seen.served_models if self._budget.usd else ()
-        prices = filter(None, (self._price_of(route, served) for served in models))
+    def _needs_prices(self, route: Route) -> bool:
+        return self._budget.tokens is None and not route.arm.owned
+
+    def _output_tokens(self, route: Route, size: Size) -> int:
+        return max(self._seen[route.key].output_tokens(size), route.model.max_output_tokens or 0)
+
+    def _worst(self, route: Route, size: Size) -> Amount:
+        input_tokens = self._seen[route.key].input_tokens(size)
+        return self._with_classifiers(route, input_tokens, self._output_tokens(route, size))
+
+    def _with_classifiers(self, route: Route, input_tokens: int, output_tokens: int) -> Amount:
+        routing = self._classifiers[route.key].worst_case(input_tokens)
+        return self._dearest(route, input_tokens, output_tokens) + routing
+
+    def _dearest(self, route: Route, input_tokens: int, output_tokens: int) -> Amount:
+        """Price tokens as the dearest model that the recipe names or that has answered."""
+        if not self._budget.usd:
+            return Amount(input_tokens + output_tokens)
+        seen = self._seen[route.key]
+        answered = (self._price_of(route, served) for served in seen.served_models)
+        prices = filter(None, (*self._foreseen[route.key], *answered))
         long = seen.writes_long or route.arm.cache_markers == "1h"
         costs = (p.worst_case(input_tokens, output_tokens, long_writes=long) for p in prices)
-        return max(costs, default=Decimal(0))
+        return Amount(input_tokens + output_tokens, max(costs, default=Decimal(0)))
 
-    def _exceeded_by(self, tokens: int, usd: Decimal) -> str | None:
-        """Say how much is used, if this much more would be over the budget."""
-        budget = self._budget
-        if budget.tokens is not None and self._tokens + tokens > budget.tokens:
-            return f"{self._tokens:,} of {budget.tokens:,} tokens are used"
-        if budget.usd is not None and self._usd + usd > budget.usd:
-            return f"${self._usd:.6f} of ${budget.usd:f} is used"
+    def _exceeds(self, total: Amount) -> str | None:
+        """Say how much is used, if this total would be over the budget."""
+        budget, committed = self._budget, self._committed
+        if budget.tokens is not None and total.tokens > budget.tokens:
+            return f"{committed.tokens:,} of {budget.tokens:,} tokens are used"
+        if budget.usd is not None and total.usd > budget.usd:
+            return f"${committed.usd:.6f} of ${budget.usd:f} is used"
         return None
+
+    def _fear(self, reserved: Reservation) -> None:
+        """Keep new requests from the room that one in flight may yet turn out to need."""
+        worst = self._worst(reserved.route, reserved.size).at_least(reserved.held)
+        self._feared += worst - reserved.held - reserved.feared
+        reserved.feared = worst - reserved.held
+
+    def _close(self, reserved: Reservation) -> None:
+        self._open.remove(reserved)
+        self._running_over.discard(reserved)
+        self._feared -= reserved.feared
+        self._settled.set()
+
+    def _hold(self, reserved: Reservation, amount: Amount) -> None:
+        self._commit(amount - reserved.held)
+        reserved.held = amount
+
+    def _commit(self, change: Amount) -> None:
+        if change != Amount():
+            self._committed += change
+            self._observer.committed(self._committed.tokens, self._committed.usd)
+
+    def _halt_if_overspent(self, cause: str) -> None:
+        if not self._open and (used := self._exceeds(self._committed)):
+            self._halt(f"the budget is overspent, because {cause}: {used}")
 
     def _halt(self, reason: str) -> None:
         self._stop.request(reason, by_budget=True)
-
-    def _commit(self, tokens: int, usd: Decimal) -> None:
-        self._tokens += tokens
-        self._usd += usd
-        self._observer.committed(self._tokens, self._usd)
-
-
-def _least_output(record: Record) -> int:
-    """Without usage, each chunk held at least one token."""
-    return (record.chunks or 0) if record.output_tokens is None else record.output_tokens

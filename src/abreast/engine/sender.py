@@ -14,10 +14,12 @@ from abreast.engine.budget import BudgetAccount
 from abreast.engine.limits import Limiter
 from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
 from abreast.engine.terms import Messages, OpenTerms, Terms, on_terms
+from abreast.engine.watch import StreamWatch
+from abreast.engine.worst_case import Size, Streamed
 from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
-from abreast.records import Phase, Record, RoundKey
+from abreast.records import OVER_BUDGET, Phase, Record, RoundKey
 from abreast.wire.apis import APIS
 from abreast.wire.ask import Ask, Body
 from abreast.wire.http import Client, Response
@@ -143,9 +145,10 @@ class Sender:
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
             planned, body = planned._replace(output_tokens=limit), self._body(prompt, terms, limit)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
-            await turn.reserve(planned, body.size, any_text=prompt.any_text)
+            allowance = await turn.reserve(planned, Size(body.size, limit, prompt.any_text))
 
             headers, response = passage or ({"x-request-id": str(uuid.uuid4())}, Response())
+            watch = allowance and StreamWatch(response, self.api, limit, allowance, turn.extend)
             self._in_flight.add(asyncio.current_task())
             in_flight = len(self._in_flight)
             try:
@@ -155,7 +158,12 @@ class Sender:
             finally:
                 self._in_flight.discard(asyncio.current_task())
 
+            streamed = watch.finish() if watch else Streamed()
             reply = read_reply(response, self.api, streamed=self.route.arm.stream)
+            if watch and watch.closed_it and reply.failure:
+                words = f"abreast closed it after about {streamed.tokens:,} tokens"
+                reply.failure = "cut_off", f"{words}, since the budget was spent"
+                reply.notes.add(OVER_BUDGET)
             record = record_of(planned, self.route.arm.name, response, reply)
             assume_lifetime(record, self.route.arm.cache_markers)
             if self.route.arm.api == "messages":
@@ -169,7 +177,7 @@ class Sender:
             if prompt.grade and record.ok:
                 prompt.grade(record, "".join(reply.text))
             pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
-            turn.settle(record, terms, pause_s)
+            turn.settle(record, streamed, terms, pause_s)
             if passage is None:
                 self._observer.record(record)
             return Sent(record, response.ended)

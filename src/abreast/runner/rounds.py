@@ -71,6 +71,8 @@ class Runner:
         self._account, self._open_terms = account, open_terms
         self._routes = routes_of(self._recipe)
         self._limiters = {route.key: Limiter(route, context.stop) for route in self._routes}
+        if account:
+            account.foresee(self._routes, self._recipe.prices.values())
 
     async def run(self, finished: Collection[RoundKey], after_point: Callable[[], None]) -> None:
         """Start the shared services, try every route, and play the remaining rounds."""
@@ -141,7 +143,7 @@ class Runner:
 
     async def _warm_up(self, key: RoundKey, arm: _OpenArm, probes: int) -> None:
         self._observer.activity(f"warming up {key.model} through {arm.sender.route.arm.name}")
-        await probe(self._context.share(key), arm.sender, self._stop, probes)
+        await probe(self._context, key, arm.sender, self._account, probes)
         if self._account:
             await self._count_routing(arm, key, "warmed-up")
 

@@ -17,6 +17,7 @@ class Api(Hashable, Protocol):
     # JSON escapes quotes and line breaks, so no token's text can match this.
     LAST_EVENT: re.Pattern[bytes]
     ENDS_WITH_DONE: bool  # `data: [DONE]` is a proper ending
+    TOKEN_TEXT: re.Pattern[bytes]  # finds the new text of each event, without decoding it
 
     def request_body(self, ask: Ask) -> Body:
         """Return the JSON to send."""

@@ -13,11 +13,13 @@ from abreast.wire.reply import (
     table_in,
     text_in,
     text_of,
+    text_under,
 )
 
 REPLY_NAME = "a chat completion"
 LAST_EVENT = re.compile(rb"[\r\n]data: *\[DONE\]")
 ENDS_WITH_DONE = True
+TOKEN_TEXT = text_under(b"content|text|refusal|reasoning|reasoning_content|arguments|input")
 
 
 def request_body(ask: Ask) -> Body:

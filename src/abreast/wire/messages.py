@@ -9,11 +9,20 @@ import msgspec
 
 from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of, cut_tail
 from abreast.wire.poller import keep_up
-from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in, text_in
+from abreast.wire.reply import (
+    Reply,
+    as_amount,
+    count_in,
+    error_words,
+    table_in,
+    text_in,
+    text_under,
+)
 
 REPLY_NAME = "a Messages object"
 LAST_EVENT = re.compile(rb'"type": *"message_stop"[^\r\n]*[\r\n]')
 ENDS_WITH_DONE = False
+TOKEN_TEXT = text_under(b"text|thinking|partial_json")
 # From a marker, the server looks through this many blocks for a prefix that it has cached.
 LOOK_BACK_BLOCKS = 20
 

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -117,6 +118,11 @@ class Reply:
         first = self.first_answer if self.hidden_tokens else self.token_times[0]
         window = 0.0 if first is None else self.token_times[-1] - first
         return window / (visible - 1) if window >= SHORTEST_WINDOW_S else None
+
+
+def text_under(keys: bytes) -> re.Pattern[bytes]:
+    """Return a pattern for a line's first text under one of these keys: gateways may repeat it."""
+    return re.compile(rb'"(?:%s)": ?"((?:[^"\\]++|\\.)++)"[^\r\n]*' % keys)
 
 
 def decode_json(data: bytes) -> Any:

@@ -4,11 +4,21 @@ import re
 from typing import Any
 
 from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
-from abreast.wire.reply import Reply, as_amount, count_in, error_words, table_in, text_in, text_of
+from abreast.wire.reply import (
+    Reply,
+    as_amount,
+    count_in,
+    error_words,
+    table_in,
+    text_in,
+    text_of,
+    text_under,
+)
 
 REPLY_NAME = "a Responses object"
 LAST_EVENT = re.compile(rb'"type": *"response\.(?:completed|incomplete|failed)"[^\r\n]*[\r\n]')
 ENDS_WITH_DONE = False  # gateways add it, after a stream that broke off too
+TOKEN_TEXT = text_under(b"delta")
 
 _ANSWER_DELTAS = frozenset(
     f"response.{channel}.delta"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from time import monotonic
 
@@ -11,6 +12,7 @@ from abreast.engine.outcome import Planned, record_of
 from abreast.engine.terms import Terms
 from abreast.engine.workers import protocol
 from abreast.engine.workers.handle import WorkerHandle
+from abreast.engine.worst_case import Streamed
 from abreast.records import Record
 from abreast.wire.http import Response
 from abreast.wire.reply import Reply
@@ -36,8 +38,8 @@ class RequestBroker:
         self._requests: dict[tuple[WorkerHandle, int], _Request] = {}
         self._in_flight = 0
 
-    def hear(self, worker: WorkerHandle, message: object) -> None:
-        """Act on what a worker says about a request."""
+    def hear(self, worker: WorkerHandle, message: object) -> Awaitable[bool] | None:
+        """Act on what a worker says about a request, and answer it if it asks."""
         match message:
             case protocol.Depart(ticket, planned):
                 request = self._requests[worker, ticket] = _Request(self._admission.turn())
@@ -45,36 +47,41 @@ class RequestBroker:
                     request.waiting = asyncio.create_task(self._admit(worker, request, message))
                 else:
                     self._count_as_sent(request, planned)
-            case protocol.Ended(ticket, record, pause_s):
-                self._end(self._requests.pop((worker, ticket)), record, pause_s)
+            case protocol.Extend(ticket, output_tokens):
+                return self._requests[worker, ticket].turn.extend(output_tokens)
+            case protocol.Ended(ticket, record, streamed, pause_s):
+                self._end(self._requests.pop((worker, ticket)), record, streamed, pause_s)
             case protocol.Withdraw(ticket) if (worker, ticket) in self._requests:
                 self._withdraw(self._requests.pop((worker, ticket)))
+        return None
 
     def write_off(self, worker: WorkerHandle) -> None:
         """Close the requests of a worker that will say no more. Their reservations stand."""
         for key in [key for key in self._requests if key[0] is worker]:
             request = self._requests.pop(key)
             if planned := request.planned:
-                self._end(request, self._unheard_of(planned, request.left), None)
+                self._end(request, self._unheard_of(planned, request.left), Streamed(), None)
             else:
                 self._withdraw(request)
 
     async def _admit(self, worker: WorkerHandle, request: _Request, asked: protocol.Depart) -> None:
         """Once the run has stopped this is cancelled, and the worker hears `Halt` instead."""
         await request.turn.enter()
-        await request.turn.reserve(asked.planned, asked.body_bytes, any_text=asked.any_text)
+        allowance = await request.turn.reserve(asked.planned, asked.size)
         self._count_as_sent(request, asked.planned)
-        worker.channel.tell(protocol.Proceed(asked.ticket, request.turn.throttled_ms))
+        worker.channel.tell(protocol.Proceed(asked.ticket, request.turn.throttled_ms, allowance))
 
     def _count_as_sent(self, request: _Request, planned: Planned) -> None:
         self._in_flight += 1
         request.planned, request.left, request.in_flight = planned, monotonic(), self._in_flight
 
-    def _end(self, request: _Request, record: Record, pause_s: float | None) -> None:
+    def _end(
+        self, request: _Request, record: Record, streamed: Streamed, pause_s: float | None
+    ) -> None:
         self._in_flight -= 1
         record.in_flight = request.in_flight
         with contextlib.closing(request.turn):
-            request.turn.settle(record, self.terms, pause_s)
+            request.turn.settle(record, streamed, self.terms, pause_s)
         self._observer.record(record)
 
     def _withdraw(self, request: _Request) -> None:

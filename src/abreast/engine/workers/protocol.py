@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from abreast.engine.outcome import Planned
 from abreast.engine.terms import Terms
+from abreast.engine.watch import Allowance
+from abreast.engine.worst_case import Size, Streamed
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
 from abreast.records import Machine, Record
@@ -76,6 +78,7 @@ class Proceed(NamedTuple):
 
     ticket: int
     throttled_ms: float
+    allowance: Allowance | None  # under a budget
 
 
 # To the coordinator. A ticket is one request's number.
@@ -92,8 +95,14 @@ class Depart(NamedTuple):
 
     ticket: int
     planned: Planned
-    body_bytes: int
-    any_text: bool
+    size: Size
+
+
+class Extend(NamedTuple):
+    """Answer whether the budget lets the reply run on to so many tokens."""
+
+    ticket: int
+    output_tokens: int
 
 
 class Ended(NamedTuple):
@@ -101,6 +110,7 @@ class Ended(NamedTuple):
 
     ticket: int
     record: Record
+    streamed: Streamed
     pause_s: float | None
 
 

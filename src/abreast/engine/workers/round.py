@@ -116,11 +116,10 @@ class WorkerRound:
         answers = await asyncio.gather(*map(take, self._workers))
         return [] if self.lost else [answer for (answer,) in answers]
 
-    def _hear(self, worker: WorkerHandle, message: object) -> bytes | None:
+    def _hear(self, worker: WorkerHandle, message: object) -> object:
         if isinstance(message, protocol.Fetch):
             return msgspec.msgpack.encode(self._context.session(self._key, message.trace))
-        self._broker.hear(worker, message)
-        return None
+        return self._broker.hear(worker, message)
 
     async def _halt_on(self, stop: Stop) -> None:
         await stop.wait()

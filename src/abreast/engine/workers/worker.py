@@ -21,9 +21,11 @@ from abreast.engine.native import player_of
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
+from abreast.engine.watch import Allowance
 from abreast.engine.workers import protocol
 from abreast.engine.workers.channel import Channel
 from abreast.engine.workers.process import SocketLink
+from abreast.engine.worst_case import Size, Streamed
 from abreast.records import ArmRound, Record
 from abreast.workload.traces.session import Session
 
@@ -34,7 +36,7 @@ class _RemoteAdmission:
     def __init__(self, channel: Channel, stop: Stop, *, may_hold_back: bool) -> None:
         self.channel, self.stop, self.may_hold_back = channel, stop, may_hold_back
         self.throttled_s = 0.0
-        self.waiting: dict[int, asyncio.Future[float]] = {}
+        self.waiting: dict[int, asyncio.Future[protocol.Proceed]] = {}
 
     def turn(self) -> "_RemoteTurn":
         return _RemoteTurn(self)
@@ -53,17 +55,24 @@ class _RemoteTurn:
     async def enter(self) -> None:
         """Asking for a place and for the budget together saves a round trip."""
 
-    async def reserve(self, planned: Planned, body_bytes: int, *, any_text: bool) -> None:
-        self._admission.channel.tell(protocol.Depart(self._ticket, planned, body_bytes, any_text))
+    async def reserve(self, planned: Planned, size: Size) -> Allowance | None:
+        self._admission.channel.tell(protocol.Depart(self._ticket, planned, size))
+        allowance = None
         if self._admission.may_hold_back:
             granted = self._admission.waiting[self._ticket] = asyncio.Future()
-            self._throttled_ms = await granted
+            _, self._throttled_ms, allowance = await granted
         if self._admission.stop.reason:
             raise asyncio.CancelledError
+        return allowance
 
-    def settle(self, record: Record, terms: Terms, pause_s: float | None) -> None:
+    async def extend(self, output_tokens: int) -> bool:
+        return bool(await self._admission.channel.ask(protocol.Extend(self._ticket, output_tokens)))
+
+    def settle(
+        self, record: Record, streamed: Streamed, terms: Terms, pause_s: float | None
+    ) -> None:
         self._settled, record.throttled_ms = True, self._throttled_ms
-        self._admission.channel.tell(protocol.Ended(self._ticket, record, pause_s))
+        self._admission.channel.tell(protocol.Ended(self._ticket, record, streamed, pause_s))
 
     def close(self) -> None:
         self._admission.waiting.pop(self._ticket, None)
@@ -137,9 +146,9 @@ class _Worker:
                 return job.measure(terms, origin)
             case protocol.Halt(), _Job() as job:
                 job.stop.request("halted")
-            case protocol.Proceed(ticket, throttled_ms), _Job() as job:
+            case protocol.Proceed(ticket), _Job() as job:
                 if (granted := job.admission.waiting.pop(ticket, None)) and not granted.done():
-                    granted.set_result(throttled_ms)
+                    granted.set_result(message)
         return None
 
 
