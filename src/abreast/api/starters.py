@@ -78,7 +78,7 @@ def bundled_recipe(name: str) -> str:
 
 
 def _converted(config: Path, folder: Path) -> tuple[str, list[str]]:
-    from abreast.integrations.agentx.from_harness import recipe_from_harness_config
+    from abreast.integrations.agentx.conversion import recipe_from_harness_config
 
     text, left_behind = recipe_from_harness_config(config, folder)
     return text, [f"Not carried over: {setting}" for setting in left_behind]

@@ -8,7 +8,7 @@ from support.command import small_trace
 
 import abreast
 from abreast import InputError
-from abreast.integrations.agentx.from_harness import recipe_from_harness_config
+from abreast.integrations.agentx.conversion import recipe_from_harness_config
 
 CONFIG = """\
 random_seed: 7
@@ -90,6 +90,29 @@ def test_every_key_is_carried_over_or_named(tmp_path):
     [arm] = recipe["arms"]
     assert (arm["url"], arm["api_key_env"]) == ("http://127.0.0.1:9/gateway/chat", "MY_KEY")
     assert (arm["headers"], arm["owned"]) == ({"X-Team": "blue"}, False)
+
+
+def test_any_body_and_any_key_stay_data_in_the_recipe(tmp_path):
+    body = {
+        "tools": [{"function": {"name": "f", "parameters": {}}}, {"a.b": [[{"": 1.5}], "x"]}],
+        "stop": ["\x1b[0m", '"""\n[budget]', "\\e", "é"],
+        "owned": True,
+    }
+    usual = "{ignore_eos: true, chat_template_kwargs: {thinking: false}}"
+    odd_key = '"odd\\n[provider]": 1\n'
+    (tmp_path / "c.yaml").write_text(odd_key + CONFIG.replace(usual, json.dumps(body)))
+    text, _ = recipe_from_harness_config(tmp_path / "c.yaml", tmp_path)
+    [arm] = tomllib.loads(text)["arms"]
+    assert (arm["extra_body"], arm["owned"]) == (body, False)
+    assert "# - odd?[provider]: a recipe has no such setting\n" in text
+
+
+def test_the_commented_second_arm_can_be_switched_on(tmp_path):
+    _, _, text = converted(tmp_path)
+    recipe, _, second_arm = text.partition(" add:\n")
+    arms = tomllib.loads(f"{recipe}\n{second_arm.replace('# ', '')}")["arms"]
+    assert [arm["name"] for arm in arms] == ["direct", "proxy"]
+    assert "owned = false # set it to true" in text
 
 
 def test_a_scenario_brings_the_official_harness_and_its_defaults(tmp_path):

@@ -14,9 +14,10 @@ from abreast.recipe.target import Target
 from abreast.records import RoundKey
 
 SCENARIO = "inferencex-agentx-mvp"
+SCENARIO_RUN_IDLE_CAP_S = 10
 TRACES = "traces"
 
-_SCENARIO_SHORTEST_S, _SCENARIO_RUN_IDLE_CAP_S = 900, 10
+_SCENARIO_SHORTEST_S = 900
 _WARMUP_GRACE_S = 1800
 # The scenario gives a run without a duration 30 minutes, which could cut its sessions short.
 _ENDLESS_S = 10_000_000
@@ -140,14 +141,14 @@ def broken_rules(
     recipe: Recipe, endpoint: Endpoint, *, official: OfficialCorpus | None, has_system: bool
 ) -> list[str]:
     """Return each way in which a run breaks the scenario, which then has to be overridden."""
-    caps_otherwise = recipe.workload.run_idle_cap_s not in (None, _SCENARIO_RUN_IDLE_CAP_S)
+    caps_otherwise = recipe.workload.run_idle_cap_s not in (None, SCENARIO_RUN_IDLE_CAP_S)
     is_short = (recipe.load.round_s or 0) < _SCENARIO_SHORTEST_S
     heeds_eos = endpoint.table["extra"].get("ignore_eos", True) is not True
     rules = {
         "the traces are not an official corpus": not official,
         "the cache marker opens the system message": has_system,
         f"a round is not timed to at least {_SCENARIO_SHORTEST_S} s": is_short,
-        f"`run_idle_cap_s` is not {_SCENARIO_RUN_IDLE_CAP_S}": caps_otherwise,
+        f"`run_idle_cap_s` is not {SCENARIO_RUN_IDLE_CAP_S}": caps_otherwise,
         "an arm does not get `ignore_eos`": heeds_eos,
     }
     return [words for words, is_broken in rules.items() if is_broken]

@@ -1,11 +1,14 @@
-"""Run the harness for one arm's share of a round."""
+"""Run the harness for one arm's share of a round, and follow what it prints."""
 
 import asyncio
 import contextlib
+import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from time import monotonic
 
 from msgspec.structs import replace
 
@@ -14,17 +17,16 @@ from abreast.engine.sender import Sender
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.files.hub import download_tokenizer
 from abreast.integrations.agentx import config, overlay, traces
-from abreast.integrations.agentx.console import Console, last_words, played_out
 from abreast.integrations.agentx.export import Export, read_export
-from abreast.integrations.agentx.export_rows import REJECTED
 from abreast.integrations.agentx.relay import Relay
 from abreast.integrations.agentx.relay_requests import PHASE_HEADER
+from abreast.integrations.agentx.rows import REJECTED
 from abreast.integrations.agentx.rules import check_rules, is_relayed
 from abreast.integrations.agentx.traces import Unsent
 from abreast.integrations.agentx.workspace import ARGUMENTS, Workspace
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
-from abreast.records import ArmRound, HarnessReport, Record, RoundKey
+from abreast.records import ArmRound, Record, RoundKey
 from abreast.runner.engines import Engine
 from abreast.runner.preparation import tokenizer_of
 from abreast.services.programs import private_folder, run_program
@@ -35,8 +37,18 @@ from abreast.workload.traces.replay import Replay
 # Openly licensed, 2 MB, and trained on code, which is what the harness's prompts look like.
 DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 NOTABLE_DRIFT = 0.1
+REMINDER_S = 30.0
 
 _NEWEST_PYTHON = (3, 13)  # that the harness accepts
+_ALL_ANSWERED = "All credits completed"
+_GIVING_UP = "--failed-request-threshold exceeded"
+_STEPS = {
+    "AIPerf System is CONFIGURING": "building its prompts",
+    "Phase warmup (warmup) started": "warming up",
+    "Phase profiling (profiling) started": "measuring",
+    _ALL_ANSWERED: "writing its results",
+}
+_MOST_CHARACTERS = 400
 
 
 class AgentXEngine(Engine):
@@ -116,19 +128,13 @@ class _Harness:
 
         async def run(endpoint: config.Endpoint, shown: dict[str, str]) -> tuple[Export, Unsent]:
             model = sender.target.body_fields["model"]
+            recipe, official = self._recipe, self._official
             document = config.harness_config(
-                self._recipe,
-                key,
-                route,
-                model,
-                endpoint,
-                official=self._official,
-                has_system=has_system,
+                recipe, key, route, model, endpoint, official=official, has_system=has_system
             )
             space.write_config(document, shown)
-            if broken := config.broken_rules(
-                self._recipe, endpoint, official=self._official, has_system=has_system
-            ):
+            broken = config.broken_rules(recipe, endpoint, official=official, has_system=has_system)
+            if broken:
                 words = f"The harness ran with `unsafe_override`, because {'; '.join(broken)}."
                 self._remark_once(tuple(broken), words)
             status = await self._start(space, key, route.arm.name, endpoint.variables | shown)
@@ -156,22 +162,21 @@ class _Harness:
                 f"out {unsent.otherwise:,} turns, since it starts no more background subagents "
                 "once the last session has sent its last main turn."
             )
-        harness = self._report_of(export)
+        harness = export.report(official_corpus=self._official is not None, with_plugin=True)
         return replace(report, abandoned_turns=unsent.after_overflows, harness=harness)
 
     async def _start(
         self, space: Workspace, key: RoundKey, arm: str, variables: dict[str, str]
     ) -> int | None:
         context, place = self._context, f"{key.model} × {key.concurrency}, {arm}"
-        with Console(
-            space.console, lambda step: context.observer.activity(f"{place}: {step}")
-        ) as log:
+        console = _Console(space.console, lambda now: context.observer.activity(f"{place}: {now}"))
+        with contextlib.closing(console):
             return await run_program(
                 [self._tool.program("agentx"), *ARGUMENTS],
                 cwd=space.inputs,
                 env=space.environment(context.variables) | variables,
                 scratch=space.inputs,
-                on_line=log.hear,
+                on_line=console.hear,
                 stop=context.stop,
             )
 
@@ -183,32 +188,19 @@ class _Harness:
         Its exit status cannot tell: it is 1 also after a whole run that is no valid submission.
         Nor can its summary alone, for it writes none if it takes every request for a failure.
         """
+        printed = space.console.read_text("utf-8", errors="replace")
         measured = any(record.phase == "measure" for record in export.records)
-        whole = not export.summary.cancelled if export.summary else played_out(space.console)
+        played_out = _ALL_ANSWERED in printed and _GIVING_UP not in printed
+        whole = not export.summary.was_cancelled if export.summary else played_out
         if status is None or (whole and measured):
             return
         error = InputError(
-            f"the harness gave up with status {status}: {last_words(space.console)}",
+            f"the harness gave up with status {status}: {_last_words(printed)}",
             place=f"arm `{arm}`, model `{key.model}`",
             fix="Its config and all its output are in the run's logs/ folder.",
         )
         # One that sent nothing is a mistake in the recipe; one that fails later is not.
         self._context.stop.request(str(error) if export.records else error)
-
-    def _report_of(self, export: Export) -> HarnessReport | None:
-        if (summary := export.summary) is None:
-            return None
-        return HarnessReport(
-            version=summary.version,
-            scenario=summary.scenario,
-            submission_valid=summary.submission_valid,
-            invalid_reasons=list(summary.submission_invalid_reasons),
-            official_corpus=self._official is not None,
-            context_overflows=export.unrecorded_overflows,
-            unrecorded_requests=0,  # the plugin writes a row for each
-            output_tokens_per_s=summary.output_tokens_per_s,
-            theoretical_cache_hit_rate=summary.ideal_cache_hit_rate,
-        )
 
     def _remark_on(self, model: str, arm: str, records: list[Record]) -> None:
         counted = [r for r in records if r.ok and r.input_tokens and r.planned_input_tokens]
@@ -231,3 +223,39 @@ class _Harness:
         if topic not in self._remarked:
             self._remarked.add(topic)
             self._context.observer.remark(words)
+
+
+class _Console:
+    """Keeps the harness's output, and tells of its steps: its records come only at the end."""
+
+    def __init__(self, path: Path, tell: Callable[[str], None]) -> None:
+        self._file, self._tell = path.open("w", encoding="utf-8"), tell
+        self._reminder: asyncio.TimerHandle | None = None
+
+    def close(self) -> None:
+        if self._reminder:
+            self._reminder.cancel()
+        self._file.close()
+
+    def hear(self, line: str) -> None:
+        self._file.write(f"{line}\n")
+        if step := next((step for sign, step in _STEPS.items() if sign in line), None):
+            self._announce(f"the harness is {step}", monotonic())
+
+    def _announce(self, words: str, began: float) -> None:
+        seconds = round(monotonic() - began)
+        self._tell(f"{words}, {seconds:,} s so far" if seconds else words)
+        if self._reminder:
+            self._reminder.cancel()
+        loop = asyncio.get_running_loop()
+        self._reminder = loop.call_later(REMINDER_S, self._announce, words, began)
+
+
+def _last_words(text: str) -> str:
+    """Return what the harness said about its failure: its last panel, error or line."""
+    panels = re.findall(r"^╭.*\n((?:│.*\n)+)", text, re.MULTILINE)
+    errors = re.findall(r"^\S+ (?:ERROR|CRITICAL) +(.*)", text, re.MULTILINE)
+    words = (panels or errors or text.splitlines() or ["no output"])[-1].replace("│", " ")
+    words = re.split("Details:|•", words.partition("Reason:")[2])[0] or words
+    # Whole words only: half a key would get past the redaction.
+    return textwrap.shorten(words, _MOST_CHARACTERS, break_on_hyphens=False, break_long_words=False)

@@ -14,8 +14,8 @@ import msgspec
 
 from abreast.engine.outcome import Planned, record_of
 from abreast.errors import InputError
-from abreast.files.compression import READ_ERRORS, locate, open_bytes
-from abreast.integrations.agentx.export_rows import (
+from abreast.files.compression import locate, open_bytes
+from abreast.integrations.agentx.rows import (
     Exchange,
     Metadata,
     RawRow,
@@ -23,8 +23,14 @@ from abreast.integrations.agentx.export_rows import (
     exchange_of,
     replayed,
 )
-from abreast.integrations.agentx.export_summary import HarnessSummary, read_summary
-from abreast.records import Record, RoundKey
+from abreast.integrations.agentx.summary import (
+    RESTORE,
+    UNREADABLE,
+    HarnessSummary,
+    Submission,
+    read_summary,
+)
+from abreast.records import HarnessReport, Record, RoundKey
 
 T = TypeVar("T")
 
@@ -40,10 +46,27 @@ class Export:
     records: list[Record]  # in the order of sending
     summary: HarnessSummary | None  # None if the harness did not get as far
     started_at: datetime | None
-    measured_rows: int  # in `ROWS`, to be checked against the summary's counts
     replayed: int  # records that our own reader judged, from `RAW_ROWS`
     unrecorded_overflows: int  # context overflows that the summary counts and no file holds
-    torn: bool  # a file ends in half a line, which was passed over
+    unfinished: str | None  # why the files are not those of a whole run, if they show it
+
+    def report(self, *, official_corpus: bool, with_plugin: bool) -> HarnessReport | None:
+        """Return what the harness says about its run, if it got as far."""
+        if (summary := self.summary) is None:
+            return None
+        submission = summary.metadata or Submission()
+        hit_percent = summary.theoretical_prefix_cache_hit.avg
+        return HarnessReport(
+            version=summary.aiperf_version,
+            scenario=submission.scenario,
+            submission_valid=submission.submission_valid,
+            invalid_reasons=list(submission.submission_invalid_reasons),
+            official_corpus=official_corpus,
+            context_overflows=self.unrecorded_overflows,
+            unrecorded_requests=0 if with_plugin else None,  # it writes a row for each
+            output_tokens_per_s=summary.output_token_throughput.avg,
+            theoretical_cache_hit_rate=None if hit_percent is None else hit_percent / 100,
+        )
 
 
 class _Request(NamedTuple):
@@ -72,15 +95,12 @@ class _Lines:
                 for number, line in enumerate(file, 1):  # noqa: B007
                     if not line.isspace():
                         yield decoder.decode(line.removeprefix(codecs.BOM_UTF8))
-        except (*READ_ERRORS, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except UNREADABLE as error:
             if number > 1 and type(error) is msgspec.DecodeError and not line.endswith(b"\n"):
                 self.torn = True
                 return
-            raise InputError(
-                f"is not a line of a harness export ({error})",
-                place=f"{path}:{max(number, 1)}",
-                fix="Use the file as the harness wrote it.",
-            ) from None
+            problem = f"is not a line of a harness export ({error})"
+            raise InputError(problem, place=f"{path}:{max(number, 1)}", fix=RESTORE) from None
 
 
 def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
@@ -118,15 +138,24 @@ def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
     for phase in ("warmup", "measure"):
         _place_in_time([request for request in requests if request.record.phase == phase])
     first_ns = requests[0].about.request_start_ns if requests else None
+    skipped = summary.skipped_context_overflow_count.count if summary else 0
     return Export(
         records=[request.record for request in requests],
         summary=summary,
         started_at=None if first_ns is None else datetime.fromtimestamp(first_ns / 1e9, UTC),
-        measured_rows=measured_rows,
         replayed=replays,
-        unrecorded_overflows=max(0, summary.skipped_overflows - overflows) if summary else 0,
-        torn=lines.torn,
+        unrecorded_overflows=max(0, skipped - overflows),
+        unfinished=_why_unfinished(summary, measured_rows, torn=lines.torn),
     )
+
+
+def _why_unfinished(summary: HarnessSummary | None, rows: int, *, torn: bool) -> str | None:
+    if summary and summary.was_cancelled:
+        return "the harness was cancelled"
+    counted = summary.request_count.count + summary.error_request_count.count if summary else 0
+    if rows < counted:
+        return f"{ROWS} has {rows:,} of the {counted:,} requests in its summary"
+    return "a file ends in the middle of a line" if torn else None
 
 
 def _id(row: Row | RawRow) -> str | None:
@@ -138,7 +167,7 @@ def _is_measured_overflow(record: Record) -> bool:
 
 
 def _speaks_chat(summary: HarnessSummary | None) -> bool:
-    endpoint = summary.config.get("endpoint") if summary else None
+    endpoint = summary.input_config.get("endpoint") if summary else None
     return not isinstance(endpoint, dict) or endpoint.get("type", "chat") == "chat"
 
 

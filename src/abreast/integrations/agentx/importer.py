@@ -4,22 +4,56 @@ import hashlib
 import itertools
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import InputError, suggest
 from abreast.files.compression import locate
-from abreast.integrations.agentx.export import ROWS, SUMMARY, Export, read_export
-from abreast.integrations.agentx.import_config import config_of
-from abreast.integrations.agentx.import_files import files_to_keep, secrets_of, without_echoes
-from abreast.integrations.agentx.import_likeness import Side, caveats, check_alike
+from abreast.integrations.agentx.export import RAW_ROWS, ROWS, SUMMARY, Export, read_export
+from abreast.integrations.agentx.redaction import files_to_keep, secrets_of, without_echoes
+from abreast.integrations.agentx.rows import REJECTED, RETOKENISED
+from abreast.integrations.agentx.summary import Config, config_of
 from abreast.recipe.portable import portable_name
-from abreast.records import ArmRound, Dataset, HarnessReport, RoundKey
+from abreast.recipe.routes import without_provider
+from abreast.records import ArmRound, Dataset, RoundKey
 from abreast.runner.imported import Imported, ImportedArm
 
-UNKNOWN_URL = "http://unknown.invalid"
+_UNKNOWN_URL = "http://unknown.invalid"
 _DEEPEST_SEARCH = 3
+
+
+@dataclass(frozen=True)
+class _Side:
+    """One arm's folder."""
+
+    name: str
+    folder: Path
+    export: Export
+    config: Config
+
+    @property
+    def plays_whole_sessions(self) -> bool:
+        """Whether every session was played from its first request to its last."""
+        phase, records = self.config.phase, self.export.records
+        if all(record.turn == 0 for record in records):
+            return phase.timing_mode is None and self.export.summary is not None
+        starts_midway = phase.timing_mode is not None and phase.trajectory_start_max_ratio != 0
+        return bool(phase.sessions) and not (phase.duration or phase.requests or starts_midway)
+
+    def same_model_as(self, other: "_Side") -> bool:
+        """Tell whether two runs asked for one model. A gateway may put a provider in front."""
+        names = filter(None, (self.config.model, other.config.model))
+        return len(set(map(without_provider, names))) < 2
+
+    def has_note(self, note: str) -> bool:
+        """Tell whether any of its records has a note."""
+        return any(note in record.notes for record in self.export.records)
+
+    def identities(self) -> set[tuple[str, str, int]]:
+        """Return what its measured requests are paired by."""
+        return {(r.session, r.stream, r.turn) for r in self.export.records if r.phase == "measure"}
 
 
 def read_agentx(
@@ -27,7 +61,7 @@ def read_agentx(
 ) -> Imported:
     """Read each arm's folder, and check that they can be compared."""
     sides = [_read_side(name, folder) for name, folder in folders.items()]
-    differences = check_alike(sides, allow_unlike=allow_unlike)
+    differences = _check_alike(sides, allow_unlike=allow_unlike)
     model = portable_name(next(filter(None, (side.config.model for side in sides)), "unknown"))
     # Without a limit in the config, the most sessions that were ever open at once stand for it.
     stated = next(filter(None, (side.config.concurrency for side in sides)), None)
@@ -35,25 +69,25 @@ def read_agentx(
     for side in sides:
         _complete_records(side, model, lanes)
     summaries = [side.export.summary for side in sides if side.export.summary]
-    versions = dict.fromkeys(summary.version or "of an unknown version" for summary in summaries)
+    versions = dict.fromkeys(s.aiperf_version or "of an unknown version" for s in summaries)
     return Imported(
         tool=f"aiperf {', '.join(versions) or 'of an unknown version'}",
         recipe=_recipe(sides, model, lanes) | _priced(sides, model, prices),
         dataset=_dataset(sides[0]),
         arms=[_arm(side) for side in sides],
         started_at=min(filter(None, (side.export.started_at for side in sides))),
-        notes=[*differences, *caveats(sides)],
-        secrets=frozenset().union(*(secrets_of(summary.config) for summary in summaries)),
+        notes=[*differences, *_caveats(sides)],
+        secrets=frozenset().union(*(secrets_of(summary.input_config) for summary in summaries)),
     )
 
 
-def _read_side(name: str, folder: Path) -> Side:
+def _read_side(name: str, folder: Path) -> _Side:
     folder = _result_folder(folder)
     export = read_export(folder, RoundKey("", 1, 0), name)  # the key follows from all the folders
     if not export.records:
         fix = "Name the folder of a run that sent requests."
         raise InputError("holds no request", place=str(folder / ROWS), fix=fix)
-    return Side(name, folder, export, config_of(export.summary, str(folder / SUMMARY)))
+    return _Side(name, folder, export, config_of(export.summary, str(folder / SUMMARY)))
 
 
 def _result_folder(folder: Path) -> Path:
@@ -69,18 +103,19 @@ def _result_folder(folder: Path) -> Path:
     return folder
 
 
-def _complete_records(side: Side, model: str, lanes: int) -> None:
-    sizes = Counter(record.session for record in side.export.records if record.phase == "measure")
-    for record in side.export.records:
+def _complete_records(side: _Side, model: str, lanes: int) -> None:
+    records = side.export.records
+    whole = records if side.plays_whole_sessions else []
+    sizes = Counter(record.session for record in whole if record.phase == "measure")
+    for record in records:
         record.model, record.concurrency = model, lanes
-        if side.plays_whole_sessions:
-            record.session_requests = sizes.get(record.session)
+        record.session_requests = sizes.get(record.session)
         if record.error is not None:
             kind, _, words = record.error.partition(": ")
             record.error = f"{kind}: {without_echoes(words, record.status)}"
 
 
-def _recipe(sides: list[Side], model: str, lanes: int) -> dict[str, Any]:
+def _recipe(sides: list[_Side], model: str, lanes: int) -> dict[str, Any]:
     """Describe the runs as far as a recipe can. This one names no data, so it cannot be run."""
     config, summary, phase = sides[0].config, sides[0].export.summary, sides[0].config.phase
     load: dict[str, Any] = {"concurrency": [lanes], "rounds": 1}
@@ -102,7 +137,7 @@ def _recipe(sides: list[Side], model: str, lanes: int) -> dict[str, Any]:
         "load": load,
         # Nothing is sent, so no arm needs a budget.
         "arms": [
-            {"name": side.name, "url": side.config.url or UNKNOWN_URL, "owned": True}
+            {"name": side.name, "url": side.config.url or _UNKNOWN_URL, "owned": True}
             | ({"model": asked} if (asked := side.config.model) not in (None, model) else {})
             for side in sides
         ],
@@ -111,11 +146,11 @@ def _recipe(sides: list[Side], model: str, lanes: int) -> dict[str, Any]:
 
 
 def _priced(
-    sides: list[Side], model: str, prices: Mapping[str, Mapping[str, Any]]
+    sides: list[_Side], model: str, prices: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Any]:
     """Return the recipe's prices. One for the baseline's model holds for its other names too."""
     served = {record.served_model for side in sides for record in side.export.records}
-    names = {model, *filter(None, itertools.chain(served, (s.config.model for s in sides)))}
+    names = {model, *filter(None, served | {side.config.model for side in sides})}
     for name in prices:
         if name not in names:
             problem = f"no folder has a model `{name}`"
@@ -127,7 +162,7 @@ def _priced(
     return {"prices": by_name} if by_name else {}
 
 
-def _dataset(side: Side) -> Dataset:
+def _dataset(side: _Side) -> Dataset:
     settings = json.dumps(side.config.dataset, sort_keys=True).encode()
     return Dataset(
         source=side.config.dataset_name,
@@ -137,35 +172,138 @@ def _dataset(side: Side) -> Dataset:
     )
 
 
-def _arm(side: Side) -> ImportedArm:
-    flaw = _why_unfinished(side.export)
+def _arm(side: _Side) -> ImportedArm:
+    export = side.export
+    harness = export.report(official_corpus=side.config.has_official_corpus, with_plugin=False)
     return ImportedArm(
-        report=ArmRound(arm=side.name, harness=_harness_report(side)),
-        records=side.export.records,
-        files={**files_to_keep(side.folder)},
-        unfinished=flaw and f"on `{side.name}`, {flaw}",
+        report=ArmRound(arm=side.name, harness=harness),
+        records=export.records,
+        files=files_to_keep(side.folder),
+        unfinished=export.unfinished and f"on `{side.name}`, {export.unfinished}",
     )
 
 
-def _harness_report(side: Side) -> HarnessReport | None:
-    if (summary := side.export.summary) is None:
-        return None
-    return HarnessReport(
-        version=summary.version,
-        scenario=summary.scenario,
-        submission_valid=summary.submission_valid,
-        invalid_reasons=list(summary.submission_invalid_reasons),
-        official_corpus=side.config.has_official_corpus,
-        context_overflows=side.export.unrecorded_overflows,
-        output_tokens_per_s=summary.output_tokens_per_s,
-        theoretical_cache_hit_rate=summary.ideal_cache_hit_rate,
-    )
+_Settings = dict[str, Callable[[_Side], Any]]
+
+_THE_LOAD: _Settings = {"concurrency": lambda side: side.config.concurrency}
+# With these the arms sent other requests, so a difference is not the route's doing.
+_THE_WORK: _Settings = {
+    "seed": lambda side: side.export.summary and side.export.summary.seed,
+    "API": lambda side: side.config.endpoint.type,
+    "streaming": lambda side: side.config.endpoint.streaming,
+    "kind of load": lambda side: side.config.phase.type,
+    "request rate": lambda side: side.config.phase.rate,
+}
+_WORTH_KNOWING: _Settings = {
+    "version": lambda side: side.export.summary and side.export.summary.aiperf_version,
+    "scenario": lambda side: side.config.scenario,
+    "cache busting": lambda side: side.config.busts_cache,
+    "duration": lambda side: side.config.phase.duration,
+    "number of sessions": lambda side: side.config.phase.sessions,
+    "number of requests": lambda side: side.config.phase.requests,
+    "earliest start ratio": lambda side: side.config.phase.trajectory_start_min_ratio,
+    "latest start ratio": lambda side: side.config.phase.trajectory_start_max_ratio,
+}
 
 
-def _why_unfinished(export: Export) -> str | None:
-    summary = export.summary
-    if summary and summary.cancelled:
-        return "the harness was cancelled"
-    if summary and export.measured_rows < (counted := summary.succeeded + summary.failed):
-        return f"{ROWS} has {export.measured_rows:,} of the {counted:,} requests in its summary"
-    return "a file ends in the middle of a line" if export.torn else None
+def _check_alike(sides: Sequence[_Side], *, allow_unlike: bool) -> list[str]:
+    """Refuse runs that did other work than the baseline, and return what else differs."""
+    baseline, notes = sides[0], []
+    for side in sides[1:]:
+        place, both = str(side.folder), f"`{baseline.name}` and `{side.name}`"
+        if baseline.export.summary and side.export.summary:
+            if lanes := _differences(baseline, side, _THE_LOAD):
+                fix = "Import the runs of each concurrency into a run of their own."
+                raise InputError(f"{both} differ in {lanes[0]}", place=place, fix=fix)
+            if work := "; ".join(_other_work(baseline, side)):
+                if not allow_unlike:
+                    fix = "Run both with one config, or pass --allow-unlike to compare them anyway."
+                    raise InputError(f"{both} differ in {work}", place=place, fix=fix)
+                notes.append(f"{both} are unlike runs, compared on request: they differ in {work}.")
+            rest = _differences(baseline, side, _WORTH_KNOWING)
+            if baseline.config.endpoint.extra != side.config.endpoint.extra:
+                rest.append("extra body fields")
+            notes += [f"{both} differ in {'; '.join(rest)}."] if rest else []
+        if baseline.identities().isdisjoint(side.identities()):
+            fix = "Run both on one data set, or import each folder alone."
+            raise InputError(f"{both} have no request in common", place=place, fix=fix)
+    return notes
+
+
+def _other_work(baseline: _Side, side: _Side) -> Iterator[str]:
+    if not baseline.same_model_as(side):
+        yield f"model ({baseline.config.model} and {side.config.model})"
+    yield from _differences(baseline, side, _THE_WORK)
+    ours, theirs = baseline.config.dataset, side.config.dataset
+    # Not their values, which may be prompts.
+    if keys := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):
+        yield f"data set ({', '.join(keys)})"
+
+
+def _differences(baseline: _Side, side: _Side, settings: _Settings) -> list[str]:
+    values = ((name, read(baseline), read(side)) for name, read in settings.items())
+    return [f"{name} ({_shown(a)} and {_shown(b)})" for name, a, b in values if a != b]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _caveats(sides: Sequence[_Side]) -> Iterator[str]:
+    """Yield what these folders cannot show, and what may have skewed their figures."""
+    for words, applies in _CAVEATS.items():
+        if names := [f"`{side.name}`" for side in sides if applies(side)]:
+            yield f"On {', '.join(names)}: {words}"
+    if sides[1:] and any(record.in_flight > 1 for record in sides[0].export.records):
+        yield (
+            "Requests ran side by side, and an export may not show that they queued. Under "
+            "queueing, a difference is the net effect and not the hop's cost."
+        )
+    for first, second in itertools.combinations(sides, 2):
+        ours, theirs = first.export.summary, second.export.summary
+        both = f"`{first.name}` and `{second.name}`"
+        if not (ours and theirs):
+            continue
+        if ours.benchmark_id and ours.benchmark_id == theirs.benchmark_id:
+            yield f"{both} have the same benchmark id, so they are copies of one run."
+        elif ours.seed is None and theirs.seed is None:
+            yield f"{both} have no seed, so the prompts of a pair may differ."
+        elif ours.seed == theirs.seed and not (
+            first.config.busts_cache or second.config.busts_cache
+        ):
+            yield (
+                f"{both} sent the same prompts without cache busting. If they share an upstream, "
+                "the later run may have found its cache warm."
+            )
+
+
+_CAVEATS: dict[str, Callable[[_Side], bool]] = {
+    f"there is no {SUMMARY}, so the settings are unknown, and so is whether the run finished.": (
+        lambda side: side.export.summary is None
+    ),
+    "success is the harness's word, which takes a stream that ends early or in an error for a "
+    f"good one. With {RAW_ROWS} in the folder, abreast judges each stream itself.": (
+        lambda side: side.export.replayed < len(side.export.records)
+    ),
+    "some token counts, and the TPOT, throughput and cost that follow from them, come from the "
+    "harness's tokenizer and not from the server's usage.": (
+        lambda side: side.has_note(RETOKENISED)
+    ),
+    "some replies that the harness took for failures are whole, and count as successes.": (
+        lambda side: side.has_note(REJECTED)
+    ),
+    "replies were not streamed, so TTFT is the whole latency and there is no TPOT.": (
+        lambda side: (
+            all("not_streamed" in r.notes for r in side.export.records if r.ok)
+            and side.has_note("not_streamed")
+        )
+    ),
+    "requests still running when the time was up may have left no record.": (
+        lambda side: side.config.phase.duration is not None
+    ),
+    "requests were sent at a fixed rate, and concurrency is the most that were open at once.": (
+        lambda side: bool(side.config.phases) and side.config.concurrency is None
+    ),
+}

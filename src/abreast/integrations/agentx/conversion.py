@@ -1,27 +1,36 @@
 """Convert a config of the AgentX harness into a recipe, and name what has no place in one."""
 
+import functools
+import itertools
+import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
+import tomlkit
 from msgspec import Meta
 
 from abreast.errors import InputError
-from abreast.integrations.agentx.harness_endpoint import arm_of
-from abreast.integrations.agentx.harness_text import recipe_text
-from abreast.integrations.agentx.harness_yaml import Table, read_config
-from abreast.integrations.agentx.rules import check_rules
+from abreast.integrations.agentx.config import SCENARIO, SCENARIO_RUN_IDLE_CAP_S
+from abreast.integrations.agentx.config_reader import BLANK, Table, joined_url, read_config
+from abreast.integrations.agentx.rules import TEMPLATE, check_rules
+from abreast.recipe.apis import OWN_BODY_FIELDS
+from abreast.recipe.credentials import change_secrets, is_stand_in, secrets_in
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import Count, Duration, Seconds, Share, SmallCount
+from abreast.recipe.placeholders import map_strings, strings_in
+from abreast.recipe.places import Keys
 from abreast.recipe.routes import HOSTED_MAX_IN_FLIGHT
 
 BUDGET_TOKENS = 10_000_000
+DEFAULT_URL = "http://127.0.0.1:8000"
+KEY_VARIABLE = "ENDPOINT_API_KEY"
 
 _Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 # What a scenario supplies where the config is silent: seconds, and the range of start ratios.
-_SCENARIOS = {"inferencex-agentx-mvp": (1800, (0, 1)), "agentx": (3600, (0.25, 0.75))}
-_SCENARIO_IDLE_CAP_S = 10
+_SCENARIOS = {SCENARIO: (1800, (0, 1)), "agentx": (3600, (0.25, 0.75))}
 _HARNESS_START_RATIOS = (0.25, 0.75)
 _CORPUS_PREFIX = "semianalysis_cc_traces_weka"
 _CORPUS_ALIASES = {
@@ -30,6 +39,23 @@ _CORPUS_ALIASES = {
     "_with_subagents": "_062126",
     "_with_subagents_256k": "_062126_256k",
 }
+_COMMENTS = {
+    "engine": '"native" is abreast\'s own replay, and "agentx" the official harness',
+    "traces": "relative to this file",
+    "concurrency": "sessions at once",
+    "rounds": "as in the harness; to compare arms with an interval, use 4 or more",
+    "duration_s": "measured time per point, split over its rounds",
+    "sessions": "per round, each played to its end",
+    "owned": "set it to true if nothing behind this URL is billed or rate-limited",
+    "api_key_env": "a variable's name, never a key",
+    "tokens": "the harness has no such cap; required unless every arm is owned",
+}
+_SECOND_ARM = """
+# To compare a gateway with the first arm, add:
+# [[arms]]
+# name = "proxy"
+# url = "http://127.0.0.1:4000/v1/chat/completions"
+"""
 
 
 def recipe_from_harness_config(path: Path, recipe_folder: Path) -> tuple[str, list[str]]:
@@ -49,22 +75,21 @@ def recipe_from_harness_config(path: Path, recipe_folder: Path) -> tuple[str, li
         body.leave("scenario", "abreast does not know this one")
         scenario = None
     body.expect("unsafe_override", "a run reports what is unofficial, and is not stopped by it")
-    seed, model, arm = top.take("random_seed", _Whole), _model(body), arm_of(body.table("endpoint"))
+    seed, model, arm = top.take("random_seed", _Whole), _model(body), _arm(body.table("endpoint"))
     phase, places = _measured_phase(body), _Places(path.parent, recipe_folder)
     workload = _workload(body, phase, places, scenario)
     if scenario:
         arm["extra_body"].setdefault("ignore_eos", True)
-        workload["run_idle_cap_s"] = workload["run_idle_cap_s"] or _SCENARIO_IDLE_CAP_S
-    tables: dict[str, dict[str, Any]] = {
-        "": {"name": path.stem, "engine": "agentx" if scenario else "native", "seed": seed},
-        "[workload]": workload,
-        "[load]": _load(phase, _rungs(top, phase), scenario),
-        "[[arms]]": arm | {"owned": False},
-        "[[models]]": {"name": model},
-        "[budget]": {"tokens": BUDGET_TOKENS},
+        workload["run_idle_cap_s"] = workload["run_idle_cap_s"] or SCENARIO_RUN_IDLE_CAP_S
+    recipe = _commented(name=path.stem, engine="agentx" if scenario else "native", seed=seed) | {
+        "workload": _commented(**workload),
+        "load": _commented(**_load(phase, _rungs(top, phase), scenario)),
+        "arms": [_commented(**arm, owned=False)],
+        "models": [{"name": model}],
+        "budget": _commented(tokens=BUDGET_TOKENS),
     }
     left_behind += top.leftovers()
-    text = recipe_text(tables, left_behind)
+    text = _heading(left_behind) + tomlkit.dumps(recipe) + _SECOND_ARM
     try:
         source = parse_recipe(text, name="", folder=recipe_folder)
         if scenario:
@@ -74,6 +99,23 @@ def recipe_from_harness_config(path: Path, recipe_folder: Path) -> tuple[str, li
         problem = f"no valid recipe follows from this ({error.place}: {error.problem})"
         raise InputError(problem, place=str(path), fix=error.fix) from None
     return text, left_behind
+
+
+def _heading(left_behind: list[str]) -> str:
+    lines = ["Converted from a harness config. Check it with `abreast plan FILE`."]
+    if left_behind:
+        lines += ["Not carried over:", *(f"- {words}" for words in left_behind)]
+    # A key's name may hold a line break, which would end the comment.
+    return "".join(f"# {re.sub(r'[^ -~]', '?', line)}\n" for line in lines) + "\n"
+
+
+def _commented(**settings: Any) -> dict[str, Any]:
+    """Return the settings that have a value, each with its comment."""
+    return {
+        key: tomlkit.item(value).comment(_COMMENTS[key]) if key in _COMMENTS else value
+        for key, value in settings.items()
+        if value not in (None, {})
+    }
 
 
 class _Places:
@@ -88,9 +130,8 @@ class _Places:
     def moved(self, name: str) -> str:
         if name.startswith(("/", "~", "$")):
             return name
-        moved = os.path.relpath(
-            (self._start_of(name) or self._starts[0]) / name, self._recipe_folder
-        )
+        start = self._start_of(name) or self._starts[0]
+        moved = os.path.relpath(start / name, self._recipe_folder)
         return f"./{moved}" if name.startswith("./") and not moved.startswith(".") else moved
 
     def _start_of(self, name: str) -> Path | None:
@@ -127,9 +168,8 @@ def _measured_phase(body: Table) -> Table:
 
 
 def _workload(body: Table, phase: Table, places: _Places, scenario: str | None) -> dict[str, Any]:
-    dataset, *others = [*body.tables("dataset"), *body.tables("datasets")] or [
-        body.table("dataset")
-    ]
+    datasets = [*body.tables("dataset"), *body.tables("datasets")]
+    dataset, *others = datasets or [body.table("dataset")]
     for other in others:
         other.abandon("a recipe has one data set")
     dataset.raw("name")
@@ -180,9 +220,8 @@ def _tokenizer(tokenizer: Table, places: _Places) -> str | None:
 
 def _rungs(top: Table, phase: Table) -> list[int]:
     rungs = [phase.take("concurrency", SmallCount) or 1]
-    parameters = (
-        top.peek("sweep").get("parameters") if isinstance(top.peek("sweep"), dict) else None
-    )
+    written = top.peek("sweep")
+    parameters = written.get("parameters") if isinstance(written, dict) else None
     if isinstance(parameters, dict) and "concurrency" in parameters:
         sweep = top.table("sweep")
         sweep.expect("type", "only a grid over concurrency is carried over", "grid")
@@ -223,3 +262,115 @@ def _load(phase: Table, rungs: list[int], scenario: str | None) -> dict[str, Any
         "grace_s": phase.take("grace_period", Seconds),
         "max_error_rate": phase.take("failed_request_threshold", Share),
     }
+
+
+def _arm(endpoint: Table) -> dict[str, Any]:
+    """Return the arm that an endpoint describes. No key is copied: a variable takes its place."""
+    endpoint.expect("type", "only chat completions are sent", "chat")
+    endpoint.expect("streaming", "replies are always streamed", True)
+    endpoint.expect("use_server_token_count", "the server's counts are always used", True)
+    legacy = endpoint.take("use_legacy_max_tokens", bool)
+    arm = {
+        "name": "direct",
+        "url": _url(endpoint),
+        "api_key_env": _key_variable(endpoint),
+        "output_limit_field": "max_tokens" if legacy else None,
+        "timeout_s": endpoint.take("timeout", Duration),
+        "extra_body": _extra_body(endpoint),
+    }
+    return arm | _headers(endpoint, has_key=arm["api_key_env"] is not None)
+
+
+def _url(endpoint: Table) -> str:
+    key = "url" if "url" in endpoint else "urls"
+    written = endpoint.raw(key)
+    first, *others = written if isinstance(written, list) and written else [written or None]
+    if others:
+        endpoint.leave(key, "all but the first; to compare them, make each an arm of its own")
+    base = endpoint.typed(key, first, keeps_blanks=True)
+    if first is None:
+        endpoint.leave(key, f"it is not set, so the recipe has {DEFAULT_URL}")
+    try:
+        url = joined_url(base or DEFAULT_URL, endpoint.take("path", keeps_blanks=True))
+    except ValueError:
+        url = base  # the recipe's own rules say what is wrong with it
+    return _without_secrets(endpoint, key, url, ("url",))
+
+
+def _key_variable(endpoint: Table) -> str | None:
+    written = endpoint.raw("api_key")
+    if written is None or is_stand_in(str(written)):
+        return None
+    if blank := BLANK.fullmatch(str(written)):
+        if blank["default"]:
+            endpoint.leave("api_key", f"its default is not copied, so export {blank['variable']}")
+        return blank["variable"]
+    endpoint.leave("api_key", f"a key is never copied, so export it as {KEY_VARIABLE}")
+    return KEY_VARIABLE
+
+
+def _headers(endpoint: Table, *, has_key: bool) -> dict[str, dict[str, str]]:
+    headers, from_variables = {}, {}
+    for name, written in (endpoint.take("headers", dict[str, Any]) or {}).items():
+        key, text = f"headers.{name}", BLANK.sub(r"${\g<variable>}", str(written))
+        if text != str(written):
+            endpoint.leave(key, "its default is not copied, so export the variable")
+        if TEMPLATE.search(text):
+            endpoint.leave(key, "templates are not worked out")
+        elif has_key and name.lower() == "authorization":
+            endpoint.leave(key, "the API key sets this header")
+        elif blank := BLANK.fullmatch(text):
+            from_variables[name] = blank["variable"]
+        elif secrets_in(_beside_blanks(text), ("headers", name)):
+            from_variables[name] = "HEADER_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+            endpoint.leave(key, f"a key is never copied, so export it as {from_variables[name]}")
+        else:
+            headers[name] = text
+    return {"headers": headers, "headers_env": from_variables}
+
+
+def _beside_blanks(text: str) -> str:
+    return re.sub(r"(?i)^(bearer|basic)$", "", BLANK.sub("", text).strip())
+
+
+def _extra_body(endpoint: Table) -> dict[str, Any]:
+    body = {}
+    for name, written in (endpoint.take("extra", dict[str, Any]) or {}).items():
+        key = f"extra.{name}"
+        if name in OWN_BODY_FIELDS["chat"]:
+            endpoint.leave(key, "abreast sets this field itself")
+        elif not _fits_toml(written):
+            endpoint.leave(key, "a recipe cannot hold this value")
+        elif any(BLANK.search(text) or TEMPLATE.search(text) for text in strings_in(written)):
+            endpoint.leave(key, "it is known only when the harness runs")
+        else:
+            change = functools.partial(_without_secrets, endpoint, key)
+            body[name] = map_strings(written, change, ("extra_body", name))
+    return body
+
+
+def _fits_toml(value: Any) -> bool:
+    """Tell whether a value is JSON without a null, as a field of a request's body must be."""
+
+    def is_null(part: Any) -> bool:
+        inner = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+        return part is None or any(map(is_null, inner))
+
+    try:
+        return json.loads(json.dumps(value, allow_nan=False)) == value and not is_null(value)
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
+def _without_secrets(endpoint: Table, key: str, text: str, keys: Keys) -> str:
+    stem = "ENDPOINT_" + re.sub(r"[^A-Z0-9]", "_", "_".join(map(str, keys[1:] or keys)).upper())
+    numbers = itertools.count(1)
+
+    def blank(secret: str) -> str:
+        if BLANK.fullmatch(secret):
+            return secret
+        variable = f"{stem}_SECRET_{next(numbers)}"
+        endpoint.leave(key, f"a secret in it is not copied, so export it as {variable}")
+        return f"${{{variable}}}"
+
+    return change_secrets(text, keys, blank)

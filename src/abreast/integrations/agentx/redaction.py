@@ -5,7 +5,7 @@ The keys of a run that abreast did not start are unknown, so they have to be tol
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ def without_echoes(words: str, status: int | None) -> str:
     return _OPAQUE_WORD.sub(REDACTED, _AFTER_SCHEME.sub(rf"\1 {REDACTED}", words))
 
 
-def files_to_keep(folder: Path) -> dict[str, Iterator[str]]:
+def files_to_keep(folder: Path) -> dict[str, Iterable[str]]:
     """Return the lines of the rows and of the summary. Other files hold prompts, or nothing new."""
     readers = {ROWS: _rows, SUMMARY: _summary}
     return {name: read(path) for name, read in readers.items() if (path := locate(folder, name))}
@@ -76,9 +76,8 @@ def _summary(path: Path) -> Iterator[str]:
 def _cleaned(value: Any, key: str = "", table: str = "") -> Any:
     if key in ("error", "error_details") and isinstance(value, dict):
         words = without_echoes(str(value.get("message", "")), value.get("code"))
-        return {name: value[name] for name in ("code", "type") if name in value} | {
-            "message": words
-        }
+        kept = {name: value[name] for name in ("code", "type") if name in value}
+        return kept | {"message": words}
     is_inline_data = (table, key) == ("datasets", "records")
     is_header = table == "headers" or (key == "headers" and isinstance(value, list))
     if value and (is_inline_data or is_header or _WITHHELD.fullmatch(key)):

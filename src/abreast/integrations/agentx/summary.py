@@ -1,19 +1,75 @@
-"""What a harness run was asked to do, from the copy of its config in its summary."""
+"""The harness's own account of a run, `profile_export_aiperf.json`: its figures and its config."""
 
+import codecs
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from abreast.errors import InputError
-from abreast.integrations.agentx.export_summary import HarnessSummary
-from abreast.integrations.agentx.harness_yaml import joined_url
+from abreast.files.compression import READ_ERRORS, open_bytes
+from abreast.integrations.agentx.config_reader import joined_url
+
+UNREADABLE = (*READ_ERRORS, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+RESTORE = "Use the file as the harness wrote it."
 
 _OFFICIAL_CORPUS = re.compile(
     r"semianalysisai/cc-traces-weka-062126|semianalysis_cc_traces_weka_(with_subagents|\d{6})\w*"
 )
+
+
+class _Figure(Struct, frozen=True):
+    avg: float | None = None
+
+    @property
+    def count(self) -> int:
+        return round(self.avg or 0)  # a counter is left out until it has counted something
+
+
+class Submission(Struct, frozen=True):
+    """Whether the run kept its scenario's rules."""
+
+    scenario: str | None = None
+    submission_valid: bool | None = None  # None without a scenario
+    submission_invalid_reasons: tuple[str, ...] = ()
+
+
+class _RunInfo(Struct, frozen=True):
+    random_seed: int | None = None
+
+
+class HarnessSummary(Struct, frozen=True):
+    """The file, under its own names. Its counts leave out warm-up."""
+
+    aiperf_version: str | None = None
+    benchmark_id: str | None = None
+    was_cancelled: bool | None = None
+    input_config: dict[str, Any] = {}  # holds paths, and may hold secrets
+    run_info: _RunInfo | None = None
+    metadata: Submission | None = None
+    request_count: _Figure = _Figure()
+    error_request_count: _Figure = _Figure()
+    skipped_context_overflow_count: _Figure = _Figure()  # in neither count above, and in no row
+    output_token_throughput: _Figure = _Figure()  # over the phase's wall time, idle waits included
+    theoretical_prefix_cache_hit: _Figure = _Figure()  # in percent
+
+    @property
+    def seed(self) -> int | None:
+        """The seed of its prompts."""
+        return self.run_info.random_seed if self.run_info else None
+
+
+def read_summary(path: Path) -> HarnessSummary:
+    """Read a summary file."""
+    try:
+        with open_bytes(path) as file:
+            data = file.read().removeprefix(codecs.BOM_UTF8)
+        return msgspec.json.decode(data, type=HarnessSummary)
+    except UNREADABLE as error:
+        problem = f"is not a harness summary ({error})"
+        raise InputError(problem, place=str(path), fix=RESTORE) from None
 
 
 class _Model(Struct, frozen=True):
@@ -24,7 +80,7 @@ class _Models(Struct, frozen=True):
     items: list[_Model] = []
 
 
-class Endpoint(Struct, frozen=True):
+class _Endpoint(Struct, frozen=True):
     """Where requests went, and in what form."""
 
     urls: list[str] = []
@@ -57,10 +113,10 @@ class Phase(Struct, frozen=True):
 
 
 class Config(Struct, frozen=True):
-    """The harness leaves out every setting that is at its default."""
+    """What the run was asked to do. The harness leaves out every setting that is at its default."""
 
     models: _Models = _Models()
-    endpoint: Endpoint = Endpoint()
+    endpoint: _Endpoint = _Endpoint()
     datasets: list[dict[str, Any]] = []
     phases: list[Phase] = []
     scenario: str | None = None
@@ -127,10 +183,9 @@ class Config(Struct, frozen=True):
 def config_of(summary: HarnessSummary | None, place: str) -> Config:
     """Return a run's config. Without a summary nothing in it is known."""
     try:
-        config = msgspec.convert(_in_current_form(summary.config) if summary else {}, Config)
+        config = msgspec.convert(_in_current_form(summary.input_config if summary else {}), Config)
     except msgspec.ValidationError as error:
-        fix = "Use the summary as the harness wrote it."
-        raise InputError(f"its config cannot be read ({error})", place=place, fix=fix) from None
+        raise InputError(f"its config cannot be read ({error})", place=place, fix=RESTORE) from None
     if len(config.measured_phases) > 1:
         problem = f"this run has {len(config.measured_phases)} profiling phases, and an arm has one"
         raise InputError(problem, place=place, fix="Run each phase into a folder of its own.")

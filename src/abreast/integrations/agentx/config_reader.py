@@ -10,6 +10,7 @@ import msgspec
 import yaml
 
 from abreast.errors import InputError
+from abreast.files.text import read_bytes
 from abreast.integrations.agentx.rules import TEMPLATE
 from abreast.recipe.load import MAX_BYTES
 
@@ -112,16 +113,7 @@ class Table:
 
 def read_config(path: Path, left_behind: list[str]) -> Table:
     """Return a config's top level. What its tables leave behind is added to the list."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        problem, fix = error.strerror or "cannot be read", "Name the harness's YAML config."
-        raise InputError(problem, place=str(path), fix=fix) from None
-    if len(data) > MAX_BYTES:
-        raise InputError(
-            "a config may be at most 1 MiB", place=str(path), fix="Is this a data set?"
-        )
+    data = read_bytes(path, MAX_BYTES, if_larger="Name the harness's YAML config, not a data set.")
     try:
         return Table(yaml.safe_load(data), "", path, left_behind)
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
@@ -129,9 +121,8 @@ def read_config(path: Path, left_behind: list[str]) -> Table:
         problem, fix = f"this is not YAML ({error.problem})", "Check the indentation and quotes."
         raise InputError(problem, place=f"{path}{line}", fix=fix) from None
     except (yaml.YAMLError, ValueError, RecursionError):
-        raise InputError(
-            "this is not YAML text", place=str(path), fix="Save it as UTF-8."
-        ) from None
+        fix = "Save it as UTF-8."
+        raise InputError("this is not YAML text", place=str(path), fix=fix) from None
 
 
 def joined_url(base: str, path: str | None) -> str:
