@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-import tomli_w
+import tomlkit
 from support.command import Run, read_lines
 from support.gym_folders import (
     INPUTS,
@@ -40,7 +40,7 @@ def write_recipe(folder, arm=None, workload=None, task=None, **settings):
         "models": [{"name": "route"}],
         "prices": {name: {"input": 1, "output": 1} for name in ("route", "big")},
     }
-    (folder / "recipe.toml").write_text(tomli_w.dumps(recipe | settings))
+    (folder / "recipe.toml").write_text(tomlkit.dumps(recipe | settings))
     return folder / "recipe.toml"
 
 

@@ -1,4 +1,4 @@
-"""Run NeMo Gym for one arm's share of a round."""
+"""NeMo Gym as an engine: refuse what it cannot honour, and run it for an arm's share of a round."""
 
 import asyncio
 import contextlib
@@ -16,13 +16,12 @@ from abreast.errors import EvidenceError
 from abreast.files.compression import locate
 from abreast.integrations.nemo_gym import rows
 from abreast.integrations.nemo_gym.invocation import CONFIG, Invocation, check_tasks
-from abreast.integrations.nemo_gym.records import records_of
-from abreast.integrations.nemo_gym.results import Results, read_results, texts_in
-from abreast.integrations.nemo_gym.rules import base_url_of, check_rules, unusable_url
+from abreast.integrations.nemo_gym.results import Results, read_results, records_of, texts_in
 from abreast.recipe.load import RecipeFile
-from abreast.recipe.model import Recipe
+from abreast.recipe.model import Arm, Recipe
 from abreast.recipe.places import SettingError
-from abreast.recipe.routes import Route
+from abreast.recipe.routes import API_PATHS, Route, complete_url, routes_of
+from abreast.recipe.workloads import changed
 from abreast.records import ArmRound, Record, RoundKey
 from abreast.runner.engines import Engine
 from abreast.services.programs import private_folder, run_program
@@ -35,6 +34,7 @@ from abreast.workload.tasks.questions import Questions
 from abreast.workload.tasks.quotes import Quotes
 
 DEFAULT_PYTHON = ">=3.13.14,<3.14"
+FIRST_VERSION = (0, 7)  # with the Switchyard adapter
 START_UP_S = 600.0
 POLL_S = 1.0
 
@@ -43,6 +43,22 @@ _RETRY = re.compile(r"\[model_retry |Sleeping [\d.]+s and retrying")
 _ERROR_BODY = re.compile(r"(Response content: |error_msg=).*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _SEE_LOG = "Its output is in gym.log, under the run's logs/ folder."
+_NATIVE = "or remove `engine` to use the native one"
+_NO_KEYS = f"Give keys and headers to Switchyard in its routes file, {_NATIVE}."
+_ITS_OWN_API = f"It always speaks the Responses API, unstreamed. Remove it, {_NATIVE}."
+_NOT_SENT = {
+    "api_key_env": _NO_KEYS,
+    "headers": _NO_KEYS,
+    "headers_env": _NO_KEYS,
+    # Gym speaks the Responses API, from which Switchyard drops the fields that it does not know.
+    "extra_body": f"Move it to the target's `extra_body` in the routes file, {_NATIVE}.",
+    "ca_file": f"Reach Switchyard over plain HTTP, {_NATIVE}.",
+    "consent": f"Remove it, {_NATIVE}.",
+    "api": _ITS_OWN_API,
+    "stream": _ITS_OWN_API,
+    "gzip": f"Remove it, {_NATIVE}.",
+    "output_limit_field": f"Remove it, {_NATIVE}.",
+}
 
 
 class GymEngine(Engine):
@@ -50,7 +66,7 @@ class GymEngine(Engine):
 
     def check(self, recipe: Recipe) -> None:
         """Refuse a setting that Gym cannot honour."""
-        check_rules(recipe)
+        _check_rules(recipe)
 
     def check_workload(self, workload: Workload) -> None:
         """Refuse tasks that Gym cannot grade."""
@@ -90,8 +106,8 @@ class _Gym:
         route = sender.route
         tasks = self._work.of_round(key.round, self._recipe.load.rounds)
         log: list[str] = []
-        if not (base_url := base_url_of(sender.target.url)):
-            self._context.stop.request(unusable_url(route))
+        if not (base_url := _base_url_of(sender.target.url)):
+            self._context.stop.request(_unusable_url(route))
         elif tasks:
             # The supervisor deletes the first folder as Gym ends, so the results need the second.
             with _temporary_folder() as scratch, _temporary_folder() as out:
@@ -108,7 +124,7 @@ class _Gym:
                     provenance=self._provenance(route),
                 )
                 status = await self._run(invocation, route, log)
-                self._collect(invocation, key, route, status, log)
+                self._collect(invocation, key, route.arm.name, status, log)
         return ArmRound(arm=route.arm.name, retries=sum(len(_RETRY.findall(x)) for x in log))
 
     def _provenance(self, route: Route) -> dict[str, str]:
@@ -151,14 +167,9 @@ class _Gym:
                 self._context.stop.request(f"{problem}. {_SEE_LOG}")
 
     def _collect(
-        self,
-        invocation: Invocation,
-        key: RoundKey,
-        route: Route,
-        status: int | None,
-        log: list[str],
+        self, invocation: Invocation, key: RoundKey, arm: str, status: int | None, log: list[str]
     ) -> None:
-        observer, stop, arm = self._context.observer, self._context.stop, route.arm.name
+        observer, stop = self._context.observer, self._context.stop
         texts, finished = [task.prompt for task in invocation.tasks], 0
         try:
             if locate(invocation.out, rows.INPUTS):
@@ -230,3 +241,51 @@ def _count(folder: Path) -> int:
 def _temporary_folder() -> AbstractContextManager[Path]:
     usual = tempfile.gettempdir()
     return private_folder(usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp")
+
+
+def _check_rules(recipe: Recipe) -> None:
+    if tuple(map(int, re.findall(r"\d+", recipe.gym.version)[:2])) < FIRST_VERSION:
+        problem = f"NeMo Gym {recipe.gym.version} is too old for abreast"
+        raise SettingError(("gym", "version"), problem, 'Set version = "0.7.0" or later.')
+    for table in ("provider", "budget"):
+        if getattr(recipe, table) is not None:
+            problem = f"NeMo Gym sends and retries by itself, so abreast cannot hold a [{table}]"
+            fix = f"Run it against servers that you own, without [{table}], {_NATIVE}."
+            raise SettingError((table,), problem, fix)
+    for route in routes_of(recipe):
+        _check_route(route)
+        if recipe.workload.prompt_cache == "off" and not _is_ready_switchyard(route, recipe):
+            raise SettingError(
+                route.keys_of("url"),
+                "NeMo Gym's requests cannot turn the prompt cache off, and abreast does not write "
+                f"the routes file of arm `{route.arm.name}`",
+                'Give the arm a `switchyard` service, or set prompt_cache = "on" in [workload].',
+            )
+
+
+def _is_ready_switchyard(route: Route, recipe: Recipe) -> bool:
+    url = route.arm.url or ""
+    reached = [each for each in recipe.services if f"{{{each.name}.port}}" in url]
+    return any(service and service.switchyard for service in (route.arm.service, *reached))
+
+
+def _check_route(route: Route) -> None:
+    arm = route.arm
+    for setting in changed(arm, Arm(name=arm.name), _NOT_SENT):
+        problem = f"NeMo Gym's requests would go without `{setting}`"
+        raise SettingError(route.keys_of(setting), problem, _NOT_SENT[setting])
+    if "${" not in (arm.url or "") and not _base_url_of(arm.url or ""):
+        raise _unusable_url(route)
+
+
+def _base_url_of(url: str) -> str | None:
+    """Return the URL to which Gym adds `/responses`, or None if it cannot use this one."""
+    whole, path = complete_url(url), API_PATHS["chat"]
+    usable = whole.endswith(f"/v1{path}") and "@" not in whole
+    return whole.removesuffix(path) if usable else None
+
+
+def _unusable_url(route: Route) -> SettingError:
+    """Describe a URL that has no `_base_url_of`."""
+    problem = "NeMo Gym needs Switchyard's base URL, without a login or a query"
+    return SettingError(route.keys_of("url"), problem, "Write it like http://127.0.0.1:4000/v1.")

@@ -1,16 +1,23 @@
 """Make one run of NeMo Gym result folders, if they can be compared."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import EvidenceError, InputError, suggest
+from abreast.files.compression import locate
 from abreast.integrations.nemo_gym import rows
-from abreast.integrations.nemo_gym.import_evidence import digest_of, evidence_of
-from abreast.integrations.nemo_gym.import_folder import METRICS, ROUTES, GymFolder, read_folder
-from abreast.integrations.nemo_gym.records import in_flight_of, records_of, spans_of
+from abreast.integrations.nemo_gym.condition import (
+    METRICS,
+    ROUTES,
+    GymFolder,
+    digest_of,
+    evidence_of,
+    read_folder,
+)
+from abreast.integrations.nemo_gym.results import records_of
 from abreast.integrations.nemo_gym.rows import Key
 from abreast.records import ArmRound, Dataset, RoundKey
 from abreast.runner.imported import Imported, ImportedArm
@@ -31,16 +38,16 @@ def read_gym(
     paths: Mapping[str, Path], max_missing: float, prices: Mapping[str, Mapping[str, object]]
 ) -> Imported:
     """Return the folders as the arms of a run, or raise `EvidenceError` if they are unlike."""
-    names, folders = list(paths), [read_folder(path) for path in paths.values()]
-    baseline, inputs = folders[0], folders[0].results.inputs
-    for other in folders[1:]:
+    _check_arguments(list(paths.values()), max_missing)
+    folders = {name: read_folder(path) for name, path in paths.items()}
+    baseline, *others = folders.values()
+    for other in others:
         _check_alike(baseline, other)
-    repeats = _repeats_of(baseline)
-    _check_prices(prices, folders)
-    spans = [spans_of(folder.results) for folder in folders]
-    peaks = [max(in_flight_of(each).values(), default=1) for each in spans]
-    key = RoundKey(MODEL, max(peaks), 0)
-    began = min((start for each in spans for start, _ in each.values()), default=None)
+    inputs, repeats = baseline.results.inputs, _repeats_of(baseline)
+    _check_prices(prices, folders.values())
+    peaks = {name: max(f.results.in_flight.values(), default=1) for name, f in folders.items()}
+    key = RoundKey(MODEL, max(peaks.values()), 0)
+    began = min((t for f in folders.values() for t, _ in f.results.spans.values()), default=None)
     workload = {
         "tasks": rows.INPUTS,
         "repeats": repeats,
@@ -56,7 +63,7 @@ def read_gym(
             "load": {"concurrency": [key.concurrency], "rounds": 1},
             "arms": [
                 {"name": name, "model": folder.condition.route} | _ARM
-                for name, folder in zip(names, folders, strict=True)
+                for name, folder in folders.items()
             ],
             "models": [{"name": MODEL}],
             "prices": {model: dict(price) for model, price in prices.items()},
@@ -77,12 +84,28 @@ def read_gym(
                 records=records_of(folder.results, key, name),
                 files=evidence_of(folder.path),
             )
-            for name, folder in zip(names, folders, strict=True)
+            for name, folder in folders.items()
         ],
         started_at=None if began is None else datetime.fromtimestamp(began, UTC),
         services={"switchyard": baseline.condition.revision_of("switchyard")},
-        notes=list(_notes(dict(zip(names, folders, strict=True)), peaks)),
+        notes=list(_notes(folders, peaks)),
     )
+
+
+def _check_arguments(folders: list[Path], max_missing: float) -> None:
+    if not 0 <= max_missing <= 1:
+        problem = f"the share of missing rollouts cannot be {max_missing:g}"
+        raise InputError(problem, fix="Give a number from 0 to 1, such as 0.05 for 5%.")
+    if len(folders) < 2:
+        fix = "Name the baseline's folder, and then the router's."
+        raise InputError("a comparison needs at least two folders", fix=fix)
+    for index, folder in enumerate(folders):
+        place = str(folder)
+        if not any(locate(folder, name) for name in (rows.ROLLOUTS, rows.INPUTS)):
+            fix = f"Name the folder that holds one condition's {rows.ROLLOUTS}."
+            raise InputError("this is not a NeMo Gym result folder", place=place, fix=fix)
+        if any(folder.samefile(earlier) for earlier in folders[:index]):
+            raise InputError("is named twice", place=place, fix="Name one folder for each arm.")
 
 
 def _check_alike(baseline: GymFolder, other: GymFolder) -> None:
@@ -104,7 +127,7 @@ def _check_alike(baseline: GymFolder, other: GymFolder) -> None:
     for key in sorted(asked):
         if field := _first_difference(asked[key], also_asked[key]):
             raise refuse(rows.INPUTS, f"{key} has another `{field}` than in", fix)
-    if not _completed(baseline) & _completed(other):
+    if not baseline.results.completed.keys() & other.results.completed.keys():
         fix = f"See why in {rows.FAILURES}, and run the conditions again."
         raise refuse(rows.ROLLOUTS, "no rollout completed both here and in", fix)
 
@@ -121,10 +144,6 @@ def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> st
     return None
 
 
-def _completed(folder: GymFolder) -> set[Key]:
-    return {key for key, rollout in folder.results.outcomes.items() if not rollout.failed}
-
-
 def _repeats_of(folder: GymFolder) -> int:
     inputs = folder.results.inputs
     repeats = 1 + max(key.repeat for key in inputs)
@@ -136,7 +155,7 @@ def _repeats_of(folder: GymFolder) -> int:
     return repeats
 
 
-def _check_prices(prices: Mapping[str, object], folders: list[GymFolder]) -> None:
+def _check_prices(prices: Mapping[str, object], folders: Collection[GymFolder]) -> None:
     called = {name for f in folders for name in (*f.router.answers, *f.router.classifiers)}
     called.update(
         call.model
@@ -172,9 +191,9 @@ def _ids_by_subject(inputs: Mapping[Key, dict[str, Any]]) -> dict[str, list[str]
     return dict(sorted(found.items()))
 
 
-def _notes(folders: Mapping[str, GymFolder], peaks: list[int]) -> Iterator[str]:
-    if len(set(peaks)) > 1:
-        loads = ", ".join(f"`{name}` {peak}" for name, peak in zip(folders, peaks, strict=True))
+def _notes(folders: Mapping[str, GymFolder], peaks: Mapping[str, int]) -> Iterator[str]:
+    if len(set(peaks.values())) > 1:
+        loads = ", ".join(f"`{name}` {peak}" for name, peak in peaks.items())
         yield f"The arms had unlike numbers of requests in flight ({loads}), which biases latency."
     for name, folder in folders.items():
         if folder.foreign_counts:

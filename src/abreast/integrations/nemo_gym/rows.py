@@ -1,15 +1,16 @@
 """The JSONL files of a NeMo Gym result folder, as typed rows."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import IO, Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from abreast.errors import EvidenceError
-from abreast.files.compression import READ_ERRORS, open_bytes
+from abreast.files.compression import READ_ERRORS, locate, open_bytes
 
 INPUTS = "rollouts_materialized_inputs.jsonl"
 ROLLOUTS = "rollouts.jsonl"
@@ -92,7 +93,6 @@ class Rollout(Keyed, kw_only=True):
 
     reward: float | None = None
     mask_sample: bool = False
-    expected_answer: Any = None
     extracted_answer: Any = msgspec.UNSET  # not every benchmark has one
     responses_create_params: Any = None
     response: dict[str, Any] | None = None
@@ -106,23 +106,24 @@ class Rollout(Keyed, kw_only=True):
         return self.failure_class is not None or self.mask_sample
 
 
-def objects_in(path: Path | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each line's place and JSON object. A file that is absent has none."""
-    if path is None:
-        return
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """Open one of a folder's files, and refuse the folder if reading it fails."""
     try:
         with open_bytes(path) as file:
+            yield file
+    except READ_ERRORS as error:
+        problem = f"cannot be read ({getattr(error, 'strerror', None) or error})"
+        raise EvidenceError(problem, place=str(path), fix=RESTORE) from None
+
+
+def objects_in(folder: Path, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each line's place and JSON object. A file that is absent has none."""
+    if path := locate(folder, name):
+        with opened(path) as file:
             for number, line in enumerate(file, 1):
                 if line.strip():
                     yield (place := f"{path}:{number}"), object_in(line, place)
-    except READ_ERRORS as error:
-        raise unreadable(path, error) from None
-
-
-def unreadable(path: Path, error: Exception) -> EvidenceError:
-    """Describe a failed read."""
-    problem = f"cannot be read ({getattr(error, 'strerror', None) or error})"
-    return EvidenceError(problem, place=str(path), fix=RESTORE)
 
 
 def object_in(data: bytes, place: str) -> dict[str, Any]:

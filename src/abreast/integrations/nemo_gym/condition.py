@@ -1,26 +1,40 @@
-"""One condition of a Switchyard comparison: Gym's rollouts, and what was saved of its proxy."""
+"""One condition of a Switchyard comparison: Gym's rollouts, and what was saved of its proxy.
 
+What is kept of its folder, sound or not, holds no questions, replies or keys.
+"""
+
+import contextlib
+import hashlib
+import json
 import re
+import tomllib
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import tomlkit
 from msgspec import Struct
 
 from abreast.errors import EvidenceError
-from abreast.evidence.redaction import Redactor
+from abreast.evidence.redaction import REDACTED, Redactor
 from abreast.files.compression import READ_ERRORS, locate, open_bytes
 from abreast.integrations.nemo_gym import rows
 from abreast.integrations.nemo_gym.results import Results, read_results
 from abreast.integrations.switchyard.stats import Log, counts_of
+from abreast.recipe.credentials import change_secrets
 from abreast.recipe.model import Name
+from abreast.recipe.placeholders import map_strings
+from abreast.recipe.places import Keys
 from abreast.records import RouterCounts
+from abreast.workload.tasks.quotes import ELIDED_PROMPT
 
 ROUTES = "routes.toml"
 STATS = "switchyard-stats-raw.json"
 METRICS = "switchyard-metrics.prom"
 LOG = "switchyard.log"
+SOURCES = "sources.txt"
 
 _ADAPTER = "++policy_model.responses_api_models.switchyard_model"
 _HOW_TO_SAVE = {
@@ -31,6 +45,8 @@ _HOW_TO_SAVE = {
 }
 _ANSWERS = re.compile(r"^switchyard_requests_total\{.*\} (\d{1,12})\b", re.MULTILINE)  # by model
 _REQUEST = re.compile(r'LLM request (?:handled|failed) .*? session_id="([\w.-]+)"')
+_ROW_FILES = (rows.INPUTS, rows.ROLLOUTS, rows.FAILURES)
+_NUMBERS = ("_ng_task_index", "_ng_rollout_index", "_ng_attempt_index", "reward")
 
 
 class Condition(Struct, kw_only=True):
@@ -65,7 +81,7 @@ def read_folder(path: Path) -> GymFolder:
     """Read a condition, or raise `EvidenceError` for what is missing or unsound in it."""
     results, condition = read_results(path), _read_condition(path)
     routes, stats, metrics = (_required(path, name) for name in (ROUTES, STATS, METRICS))
-    log = (content_of(path, LOG) or b"").decode(errors="replace")
+    log = _content_of(path, LOG).decode(errors="replace")
     try:
         pages = stats.decode("utf-8-sig"), metrics.decode("utf-8-sig")
         router = counts_of(*pages, Log(log.splitlines()))
@@ -78,28 +94,24 @@ def read_folder(path: Path) -> GymFolder:
     return GymFolder(path, condition, routes, results, router, retries, _misfit(results, router))
 
 
-def content_of(folder: Path, name: str) -> bytes | None:
-    """Return one of a folder's small files, or None if it is absent."""
+def _content_of(folder: Path, name: str) -> bytes:
+    """Return one of a folder's small files. One that is absent is empty."""
     if (path := locate(folder, name)) is None:
-        return None
-    try:
-        with open_bytes(path) as file:
-            return file.read()
-    except READ_ERRORS as error:
-        raise rows.unreadable(path, error) from None
+        return b""
+    with rows.opened(path) as file:
+        return file.read()
 
 
 def _required(folder: Path, name: str) -> bytes:
-    if content := content_of(folder, name):
+    if content := _content_of(folder, name):
         return content
     raise EvidenceError("is missing or empty", place=str(folder / name), fix=_HOW_TO_SAVE[name])
 
 
 def _read_condition(folder: Path) -> Condition:
     place = str(folder / rows.CONDITION)
-    condition = rows.typed(
-        rows.object_in(_required(folder, rows.CONDITION), place), Condition, place
-    )
+    stated = rows.object_in(_required(folder, rows.CONDITION), place)
+    condition = rows.typed(stated, Condition, place)
     if condition.mode != "attached":
         problem = "Gym hosted this proxy itself, and its metrics are gone"
         fix = f"Start Switchyard yourself, and attach Gym with {_ADAPTER}.switchyard_base_url."
@@ -113,7 +125,7 @@ def _read_condition(folder: Path) -> Condition:
 
 def _misfit(results: Results, router: RouterCounts) -> str | None:
     """Its counts are process-wide: those of other traffic would be charged to this condition."""
-    completed = [rollout for rollout in results.outcomes.values() if not rollout.failed]
+    completed = results.completed.values()
     calls = (call for rollout in completed for call in rollout.capture.calls)
     captured = Counter(call.model for call in calls if (call.status_code or 200) < 400)
     # A rollout that failed or went missing may have been answered first.
@@ -148,3 +160,62 @@ def _retries(results: Results, router: RouterCounts, log: str) -> int | None:
             )
     uses = (*router.answers.values(), *router.classifiers.values())
     return None if any(use.errors for use in uses) else 0
+
+
+def evidence_of(folder: Path) -> dict[str, Iterable[str]]:
+    """Return the lines of each file to keep. Every original has its digest in `SOURCES`."""
+    files: dict[str, Iterable[str]] = {SOURCES: _digests(folder)}
+    for name in _ROW_FILES:
+        if path := locate(folder, name):
+            files[name.replace(".jsonl", ".outline.jsonl")] = _outline(path)
+    for name in (rows.CONDITION, ROUTES, STATS, METRICS):
+        # Nothing can be taken out of a file that does not parse, so only its digest is kept.
+        with contextlib.suppress(EvidenceError, ValueError, RecursionError):
+            if content := _content_of(folder, name):
+                files[name] = [_cleaned(name, content.decode("utf-8-sig"))]
+    return files
+
+
+def digest_of(value: object) -> str:
+    """Return the digest of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _digests(folder: Path) -> Iterator[str]:
+    for name in (*_ROW_FILES, rows.CONDITION, ROUTES, STATS, METRICS, LOG):
+        if path := locate(folder, name):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                yield f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n"
+
+
+def _outline(path: Path) -> Iterator[str]:
+    """Yield each row's key, reward and digest, on the line that the row is on."""
+    with contextlib.suppress(*READ_ERRORS), open_bytes(path) as file:
+        for line in file:
+            try:
+                row = rows.object_in(line, "")
+            except EvidenceError:
+                yield '{"unreadable": true}\n' if line.strip() else "\n"
+                continue
+            numbers = {name: row[name] for name in _NUMBERS if type(row.get(name)) in (int, float)}
+            yield f"{json.dumps(numbers | {'sha256': digest_of(row)})}\n"
+
+
+def _cleaned(name: str, text: str) -> str:
+    if name == ROUTES:
+        return tomlkit.dumps(map_strings(tomllib.loads(text), _without_secrets))
+    if name == METRICS:
+        return "".join(x for x in text.splitlines(True) if x.startswith(("switchyard_", "# ")))
+    value = json.loads(text)
+    kept = value if name == STATS else map_strings(value, _without_secrets)
+    return f"{json.dumps(kept, indent=2)}\n"
+
+
+def _without_secrets(text: str, keys: Keys) -> str:
+    *_, table, name = "", "", *(key for key in keys if isinstance(key, str))
+    if table.endswith("headers") or name == "deployment_toml":  # a hosted proxy's whole config
+        return REDACTED
+    if name.endswith("prompt"):  # a judge's, whose examples may be questions
+        return ELIDED_PROMPT
+    like_setting = ("url",) if name.endswith("url") else ("env", name)
+    return change_secrets(text, like_setting, lambda _: REDACTED)
