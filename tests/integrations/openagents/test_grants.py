@@ -12,6 +12,7 @@ from support.lifecycle import contents, run_here
 
 from abreast.engine import probes
 from abreast.evidence.redaction import Redactor
+from abreast.integrations.openagents import client
 from abreast.integrations.openagents import grants as grants_module
 
 EXAMPLE = Path(__file__).parents[3] / "examples/openagents/try"
@@ -196,7 +197,7 @@ def test_an_old_grant_that_would_not_close_is_found_past_a_page_of_newer_ones(
     tmp_path, service, upstream, monkeypatch
 ):
     monkeypatch.setattr(grants_module, "THREADS_PER_LABEL", 2)
-    monkeypatch.setattr(grants_module.threads, "PAGE", 2)
+    monkeypatch.setattr(client, "PAGE", 2)
     service.set(faults=[{"path": "/report$", "do": 503, "times": 3}])
     run_here(catalog_recipe(tmp_path, service, upstream, load={"rounds": 4}))
     assert (len(grants(service)), live_grants(service)) == (5, [])

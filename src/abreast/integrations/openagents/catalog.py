@@ -7,8 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from abreast.errors import InputError, suggest
-from abreast.integrations.openagents.client import Client, patiently
-from abreast.integrations.openagents.settings import PROXY_PATH, OpenAgentsSettings
+from abreast.integrations.openagents.client import PROXY_PATH, Client, OpenAgentsSettings, patiently
 from abreast.pricing import MILLION, Price
 from abreast.recipe.apis import api_named_by
 from abreast.recipe.expansion import Catalog, Expansion
@@ -25,6 +24,7 @@ _ADDED_FIELDS: dict[str, dict[str, Any]] = {
 }
 _RESPONSES_PROVIDERS = ("openai",)  # and the only ones whose cache reads a grant records
 _ROUTERS = ("openrouter/free", "openrouter/auto")
+_SAME_WORK = "Remove it, so that all arms do the same work."
 
 
 class Pricing(msgspec.Struct, frozen=True):
@@ -99,9 +99,7 @@ def expand(
         if name not in catalog:
             keys = ("provider", "models", index)
             raise SettingError(keys, f"the catalog has no `{name}`", suggest(name, catalog))
-    wanted = {
-        name: entry for name, entry in catalog.items() if name in (settings.models or catalog)
-    }
+    wanted = {name: raw for name, raw in catalog.items() if name in (settings.models or catalog)}
     models, notes = [], []
     for name, raw in wanted.items():
         try:
@@ -120,9 +118,8 @@ def expand(
             notes.append(f"The catalog's price for `{name}` is {entry.pricing_basis}.")
     for model in recipe.models:
         if model.name not in wanted:
-            why = (
-                "the provider's `models` omits it" if model.name in catalog else "it is not listed"
-            )
+            is_listed = model.name in catalog
+            why = "the provider's `models` omits it" if is_listed else "it is not listed"
             notes.append(f"Model `{model.name}` was not run: {why}.")
     if not models:
         fix = "Give an available entry a [[models]] table with its direct `url` and vendor `model`."
@@ -165,14 +162,12 @@ def check_arms(recipe: Recipe, settings: OpenAgentsSettings) -> None:
         raise SettingError(("workload", "tools"), problem, "Remove it.")
     for route in routes_of(recipe):
         if not route.arm.stream:
-            fix = "Remove it, so that all arms do the same work."
-            raise SettingError(route.keys_of("stream"), "the proxy always streams", fix)
+            raise SettingError(route.keys_of("stream"), "the proxy always streams", _SAME_WORK)
         if route.arm.name == settings.arm and route.arm.api != "chat":
             raise SettingError(route.keys_of("api"), "the proxy speaks chat only", "Remove it.")
         for field in route.arm.extra_body:
             keys = (*route.keys_of("extra_body"), field)
-            fix = "Remove it, so that all arms do the same work."
-            raise SettingError(keys, f"the proxy silently drops `{field}`", fix)
+            raise SettingError(keys, f"the proxy silently drops `{field}`", _SAME_WORK)
         for setting in ("url", "model", "api_key_env", "price", "ledger", "service", "owned"):
             if route.arm.name == settings.arm and getattr(route.arm, setting):
                 problem = f"the provider decides `{setting}` for this arm"

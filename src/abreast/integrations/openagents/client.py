@@ -1,35 +1,56 @@
-"""The account's JSON API: one call, and what its failures mean."""
+"""Where the service is, and the account's JSON API: its calls, threads and failures."""
 
 import functools
 import ssl
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import quote, urlsplit
 
 import httpx
 import msgspec
+from msgspec import Meta
 
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.folder import compact_json
 from abreast.evidence.redaction import Redactor
-from abreast.integrations.openagents.settings import (
-    DEFAULT_ORIGIN,
-    ORIGIN_VARIABLE,
-    PREFIX_VARIABLE,
-    OpenAgentsSettings,
-)
+from abreast.recipe.model import Count, Name, Settings, Variable
 from abreast.recipe.placeholders import fill, variable
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import is_loopback
 from abreast.recipe.rules import check_url
 
-T = TypeVar("T")
-
+DEFAULT_ORIGIN = "https://openagents.com"
+ORIGIN_VARIABLE = "OPENAGENTS_ORIGIN"
+PREFIX_VARIABLE = "OPENAGENTS_API_PREFIX"  # goes before the recipe, which cannot change once stored
+PROXY_PATH = "/api/inference/proxy"
 TIMEOUT_S = 10.0
 PAUSES_BETWEEN_TRIES_S = (0.2, 1.0)
+PAGE = 50
 
 _LONGEST_WORDS = 300
+_LONGEST_REPORT = 32_768
+
+Deployment = Literal["buffered", "streamed"]
+T = TypeVar("T")
+
+
+class OpenAgentsSettings(Settings, frozen=True, kw_only=True):
+    """Where the service is, and what to run through it."""
+
+    origin: str | None = None  # default: $OPENAGENTS_ORIGIN, or else the public service
+    api_prefix: Annotated[
+        str, Meta(pattern=r"^(/[\w.-]+)+\Z", description='a path such as "/api/v1"')
+    ] = "/api/v1"
+    token_env: Variable = "OPENAGENTS_TOKEN"
+    arm: Name = "proxy"
+    models: Annotated[
+        tuple[Name, ...], Meta(description="a list of catalog ids; leave it out for all")
+    ] = ()
+    deployment: Deployment | None = None  # default: told by the first reply
+    buffered_output_cap: Count = 4096
+    visibility: Literal["dark", "ledger"] = "dark"
+    repo: str | None = None
 
 
 class OutageError(EvidenceError):
@@ -50,6 +71,48 @@ class _Envelope(msgspec.Struct):
     errors: dict[str, Any] = {}
 
 
+class Thread(msgspec.Struct, frozen=True, kw_only=True):
+    """A thread, as far as we need it."""
+
+    id: str
+    status: str
+    repository: str | None = None
+
+    @property
+    def path(self) -> str:
+        """Its route."""
+        return f"/threads/{quote(self.id, safe='')}"
+
+
+class GrantUsage(msgspec.Struct, frozen=True, kw_only=True):
+    """A grant's running totals. The cost is absent if it is unpriced."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    served_model: str | None = None
+    estimated_cost_microusd: int | None = None
+
+
+class Grant(msgspec.Struct, frozen=True, kw_only=True):
+    """The right to call the proxy. Its token is shown once, when it is minted."""
+
+    token: str | None = None
+    call_count: int | None = None
+    usage: GrantUsage = GrantUsage()
+    limits: dict[str, int | None] = {}
+
+
+class Granted(msgspec.Struct, frozen=True, kw_only=True):
+    """A thread and its newest grant."""
+
+    thread: Thread
+    grant: Grant | None = None
+
+
+class _Listing(msgspec.Struct):
+    threads: list[Thread]
+
+
 class Client:
     """Calls the routes under the API prefix with the account token."""
 
@@ -62,11 +125,8 @@ class Client:
         check_url(self.origin, keys)
         parts = urlsplit(self.origin)
         if parts.path or parts.query or parts.username or not parts.hostname:
-            raise SettingError(
-                keys,
-                "this is not an origin",
-                f"Write it like {DEFAULT_ORIGIN}, without a path or a last slash.",
-            )
+            fix = f"Write it like {DEFAULT_ORIGIN}, without a path or a last slash."
+            raise SettingError(keys, "this is not an origin", fix)
         if parts.scheme != "https" and not is_loopback(parts.hostname):
             raise SettingError(keys, "the token would travel unencrypted", "Use https://.")
 
@@ -105,6 +165,28 @@ class Client:
             problem = f"the answer is not what this route gives ({self._quoted(str(error))})"
             raise OutageError(problem, place=place, fix="Check `api_prefix`.") from None
 
+    def threads_labelled(self, label: str) -> list[Thread]:
+        """Return the newest threads with a label, strays from a lost answer included."""
+        path = f"/threads?limit={PAGE}&repository={quote(label, safe='')}"
+        # A service that ignored the filter must not get us to close others' threads.
+        return [t for t in self.call("GET", path, _Listing).threads if t.repository == label]
+
+    def close_thread(
+        self, thread: Thread, report: str, failure: tuple[str, str] | None
+    ) -> Grant | None:
+        """End a thread, and return the grant that this revokes. `failure`: a status and a code."""
+        body = {"status": "succeeded", "report": within_bytes(report, _LONGEST_REPORT)}
+        if failure:
+            body["status"], body["error_code"] = failure
+        try:
+            return self.call("POST", f"{thread.path}/report", Granted, body).grant
+        except RefusalError as refusal:
+            if refusal.status == 404:  # a revision without reports, which can only say "cancelled"
+                return self.call("DELETE", thread.path, Granted).grant
+            if refusal.code != "thread_terminal":
+                raise
+        return None
+
     def _failure(self, response: httpx.Response, place: str, path: str) -> Exception:
         try:
             envelope = msgspec.json.decode(response.content, type=_Envelope)
@@ -116,9 +198,8 @@ class Client:
         problem = f"HTTP {response.status_code} {self._quoted(words)}"
         if response.status_code >= 500 and code != "model_unavailable":
             return OutageError(problem, place=place, fix="Try again later.")
-        refusal = RefusalError(
-            problem, place=place, fix=self._fix(response.status_code, code, path)
-        )
+        fix = self._fix(response.status_code, code, path)
+        refusal = RefusalError(problem, place=place, fix=fix)
         refusal.status, refusal.code = response.status_code, code
         return refusal
 

@@ -12,10 +12,16 @@ from abreast.engine.limits import PAUSE_AFTER_BARE_429_S
 from abreast.engine.terms import Messages, Terms, joined
 from abreast.errors import AbreastError, EvidenceError
 from abreast.evidence.stored import StoredRun
-from abreast.integrations.openagents import threads
-from abreast.integrations.openagents.client import Client, OutageError, patiently
-from abreast.integrations.openagents.settings import Deployment, OpenAgentsSettings
-from abreast.integrations.openagents.threads import Grant, Granted, Thread
+from abreast.integrations.openagents.client import (
+    Client,
+    Deployment,
+    Grant,
+    Granted,
+    OpenAgentsSettings,
+    OutageError,
+    Thread,
+    patiently,
+)
 from abreast.pricing import MILLION
 from abreast.recipe.expansion import Expansion
 from abreast.recipe.routes import Route
@@ -45,11 +51,8 @@ class Grants:
         host: Host,
     ) -> None:
         self.client, self.host = client, host
-        self._settings, self._catalog, self._run_id = (
-            settings,
-            expansion.catalog,
-            run.receipt.run_id,
-        )
+        self._settings, self._catalog = settings, expansion.catalog
+        self._run_id = run.receipt.run_id
         # A listing shows only the newest threads of a label, so each label gets a page at most.
         self._label_number: int | None = None
         self._under_label = 0
@@ -64,11 +67,8 @@ class Grants:
         objective = f"abreast run {self._run_id}: {phase} at {key.concurrency}, round {key.round}"
         body = {"objective": objective, "model": key.model}
         opened = patiently(lambda: self._open_thread(body), PAUSES_BEFORE_GIVING_UP_S)
-        if (
-            opened.grant is None
-            or not (token := opened.grant.token or "").isprintable()
-            or not token
-        ):
+        token = opened.grant.token if opened.grant else None
+        if not (opened.grant and token and token.isprintable()):
             raise OutageError("the new thread has no grant", fix="Check `api_prefix`.")
         self.host.hide(token)
         return _OnGrant(limit, self, opened.thread, opened.grant)
@@ -76,11 +76,11 @@ class Grants:
     def release(self) -> None:
         """Close every granted thread of this run that is still open, and find the label in use."""
         for number in itertools.count():
-            found = threads.labelled(self.client, self._label(number))
+            found = self.client.threads_labelled(self._label(number))
             for thread in found:
                 if thread.status == "open":
                     words = "Closed unread, because abreast stopped or lost its answer."
-                    threads.close(self.client, thread, words, ("cancelled", "abandoned"))
+                    self.client.close_thread(thread, words, ("cancelled", "abandoned"))
             if len(found) < THREADS_PER_LABEL:
                 self._label_number, self._under_label = number, len(found)
                 return
@@ -93,9 +93,8 @@ class Grants:
             self.release()
         # Unknown until the answer is in: if that is lost, the thread may exist all the same.
         number, self._label_number = self._label_number or 0, None
-        opened = self.client.call(
-            "POST", "/threads", Granted, body | {"repository": self._label(number)}
-        )
+        labelled = body | {"repository": self._label(number)}
+        opened = self.client.call("POST", "/threads", Granted, labelled)
         self._label_number = number
         self._under_label += 1
         return opened
@@ -176,9 +175,8 @@ class _OnGrant(_LikeTheProxy):
         with contextlib.suppress(AbreastError):  # the run's last sweep tries again
             words = f"{self._successes} calls succeeded."
             failure = ("cancelled", "run_stopped") if stopping else None
-            grant = patiently(lambda: threads.close(client, self._thread, words, failure)) or grant
-        self.metered = dict.fromkeys(("requests", "input_tokens", "output_tokens", "cost_usd"))
-        self._take_usage(grant)
+            grant = patiently(lambda: client.close_thread(self._thread, words, failure)) or grant
+        self._take_usage(grant or Grant())  # of one that was never read, nothing is known
 
     def _settled_grant(self, still_running: int) -> Grant | None:
         """Wait before closing: a call that ends after its grant is revoked is metered nowhere."""
@@ -191,9 +189,7 @@ class _OnGrant(_LikeTheProxy):
                 return grant
             time.sleep(SETTLE_S)
 
-    def _take_usage(self, grant: Grant | None) -> None:
-        if grant is None:
-            return
+    def _take_usage(self, grant: Grant) -> None:
         usage = grant.usage
         nothing = 0 if grant.call_count == 0 else None  # an unused grant has no totals at all
         counts = {

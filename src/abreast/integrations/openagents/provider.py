@@ -10,9 +10,8 @@ from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence.stored import StoredRun
 from abreast.integrations.openagents import gym
 from abreast.integrations.openagents.catalog import check_arms, check_caps, expand, fetch_catalog
-from abreast.integrations.openagents.client import Client, patiently
+from abreast.integrations.openagents.client import Client, OpenAgentsSettings, patiently
 from abreast.integrations.openagents.grants import Grants
-from abreast.integrations.openagents.settings import OpenAgentsSettings
 from abreast.integrations.openagents.transcript import Transcript
 from abreast.recipe import shape
 from abreast.recipe.expansion import Catalog, Expansion
@@ -52,10 +51,9 @@ class OpenAgents:
 
     def announce(self, run_id: str, recipe: Recipe) -> str | None:
         """Open the run's thread. In an outage the run goes on, and the thread comes later."""
+        transcript = Transcript(self._client, self._settings, run_id)
         with contextlib.suppress(AbreastError):
-            return patiently(
-                lambda: Transcript(self._client, self._settings, run_id).find(recipe)
-            ).id
+            return patiently(lambda: transcript.find(recipe)).id
         return None
 
     def attach(self, run: StoredRun, host: Host) -> None:

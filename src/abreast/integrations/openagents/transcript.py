@@ -12,10 +12,14 @@ import msgspec
 from abreast.analysis.summary import Summary
 from abreast.errors import AbreastError, EvidenceError
 from abreast.evidence.stored import StoredRun
-from abreast.integrations.openagents import threads
-from abreast.integrations.openagents.client import Client, within_bytes
-from abreast.integrations.openagents.settings import OpenAgentsSettings
-from abreast.integrations.openagents.threads import PAGE, Granted, Thread
+from abreast.integrations.openagents.client import (
+    PAGE,
+    Client,
+    Granted,
+    OpenAgentsSettings,
+    Thread,
+    within_bytes,
+)
 from abreast.recipe.model import Recipe
 from abreast.report.answer import answers, verdict_line
 from abreast.runner.execution import INTERRUPTED
@@ -42,7 +46,7 @@ class Transcript:
 
     def find(self, recipe: Recipe) -> Thread:
         """Return the run's open thread, opening one if there is none."""
-        for thread in threads.labelled(self._client, self._label):
+        for thread in self._client.threads_labelled(self._label):
             if thread.status == "open":
                 return thread
         # Earlier revisions ignore the lane, so the model is a catalog id.
@@ -58,7 +62,7 @@ class Transcript:
     def tell(self, run: StoredRun, summary: Summary | None, *, final: bool) -> None:
         """Post the events that the thread lacks, and close it if the run is over."""
         events = list(_events(run, summary, final))
-        known = threads.labelled(self._client, self._label)
+        known = self._client.threads_labelled(self._label)
         ended = final and known and known[0].status != "open"
         endings = {f"{kind}/{run.history.resumptions + 1}" for kind in ("verdict", "abandoned")}
         if ended and endings & self._keys_in(known[0]):
@@ -71,10 +75,10 @@ class Transcript:
             # Earlier revisions give a transcript a grant, which must not wait for the events.
             if not final or self._client.call("GET", thread.path, Granted).grant is None:
                 raise
-            threads.close(self._client, thread, _report(summary), _failure(run, summary))
+            self._client.close_thread(thread, _report(summary), _failure(run, summary))
             raise EvidenceError("the thread had to be closed without its last events.") from None
         if final:
-            threads.close(self._client, thread, _report(summary), _failure(run, summary))
+            self._client.close_thread(thread, _report(summary), _failure(run, summary))
 
     def _post(self, thread: Thread, events: list[dict[str, Any]]) -> None:
         sent = self._keys_in(thread)
