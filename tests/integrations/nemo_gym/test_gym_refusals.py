@@ -149,5 +149,5 @@ def test_a_refusal_exits_with_3_shows_the_rows_and_can_never_be_reported(pair, t
     assert "occurs twice" in done.stderr
     outline = read_lines(out / "logs/routed/rollouts.outline.jsonl")
     assert outline[3] == outline[0] != outline[1]
-    with pytest.raises(abreast.AbreastError):
+    with pytest.raises(abreast.InputError, match="this is not a run folder"):
         abreast.summarise(out)

@@ -16,7 +16,7 @@ def test_every_entry_is_run_or_reported_and_the_catalog_is_frozen(tmp_path, serv
         assert "`unmapped` was not run: the recipe gives it no direct `url`" in text
         assert "`withdrawn` was not run: it is unavailable" in text
     assert run.receipt["expansion"]["catalog"]["large"]["context_window"] == 1_000_000
-    assert run.receipt["prices"][3] | {"served_model": None} == {
+    assert run.receipt["prices"][3] == {
         "model": "large",
         "arm": "proxy",
         "served_model": None,

@@ -164,10 +164,14 @@ def test_a_smoke_run_reaches_neither_the_index_nor_the_gym(tmp_path, service, fo
     done = abreast.publish_run(run, repo=forge.url, token_env="RESULTS_TOKEN", archive=True)
     git(tmp_path, "clone", forge.root / "bench-results.git", "clone")
     assert done.repository.path.startswith("not-publishable/")
-    assert not any(
-        done.repository.path in page.read_text() for page in (tmp_path / "clone").glob("*.md")
-    )
-    assert not (tmp_path / "clone/runs").exists()
+    clone = tmp_path / "clone"
+    assert (clone / done.repository.path / "summary.json").exists()
+    assert {path.name for path in clone.iterdir()} == {
+        ".git",
+        "abreast-results.json",
+        "not-publishable",
+    }
+    assert done.repository.path not in (clone / "abreast-results.json").read_text()
     assert (done.deliveries, service.state()["requests"]) == ([], [])
 
 
@@ -183,7 +187,7 @@ def test_the_account_token_goes_to_the_providers_own_forge_only(
     tmp_path, service, forge, monkeypatch
 ):
     monkeypatch.setenv("OPENAGENTS_TOKEN", WRITE_TOKEN)
-    with pytest.raises(abreast.InputError):
+    with pytest.raises(abreast.InputError, match="the server wants credentials"):
         abreast.publish_run(canonical_run(tmp_path / "elsewhere", service), repo=forge.url)
     assert {request.authorization for request in forge.requests} == {None}
     provider = {"name": "openagents", "origin": forge.origin, "repo": forge.url}
