@@ -115,15 +115,21 @@ def test_the_command_exits_3_and_names_the_changed_file(copy):
         ("summary.json", '"publishable": false', '"publishable": true', "summary.publishable"),
         ("summary.json", '"cost_usd": 0.000168', '"cost_usd": 0.000168000000001', "cost_usd"),
         ("summary.json", '"message": "', '"message": "all is well: ', ".message is all is well"),
-        ("summary.json", "{", "[" * 100_000, "summary.json cannot be read"),
+        ("summary.json", "{", "[" * 100_000, "summary.json: cannot be read"),
         ("report.md", "proxy", "other", "report.md is not the report"),
         ("records.jsonl", '"output_tokens":4', '"output_tokens":5', "output_tokens is"),
         ("records.jsonl", '"ok":true', '"ok":"no"', "records.jsonl:1: cannot be read"),
         ("records.jsonl", '"arm":"proxy"', '"arm":"other"', "belongs to no point"),
         ("journal.jsonl", "round_finished", "round_invented", "journal.jsonl:1: cannot be read"),
-        ("recipe.toml", "min = 1000", "min = 1", "not the recipe that the receipt's digest"),
+        ("recipe.toml", "min = 1000", "min = 1", "`gates[0].min` is not as in the receipt"),
+        ("receipt.json", '"recipe_digest": "', '"recipe_digest": "0', "the receipt's digest"),
         ("recipe.toml", "min = 1000", "min = ", "recipe.toml"),
-        ("receipt.json", '"input": 1', '"input": 3', "cost_usd is 0.000168, but"),
+        (
+            "receipt.json",
+            '\n        "input": 1',
+            '\n        "input": 3',
+            "cost_usd is 0.000168, but",
+        ),
     ],
     ids=lambda value: value[:24],
 )
@@ -149,17 +155,6 @@ def test_a_stray_discarded_record_is_no_crash(copy):
     assert "summary.discarded.requests is 0, but the records give 1" in problems(copy)
 
 
-def test_another_build_may_word_things_differently_but_not_count_differently(copy):
-    replace(copy / "receipt.json", '"source_sha256": "', '"source_sha256": "0')
-    replace(copy / "summary.json", '"message": "', '"message": "in other words, ')
-    replace(copy / "report.md", "\n", "\n\n")
-    reseal(copy)
-    assert not problems(copy)
-    replace(copy / "summary.json", '"requests": 6', '"requests": 7')
-    reseal(copy)
-    assert problems(copy) == "summary.points[0].requests is 7, but the records give 6"
-
-
 @pytest.mark.parametrize(("suffix", "compress"), [(".gz", gzip.compress), (".xz", lzma.compress)])
 def test_a_copy_with_compressed_records_verifies_until_it_is_damaged(copy, suffix, compress):
     packed = compress((copy / "records.jsonl").read_bytes())
@@ -171,8 +166,8 @@ def test_a_copy_with_compressed_records_verifies_until_it_is_damaged(copy, suffi
 
 
 def test_a_newer_format_is_refused_in_so_many_words(copy):
-    (copy / "receipt.json").write_text('{"format": 2}')
-    words = "the run has format 2, and this abreast reads format 1. Upgrade abreast."
+    (copy / "receipt.json").write_text('{"format": 3}')
+    words = "the run has format 3, and this abreast reads up to format 2. Upgrade abreast."
     assert abreast.verify(copy).problems[0].endswith(words)
     with pytest.raises(abreast.EvidenceError, match=words):
         abreast.summarise(copy)

@@ -6,10 +6,13 @@ import random
 import re
 import subprocess
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from support.command import abreast as command
 from support.git_server import git
+from support.made_up import made_up_run, setting
 
 import abreast
 from abreast.errors import EvidenceError, InputError
@@ -62,7 +65,7 @@ def test_publishing_again_changes_nothing_even_from_the_published_copy(run, serv
 
 def test_the_same_id_with_other_content_is_refused(run, make_run, server, url, tmp_path):
     first = run.push(url)
-    edited = run.with_files(tmp_path / "edited", {"logs/more.log": b"more"})
+    edited = run.with_files(tmp_path / "edited", {"discarded/attempt-1.jsonl": b""})
     for other in (edited, make_run("run-0", canonical=False, name="another")):
         with pytest.raises(EvidenceError, match="runs/made-up/run-0 holds a run with this id"):
             other.push(url)
@@ -70,10 +73,9 @@ def test_the_same_id_with_other_content_is_refused(run, make_run, server, url, t
 
 
 def test_a_smoke_run_is_labelled_and_kept_out_of_the_index(run, make_run, server, url, tmp_path):
-    smoke = make_run("short", canonical=False, workload={"keep_replies": True})
+    smoke = make_run("short", canonical=False)
     pushed = smoke.push(url)
     assert pushed.path == "not-publishable/made-up/short"
-    assert "text of every reply" in pushed.notes[0]
     run.push(url)
     clone = server.clone(tmp_path / "clone")
     assert abreast.verify(clone / pushed.path).intact
@@ -92,11 +94,65 @@ def test_a_run_that_changed_after_it_was_sealed_is_not_sent(run, server, url, tm
     assert server.requests == []
 
 
+def test_a_forged_report_is_never_published(run, server, tmp_path):
+    forged = dict.fromkeys(("report.md", "report.html", "README.md", "recipe.toml.gz"), b"FORGED")
+    server.create()
+    repo = str(server.folder())
+    with pytest.raises(EvidenceError, match=r"report\.md is not the report"):
+        abreast.publish_run(run.with_files(tmp_path / "ours", forged).folder, repo=repo)
+    receipt = (run.folder / "receipt.json").read_bytes()
+    forged["receipt.json"] = receipt.replace(b'"source_sha256": "', b'"source_sha256": "0')
+    theirs = run.with_files(tmp_path / "theirs", forged).folder
+    pushed = abreast.publish_run(theirs, repo=repo).repository
+    assert pushed.notes == ["Left out, as no part of a run: README.md, recipe.toml.gz."]
+    copy = server.clone(tmp_path / "clone") / pushed.path
+    assert not [path for path in copy.glob("*.*") if b"FORGED" in path.read_bytes()]
+    assert (copy / "report.md").read_text() == abreast.render(run.summary)
+    assert abreast.verify(copy).standing == "confirmed"
+
+
+def test_an_early_run_is_published_with_todays_summary(server, tmp_path):
+    early = Path(__file__).parents[1] / "stored_runs/format-1"
+    assert abreast.verify(early).standing == "superseded"
+    server.create()
+    pushed = abreast.publish_run(early, repo=str(server.folder()), archive=True).repository
+    copy = server.clone(tmp_path / "clone") / pushed.path
+    assert abreast.verify(copy).standing == "confirmed"
+    assert (copy / "receipt.json").read_bytes() == (early / "receipt.json").read_bytes()
+
+
+@pytest.mark.parametrize(("logs", "kept"), [(False, 0), (None, 2), (True, 4)])
+def test_the_output_of_programs_is_sent_only_when_asked(run, server, url, tmp_path, logs, kept):
+    names = ["logs/abreast.log", "logs/r/a.ledger.after.txt", "logs/r/a/config.txt", "logs/s.log"]
+    source = run.with_files(tmp_path / "source", dict.fromkeys(names, b"words"))
+    pushed = source.push(url, logs=logs)
+    assert [name for name in pushed.files if name.startswith("logs/")] == names[:kept]
+    words = f"Left out: {4 - kept} files under logs/, which --logs sends."
+    assert pushed.notes == ([] if logs else [words])
+    copy = server.clone(tmp_path / "clone") / pushed.path
+    assert abreast.verify(copy).standing == "confirmed"
+    assert json.loads((copy / "publication.json").read_text())["left_out"] == names[kept:]
+    again = source.push(url, logs=not logs)
+    assert (again.outcome, again.files) == ("already there", pushed.files)
+    assert server.commits() == [pushed.commit]
+
+
+def test_the_text_of_replies_is_sent_only_when_asked(server, tmp_path):
+    made_up_run(tmp_path / "run", setting(reply_text="private"), workload={"keep_replies": True})
+    server.create()
+    arguments = "publish", tmp_path / "run", "--archive", "--repo", server.folder()
+    refused = command(*arguments)
+    assert (refused.returncode, "Pass --replies" in refused.stderr) == (2, True)
+    assert git(server.folder(), "for-each-ref") == ""
+    assert command(*arguments, "--replies", "--logs").returncode == 0
+    assert len(server.commits()) == 1
+
+
 def test_large_files_are_compressed_without_a_name_or_a_time(run, tmp_path):
     logs = {"logs/a.log": LONG_LOG, "logs/b.log": LONG_LOG, "logs/b.log.gz": gzip.compress(b"old")}
     logs["logs/c/ledger.txt"] = b"tokens_total 1\n" * 2000
     source = run.with_files(tmp_path / "source", logs | {".DS_Store": b""})
-    names = pack(source.folder, tmp_path / "copy")
+    names = pack(StoredRun(source.folder), run.summary, tmp_path / "copy", logs=True).files
     assert [n for n in names if "/" in n or n[0] == "."] == [
         "logs/a.log.gz",
         "logs/abreast.log",
@@ -126,7 +182,7 @@ def test_no_git_setting_of_the_user_or_the_owner_changes_a_byte(
     with monkeypatch.context() as patch:  # as inside one of the user's own hooks
         for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_OBJECT_DIRECTORY"):
             patch.setenv(name, str(tmp_path / "elsewhere"))
-        pushed = run.with_files(tmp_path / "run", logs).push(url)
+        pushed = run.with_files(tmp_path / "run", logs).push(url, logs=True)
     (home / ".gitconfig").write_text(conversions)
     subprocess.run(["git", "clone", "--quiet", server.folder(), tmp_path / "clone"], check=True)
     assert abreast.verify(tmp_path / "clone" / pushed.path).problems == []
@@ -199,7 +255,17 @@ def test_the_index_is_newest_first_and_links_a_reproduction_to_its_original(run)
 
 def test_a_push_downloads_no_earlier_run(runs, server, url, tmp_path):
     noise = random.Random(0).randbytes(1_500_000)  # over the size from which git pushes in chunks
-    runs[0].with_files(tmp_path / "large", {"logs/noise.log": noise}).push(url)
+    runs[0].with_files(tmp_path / "large", {"logs/noise.log": noise}).push(url, logs=True)
     runs[1].push(url)
     assert len(server.commits()) == 2
     assert sum(request.answer_bytes for request in server.requests) < 20_000
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_key_in_what_would_be_sent_stops_it(run, server, url, tmp_path, monkeypatch, dry_run):
+    monkeypatch.setenv("VENDOR_API_KEY", key := "correct-horse-battery-9")
+    leaky = run.with_files(tmp_path / "leaky", {"logs/server.log": f"up\nsaw {key}\n".encode()})
+    with pytest.raises(InputError, match=r"logs/server\.log:2") as refusal:
+        leaky.push(url, logs=True, dry_run=dry_run)
+    assert (key in str(refusal.value), server.requests) == (False, [])
+    assert leaky.push(url).outcome == "pushed"

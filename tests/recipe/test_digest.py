@@ -3,7 +3,7 @@ import tomllib
 from hashlib import sha256
 
 import pytest
-import tomli_w
+import tomlkit
 from support.recipes import PROXY, RECIPE, edited, saved
 
 import abreast
@@ -35,7 +35,7 @@ SAME = {
     "CRLF": RECIPE.replace("\n", "\r\n"),
     "blank lines": RECIPE.replace("\n", "\n\n \n"),
     "comments": RECIPE.replace("\n", "  # why\n"),
-    "key order": tomli_w.dumps(_backwards(tomllib.loads(RECIPE))),
+    "key order": tomlkit.dumps(_backwards(tomllib.loads(RECIPE))),
     "description": f'description = "words"\n{RECIPE}',
     "defaults": edited('"small"', '@@\nseed = 42\nclass = "smoke"', PROXY, "@@\ngzip = true"),
     "floats": edited("300", "300.0", "rounds = 6", "rounds = 6.0", "input = 1", "input = 1.00"),

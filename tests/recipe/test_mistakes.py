@@ -5,7 +5,7 @@ import re
 import tomllib
 
 import pytest
-import tomli_w
+import tomlkit
 from support.command import abreast as command
 from support.recipes import PROXY, RECIPE, edited, saved
 
@@ -185,7 +185,7 @@ def test_a_mutated_recipe_is_valid_or_an_input_error(tmp_path):
             table[key] = chance.choice(ODD_VALUES)
         else:
             del table[key]
-        text = tomli_w.dumps(document)
+        text = tomlkit.dumps(document)
         if trial % 8 == 1:
             at = chance.randrange(len(RICH))
             text = RICH[:at] + chance.choice("\"'[]{}=.,#\n\\x") + RICH[at + 1 :]

@@ -14,8 +14,10 @@ from abreast.evidence import layout, provenance
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished
+from abreast.evidence.origins import remember_origin
 from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.evidence.stored import StoredRun
+from abreast.host import describe_machine
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
@@ -99,6 +101,7 @@ def made_up_run(
     recipe = lowered(source.recipe, run_class)
     with RunFolder(folder) as run:
         run.begin(source.portable_text, _receipt(recipe, source.recipe, folder.name))
+        remember_origin(StoredRun(folder), source)
         for model, lanes, round_ in itertools.product(
             recipe.models, recipe.load.concurrency, range(recipe.load.rounds)
         ):
@@ -146,6 +149,7 @@ def _receipt(recipe, declared, run_id):
         run_class=recipe.run_class,
         stamp=stamp_of(recipe.run_class),
         overrides=[] if recipe is declared else [f"--class {recipe.run_class}"],
+        recipe=declared,
         recipe_digest=recipe_digest(recipe, TRACES_SHA256, None),
         dataset=Dataset(source="traces.jsonl", sha256=TRACES_SHA256, traces=2),
         tokenizer=None,
@@ -153,7 +157,7 @@ def _receipt(recipe, declared, run_id):
         versions=provenance.describe_versions("native", {}),
         git=None,
         abreast_git=None,
-        machine=provenance.describe_machine(),
+        machine=describe_machine(),
         salt="0" * 32,
     )
 

@@ -8,7 +8,7 @@ import msgspec
 from abreast.analysis.summary import Summary
 from abreast.evidence.journal import Event
 from abreast.evidence.ledgers import Export
-from abreast.evidence.receipt import Receipt
+from abreast.evidence.receipt import Published, Receipt
 from abreast.records import Record
 
 FOLDER = Path(__file__).parents[2] / "docs/schemas"
@@ -17,6 +17,7 @@ TYPES = {
     "record": Record,
     "journal": Event,
     "summary": Summary,
+    "publication": Published,
     "ledgers": list[Export],
 }
 

@@ -11,6 +11,7 @@ from abreast.analysis.findings import find_all
 from abreast.analysis.gates import judge_gates, obstacles_to_publishing, verdict_of
 from abreast.analysis.illustrate import illustrate, receipt_facts
 from abreast.analysis.ledgers import check_ledgers
+from abreast.analysis.method import METHOD
 from abreast.analysis.spend import Tally
 from abreast.analysis.summary import Summary
 from abreast.evidence.ledgers import Export, stored_exports
@@ -34,6 +35,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
     for record in run.discarded_records():
         discarded.add(record, run.prices.price(record.model, record.arm, record.served_model))
     return Summary(
+        method=METHOD,
         run_id=run.receipt.run_id,
         name=run.recipe.name,
         description=run.recipe.description,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from abreast.analysis.illustrations import Illustrations, ReceiptFacts
 from abreast.evidence.layout import FORMAT
@@ -13,6 +13,12 @@ from abreast.records import HarnessReport
 
 Verdict = Literal["pass", "fail", "invalid"]
 LedgerSource = Literal["prometheus", "file", "provider"]
+
+# Sentences, which another build may word differently. Every other field is a figure: when the same
+# records give it another value, `method.py` needs an entry.
+_WORDING = Meta(extra={"wording": True})
+Sentence = Annotated[str, _WORDING]
+Sentences = Annotated[list[str], _WORDING]
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -249,8 +255,8 @@ class Finding(Figures, frozen=True, kw_only=True):
     model: str
     arm: str
     concurrency: int | None
-    message: str
-    next_step: str
+    message: Sentence
+    next_step: Sentence
     figures: dict[str, float | None] = {}
 
 
@@ -290,13 +296,14 @@ class GateResult(Figures, frozen=True, kw_only=True):
     concurrency: int | None = None
     passed: bool
     value: float | None = None
-    message: str
+    message: Sentence
 
 
 class Summary(Figures, frozen=True, kw_only=True):
     """Everything that follows from a run's evidence."""
 
     format: int = FORMAT
+    method: int = 0  # numbers the analysis that gave these figures
     run_id: str
     name: str
     description: str | None
@@ -308,7 +315,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     verdict: Verdict
     reasons: list[str]  # for a verdict other than `pass`
     publishable: bool
-    not_publishable_because: list[str]
+    not_publishable_because: Sentences
     points: list[Point]
     comparisons: list[Comparison]
     ledgers: list[LedgerCheck]
@@ -316,7 +323,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     gates: list[GateResult]
     warmup: Spend
     discarded: Spend  # rounds that were broken off and played again
-    notes: list[str]
+    notes: Sentences
     illustrations: Illustrations = field(default_factory=Illustrations)
     receipt: ReceiptFacts | None = None
 

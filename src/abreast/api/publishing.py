@@ -1,21 +1,27 @@
 """Send a run elsewhere: to a results repository, and to its provider."""
 
+import itertools
 import os
+import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
 
-from abreast.api.results import summarise
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.summarise import summarise
+from abreast.analysis.summary import Summary
 from abreast.api.verifying import verified
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
-from abreast.evidence.folder import RunFolder
+from abreast.evidence.folder import RunFolder, pretty_json
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath
 from abreast.publish.repository import Pushed, push_run
+from abreast.publish.scan import refuse_secrets
 from abreast.recipe.placeholders import variable
 from abreast.runner.providers import Delivery, Host, Provider, load_provider
+from abreast.runner.trust import provider_actions, require_trust
 
 
 class Publication(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,16 +43,22 @@ def publish_run(
     provider: str | None = None,
     repo_only: bool = False,
     archive: bool = False,
+    logs: bool | None = None,
+    replies: bool = False,
     dry_run: bool = False,
+    trust: bool = False,
 ) -> Publication:
     """Verify a run, and send it to a git repository and to its provider. Twice changes nothing.
 
     A run that is not publishable is refused. With `archive` it goes to the repository alone, apart
     from the others. `provider` names one, with its default settings, if the recipe has none;
-    `repo_only` leaves it out.
+    `repo_only` leaves it out. The provider of a run from elsewhere is used only with `trust`.
+
+    The repository gets abreast's own log and the pages of counters: with `logs=True` the output of
+    services and tools too, and with `logs=False` no log. Replies' text needs `replies`.
     """
     stored = StoredRun(Path(run))
-    verification, summary = verified(run)
+    verification, summary = verified(stored)
     if summary is None:
         problem = f"this run does not verify: {verification.problems[0]}"
         raise EvidenceError(problem, place=str(run), fix="See `abreast verify`.")
@@ -57,13 +69,22 @@ def publish_run(
             fix="Pass --archive to keep its evidence in the repository, apart from the results.",
         )
     service = _provider_of(stored, provider)
-    repo, token = _repository(service, repo, token_env)
+    asked = repo, variable(token_env, os.environ, ("--token-env",)) if token_env else None
+    repo, token = _repository(service, *asked)
     if repo_only or not summary.publishable:
         service = None
+    if stored.recipe.provider and not dry_run and (service or (repo, token) != asked):
+        require_trust(stored, provider_actions(stored.declared), trust=trust)
     if repo is None and service is None:
         fix = "Name a git repository with --repo."
         raise InputError("there is nowhere to send this run", place=str(run), fix=fix)
-    pushed = push_run(stored, summary, repo, token=token, dry_run=dry_run) if repo else None
+    if service:
+        _refuse_secrets_for(service, stored, summary)
+    pushed = None
+    if repo:
+        if not replies:
+            _refuse_replies(stored)
+        pushed = push_run(stored, summary, repo, token=token, logs=logs, dry_run=dry_run)
     try:
         deliveries = service.publish(stored, summary, dry_run=dry_run) if service else []
     except AbreastError as error:
@@ -81,16 +102,37 @@ def publish_run(
     )
 
 
-def sync(run: AnyPath) -> None:
+def sync(run: AnyPath, *, trust: bool = False) -> None:
     """Finish what an outage or a crash left open at a run's provider: its transcript and grants."""
     stored = StoredRun(Path(run))
     service = _provider_of(stored, None)
     if service is None:
         raise InputError("its recipe names no provider", place=str(run), fix="Nothing is waiting.")
+    require_trust(stored, provider_actions(stored.declared), trust=trust)
     with RunFolder(stored.folder):  # its lock: a run that is still going needs its credentials
         service.attach(stored, Host(hide=lambda _: None, note=lambda _: None))
         service.release()
-        service.tell(summarise(run), final=True)
+        service.tell(summarise(Analysis(stored)), final=True)
+
+
+def _refuse_secrets_for(service: Provider, stored: StoredRun, summary: Summary) -> None:
+    try:
+        deliveries = service.publish(stored, summary, dry_run=True)
+    except AbreastError:
+        return  # it takes nothing, and says so once the repository has its copy
+    with tempfile.TemporaryDirectory(prefix="abreast-publish-") as scratch:
+        (path := Path(scratch, "the provider's rows")).write_bytes(pretty_json(deliveries))
+        refuse_secrets(path.parent, [path.name], os.environ)
+
+
+def _refuse_replies(stored: StoredRun) -> None:
+    records = itertools.chain(stored.records(), stored.discarded_records())
+    if any(record.reply_text for record in records):
+        raise InputError(
+            "its records hold the text of replies, and a push cannot be taken back",
+            place=str(stored.folder),
+            fix="Pass --replies to publish them, or run it again without `keep_replies`.",
+        )
 
 
 def _provider_of(stored: StoredRun, name: str | None) -> Provider | None:
@@ -100,9 +142,8 @@ def _provider_of(stored: StoredRun, name: str | None) -> Provider | None:
 
 
 def _repository(
-    service: Provider | None, repo: str | None, token_env: str | None
+    service: Provider | None, repo: str | None, token: str | None
 ) -> tuple[str | None, str | None]:
-    token = variable(token_env, os.environ, ("--token-env",)) if token_env else None
     if service is None:
         return repo, token
     results = service.results()

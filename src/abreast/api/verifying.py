@@ -1,30 +1,26 @@
 """Check that a run folder is intact, and that its records bear out what it claims."""
 
-import math
 from collections.abc import Iterator
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
 
 import msgspec
 
 from abreast.analysis.arranged import Analysis
-from abreast.analysis.summarise import summarise as summary_of
+from abreast.analysis.method import METHOD, Discrepancy, discrepancies
+from abreast.analysis.summarise import summarise
 from abreast.analysis.summary import Summary, Verdict
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
-from abreast.evidence.digests import broken_digests
-from abreast.evidence.folder import pretty_json
-from abreast.evidence.provenance import source_digest
-from abreast.evidence.stored import JSON_ERRORS, StoredRun, read_whole
+from abreast.evidence.digests import broken_digests, files_in
+from abreast.evidence.provenance import is_this_build
+from abreast.evidence.stored import StoredRun, as_json, read_json, read_whole
 from abreast.files.compression import AnyPath, locate
 from abreast.recipe.digest import recipe_digest
-from abreast.report.formats import REPORT_FILES, ReportFormat, render
+from abreast.report.answer import answers
+from abreast.report.formats import result_files
 
-# Wording may differ in another build of abreast. Figures may not.
-_PROSE = ("message", "next_step", "notes", "not_publishable_because")
-_MOST_PROBLEMS = 10
-_EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
+Standing = Literal["confirmed", "unconfirmed", "superseded", "not intact"]
 
 
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,93 +28,103 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
 
     format: int = layout.FORMAT
     intact: bool
-    problems: list[str]
+    standing: Standing = "not intact"  # the worst that was found
+    problems: list[str]  # why it is not intact
+    superseded: list[Discrepancy] = []  # what a later method computes differently
+    unconfirmed: list[str] = []  # files whose words the records cannot vouch for
     run_id: str | None = None
+    # Recomputed, whatever the folder claims:
     verdict: Verdict | None = None
     publishable: bool = False
     stamp: str | None = None
+    headlines: list[str] = []
 
 
 def verify(run: AnyPath) -> Verification:
     """Check every digest of a run and recompute its summary from its records, offline."""
-    return verified(run)[0]
-
-
-def verified(run: AnyPath) -> tuple[Verification, Summary | None]:
-    """Verify a run, and return its summary too if it is intact."""
     folder = Path(run)
-    problems = broken_digests(folder)
     try:
-        stored = StoredRun(folder)
-        if problems:
-            return Verification(intact=False, problems=problems, run_id=stored.receipt.run_id), None
-        summary = summary_of(Analysis(stored))
-        problems = list(_contradictions(stored, summary))[:_MOST_PROBLEMS]
+        return verified(StoredRun(folder))[0]
     except EvidenceError as error:
-        return Verification(intact=False, problems=[str(error), *problems]), None
+        return Verification(intact=False, problems=[str(error), *broken_digests(folder)])
+
+
+def verified(run: StoredRun) -> tuple[Verification, Summary | None]:
+    """Verify a run, and return its recomputed summary too if it is intact."""
+    if problems := broken_digests(run.folder):
+        return Verification(intact=False, problems=problems, run_id=run.receipt.run_id), None
+    summary = summarise(Analysis(run))
+    # Claiming this build only makes the checks stricter, and claiming another excuses no figure.
+    by_this_build = is_this_build(run.last_build())
+    problems, superseded, unconfirmed = _check_summary(run, summary, by_this_build)
+    problems += _wrong_digest(run)
+    for name in _unlike_reports(run, summary):
+        if not by_this_build:
+            unconfirmed += [name] if locate(run.folder, name) else []
+        elif not problems:  # else it follows from those
+            problems.append(f"{name} is not the report that the records give")
+    unconfirmed += _strays(run)
+    standing: Standing = (
+        "superseded" if superseded else "unconfirmed" if unconfirmed else "confirmed"
+    )
     verification = Verification(
         intact=not problems,
+        standing="not intact" if problems else standing,
         problems=problems,
+        superseded=superseded,
+        unconfirmed=unconfirmed,
         run_id=summary.run_id,
         verdict=summary.verdict,
         publishable=summary.publishable and not problems,
         stamp=summary.stamp,
+        headlines=[f"{model}: {words}" for model, words in answers(summary)],
     )
     return verification, None if problems else summary
 
 
-def _contradictions(stored: StoredRun, summary: Summary) -> Iterator[str]:
-    """Yield what a folder claims that its own recipe and records do not bear out."""
-    receipt, folder = stored.receipt, stored.folder
+class _Numbered(msgspec.Struct):
+    method: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+def _check_summary(
+    run: StoredRun, summary: Summary, by_this_build: bool
+) -> tuple[list[str], list[Discrepancy], list[str]]:
+    """Return the stored summary's problems, what is superseded, and its name if unconfirmed."""
+    method = read_json(run.folder, layout.SUMMARY, _Numbered).method
+    stored, fresh = read_json(run.folder, layout.SUMMARY), as_json(summary)
+    problems, superseded, unconfirmed = [], [], []
+    if by_this_build and method != METHOD:
+        problems.append(f"summary.method is {method}, but the build that wrote it has {METHOD}")
+    for each in discrepancies(stored, fresh, method):
+        if by_this_build or not (each.is_wording or each.reason):
+            problems.append(str(each))
+        elif each.is_wording:
+            unconfirmed = [layout.SUMMARY]
+        elif not (each.absent and each.recomputed in (None, [], {})):  # which says the same
+            superseded.append(each)
+    if problems and method > METHOD:
+        problems.append(f"the summary has method {method}, and this abreast {METHOD}: upgrade it")
+    return problems, superseded, unconfirmed
+
+
+def _wrong_digest(run: StoredRun) -> Iterator[str]:
+    receipt = run.receipt
     tokenizer = receipt.tokenizer.sha256 if receipt.tokenizer else None
-    digest = recipe_digest(stored.recipe, receipt.dataset.sha256, tokenizer, receipt.file_digests)
+    digest = recipe_digest(run.recipe, receipt.dataset.sha256, tokenizer, receipt.file_digests)
     if digest != receipt.recipe_digest:
         yield f"{layout.RECIPE} is not the recipe that the receipt's digest describes"
-    try:
-        claimed = _EXACT_JSON.decode(read_whole(folder, layout.SUMMARY))
-    except (*JSON_ERRORS, ArithmeticError) as error:
-        yield f"{layout.SUMMARY} cannot be read ({error})"
-        return
-    same_build = (stored.history.last_resumed or receipt.versions).source_sha256 == source_digest()
-    found = _EXACT_JSON.decode(pretty_json(summary))
-    wrong = list(_disagreements(claimed, found, "summary", same_build))
-    yield from wrong
-    for name, format in REPORT_FILES.items() if same_build and not wrong else ():
-        is_report = format != "json" and locate(folder, name)
-        if is_report and not _is_report_of(summary, format, read_whole(folder, name)):
-            yield f"{name} is not the report that the records give"
 
 
-def _is_report_of(summary: Summary, format: ReportFormat, stored: bytes) -> bool:
-    fresh = render(summary, format)
-    if format != "html":
-        return stored == fresh.encode()
-    from abreast.report.html import same_page
-
-    return same_page(stored.decode(errors="surrogateescape"), fresh)
+def _unlike_reports(run: StoredRun, summary: Summary) -> Iterator[str]:
+    for name, fresh in result_files(summary).items():
+        is_alike = locate(run.folder, name) and read_whole(run.folder, name) == fresh
+        if name != layout.SUMMARY and not is_alike:
+            yield name
 
 
-def _disagreements(claimed: Any, found: Any, place: str, same_build: bool) -> Iterator[str]:
-    if isinstance(claimed, dict) and isinstance(found, dict):
-        # A later build may word things anew and add figures, but must bear out every stored one.
-        keys = claimed.keys() | found.keys() if same_build else claimed.keys() - set(_PROSE)
-        for key in sorted(keys):
-            yield from _disagreements(
-                claimed.get(key), found.get(key), f"{place}.{key}", same_build
-            )
-    elif isinstance(claimed, list) and isinstance(found, list):
-        if len(claimed) != len(found):
-            yield f"{place} has {len(claimed)} entries, but the records give {len(found)}"
-            return
-        for index, (ours, theirs) in enumerate(zip(claimed, found, strict=True)):
-            yield from _disagreements(ours, theirs, f"{place}[{index}]", same_build)
-    elif claimed != found and not _rounded_apart(claimed, found, place):
-        yield f"{place} is {claimed!s:.60}, but the records give {found!s:.60}"
-
-
-def _rounded_apart(claimed: Any, found: Any, place: str) -> bool:
-    """The ninth digit may round the other way in another version of NumPy. Money is exact."""
-    fractions = isinstance(claimed, Decimal) and isinstance(found, Decimal)
-    if not fractions or place.endswith("cost_usd"):
-        return False
-    return math.isclose(claimed, found, rel_tol=2e-8, abs_tol=1e-12)
+def _strays(run: StoredRun) -> list[str]:
+    """Return the files, logs aside, that nothing has read: a second report, say."""
+    read = {locate(run.folder, name) for name in (*layout.EVIDENCE, *layout.RESULTS)}
+    read |= {*run.discarded_files()}
+    others = (name for name in files_in(run.folder) if run.folder / name not in read)
+    return [name for name in others if not name.startswith(f"{layout.LOGS}/")]

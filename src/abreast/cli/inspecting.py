@@ -1,13 +1,22 @@
 """The verbs that read run folders."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import abreast
 from abreast.cli import EXIT_FAILED, EXIT_INVALID
 from abreast.cli.shell import EXIT_BY_VERDICT, Json, RunPath, app, emit, emit_json, show
+
+if TYPE_CHECKING:
+    from abreast.report.document import Document
+
+_INTACT = {
+    "confirmed": "Intact and confirmed: the records give the same summary and reports.",
+    "unconfirmed": "Intact: the records give the same figures, but some files are unconfirmed.",
+    "superseded": "Intact evidence, but its summary is superseded by a later method.",
+}
 
 
 @app.command()
@@ -61,19 +70,31 @@ def _pairs(items: list[str] | None, option: str, form: str) -> dict[str, str]:
 @app.command()
 def verify(run: RunPath, as_json: Json = False) -> None:
     """Check a run's digests and recompute its summary. Exits 0 if intact, whatever the verdict."""
-    from abreast.report.document import Document, Items, Paragraph
-
     found = abreast.verify(run)
-    document: Document
-    if found.intact:
-        standing = found.stamp or ("publishable" if found.publishable else "not publishable")
-        words = "Intact: every digest matches, and the records give the same summary."
-        document = [Paragraph(f"{words} Verdict {found.verdict}; {standing}.", "good")]
-    else:
-        problems = Items([("", problem) for problem in found.problems])
-        document = [Paragraph("This evidence does not verify.", "bad"), problems]
-    show(found, document, as_json)
+    show(found, _verification_report(found), as_json)
     raise typer.Exit(0 if found.intact else EXIT_INVALID)
+
+
+def _verification_report(found: "abreast.Verification") -> "Document":
+    from abreast.report.document import Items, Paragraph
+
+    if not found.intact:
+        problems = Items([("", problem) for problem in found.problems])
+        return [Paragraph("Not intact: this evidence does not verify.", "bad"), problems]
+    standing = found.stamp or ("publishable" if found.publishable else "not publishable")
+    opening = f"{_INTACT[found.standing]} Verdict {found.verdict}; {standing}."
+    if found.standing == "confirmed":
+        return [Paragraph(opening, "good")]
+    document: Document = [Paragraph(opening, "strong")]
+    for reason in dict.fromkeys(each.reason for each in found.superseded):
+        changes = [("", str(each)) for each in found.superseded if each.reason == reason]
+        document += [Paragraph(f"Superseded ({reason}):"), Items(changes)]
+    if found.unconfirmed:
+        words = "Unconfirmed, since this build does not write them so:"
+        document.append(Paragraph(f"{words} {', '.join(found.unconfirmed)}."))
+    if headlines := [("", headline) for headline in found.headlines]:
+        document += [Paragraph("The records give:"), Items(headlines)]
+    return document
 
 
 @app.command()

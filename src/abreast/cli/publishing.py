@@ -1,12 +1,13 @@
 """The verbs that send runs elsewhere."""
 
+import functools
 import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import abreast
-from abreast.cli.shell import Json, RunPath, app, show
+from abreast.cli.shell import Json, RunPath, Trust, app, show, with_trust
 
 if TYPE_CHECKING:
     from abreast.report.document import Document
@@ -33,30 +34,44 @@ def publish(
     archive: Annotated[
         bool, typer.Option("--archive", help="Keep a run that is not publishable, apart.")
     ] = False,
+    logs: Annotated[
+        bool | None,
+        typer.Option(
+            "--logs/--no-logs", help="Send services' and tools' output too, or no log at all."
+        ),
+    ] = None,
+    replies: Annotated[
+        bool, typer.Option("--replies", help="Allow records that hold the text of replies.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what would be sent, and send nothing.")
     ] = False,
+    trust: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Verify a run, and send it to a results repository and its provider's records."""
-    done = abreast.publish_run(
+    send = functools.partial(
+        abreast.publish_run,
         run,
         repo=repo,
         token_env=token_env,
         provider=provider,
         repo_only=repo_only,
         archive=archive,
+        logs=logs,
+        replies=replies,
         dry_run=dry_run,
     )
+    done = with_trust(send, trust)
     show(done, _report(done), as_json)
 
 
 @app.command()
-def sync(run: RunPath, as_json: Json = False) -> None:
+def sync(run: RunPath, trust: Trust = False, as_json: Json = False) -> None:
     """Send a run's waiting events to its provider, and close what a crash left open there."""
     from abreast.report.document import Paragraph
 
-    abreast.sync(run)
+    with_trust(functools.partial(abreast.sync, run), trust)
     show(
         {"synced": True}, [Paragraph("The provider has every event, and nothing is open.")], as_json
     )

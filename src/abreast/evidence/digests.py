@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from abreast.evidence import layout
@@ -14,8 +15,19 @@ _LINE = re.compile(rb"([0-9a-f]{64})  ((?:[^./\0\n][^/\0\n]*/)*[^./\0\n][^/\0\n]
 
 def seal(folder: Path) -> None:
     """Write the digest of every file, in the form that `sha256sum --check` reads."""
-    lines = [f"{_digest(folder / name, unpack=False)}  {name}\n" for name in _files_in(folder)]
-    layout.write_atomically(folder / layout.DIGESTS, os.fsencode("".join(lines)))
+    write_digests(folder, {n: _digest(folder / n, unpack=False) for n in files_in(folder)})
+
+
+def write_digests(folder: Path, digests: Mapping[str, str | None]) -> None:
+    """Seal a folder with digests that are known already."""
+    lines = "".join(f"{digests[name]}  {name}\n" for name in sorted(digests))
+    layout.write_atomically(folder / layout.DIGESTS, os.fsencode(lines))
+
+
+def read_digests(content: bytes) -> dict[str, str]:
+    """Return the digests in a `SHA256SUMS`, by name. `broken_digests` tells of a damaged line."""
+    lines = filter(None, map(_LINE.fullmatch, content.splitlines(keepends=True)))
+    return {os.fsdecode(line[2]): line[1].decode() for line in lines}
 
 
 def broken_digests(folder: Path) -> list[str]:
@@ -24,7 +36,7 @@ def broken_digests(folder: Path) -> list[str]:
         lines = (folder / layout.DIGESTS).read_bytes().splitlines(keepends=True)
     except OSError:
         return [f"{layout.DIGESTS} is missing, so the run was never finished and sealed"]
-    problems, unlisted = [], set(_files_in(folder))
+    problems, unlisted = [], set(files_in(folder))
     for number, line in enumerate(lines, 1):
         if not (match := _LINE.fullmatch(line)):
             problems.append(f"{layout.DIGESTS} is damaged at line {number}")
@@ -43,8 +55,8 @@ def _shown(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def _files_in(folder: Path) -> list[str]:
-    """List the evidence. Hidden files, which file managers leave behind, are none."""
+def files_in(folder: Path) -> list[str]:
+    """List a run's files, without the digests and what file managers leave behind hidden."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     names = (p.as_posix() for p in paths if not any(part.startswith(".") for part in p.parts))
     return sorted(name for name in names if name != layout.DIGESTS)

@@ -8,7 +8,7 @@ from typing import Any
 
 from abreast.errors import InputError, suggest
 from abreast.files.rows import Header, csv_rows, is_json, json_rows, plain, possible_headers
-from abreast.files.text import read_bytes, unicode_encoding, with_line_feeds
+from abreast.files.text import decode, read_bytes, with_line_feeds
 
 MAX_EXPORT_BYTES = 512 << 20
 
@@ -64,7 +64,7 @@ def read_export(path: Path, named: Mapping[str, str]) -> Iterator[Row]:
 def _text_of(path: Path) -> str:
     data = read_bytes(path, MAX_EXPORT_BYTES, if_larger="Export only the run's hours.")
     # Ids and numbers are ASCII, so the encoding of other columns does not matter.
-    text = data.decode(unicode_encoding(data), errors="replace")
+    text = decode(data, path).text
     return _REMARK.sub("", with_line_feeds(text))
 
 

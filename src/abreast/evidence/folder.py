@@ -3,7 +3,6 @@
 import fcntl
 import os
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
@@ -13,9 +12,10 @@ import msgspec
 from abreast.errors import InputError
 from abreast.evidence import layout
 from abreast.evidence.journal import Resumed, RoundFinished
-from abreast.evidence.provenance import source_digest
+from abreast.evidence.provenance import this_build
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
+from abreast.files.compression import locate
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
@@ -95,7 +95,8 @@ class RunFolder:
         """
         try:
             for name in layout.RESULTS:
-                (self.path / name).unlink(missing_ok=True)
+                while stale := locate(self.path, name):
+                    stale.unlink()
             for partial in self.path.rglob(f".*{layout.PARTIAL_SUFFIX}"):
                 partial.unlink()
             self._open_logs()
@@ -105,10 +106,9 @@ class RunFolder:
         except OSError as error:
             raise layout.cannot_write(self.path, error) from None
         event = Resumed(
+            **this_build(),
             at=datetime.now(UTC),
             command=command,
-            abreast=version("abreast"),
-            source_sha256=source_digest(),
             salt=salt,
             records_bytes=kept_bytes,
         )
@@ -153,5 +153,5 @@ class RunFolder:
             raise layout.cannot_write(self.path / name, error) from None
 
     def _open_logs(self) -> None:
-        for name in (layout.RECORDS, layout.JOURNAL, f"{layout.LOGS}/abreast.log"):
+        for name in (layout.RECORDS, layout.JOURNAL, layout.OWN_LOG):
             self.append_bytes(name, b"")

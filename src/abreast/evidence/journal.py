@@ -6,6 +6,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from abreast.evidence.prices import Quote
+from abreast.evidence.receipt import Build
 from abreast.records import ArmRound, Machine, RoundKey
 
 
@@ -52,13 +53,11 @@ class Stopped(_Event, frozen=True, kw_only=True, tag="stopped"):
     reason: str
 
 
-class Resumed(_Event, frozen=True, kw_only=True, tag="resumed"):
+class Resumed(Build, frozen=True, kw_only=True, tag_field="event", tag="resumed"):
     """The run went on with a new salt, after `records.jsonl` was cut back to `records_bytes`."""
 
     at: datetime
     command: list[str]
-    abreast: str
-    source_sha256: str | None = None
     salt: str
     records_bytes: int
 

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from abreast.errors import EvidenceError
 
-FORMAT = 1
+FORMAT = (
+    1  # of what the commands print as JSON, the summary included; the folder's is in receipt.py
+)
 
 RECIPE = "recipe.toml"
 RECEIPT = "receipt.json"
@@ -17,14 +19,18 @@ RECORDS = "records.jsonl"
 JOURNAL = "journal.jsonl"
 LEDGERS = "ledgers.json"
 DISCARDED = "discarded"
+DISCARDED_RECORDS = f"{DISCARDED}/[!.]*.jsonl*"  # a glob
 LOGS = "logs"
+OWN_LOG = f"{LOGS}/abreast.log"
 SUMMARY = "summary.json"
 MARKDOWN = "report.md"
 HTML = "report.html"
 JUNIT = "junit.xml"
+PUBLICATION = "publication.json"
 DIGESTS = "SHA256SUMS"
 
-RESULTS = (DIGESTS, SUMMARY, MARKDOWN, HTML, JUNIT)
+EVIDENCE = (RECIPE, RECEIPT, RECORDS, JOURNAL, LEDGERS)  # with `discarded/`, all that is analysed
+RESULTS = (DIGESTS, SUMMARY, MARKDOWN, HTML, JUNIT, PUBLICATION)
 PARTIAL_SUFFIX = ".partial"
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from abreast.errors import EvidenceError, InputError, suggest
+from abreast.errors import InputError, suggest
 from abreast.evidence import layout
 from abreast.evidence.exports import read_export
 from abreast.evidence.folder import pretty_json
-from abreast.evidence.stored import JSON_ERRORS, StoredRun, read_whole
+from abreast.evidence.stored import StoredRun, read_json
 from abreast.files.compression import locate
 from abreast.recipe.ledgers import named_figures
 from abreast.recipe.load import RecipeFile
@@ -73,10 +73,5 @@ def save_exports(run: StoredRun, source: RecipeFile, clean: Callable[[str], str]
 
 def stored_exports(run: StoredRun) -> list[Export]:
     """Return the exports that a run's evidence holds."""
-    if locate(run.folder, layout.LEDGERS) is None:
-        return []
-    try:
-        return msgspec.json.decode(read_whole(run.folder, layout.LEDGERS), type=list[Export])
-    except JSON_ERRORS as error:
-        place, fix = str(run.folder / layout.LEDGERS), "Restore it from a copy."
-        raise EvidenceError(f"cannot be read ({error})", place=place, fix=fix) from None
+    has_any = locate(run.folder, layout.LEDGERS)
+    return read_json(run.folder, layout.LEDGERS, list[Export]) if has_any else []

@@ -1,35 +1,49 @@
 """Ask this machine what a receipt says about it."""
 
 import contextlib
+import functools
 import platform
 import subprocess
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
-from abreast.evidence.receipt import Revision, Tool, Versions
+from abreast.evidence.receipt import Build, Revision, Tool, Versions
 from abreast.host import describe_machine as describe_machine
-from abreast.host import source_digest as source_digest
+from abreast.host import source_digest
 
-_LIBRARIES = ("genai-prices", "httptools", "msgspec", "numpy", "tokenizers", "uvloop")
+# Those that touch a figure or write a report.
+_LIBRARIES = (
+    *("genai-prices", "httptools", "msgspec", "numpy", "tokenizers", "uvloop"),
+    *("jinja2", "junitparser", "markupsafe"),
+)
+
+
+@functools.cache
+def this_build() -> dict[str, Any]:
+    """Return the fields of a `Build`, for the abreast that is running."""
+    libraries = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(PackageNotFoundError):
+            libraries[name] = version(name)
+    return {
+        "abreast": version("abreast"),
+        "source_sha256": source_digest(),
+        "python": platform.python_version(),
+        "libraries": libraries,
+    }
+
+
+def is_this_build(build: Build) -> bool:
+    """Tell whether a build is the one that is running."""
+    return all(getattr(build, name) == value for name, value in this_build().items())
 
 
 def describe_versions(
     engine: str, services: dict[str, str | None], tools: dict[str, Tool] | None = None
 ) -> Versions:
-    """List the versions of abreast and of the libraries that touch its figures."""
-    libraries = {}
-    for name in _LIBRARIES:
-        with contextlib.suppress(PackageNotFoundError):
-            libraries[name] = version(name)
-    return Versions(
-        abreast=version("abreast"),
-        source_sha256=source_digest(),
-        engine=engine,
-        python=platform.python_version(),
-        libraries=libraries,
-        services=services,
-        tools=tools or {},
-    )
+    """List the software that takes part in a run."""
+    return Versions(**this_build(), engine=engine, services=services, tools=tools or {})
 
 
 def revision_of(folder: Path) -> Revision | None:

@@ -4,11 +4,12 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
-from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
 from abreast.recipe.expansion import Expansion
-from abreast.recipe.model import RunClass
+from abreast.recipe.model import Recipe, RunClass
 from abreast.records import Dataset, Machine
+
+FORMAT = 2  # the shape of a run folder's files: see migrations.py
 
 
 class Tokenizer(Struct, frozen=True, kw_only=True):
@@ -25,14 +26,20 @@ class Tool(Struct, frozen=True, kw_only=True):
     packages: dict[str, str]
 
 
-class Versions(Struct, frozen=True, kw_only=True):
-    """The software that took part. A service without a `version_command` has None."""
+class Build(Struct, frozen=True, kw_only=True):
+    """abreast and what it ran on. The same build gives the same reports, byte for byte."""
 
     abreast: str
     source_sha256: str | None = None  # of abreast's own code, which tells builds of a version apart
+    python: str | None = None
+    libraries: dict[str, str] = {}
+
+
+class Versions(Build, frozen=True, kw_only=True):
+    """The software that took part. A service without a `version_command` has None."""
+
     engine: str
     python: str
-    libraries: dict[str, str] = {}
     services: dict[str, str | None] = {}
     tools: dict[str, Tool] = {}  # by requirement, such as "agentx-harness==1.0.12"
 
@@ -56,6 +63,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     overrides: list[str] = []
     reproduces: str | None = None  # the id of the run that this one repeats
     imported: str | None = None  # the tool that made the requests, if abreast did not start it
+    recipe: Recipe  # as declared, with every default, and with blanks for secrets and paths
     recipe_digest: str
     file_digests: dict[str, str] = {}  # of other files that the recipe names
     fingerprints: dict[str, str] = {}  # of the settings that hold a `${VARIABLE}`, once filled
@@ -69,6 +77,12 @@ class Receipt(Struct, frozen=True, kw_only=True):
     abreast_git: Revision | None  # when abreast runs from a checkout
     machine: Machine
     salt: str  # every session's salt derives from it; a resumed run's new one is in the journal
+
+
+class Published(Build, frozen=True, kw_only=True):
+    """The content of `publication.json`: the build that wrote a published copy's results."""
+
+    left_out: list[str]  # the run's files that the copy lacks
 
 
 def stamp_of(run_class: RunClass) -> str | None:

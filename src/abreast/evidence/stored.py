@@ -1,20 +1,25 @@
 """Read a run folder, or a published copy whose files may be compressed."""
 
+import dataclasses
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.journal import Event, History, RoundFinished
+from abreast.evidence.migrations import Opening, lifted
 from abreast.evidence.prices import PriceBook
-from abreast.evidence.receipt import Receipt
+from abreast.evidence.receipt import FORMAT, Build, Published, Receipt
 from abreast.files.compression import READ_ERRORS, locate, open_bytes
 from abreast.recipe.classes import lowered
+from abreast.recipe.defaults import resolved
 from abreast.recipe.expansion import expanded
-from abreast.recipe.load import parse_recipe
+from abreast.recipe.load import RecipeFile, parse_recipe
+from abreast.recipe.places import Keys, spell
 from abreast.recipe.routes import routes_of
 from abreast.records import Record
 
@@ -23,6 +28,20 @@ T = TypeVar("T")
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _DAMAGE_FIX = "The file is damaged: restore it from a copy."
+_EXACT = msgspec.json.Encoder(decimal_format="number")
+
+
+def as_json(value: object) -> Any:
+    """Return a value as it reads back from a run's files, with each fraction a `Decimal`."""
+    return msgspec.json.Decoder(float_hook=Decimal).decode(_EXACT.encode(value))
+
+
+def read_json(folder: Path, name: str, kind: Any = Any) -> Any:
+    """Return one of a run's JSON files as `kind`. A fraction without a type is a `Decimal`."""
+    try:
+        return msgspec.json.Decoder(kind, float_hook=Decimal).decode(read_whole(folder, name))
+    except (*JSON_ERRORS, ArithmeticError) as error:
+        raise _damaged(str(folder / name), error) from None
 
 
 def read_whole(folder: Path, name: str) -> bytes:
@@ -71,11 +90,8 @@ class StoredRun:
             fix = "Name a folder that `abreast run` wrote."
             raise InputError("this is not a run folder", place=str(folder), fix=fix)
         self.folder = folder
-        self.receipt = _read_receipt(folder)
-        self.recipe_text = read_whole(folder, layout.RECIPE).decode(errors="replace")
-        name = str(folder / layout.RECIPE)
         try:
-            self.declared = parse_recipe(self.recipe_text, name=name, folder=folder, stored=True)
+            self.receipt, self.declared = _read_opening(folder)
             recipe = lowered(self.declared.recipe, self.receipt.run_class)
             self.recipe = expanded(recipe, self.receipt.expansion)
             routes_of(self.recipe)
@@ -98,26 +114,57 @@ class StoredRun:
             return self.history.rounds  # a compressed copy, whose size says nothing
         return self.history.rounds_within(path.stat().st_size if path.exists() else 0)
 
+    def discarded_files(self) -> list[Path]:
+        """Return the files of rounds that were broken off and played again."""
+        return sorted(self.folder.glob(layout.DISCARDED_RECORDS))
+
     def discarded_records(self) -> Iterator[Record]:
-        """Yield the records of rounds that were broken off and played again."""
-        for path in sorted((self.folder / layout.DISCARDED).glob("[!.]*.jsonl*")):
+        """Yield the records of those rounds."""
+        for path in self.discarded_files():
             yield from Lines[Record](path, Record)
+
+    def last_build(self) -> Build:
+        """Return the build that the folder says wrote its summary and reports."""
+        if locate(self.folder, layout.PUBLICATION):
+            published: Published = read_json(self.folder, layout.PUBLICATION, Published)
+            return published
+        return self.history.last_resumed or self.receipt.versions
 
 
 class _Versioned(msgspec.Struct):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
-def _read_receipt(folder: Path) -> Receipt:
-    data, place = read_whole(folder, layout.RECEIPT), str(folder / layout.RECEIPT)
+def _read_opening(folder: Path) -> tuple[Receipt, RecipeFile]:
+    """Return the receipt and its recipe. People read `recipe.toml`, so it must say the same."""
+    place, name = str(folder / layout.RECEIPT), str(folder / layout.RECIPE)
+    if (format := read_json(folder, layout.RECEIPT, _Versioned).format) > FORMAT:
+        problem = f"the run has format {format}, and this abreast reads up to format {FORMAT}"
+        raise EvidenceError(problem, place=place, fix="Upgrade abreast.")
+    text = read_whole(folder, layout.RECIPE).decode(errors="replace")
+    fields, text, _ = lifted(Opening(read_json(folder, layout.RECEIPT), text, name), format)
+    written = parse_recipe(text, name=name, folder=folder, stored=True)
     try:
-        found = msgspec.json.decode(data, type=_Versioned).format
-        if found != layout.FORMAT:
-            problem = f"the run has format {found}, and this abreast reads format {layout.FORMAT}"
-            raise EvidenceError(problem, place=place, fix="Upgrade abreast.")
-        return msgspec.json.decode(data, type=Receipt)
+        msgspec.json.decode(_EXACT.encode(fields), type=Receipt)  # only this shape can be resolved
+        fields["recipe"] = resolved(fields["recipe"], first=True)  # for settings added since
+        receipt = msgspec.json.decode(_EXACT.encode(fields), type=Receipt)
+        keys = next(_differing(as_json(written.recipe), as_json(receipt.recipe)), None)
     except JSON_ERRORS as error:
         raise _damaged(place, error) from None
+    if keys:
+        problem = f"`{spell(keys)}` is not as in the receipt's recipe"
+        raise EvidenceError(problem, place=name, fix=_DAMAGE_FIX)
+    return receipt, dataclasses.replace(written, recipe=receipt.recipe)
+
+
+def _differing(one: Any, other: Any, keys: Keys = ()) -> Iterator[Keys]:
+    if isinstance(one, list) and isinstance(other, list):
+        one, other = dict(enumerate(one)), dict(enumerate(other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        for key in one | other:
+            yield from _differing(one.get(key, ...), other.get(key, ...), (*keys, key))
+    elif one != other:
+        yield keys
 
 
 def _damaged(place: str, error: Exception) -> EvidenceError:

@@ -1,1 +1,4 @@
-"""Send finished runs to a results repository."""
+"""Send finished runs to a results repository.
+
+A run is packed with a fresh summary and reports, scanned for secrets, and added in one commit.
+"""

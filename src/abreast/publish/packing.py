@@ -1,14 +1,23 @@
-"""Make the published copy of a run: every sealed file, with the large ones compressed."""
+"""Make the published copy of a run: its evidence, with a fresh summary and reports, sealed anew."""
 
 import gzip
-import os
+import hashlib
 import shutil
-from pathlib import Path
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
+from abreast.analysis.summary import Summary
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
-from abreast.evidence.digests import broken_digests
-from abreast.files.compression import COMPRESSED_SUFFIXES, locate, open_bytes
+from abreast.evidence.digests import broken_digests, read_digests, write_digests
+from abreast.evidence.folder import pretty_json
+from abreast.evidence.provenance import this_build
+from abreast.evidence.receipt import Published
+from abreast.evidence.stored import StoredRun, read_whole
+from abreast.files.compression import COMPRESSED_SUFFIXES, locate, open_bytes, unpacked_name
+from abreast.report.formats import result_files
 
 LARGE_BYTES = 256 * 1024
 LARGE_LOG_BYTES = 16 * 1024  # a ledger leaves two pages of metrics for every arm and round
@@ -16,21 +25,53 @@ LARGE_LOG_BYTES = 16 * 1024  # a ledger leaves two pages of metrics for every ar
 _READ_ON_A_FORGE = (layout.MARKDOWN, layout.RECIPE, layout.RECEIPT, layout.SUMMARY)
 
 
-def pack(run: Path, copy: Path) -> list[str]:
-    """Copy a run, or a published copy of one, to a new folder, and return the files' names."""
-    _require_intact(run)
-    copy.mkdir()
-    digests = shutil.copyfile(run / layout.DIGESTS, copy / layout.DIGESTS).read_bytes()
-    listed = [os.fsdecode(line.split(b"  ", 1)[1]) for line in digests.splitlines()]
-    names = [layout.DIGESTS]
-    for name in listed:
-        _copy_as_sealed(run, name, copy / name)
-        if _is_worth_compressing(name, copy / name) and f"{name}.gz" not in listed:
-            _compress(copy / name, copy / f"{name}.gz")
-            name += ".gz"
-        names.append(name)
+class Packed(NamedTuple):
+    """A copy that is ready to be sent."""
+
+    folder: Path
+    files: list[str]
+    left_out: list[str]
+
+
+def pack(run: StoredRun, summary: Summary, copy: Path, *, logs: bool | None = None) -> Packed:
+    """Copy a run, or a published copy of one, to a new folder. `logs` is all, none or some."""
+    _require_intact(run.folder)
+    sealed = read_digests(read_whole(run.folder, layout.DIGESTS))
+    digests = evidence_in(sealed) | {n: sealed[n] for n in sealed if _is_log_to_send(n, logs)}
+    for name in digests:
+        _copy_as_sealed(run.folder, name, copy / name)
+    left_out = sorted(sealed.keys() - digests.keys() - {*layout.RESULTS})
+    lost_before = before.left_out if isinstance(before := run.last_build(), Published) else []
+    published = Published(**this_build(), left_out=[*lost_before, *left_out])
+    fresh = result_files(summary) | {layout.PUBLICATION: pretty_json(published)}
+    for name, content in fresh.items():
+        (copy / name).write_bytes(content)
+        digests[name] = hashlib.sha256(content).hexdigest()
+    write_digests(copy, digests)
+    files = [
+        _compress(copy, name)
+        if _is_worth_compressing(copy, name) and f"{name}.gz" not in digests
+        else name
+        for name in digests
+    ]
     _require_intact(copy)  # a push cannot be taken back, and the run may have changed meanwhile
-    return sorted(names)
+    return Packed(copy, sorted([layout.DIGESTS, *files]), left_out)
+
+
+def evidence_in(digests: Mapping[str, str]) -> dict[str, str]:
+    """Return the digests of the files that are analysed, which tell one run from another."""
+    names = [n for n in digests if n.count("/") == 1 and fnmatchcase(n, layout.DISCARDED_RECORDS)]
+    for plain in layout.EVIDENCE:  # of a file and its compressed namesake, only the first is read
+        names += [n for end in ("", *COMPRESSED_SUFFIXES) if (n := plain + end) in digests][:1]
+    return {name: digests[name] for name in names}
+
+
+def _is_log_to_send(name: str, logs: bool | None) -> bool:
+    """A round's pages of counters bear its ledgers out. What programs print can hold anything."""
+    path = unpacked_name(PurePosixPath(name))
+    is_page = len(path.parts) == 3 and path.suffix == ".txt"
+    is_usual = is_page or str(path) == layout.OWN_LOG
+    return path.parts[0] == layout.LOGS and (is_usual if logs is None else logs)
 
 
 def _require_intact(folder: Path) -> None:
@@ -46,19 +87,20 @@ def _copy_as_sealed(run: Path, name: str, target: Path) -> None:
         shutil.copyfileobj(opened, file)
 
 
-def _is_worth_compressing(name: str, path: Path) -> bool:
+def _is_worth_compressing(folder: Path, name: str) -> bool:
     if name in _READ_ON_A_FORGE or name.endswith(COMPRESSED_SUFFIXES):
         return False
     large = LARGE_LOG_BYTES if name.startswith(f"{layout.LOGS}/") else LARGE_BYTES
-    return name == layout.RECORDS or path.stat().st_size >= large
+    return name == layout.RECORDS or (folder / name).stat().st_size >= large
 
 
-def _compress(plain: Path, packed: Path) -> None:
-    """Replace a file with its gzip, which holds neither a name nor a time."""
+def _compress(folder: Path, name: str) -> str:
+    """Replace a file with its gzip, which holds neither a name nor a time. Return the new name."""
     with (
-        plain.open("rb") as source,
-        packed.open("wb") as file,
+        (folder / name).open("rb") as source,
+        (folder / f"{name}.gz").open("wb") as file,
         gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0) as target,
     ):
         shutil.copyfileobj(source, target)
-    plain.unlink()
+    (folder / name).unlink()
+    return f"{name}.gz"

@@ -1,7 +1,7 @@
 """The address of a results repository, and whether a token may be sent there."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -23,6 +23,7 @@ class Remote:
     token: str | None = field(default=None, repr=False)
     token_scope: str | None = None  # the one scheme, host and port that gets the token
     user: str | None = field(default=None, repr=False)  # some forges take a token here
+    over_http: bool = False
     loopback: bool = False
 
 
@@ -51,11 +52,12 @@ def _over_http(text: str, token: str | None) -> Remote:
         raise InputError("the repository's URL is malformed", fix=fix)
     origin = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
     shown, loopback = origin + url.path, is_loopback(host)
+    remote = Remote(shown=shown, address=shown, over_http=True, loopback=loopback)
     if token is None:
-        return Remote(shown=shown, address=url.geturl(), user=url.username, loopback=loopback)
+        return replace(remote, address=url.geturl(), user=url.username)
     if not token or not token.isprintable():
         fix = "Set the variable to the token alone."
         raise InputError("the token is empty or holds a line break", fix=fix)
     if url.scheme == "http" and not loopback:
         raise InputError("a token is not sent over plain HTTP", place=shown, fix="Use https://.")
-    return Remote(shown=shown, address=shown, token=token, token_scope=origin, loopback=loopback)
+    return replace(remote, token=token, token_scope=origin)

@@ -1,8 +1,10 @@
 """Add a run to a results repository, exactly once."""
 
+import os
 import random
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -11,12 +13,15 @@ import msgspec
 from abreast.analysis.summary import Summary
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
+from abreast.evidence.digests import read_digests
+from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
 from abreast.publish import contents
 from abreast.publish.clone import Clone, Content
-from abreast.publish.failures import TransientError, UnexplainedError
-from abreast.publish.packing import pack
+from abreast.publish.git import TransientError, UnexplainedError
+from abreast.publish.packing import Packed, evidence_in, pack
 from abreast.publish.remote import Remote, parse_remote
+from abreast.publish.scan import refuse_secrets
 from abreast.report.document import printable
 
 Outcome = Literal["pushed", "already there", "would push"]
@@ -36,36 +41,53 @@ class Pushed(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def push_run(
-    run: StoredRun, summary: Summary, remote: str, *, token: str | None, dry_run: bool = False
+    run: StoredRun,
+    summary: Summary,
+    remote: str,
+    *,
+    token: str | None,
+    logs: bool | None = None,
+    dry_run: bool = False,
 ) -> Pushed:
-    """Add a verified run to the default branch of a git remote.
+    """Add a verified run to the default branch of a git remote, with `summary` and its reports.
 
     A run that is not publishable is archived apart. A dry run does not contact the remote.
     """
     target = parse_remote(remote, token)
     try:
         with tempfile.TemporaryDirectory(prefix="abreast-publish-") as scratch:
-            delivery = _Delivery(run, summary, target, Path(scratch))
+            copy = pack(run, summary, Path(scratch, "run"), logs=logs)
+            refuse_secrets(copy.folder, copy.files, {**os.environ, "GIT_TOKEN": token or ""})
+            delivery = _Delivery(run.receipt, summary, copy, target)
             pushed = delivery.result("would push") if dry_run else delivery.send()
     except OSError as error:
         fix = "Make room in the temporary folder, or set TMPDIR to another."
         raise EvidenceError(f"the run cannot be packed ({error.strerror})", fix=fix) from None
-    notes = []
-    if run.recipe.workload.keep_replies:
-        notes.append("The records hold the text of every reply, as `keep_replies` asks.")
+    notes: list[str] = []
+    if pushed.outcome != "already there":
+        notes += _notes_on(copy.left_out)
+    elif logs:
+        notes.append("A published run is never changed, so no log was added to it.")
     if token is not None and target.token is None:
         notes.append("The token is not used, because this remote is not reached over HTTP.")
     return msgspec.structs.replace(pushed, notes=notes)
 
 
+def _notes_on(left_out: list[str]) -> Iterator[str]:
+    strays = [name for name in left_out if not name.startswith(f"{layout.LOGS}/")]
+    if count := len(left_out) - len(strays):
+        files = "1 file" if count == 1 else f"{count:,} files"
+        yield f"Left out: {files} under {layout.LOGS}/, which --logs sends."
+    if strays:
+        yield f"Left out, as no part of a run: {', '.join(strays)}."
+
+
 class _Delivery:
     """Each attempt starts from a fresh clone, so it is right whatever became of the last one."""
 
-    def __init__(self, run: StoredRun, summary: Summary, remote: Remote, scratch: Path) -> None:
-        self._receipt, self._summary = run.receipt, summary
-        self._remote, self._scratch = remote, scratch
-        self._copy = scratch / "run"
-        self._files = pack(run.folder, self._copy)
+    def __init__(self, receipt: Receipt, summary: Summary, copy: Packed, remote: Remote) -> None:
+        self._receipt, self._summary, self._remote = receipt, summary, remote
+        self._copy, self._files = copy.folder, copy.files
         self._path = contents.path_of(summary)
         self._sent: list[str] = []  # commits that may have landed though no answer came
         self._lean = True
@@ -93,7 +115,7 @@ class _Delivery:
                 time.sleep(random.uniform(pause / 2, pause))
 
     def _attempt(self) -> Pushed:
-        clone = Clone(self._remote, self._scratch, lean=self._lean)
+        clone = Clone(self._remote, self._copy.parent, lean=self._lean)
         contents.require_known_format(clone)
         if path := contents.find_run(clone, self._summary.run_id):
             return self._found(clone, path)
@@ -107,11 +129,14 @@ class _Delivery:
 
     def _found(self, clone: Clone, path: str) -> Pushed:
         # The digests are of the plain files, so another build of zlib makes no difference.
-        if clone.read(f"{path}/{layout.DIGESTS}") != (self._copy / layout.DIGESTS).read_bytes():
+        theirs = read_digests(clone.read(f"{path}/{layout.DIGESTS}") or b"")
+        ours = read_digests((self._copy / layout.DIGESTS).read_bytes())
+        if evidence_in(theirs) != evidence_in(ours):
             problem = f"{printable(path)} holds a run with this id and other content"
             fix = "A published run is never replaced. Run the recipe again, and publish that."
             raise EvidenceError(problem, place=self._remote.shown, fix=fix)
-        self._path = path
+        self._path, inside = path, f"{path}/"
+        self._files = sorted(n.removeprefix(inside) for n in clone.blob_ids if n.startswith(inside))
         if clone.head in self._sent:
             return self.result("pushed", clone.head)
         return self.result("already there")

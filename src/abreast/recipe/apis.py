@@ -2,6 +2,7 @@
 
 from urllib.parse import urlsplit
 
+from abreast.recipe.defaults import changed
 from abreast.recipe.model import ApiName, Arm, Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import API_PATHS, Route, routes_of
@@ -56,10 +57,10 @@ def least_output_of(recipe: Recipe, model: str) -> int:
 
 def check_api(route: Route, recipe: Recipe) -> None:
     """Raise `SettingError` for a setting that does not go with the route's API."""
-    arm, default = route.arm, Arm(name=route.arm.name)
+    arm = route.arm
     check_path(arm.url or "", route)
-    for setting, api in _ONLY_FOR.items():
-        if arm.api != api and getattr(arm, setting) != getattr(default, setting):
+    for setting in changed(arm, Arm(name=arm.name), _ONLY_FOR):
+        if arm.api != (api := _ONLY_FOR[setting]):
             problem = f'this setting is for api = "{api}" only, and the arm speaks `{arm.api}`'
             raise SettingError(route.keys_of(setting), problem, "Remove it.")
     own = dict(OWN_BODY_FIELDS[arm.api])

@@ -11,10 +11,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from abreast.recipe.defaults import first_defaults
 from abreast.recipe.model import Arm, Model, Recipe, Service
 from abreast.recipe.placeholders import VARIABLE
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
 from abreast.recipe.routes import Route, complete_url, routes_of
+from abreast.recipe.shape import fields_of
 
 _NUMBERED_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}|{SECRET_PREFIX})\d+\}}")
 
@@ -95,11 +97,13 @@ def _encode(value: Any) -> bytes:
 
 def _canonical(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        # Defaults are left out, so a setting added in a later version changes no digest.
+        # Defaults are left out, so that a new setting changes no digest. They are the first ones,
+        # since today's would give two benchmarks one digest once a default has changed.
+        defaults = first_defaults(type(value))
         return {
-            field.encode_name: _canonical(item)
-            for field in msgspec.structs.fields(value)
-            if (item := getattr(value, field.name)) != _default_of(field)
+            name: _canonical(item)
+            for name, field in fields_of(type(value)).items()
+            if (item := getattr(value, field.name)) != defaults.get(name, msgspec.NODEFAULT)
         }
     if isinstance(value, dict):
         return {key: _canonical(item) for key, item in value.items()}
@@ -112,7 +116,3 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, str):
         return unicodedata.normalize("NFC", _NUMBERED_BLANK.sub(r"${\1}", value))
     return value
-
-
-def _default_of(field: msgspec.structs.FieldInfo) -> Any:
-    return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()

@@ -10,18 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from abreast.errors import InputError
-from abreast.files.text import unicode_encoding
+from abreast.files.text import decode
 from abreast.recipe import shape
-from abreast.recipe.engines import with_engine_defaults
+from abreast.recipe.defaults import resolved, with_changed_defaults
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable
 from abreast.recipe.rules import check_rules
-from abreast.recipe.workers import with_workers_on_top
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32
@@ -85,27 +84,27 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         fix = "Is this a trace file? Name it as `traces` inside a recipe."
         raise InputError("a recipe may be at most 1 MiB", place=str(path), fix=fix)
-    try:
-        text = data.decode(unicode_encoding(data))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        fix = "Save the recipe as UTF-8."
-        raise InputError("this is not UTF-8 text", place=f"{path}:{line}", fix=fix) from None
+    text = decode(data, path, "UTF-8", fix="Save the recipe as UTF-8.").text
     # Not `with_line_feeds`: a byte-order mark inside a string is part of the setting.
     return re.sub(r"\r\n?", "\n", text)
 
 
 def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) -> RecipeFile:
-    """Validate a recipe's text. A `stored` one is portable already, and is taken as it is."""
+    """Validate a recipe's text.
+
+    A `stored` one is portable already, and what it leaves out has its first default. The
+    `portable_text` of any other is written to be read in that way.
+    """
     document = parse_toml(text, name)
     try:
-        shape.convert(document := with_workers_on_top(document), Recipe)
+        shape.convert(document, Recipe)
         portable, private_values = (document, {}) if stored else make_portable(document)
-        recipe = shape.convert(with_engine_defaults(portable), Recipe)
+        recipe = shape.convert(resolved(portable, first=stored), Recipe)
         check_rules(recipe)
     except SettingError as error:
         raise error.located(name, text) from None
-    portable_text = text if portable == document else tomli_w.dumps(portable)
+    portable = portable if stored else with_changed_defaults(portable)
+    portable_text = text if portable == document else tomlkit.dumps(portable)
     return RecipeFile(recipe, name, folder, portable_text, text, private_values)
 
 

@@ -6,16 +6,18 @@ from urllib.parse import urlsplit
 
 from abreast.errors import suggest
 from abreast.recipe.apis import check_api
-from abreast.recipe.engines import check_engine
+from abreast.recipe.defaults import changed
 from abreast.recipe.ledgers import counters_of, parse_selector
-from abreast.recipe.model import Gate, Ledger, Recipe, Service
+from abreast.recipe.model import AgentX, Gate, Gym, Ledger, Recipe, Service
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, strings_in
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import Route, complete_url, routes_of
+from abreast.recipe.workers import check_workers
 from abreast.recipe.workloads import check_workload
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
+_WORKLOAD_OF = {"agentx": "traces", "nemo-gym": "tasks"}
 
 
 def check_rules(recipe: Recipe) -> None:
@@ -43,7 +45,8 @@ def check_rules(recipe: Recipe) -> None:
         raise SettingError(("budget", "usd"), "0 buys nothing", "Raise it, or remove it.")
     for index, gate in enumerate(recipe.gates):
         _check_gate(gate, ("gates", index), recipe)
-    check_engine(recipe)
+    _check_engine(recipe)
+    check_workers(recipe)
 
 
 def check_unique(values: Sequence[object], keys: Keys) -> None:
@@ -202,3 +205,14 @@ def _check_gate(gate: Gate, keys: Keys, recipe: Recipe) -> None:
         if wanted is not None and str(wanted) not in known:
             problem = f"this gate matches nothing: there is no {setting} `{wanted}`"
             raise SettingError((*keys, setting), problem, suggest(str(wanted), known))
+
+
+def _check_engine(recipe: Recipe) -> None:
+    for table, engine, default in (("agentx", "agentx", AgentX()), ("gym", "nemo-gym", Gym())):
+        is_set = changed(getattr(recipe, table), default, default.__struct_fields__)
+        if is_set and recipe.engine != engine:
+            fix = f'Set engine = "{engine}" at the top of the recipe, or remove the table.'
+            raise SettingError((table,), f"these settings are for the engine `{engine}`", fix)
+    if (needed := _WORKLOAD_OF.get(recipe.engine)) and not getattr(recipe.workload, needed):
+        problem = f"the engine `{recipe.engine}` takes `{needed}` only"
+        raise SettingError(("engine",), problem, "Remove `engine`: the native one takes both.")

@@ -26,6 +26,8 @@ _PLAIN_WORDS = {
 }
 _MISPLACED = {
     "api_key": "Recipes hold no keys: name an environment variable with `api_key_env`.",
+    "workers": "Move it to the top of the recipe, above the first table.",
+    "ray": "Move it to the top of the recipe, above the first table.",
 }
 
 
@@ -37,7 +39,7 @@ def convert(value: Any, kind: type[T], keys: Keys = ()) -> T:
 
 def _check(value: Any, kind: Any, keys: Keys) -> None:
     # msgspec's own messages leave out dictionary keys and suggest nothing, hence this walk.
-    bare, _ = _unwrap(kind)
+    bare, _ = unwrap(kind)
     origin, arguments = get_origin(bare), get_args(bare)
     if isinstance(value, float) and not math.isfinite(value):
         raise SettingError(keys, f"{value} is not a usable number", "Give a finite value.")
@@ -58,7 +60,7 @@ def _check(value: Any, kind: Any, keys: Keys) -> None:
 
 
 def _check_table(table: dict[str, Any], kind: type[msgspec.Struct], keys: Keys) -> None:
-    fields = _fields_of(kind)
+    fields = fields_of(kind)
     for key, value in table.items():
         if key not in fields:
             fix = _MISPLACED.get(key) or suggest(key, fields)
@@ -70,7 +72,8 @@ def _check_table(table: dict[str, Any], kind: type[msgspec.Struct], keys: Keys) 
 
 
 @functools.cache
-def _fields_of(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+def fields_of(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    """Return a table's fields by their names in a recipe."""
     return {field.encode_name: field for field in msgspec.structs.fields(kind)}
 
 
@@ -78,18 +81,18 @@ def _wrong_value(value: Any, kind: Any, keys: Keys) -> SettingError:
     # Text is not repeated: it may be a key that was pasted into the wrong place.
     vague: dict[type, str] = {str: "this text", dict: "a table", list: "this list"}
     shown = str(value).lower() if isinstance(value, bool) else vague.get(type(value))
-    is_choice = get_origin(_unwrap(kind)[0]) is Literal
+    is_choice = get_origin(unwrap(kind)[0]) is Literal
     if is_choice and isinstance(value, str) and re.fullmatch(r"[A-Za-z_ ]{1,16}", value):
         shown = f'"{value}"'
     elif value == "":
         shown = "empty text"
-    elif isinstance(value, str) and _unwrap(kind)[0] in (int, float, bool):
+    elif isinstance(value, str) and unwrap(kind)[0] in (int, float, bool):
         shown = "text in quotes"
     return SettingError(keys, f"{shown or value} does not fit here", f"Give {_expected(kind)}.")
 
 
 def _expected(kind: Any) -> str:
-    bare, description = _unwrap(kind)
+    bare, description = unwrap(kind)
     if get_origin(bare) is Literal:
         return " or ".join(map(json.dumps, get_args(bare)))
     if get_origin(bare) is tuple and not description and _expected(get_args(bare)[0]) == "a table":
@@ -97,7 +100,7 @@ def _expected(kind: Any) -> str:
     return description or _PLAIN_WORDS.get(get_origin(bare) or bare, "a table")
 
 
-def _unwrap(kind: Any) -> tuple[Any, str | None]:
+def unwrap(kind: Any) -> tuple[Any, str | None]:
     """Strip `| None` and annotations from a type, and return its description too."""
     if get_origin(kind) in (Union, types.UnionType):
         kind = get_args(kind)[0]

@@ -2,27 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import VARIABLE, fill
 from abreast.recipe.places import SettingError
 
-_SETTINGS = ("workers", "ray")
 # Ray's other forms would start a cluster ("local"), or take whichever one it finds ("auto").
 _ADDRESS = re.compile(r"(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})")
-
-
-def with_workers_on_top(document: dict[str, Any]) -> dict[str, Any]:
-    """Return a recipe's tables with the two settings moved up, if they stand in [load]."""
-    load = document.get("load")
-    if not isinstance(load, dict) or not (moved := [name for name in _SETTINGS if name in load]):
-        return document
-    for name in moved:
-        if name in document:
-            raise SettingError(("load", name), "this is also set at the top", "Remove one.")
-    rest = {name: value for name, value in load.items() if name not in moved}
-    return document | {name: load[name] for name in moved} | {"load": rest}
 
 
 def check_workers(recipe: Recipe) -> None:

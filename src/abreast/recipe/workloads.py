@@ -1,8 +1,7 @@
 """Which settings go with which workload. One that would have no effect is refused."""
 
-from collections.abc import Iterable
-
-from abreast.recipe.model import Load, Recipe, Settings, Workload
+from abreast.recipe.defaults import changed as changed
+from abreast.recipe.model import Load, Recipe, Workload
 from abreast.recipe.places import SettingError
 
 _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
@@ -57,11 +56,6 @@ def check_workload(recipe: Recipe) -> None:
             raise SettingError((table, name), f"this setting is for `{other}` only", fix)
     if workload.traces:
         _check_replay(recipe.load)
-
-
-def changed(settings: Settings, default: Settings, names: Iterable[str]) -> list[str]:
-    """Return those of some settings that are not at their default."""
-    return [name for name in names if getattr(settings, name) != getattr(default, name)]
 
 
 def _check_replay(load: Load) -> None:

@@ -16,12 +16,17 @@ from abreast.report.run_report import run_report
 
 ReportFormat = Literal["json", "markdown", "html", "junit", "csv"]
 
-REPORT_FILES: dict[str, ReportFormat] = {
+_RESULT_FILES: dict[str, ReportFormat] = {
     layout.MARKDOWN: "markdown",
     layout.HTML: "html",
     layout.JUNIT: "junit",
     layout.SUMMARY: "json",  # last, so that its presence vouches for the others
 }
+
+
+def result_files(summary: Summary) -> dict[str, bytes]:
+    """Return the summary and the reports of a run folder, in the order to write them in."""
+    return {name: render(summary, format).encode() for name, format in _RESULT_FILES.items()}
 
 
 def render(summary: Summary | Diff, format: ReportFormat = "markdown") -> str:

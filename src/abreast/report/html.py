@@ -27,11 +27,6 @@ def to_html(document: Document) -> str:
     return _template().render(title=title, opening=parts[0], sections=parts[1:]).lstrip()
 
 
-def same_page(stored: str, fresh: str) -> bool:
-    """Tell whether a stored page is the one that was just rendered."""
-    return stored == fresh
-
-
 @functools.cache
 def _template() -> jinja2.Template:
     folder = resources.files("abreast.report")

@@ -1,19 +1,18 @@
 """Write what an importer read as a run folder like any other."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
-import tomli_w
+import tomlkit
 
 from abreast.control import Stop
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout, provenance
-from abreast.evidence.folder import RunFolder
-from abreast.evidence.receipt import Receipt, stamp_of
+from abreast.evidence.folder import RunFolder, compact_json
 from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
@@ -24,7 +23,7 @@ from abreast.records import RoundKey
 from abreast.runner.environment import inherited_secrets
 from abreast.runner.imported import Imported
 from abreast.runner.preparation import quotes_of
-from abreast.runner.receipts import command_line, new_run_id
+from abreast.runner.receipts import command_line, receipt_of
 from abreast.runner.run import RunResult
 from abreast.runner.sealing import conclude
 
@@ -65,15 +64,15 @@ def arm_names(folders: Sequence[Path]) -> list[str]:
 
 def save_import(imported: Imported, out: AnyPath, folders: Iterable[Path]) -> RunResult:
     """Write the run into the new folder `out`. `folders` are where it was read from."""
-    source = parse_recipe(tomli_w.dumps(imported.recipe), name="", folder=Path.cwd())
-    recipe, now = source.recipe, datetime.now(UTC)
+    document = json.loads(compact_json(imported.recipe))  # TOML has no Decimal
+    source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
+    recipe = source.recipe
     redactor = _redactor(out, folders, [*source.private_values.values(), *imported.secrets])
-    receipt = Receipt(
-        run_id=new_run_id(now),
-        started_at=imported.started_at or now,
+    receipt = receipt_of(
+        source,
+        recipe.run_class,
+        imported.started_at,
         command=[redactor.clean(word) for word in command_line()],
-        run_class=recipe.run_class,
-        stamp=stamp_of(recipe.run_class),
         imported=imported.tool,
         recipe_digest=recipe_digest(recipe, imported.dataset.sha256, None),
         dataset=imported.dataset,
@@ -81,8 +80,6 @@ def save_import(imported: Imported, out: AnyPath, folders: Iterable[Path]) -> Ru
         prices=quotes_of(recipe, None),
         versions=provenance.describe_versions(imported.tool, imported.services),
         git=None,
-        abreast_git=provenance.own_revision(),
-        machine=provenance.describe_machine(),
         salt="",
     )
     key = RoundKey(recipe.models[0].name, recipe.load.concurrency[0], 0)

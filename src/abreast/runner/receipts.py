@@ -5,9 +5,13 @@ import sys
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from abreast.evidence import provenance
 from abreast.evidence.receipt import Receipt, Tokenizer, Tool, stamp_of
+from abreast.host import describe_machine
+from abreast.recipe.load import RecipeFile, parse_recipe
+from abreast.recipe.model import RunClass
 from abreast.runner.preparation import Prepared
 from abreast.services.tool_environment import ToolEnvironment
 
@@ -23,11 +27,6 @@ def command_line() -> list[str]:
     return ["abreast" if program.parent.name == "abreast" else program.name, *sys.argv[1:]]
 
 
-def new_run_id(now: datetime) -> str:
-    """Return an id that sorts by time."""
-    return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-
-
 def new_receipt(
     job: Prepared,
     command: list[str],
@@ -39,20 +38,14 @@ def new_receipt(
     fingerprints: dict[str, str],
 ) -> Receipt:
     """Describe a run that starts now."""
-    recipe, now = job.recipe, datetime.now(UTC)
+    recipe, tokenizer_sha256 = job.recipe, job.workload.vocabulary.tokenizer_sha256
     tokenizer = None
-    if recipe.workload.tokenizer and job.workload.vocabulary.tokenizer_sha256:
-        tokenizer = Tokenizer(
-            source=recipe.workload.tokenizer, sha256=job.workload.vocabulary.tokenizer_sha256
-        )
-    is_lowered = recipe.run_class != job.declared_class
-    return Receipt(
-        run_id=new_run_id(now),
-        started_at=now,
+    if recipe.workload.tokenizer and tokenizer_sha256:
+        tokenizer = Tokenizer(source=recipe.workload.tokenizer, sha256=tokenizer_sha256)
+    return receipt_of(
+        job.source,
+        recipe.run_class,
         command=command,
-        run_class=recipe.run_class,
-        stamp=stamp_of(recipe.run_class),
-        overrides=[f"--class {recipe.run_class}"] if is_lowered else [],
         reproduces=reproduces,
         recipe_digest=job.digest,
         file_digests=job.file_digests,
@@ -70,7 +63,25 @@ def new_receipt(
             },
         ),
         git=provenance.revision_of(job.source.folder),
-        abreast_git=provenance.own_revision(),
-        machine=provenance.describe_machine(),
         salt=salt,
+    )
+
+
+def receipt_of(
+    source: RecipeFile, run_class: RunClass, started_at: datetime | None = None, **fields: Any
+) -> Receipt:
+    """Return a receipt with `fields`, and with what follows from the recipe and this machine."""
+    now = datetime.now(UTC)
+    # As it will be stored: in its own class, and without a provider's models.
+    declared = parse_recipe(source.portable_text, name="", folder=source.folder, stored=True).recipe
+    return Receipt(
+        run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        started_at=started_at or now,
+        run_class=run_class,
+        stamp=stamp_of(run_class),
+        overrides=[] if run_class == declared.run_class else [f"--class {run_class}"],
+        recipe=declared,
+        abreast_git=provenance.own_revision(),
+        machine=describe_machine(),
+        **fields,
     )

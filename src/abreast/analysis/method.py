@@ -1,0 +1,163 @@
+"""The number of the analysis, what each number changed, and how a stored summary differs from it.
+
+No old estimator is kept. A stored summary is held to today's, and `METHODS` says which of the
+differences an honest run can have.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+
+from abreast.analysis.summary import Summary
+
+
+class Method(NamedTuple):
+    """What one number changed. A field is named by its path, as in `points.ttft_ms.p90`."""
+
+    why: str
+    changed: str = ""  # fields that may have had another value; `findings.CODE` for one finding
+    added: str = ""  # fields that may have been absent
+    findings: str = ""  # the codes that every summary is held to from this number on
+
+
+# Add an entry whenever the same records give another figure, finding or verdict. A finding with a
+# new code needs none: until an entry lists the code, another build's summary may lack it.
+METHODS = [
+    Method(
+        why="the first summaries had no number",
+        findings="""
+            answers_not_found buffering cache_contamination cache_discount_lost cache_favours_later
+            cache_loss cache_unused classifier_failed classifier_unseen client_saturated
+            hidden_reasoning hidden_retries ledger_mismatch ledger_unavailable ledger_unpriced
+            model_substituted output_length_ignored router_fell_back routes_never_differed
+            unrecorded_requests unstreamed upstream_saturated usage_inconsistent usage_missing
+        """,
+    ),
+    Method(
+        why="early summaries lack the figures for tasks, routers, outside engines and the hop",
+        added="""
+            workload engine illustrations receipt
+            points.send_lag_ms points.clock_lag_ms points.by_model points.routing points.harness
+            points.relay points.coverage points.mean_reward points.reward_by_subject
+            points.unanswered points.answer_tokens points.usd_per_correct
+            points.usd_per_correct_is_lower_bound
+            comparisons.hop_ttft_ms comparisons.hop_e2e_ms comparisons.counterbalanced
+            comparisons.reward comparisons.by_subject comparisons.mix
+        """,
+    ),
+]
+METHOD = len(METHODS) - 1
+
+_ABSENT = object()
+
+
+class Discrepancy(msgspec.Struct, frozen=True, kw_only=True):
+    """A place where a stored summary is not what the records give today."""
+
+    place: str  # as in `summary.points[0].requests`
+    stored: Any  # None if `absent`
+    recomputed: Any
+    absent: bool
+    is_wording: bool
+    reason: str | None  # why an honest run can differ here
+
+    def __str__(self) -> str:
+        stored = "missing" if self.absent else _shown(self.stored)
+        return f"{self.place} is {stored}, but the records give {_shown(self.recomputed)}"
+
+
+def discrepancies(stored: Any, fresh: dict[str, Any], method: int) -> Iterator[Discrepancy]:
+    """Compare two summaries both ways, as parsed JSON. The stored one was made by `method`."""
+    fields = summary_fields()
+    newer = {finding["code"] for finding in fresh["findings"]} - known_findings(method)
+    for place, field, code, old, new in _differences(stored, fresh, "summary", "", None):
+        lacks_field = old is _ABSENT and field in fields
+        reason = _reason(field, code, method, lacks_field)
+        if code in newer and field == "findings" and old == []:
+            reason = f"the finding `{code}` is newer than the summary"
+        elif newer and field == "publishable" and old is True:
+            reason = "a finding that is newer than the summary bars publishing"
+        if field != "method":
+            yield Discrepancy(
+                place=place,
+                stored=None if old is _ABSENT else old,
+                recomputed=None if new is _ABSENT else new,
+                absent=old is _ABSENT,
+                is_wording=not lacks_field and fields.get(field, False),
+                reason=reason,
+            )
+
+
+def known_findings(method: int) -> set[str]:
+    """Return the codes of the findings that a summary of this method was sure to look for."""
+    return {code for entry in METHODS[: method + 1] for code in entry.findings.split()}
+
+
+@functools.cache
+def summary_fields() -> dict[str, bool]:
+    """Return the path of every field of a summary, and whether it is marked as wording."""
+    return dict(_fields_in(msgspec.inspect.type_info(Summary), ""))
+
+
+def _fields_in(kind: msgspec.inspect.Type, path: str) -> Iterator[tuple[str, bool]]:
+    for field in getattr(kind, "fields", ()):
+        inner = f"{path}.{field.encode_name}".lstrip(".")
+        yield inner, "wording" in (getattr(field.type, "extra", None) or ())
+        yield from _fields_in(field.type, inner)
+    for inner_kind in getattr(kind, "types", ()) or filter(None, [getattr(kind, "item_type", 0)]):
+        yield from _fields_in(inner_kind, path)
+
+
+def _reason(field: str, code: str | None, method: int, lacks_field: bool) -> str | None:
+    """A change explains any value in or below its field, but never that a field is missing."""
+    for number, entry in list(enumerate(METHODS))[method + 1 :]:
+        if lacks_field:
+            explains = field in entry.added.split()
+        else:
+            paths = f"{field}.", f"findings.{code}."
+            explains = any(p.startswith(f"{n}.") for n in entry.changed.split() for p in paths)
+        if explains:
+            return f"method {number}: {entry.why}"
+    return None
+
+
+def _differences(
+    old: Any, new: Any, place: str, field: str, code: str | None
+) -> Iterator[tuple[str, str, str | None, Any, Any]]:
+    """Yield the place, the field, the code if it lies in a finding, and both values."""
+    are_lists = isinstance(old, list) and isinstance(new, list)
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in new | old:
+            both = old.get(key, _ABSENT), new.get(key, _ABSENT)
+            yield from _differences(*both, f"{place}.{key}", f"{field}.{key}".lstrip("."), code)
+    elif are_lists and field == "findings" and code is None:
+        # By code, so that one more finding does not shift all those after it.
+        for each in dict.fromkeys(map(_code_of, [*new, *old])):
+            olds, news = ([f for f in side if _code_of(f) == each] for side in (old, new))
+            yield from _differences(olds, news, f"{place}[{each}]", field, each)
+    elif are_lists and len(old) == len(new):
+        for index, both in enumerate(zip(old, new, strict=True)):
+            yield from _differences(*both, f"{place}[{index}]", field, code)
+    elif not _same(old, new, field):
+        yield place, field, code, old, new
+
+
+def _code_of(finding: Any) -> str:
+    return str(finding.get("code") if isinstance(finding, dict) else None)
+
+
+def _same(old: Any, new: Any, field: str) -> bool:
+    """The ninth digit may round the other way in another version of NumPy. Money is exact."""
+    if isinstance(old, Decimal) and isinstance(new, Decimal) and not field.endswith("cost_usd"):
+        return math.isclose(old, new, rel_tol=2e-8, abs_tol=1e-12)
+    return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return f"{len(value)} {'entry' if len(value) == 1 else 'entries'}"
+    return "null" if value is None else f"{value!s:.60}"
