@@ -5,7 +5,6 @@ import contextlib
 import functools
 import io
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,11 +42,6 @@ class Decoded(NamedTuple):
     def is_unicode(self) -> bool:
         """Whether it was in a UTF form. A code page may have been misjudged, so name it."""
         return self.encoding in _UNICODE
-
-
-def unicode_encoding(data: bytes) -> str:
-    """Return UTF-8, UTF-16 or UTF-32, by a byte-order mark or by where the zero bytes are."""
-    return json.detect_encoding(data)
 
 
 def with_line_feeds(text: str) -> str:
