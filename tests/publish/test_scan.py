@@ -51,7 +51,7 @@ def test_lines_are_counted_through_a_large_file(tmp_path):
 
 
 def test_a_log_that_names_a_key_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"^logs/a.log:2: .* without its logs"):
+    with pytest.raises(InputError, match=r"^logs/a.log:2: .* with --no-logs"):
         scan(tmp_path, {"logs/a.log": "ready\n{'master_key': 'an0ther 0ne!'}\n"})
 
 

@@ -43,7 +43,7 @@ def with_file(text):
         ("password: $ecret$1", ["$ecret$1"]),
         ("a: {api_key: k1, model: gpt-4o}\nb: {token: k2}", ["k1", "k2"]),
         ("a:\n  secret: |\n    one: 1\n\n    # two\n  b: c", ["one: 1", "# two"]),
-        ("api_keys:\n- k1\n# old\n- 'k 2'\nport: 1", ["k1", "k 2"]),
+        ("api_keys:\n- k1\n# b\n- 'k 2'\n  # k3\nport: 1", ["k1", "k 2", "# k3"]),
         ("- credentials:\n    a:\n      - value: k1\n    b: [k2]\n  model: m", ["k1", "k2"]),
         ("auth:\n  a: >-\n    k: 1\n  b: k2\nmodel: m", ["k: 1", "k2"]),
         ("- name: API_KEY\n  value: k1\n- name: MODE\n  value: fast", ["k1"]),
@@ -145,7 +145,20 @@ def test_a_recipe_full_of_keys_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "piece", ["sk-", "key: ", "key: [", "key:\n ", "key='", "a://", "$", "-----BEGIN ", "eyJ", " "]
+    "piece",
+    [
+        "sk-",
+        "key: ",
+        "key: [",
+        "key:\n [",
+        "key: #",
+        "key='",
+        "a://",
+        "$",
+        "-----BEGIN ",
+        "eyJ",
+        " ",
+    ],
 )
 def test_the_largest_file_is_searched_to_its_end(piece):
     """A search that went back over the text would not end."""

@@ -100,9 +100,12 @@ def _suspects(chunk: bytes, spellings: set[bytes], is_log: bool) -> Iterator[byt
     unescaped = chunk.replace(b"\\n", b" ")  # or else a word after a line break starts with n
     words = b" ".join({*unescaped.translate(_WORDS_ALONE).split()}).decode()
     yield from (words[start:end].encode() for start, end in vendor_keys(words))
-    lower = words.lower()
-    if is_log or "bearer" in lower or "private" in lower or b"@" in chunk:
-        yield from _announced(chunk.decode("latin-1"), is_log)
+    lines = (line for line in chunk.splitlines() if is_log or _may_announce(line))
+    yield from _announced(b"\n".join(dict.fromkeys(lines)).decode("latin-1"), is_log)
+
+
+def _may_announce(line: bytes) -> bool:
+    return b"@" in line or b"PRIVATE KEY" in line or b"bearer" in line.lower()
 
 
 def _announced(text: str, is_log: bool) -> Iterator[bytes]:
@@ -116,13 +119,13 @@ def _announced(text: str, is_log: bool) -> Iterator[bytes]:
     for value in (text[start:end] for start, end in sorted(spans)):
         is_hidden = BLANK.search(value) or re.search(r"(?i)redacted|\*\*|\.\.\.", value)
         if _UNMISTAKABLE.match(value) and not (is_hidden or _DIGEST_OF_A_KEY.fullmatch(value)):
-            yield value.encode("latin-1")
+            yield value.partition("\n")[0].encode("latin-1")
 
 
 def _refusal(name: str, line: int) -> InputError:
     fix = "If it is one, keep it in a variable, and make the run again."
     if name.startswith(f"{layout.LOGS}/"):
-        fix = "Publish the run without its logs."
+        fix = "Publish it with --no-logs."
     elif name.startswith(layout.RECIPE):
         fix = "Make the run again with `abreast reproduce`, which stores no key."
     problem = "this line seems to hold a key, so nothing was published"

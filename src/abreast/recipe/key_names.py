@@ -6,7 +6,7 @@ where the last one ended, which keeps the time linear.
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from abreast.recipe.key_shapes import Span
 
@@ -53,7 +53,7 @@ _QUOTED = (
     r"""|"(?P<double>(?:\\.|[^"\\\n])*+)"|'(?P<single>(?:''|[^'\n])*+)'|\\"(?P<inner>[^"\n]*?)\\\""""
 )
 _WORD = re.compile(rf"""{_QUOTED}|(?P<bare>[^\s"'`,;<>]++)""")
-_ELEMENT = re.compile(r"(?P<bare>[^<]*+)")
+_WORDS_OR_FIGURE = re.compile(r"[A-Za-z ]+[.:)]*|[\d.%-]+[a-z]{0,2}\.?")
 # Without quotes a value may hold anything, up to a comment or the next setting.
 _SCALAR = re.compile(
     rf"""{_QUOTED}|(?P<bare>.+?)(?=[ ]#|[ ]--|[ ][\w-]++=|,[ ]?["']?[\w-]++["']?[ ]?[:=]"""
@@ -61,12 +61,14 @@ _SCALAR = re.compile(
     re.MULTILINE,
 )
 _OPENS_BLOCK = re.compile(
-    r"(?:[&!]\S*+[ ]?)?(?P<text>[|>][-+\d]*+)?[ \t]*+(?:#.*+)?$", re.MULTILINE
+    r"(?:[&!]\S*+[ ]?)?(?P<text>[|>][-+\d]*+)?[ \t]*+(?:#.{,200}+)?$", re.MULTILINE
 )
 _LINE = re.compile(
-    r"""\n(?P<indent>[ \t]*+)(?P<dash>(?:-[ ]++)*+)"""
+    r"""\n(?P<indent>[ \t]*+)(?=(?P<whole>.*))(?P<dash>(?:-[ ]++)*+)"""
     r"""(?:["']?[\w.-]++["']?(?::(?!\S)|[ ]*+=)[ \t]*+)?"""
 )
+# Not a blank such as {scratch}, nor the mark of a hidden key.
+_OPENS_BRACKETS = re.compile(r"(?!\{[\w.-]++\}|\[redacted\])[\[{]")
 _IN_BRACKETS = re.compile(
     rf"""{_QUOTED}|(?P<bare>(?:\$\{{\w+\}}|[^\s"',;:=\[\]{{}}])++)|[\[\]{{}}]"""
 )
@@ -121,9 +123,8 @@ def named_values(text: str, *, is_file: bool) -> Iterator[Span]:
         position, name = found.end(), found["name"] or ""
         if not any(map(looks_secret, name.split("."))) or not (sign := _SIGN.match(text, position)):
             continue
-        for value in _values_under(found, sign, is_file):
-            position = value.end()
-            start, end = _content_of(value)
+        for start, end in _values_under(found, sign, is_file):
+            position = end
             if scheme := _SCHEME.match(text, start, end):
                 start = scheme.end()
             if not (is_public(text[start:end]) or _PATH.fullmatch(text, start, end)):
@@ -134,82 +135,80 @@ def _words(name: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "-", name).strip("-").lower()
 
 
-def _values_under(name: re.Match[str], sign: re.Match[str], is_file: bool) -> list[re.Match[str]]:
+def _values_under(name: re.Match[str], sign: re.Match[str], is_file: bool) -> Iterable[Span]:
+    """Return the values that a sign leads to. An empty one says how far the text has been read."""
     text, start = name.string, sign.end()
     is_set = bool(sign["assigned"] or sign["paired"])
     before = text[name.start() - 1 : name.start()]
     if sign["tag"]:
-        return list(filter(None, [_ELEMENT.match(text, start)]))
+        return [(start, text.index("<", start))]
     if sign["section"]:
-        return list(_in_lines(text, start, None)) if before == "[" else []
-    if text.startswith(("[", "{"), start) and (is_set or is_file) and not _is_one_word(text, start):
-        return list(_in_brackets(text, start))
+        return _in_lines(text, start, None) if before == "[" else []
+    if (is_set or is_file) and _OPENS_BRACKETS.match(text, start):
+        return _in_brackets(text, start)
     if is_set and is_file and _OPENS_BLOCK.match(text, start):
         line = text[text.rfind("\n", 0, start) + 1 : start]
-        return list(_in_lines(text, start, len(line) - len(line.lstrip(" \t-"))))
+        return _in_lines(text, start, len(line) - len(line.lstrip(" \t-")))
     is_inside_quotes = before in ('"', "'") and not sign["closed"]
     value = (_SCALAR if is_set and is_file and not is_inside_quotes else _WORD).match(text, start)
-    if value is None or _CALL.fullmatch(value["bare"] or ""):
+    if value is None:
         return []
-    if is_file and (is_set or not value["bare"] or text.startswith(";", value.end())):
-        return [value]
-    # Among other words, one that reads like them is taken for a key only under a telling name.
-    word = text[slice(*_content_of(value))]
-    is_plain = re.fullmatch(r"[A-Za-z ]+[.:)]*|[\d.%-]+[a-z]{0,2}\.?", word)
-    is_telling = not _EVERYDAY_NAME.fullmatch(name[0])
-    is_key = (is_set or is_file or (sign["told"] and is_telling)) and not is_plain
-    return (
-        [value]
-        if len(word) >= SHORTEST_UNMISTAKABLE and (is_key or (is_set and is_telling))
-        else []
+    start, end = _content_of(value)
+    is_in_quotes = not value["bare"]
+    if not is_in_quotes and _CALL.fullmatch(text, start, end):
+        return [(end, end)]
+    is_directive = is_in_quotes or text.startswith(";", end)
+    is_key = (is_file and (is_set or is_directive)) or _reads_like_key(
+        text[start:end], name[0], is_set=is_set, is_told=is_file or bool(sign["told"])
     )
+    return [(start, end)] if is_key else []
 
 
-def _is_one_word(text: str, start: int) -> bool:
-    """Tell a blank such as `{scratch}`, or the mark of a hidden key, from a map or a list."""
-    return re.compile(r"\{[\w.-]++\}|\[redacted\]").match(text, start) is not None
+def _reads_like_key(word: str, name: str, *, is_set: bool, is_told: bool) -> bool:
+    """In a sentence a key needs two of three: a name that says so, a sign, and an odd look."""
+    is_telling, is_odd = not _EVERYDAY_NAME.fullmatch(name), not _WORDS_OR_FIGURE.fullmatch(word)
+    has_two = (is_telling or is_odd) if is_set else (is_told and is_telling and is_odd)
+    return has_two and len(word) >= SHORTEST_UNMISTAKABLE
 
 
-def _in_brackets(text: str, start: int) -> Iterator[re.Match[str]]:
+def _in_brackets(text: str, start: int) -> Iterator[Span]:
     """Yield the values in the list or map that opens at `start`."""
     depth = 0
     for token in _IN_BRACKETS.finditer(text, start):
-        if token.lastgroup is None:
-            depth += 1 if token[0] in "[{" else -1
-            if not depth:
-                return
-        elif not _IS_A_NAME.match(text, token.end()):
-            yield token
-
-
-def _in_lines(text: str, start: int, indent: int | None) -> Iterator[re.Match[str]]:
-    """Yield the values in the lines that are indented further, or else up to the next section."""
-    opener = _OPENS_BLOCK.match(text, start)
-    text_indent = indent if opener and opener["text"] else None  # beyond it, a line is all value
-    while line := _LINE.search(text, start):
-        start, first = line.end(), line.end("indent")
-        depth, lead = len(line["indent"]), text[first : first + 1]
-        if lead in ("\n", ""):
-            continue
-        if text_indent is not None and depth > text_indent:
-            value = re.compile(r"(?P<bare>.*+)").match(text, first)
-        elif lead == "#":
-            continue
-        elif lead == "[" if indent is None else depth + bool(line["dash"]) <= indent:
+        is_value = token.lastgroup and not _IS_A_NAME.match(text, token.end())
+        yield _content_of(token) if is_value else (token.end(), token.end())
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        if not depth:
             return
-        elif opener := _OPENS_BLOCK.match(text, start):
+
+
+def _in_lines(text: str, position: int, indent: int | None) -> Iterator[Span]:
+    """Yield the values in the lines that are indented further, or else up to the next section."""
+    opener = _OPENS_BLOCK.match(text, position)
+    text_indent = indent if opener and opener["text"] else None  # beyond it, a line is all value
+    while line := _LINE.search(text, position):
+        depth, whole, position = len(line["indent"]), line.span("whole"), line.end()
+        is_comment = line["whole"].startswith("#")  # which may be an old key
+        is_outside = (
+            line["whole"].startswith("[")
+            if indent is None
+            else depth + bool(line["dash"]) <= indent
+        )
+        values: Iterable[Span] = [(position, position)]
+        if not line["whole"].strip() or (is_comment and is_outside):
+            continue
+        if is_outside:
+            return
+        if is_comment or (text_indent is not None and depth > text_indent):
+            values = [whole]
+        elif opener := _OPENS_BLOCK.match(text, position):
             text_indent = depth if opener["text"] else None
-            continue
-        elif text.startswith(("[", "{"), start) and not _is_one_word(text, start):
-            for each in _in_brackets(text, start):
-                start = each.end()
-                yield each
-            continue
-        else:
-            value, text_indent = _SCALAR.match(text, start), None
-        if value:
-            start = value.end()
-            yield value
+        elif _OPENS_BRACKETS.match(text, position):
+            values, text_indent = _in_brackets(text, position), None
+        elif scalar := _SCALAR.match(text, position):
+            values, text_indent = [_content_of(scalar)], None
+        for start, position in values:
+            yield start, position
 
 
 def _content_of(value: re.Match[str]) -> Span:
