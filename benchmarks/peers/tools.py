@@ -17,7 +17,7 @@ from cases import REPOSITORY, Case
 from abreast.files.compression import open_bytes
 from abreast.files.hub import download_tokenizer
 from abreast.integrations.agentx.driver import DEFAULT_TOKENIZER
-from abreast.integrations.agentx.overlay import TOKENIZER_NAME, write_tokenizer
+from abreast.integrations.agentx.inputs import TOKENIZER_NAME, write_tokenizer
 from abreast.services.tool_environment import install
 
 MODEL = "yardstick"

@@ -28,10 +28,10 @@ from abreast.conformance.upstream import DEFAULT_PORT, Arrival, listening
 from abreast.errors import AbreastError, suggest
 from abreast.evidence.redaction import Redactor
 from abreast.integrations.registry import gateway_of
+from abreast.recipe.key_names import inherited_secrets
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import variable
 from abreast.recipe.places import LocatedError, SettingError
-from abreast.runner.environment import inherited_secrets
 from abreast.runner.execution import refuse_running_loop
 from abreast.serving.dialects import APIS
 

@@ -5,7 +5,8 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 
-from abreast.recipe.credentials import change_secrets, looks_secret
+from abreast.recipe.credentials import change_secrets
+from abreast.recipe.key_names import looks_secret
 from abreast.recipe.placeholders import VARIABLE, placed_strings
 from abreast.recipe.places import Keys, SettingError, spell
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX

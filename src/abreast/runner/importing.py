@@ -18,9 +18,9 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath
 from abreast.recipe.digest import recipe_digest
+from abreast.recipe.key_names import inherited_secrets
 from abreast.recipe.load import parse_recipe
 from abreast.records import RoundKey
-from abreast.runner.environment import inherited_secrets
 from abreast.runner.imported import Imported
 from abreast.runner.preparation import quotes_of
 from abreast.runner.receipts import command_line, receipt_of

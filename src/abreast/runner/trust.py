@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from abreast.errors import UntrustedError
 from abreast.evidence.origins import is_own
@@ -10,14 +9,15 @@ from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
 from abreast.recipe.placeholders import VARIABLE, placed_strings, strings_in
-from abreast.recipe.places import Keys, spell
+from abreast.recipe.places import spell
 from abreast.recipe.portable import PATH_PREFIX
 from abreast.recipe.routes import Route, routes_of, services_of
 from abreast.recipe.target import host_of
 from abreast.runner.providers import load_provider
+from abreast.services.environment import variables_passed
 from abreast.services.gateway import GatewayOf
 
-_URLS = ("ready_url", "stats_url", "metrics_url", "router_url", "prometheus")
+_PAGES = ("ready_url", "stats_url", "metrics_url")
 
 
 def require_trust(run: StoredRun, actions: Iterator[str], *, trust: bool) -> None:
@@ -37,13 +37,14 @@ def actions_of(source: RecipeFile, gateway_of: GatewayOf) -> Iterator[str]:
         for name, service, keys in services_of(recipe):
             if gateway := gateway_of(source, service, keys):
                 yield from gateway.actions()
-            yield from _of_service(name, service, keys)
+            yield from _of_service(name, service, variables_passed(recipe, service))
         for route in routes_of(recipe):
             yield from _of_route(route, recipe.workload.source)
         yield from provider_actions(source)
         if recipe.ray:
             yield f"send the arms' keys to the Ray cluster at {recipe.ray}"
-        yield from _uses(recipe.workload, ("workload",), None)
+        for keys, text in placed_strings(recipe.workload, ("workload",)):
+            yield from (f"use ${name} in {spell(keys)}" for name in _variables_in(text))
 
 
 def provider_actions(source: RecipeFile) -> Iterator[str]:
@@ -52,7 +53,7 @@ def provider_actions(source: RecipeFile) -> Iterator[str]:
         yield from provider.actions()
 
 
-def _of_service(name: str, service: Service, keys: Keys) -> Iterator[str]:
+def _of_service(name: str, service: Service, passed: list[str]) -> Iterator[str]:
     settings = [f"{variable}={shlex.quote(value)}" for variable, value in service.env.items()]
     for command in filter(None, (service.version_command, service.command)):
         yield f"run: {' '.join([*settings, shlex.join(command)])}"
@@ -60,9 +61,11 @@ def _of_service(name: str, service: Service, keys: Keys) -> Iterator[str]:
         yield f"set for the service `{name}`: {' '.join(settings)}"
     if service.files:
         yield f"write for the service `{name}`, as recipe.toml has them: {', '.join(service.files)}"
-    # One that is set already keeps its value.
-    yield from (f"give ${variable} to the service `{name}`" for variable in service.random_env)
-    yield from _uses(service, keys, f"the service `{name}`")
+    for variable in passed:
+        if not variable.startswith(PATH_PREFIX):
+            yield f"give ${variable} to the service `{name}`"
+    for setting in _PAGES:
+        yield from _sent_with(getattr(service, setting))
 
 
 def _of_route(route: Route, data: str) -> Iterator[str]:
@@ -72,19 +75,12 @@ def _of_route(route: Route, data: str) -> Iterator[str]:
     texts = strings_in([arm.url, route.requested_model, arm.headers, arm.extra_body])
     for variable in (*named, *(name for text in texts for name in _variables_in(text))):
         yield f"send ${variable} to {host}"
-    for setting in ("router_url", "ledger"):
-        yield from _uses(getattr(arm, setting), route.keys_of(setting), None)
+    yield from _sent_with(arm.router_url)
+    yield from _sent_with(arm.ledger.prometheus if arm.ledger else None)
 
 
-def _uses(settings: Any, place: Keys, receiver: str | None) -> Iterator[str]:
-    for keys, text in placed_strings(settings, place):
-        for variable in _variables_in(text):
-            if keys[-1] in _URLS and keys[-2] not in ("env", "files"):
-                yield f"send ${variable} to {host_of(text)}"
-            elif receiver:
-                yield f"give ${variable} to {receiver}"
-            else:
-                yield f"use ${variable} in {spell(keys)}"
+def _sent_with(url: str | None) -> list[str]:
+    return [f"send ${name} to {host_of(url)}" for name in _variables_in(url)] if url else []
 
 
 def _variables_in(text: str) -> list[str]:

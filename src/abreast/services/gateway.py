@@ -20,6 +20,7 @@ class Gateway(Protocol):
     """One service's gateway. Making it reads the files that it names, once for the whole run."""
 
     file_digests: dict[str, str]  # of those files, by the recipe's name for each
+    variables: set[str]  # that those files name, which its service is passed
 
     def check(self, services: Collection[str], route: Route | None) -> None:
         """Refuse what cannot work after these services have started, or for this route."""

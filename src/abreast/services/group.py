@@ -12,6 +12,7 @@ from abreast.recipe.places import Keys
 from abreast.recipe.routes import Route, is_loopback, routes_of, services_of
 from abreast.recipe.target import Target
 from abreast.records import RoundKey
+from abreast.services.environment import variables_passed
 from abreast.services.gateway import Gateway
 from abreast.services.pages import FETCH_ERRORS, fetch_page, why_unread
 from abreast.services.service import ManagedService
@@ -79,12 +80,13 @@ class ServiceGroup:
                     observer.snapshot(f"{service.name}.{kind}", key, page)
 
     def _new(self, name: str, settings: Service, keys: Keys, owned: bool) -> ManagedService:
+        passed = variables_passed(self._recipe, settings)
         if gateway := self._gateways.get(keys):
             workload = self._recipe.workload
             # Hosted APIs refuse the fields that turn a cache off.
             is_off = bool(workload.tasks) and workload.prompt_cache == "off" and owned
             settings = gateway.service(prompt_cache=not is_off)
-        return ManagedService(name, settings, self._folder, self._variables, self.ports)
+        return ManagedService(name, settings, self._folder, self._variables, self.ports, passed)
 
     async def _start(
         self, service: ManagedService, key: RoundKey, owner: str, stack: contextlib.AsyncExitStack
@@ -111,7 +113,9 @@ def service_versions(
         settings = gateway.service() if gateway else declared
         question = (settings.version_command, settings.version, tuple(settings.env.items()))
         if question not in asked:
-            printed = ManagedService(name, settings, source.folder, variables, {}).version(keys)
+            passed = variables_passed(source.recipe, declared)
+            service = ManagedService(name, settings, source.folder, variables, {}, passed)
+            printed = service.version(keys)
             asked[question] = printed and clean(printed)[:_LONGEST_VERSION]
         versions[name] = asked[question]
         if gateway and (facts := gateway.provenance()):

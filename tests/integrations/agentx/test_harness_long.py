@@ -20,7 +20,7 @@ from support.scripted import refusal
 
 import abreast
 from abreast.files.hub import download_tokenizer
-from abreast.integrations.agentx import overlay
+from abreast.integrations.agentx import inputs
 from abreast.integrations.agentx.driver import DEFAULT_TOKENIZER, AgentXEngine
 from abreast.recipe.load import load_recipe
 
@@ -35,7 +35,7 @@ def recipe_for(folder, arm, **settings):
 
 
 def test_the_stock_loader_sends_a_quarter_to_a_third(shared, tmp_path, monkeypatch):
-    write_overlay = overlay.write_overlay
+    write_overlay = inputs.write_overlay
 
     def without_our_loader(folder, corpus):
         write_overlay(folder, corpus)
@@ -44,7 +44,7 @@ def test_the_stock_loader_sends_a_quarter_to_a_third(shared, tmp_path, monkeypat
         del plugins["custom_dataset_loader"]
         path.write_text(yaml.safe_dump(plugins))
 
-    monkeypatch.setattr(overlay, "write_overlay", without_our_loader)
+    monkeypatch.setattr(inputs, "write_overlay", without_our_loader)
     abreast.distill(shared / "data/weka/oracle", out=tmp_path / "mini")
     with keeping_requests() as (url, arrived):
         workload = {"traces": "mini", "idle_cap_s": 0}

@@ -23,7 +23,7 @@ from support.scripted import (
 
 from abreast.engine import probes
 from abreast.integrations.agentx import relay_requests
-from abreast.integrations.agentx.rules import is_relayed
+from abreast.integrations.agentx.config import is_relayed
 from abreast.recipe.load import load_recipe
 
 KEY = "sk-relay-test-0123456789abcdef"

@@ -10,8 +10,8 @@ from support.scripted import scripted
 
 import abreast
 from abreast.analysis.figures import harness_of
-from abreast.integrations.agentx import config, driver, traces
-from abreast.integrations.agentx.rules import is_relayed
+from abreast.integrations.agentx import config, driver, inputs
+from abreast.integrations.agentx.config import is_relayed
 from abreast.recipe.load import load_recipe
 from abreast.recipe.routes import routes_of
 from abreast.recipe.target import resolve_target
@@ -37,7 +37,7 @@ def translated(source, *, relayed=False, has_system=False, variables=None):
     )
     if relayed:
         endpoint = config.relayed_endpoint(route, URL, "token")
-    facts = {"official": traces.official_corpus(source), "has_system": has_system}
+    facts = {"official": inputs.official_corpus(source), "has_system": has_system}
     return config.harness_config(source.recipe, KEY, route, "m", endpoint, **facts), endpoint
 
 
@@ -83,7 +83,7 @@ def test_the_recipe_s_own_settings_overrule_its_preset(tmp_path):
         ({"load": {"rounds": 8}}, {}, True),
         ({"workload": {"run_idle_cap_s": 1}}, {}, True),
         ({"workload": {"scale": 8}}, {}, True),
-        ({"workload": {"traces": "traces.jsonl"}}, {}, True),
+        ({"workload": {"traces": "inputs.jsonl"}}, {}, True),
         ({"workload": {"traces": "agentx-mini"}}, {}, True),
         ({"workload": {"traces": f"{OFFICIAL}/part.jsonl"}}, {}, True),
         ({"workload": {"traces": "hf://datasets/someone/cc-traces-weka-062126"}}, {}, True),
@@ -100,12 +100,12 @@ def test_the_scenario_is_overridden_only_when_broken(tmp_path, changes, facts, n
 def test_a_folder_named_like_an_official_corpus_is_not_one(tmp_path):
     (tmp_path / "cc-traces-weka-062126").mkdir()
     source = canonical(tmp_path, workload={"traces": "cc-traces-weka-062126"})
-    assert traces.official_corpus(source) is None
+    assert inputs.official_corpus(source) is None
 
 
 def test_an_official_corpus_with_moved_subagents_is_not_one(tmp_path):
-    assert traces.official_corpus(canonical(tmp_path, workload={"subagent_time": "absolute"}))
-    assert not traces.official_corpus(canonical(tmp_path, workload={"subagent_time": "relative"}))
+    assert inputs.official_corpus(canonical(tmp_path, workload={"subagent_time": "absolute"}))
+    assert not inputs.official_corpus(canonical(tmp_path, workload={"subagent_time": "relative"}))
 
 
 def test_keys_reach_the_harness_by_environment_only(tmp_path):
@@ -158,18 +158,18 @@ def test_each_round_gets_the_next_traces_that_fit_scaled(tmp_path):
     models, load = [{"name": "m", "max_context": 100}], {"rounds": 2, "sessions": 2}
     source = loaded(tmp_path, traces=written, models=models, workload={"scale": 8}, load=load)
     found = []
-    with open_corpus(tmp_path / "traces.jsonl", scale=8) as corpus:
-        replay = Replay(corpus, tmp_path / "traces.jsonl", "", source.recipe, None)
+    with open_corpus(tmp_path / "inputs.jsonl", scale=8) as corpus:
+        replay = Replay(corpus, tmp_path / "inputs.jsonl", "", source.recipe, None)
         for round_ in range(2):
             folder = tmp_path / str(round_)
-            has_system = traces.write_traces(
+            has_system = inputs.write_traces(
                 folder, replay, source.recipe, KEY._replace(round=round_)
             )
             files = [json.loads(path.read_text()) for path in sorted(folder.iterdir())]
             found.append(([(file["id"], file["block_size"]) for file in files], has_system))
-        (tmp_path / "traces.jsonl").write_text(json.dumps(written[0]))
+        (tmp_path / "inputs.jsonl").write_text(json.dumps(written[0]))
         with pytest.raises(abreast.InputError, match="changed during the run"):
-            traces.write_traces(tmp_path / "late", replay, source.recipe, KEY)
+            inputs.write_traces(tmp_path / "late", replay, source.recipe, KEY)
     assert found == [([("a", 8), ("c", 8)], False), ([("d", 8), ("a", 8)], True)]
 
 
@@ -177,9 +177,9 @@ def test_scaling_for_the_harness_keeps_the_roles(tmp_path):
     trace = small_trace(out=128)  # a reply of two blocks, which is all that the next turn adds
     trace["requests"][1]["in"] += 3  # and a question that is under one token once scaled
     source = loaded(tmp_path, traces=[trace], workload={"scale": 8})
-    with open_corpus(tmp_path / "traces.jsonl", scale=8) as corpus:
-        replay = Replay(corpus, tmp_path / "traces.jsonl", "", source.recipe, None)
-        traces.write_traces(tmp_path / "scaled", replay, source.recipe, KEY)
+    with open_corpus(tmp_path / "inputs.jsonl", scale=8) as corpus:
+        replay = Replay(corpus, tmp_path / "inputs.jsonl", "", source.recipe, None)
+        inputs.write_traces(tmp_path / "scaled", replay, source.recipe, KEY)
     with open_corpus(tmp_path / "scaled") as scaled:
         assert scaled.session(0).layout(1) == [("user", 32), ("assistant", 16), ("user", 1)]
 
@@ -191,11 +191,11 @@ def test_records_learn_their_plans_and_what_an_overflow_cost(tmp_path):
         Record(**names, turn=0, ok=True),
         Record(**names, turn=1, ok=False, notes=("context_overflow",)),
     ]
-    with open_corpus(tmp_path / "traces.jsonl") as corpus:
-        assert traces.add_plans(records, corpus) == (3, 0)
+    with open_corpus(tmp_path / "inputs.jsonl") as corpus:
+        assert inputs.add_plans(records, corpus) == (3, 0)
         records[1].notes = ()
-        assert traces.add_plans(records[1:], corpus) == (0, 3)
-        traces.add_plans(records, corpus)
+        assert inputs.add_plans(records[1:], corpus) == (0, 3)
+        inputs.add_plans(records, corpus)
     plans = [(r.planned_input_tokens, r.cacheable_tokens, r.session_requests) for r in records]
     assert plans == [(256, 0, 5), (384, 256, 5)]
 

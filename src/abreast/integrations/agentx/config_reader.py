@@ -11,7 +11,7 @@ import yaml
 
 from abreast.errors import InputError
 from abreast.files.text import read_bytes
-from abreast.integrations.agentx.rules import TEMPLATE
+from abreast.integrations.agentx.config import TEMPLATE
 from abreast.recipe.load import MAX_BYTES
 
 BLANK = re.compile(r"\$\{(?P<variable>[A-Za-z_]\w*)(?::(?P<default>[^}]*))?\}", re.ASCII)

@@ -12,11 +12,16 @@ import tomlkit
 from msgspec import Meta
 
 from abreast.errors import InputError
-from abreast.integrations.agentx.config import SCENARIO, SCENARIO_RUN_IDLE_CAP_S
+from abreast.integrations.agentx.config import (
+    SCENARIO,
+    SCENARIO_RUN_IDLE_CAP_S,
+    TEMPLATE,
+    check_rules,
+)
 from abreast.integrations.agentx.config_reader import BLANK, Table, joined_url, read_config
-from abreast.integrations.agentx.rules import TEMPLATE, check_rules
 from abreast.recipe.apis import OWN_BODY_FIELDS
-from abreast.recipe.credentials import change_secrets, is_stand_in, secrets_in
+from abreast.recipe.credentials import change_secrets, secrets_in
+from abreast.recipe.key_names import is_stand_in
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import Count, Duration, Seconds, Share, SmallCount
 from abreast.recipe.placeholders import map_strings, strings_in

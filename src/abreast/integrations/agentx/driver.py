@@ -16,13 +16,13 @@ from abreast.engine.context import Play, RunContext
 from abreast.engine.sender import Sender
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.files.hub import download_tokenizer
-from abreast.integrations.agentx import config, overlay, traces
+from abreast.integrations.agentx import config, inputs
+from abreast.integrations.agentx.config import check_rules, is_relayed
 from abreast.integrations.agentx.export import Export, read_export
+from abreast.integrations.agentx.inputs import Unsent
 from abreast.integrations.agentx.relay import Relay
 from abreast.integrations.agentx.relay_requests import PHASE_HEADER
 from abreast.integrations.agentx.rows import REJECTED
-from abreast.integrations.agentx.rules import check_rules, is_relayed
-from abreast.integrations.agentx.traces import Unsent
 from abreast.integrations.agentx.workspace import ARGUMENTS, Workspace
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
@@ -85,7 +85,7 @@ class _Harness:
     def __init__(self, context: RunContext, tool: ToolEnvironment, tokenizer: Path) -> None:
         self._context, self._tool, self._recipe = context, tool, context.source.recipe
         self._tokenizer = tokenizer
-        self._official = traces.official_corpus(context.source)
+        self._official = inputs.official_corpus(context.source)
         self._remarked: set[tuple[str, ...]] = set()
 
     async def play(self, key: RoundKey, sender: Sender) -> ArmRound:
@@ -113,11 +113,11 @@ class _Harness:
             self._context.stop.request(EvidenceError(problem, fix=fix))
 
     def _lay_out(self, space: Workspace, key: RoundKey) -> tuple[Corpus, bool]:
-        overlay.write_overlay(space.inputs / "overlay", self._official)
-        overlay.write_tokenizer(space.inputs / "hub", self._tokenizer)
+        inputs.write_overlay(space.inputs / "overlay", self._official)
+        inputs.write_tokenizer(space.inputs / "hub", self._tokenizer)
         replay = self._context.workload
         assert isinstance(replay, Replay)
-        has_system = traces.write_traces(space.inputs / config.TRACES, replay, self._recipe, key)
+        has_system = inputs.write_traces(space.inputs / config.TRACES, replay, self._recipe, key)
         # Planned anew, because the harness labels hidden chains by their lengths after scaling.
         return open_corpus(space.inputs / config.TRACES), has_system
 
@@ -141,7 +141,7 @@ class _Harness:
             space.settle()
             export = await asyncio.to_thread(read_export, space.results, key, route.arm.name)
             self._check_ending(space, key, route.arm.name, export, status)
-            return export, traces.add_plans(export.records, corpus)
+            return export, inputs.add_plans(export.records, corpus)
 
         if is_relayed(self._recipe):
             async with Relay(context, key, sender) as relay:

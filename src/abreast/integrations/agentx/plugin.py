@@ -1,4 +1,4 @@
-"""The plugin that runs inside the harness. `overlay.py` copies it there; abreast never imports it.
+"""The plugin that runs inside the harness. `inputs.py` copies it there; abreast never imports it.
 
 It leaves the harness's requests and clocks alone, and writes the raw export in the harness's
 stead. The stock one holds every prompt, and lacks the requests that are cancelled at the end.

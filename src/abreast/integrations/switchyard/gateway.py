@@ -36,7 +36,7 @@ class Switchyard:
         place = (*self._keys, "routes")
         self._routes = read_routes(source.path(self._settings.routes, place), place)
         self.file_digests = {self._settings.routes: self._routes.sha256}
-        self.secrets = self._routes.secrets
+        self.secrets, self.variables = self._routes.secrets, self._routes.variables
 
     def check(self, services: Collection[str], route: Route | None) -> None:
         """Refuse a port that none of these services has, and a route that the file lacks."""
