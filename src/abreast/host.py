@@ -34,7 +34,8 @@ def describe_machine() -> Machine:
 def source_digest() -> str:
     """Return a digest of abreast's own code, which is the same however it was installed."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
+    patterns = ("*.py", "*.html", "*.css")
+    for path in sorted(path for each in patterns for path in Path(__file__).parent.rglob(each)):
         with contextlib.suppress(OSError):  # such as an editor's dangling lock link
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -11,7 +11,7 @@ from support import command
 import abreast
 from abreast.analysis.calibration import Step, calibration_of, next_lanes, step_of
 from abreast.api import calibration
-from abreast.evidence.provenance import describe_machine
+from abreast.host import describe_machine
 from abreast.records import Record
 from abreast.report.previews import calibration_report
 

@@ -23,8 +23,8 @@ from abreast.analysis.calibration import (
 )
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.origins import forget_origin
-from abreast.evidence.provenance import describe_machine
 from abreast.evidence.stored import StoredRun
+from abreast.host import describe_machine
 from abreast.integrations.registry import integrations_for
 from abreast.recipe.load import parse_recipe
 from abreast.report.progress import Progress

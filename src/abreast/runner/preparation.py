@@ -43,7 +43,6 @@ class Prepared:
     """A recipe with its data loaded and its pins checked."""
 
     source: RecipeFile  # with the recipe in the class that it runs in, and its provider's models
-    declared_class: RunClass
     workload: Replay | Questions
     dataset: Dataset
     gateways: dict[Keys, Gateway]
@@ -103,7 +102,6 @@ def prepared(
             _check_pin("tokenizer_sha256", recipe.workload.tokenizer_sha256, tokenizer, "tokenizer")
             yield Prepared(
                 source=running,
-                declared_class=source.recipe.run_class,
                 workload=workload,
                 dataset=dataset,
                 gateways=gateways,

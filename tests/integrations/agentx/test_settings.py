@@ -83,7 +83,7 @@ def test_the_recipe_s_own_settings_overrule_its_preset(tmp_path):
         ({"load": {"rounds": 8}}, {}, True),
         ({"workload": {"run_idle_cap_s": 1}}, {}, True),
         ({"workload": {"scale": 8}}, {}, True),
-        ({"workload": {"traces": "inputs.jsonl"}}, {}, True),
+        ({"workload": {"traces": "traces.jsonl"}}, {}, True),
         ({"workload": {"traces": "agentx-mini"}}, {}, True),
         ({"workload": {"traces": f"{OFFICIAL}/part.jsonl"}}, {}, True),
         ({"workload": {"traces": "hf://datasets/someone/cc-traces-weka-062126"}}, {}, True),
@@ -158,8 +158,8 @@ def test_each_round_gets_the_next_traces_that_fit_scaled(tmp_path):
     models, load = [{"name": "m", "max_context": 100}], {"rounds": 2, "sessions": 2}
     source = loaded(tmp_path, traces=written, models=models, workload={"scale": 8}, load=load)
     found = []
-    with open_corpus(tmp_path / "inputs.jsonl", scale=8) as corpus:
-        replay = Replay(corpus, tmp_path / "inputs.jsonl", "", source.recipe, None)
+    with open_corpus(tmp_path / "traces.jsonl", scale=8) as corpus:
+        replay = Replay(corpus, tmp_path / "traces.jsonl", "", source.recipe, None)
         for round_ in range(2):
             folder = tmp_path / str(round_)
             has_system = inputs.write_traces(
@@ -167,7 +167,7 @@ def test_each_round_gets_the_next_traces_that_fit_scaled(tmp_path):
             )
             files = [json.loads(path.read_text()) for path in sorted(folder.iterdir())]
             found.append(([(file["id"], file["block_size"]) for file in files], has_system))
-        (tmp_path / "inputs.jsonl").write_text(json.dumps(written[0]))
+        (tmp_path / "traces.jsonl").write_text(json.dumps(written[0]))
         with pytest.raises(abreast.InputError, match="changed during the run"):
             inputs.write_traces(tmp_path / "late", replay, source.recipe, KEY)
     assert found == [([("a", 8), ("c", 8)], False), ([("d", 8), ("a", 8)], True)]
@@ -177,8 +177,8 @@ def test_scaling_for_the_harness_keeps_the_roles(tmp_path):
     trace = small_trace(out=128)  # a reply of two blocks, which is all that the next turn adds
     trace["requests"][1]["in"] += 3  # and a question that is under one token once scaled
     source = loaded(tmp_path, traces=[trace], workload={"scale": 8})
-    with open_corpus(tmp_path / "inputs.jsonl", scale=8) as corpus:
-        replay = Replay(corpus, tmp_path / "inputs.jsonl", "", source.recipe, None)
+    with open_corpus(tmp_path / "traces.jsonl", scale=8) as corpus:
+        replay = Replay(corpus, tmp_path / "traces.jsonl", "", source.recipe, None)
         inputs.write_traces(tmp_path / "scaled", replay, source.recipe, KEY)
     with open_corpus(tmp_path / "scaled") as scaled:
         assert scaled.session(0).layout(1) == [("user", 32), ("assistant", 16), ("user", 1)]
@@ -191,7 +191,7 @@ def test_records_learn_their_plans_and_what_an_overflow_cost(tmp_path):
         Record(**names, turn=0, ok=True),
         Record(**names, turn=1, ok=False, notes=("context_overflow",)),
     ]
-    with open_corpus(tmp_path / "inputs.jsonl") as corpus:
+    with open_corpus(tmp_path / "traces.jsonl") as corpus:
         assert inputs.add_plans(records, corpus) == (3, 0)
         records[1].notes = ()
         assert inputs.add_plans(records[1:], corpus) == (0, 3)

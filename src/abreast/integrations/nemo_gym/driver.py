@@ -17,11 +17,11 @@ from abreast.files.compression import locate
 from abreast.integrations.nemo_gym import rows
 from abreast.integrations.nemo_gym.invocation import CONFIG, Invocation, check_tasks
 from abreast.integrations.nemo_gym.results import Results, read_results, records_of, texts_in
+from abreast.recipe.defaults import changed
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Arm, Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import API_PATHS, Route, complete_url, routes_of
-from abreast.recipe.workloads import changed
 from abreast.records import ArmRound, Record, RoundKey
 from abreast.runner.engines import Engine
 from abreast.services.programs import private_folder, run_program
