@@ -90,6 +90,19 @@ def test_a_changed_default_breaks_no_run_and_gives_another_digest(
     assert [abreast.verify(tmp_path / n).standing for n in ("before", "after")] == ["confirmed"] * 2
 
 
+def test_a_stored_recipe_may_state_a_default_of_its_day_that_had_no_effect():
+    text = """
+        workload = { traces = "t", max_output_tokens = 2048 }
+        load.sessions = 1
+        agentx.version = "1.1.0"
+        arms = [{ name = "a", url = "host", owned = true, cache_markers = "off" }]
+        models = [{ name = "m" }]
+    """
+    assert parse_recipe(text, name="", folder=Path(), stored=True).recipe.agentx.version == "1.1.0"
+    with pytest.raises(abreast.InputError, match="for `tasks` only"):
+        parse_recipe(text, name="", folder=Path())
+
+
 def test_a_changed_preset_changes_no_stored_recipe(monkeypatch):
     text = """
         engine = "agentx"

@@ -2,7 +2,6 @@
 
 from urllib.parse import urlsplit
 
-from abreast.recipe.defaults import changed
 from abreast.recipe.model import ApiName, Arm, Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import API_PATHS, Route, routes_of
@@ -31,7 +30,6 @@ OWN_BODY_FIELDS: dict[ApiName, dict[str, str]] = {
     | dict.fromkeys(("store", "background", "conversation", "previous_response_id"), _NO_STATE),
     "messages": _EVERYWHERE | _LIMITS | {"system": _WORKLOAD_WRITES},
 }
-_ONLY_FOR: dict[str, ApiName] = {"output_limit_field": "chat", "cache_markers": "messages"}
 
 
 def api_named_by(url: str) -> ApiName | None:
@@ -59,10 +57,6 @@ def check_api(route: Route, recipe: Recipe) -> None:
     """Raise `SettingError` for a setting that does not go with the route's API."""
     arm = route.arm
     check_path(arm.url or "", route)
-    for setting in changed(arm, Arm(name=arm.name), _ONLY_FOR):
-        if arm.api != (api := _ONLY_FOR[setting]):
-            problem = f'this setting is for api = "{api}" only, and the arm speaks `{arm.api}`'
-            raise SettingError(route.keys_of(setting), problem, "Remove it.")
     own = dict(OWN_BODY_FIELDS[arm.api])
     if recipe.workload.tools:
         own["tools"] = "The workload writes them: remove it, or `tools` in [workload]."

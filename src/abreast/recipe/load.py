@@ -21,6 +21,7 @@ from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable
 from abreast.recipe.rules import check_rules
+from abreast.recipe.workloads import check_effects
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32
@@ -101,6 +102,8 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
         portable, private_values = (document, {}) if stored else make_portable(document)
         recipe = shape.convert(resolved(portable, first=stored), Recipe)
         check_rules(recipe)
+        if not stored:
+            check_effects(recipe)
     except SettingError as error:
         raise error.located(name, text) from None
     portable = portable if stored else with_changed_defaults(portable)

@@ -6,14 +6,12 @@ from urllib.parse import urlsplit
 
 from abreast.errors import suggest
 from abreast.recipe.apis import check_api
-from abreast.recipe.defaults import changed
 from abreast.recipe.ledgers import counters_of, parse_selector
-from abreast.recipe.model import AgentX, Gate, Gym, Ledger, Recipe, Service
+from abreast.recipe.model import Gate, Ledger, Load, Recipe, Service
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, strings_in
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import Route, complete_url, routes_of
 from abreast.recipe.workers import check_workers
-from abreast.recipe.workloads import check_workload
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
@@ -22,7 +20,11 @@ _WORKLOAD_OF = {"agentx": "traces", "nemo-gym": "tasks"}
 
 def check_rules(recipe: Recipe) -> None:
     """Raise `SettingError` for the first rule that the recipe breaks."""
-    check_workload(recipe)
+    if (recipe.workload.traces is None) == (recipe.workload.tasks is None):
+        problem = "exactly one of `traces` and `tasks` is needed"
+        raise SettingError(("workload",), problem, "Name the traces to replay, or the questions.")
+    if recipe.workload.traces:
+        _check_replay(recipe.load)
     check_unique(recipe.load.concurrency, ("load", "concurrency"))
     for table in ("arms", "models", "services"):
         check_unique([item.name for item in getattr(recipe, table)], (table,))
@@ -56,6 +58,17 @@ def check_unique(values: Sequence[object], keys: Keys) -> None:
         if value is not None and value in seen:
             raise SettingError((*keys, index), f"`{value}` occurs twice", "Change or remove one.")
         seen.add(value)
+
+
+def _check_replay(load: Load) -> None:
+    if (load.duration_s is None) == (load.sessions is None):
+        problem = "exactly one of `duration_s` and `sessions` is needed"
+        raise SettingError(("load",), problem, "Set seconds per point, or sessions per round.")
+    if load.sessions is not None and load.sessions < (lanes := max(load.concurrency)):
+        problem = f"{load.sessions} sessions cannot fill a concurrency of {lanes}"
+        raise SettingError(("load", "sessions"), problem, f"Raise it to at least {lanes}.")
+    if load.start_ratio[0] > load.start_ratio[1]:
+        raise SettingError(("load", "start_ratio"), "the range is backwards", "Swap the numbers.")
 
 
 def _check_route(route: Route, services: list[str]) -> None:
@@ -208,11 +221,6 @@ def _check_gate(gate: Gate, keys: Keys, recipe: Recipe) -> None:
 
 
 def _check_engine(recipe: Recipe) -> None:
-    for table, engine, default in (("agentx", "agentx", AgentX()), ("gym", "nemo-gym", Gym())):
-        is_set = changed(getattr(recipe, table), default, default.__struct_fields__)
-        if is_set and recipe.engine != engine:
-            fix = f'Set engine = "{engine}" at the top of the recipe, or remove the table.'
-            raise SettingError((table,), f"these settings are for the engine `{engine}`", fix)
     if (needed := _WORKLOAD_OF.get(recipe.engine)) and not getattr(recipe.workload, needed):
         problem = f"the engine `{recipe.engine}` takes `{needed}` only"
         raise SettingError(("engine",), problem, "Remove `engine`: the native one takes both.")

@@ -1,8 +1,12 @@
-"""Which settings go with which workload. One that would have no effect is refused."""
+"""Refuse a setting that would have no effect.
+
+A stored recipe is not held to this, since it may state the defaults of its day.
+"""
 
 from abreast.recipe.defaults import changed as changed
-from abreast.recipe.model import Load, Recipe, Workload
+from abreast.recipe.model import AgentX, Arm, Gym, Load, Recipe, Workload
 from abreast.recipe.places import SettingError
+from abreast.recipe.routes import routes_of
 
 _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
     "traces": {
@@ -35,6 +39,7 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
         ),
     },
 }
+_API_OF = {"output_limit_field": "chat", "cache_markers": "messages"}
 _COUNTERPARTS = {
     "duration_s": "`limit` and `repeats` in [workload] set how much is asked",
     "sessions": "`limit` and `repeats` in [workload] set how much is asked",
@@ -42,28 +47,21 @@ _COUNTERPARTS = {
 }
 
 
-def check_workload(recipe: Recipe) -> None:
-    """Raise `SettingError` unless the recipe has one workload, and the settings for it."""
-    workload = recipe.workload
-    if (workload.traces is None) == (workload.tasks is None):
-        problem = "exactly one of `traces` and `tasks` is needed"
-        raise SettingError(("workload",), problem, "Name the traces to replay, or the questions.")
-    other = "traces" if workload.tasks else "tasks"
+def check_effects(recipe: Recipe) -> None:
+    """Raise `SettingError` for a setting that is for another workload, API or engine."""
+    other = "traces" if recipe.workload.tasks else "tasks"
     for table, names in _ONLY_FOR[other].items():
         default = Workload() if table == "workload" else Load()
         for name in changed(getattr(recipe, table), default, names):
             fix = f"Remove it: {_COUNTERPARTS[name]}." if name in _COUNTERPARTS else "Remove it."
             raise SettingError((table, name), f"this setting is for `{other}` only", fix)
-    if workload.traces:
-        _check_replay(recipe.load)
-
-
-def _check_replay(load: Load) -> None:
-    if (load.duration_s is None) == (load.sessions is None):
-        problem = "exactly one of `duration_s` and `sessions` is needed"
-        raise SettingError(("load",), problem, "Set seconds per point, or sessions per round.")
-    if load.sessions is not None and load.sessions < (lanes := max(load.concurrency)):
-        problem = f"{load.sessions} sessions cannot fill a concurrency of {lanes}"
-        raise SettingError(("load", "sessions"), problem, f"Raise it to at least {lanes}.")
-    if load.start_ratio[0] > load.start_ratio[1]:
-        raise SettingError(("load", "start_ratio"), "the range is backwards", "Swap the numbers.")
+    for route in routes_of(recipe):
+        for name in changed(arm := route.arm, Arm(name=arm.name), _API_OF):
+            if arm.api != (api := _API_OF[name]):
+                problem = f'this setting is for api = "{api}" only, and the arm speaks `{arm.api}`'
+                raise SettingError(route.keys_of(name), problem, "Remove it.")
+    for table, engine, unset in (("agentx", "agentx", AgentX()), ("gym", "nemo-gym", Gym())):
+        is_set = changed(getattr(recipe, table), unset, unset.__struct_fields__)
+        if is_set and recipe.engine != engine:
+            fix = f'Set engine = "{engine}" at the top of the recipe, or remove the table.'
+            raise SettingError((table,), f"these settings are for the engine `{engine}`", fix)
