@@ -1,5 +1,6 @@
 """Read a run folder, or a published copy whose files may be compressed."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from decimal import Decimal
@@ -17,8 +18,9 @@ from abreast.evidence.receipt import FORMAT, Build, Published, Receipt
 from abreast.files.compression import READ_ERRORS, locate, open_bytes
 from abreast.recipe.classes import lowered
 from abreast.recipe.defaults import resolved
+from abreast.recipe.digest import recipe_digest
 from abreast.recipe.expansion import expanded
-from abreast.recipe.load import RecipeFile, parse_recipe
+from abreast.recipe.load import RecipeFile, blanked_again, parse_recipe
 from abreast.recipe.places import Keys, spell
 from abreast.recipe.routes import routes_of
 from abreast.records import Record
@@ -102,6 +104,16 @@ class StoredRun:
         for event in self.journal:
             self.history.add(event)
         self.prices = PriceBook(self.recipe, [*self.receipt.prices, *self.history.quotes])
+
+    def digests(self) -> set[str]:
+        """Return its recipe's digest, and the one that it has once every key in it is blanked."""
+        receipt, found = self.receipt, {self.receipt.recipe_digest}
+        with contextlib.suppress(InputError):  # a key that no blank can stand for
+            recipe = lowered(blanked_again(self.declared).recipe, receipt.run_class)
+            tokenizer = receipt.tokenizer.sha256 if receipt.tokenizer else None
+            data = receipt.dataset.sha256, tokenizer, receipt.file_digests
+            found.add(recipe_digest(expanded(recipe, receipt.expansion), *data))
+        return found
 
     def records(self) -> Lines[Record]:
         """Return the records that count."""

@@ -18,7 +18,8 @@ from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
 from abreast.recipe.routes import Route, complete_url, routes_of
 from abreast.recipe.shape import fields_of
 
-_NUMBERED_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}|{SECRET_PREFIX})\d+\}}")
+# A key that was blanked in two steps counts as one.
+_NUMBERED_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}|{SECRET_PREFIX})\d+\}}(?:\$\{{\1\d+\}})*")
 
 
 def recipe_digest(

@@ -6,7 +6,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from abreast.recipe.defaults import resolved, with_changed_defaults
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
-from abreast.recipe.portable import make_portable
+from abreast.recipe.portable import make_portable, refuse_keys_as_names
 from abreast.recipe.rules import check_rules
 from abreast.recipe.workloads import check_effects
 
@@ -98,6 +98,8 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
     """
     document = parse_toml(text, name)
     try:
+        if not stored:
+            refuse_keys_as_names(document)
         shape.convert(document, Recipe)
         portable, private_values = (document, {}) if stored else make_portable(document)
         recipe = shape.convert(resolved(portable, first=stored), Recipe)
@@ -109,6 +111,17 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
     portable = portable if stored else with_changed_defaults(portable)
     portable_text = text if portable == document else tomlkit.dumps(portable)
     return RecipeFile(recipe, name, folder, portable_text, text, private_values)
+
+
+def blanked_again(stored: RecipeFile) -> RecipeFile:
+    """Return a stored recipe with blanks for the keys that an earlier abreast left in it."""
+    with stored.locating_errors():
+        portable, values = make_portable(parse_toml(stored.text, stored.name))
+    if not values:
+        return stored
+    text = tomlkit.dumps(portable)
+    again = parse_recipe(text, name=stored.name, folder=stored.folder, stored=True)
+    return replace(again, text=stored.text, private_values=values)
 
 
 def parse_toml(text: str, name: str) -> Any:
