@@ -8,10 +8,9 @@ from support.hub import TOKEN
 from support.made_traces import call, jsonl, trace
 
 from abreast.errors import InputError
-from abreast.files.hub import download_tokenizer, fetch_dataset
-from abreast.files.hub_address import HubAddress
+from abreast.files.hub import HubAddress, download_tokenizer, fetch_dataset
 from abreast.workload.traces.corpus import open_corpus
-from abreast.workload.traces.published import fetch_traces
+from abreast.workload.traces.sources import fetch_traces
 
 ADDRESS = "hf://datasets/lab/set"
 FILES = {"README.md": "card", "traces.jsonl": "one", "stats.json": "{}", "plots/a.png": "plot"}

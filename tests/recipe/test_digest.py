@@ -10,7 +10,7 @@ import abreast
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import load_recipe
-from abreast.workload.words import WORDS
+from abreast.workload.text import WORDS
 
 
 @pytest.fixture

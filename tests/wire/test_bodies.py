@@ -12,8 +12,7 @@ from support.made_traces import any_trace, call, plan, trace
 from abreast.wire.apis import APIS
 from abreast.wire.ask import Ask
 from abreast.workload.text import load_vocabulary
-from abreast.workload.traces.prompts import Prompts
-from abreast.workload.traces.tool_shape import WRAPPING_TOKENS
+from abreast.workload.traces.prompts import WRAPPING_TOKENS, Prompts
 
 VOCABULARY = load_vocabulary(None)
 SALT = VOCABULARY.salt("key")

@@ -17,13 +17,12 @@ from msgspec.structs import replace
 
 from abreast.conformance import settings
 from abreast.conformance.check_files import claim_folder, write_logs, write_report
-from abreast.conformance.endpoints import port_variable
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import Traffic
 from abreast.conformance.results import CheckReport, GatewayResult, Verdict
 from abreast.conformance.rig import CheckRig
 from abreast.conformance.runner import Run
-from abreast.conformance.settings import CheckRecipe, Gateway
+from abreast.conformance.settings import CheckRecipe, Gateway, port_variable
 from abreast.conformance.upstream import DEFAULT_PORT, Arrival, listening
 from abreast.errors import AbreastError, suggest
 from abreast.evidence.redaction import Redactor

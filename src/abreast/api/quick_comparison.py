@@ -12,7 +12,7 @@ import tomlkit
 
 from abreast.errors import InputError
 from abreast.files.compression import AnyPath
-from abreast.files.hub_address import HubAddress
+from abreast.files.hub import HubAddress
 from abreast.integrations.registry import integrations_for
 from abreast.recipe.apis import api_named_by
 from abreast.recipe.load import parse_recipe
@@ -21,7 +21,7 @@ from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
 from abreast.recipe.target import host_of
 from abreast.runner.run import Listener, RunResult, execute
-from abreast.workload.traces.published import AGENTX_MINI, fetch_traces, traces_address
+from abreast.workload.traces.sources import AGENTX_MINI, fetch_traces, traces_address
 
 TOKENS_PER_URL = 250_000
 MINI_TOKENS_PER_URL = 10_000_000  # a session of agentx-mini averages 640,000, and four are played

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from abreast.errors import InputError, suggest
 from abreast.files.compression import AnyPath
-from abreast.files.hub import Fetched, HubUnreachableError
-from abreast.files.hub_address import HUB_PREFIX, HubAddress
-from abreast.workload.traces.published import AGENTX_MINI, fetch_traces, traces_address
-from abreast.workload.traces.reader import CorpusReader
+from abreast.files.hub import HUB_PREFIX, Fetched, HubAddress, HubUnreachableError
+from abreast.workload.traces.sources import AGENTX_MINI, CorpusReader, fetch_traces, traces_address
 
 _TEMPLATES = (
     "starter",

@@ -14,10 +14,9 @@ from msgspec import Struct
 from abreast.errors import EvidenceError, InputError
 from abreast.files.hub import Fetched
 from abreast.workload.builtin import BUILTIN_PREFIX
-from abreast.workload.traces.corpus import open_corpus
+from abreast.workload.traces.corpus import CorpusStats, describe, open_corpus
 from abreast.workload.traces.distill import Rules, data_card, licence_of, rewrite, stats_text
-from abreast.workload.traces.published import fetch_traces, traces_address
-from abreast.workload.traces.stats import CorpusStats, describe
+from abreast.workload.traces.sources import fetch_traces, traces_address
 from abreast.workload.traces.trace import SubagentTime
 
 

@@ -10,9 +10,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from abreast.conformance.endpoints import endpoints_of, port_variable
 from abreast.conformance.outgoing import Endpoint
-from abreast.conformance.settings import UPSTREAM, CheckRecipe, Gateway
+from abreast.conformance.settings import UPSTREAM, CheckRecipe, Gateway, endpoints_of, port_variable
 from abreast.conformance.upstream import Arrival, listening
 from abreast.control import Observer, Stop
 from abreast.errors import InputError

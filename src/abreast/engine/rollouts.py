@@ -14,7 +14,7 @@ from abreast.engine.measuring import connect, measure
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
 from abreast.records import NO_ANSWER, TASK_STREAM, ArmRound, Record
-from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.model import Task
 from abreast.workload.tasks.questions import TaskShare
 

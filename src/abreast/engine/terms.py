@@ -10,7 +10,7 @@ from abreast.errors import AbreastError
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record, RoundKey
 from abreast.wire.ask import Text
-from abreast.workload.traces.tool_shape import Kind
+from abreast.workload.traces.prompts import Kind
 
 Messages = Sequence[tuple[Kind, Text]]
 

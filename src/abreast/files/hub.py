@@ -6,22 +6,62 @@
 import errno
 import glob
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Self
+from urllib.parse import unquote
 
 from msgspec import Struct
 
 from abreast.errors import InputError, some, suggest
-from abreast.files.hub_address import COMMIT, HubAddress
 
+HUB_PREFIX = "hf://"
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+_ADDRESS = re.compile(
+    r"hf://datasets/(?P<repository>\w[\w.-]*/\w[\w.-]*)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[\w-]+|[\w.+%-]+))?"
+    r"(?:/(?P<path>.*))?",
+    re.ASCII,
+)
 DATA_CARD = "README.md"
 
 _LISTING_TIMEOUT_S = 20
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
 
 _Chooser = Callable[[list[str]], list[str]]
+
+
+class HubAddress(NamedTuple):
+    """A data set, and perhaps a revision of it and a file or folder in it."""
+
+    repository: str
+    revision: str | None = None
+    path: str = ""
+
+    @classmethod
+    def parse(cls, address: str) -> Self:
+        """Split an address, or refuse it with an `InputError`."""
+        if not (match := _ADDRESS.fullmatch(address)):
+            raise InputError(
+                "this is not the address of a data set",
+                place=address,
+                fix="Write hf://datasets/OWNER/NAME, then @REVISION and /PATH if you need them.",
+            )
+        revision = match["revision"] and unquote(match["revision"])
+        return cls(match["repository"], revision, (match["path"] or "").strip("/"))
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether it names a full commit, whose files never change."""
+        return bool(COMMIT.fullmatch(self.revision or ""))
+
+    def __str__(self) -> str:
+        revision = f"@{self.revision}" if self.revision else ""
+        return f"{HUB_PREFIX}datasets/{self.repository}{revision}/{self.path}".rstrip("/")
 
 
 class HubUnreachableError(InputError):

@@ -4,7 +4,7 @@ from abreast.analysis.calibration import MOST_MEDIAN_ERROR_MS, MOST_P99_ERROR_MS
 from abreast.analysis.plan import FAST, SLOW, Plan
 from abreast.report.document import Document, Heading, Items, Mark, Paragraph, Table
 from abreast.report.numbers import count, dollars, duration, number, percent, span
-from abreast.workload.traces.stats import CorpusStats
+from abreast.workload.traces.corpus import CorpusStats
 
 _MOST_IDS_SHOWN = 8
 

@@ -14,8 +14,7 @@ from abreast.analysis.plan import Plan, make_plan
 from abreast.evidence.catalog import quote_for
 from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote
 from abreast.evidence.stored import StoredRun
-from abreast.files.hub import Fetched
-from abreast.files.hub_address import HUB_PREFIX
+from abreast.files.hub import HUB_PREFIX, Fetched
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.expansion import Expansion, expanded
@@ -34,8 +33,8 @@ from abreast.workload.tasks.questions import Questions
 from abreast.workload.tasks.sources import fetch_tasks, hub_address
 from abreast.workload.text import load_vocabulary
 from abreast.workload.traces.corpus import open_corpus
-from abreast.workload.traces.published import fetch_traces, traces_address
 from abreast.workload.traces.replay import Replay
+from abreast.workload.traces.sources import fetch_traces, traces_address
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import itertools
 import re
 
 from abreast.workload.tasks.quotes import ELIDED_PROMPT
-from abreast.workload.words import WORDS
+from abreast.workload.text import WORDS
 
 _FEWEST_PROMPT_WORDS = 12  # more than an ordinary sentence has in a row
 _PROMPT_WORDS = frozenset(WORDS)

@@ -19,7 +19,7 @@ import abreast
 from abreast.integrations.registry import gateway_of, integrations_for
 from abreast.recipe.load import load_recipe
 from abreast.recipe.routes import services_of
-from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.loading import open_tasks
 
 pytestmark = pytest.mark.long

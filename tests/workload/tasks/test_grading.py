@@ -3,7 +3,7 @@ import json
 import pytest
 
 from abreast import InputError
-from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.model import Task
 from abreast.workload.tasks.prompt import check_template, render
 

@@ -4,7 +4,7 @@ import pytest
 
 from abreast import InputError
 from abreast.recipe.model import Workload
-from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.loading import open_tasks
 
 

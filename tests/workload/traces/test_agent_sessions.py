@@ -8,8 +8,7 @@ from support.agent_sessions import agent_session, calls_of, ideal_hit_tokens
 from support.made_traces import PlainPrompts, jsonl
 
 from abreast.workload.text import load_vocabulary
-from abreast.workload.traces.corpus import open_corpus
-from abreast.workload.traces.stats import describe
+from abreast.workload.traces.corpus import describe, open_corpus
 
 WRITTEN = [agent_session(seed) for seed in range(6)]
 TEXT = jsonl(*WRITTEN).encode()

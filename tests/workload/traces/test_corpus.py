@@ -13,9 +13,8 @@ from support.made_traces import call, jsonl, marker, plan, trace, write
 
 from abreast.errors import InputError
 from abreast.files.compression import zstd
-from abreast.workload.traces.containers import ContentDigest, TraceFile, split_documents
-from abreast.workload.traces.corpus import open_corpus
-from abreast.workload.traces.stats import Distribution, describe
+from abreast.workload.traces.corpus import Distribution, describe, open_corpus
+from abreast.workload.traces.documents import ContentDigest, TraceFile, split_documents
 
 SMALL = trace(call(0, [1, 2]), call(2, [1, 2, 3], out=0), id="small", note='a "}" and a \\')
 LARGE = trace(call(0, range(10)), marker(2, "a", call(0, [0, 1, 50])), id="größer")

@@ -12,10 +12,10 @@ from support.made_traces import any_trace, call, marker, plan, trace, write
 
 from abreast.errors import InputError
 from abreast.workload.traces.blocks import PerfectCache
-from abreast.workload.traces.containers import Document
 from abreast.workload.traces.corpus import open_corpus
 from abreast.workload.traces.distill import Rules, rewrite
 from abreast.workload.traces.distill_trace import shrink
+from abreast.workload.traces.documents import Document
 from abreast.workload.traces.weka import read_trace
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.made_traces import call, jsonl, trace, write
 
 import abreast
-from abreast.workload.traces.containers import Document
+from abreast.workload.traces.documents import Document
 from abreast.workload.traces.formats import FORMATS
 
 

@@ -12,10 +12,9 @@ from support.made_traces import PlainPrompts, any_trace, call, marker, plan, tra
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from abreast.errors import InputError
-from abreast.workload.text import SALT_TOKENS, load_vocabulary
+from abreast.workload.text import SALT_TOKENS, WORDS, load_vocabulary
 from abreast.workload.traces.prompts import probe_prompt
 from abreast.workload.traces.session import Message, Session, Turn
-from abreast.workload.words import WORDS
 
 VOCABULARY = load_vocabulary(None)
 SALT = VOCABULARY.salt("key")

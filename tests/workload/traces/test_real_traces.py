@@ -13,8 +13,7 @@ from tokenizers import Tokenizer
 from abreast.errors import InputError
 from abreast.files.hub import download_tokenizer
 from abreast.workload.text import SALT_TOKENS, load_vocabulary
-from abreast.workload.traces.corpus import open_corpus
-from abreast.workload.traces.stats import describe
+from abreast.workload.traces.corpus import describe, open_corpus
 
 pytestmark = pytest.mark.real_data
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import yaml
 
 from abreast.errors import InputError
-from abreast.files.hub_address import HubAddress
+from abreast.files.hub import HubAddress
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
@@ -19,9 +19,9 @@ from abreast.records import Record, RoundKey
 from abreast.workload.traces.blocks import PerfectCache
 from abreast.workload.traces.corpus import Corpus
 from abreast.workload.traces.distill import Rules, rewrite
-from abreast.workload.traces.published import SEMIANALYSIS, traces_address
 from abreast.workload.traces.replay import Replay
 from abreast.workload.traces.session import Session
+from abreast.workload.traces.sources import SEMIANALYSIS, traces_address
 
 _ACCEPTED = (
     "with-subagents-060226",

@@ -28,7 +28,7 @@ from abreast.services.programs import private_folder, run_program
 from abreast.services.service import free_port
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
 from abreast.workload.protocol import Workload
-from abreast.workload.tasks.grading import grade
+from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.model import Task
 from abreast.workload.tasks.questions import Questions
 from abreast.workload.tasks.quotes import Quotes

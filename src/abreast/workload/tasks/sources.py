@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from abreast.errors import InputError, some
 from abreast.files.compression import unpacked_name
-from abreast.files.hub import Fetched, fetch_dataset
-from abreast.files.hub_address import COMMIT, HUB_PREFIX
+from abreast.files.hub import COMMIT, HUB_PREFIX, Fetched, fetch_dataset
 from abreast.files.text import unreadable
 
 MMLU_REDUX = "mmlu-redux"

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from abreast.errors import InputError, some
 from abreast.files.hub import DATA_CARD, Fetched
+from abreast.workload.traces.corpus import CorpusStats
 from abreast.workload.traces.distill_trace import scale_recorded, shrink
 from abreast.workload.traces.notes import Tally
 from abreast.workload.traces.plan import plan_session
-from abreast.workload.traces.reader import CorpusReader
-from abreast.workload.traces.stats import CorpusStats
+from abreast.workload.traces.sources import CorpusReader
 from abreast.workload.traces.streams import find_streams
 from abreast.workload.traces.trace import SubagentTime, Trace
 

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from abreast.workload.traces.containers import Document
 from abreast.workload.traces.distill_clock import Clock
+from abreast.workload.traces.documents import Document
 from abreast.workload.traces.plan import scale_block_size, scale_input, scale_output, split_messages
 from abreast.workload.traces.streams import (
     PREAMBLE_LIMIT_TOKENS,

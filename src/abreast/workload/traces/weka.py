@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from abreast.errors import InputError
 from abreast.workload.traces import blocks
 from abreast.workload.traces.blocks import Blocks
-from abreast.workload.traces.containers import Document
+from abreast.workload.traces.documents import Document
 from abreast.workload.traces.hash_ids import HashIdParser, Span, set_lists_aside
 from abreast.workload.traces.trace import (
     MAX_INPUT_TOKENS,

@@ -11,3 +11,8 @@ GRADERS: dict[str, Grader] = {
     "choice": boxed.grade_choice,
     "exact": boxed.grade_exact,
 }
+
+
+def grade(task: Task, reply: str) -> Grade:
+    """Return the grade of a reply's text."""
+    return GRADERS[task.grader](task, reply)

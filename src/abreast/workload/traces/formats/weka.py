@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from abreast.workload.traces.containers import Document, TraceFile, split_documents
+from abreast.workload.traces.documents import Document, TraceFile, split_documents
 
 
 def recognises(head: bytes) -> bool:
