@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from abreast.recipe.key_names import (
     bearer_tokens,
     is_public,
+    is_stand_in,
+    looks_secret,
     named_values,
     names_a_setting,
 )
-from abreast.recipe.key_names import is_stand_in as is_stand_in
-from abreast.recipe.key_names import looks_secret as looks_secret
 from abreast.recipe.key_shapes import PRIVATE_KEY, Span, random_words, vendor_keys
 from abreast.recipe.places import Keys, is_command
 

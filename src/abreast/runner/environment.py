@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from abreast.recipe.key_names import inherited_secrets as inherited_secrets
+from abreast.recipe.key_names import inherited_secrets
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import PORT_OF_SERVICE
 from abreast.recipe.portable import SECRET_PREFIX
@@ -39,6 +39,7 @@ def check_environment(
         printable.update(printable_values(variables_named_in(service), variables))
     for gateway in gateways:
         used.update(gateway.secrets(variables))
+        printable.update(printable_values(gateway.variables, variables))
     models = [(*r.key, r.requested_model, r.model.aliases) for r in routes_of(recipe)]
     names = (recipe.name, *recipe.prices, models)
     used = worth_hiding(used, names, variables)
