@@ -17,8 +17,8 @@ from support.made_up import made_up_run, setting
 import abreast
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.stored import StoredRun
+from abreast.publish.contents import entry_of, index_page
 from abreast.publish.packing import pack
-from abreast.publish.pages import entry_of, index_page
 from abreast.report.answer import answers
 
 LONG_LOG = b"a line\r\n" * 40_000

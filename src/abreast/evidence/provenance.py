@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from abreast.evidence.receipt import Build, Revision, Tool, Versions
-from abreast.host import describe_machine as describe_machine
 from abreast.host import source_digest
 
 # Those that touch a figure or write a report.

@@ -1,4 +1,8 @@
-"""The layout of a results repository: where a run goes, and what is written along with it."""
+"""What a results repository holds: where a run goes, and the index or label written with it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from urllib.parse import quote
 
 import msgspec
 
@@ -8,7 +12,9 @@ from abreast.evidence import layout
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import JSON_ERRORS
 from abreast.publish.clone import Clone
-from abreast.publish.pages import Entry, entry_of, index_page, label_page
+from abreast.report.answer import answers, verdict_line
+from abreast.report.document import Heading, Items, Paragraph
+from abreast.report.markdown import to_markdown
 
 FORMAT = 1
 
@@ -21,7 +27,94 @@ NOT_PUBLISHABLE = "not-publishable"
 
 # These outrank a reader's settings and the repository's own attributes, such as LFS patterns.
 _KEEP_BYTES = b"* -text -filter -ident -working-tree-encoding\n"
-_RESTORE = "Restore it from the repository's history."
+_COLUMNS = ("Date (UTC)", "Recipe", "Model", "Result", "Verdict", "Digest", "Reproduces", "Run")
+_LINKS = {"recipe": layout.RECIPE, "receipt": layout.RECEIPT, "summary": layout.SUMMARY}
+_DIGEST_SHOWN = 12
+_INTRODUCTION = """\
+# Benchmark results
+
+Newest first. Runs with the same digest played the same recipe on the same data. To check one, clone
+this repository and run `abreast verify` on its folder. `abreast publish` writes this page.
+"""
+
+
+class Headline(msgspec.Struct, frozen=True):
+    """The sentence that opens a report, for one model and arm."""
+
+    model: str
+    text: str
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    """All that the index needs of a run."""
+
+    run_id: str
+    path: str
+    started_at: datetime
+    name: str
+    verdict: str
+    recipe_digest: str
+    reproduces: str | None
+    headlines: list[Headline]
+
+
+def entry_of(receipt: Receipt, summary: Summary, path: str) -> Entry:
+    """Describe a run that lies at `path` in the repository."""
+    return Entry(
+        run_id=receipt.run_id,
+        path=path,
+        started_at=receipt.started_at,
+        name=summary.name,
+        verdict=summary.verdict,
+        recipe_digest=receipt.recipe_digest,
+        reproduces=receipt.reproduces,
+        headlines=[Headline(*answer) for answer in answers(summary)],
+    )
+
+
+def index_page(entries: Sequence[Entry]) -> str:
+    """Return the table of runs, with a row for each model and arm."""
+    paths = {entry.run_id: entry.path for entry in entries}
+    newest_first = sorted(entries, key=lambda e: (e.started_at.timestamp(), e.run_id), reverse=True)
+    rows = [_COLUMNS, ("---",) * len(_COLUMNS)]
+    rows += (row for entry in newest_first for row in _rows(entry, paths))
+    return "\n".join([_INTRODUCTION, *(f"| {' | '.join(row)} |" for row in rows), ""])
+
+
+def _label_page(summary: Summary, folder_name: str) -> str:
+    """Return the page that lies beside an archived run and says why it is not a result."""
+    label = to_markdown(
+        [
+            Heading(f"Not publishable: {summary.name}, run {summary.run_id}", level=1),
+            Paragraph("This run is kept as evidence. Do not quote its figures.", "strong"),
+            Items([("", reason) for reason in summary.not_publishable_because]),
+            Paragraph(verdict_line(summary)),
+        ]
+    )
+    return f"{label}\n{_link('Report', folder_name, layout.MARKDOWN)}\n"
+
+
+def _rows(entry: Entry, paths: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
+    date = f"{entry.started_at.astimezone(UTC):%Y-%m-%d %H:%M}"
+    digest = entry.recipe_digest.rpartition(":")[2][:_DIGEST_SHOWN]
+    original = entry.reproduces or ""
+    repeats = _link(original, paths[original], layout.MARKDOWN) if original in paths else None
+    links = ", ".join(
+        _link(text, entry.path, name)
+        for text, name in [(entry.run_id, layout.MARKDOWN), *_LINKS.items()]
+    )
+    for headline in entry.headlines or [Headline("", "")]:
+        texts = (entry.name, headline.model, headline.text, entry.verdict, digest)
+        yield date, *map(_text, texts), repeats or _text(original), links
+
+
+def _link(text: str, folder: str, name: str) -> str:
+    return f"[{_text(text)}]({quote(folder)}/{name})"
+
+
+def _text(text: str) -> str:
+    """Escape text as a report does, so that it cannot become a link, a tag or a cell."""
+    return to_markdown([Paragraph(text)]).strip()
 
 
 class _Marker(msgspec.Struct):
@@ -65,7 +158,7 @@ def files_beside(clone: Clone, receipt: Receipt, summary: Summary) -> dict[str, 
     if summary.publishable:
         files |= _index_with(clone, entry_of(receipt, summary, path))
     else:
-        files[f"{path}.md"] = label_page(summary, name).encode()
+        files[f"{path}.md"] = _label_page(summary, name).encode()
     _require_room(clone, [path, *files])
     return files
 
@@ -104,4 +197,5 @@ def _in_the_way(path: str) -> InputError:
 
 
 def _damaged(place: str, error: Exception) -> EvidenceError:
-    return EvidenceError(f"the repository's {place} cannot be read ({error})", fix=_RESTORE)
+    fix = "Restore it from the repository's history."
+    return EvidenceError(f"the repository's {place} cannot be read ({error})", fix=fix)

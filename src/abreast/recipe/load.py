@@ -16,12 +16,12 @@ from abreast.errors import InputError
 from abreast.files.text import decode
 from abreast.recipe import shape
 from abreast.recipe.defaults import resolved, with_changed_defaults
+from abreast.recipe.effects import check_effects
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable, refuse_keys_as_names
 from abreast.recipe.rules import check_rules
-from abreast.recipe.workloads import check_effects
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32

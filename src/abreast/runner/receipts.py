@@ -1,4 +1,4 @@
-"""Fill in a new run's receipt."""
+"""Fill in the receipt of a new run, or of an imported one."""
 
 import secrets
 import sys

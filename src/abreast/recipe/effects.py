@@ -3,7 +3,7 @@
 A stored recipe is not held to this, since it may state the defaults of its day.
 """
 
-from abreast.recipe.defaults import changed as changed
+from abreast.recipe.defaults import changed
 from abreast.recipe.model import AgentX, Arm, Gym, Load, Recipe, Workload
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import routes_of
