@@ -1,7 +1,7 @@
 import asyncio
 import time
 
-from abreast.engine.monitor import Monitor
+from abreast.engine.measuring import Monitor
 
 
 def test_one_long_stall_counts_for_all_the_time_that_it_took():
@@ -10,9 +10,9 @@ def test_one_long_stall_counts_for_all_the_time_that_it_took():
         await asyncio.sleep(0.3)
         time.sleep(0.3)
         await asyncio.sleep(0.001)
-        return monitor.finish()
+        return monitor.finish("a")
 
-    p90_ms, worst_ms, cpu_share = asyncio.run(stall_once())
-    assert worst_ms >= 279
-    assert p90_ms >= 100
-    assert 0 <= cpu_share < 0.5
+    report = asyncio.run(stall_once())
+    assert report.loop_lag_max_ms >= 279
+    assert report.loop_lag_p90_ms >= 100
+    assert 0 <= report.cpu_share < 0.5

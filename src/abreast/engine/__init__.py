@@ -1,1 +1,5 @@
-"""Schedule rounds and lanes, hold limits and budgets, and run services."""
+"""Play one arm's share of a round, within its limits and the run's budget.
+
+`native` takes a round through its steps, in which `lanes` or `rollouts` say what to send and when.
+The `sender` has each request admitted, sends it over the wire and makes a record of it.
+"""

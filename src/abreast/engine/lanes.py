@@ -10,9 +10,10 @@ from time import monotonic
 
 import msgspec
 
-from abreast.engine.measuring import connect, measure
+from abreast.engine.measuring import SharePlayer
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
+from abreast.engine.terms import Terms
 from abreast.records import ArmRound, Phase
 from abreast.wire.poller import keep_up
 from abreast.workload.schedule import Draw
@@ -43,17 +44,14 @@ class _Play:
         return Prompt(messages, self.prompts.mark_sent(index), tail_bytes=tail_bytes)
 
 
-class Lanes:
+class Lanes(SharePlayer):
     """One process's lanes of one arm in one round."""
 
     def __init__(self, share: TraceShare, sender: Sender, fetch: Fetch) -> None:
-        self._share, self._key, self._schedule = share, share.key, share.schedule
-        self._sender, self._fetch = sender, fetch
-        self._workload, self._load = share.settings, share.load
-        key = self._key
+        super().__init__(share, sender)
+        self._share, self._schedule, self._fetch, key = share, share.schedule, fetch, share.key
         self._draws = {n: self._schedule.draws(key.concurrency, key.round, n) for n in share.lanes}
         self._firsts: list[_Play] = []
-        self._origin, self._deadline = monotonic(), math.inf
         self._wakers: dict[Player, asyncio.Event] = {}
         self._requests_open = self._abandoned = 0
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -64,20 +62,10 @@ class Lanes:
         self._firsts = await asyncio.gather(*opening)
         return any(play.opening.warmup for play in self._firsts)
 
-    async def warm_up(self, origin: float) -> None:
-        """Send the unmeasured requests."""
-        self._origin = origin
-        await self._sender.supervise(self._warm_up(), self._load.grace_s)
-
-    async def connect(self) -> None:
-        """Open a connection for each lane."""
-        await connect(self._sender, self._share)
-
-    async def measure(self, origin: float) -> ArmRound:
-        """Keep the lanes busy until their sessions or the time are used up, or the run stops."""
-        self._origin, self._deadline = origin, origin + (self._load.round_s or math.inf)
+    async def measure(self, terms: Terms, origin: float | None = None) -> ArmRound:
+        """Report the abandoned turns too."""
         try:
-            report = await measure(self._sender, self._share, self._run_lanes())
+            report = await super().measure(terms, origin)
         finally:
             self._cancel_idle_timer()
         return msgspec.structs.replace(report, abandoned_turns=self._abandoned)
@@ -116,14 +104,14 @@ class Lanes:
         prompt = functools.partial(play.prompt, index, tools=self._workload.tools)
         return self._sender.launch(planned, prompt)
 
-    async def _warm_up(self) -> None:
+    async def _send_warm_up(self) -> None:
         async def prime(play: _Play) -> None:
             for index in play.opening.warmup:
                 await asyncio.wait([self._launch(play, index, "warmup", monotonic())])
 
         await asyncio.gather(*map(prime, self._firsts))
 
-    async def _run_lanes(self) -> None:
+    async def _send_measured(self) -> None:
         async with asyncio.TaskGroup() as group:
             for first in self._firsts:
                 group.create_task(self._run_lane(first))
@@ -142,15 +130,16 @@ class Lanes:
     async def _run_session(self, play: _Play) -> None:
         player = Player(play.session, play.opening.past, monotonic(), self._workload.idle_cap_s)
         waker = self._wakers[player] = asyncio.Event()
+        deadline = self._origin + (self._load.round_s or math.inf)
         try:
             while not player.finished:
                 now = monotonic()
-                while now < self._deadline and (taken := player.take_due(now)):
+                while now < deadline and (taken := player.take_due(now)):
                     self._cancel_idle_timer()
                     self._requests_open += 1
                     task = self._launch(play, taken[0], "measure", taken[1])
                     task.add_done_callback(functools.partial(self._ended, play, player, taken[0]))
-                due = player.next_due() if now < self._deadline else None
+                due = player.next_due() if now < deadline else None
                 waker.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(None if due is None else max(due - now, 0.001)):

@@ -1,31 +1,97 @@
-"""The measured phase of one process's share of a round, whatever it sends."""
+"""Play the phases of one process's share of a round, and watch our own load meanwhile."""
 
-from collections.abc import Coroutine
-from typing import Any
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
 
-from abreast.engine.monitor import Monitor
 from abreast.engine.sender import Sender
-from abreast.records import ArmRound
+from abreast.engine.terms import Terms
+from abreast.records import ArmRound, Phase
 from abreast.workload.protocol import Share
 
-
-async def connect(sender: Sender, share: Share) -> None:
-    """Open a connection for each lane."""
-    opening = sender.client.open_connections(len(share.lanes))
-    await sender.supervise(opening, share.load.grace_s)
+TICK_S = 0.02
+_STEP_MS = 0.1
 
 
-async def measure(sender: Sender, share: Share, work: Coroutine[Any, Any, None]) -> ArmRound:
-    """Watch our own load while `work` runs, and close the connections afterwards."""
-    load, monitor = share.load, Monitor()
-    try:
-        await sender.supervise(work, load.grace_s, load.round_s)
-    finally:
-        lag_p90_ms, lag_max_ms, cpu_share = monitor.finish()
-        sender.client.close()
-    return ArmRound(
-        arm=sender.route.arm.name,
-        loop_lag_p90_ms=lag_p90_ms,
-        loop_lag_max_ms=lag_max_ms,
-        cpu_share=cpu_share,
-    )
+class Monitor:
+    """Measures how late a steady timer fires, since our own delays end up in the figures."""
+
+    def __init__(self) -> None:
+        self._lags: Counter[int] = Counter()  # in steps, so that memory does not grow with time
+        self._began, self._cpu_began = time.monotonic(), time.thread_time()
+        self._arm()
+
+    def _arm(self) -> None:
+        due = time.monotonic() + TICK_S
+        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick, due)
+
+    def _tick(self, due: float) -> None:
+        lag_s = max(0.0, time.monotonic() - due)
+        # The ticks that a stall swallowed were late too, or a long stall would weigh as little
+        # as a short one.
+        for swallowed in range(int(lag_s / TICK_S) + 1):
+            self._lags[round((lag_s - swallowed * TICK_S) * 1000 / _STEP_MS)] += 1
+        self._arm()
+
+    def finish(self, arm: str) -> ArmRound:
+        """Stop, and report the lags and the share of a core used since its creation."""
+        self._timer.cancel()
+        cpu_share = (time.thread_time() - self._cpu_began) / (time.monotonic() - self._began)
+        p90, left = None, 0.9 * self._lags.total()
+        for steps in sorted(self._lags):
+            left -= self._lags[steps]
+            if left <= 0:
+                p90 = round(steps * _STEP_MS, 1)
+                break
+        worst = round(max(self._lags) * _STEP_MS, 1) if self._lags else None
+        return ArmRound(
+            arm=arm, loop_lag_p90_ms=p90, loop_lag_max_ms=worst, cpu_share=round(cpu_share, 4)
+        )
+
+
+class SharePlayer(ABC):
+    """One process's share of an arm's round. A subclass says what is sent.
+
+    A phase starts at `origin`, a monotonic time, or else at once.
+    """
+
+    def __init__(self, share: Share, sender: Sender) -> None:
+        self._key, self._load, self._workload = share.key, share.load, share.settings
+        self._lanes, self._sender, self._origin = share.lanes, sender, time.monotonic()
+
+    async def prepare(self) -> bool:
+        """Get the lanes ready, and return whether there is a warm-up."""
+        return False
+
+    async def warm_up(self, terms: Terms, origin: float | None = None) -> None:
+        """Send the unmeasured requests."""
+        await self._begin("warmup", terms, origin)
+        await self._sender.supervise(self._send_warm_up(), self._load.grace_s)
+
+    async def connect(self) -> None:
+        """Open a connection for each lane."""
+        opening = self._sender.client.open_connections(len(self._lanes))
+        await self._sender.supervise(opening, self._load.grace_s)
+
+    async def measure(self, terms: Terms, origin: float | None = None) -> ArmRound:
+        """Keep the lanes busy until their work or the time is used up, or the run stops."""
+        await self._begin("measure", terms, origin)
+        sender, monitor = self._sender, Monitor()
+        try:
+            await sender.supervise(self._send_measured(), self._load.grace_s, self._load.round_s)
+        finally:
+            report = monitor.finish(sender.route.arm.name)
+            sender.client.close()
+        return report
+
+    async def _begin(self, phase: Phase, terms: Terms, origin: float | None) -> None:
+        self._sender.terms[phase], self._origin = terms, origin or time.monotonic()
+        while (left := self._origin - time.monotonic()) > 0:  # timers may fire a little early
+            await asyncio.sleep(left)
+
+    async def _send_warm_up(self) -> None:
+        return
+
+    @abstractmethod
+    async def _send_measured(self) -> None: ...

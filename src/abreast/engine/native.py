@@ -1,12 +1,12 @@
 """The steps of an arm's round in the native engine, the same for one process and for many."""
 
-from time import monotonic
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from abreast.engine.context import RunContext
 from abreast.engine.lanes import Fetch, Lanes
+from abreast.engine.measuring import SharePlayer
 from abreast.engine.rollouts import Rollouts
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
@@ -50,7 +50,7 @@ async def conduct(players: Players, key: RoundKey, sender: Sender) -> ArmRound:
     )
 
 
-def player_of(share: Share, sender: Sender, fetch: Fetch) -> Lanes | Rollouts:
+def player_of(share: Share, sender: Sender, fetch: Fetch) -> SharePlayer:
     """Return what plays one process's share."""
     if isinstance(share, TraceShare):
         return Lanes(share, sender, fetch)
@@ -64,18 +64,4 @@ async def play_here(context: RunContext, key: RoundKey, sender: Sender) -> ArmRo
     async def fetch(trace: int) -> Session:
         return context.session(key, trace)
 
-    return await conduct(_Alone(player_of(context.share(key), sender, fetch)), key, sender)
-
-
-class _Alone:
-    """With nobody to wait for, a phase starts at once. The sender has its terms already."""
-
-    def __init__(self, player: Lanes | Rollouts) -> None:
-        self._player = player
-        self.prepare, self.connect = player.prepare, player.connect
-
-    async def warm_up(self, terms: Terms) -> None:
-        await self._player.warm_up(monotonic())
-
-    async def measure(self, terms: Terms) -> ArmRound:
-        return await self._player.measure(monotonic())
+    return await conduct(player_of(context.share(key), sender, fetch), key, sender)

@@ -10,39 +10,26 @@ from typing import Any
 
 import msgspec
 
-from abreast.engine.measuring import connect, measure
+from abreast.engine.measuring import SharePlayer
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
-from abreast.records import NO_ANSWER, TASK_STREAM, ArmRound, Record
+from abreast.records import NO_ANSWER, TASK_STREAM, Record
 from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.model import Task
 from abreast.workload.tasks.questions import TaskShare
 
 
-class Rollouts:
-    """One process's rollouts of one arm in one round. A free lane takes the next."""
+class Rollouts(SharePlayer):
+    """One process's rollouts of one arm in one round. A free lane takes the next.
+
+    There is no warm-up: a question that was asked before could be answered from a cache.
+    """
 
     def __init__(self, share: TaskShare, sender: Sender) -> None:
-        self._share, self._key, self._sender = share, share.key, sender
-        self._workload, self._origin = share.settings, monotonic()
+        super().__init__(share, sender)
+        self._share = share
 
-    async def prepare(self) -> bool:
-        """Return whether there is a warm-up."""
-        return False
-
-    async def warm_up(self, origin: float) -> None:
-        """Do nothing: a question that was asked before could be answered from a cache."""
-
-    async def connect(self) -> None:
-        """Open a connection for each lane."""
-        await connect(self._sender, self._share)
-
-    async def measure(self, origin: float) -> ArmRound:
-        """Ask every rollout, or as many as come before the run stops."""
-        self._origin = origin
-        return await measure(self._sender, self._share, self._ask_all())
-
-    async def _ask_all(self) -> None:
+    async def _send_measured(self) -> None:
         share = self._share
         every = ((task, n) for n in range(self._workload.repeats) for task in share.tasks)
         # Dealt like the lanes, so that both sides of a pair leave from the same worker.

@@ -8,14 +8,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from abreast.control import Observer, Stop
-from abreast.engine.admission import Admission, AnyAdmission
-from abreast.engine.budget import BudgetAccount
-from abreast.engine.limits import Limiter
+from abreast.control import Stop
+from abreast.engine.limits import AnyAdmission, Ending
 from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
-from abreast.engine.terms import Messages, OpenTerms, Terms, on_terms
+from abreast.engine.terms import Messages, OpenTerms, Terms
 from abreast.engine.watch import StreamWatch
 from abreast.engine.worst_case import Size, Streamed
+from abreast.errors import AbreastError
 from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
@@ -59,30 +58,35 @@ class Sender:
         self,
         route: Route,
         target: Target,
-        *,
-        limiter: Limiter,
-        account: BudgetAccount | None,
-        observer: Observer,
+        admission: AnyAdmission,
         stop: Stop,
+        *,
+        on_record: Callable[[Record], None],
         keep_replies: bool,
-        open_terms: OpenTerms | None,
+        open_terms: OpenTerms | None = None,
     ) -> None:
         self.route, self.target, self.api = route, target, APIS[route.arm.api]
         ended = functools.partial(has_ended, api=self.api)
         self.client = Client(target.url, target.headers, ca_file=target.ca_file, has_ended=ended)
-        self.admission: AnyAdmission = Admission(route, limiter, account, stop)
-        self._observer, self._stop = observer, stop
+        self.admission, self._stop, self._on_record = admission, stop, on_record
         self._keep_replies, self._open_terms = keep_replies, open_terms
-        self._terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}
+        self.terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}
         self._tasks: set[asyncio.Task[Sent]] = set()
         self._in_flight: set[asyncio.Task[Any] | None] = set()
 
     @contextlib.asynccontextmanager
     async def phase(self, key: RoundKey, phase: Phase) -> AsyncIterator[Terms]:
-        """Send this phase's requests on the provider's terms inside the block."""
-        async with on_terms(self._open_terms, self.route, key, phase, self._stop) as terms:
-            self._terms[phase] = terms
-            yield terms
+        """Send this phase's requests on the provider's terms. Without any, the run stops."""
+        terms, stop = Terms(), self._stop
+        if opens := None if stop.reason else self._open_terms:
+            try:
+                terms = await asyncio.to_thread(opens, self.route, key, phase)
+            except AbreastError as error:
+                stop.request(str(error))
+        self.terms[phase] = terms
+        yield terms
+        if opens:
+            await asyncio.to_thread(terms.close, stopping=bool(stop.reason))
 
     def launch(
         self,
@@ -92,7 +96,7 @@ class Sender:
         passage: Passage | None = None,
     ) -> asyncio.Task[Sent]:
         """Start a request. Its prompt is built only once there is room to send it."""
-        if timeout_s is None or self._terms[planned.phase].ignores_limit:
+        if timeout_s is None or self.terms[planned.phase].ignores_limit:
             timeout_s = self.route.arm.timeout_s
         task = asyncio.create_task(self._send(planned, prompt, timeout_s, passage))
         self._tasks.add(task)
@@ -141,7 +145,7 @@ class Sender:
     ) -> Sent:
         with contextlib.closing(self.admission.turn()) as turn:
             await turn.enter()
-            prompt, terms = build(), self._terms[planned.phase]
+            prompt, terms = build(), self.terms[planned.phase]
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
             planned, body = planned._replace(output_tokens=limit), self._body(prompt, terms, limit)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
@@ -177,9 +181,9 @@ class Sender:
             if prompt.grade and record.ok:
                 prompt.grade(record, "".join(reply.text))
             pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
-            turn.settle(record, streamed, terms, pause_s)
+            turn.settle(Ending(record, streamed, pause_s), terms)
             if passage is None:
-                self._observer.record(record)
+                self._on_record(record)
             return Sent(record, response.ended)
 
     def _body(self, prompt: Prompt, terms: Terms, limit: int) -> Body:

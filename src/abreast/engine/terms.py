@@ -1,12 +1,8 @@
 """The terms on which a route is used for one phase of a round, where a provider sets them."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
-from abreast.control import Stop
-from abreast.errors import AbreastError
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record, RoundKey
 from abreast.wire.ask import Text
@@ -55,20 +51,3 @@ class Terms:
 
 
 OpenTerms = Callable[[Route, RoundKey, Phase], Terms]
-
-
-@contextlib.asynccontextmanager
-async def on_terms(
-    open_terms: OpenTerms | None, route: Route, key: RoundKey, phase: Phase, stop: Stop
-) -> AsyncIterator[Terms]:
-    """Hold a phase's terms inside the block. If none can be had, the run stops."""
-    if open_terms is None or stop.reason:
-        yield Terms()
-        return
-    try:
-        terms = await asyncio.to_thread(open_terms, route, key, phase)
-    except AbreastError as error:
-        stop.request(str(error))
-        terms = Terms()
-    yield terms
-    await asyncio.to_thread(terms.close, stopping=bool(stop.reason))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import Play, RoundLostError, RunContext
-from abreast.engine.limits import Limiter
+from abreast.engine.limits import Admission
 from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
 from abreast.engine.terms import OpenTerms
@@ -70,7 +70,7 @@ class Runner:
         self._integrations, self._services = integrations, services
         self._account, self._open_terms = account, open_terms
         self._routes = routes_of(self._recipe)
-        self._limiters = {route.key: Limiter(route, context.stop) for route in self._routes}
+        self._admissions = {r.key: Admission(r, account, context.stop) for r in self._routes}
         if account:
             account.foresee(self._routes, self._recipe.prices.values())
 
@@ -124,10 +124,9 @@ class Runner:
         sender = Sender(
             route,
             resolve_target(source, route, variables, blanks),
-            limiter=self._limiters[route.key],
-            account=self._account,
-            observer=self._observer,
-            stop=self._stop,
+            self._admissions[route.key],
+            self._stop,
+            on_record=self._observer.record,
             keep_replies=self._recipe.workload.keep_replies,
             open_terms=self._open_terms,
         )
@@ -206,7 +205,7 @@ class Runner:
     async def _look_for_deaths(self, arms: list[_OpenArm]) -> None:
         """A dying service fails its requests first, and such a round must not count as finished."""
         if services := [*self._services.shared, *(arm.service for arm in arms if arm.service)]:
-            last_failure = max(limiter.last_failure for limiter in self._limiters.values())
+            last_failure = max(each.last_failure for each in self._admissions.values())
             await asyncio.sleep(max(0.0, last_failure + DYING_S - monotonic()))
         for service in services:
             await service.check_alive()

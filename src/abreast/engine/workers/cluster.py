@@ -10,7 +10,7 @@ from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
 
-from abreast.engine.workers.process import ProcessLink
+from abreast.engine.workers.handle import ProcessLink
 from abreast.errors import InputError
 
 _REACH_S = 5.0

@@ -1,12 +1,45 @@
-"""One worker, as the coordinator sees it."""
+"""One worker as the coordinator holds it: its process, and the watch on it."""
 
 import asyncio
+import os
+import socket
+import subprocess
+import sys
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
 from abreast.engine.workers import protocol
-from abreast.engine.workers.channel import Channel, Link
+from abreast.engine.workers.protocol import Channel, Link, SocketLink
+
+
+class ProcessLink(SocketLink):
+    """The process leaves when its socket closes, which the kernel sees to however this one ends."""
+
+    _process: subprocess.Popen[bytes]
+
+    @classmethod
+    async def start(cls) -> Self:
+        """Start a worker."""
+        search_path = os.pathsep.join(filter(None, sys.path))  # so that it finds this abreast
+        ours, theirs = socket.socketpair()
+        with theirs:
+            link = cls(*await asyncio.open_connection(sock=ours))
+            link._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "abreast.engine.workers.worker"],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C is for the coordinator to act on
+            )
+        return link
+
+    async def close(self) -> None:
+        """End the process, even one that has stopped answering."""
+        self._process.kill()
+        await super().close()
+        await asyncio.to_thread(self._process.wait)
+
 
 _CLOCK_READINGS = 4
 

@@ -10,11 +10,9 @@ import msgspec
 from abreast import host
 from abreast.engine.context import RoundLostError, RunContext
 from abreast.engine.sender import Sender
-from abreast.engine.workers.channel import Channel, GoneError, Link
 from abreast.engine.workers.cluster import ActorLink, Cluster
-from abreast.engine.workers.handle import WorkerHandle
-from abreast.engine.workers.process import ProcessLink
-from abreast.engine.workers.protocol import Hello
+from abreast.engine.workers.handle import ProcessLink, WorkerHandle
+from abreast.engine.workers.protocol import Channel, GoneError, Hello, Link
 from abreast.engine.workers.round import WorkerRound
 from abreast.errors import AbreastError, InputError
 from abreast.recipe.placeholders import fill

@@ -10,23 +10,21 @@ import socket
 import tempfile
 from importlib.metadata import version
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from abreast import host
-from abreast.control import Observer, Stop
-from abreast.engine.limits import Limiter
+from abreast.control import Stop
+from abreast.engine.limits import Ending
 from abreast.engine.native import player_of
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
 from abreast.engine.watch import Allowance
 from abreast.engine.workers import protocol
-from abreast.engine.workers.channel import Channel
-from abreast.engine.workers.process import SocketLink
-from abreast.engine.worst_case import Size, Streamed
-from abreast.records import ArmRound, Record
+from abreast.engine.workers.protocol import Channel, SocketLink
+from abreast.engine.worst_case import Size
 from abreast.workload.traces.session import Session
 
 
@@ -40,9 +38,6 @@ class _RemoteAdmission:
 
     def turn(self) -> "_RemoteTurn":
         return _RemoteTurn(self)
-
-    def record(self, record: Record) -> None:
-        """Take what a sender gives its observer. It has gone to the coordinator already."""
 
 
 class _RemoteTurn:
@@ -68,11 +63,9 @@ class _RemoteTurn:
     async def extend(self, output_tokens: int) -> bool:
         return bool(await self._admission.channel.ask(protocol.Extend(self._ticket, output_tokens)))
 
-    def settle(
-        self, record: Record, streamed: Streamed, terms: Terms, pause_s: float | None
-    ) -> None:
-        self._settled, record.throttled_ms = True, self._throttled_ms
-        self._admission.channel.tell(protocol.Ended(self._ticket, record, streamed, pause_s))
+    def settle(self, ending: Ending, terms: Terms) -> None:
+        self._settled, ending.record.throttled_ms = True, self._throttled_ms
+        self._admission.channel.tell(protocol.Ended(self._ticket, ending))
 
     def close(self) -> None:
         self._admission.waiting.pop(self._ticket, None)
@@ -84,8 +77,7 @@ class _Job:
     """One share of one arm's round."""
 
     def __init__(self, channel: Channel, order: protocol.Prepare) -> None:
-        self._channel, self._key, self._terms = channel, order.share.key, Terms()
-        self.stop = Stop()
+        self._channel, self.stop = channel, Stop()
         self.admission = _RemoteAdmission(channel, self.stop, may_hold_back=order.may_hold_back)
         with contextlib.ExitStack() as stack:
             target = order.target
@@ -96,30 +88,16 @@ class _Job:
             self.sender = Sender(
                 order.route,
                 target,
-                limiter=Limiter(order.route, self.stop),
-                account=None,
-                observer=cast(Observer, self.admission),
-                stop=self.stop,
+                self.admission,
+                self.stop,
+                on_record=lambda _: None,  # it has gone to the coordinator with its turn
                 keep_replies=order.share.settings.keep_replies,
-                open_terms=lambda *_: self._terms,
             )
-        self.sender.admission, self.sender.client.keep_alive = self.admission, order.keep_alive
+        self.sender.client.keep_alive = order.keep_alive
         self.player = player_of(order.share, self.sender, self._fetch)
 
     async def _fetch(self, trace: int) -> Session:
         return msgspec.msgpack.decode(await self._channel.ask(protocol.Fetch(trace)), type=Session)
-
-    async def warm_up(self, terms: Terms, origin: float) -> None:
-        self._terms = terms
-        async with self.sender.phase(self._key, "warmup"):
-            await _sleep_until(origin)
-            await self.player.warm_up(origin)
-
-    async def measure(self, terms: Terms, origin: float) -> ArmRound:
-        self._terms = terms
-        async with self.sender.phase(self._key, "measure"):
-            await _sleep_until(origin)
-            return await self.player.measure(origin)
 
 
 class _Worker:
@@ -139,22 +117,17 @@ class _Worker:
                 self._job = _Job(self._channel, order)
                 return self._job.player.prepare()
             case protocol.WarmUp(terms, origin), _Job() as job:
-                return job.warm_up(terms, origin)
+                return job.player.warm_up(terms, origin)
             case protocol.Connect(), _Job() as job:
                 return job.player.connect()
             case protocol.Measure(terms, origin), _Job() as job:
-                return job.measure(terms, origin)
+                return job.player.measure(terms, origin)
             case protocol.Halt(), _Job() as job:
                 job.stop.request("halted")
             case protocol.Proceed(ticket), _Job() as job:
                 if (granted := job.admission.waiting.pop(ticket, None)) and not granted.done():
                     granted.set_result(message)
         return None
-
-
-async def _sleep_until(moment: float) -> None:
-    while (left := moment - monotonic()) > 0:  # a loop's timers may fire a little early
-        await asyncio.sleep(left)
 
 
 async def _serve() -> None:

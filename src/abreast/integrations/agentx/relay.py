@@ -16,12 +16,14 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from abreast.engine.context import RunContext
-from abreast.engine.monitor import Monitor
+from abreast.engine.measuring import Monitor
 from abreast.engine.outcome import Planned, doubt_partial_input
 from abreast.engine.sender import Passage, Sender, Sent
-from abreast.integrations.agentx.relay_replies import STOPPED, Forwarder
+from abreast.integrations.agentx.relay_replies import STOPPED, answer
 from abreast.integrations.agentx.relay_requests import Asked
+from abreast.proxy.forwarding import Forwarder
 from abreast.records import ArmRound, Phase, Record, RoundKey
+from abreast.serving.hosting import bind, hosting
 
 UNRECORDED = "unrecorded"  # the note, and the stream, of a request that the harness does not know
 
@@ -71,17 +73,16 @@ class Relay:
         await self._phases.enter_async_context(sender.phase(self._key, "warmup"))
         self._measured = await self._phases.enter_async_context(sender.phase(self._key, "measure"))
         sender.client.close()  # so that every arm starts alike, without a connection
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
-        runner = web.ServerRunner(server, shutdown_timeout=0.01)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1/chat/completions"
+        application = web.Application()
+        application.router.add_route("*", "/{path:.*}", self._handle)
+        listener = bind("127.0.0.1", 0, fix="The harness's relay needs a port on loopback.")
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1/chat/completions"
         grace_s = self._context.source.recipe.load.grace_s
         supervising = asyncio.create_task(sender.supervise(until_closing(), grace_s))
         self._serving.callback(self._take_stock)
         self._serving.push_async_callback(asyncio.wait_for, supervising, None)
         self._serving.callback(closing.set)
-        self._serving.push_async_callback(runner.cleanup)
+        await self._serving.enter_async_context(hosting(application, listener))
         return self
 
     async def finish(self, harness_records: Iterable[Record]) -> None:
@@ -112,7 +113,7 @@ class Relay:
             with contextlib.closing(Asked(request, on_disk=will_wait)) as asked:
                 await asked.receive()
                 if not stop.reason:
-                    return await self._pass_on(asked, Forwarder(request, self._sender.api), arrived)
+                    return await self._pass_on(request, asked, arrived)
         except ConnectionError:
             pass  # the harness has hung up
         except OSError as error:
@@ -124,17 +125,19 @@ class Relay:
         raise web.HTTPServiceUnavailable(text=STOPPED)
 
     async def _pass_on(
-        self, asked: Asked, forwarder: Forwarder, arrived: float
+        self, request: web.BaseRequest, asked: Asked, arrived: float
     ) -> web.StreamResponse:
-        planned, passage = self._planned(asked, arrived), Passage(asked.ids, forwarder.response)
+        stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        forwarder = Forwarder(request, stream)
+        planned, passage = self._planned(asked, arrived), Passage(asked.ids, forwarder.upstream)
         sending = self._sender.launch(planned, asked.take_prompt, passage=passage)
         self._calls.append(call := _Call())
         sending.add_done_callback(call.keep)
         try:
-            return await forwarder.answer(sending)
+            return await answer(forwarder, sending, self._sender.api)
         finally:
             sending.cancel()  # if the harness has hung up, so do we
-            call.own_s = forwarder.response.started - arrived + forwarder.longest_hold_s
+            call.own_s = forwarder.upstream.started - arrived + forwarder.longest_hold_s
 
     def _planned(self, asked: Asked, arrived: float) -> Planned:
         if asked.phase == "measure" and self._monitor is None:
@@ -155,14 +158,8 @@ class Relay:
     def _take_stock(self) -> None:
         self._sender.client.close()
         if self._monitor:
-            lag_p90_ms, lag_max_ms, cpu_share = self._monitor.finish()
-            self.report = replace(
-                self.report,
-                throttled_s=round(self._sender.admission.throttled_s, 3),
-                loop_lag_p90_ms=lag_p90_ms,
-                loop_lag_max_ms=lag_max_ms,
-                cpu_share=cpu_share,
-            )
+            throttled_s = round(self._sender.admission.throttled_s, 3)
+            self.report = replace(self._monitor.finish(self.report.arm), throttled_s=throttled_s)
 
     def _write_down(self, known: dict[str | None, Record]) -> None:
         calls, self._calls = self._calls, []

@@ -1,4 +1,4 @@
-"""Pass an arm's reply on to the harness as it arrives, in the form that the harness reads.
+"""Pass an arm's reply on to the harness as it arrives, as chat, which is all that it reads.
 
 A server's error text never gets through: it may quote a key, and the harness would write that to
 its log and exports. The words are in the relay's record, which is redacted.
@@ -7,21 +7,16 @@ its log and exports. The words are in the relay's record, which is redacted.
 import asyncio
 import zlib
 from time import monotonic
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from abreast.engine.sender import Sent
-from abreast.integrations.agentx.relay_translation import (
-    CHUNK,
-    COMPLETION,
-    Translator,
-    closing_frames,
-    completion_of,
-)
+from abreast.proxy.forwarding import Forwarder
 from abreast.records import Record
 from abreast.wire import chat
-from abreast.wire.apis import Api
+from abreast.wire.apis import Api, read_event
 from abreast.wire.http import Response
 from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply, decode_json
@@ -30,14 +25,14 @@ from abreast.wire.unpacking import Unpacker
 
 STOPPED = "abreast has stopped the run, and sends nothing more"
 
-_DONE = b"[DONE]"
+_CHUNK = "chat.completion.chunk"
 
 
 class FrameMender:
     """Turns the pieces of a streamed body into whole frames, each as soon as it is complete."""
 
     def __init__(self, headers: dict[str, str], api: Api = chat) -> None:
-        self._translator = None if api is chat else Translator(api)
+        self._api, self._translated = api, Reply()
         self._headers, self._framer = headers, EventFramer()
         self._unpacker: Unpacker | None = None
         self._failed = False
@@ -58,74 +53,76 @@ class FrameMender:
         return b"" if self._failed else b"".join(map(self._mend, self._framer.finish()))
 
     def _mend(self, event: Event) -> bytes:
-        if self._translator:
-            return self._translator.frame_for(event)
+        if self._api is not chat:
+            return self._translate(event)
         data, chunk, reply = event.data.strip(), decode_json(event.data), Reply()
         if isinstance(chunk, dict):
             chat.read_chunk(chunk, 0.0, reply)
         self._failed |= event.name == b"error" or reply.failure is not None
-        if self._failed or not (isinstance(chunk, dict) or data == _DONE):
+        if self._failed or not (isinstance(chunk, dict) or data == b"[DONE]"):
             return b""
-        if chunk is not None and (chunk.get("object") != CHUNK or b"\n" in data):
-            data = msgspec.json.encode(chunk | {"object": CHUNK})
+        if chunk is not None and (chunk.get("object") != _CHUNK or b"\n" in data):
+            return _frame(chunk)
         return b"data: %s\n\n" % data
 
+    def _translate(self, event: Event) -> bytes:
+        """Reasoning is left out: the figures come from the relay's own record."""
+        reply, known = self._translated, len(self._translated.text)
+        read_event(self._api, event, 0.0, reply)
+        if reply.failure or len(reply.text) == known:
+            return b""
+        return _frame({"choices": [{"index": 0, "delta": {"content": reply.text[-1]}}]})
 
-class Forwarder:
-    """Watches one upstream response fill, and answers the harness's request from it."""
 
-    def __init__(self, request: web.BaseRequest, api: Api) -> None:
-        self._request, self._api, self._news = request, api, asyncio.Event()
-        self.response = Response(on_arrival=self._news.set)
-        self._mender = FrameMender(self.response.headers, api)
-        self._stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        self._forwarded = 0  # pieces
-        self.longest_hold_s = 0.0  # from a frame's arrival until it was written
+async def answer(forwarder: Forwarder, sending: asyncio.Task[Sent], api: Api) -> web.StreamResponse:
+    """Return once the request to the arm has ended. The harness gets our verdict on it."""
+    upstream, stream = forwarder.upstream, forwarder.downstream
+    mender = FrameMender(upstream.headers, api)
+    await forwarder.follow(sending, mender.feed)
+    if sending.cancelled() or sending.exception():
+        raise web.HTTPServiceUnavailable(text=STOPPED)
+    await forwarder.write(mender.finish(), upstream.ended)
+    record = sending.result().record
+    if not stream.prepared:
+        whole = _whole(record, upstream, api)
+        forwarder.longest_hold_s = monotonic() - upstream.ended if record.ok else 0.0
+        return whole
+    if not record.ok:  # the only kind of frame that the harness takes for a failure
+        await stream.write(f"event: error\n: {_failure_words(record)}\n\n".encode())
+    elif api is not chat:
+        await stream.write(_frame(_ending(record, delta={})) + b"data: [DONE]\n\n")
+    return stream
 
-    async def answer(self, sending: asyncio.Task[Sent]) -> web.StreamResponse:
-        """Return once the upstream request has ended. The harness gets our verdict on it."""
-        sending.add_done_callback(lambda _: self._news.set())
-        while not sending.done():
-            await self._news.wait()
-            self._news.clear()
-            await self._catch_up()
-        if sending.cancelled() or sending.exception():
-            raise web.HTTPServiceUnavailable(text=STOPPED)
-        await self._catch_up()
-        await self._write(self._mender.finish(), self.response.ended)
-        record = sending.result().record
-        if not self._stream.prepared:
-            return self._unstreamed(record)
-        if not record.ok:  # the only kind of frame that the harness takes for a failure
-            await self._stream.write(f"event: error\n: {_failure_words(record)}\n\n".encode())
-        elif self._api is not chat:
-            await self._stream.write(closing_frames(record))
-        return self._stream
 
-    async def _catch_up(self) -> None:
-        pieces = self.response.pieces
-        while self.response.status == 200 and (fresh := pieces.since(self._forwarded)):
-            self._forwarded = len(pieces)
-            await self._write(b"".join(self._mender.feed(data) for _, data in fresh), fresh[0][0])
+def _whole(record: Record, upstream: Response, api: Api) -> web.Response:
+    if not record.ok:
+        status = record.status if record.status and 400 <= record.status < 600 else 502
+        return web.json_response({"error": {"message": _failure_words(record)}}, status=status)
+    if api is chat:
+        whole = decode_json(Unpacker(upstream.headers).feed(bytes(upstream.pieces.body))) or {}
+    else:
+        text = "".join(read_reply(upstream, api).text)
+        whole = _ending(record, message={"role": "assistant", "content": text})
+    return web.json_response(whole | {"object": "chat.completion"})
 
-    async def _write(self, frames: bytes, arrived: float) -> None:
-        if frames:
-            if not self._stream.prepared:
-                await self._stream.prepare(self._request)
-            await self._stream.write(frames)
-            self.longest_hold_s = max(self.longest_hold_s, monotonic() - arrived)
 
-    def _unstreamed(self, record: Record) -> web.Response:
-        if not record.ok:
-            status = record.status if record.status and 400 <= record.status < 600 else 502
-            return web.json_response({"error": {"message": _failure_words(record)}}, status=status)
-        if self._api is chat:
-            packed = bytes(self.response.pieces.body)
-            whole = decode_json(Unpacker(self.response.headers).feed(packed)) or {}
-        else:
-            whole = completion_of(record, "".join(read_reply(self.response, self._api).text))
-        self.longest_hold_s = monotonic() - self.response.ended
-        return web.json_response(whole | {"object": COMPLETION})
+def _frame(chunk: dict[str, Any]) -> bytes:
+    return b"data: %s\n\n" % msgspec.json.encode(chunk | {"object": _CHUNK})
+
+
+def _ending(record: Record, **content: object) -> dict[str, Any]:
+    """Return the finish reason and usage of another API's reply, in chat's words."""
+    choice = {"index": 0, **content, "finish_reason": record.finish_reason or "stop"}
+    if record.input_tokens is None or record.output_tokens is None:
+        return {"choices": [choice], "usage": None}
+    usage: dict[str, Any] = {
+        "prompt_tokens": record.input_tokens,
+        "completion_tokens": record.output_tokens,
+        "total_tokens": record.input_tokens + record.output_tokens,
+    }
+    if record.cached_tokens is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": record.cached_tokens}
+    return {"choices": [choice], "usage": usage}
 
 
 def _failure_words(record: Record) -> str:
