@@ -17,7 +17,7 @@ TWO_LANES = {"concurrency": 2, "sessions": 2}
         ({"workers": 0}, "from 1 to 1,024"),
         ({"workers": 2, "engine": "agentx"}, "workers: the engine `agentx` sends its requests"),
         ({"ray": "head:6379", "engine": "agentx"}, "ray: the engine `agentx` sends its requests"),
-        ({"workers": 2, "load": {"workers": 3}}, "also set at the top"),
+        ({"load": {"workers": 3}}, "Move it to the top"),
         (
             {"workers": 2, "load": TWO_LANES, "workload": {"run_idle_cap_s": 1}},
             "Use `idle_cap_s`, or one worker",
