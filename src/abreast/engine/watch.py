@@ -102,10 +102,10 @@ class StreamWatch:
         # A reply that is not streamed has been billed in full by now.
         if whole and not (lines or fresh).startswith(b"{"):
             texts = self._pattern.findall(lines + fresh[:whole])
-            lines[:] = fresh[whole:]
+            text, lines[:] = b"".join(texts), fresh[whole:]
             self._events += len(texts)
-            self._words += len(b"".join(texts).split())
-            self._text_bytes += sum(map(len, texts))
+            self._words += len(text.split())
+            self._text_bytes += len(text) - 3 * text.count(b"\\u")  # as if in UTF-8
             self._fattest_bytes = max([self._fattest_bytes, *map(len, texts)])
         else:
             lines += fresh

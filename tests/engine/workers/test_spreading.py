@@ -95,7 +95,8 @@ def test_tasks_are_each_asked_once_and_both_sides_of_a_pair_by_one_worker(server
         tmp_path,
         {"a": server.url("ttft=1", "out=1"), "b": server.url("ttft=3", "out=1")},
         workload={"traces": None, "tasks": "builtin:routing", "limit": 11, "repeats": 2},
-        load={"sessions": None, "concurrency": 3, "workers": 2},
+        load={"sessions": None, "concurrency": 3},
+        workers=2,
         models=PRICED,
     )
     run = run_here(recipe)
