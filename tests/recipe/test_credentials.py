@@ -13,7 +13,7 @@ from support.recipes import RECIPE
 from abreast.errors import InputError
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import MAX_BYTES, parse_recipe
-from abreast.recipe.placeholders import fill
+from abreast.recipe.placeholders import VARIABLE, fill, strings_in
 from abreast.recipe.portable import MOST_SECRETS, make_portable
 
 FILE = ("services", 0, "files", "config")
@@ -66,6 +66,7 @@ def test_what_stands_under_a_keys_name_is_blanked_and_filled_again(tmp_path, tex
     assert [*source.private_values.values()] == keys
     stored = source.recipe.services[0].files["config"]
     assert fill(stored, source.private_values, {}, ()) == text
+    assert make_portable(tomllib.loads(source.portable_text))[1] == {}
 
 
 @pytest.mark.parametrize(
@@ -126,9 +127,28 @@ def test_blanks_inside_a_key_are_still_filled(tmp_path):
     )
 
 
+def test_the_name_of_a_variable_does_not_make_a_header_long_enough_for_a_key():
+    assert secrets_in("team-${A_VARIABLE_WITH_A_LONG_NAME}", ("arms", 0, "headers", "x-id")) == []
+
+
 def test_a_copy_of_a_key_is_blanked_where_nothing_announces_it(tmp_path):
     source = loaded(tmp_path, description="Ask for hunter22.", **with_file("password: hunter22"))
     assert source.recipe.description == "Ask for ${ABREAST_SECRET_1}."
+
+
+def test_any_text_is_filled_again_byte_for_byte():
+    pieces = [*"\"'[]{},;$#|&\\=: \n\t\xa0é", "api_key", "Bearer ", "abc12345", "sk-abcdefgh12"]
+    pieces += ["${X}", "$${", "{port}", "{other}", "- ", "\n  ", '"""', "http://u:p@h", "?key="]
+    chance, blanked = random.Random(1), 0
+    for text in ("".join(chance.choices(pieces, k=10)) for _ in range(2000)):
+        service = {"files": {"a": text}, "env": {"A_KEY": text}}
+        document, values = make_portable({"models": [], "services": [service]})
+        variables = dict.fromkeys(VARIABLE.findall(text), "x") | values
+        for stored in strings_in(document):
+            wanted = fill(text, variables, {"port": "1"}, ())
+            assert fill(stored, variables, {"port": "1"}, ()) == wanted
+            blanked += stored != text
+    assert blanked > 2000
 
 
 def test_blanking_again_takes_only_what_was_missed():

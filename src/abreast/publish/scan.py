@@ -115,7 +115,7 @@ def _announced(text: str, is_log: bool) -> Iterator[bytes]:
     """
     spans = [key.span() for key in PRIVATE_KEY.finditer(text)]
     spans += [login.span(1) for login in _LOGIN.finditer(text)]
-    spans += [*bearer_tokens(text), *(named_values(text, is_file=False) if is_log else ())]
+    spans += [*bearer_tokens(text), *(named_values(text) if is_log else ())]
     for value in (text[start:end] for start, end in sorted(spans)):
         is_hidden = BLANK.search(value) or re.search(r"(?i)redacted|\*\*|\.\.\.", value)
         if _UNMISTAKABLE.match(value) and not (is_hidden or _DIGEST_OF_A_KEY.fullmatch(value)):

@@ -12,6 +12,7 @@ from abreast.recipe.key_names import (
     names_a_setting,
 )
 from abreast.recipe.key_shapes import PRIVATE_KEY, Span, random_words, vendor_keys
+from abreast.recipe.placeholders import BLANK, VARIABLE
 from abreast.recipe.places import Keys, is_command
 
 _URL_SETTINGS = (
@@ -30,8 +31,13 @@ _URL_IN_TEXT = re.compile(r"(?<![\w+])[\w+]++://[^\s\"'<>]+")
 
 def change_secrets(text: str, keys: Keys, change: Callable[[str], str]) -> str:
     """Return the setting at `keys` with `change` applied to each credential in it."""
+    return change_spans(text, _spans(text, keys), change)
+
+
+def change_spans(text: str, spans: Iterable[Span], change: Callable[[str], str]) -> str:
+    """Return the text with `change` applied to some parts of it, which may overlap."""
     parts, position = [], 0
-    for start, end in _merged(text, _spans(text, keys)):
+    for start, end in _merged(text, spans):
         parts += [text[position:start], change(text[start:end])]
         position = end
     return "".join([*parts, text[position:]])
@@ -103,14 +109,14 @@ def _spans(text: str, keys: Keys) -> Iterator[Span]:
         yield 0, len(text)  # a file that is nothing but its key
     yield from _in_any_text(text, in_doubt=not names_a_setting(name))
     yield from bearer_tokens(text)
-    yield from named_values(text, is_file=table == "files")
+    yield from named_values(text, is_file=table == "files", in_doubt=True)
 
 
 def _beyond_doubt(text: str) -> Iterator[Span]:
     yield from _in_any_text(text, in_doubt=False)
     yield from (span for span in bearer_tokens(text) if not text[slice(*span)].isalpha())
     if re.search(r"[\s=]", text):  # else a colon is that of a model's tag
-        yield from named_values(text, is_file=False)
+        yield from named_values(text)
 
 
 def _in_any_text(text: str, *, in_doubt: bool) -> Iterator[Span]:
@@ -136,12 +142,14 @@ def _is_secret(names: list[str], value: str, is_sent_openly: bool) -> bool:
         return True
     if names and names_a_setting(names[-1]):
         return False
+    value = VARIABLE.sub(" ", value)  # whose names are long, too
     return bool(_LONG_OR_RANDOM.search(value) if is_sent_openly else _RANDOM_WORD.fullmatch(value))
 
 
 def _merged(text: str, spans: Iterable[Span]) -> list[Span]:
-    """Join the spans that overlap, and fit each to what a `${VARIABLE}` can stand for."""
+    """Join the spans that overlap, and widen each so that it cuts no blank and starts none."""
     merged: list[Span] = []
+    blanks = {at: blank for blank in BLANK.finditer(text) for at in range(*blank.span())}
     for start, end in sorted(spans):
         floor = merged[-1][1] if merged else 0
         while start < end and text[start].isspace():  # a variable's value is stripped
@@ -150,6 +158,8 @@ def _merged(text: str, spans: Iterable[Span]) -> list[Span]:
             end -= 1
         if start == end:
             continue
+        start = blanks[start].start() if start in blanks else start
+        end = blanks[end - 1].end() if end - 1 in blanks else end
         while start > floor and text[start - 1] == "$":  # `$${` would be an escape
             start -= 1
         if merged and start <= floor:

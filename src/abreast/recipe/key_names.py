@@ -15,9 +15,9 @@ SHORTEST_UNMISTAKABLE = 8
 
 # Names are matched as lower-case words joined by hyphens.
 _SECRET_NAME = re.compile(
-    r"(keys?|token|\bpass|requirepass|\bpwd?)$|^tokens$|secret|passw(or)?d|passphrase|credential"
+    r"(keys?|token|requirepass)$|^tokens$|secret|passw(or)?d|passphrase|credential"
     r"|\b(api-?keys?|(access|api)-tokens|auth|authorization|authentication|bearer|cookie|creds"
-    r"|jwt|sig|signature)\b"
+    r"|jwt|pass(?!-(through|header|request))|pwd?|sig|signature)\b"
 )
 _NAME_OF_A_SETTING = re.compile(
     r"\b(accept|agent|beta|commit|control|deployment|digest|dir|enabled|env|file|mode|model|path"
@@ -53,7 +53,7 @@ _QUOTED = (
     r"""|"(?P<double>(?:\\.|[^"\\\n])*+)"|'(?P<single>(?:''|[^'\n])*+)'|\\"(?P<inner>[^"\n]*?)\\\""""
 )
 _WORD = re.compile(rf"""{_QUOTED}|(?P<bare>[^\s"'`,;<>]++)""")
-_WORDS_OR_FIGURE = re.compile(r"[A-Za-z ]+[.:)]*|[\d.%-]+[a-z]{0,2}\.?")
+_WORDS_OR_FIGURE = re.compile(r"[A-Za-z ]+[.:)]*|(?!\d{8})[\d.%-]+[a-z]{0,2}\.?")
 # Without quotes a value may hold anything, up to a comment or the next setting.
 _SCALAR = re.compile(
     rf"""{_QUOTED}|(?P<bare>.+?)(?=[ ]#|[ ]--|[ ][\w-]++=|,[ ]?["']?[\w-]++["']?[ ]?[:=]"""
@@ -116,14 +116,17 @@ def bearer_tokens(text: str) -> Iterator[Span]:
             yield match.span(1)
 
 
-def named_values(text: str, *, is_file: bool) -> Iterator[Span]:
-    """Yield the place of each value under a name that suggests a key, however deep it lies."""
+def named_values(text: str, *, is_file: bool = False, in_doubt: bool = False) -> Iterator[Span]:
+    """Yield the place of each value under a name that suggests a key, however deep it lies.
+
+    Outside a file, a plain word after an everyday one such as `key:` counts only `in_doubt`.
+    """
     position = 0
     while found := _NAME.search(text, position):
         position, name = found.end(), found["name"] or ""
         if not any(map(looks_secret, name.split("."))) or not (sign := _SIGN.match(text, position)):
             continue
-        for start, end in _values_under(found, sign, is_file):
+        for start, end in _values_under(found, sign, is_file, in_doubt):
             position = end
             if scheme := _SCHEME.match(text, start, end):
                 start = scheme.end()
@@ -135,7 +138,9 @@ def _words(name: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "-", name).strip("-").lower()
 
 
-def _values_under(name: re.Match[str], sign: re.Match[str], is_file: bool) -> Iterable[Span]:
+def _values_under(
+    name: re.Match[str], sign: re.Match[str], is_file: bool, in_doubt: bool
+) -> Iterable[Span]:
     """Return the values that a sign leads to. An empty one says how far the text has been read."""
     text, start = name.string, sign.end()
     is_set = bool(sign["assigned"] or sign["paired"])
@@ -157,18 +162,16 @@ def _values_under(name: re.Match[str], sign: re.Match[str], is_file: bool) -> It
     is_in_quotes = not value["bare"]
     if not is_in_quotes and _CALL.fullmatch(text, start, end):
         return [(end, end)]
-    is_directive = is_in_quotes or text.startswith(";", end)
-    is_key = (is_file and (is_set or is_directive)) or _reads_like_key(
-        text[start:end], name[0], is_set=is_set, is_told=is_file or bool(sign["told"])
-    )
-    return [(start, end)] if is_key else []
-
-
-def _reads_like_key(word: str, name: str, *, is_set: bool, is_told: bool) -> bool:
-    """In a sentence a key needs two of three: a name that says so, a sign, and an odd look."""
-    is_telling, is_odd = not _EVERYDAY_NAME.fullmatch(name), not _WORDS_OR_FIGURE.fullmatch(word)
-    has_two = (is_telling or is_odd) if is_set else (is_told and is_telling and is_odd)
-    return has_two and len(word) >= SHORTEST_UNMISTAKABLE
+    if is_file and (is_set or is_in_quotes or text.startswith(";", end)):
+        return [(start, end)]
+    # Among other words it takes more: some length, and a name or a look that tells.
+    is_telling = not _EVERYDAY_NAME.fullmatch(name[0])
+    is_odd = not _WORDS_OR_FIGURE.fullmatch(text, start, end)
+    if is_set:
+        is_key = in_doubt or is_telling or is_odd
+    else:
+        is_key = is_odd and (is_file or (is_telling and bool(sign["told"])))
+    return [(start, end)] if is_key and end - start >= SHORTEST_UNMISTAKABLE else []
 
 
 def _in_brackets(text: str, start: int) -> Iterator[Span]:

@@ -14,7 +14,13 @@ from typing import Any
 
 import msgspec
 
-from abreast.recipe.credentials import change_secrets, exposes_secret, holds_key, takes_blanks
+from abreast.recipe.credentials import (
+    change_secrets,
+    change_spans,
+    exposes_secret,
+    holds_key,
+    takes_blanks,
+)
 from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, looks_secret
 from abreast.recipe.key_shapes import Span
 from abreast.recipe.model import Recipe
@@ -27,9 +33,8 @@ MOST_SECRETS = 1000  # each is looked for in all that a run writes
 _PATH_SETTINGS = ("traces", "tasks", "tokenizer", "ca_file", "file", "model", "python")
 _OWN_BLANKS = re.compile(rf"((?:\$\{{(?:{SECRET_PREFIX}|{PATH_PREFIX})\d+\}})+)")
 _STORED_AS_IS = "It would be stored with the run as it is: take the key out."
-_STRIPPED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
-_SCHEME = re.compile(r"[A-Za-z-]++ ++")  # as in "Bearer ${KEY}"
-_SIGN_OR_PLACE = re.compile(r"\W*+\w{0,3}\W*+|(?:\w++:/)?/.*", re.DOTALL)
+# A scheme as in "Bearer ${KEY}", a few signs, or a piece of a URL.
+_AROUND_A_KEY = re.compile(r"[A-Za-z-]++ ++|\W*+\w{0,3}\W*+|(?:\w++:/)?/.*", re.DOTALL)
 _STRING_OR_COMMENT = re.compile(
     r'''("""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\])*+"|'[^']*+')'''
     r"|(?<![ \t])[ \t]*+#[^\n]*",
@@ -97,16 +102,14 @@ def literal_parts(secret: str) -> list[Span]:
 
     Blanks are filled in one pass, so those that it holds already stay, and split it.
     """
-    edges = [0, *(edge for blank in BLANK.finditer(secret) for edge in blank.span()), len(secret)]
-    # Beside a blank of an earlier abreast stands the rest of a key; beside the user's, maybe none.
-    is_all_key = len(edges) == 2 or SECRET_PREFIX in secret
-    return [
-        part.span()
-        for start, end in zip(edges[::2], edges[1::2], strict=True)
-        if (part := _STRIPPED.search(secret, start, end))
-        and not _SCHEME.fullmatch(secret, start, end)
-        and (is_all_key or not _SIGN_OR_PLACE.fullmatch(secret, start, end))
-    ]
+    pieces, parts, start = re.split(f"({BLANK.pattern})", secret), [], 0
+    for index, piece in enumerate(pieces):
+        # After a blank of an earlier abreast comes the rest of a key; beside others, maybe none.
+        is_all_key = len(pieces) == 1 or (index and SECRET_PREFIX in pieces[index - 1])
+        if index % 2 == 0 and piece.strip() and (is_all_key or not _AROUND_A_KEY.fullmatch(piece)):
+            parts.append((start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())))
+        start += len(piece)
+    return parts
 
 
 def values_by_place(
@@ -188,18 +191,14 @@ class _Extractor:
         """Blank the secrets that were recognised elsewhere."""
         if not takes_blanks(keys) or is_command(keys[:-1]):
             return text
-        for secret in sorted(self._telling, key=len, reverse=True):
-            if secret in text:
-                copy_of_it = re.compile(rf"{BLANK.pattern}|(\$*{re.escape(secret)})")
-                text = copy_of_it.sub(lambda m: self._secret(m[1]) if m[1] else m[0], text)
-        return text
+        held = (secret for secret in self._telling if secret in text)
+        copies = (m.span() for secret in held for m in re.finditer(re.escape(secret), text))
+        return change_spans(text, copies, self._secret)
 
     def _secret(self, value: str) -> str:
-        parts, position = [], 0
-        for start, end in literal_parts(value):
-            parts += [value[position:start], self._blank(SECRET_PREFIX, value[start:end])]
-            position = end
-        return "".join([*parts, value[position:]])
+        return change_spans(
+            value, literal_parts(value), functools.partial(self._blank, SECRET_PREFIX)
+        )
 
     def _path(self, text: str) -> str:
         # Only what comes before another blank, such as `{port}`, is known now.
