@@ -54,6 +54,7 @@ def with_file(text):
         ('secret = """\nk1\nk2"""\nport = 1', ["k1\nk2"]),
         ('credentials.value = "k1"', ["k1"]),
         (f"export CACHE_PW={ODD}\nMODE=fast", [ODD]),
+        ("A_PW=!k1\nB_PW=#k2\nC_PW=&k3\npassword: !k4", ["!k1", "#k2", "&k3", "!k4"]),
         ('- "DB_PASSWORD=k1"', ["k1"]),
         ("server --api-key abc12345 --port 1", ["abc12345"]),
         ("<password>a b</password>", ["a b"]),

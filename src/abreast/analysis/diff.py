@@ -96,7 +96,7 @@ def diff_runs(
     return Diff(
         first=first[1].run_id,
         second=second[1].run_id,
-        same_recipe=first[1].recipe_digest == second[1].recipe_digest,
+        same_recipe=not first[0].run.digests().isdisjoint(second[0].run.digests()),
         stamp=first[1].stamp or second[1].stamp,
         agreement="differ" if "differ" in outcomes else agreement,
         regressed=any(figure.worse for figure in figures),

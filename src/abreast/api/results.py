@@ -31,7 +31,7 @@ def diff(first: AnyPath, second: AnyPath, *, regression: bool = False) -> Diff:
     they share. A run that is incomplete or was changed after it ended is always refused.
     """
     runs = [StoredRun(Path(first)), StoredRun(Path(second))]
-    if not regression and runs[0].receipt.recipe_digest != runs[1].receipt.recipe_digest:
+    if not regression and runs[0].digests().isdisjoint(runs[1].digests()):
         fix = "Pass --regression to compare the points that they share."
         raise InputError("the two runs have different recipes or data", fix=fix)
     sides = []

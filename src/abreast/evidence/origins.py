@@ -16,9 +16,9 @@ from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.stored import StoredRun, read_whole
 from abreast.files.compression import locate
-from abreast.recipe.load import RecipeFile, load_recipe
+from abreast.recipe.load import RecipeFile, blanked_again, load_recipe
 from abreast.recipe.placeholders import strings_in
-from abreast.recipe.portable import PATH_PREFIX
+from abreast.recipe.portable import PATH_PREFIX, values_by_place
 
 _PATH_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}\d+)\}}/([^/]*)")
 _DEFINING = (layout.RECIPE, layout.RECEIPT)  # all that a run does follows from these
@@ -75,7 +75,7 @@ def restored(stored: RecipeFile, run_id: str, recipe_dir: Path | None) -> Recipe
 
     A variable that the user has set comes first, then `recipe_dir`, then the run's origin.
     """
-    origin = _recall(run_id) or Origin(".", {})
+    stored, origin = blanked_again(stored), _recall(run_id) or Origin(".", {})
     folder = (recipe_dir or Path(origin.folder if os.path.isdir(origin.folder) else ".")).absolute()  # noqa: PTH112
     values = _values_of_original(stored, folder) | origin.paths
     for text in strings_in(stored.recipe):
@@ -84,7 +84,9 @@ def restored(stored: RecipeFile, run_id: str, recipe_dir: Path | None) -> Recipe
             if (recipe_dir or is_lost) and os.path.exists(folder / name):  # noqa: PTH110
                 values[blank] = str(folder)
     unset = {blank: value for blank, value in values.items() if not os.environ.get(blank)}
-    return dataclasses.replace(stored, folder=folder, private_values=unset)
+    return dataclasses.replace(
+        stored, folder=folder, private_values={**unset, **stored.private_values}
+    )
 
 
 def _values_of_original(stored: RecipeFile, folder: Path) -> dict[str, str]:
@@ -96,8 +98,9 @@ def _values_of_original(stored: RecipeFile, folder: Path) -> dict[str, str]:
     for path in sorted(folder.glob("*.toml")):
         with contextlib.suppress(InputError):
             original = load_recipe(path)
-            if original.recipe == stored.recipe and original.private_values:
-                alike.append(original.private_values)
+            known, own = stored.private_values, original.private_values
+            if found := values_by_place(stored.recipe, known, original.recipe, own):
+                alike.append(found)
     values = alike[0].items() if alike else ()
     return {blank: value for blank, value in values if all(a.get(blank) == value for a in alike)}
 

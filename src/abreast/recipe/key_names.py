@@ -61,7 +61,7 @@ _SCALAR = re.compile(
     re.MULTILINE,
 )
 _OPENS_BLOCK = re.compile(
-    r"(?:[&!]\S*+[ ]?)?(?P<text>[|>][-+\d]*+)?[ \t]*+(?:#.{,200}+)?$", re.MULTILINE
+    r"(?:(?<=:[ ])&\w++[ ]?)?(?P<text>[|>][-+\d]*+)?[ \t]*+(?:(?<=[ ])#.{,200}+)?$", re.MULTILINE
 )
 _LINE = re.compile(
     r"""\n(?P<indent>[ \t]*+)(?=(?P<whole>.*))(?P<dash>(?:-[ ]++)*+)"""
@@ -97,6 +97,11 @@ def is_stand_in(value: str) -> bool:
 def is_public(value: str) -> bool:
     """Tell whether a value is a stand-in, or only says which variable holds the key."""
     return is_stand_in(value) or _REFERENCE.fullmatch(value) is not None
+
+
+def is_unmistakable(secret: str) -> bool:
+    """Tell whether text that equals a secret must be that secret, and no ordinary word."""
+    return len(secret) >= SHORTEST_UNMISTAKABLE and not secret.isalpha()
 
 
 def inherited_secrets(variables: Mapping[str, str]) -> set[str]:
@@ -218,4 +223,4 @@ def _content_of(value: re.Match[str]) -> Span:
     """Return the place of a value without its quotes, or the bracket that closes its map."""
     start, end = value.span(value.lastgroup or 0)
     bare = value["bare"] or ""
-    return start, end - (bare.endswith("}") and "{" not in bare)
+    return start, end - (bare.endswith("}") and bare.count("}") > bare.count("{"))

@@ -21,7 +21,7 @@ from abreast.recipe.credentials import (
     holds_key,
     takes_blanks,
 )
-from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, looks_secret
+from abreast.recipe.key_names import is_unmistakable, looks_secret
 from abreast.recipe.key_shapes import Span
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import BLANK, VARIABLE, map_strings, strings_in
@@ -172,14 +172,12 @@ class _Extractor:
             )
             for prefix in (SECRET_PREFIX, PATH_PREFIX)
         }
-        self._telling: list[str] = []  # the secrets that could be nothing else wherever they stand
-        self._secrets = 0
 
     def take_from(self, text: str, keys: Keys) -> str:
         if takes_blanks(keys):
             text = change_secrets(text, keys, self._secret)
-        if self._secrets > MOST_SECRETS:
-            problem = f"the recipe seems to hold more than {MOST_SECRETS:,} keys"
+        if len(self.values) > MOST_SECRETS:
+            problem = f"the recipe seems to hold more than {MOST_SECRETS:,} keys and folders"
             raise SettingError(keys, problem, "Keep this text in a file of its own.")
         if is_in_service(keys) or {"extra_body", "headers", "description", "note"} & {*keys}:
             if absolute_paths().match(text) and os.path.exists(text):  # noqa: PTH110
@@ -194,6 +192,11 @@ class _Extractor:
         held = (secret for secret in self._telling if secret in text)
         copies = (m.span() for secret in held for m in re.finditer(re.escape(secret), text))
         return change_spans(text, copies, self._secret)
+
+    @functools.cached_property
+    def _telling(self) -> list[str]:
+        """The secrets that could be nothing else, wherever they stand."""
+        return [v for prefix, v in self._names if prefix == SECRET_PREFIX and is_unmistakable(v)]
 
     def _secret(self, value: str) -> str:
         return change_spans(
@@ -211,8 +214,4 @@ class _Extractor:
         if (name := self._names.get((prefix, value))) is None:
             name = self._names[prefix, value] = next(self._unused[prefix])
             self.values[name] = value
-            if prefix == SECRET_PREFIX:
-                self._secrets += 1
-                if len(value) >= SHORTEST_UNMISTAKABLE and not value.isalpha():
-                    self._telling.append(value)
         return f"${{{name}}}"

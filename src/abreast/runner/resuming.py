@@ -44,7 +44,7 @@ def likely_run(source: RecipeFile, out: AnyPath | None) -> StoredRun | None:
 def folder_to_resume(job: Prepared) -> Path:
     """Return the newest run of this recipe in the default place."""
     for stored in _readable(_newest_first(job.recipe.name)):
-        if stored.receipt.recipe_digest == job.digest:
+        if job.digest in stored.digests():
             return stored.folder
     fix = "Name its folder with --out, or start afresh without --resume."
     raise InputError("no run of this recipe is here", place=f"{RUNS}/", fix=fix)
@@ -52,7 +52,7 @@ def folder_to_resume(job: Prepared) -> Path:
 
 def check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
     """Refuse a recipe that does not mean what a stored run's meant."""
-    if job.digest != stored.receipt.recipe_digest:
+    if job.digest not in stored.digests():
         same_data = job.dataset.sha256 == stored.receipt.dataset.sha256
         data = "other tasks" if job.recipe.workload.tasks else "other traces"
         problem = f"this run had {'another recipe or tokenizer' if same_data else data}"

@@ -7,7 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from abreast.recipe.credentials import exposes_secret, secrets_in
-from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, is_stand_in, looks_secret
+from abreast.recipe.key_names import (
+    SHORTEST_UNMISTAKABLE,
+    is_stand_in,
+    is_unmistakable,
+    looks_secret,
+)
 from abreast.recipe.model import Recipe, Service
 from abreast.recipe.placeholders import VARIABLE, fill, placed_strings, strings_in
 from abreast.recipe.places import Keys, SettingError, is_command
@@ -128,7 +133,7 @@ def refuse_keys_in_commands(
 
 def refuse_written_keys(recipe: Any, known: set[str]) -> None:
     """Refuse a recipe of any kind that spells out one of the `known` keys."""
-    telling = [key for key in known if len(key) >= SHORTEST_UNMISTAKABLE and not key.isalpha()]
+    telling = list(filter(is_unmistakable, known))
     fix = "The recipe is stored with the run: remove the key, or write ${VARIABLE} for it."
     for keys, text in placed_strings(recipe, ()):
         for depth, part in enumerate([*map(str, keys), text]):  # a table's key is not repeated
