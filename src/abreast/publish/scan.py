@@ -65,7 +65,7 @@ def _keys_among(variables: Mapping[str, str], recipe: dict[str, Any]) -> set[str
     """Return the values of the variables that their names, or the recipe, show to be keys."""
     keys = inherited_secrets(variables)
     for place, text in placed_strings(recipe, ()):
-        if {"api_key_env", "headers_env", "random_env", "headers"} & {*place}:
+        if {"api_key_env", "headers_env", "random_env", "token_env", "headers"} & {*place}:
             keys.update(variables.get(name, "") for name in VARIABLE.findall(text) or [text])
     return {key.strip() for key in keys if _UNMISTAKABLE.match(key.strip())}
 
