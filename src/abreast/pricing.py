@@ -8,6 +8,8 @@ from msgspec import Struct
 MILLION = Decimal(1_000_000)
 # What providers call the service tier that their list prices are for.
 STANDARD_TIERS = (None, "default", "standard", "auto", "on_demand")
+# The full-size probes of all routes together reserve at most this much of a budget.
+SHARE_FOR_PROBES = Decimal("0.1")
 
 
 class Usage(NamedTuple):

@@ -140,6 +140,7 @@ def test_a_closed_reply_is_recorded_and_is_not_the_arms_failure_nor_resumed_from
             assert record["error"].startswith(
                 f"cut_off: abreast closed it after about {record['chunks']:,} tokens"
             )
+        assert (run.point("a")["failed"], run.point("a")["requests_without_usage"]) == (0, 8)
         asked = len(bill.items)
         assert abreast.run(recipe, out=run.folder, resume=True).stopped_by_budget
     assert len(bill.items) == asked
@@ -186,3 +187,18 @@ def test_the_full_size_probe_is_cheap_and_opens_like_no_measured_prompt(tmp_path
     assert 200 < probe["input_tokens"] < TOKENS["tokens"] / 10
     openings = [prompt.split()[:8] for prompt in bill.prompts]
     assert openings.count(openings[2]) == 1
+
+
+@pytest.mark.parametrize(("unit", "start"), [("tokens", 28_000), ("usd", 0.028)])
+def test_the_least_budget_that_the_plan_accepts_is_enough(tmp_path, unit, start):
+    with billing(Habit(), first_token_s=0) as bill:
+        arms = {name: {"url": bill.url(), "owned": False} for name in "abcd"}
+        settings = {"traces": [small_trace(blocks=30)], "load": {"rounds": 1}, "models": PRICED}
+        for percent in range(90, 200, 2):
+            budget = {unit: type(start)(start * percent / 100)}
+            recipe = write_recipe(tmp_path, arms, budget=budget, **settings)
+            if not abreast.plan(recipe).warnings:
+                break
+        assert percent > 90
+        run = run_here(recipe)
+    assert (events(run.folder, "stopped"), len(run.records(phase="measure"))) == ([], 12)

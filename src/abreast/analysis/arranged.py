@@ -17,7 +17,7 @@ from abreast.evidence import layout
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
 from abreast.recipe.routes import Route, routes_of
-from abreast.records import NO_ANSWER, PROBE_STREAM, ArmRound, Record
+from abreast.records import NO_ANSWER, OVER_BUDGET, PROBE_STREAM, ArmRound, Record
 
 _BATCH = 2048
 # Enough replies to choose a typical one from, spread over the rounds.
@@ -112,6 +112,8 @@ class Analysis:
             is_measured = record.phase == "measure"
             price = self.run.prices.price(record.model, record.arm, record.served_model)
             cost = (data.tally if is_measured else self.warmup).add(record, price)
+            if OVER_BUDGET in record.notes:  # abreast closed it, so it says nothing of the arm
+                continue
             row = (
                 *_COPIED(record),
                 plays.setdefault((record.session, record.stream), len(plays)),

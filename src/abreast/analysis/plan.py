@@ -12,7 +12,7 @@ from abreast.analysis.gates import gate_name
 from abreast.evidence.layout import FORMAT
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
-from abreast.pricing import Price, Rates, Usage
+from abreast.pricing import SHARE_FOR_PROBES, Price, Rates, Usage
 from abreast.recipe.apis import least_output_of
 from abreast.recipe.model import Gate, Recipe, RunClass
 from abreast.recipe.routes import Route, routes_of
@@ -217,14 +217,20 @@ def _budget_warnings(
         return
     risk, outcome = "The run may not fit its budget", "It stops as incomplete if that runs out."
     longest_reply = max(model.max_output_tokens or 0 for model in recipe.models)
-    room = _RESERVED_PER_TOKEN * peak + longest_reply
+    # Each route may open with one probe of full size.
+    probes = min(len(quotes) * peak, int((budget.tokens or 0) * SHARE_FOR_PROBES))
+    room = _RESERVED_PER_TOKEN * peak + longest_reply + probes
     if budget.tokens is not None and tokens + room > budget.tokens:
         need = f"up to {tokens:,} tokens, and {room:,} in reserve,"
         yield f"{risk}: {need} against {budget.tokens:,}. {outcome}"
-    prices = [quote.price for quote in quotes if quote.price]
-    room_usd = max(
-        (p.worst_case(_RESERVED_PER_TOKEN * peak, longest_reply) for p in prices), default=0
-    )
+    prices = [*(quote.price for quote in quotes if quote.price), *recipe.prices.values()]
+
+    def dearest(input_tokens: int, output_tokens: int) -> Decimal:
+        return max((p.worst_case(input_tokens, output_tokens) for p in prices), default=Decimal())
+
+    probe_usd = max(dearest(peak, 0), dearest(0, peak))
+    room_usd = dearest(_RESERVED_PER_TOKEN * peak, longest_reply)
+    room_usd += min(len(quotes) * probe_usd, (budget.usd or 0) * SHARE_FOR_PROBES)
     if budget.usd is not None and usd + room_usd > budget.usd:
         need = f"up to ${usd:f}, and ${room_usd:.6f} in reserve,"
         yield f"{risk}: {need} against ${budget.usd:f}. {outcome}"

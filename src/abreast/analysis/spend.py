@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from abreast.analysis.summary import Spend
 from abreast.pricing import Price, Rates, Usage
-from abreast.records import Record
+from abreast.records import OVER_BUDGET, Record
 
 
 class Tally:
@@ -21,7 +21,7 @@ class Tally:
     def add(self, record: Record, price: Price | None) -> Decimal | None:
         """Count a request, and return its own cost if that is known."""
         self._requests += 1
-        self._failed += not record.ok
+        self._failed += not record.ok and OVER_BUDGET not in record.notes
         if record.claimed_cost_usd is not None:
             self._claimed += record.claimed_cost_usd
             self._claims += 1

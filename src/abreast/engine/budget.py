@@ -10,13 +10,11 @@ from decimal import Decimal
 from abreast.control import Observer, Stop
 from abreast.engine.watch import Allowance
 from abreast.engine.worst_case import Size, Streamed, WorstSeen
-from abreast.pricing import Price
+from abreast.pricing import SHARE_FOR_PROBES, Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
 from abreast.records import OVER_BUDGET, Record, RouterCounts
 
-# The full-size probes of all routes together reserve at most this much of a budget.
-SHARE_FOR_PROBES = Decimal("0.1")
 # Stands for a length that nothing has shown yet.
 SURPRISE_TOKENS = 16_000
 # A budget is ample if such a surprise on every lane at once takes no more than this much of it.

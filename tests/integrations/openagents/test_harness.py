@@ -77,7 +77,8 @@ def test_the_harness_compares_proxy_and_direct_within_limit_and_budget(
         assert run.point(arm)["throttled_s"] > 0
         assert all(record["relay_ms"] > 0 for record in run.records(arm=arm, phase="measure"))
     assert run.comparison("proxy")["pairs"] == 30
-    assert [grant["call_count"] for grant in grants(service)] == [2, 2, 30]
+    probes = len(run.records(arm="proxy", stream="probe"))  # so small a budget may add one
+    assert [grant["call_count"] for grant in grants(service)] == [probes, 2, 30]
     assert run.summary["ledgers"][0]["matches"]
     assert live_grants(service) == []
     everything = b"".join(contents(run.folder).values()).decode() + run.stderr
