@@ -16,7 +16,7 @@ import time
 import tomllib
 from pathlib import Path
 
-import tomli_w
+import tomlkit
 
 import abreast
 from abreast.report.numbers import with_interval
@@ -71,7 +71,7 @@ def main() -> None:
         }
         for name in (".stack", "llama-version"):
             Path(scratch, name).symlink_to(EXAMPLES / name)
-        (path := Path(scratch, "recipe.toml")).write_text(tomli_w.dumps(recipe))
+        (path := Path(scratch, "recipe.toml")).write_text(tomlkit.dumps(recipe))
         summary = abreast.run(path, out=Path(scratch, "run")).summary
         relay.shutdown()
     print("| Arm | Pairs | TTFT overhead, ms | The hop alone, ms |\n|---|--:|--:|--:|")

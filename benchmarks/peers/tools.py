@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-import tomli_w
+import tomlkit
 import yaml
 from cases import REPOSITORY, Case
 
@@ -55,7 +55,7 @@ class Abreast:
             "arms": [{"name": "direct", "url": f"{url}/v1/chat/completions", "owned": True}],
             "models": [{"name": MODEL}],
         }
-        (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
+        (folder / "recipe.toml").write_text(tomlkit.dumps(recipe))
         return [self.program, "run", "recipe.toml", "--out", "results"]
 
     def claims(self, folder: Path) -> Iterator[Claim]:

@@ -5,8 +5,6 @@ from .analysis.summary import Summary as Summary
 from .api.calibration import calibrate as calibrate
 from .api.checking import check as check
 from .api.checking import serve_check_upstream as serve_check_upstream
-from .api.exporting import export_inferencex as export_inferencex
-from .api.exporting import export_records_csv as export_records_csv
 from .api.importers import import_agentx as import_agentx
 from .api.importers import import_gym as import_gym
 from .api.publishing import Publication as Publication
@@ -14,13 +12,14 @@ from .api.publishing import publish_run as publish_run
 from .api.publishing import sync as sync
 from .api.quick_comparison import compare as compare
 from .api.results import diff as diff
+from .api.results import export_inferencex as export_inferencex
+from .api.results import export_records_csv as export_records_csv
 from .api.results import summarise as summarise
 from .api.running import Reproduction as Reproduction
 from .api.running import demo as demo
 from .api.running import plan as plan
 from .api.running import reproduce as reproduce
 from .api.running import run as run
-from .api.simulating import simulate as simulate
 from .api.starters import init as init
 from .api.traces import Distilled as Distilled
 from .api.traces import distill as distill
@@ -34,3 +33,4 @@ from .errors import InputError as InputError
 from .report.formats import render as render
 from .runner.run import Listener as Listener
 from .runner.run import RunResult as RunResult
+from .simulator.server import simulate as simulate

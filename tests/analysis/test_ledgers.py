@@ -10,7 +10,7 @@ from support.made_up import arm, fail, made_up_run, on, setting
 from support.servers import running_simulator
 
 import abreast
-from abreast.evidence.exports import read_export
+from abreast.evidence.ledgers import read_export
 
 HEADER = "request_id,prompt_tokens,completion_tokens,cost\n"
 ROWS = [("a", {"input_tokens": 1234, "output_tokens": 5, "cost_usd": Decimal("0.0025")})]

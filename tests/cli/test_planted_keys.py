@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import tomli_w
+import tomlkit
 from msgspec import inspect
 from support import echo
 from support.command import abreast, read_lines, run_recipe, write_recipe
@@ -126,7 +126,7 @@ def test_no_planted_key_is_stored_shown_or_published(tmp_path, seed):
         ]:
             text = around.format(key := shape(chance))
             try:
-                written = tomli_w.dumps(planted(plain, place, text))
+                written = tomlkit.dumps(planted(plain, place, text))
                 source = parse_recipe(written, name="recipe.toml", folder=path.parent)
             except InputError as error:
                 assert key not in str(error), place
@@ -140,7 +140,7 @@ def test_no_planted_key_is_stored_shown_or_published(tmp_path, seed):
     for arm in (document["arms"][0], document["models"][0]["arms"]["second"]):
         del arm["router_url"]  # a run would not start without Switchyard's pages there
     keys += [comment := drawn("", 12)(chance), inherited := drawn("", 12)(chance)]
-    path.write_text(f"# {comment}\n{tomli_w.dumps(document)}")
+    path.write_text(f"# {comment}\n{tomlkit.dumps(document)}")
     run = run_recipe(path, env={"CACHE_PW": inherited, "PLAIN": inherited})
     assert run.status == 0, run.stderr
     assert any("[redacted]" in (record["error"] or "") for record in run.records())

@@ -13,7 +13,7 @@ from support.simulated import running_simulator
 
 import abreast
 from abreast.engine import probes
-from abreast.evidence.catalog import quote_for
+from abreast.evidence.prices import quote_for
 from abreast.integrations.agentx.config import is_relayed
 from abreast.pricing import Price, Usage
 from abreast.recipe.load import load_recipe

@@ -13,7 +13,7 @@ from support.lifecycle import events, run_here
 from support.provider import Answer, providing
 
 import abreast
-from abreast.evidence.catalog import quote_for
+from abreast.evidence.prices import quote_for
 from abreast.pricing import ContextTier, Price, Tariff, Usage, split_usage
 from abreast.recipe.model import Arm, Model
 from abreast.recipe.routes import Route

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-import tomli_w
+import tomlkit
 from support.command import Run
 from support.command import abreast as command
 from support.scripted import DONE, delta, refusal, scripted, stream, usage
@@ -44,7 +44,7 @@ def write(folder, url="http://127.0.0.1:1", *, workload=None, **settings):
         "models": [{"name": "m"}],
         "budget": {"tokens": 100_000},
     }
-    (folder / "recipe.toml").write_text(tomli_w.dumps(document | settings))
+    (folder / "recipe.toml").write_text(tomlkit.dumps(document | settings))
     return folder / "recipe.toml"
 
 

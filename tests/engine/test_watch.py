@@ -8,7 +8,7 @@ from support.scripted import delta
 from abreast.engine.watch import Allowance, StreamWatch
 from abreast.serving import neutral
 from abreast.serving.dialects import DIALECTS
-from abreast.wire.apis import APIS
+from abreast.wire.dialects import APIS
 from abreast.wire.http import Response
 
 LIMIT = 100

@@ -33,7 +33,7 @@ def test_a_run_of_the_first_release_resumes_and_reproduces_under_other_defaults(
     tmp_path, change_default
 ):
     change_default(model.Recipe, "seed", 7)
-    change_default(model.Workload, "max_output_tokens", 2048)  # which a replay may not set
+    change_default(model.WorkloadSettings, "max_output_tokens", 2048)  # which a replay may not set
     old = Path(shutil.copytree(INTERRUPTED, tmp_path / "old"))
     assert abreast.summarise(old).reasons == ["incomplete"]
 
@@ -71,7 +71,7 @@ def test_the_receipt_holds_every_default_and_no_secret(tmp_path):
     ("table", "name", "new"),
     [
         (model.Load, "max_error_rate", 0.5),
-        (model.Workload, "idle_cap_s", 60.0),
+        (model.WorkloadSettings, "idle_cap_s", 60.0),
         (model.Arm, "timeout_s", 60.0),
         (model.Service, "ready_timeout_s", 5.0),
     ],

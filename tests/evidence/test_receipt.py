@@ -12,8 +12,7 @@ from support.provider import providing, service
 
 import abreast
 from abreast.evidence.folder import RunFolder
-from abreast.evidence.provenance import revision_of
-from abreast.evidence.receipt import Revision
+from abreast.evidence.receipt import Revision, revision_of
 
 ONE_ROUND = {"load": {"rounds": 1}, "models": PRICED}
 

@@ -7,7 +7,7 @@ import tomllib
 from collections import Counter
 
 import pytest
-import tomli_w
+import tomlkit
 from support.lifecycle import run_here
 from support.real_stack import EXAMPLES, files_holding, require_stack, services_left
 
@@ -37,8 +37,8 @@ def runs(tmp_path_factory):
     )
     recipe["workload"] |= {"limit": 1, "repeats": ROLLOUTS, "subjects": ["nutrition"]}
     recipe["load"]["rounds"] = 1
-    (folder / "routes.toml").write_text(tomli_w.dumps(routes))
-    (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
+    (folder / "routes.toml").write_text(tomlkit.dumps(routes))
+    (folder / "recipe.toml").write_text(tomlkit.dumps(recipe))
     sound = run_here(folder / "recipe.toml")
 
     with socket.socket() as closed:
@@ -47,8 +47,8 @@ def runs(tmp_path_factory):
         routes["llm_clients"]["down"] = routes["llm_clients"]["llama-135m"] | {"base_url": url}
         routes["targets"]["judge"]["llm_client"] = "down"
         recipe["arms"] = recipe["arms"][1:2]
-        (folder / "routes.toml").write_text(tomli_w.dumps(routes))
-        (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
+        (folder / "routes.toml").write_text(tomlkit.dumps(routes))
+        (folder / "recipe.toml").write_text(tomlkit.dumps(recipe))
         return sound, run_here(folder / "recipe.toml", out="judge-down")
 
 

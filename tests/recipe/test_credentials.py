@@ -6,7 +6,7 @@ import sys
 import tomllib
 
 import pytest
-import tomli_w
+import tomlkit
 from support.made_up_keys import SHAPES
 from support.recipes import RECIPE
 
@@ -21,7 +21,7 @@ ODD = "p@ss w0rd!x7#Lq"
 
 
 def loaded(folder, **settings):
-    text = tomli_w.dumps(tomllib.loads(RECIPE) | settings)
+    text = tomlkit.dumps(tomllib.loads(RECIPE) | settings)
     return parse_recipe(text, name="recipe.toml", folder=folder)
 
 

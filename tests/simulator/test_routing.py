@@ -6,7 +6,8 @@ import json
 import httpx
 import pytest
 
-from abreast.simulator import answers, listening
+from abreast.simulator import answers
+from abreast.simulator.server import listening
 
 CHAT, ROUTER = "/v1/chat/completions", "/router/v1/chat/completions"
 EASY = [f"{n} + {n % 7}" for n in range(10, 210)]

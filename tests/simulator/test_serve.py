@@ -6,10 +6,10 @@ import sys
 import httpx
 import pytest
 
+from abreast import simulate
 from abreast.errors import InputError
-from abreast.simulator import serve
 
-PROGRAM = "from abreast.simulator import serve; serve(on_ready=lambda url: print(url, flush=True))"
+PROGRAM = "from abreast import simulate; simulate(on_ready=lambda url: print(url, flush=True))"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -34,7 +34,7 @@ def test_a_busy_port_is_an_input_error():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(InputError, match=f"127.0.0.1:{port}: the port is in use"):
-            serve(port=port)
+            simulate(port=port)
 
 
 @pytest.mark.parametrize(
@@ -48,10 +48,10 @@ def test_a_busy_port_is_an_input_error():
 )
 def test_an_impossible_setting_is_an_input_error(settings, problem):
     with pytest.raises(InputError, match=problem):
-        serve(**settings)
+        simulate(**settings)
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # `create_server` leaves its socket open
 def test_a_host_that_cannot_be_encoded_is_an_input_error():
     with pytest.raises(InputError, match="no such address"):
-        serve(host="\0")
+        simulate(host="\0")

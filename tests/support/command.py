@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import tomli_w
+import tomlkit
 
 from support import warm
 
@@ -108,7 +108,7 @@ def write_recipe(folder, urls, *, traces=None, **settings):
     for name, table in tables.items():
         tables[name] = {k: v for k, v in (table | settings.pop(name, {})).items() if v is not None}
     document = {"name": "test", "arms": arms, "models": [{"name": "m"}]} | tables | settings
-    (folder / "recipe.toml").write_text(tomli_w.dumps(document))
+    (folder / "recipe.toml").write_text(tomlkit.dumps(document))
     return folder / "recipe.toml"
 
 

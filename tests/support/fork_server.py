@@ -35,13 +35,13 @@ def preload():
 
 
 def fill_caches():
-    from abreast.evidence import catalog
+    from abreast.evidence import prices
     from abreast.host import source_digest
     from abreast.report import html
     from abreast.workload.text import load_vocabulary
 
     source_digest()
-    catalog._find("m", "http://127.0.0.1")
+    prices._find("m", "http://127.0.0.1")
     html._template()
     load_vocabulary(None)
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from abreast.analysis.statistics import estimate
 from abreast.records import TASK_STREAM, ArmRound, Dataset, ModelUse, Record, RouterCounts
-from abreast.runner.imported import Imported, ImportedArm
-from abreast.runner.importing import save_import
+from abreast.runner.importing import Imported, ImportedArm, save_import
 
 # A rollout has 900 + 100 tokens, so it costs $0.01 on the big model and $0.001 on the small one.
 PRICES = {"big": {"input": 10, "output": 10}, "small": {"input": 1, "output": 1}}

@@ -10,11 +10,11 @@ from abreast.analysis.arranged import Analysis
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.ledgers import check_ledgers
-from abreast.evidence import layout, provenance
-from abreast.evidence.catalog import quote_for
+from abreast.evidence import layout, receipt
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished
 from abreast.evidence.origins import remember_origin
+from abreast.evidence.prices import quote_for
 from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.evidence.stored import StoredRun
 from abreast.host import describe_machine
@@ -154,7 +154,7 @@ def _receipt(recipe, declared, run_id):
         dataset=Dataset(source="traces.jsonl", sha256=TRACES_SHA256, traces=2),
         tokenizer=None,
         prices=[quote_for(route) for route in routes_of(recipe)],
-        versions=provenance.describe_versions("native", {}),
+        versions=receipt.describe_versions("native", {}),
         git=None,
         abreast_git=None,
         machine=describe_machine(),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-import tomli_w
+import tomlkit
 
 from support.command import run_recipe
 
@@ -37,7 +37,7 @@ def link_stack(folder):
 
 def run_example(recipe, folder, **options):
     link_stack(folder)
-    (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
+    (folder / "recipe.toml").write_text(tomlkit.dumps(recipe))
     run = run_recipe(folder / "recipe.toml", timeout=1200, **options)
     assert (run.folder / "summary.json").exists(), run.stderr
     return run

@@ -8,8 +8,7 @@ from time import monotonic
 import aiohttp
 import pytest
 
-from abreast.integrations.agentx.relay import Relay
-from abreast.integrations.agentx.relay_requests import PHASE_HEADER
+from abreast.integrations.agentx.relay import PHASE_HEADER, Relay
 from abreast.records import Record
 from abreast.runner.engines import Native
 from support.lifecycle import run_here

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import contextmanager
 from threading import Thread
 
-from abreast.simulator import listening
+from abreast.simulator.server import listening
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import asyncio
 from unittest import mock
 
-from abreast.wire import chat, http
+from abreast.wire import http
+from abreast.wire.dialects import chat
 from abreast.wire.reading import has_ended, read_reply
 
 

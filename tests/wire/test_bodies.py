@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.made_traces import any_trace, call, plan, trace
 
-from abreast.wire.apis import APIS
 from abreast.wire.ask import Ask
+from abreast.wire.dialects import APIS
 from abreast.workload.text import load_vocabulary
 from abreast.workload.traces.prompts import WRAPPING_TOKENS, Prompts
 

@@ -3,7 +3,7 @@
 import pytest
 from wire.feeding import parse_however_split
 
-from abreast.wire.apis import APIS
+from abreast.wire.dialects import APIS
 
 pytestmark = pytest.mark.real_data
 

@@ -4,7 +4,7 @@ import pytest
 from wire.feeding import parse_however_split
 from wire.habits import CACHED, INPUT, MODEL, OUTPUT, SERVERS, TOO_LONG, WORDS
 
-from abreast.wire.apis import APIS
+from abreast.wire.dialects import APIS
 
 pytestmark = [pytest.mark.parametrize("api", APIS), pytest.mark.parametrize("server", SERVERS)]
 

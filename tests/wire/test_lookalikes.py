@@ -8,9 +8,8 @@ from unittest import mock
 import pytest
 
 from abreast.wire import reading
-from abreast.wire.apis import APIS
-from abreast.wire.arrivals import Arrivals
-from abreast.wire.http import Response
+from abreast.wire.dialects import APIS
+from abreast.wire.http import Arrivals, Response
 
 # Each event's JSON, with its text at TEXT. N counts up, and ID changes now and then.
 SHAPES = {

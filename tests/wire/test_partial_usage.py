@@ -4,7 +4,7 @@ import pytest
 
 from abreast.engine.outcome import Planned, doubt_partial_input, record_of
 from abreast.records import RoundKey
-from abreast.wire import chat, messages
+from abreast.wire.dialects import chat, messages
 from abreast.wire.http import Response
 from abreast.wire.reply import Reply
 

@@ -13,7 +13,7 @@ from abreast.analysis.routing import describe_routing
 from abreast.analysis.statistics import CONFIDENCE, Floats, by_round, half_width, tidy
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import PointKey, pair
-from abreast.evidence.layout import FORMAT
+from abreast.evidence.layout import OUTPUT_FORMAT
 
 Agreement = Literal["agree", "differ", "cannot tell"]
 
@@ -61,7 +61,7 @@ class FigureDiff(Struct, frozen=True, kw_only=True):
 class Diff(Struct, frozen=True, kw_only=True):
     """Two runs, figure by figure."""
 
-    format: int = FORMAT
+    format: int = OUTPUT_FORMAT
     first: str
     second: str
     same_recipe: bool

@@ -1,8 +1,8 @@
 """Choose what a report's page shows beside the figures."""
 
 from abreast.analysis.arranged import Analysis, PointData, RequestKey
-from abreast.analysis.illustrations import Illustrations, ReceiptFacts, Spread, TypicalReply
 from abreast.analysis.statistics import known, median, percentile
+from abreast.analysis.summary import Illustrations, ReceiptFacts, Spread, TypicalReply
 from abreast.evidence.stored import StoredRun
 
 TELLING_CHUNKS = 8  # fewer do not show whether a reply streamed

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from abreast.analysis.gates import gate_name
-from abreast.evidence.layout import FORMAT
+from abreast.evidence.layout import OUTPUT_FORMAT
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
 from abreast.pricing import SHARE_FOR_PROBES, Price, Rates, Usage
@@ -51,7 +51,7 @@ class PlannedPoint(Struct, frozen=True, kw_only=True):
 class Plan(Struct, frozen=True, kw_only=True):
     """What a recipe will do. Each figure is a range, from least to most."""
 
-    format: int = FORMAT
+    format: int = OUTPUT_FORMAT
     name: str
     run_class: RunClass = field(name="class")
     stamp: str | None

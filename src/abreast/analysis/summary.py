@@ -1,15 +1,16 @@
 """The content of `summary.json`. Unknown is None, never 0."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from abreast.analysis.illustrations import Illustrations, ReceiptFacts
-from abreast.evidence.layout import FORMAT
+from abreast.evidence.layout import OUTPUT_FORMAT
+from abreast.evidence.receipt import Revision, Tokenizer
 from abreast.recipe.model import RunClass
-from abreast.records import HarnessReport
+from abreast.records import HarnessReport, Machine
 
 Verdict = Literal["pass", "fail", "invalid"]
 LedgerSource = Literal["prometheus", "file", "provider"]
@@ -19,6 +20,57 @@ LedgerSource = Literal["prometheus", "file", "provider"]
 _WORDING = Meta(extra={"wording": True})
 Sentence = Annotated[str, _WORDING]
 Sentences = Annotated[list[str], _WORDING]
+
+
+class Spread(Struct, frozen=True, kw_only=True):
+    """The percentiles of a point's TTFT that its `ttft_ms` lacks. Each needs a sample to match."""
+
+    model: str
+    arm: str
+    concurrency: int
+    p10: float | None
+    p25: float | None
+    p75: float | None
+
+
+class TypicalReply(Struct, frozen=True, kw_only=True):
+    """One request, and when its reply's chunks arrived on each arm that kept them."""
+
+    model: str
+    concurrency: int
+    round: int
+    session: str
+    stream: str
+    turn: int
+    arrivals_ms: dict[str, list[float]]
+
+
+class Illustrations(Struct, frozen=True, kw_only=True):
+    """What the charts need and no figure holds."""
+
+    ttft_ms: list[Spread] = []
+    typical_replies: list[TypicalReply] = []  # at most one for each model
+
+
+class ReceiptFacts(Struct, frozen=True, kw_only=True):
+    """The gist of `receipt.json` and the recipe, for a report that travels without them."""
+
+    started_at: datetime
+    command: list[str]
+    reproduces: str | None
+    seed: int
+    rounds: int
+    dataset: str
+    dataset_sha256: str
+    dataset_size: int  # traces or tasks
+    tokenizer: Tokenizer | None
+    price_sources: list[str]
+    abreast: str
+    python: str
+    services: dict[str, str | None]
+    tools: list[str]
+    git: Revision | None
+    machine: Machine
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -302,7 +354,7 @@ class GateResult(Figures, frozen=True, kw_only=True):
 class Summary(Figures, frozen=True, kw_only=True):
     """Everything that follows from a run's evidence."""
 
-    format: int = FORMAT
+    format: int = OUTPUT_FORMAT
     method: int = 0  # numbers the analysis that gave these figures
     run_id: str
     name: str

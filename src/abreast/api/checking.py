@@ -81,11 +81,11 @@ def check(
 
     async def check_one(gateway: Gateway) -> GatewayResult:
         traffic = Traffic(gateway.max_added_ms)
-        async with rig.standing(gateway, traffic.take) as standing:
-            traffic.upstream_url = standing.upstream_url
+        async with rig.running(gateway, traffic.take) as running:
+            traffic.upstream_url = running.upstream_url
             waived, names_apis = waivers[gateway.name], bool(gateway.apis)
             run = Run(gateway.name, traffic, rig.redactor, only, waived, say, names_apis)
-            return await standing.while_up(run.check(standing.endpoints, wait_s, standing.version))
+            return await running.while_up(run.check(running.endpoints, wait_s, running.version))
 
     with _naming_flags() if is_url else source.locating_errors():
         rig = CheckRig(recipe, chosen, source, (upstream_host, port), gateway_of, say)
@@ -156,9 +156,9 @@ def serve_check_upstream(
                 say(f"The scripted upstream is at {url}")
             for gateway in chosen:
                 assert rig
-                standing = await stack.enter_async_context(rig.standing(gateway, on_arrival))
+                running = await stack.enter_async_context(rig.running(gateway, on_arrival))
                 if name := port_variable(gateway):
-                    say(f"For the curl lines of {gateway.name}: export {name}={standing.port}")
+                    say(f"For the curl lines of {gateway.name}: export {name}={running.port}")
             say("Ready. Each request that arrives is printed. Ctrl-C ends it.")
             await asyncio.Event().wait()
 

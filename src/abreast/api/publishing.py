@@ -27,7 +27,7 @@ from abreast.runner.trust import provider_actions, require_trust
 class Publication(msgspec.Struct, frozen=True, kw_only=True):
     """Where a run went."""
 
-    format: int = layout.FORMAT
+    format: int = layout.OUTPUT_FORMAT
     run_id: str
     publishable: bool
     stamp: str | None

@@ -13,7 +13,7 @@ from abreast.analysis.summary import Summary, Verdict
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests, files_in
-from abreast.evidence.provenance import is_this_build
+from abreast.evidence.receipt import is_this_build
 from abreast.evidence.stored import StoredRun, as_json, read_json, read_whole
 from abreast.files.compression import AnyPath, locate
 from abreast.recipe.digest import recipe_digest
@@ -26,7 +26,7 @@ Standing = Literal["confirmed", "unconfirmed", "superseded", "not intact"]
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
     """Whether a run's evidence is intact. That is a different question from its verdict."""
 
-    format: int = layout.FORMAT
+    format: int = layout.OUTPUT_FORMAT
     intact: bool
     standing: Standing = "not intact"  # the worst that was found
     problems: list[str]  # why it is not intact

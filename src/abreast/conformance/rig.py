@@ -32,7 +32,7 @@ _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunningGateway:
     """A gateway that is ready for requests."""
 
     endpoints: list[Endpoint]
@@ -109,9 +109,9 @@ class CheckRig:
         self.logs[service].append(line)
 
     @contextlib.asynccontextmanager
-    async def standing(
+    async def running(
         self, gateway: Gateway, on_arrival: Callable[[Arrival], None]
-    ) -> AsyncIterator[Standing]:
+    ) -> AsyncIterator[RunningGateway]:
         """Keep an upstream, and the gateway in front of it, running inside the block."""
         keys, stop, seen = self._keys[gateway.name], Stop(), set[str]()
 
@@ -136,7 +136,7 @@ class CheckRig:
                 observer = cast(Observer, self)  # a service only ever logs
                 await stack.enter_async_context(service.running(observer, stop))
                 _raise_if_stopped(stop)
-            yield Standing(endpoints, url, port, version, stop)
+            yield RunningGateway(endpoints, url, port, version, stop)
 
     def _service(self, gateway: Gateway, upstream_port: int) -> ManagedService | None:
         ports: Mapping[str, str] = {f"{UPSTREAM}.port": str(upstream_port)}

@@ -16,7 +16,7 @@ from abreast.errors import suggest
 from abreast.recipe import shape
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile, parse_toml, read_text
-from abreast.recipe.model import Name, Recipe, Service, Settings, Text, Variable, Workload
+from abreast.recipe.model import Name, Recipe, Service, Settings, Text, Variable, WorkloadSettings
 from abreast.recipe.placeholders import VARIABLE, fill, variable
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import complete_url
@@ -88,7 +88,9 @@ def load(path: Path) -> tuple[CheckRecipe, RecipeFile]:
 
 def source_of(name: str, folder: Path, text: str) -> RecipeFile:
     """Return a recipe file with no benchmark in it, which is all that services need."""
-    return RecipeFile(Recipe(workload=Workload(), arms=(), models=()), name, folder, text, text, {})
+    return RecipeFile(
+        Recipe(workload=WorkloadSettings(), arms=(), models=()), name, folder, text, text, {}
+    )
 
 
 def validated(document: dict[str, Any]) -> CheckRecipe:

@@ -11,9 +11,8 @@ from functools import partial
 from abreast.conformance.outgoing import Call
 from abreast.conformance.paths import at, compact, list_at, parsed, text_at
 from abreast.serving.neutral import Api, Json
+from abreast.wire.framing import Event, EventFramer, TooLargeError, Unpacker
 from abreast.wire.http import Response
-from abreast.wire.sse import Event, EventFramer, TooLargeError
-from abreast.wire.unpacking import Unpacker
 
 
 @dataclass

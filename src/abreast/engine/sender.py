@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from abreast.control import Stop
-from abreast.engine.limits import AnyAdmission, Ending
+from abreast.engine.admission import AnyAdmission, Ending
 from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
 from abreast.engine.terms import Messages, OpenTerms, Terms
 from abreast.engine.watch import StreamWatch
@@ -19,8 +19,8 @@ from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
 from abreast.records import OVER_BUDGET, Phase, Record, RoundKey
-from abreast.wire.apis import APIS
 from abreast.wire.ask import Ask, Body
+from abreast.wire.dialects import APIS
 from abreast.wire.http import Client, Response
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
 

@@ -10,10 +10,9 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from abreast.engine.worst_case import Streamed
-from abreast.wire.apis import Api
+from abreast.wire.dialects import Api
+from abreast.wire.framing import TooLargeError, Unpacker
 from abreast.wire.http import Response
-from abreast.wire.sse import TooLargeError
-from abreast.wire.unpacking import Unpacker
 
 _LONGEST_MEAN_TOKEN_BYTES = 8
 _LEAST_STEP, _STEPS_TO_DOUBLE = 32, 16  # by which a reservation grows

@@ -12,8 +12,7 @@ import msgspec
 from abreast.errors import InputError
 from abreast.evidence import layout
 from abreast.evidence.journal import Resumed, RoundFinished
-from abreast.evidence.provenance import this_build
-from abreast.evidence.receipt import Receipt
+from abreast.evidence.receipt import Receipt, this_build
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import locate
 

@@ -9,9 +9,7 @@ from pathlib import Path
 
 from abreast.errors import EvidenceError
 
-FORMAT = (
-    1  # of what the commands print as JSON, the summary included; the folder's is in receipt.py
-)
+OUTPUT_FORMAT = 1  # of the JSON that commands print, the summary included
 
 RECIPE = "recipe.toml"
 RECEIPT = "receipt.json"

@@ -1,16 +1,33 @@
 """Which price applies to a reply: that of the model that really answered, frozen with the run."""
 
+import contextlib
 from collections.abc import Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec import Struct
 
-from abreast.pricing import Price
+from abreast.pricing import ContextTier, Price, Tariff
 from abreast.recipe.model import Recipe
 from abreast.recipe.routes import Route, routes_of, who_answered, without_provider
 
 FROM_RECIPE = "recipe"
 FROM_PROVIDER = "provider"  # what it bills on its own arm
 FROM_CATALOG = "provider's catalog"  # the vendor's rates as it lists them, lent to another arm
+if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
+    from genai_prices.types import ModelInfo, ModelPrice, Provider
+
+_RATE_NAMES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cached_input": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "long_cache_write": "cache_write_1h_mtok",
+}
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -81,3 +98,89 @@ class PriceBook:
         """Return the receipt's quote, if one of the recipe's models answered."""
         answered = who_answered(route, served_model, list(self._routes.values()))
         return self._quotes.get((answered, route.arm.name, None)) if answered else None
+
+
+def quote_for(route: Route, served_model: str | None = None) -> Quote:
+    """Return today's price for the route's own model, or for another that answered on it."""
+    price, source = route.price, FROM_RECIPE
+    if served_model is not None or price is None:
+        names = [served_model] if served_model else [route.requested_model, route.model.name]
+        price, source = _listed_price(names, route.arm.url or "")
+    model, arm = route.key
+    return Quote(
+        model=model, arm=arm, served_model=served_model, price=price, source=source or None
+    )
+
+
+def load_catalog() -> None:
+    """Load the bundled prices now, so that no look-up in the middle of a round stalls the clock."""
+    _catalog()
+
+
+def _catalog() -> "DataSnapshot":
+    # Imported late: it is slow, and most recipes bring their own prices.
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot()
+
+
+def _listed_price(names: list[str], url: str) -> tuple[Price | None, str]:
+    found = next(filter(None, (_find(name, url) for name in names)), None)
+    if found is None:
+        return None, ""
+    provider, model = found
+    now = datetime.now(UTC)
+    standard = _tariff(model.get_prices(now))
+    if standard is None:
+        return None, ""
+    # A reseller borrows the maker's list price, but not its service tiers.
+    is_own_model = any(model is listed for listed in provider.models)
+    # Naming one tier makes every tier that is not named unknown.
+    service_tiers = {"default": standard} | {
+        tier: tariff
+        for variant in (model.price_variants or () if is_own_model else ())
+        if (tier := variant.when.get("service_tier"))
+        and (tariff := _tariff(model.get_prices(now, {"service_tier": tier})))
+    }
+    price = Price(**msgspec.structs.asdict(standard), service_tiers=service_tiers)
+    return price, f"genai-prices {version('genai-prices')}: {provider.id}/{model.id}"
+
+
+def _find(name: str, url: str) -> "tuple[Provider, ModelInfo] | None":
+    catalog = _catalog()
+    try:
+        provider = catalog.find_provider(None, None, url)
+    except LookupError:
+        provider = None  # a gateway; the name has to tell whose model it is
+    prefix, _, rest = name.partition("/")
+    attempts: list[tuple[str, str | None]] = [(name, None)]
+    if rest:
+        attempts.insert(1 if provider else 0, (rest, prefix))
+    for reference, provider_id in attempts:
+        with contextlib.suppress(LookupError):
+            return catalog.find_provider_model(reference, provider, provider_id, None)
+    return None
+
+
+def _tariff(listed: "ModelPrice") -> Tariff | None:
+    rates: dict[str, Any] = {ours: getattr(listed, theirs) for ours, theirs in _RATE_NAMES.items()}
+    if rates["input"] is None or rates["output"] is None:
+        return None
+    per_request = _rate_above(listed.requests_kcount or Decimal(0), -1) / 1000
+
+    def above(tokens: int) -> dict[str, Any]:
+        known = {
+            name: _rate_above(rate, tokens) for name, rate in rates.items() if rate is not None
+        }
+        return known | {"per_request": per_request}
+
+    starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
+    tiers = tuple(ContextTier(**above(start), above_input_tokens=start) for start in sorted(starts))
+    return Tariff(**above(-1), context_tiers=tiers)
+
+
+def _rate_above(rate: Any, tokens: int) -> Decimal:
+    if isinstance(rate, Decimal):
+        return rate
+    reached = [tier.price for tier in rate.tiers if tier.start <= tokens]
+    return Decimal(reached[-1] if reached else rate.base)

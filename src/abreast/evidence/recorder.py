@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from abreast.control import Stop
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
-from abreast.evidence.catalog import quote_for
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import (
     Committed,
@@ -24,6 +23,7 @@ from abreast.evidence.journal import (
     Stopped,
     WorkerJoined,
 )
+from abreast.evidence.prices import quote_for
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price

@@ -13,8 +13,7 @@ from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests, read_digests, write_digests
 from abreast.evidence.folder import pretty_json
-from abreast.evidence.provenance import this_build
-from abreast.evidence.receipt import Published
+from abreast.evidence.receipt import Published, this_build
 from abreast.evidence.stored import StoredRun, read_whole
 from abreast.files.compression import COMPRESSED_SUFFIXES, locate, open_bytes, unpacked_name
 from abreast.report.formats import result_files

@@ -26,7 +26,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
         "services": (),
         "gates": (),
     },
-    model.Workload: {
+    model.WorkloadSettings: {
         "keep_replies": False,
         "scale": 1,
         "subagent_time": "auto",

@@ -4,7 +4,7 @@ A stored recipe is not held to this, since it may state the defaults of its day.
 """
 
 from abreast.recipe.defaults import changed
-from abreast.recipe.model import AgentX, Arm, Gym, Load, Recipe, Workload
+from abreast.recipe.model import AgentX, Arm, Gym, Load, Recipe, WorkloadSettings
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import routes_of
 
@@ -51,7 +51,7 @@ def check_effects(recipe: Recipe) -> None:
     """Raise `SettingError` for a setting that is for another workload, API or engine."""
     other = "traces" if recipe.workload.tasks else "tasks"
     for table, names in _ONLY_FOR[other].items():
-        default = Workload() if table == "workload" else Load()
+        default = WorkloadSettings() if table == "workload" else Load()
         for name in changed(getattr(recipe, table), default, names):
             fix = f"Remove it: {_COUNTERPARTS[name]}." if name in _COUNTERPARTS else "Remove it."
             raise SettingError((table, name), f"this setting is for `{other}` only", fix)

@@ -48,7 +48,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """A table in a recipe."""
 
 
-class Workload(Settings, frozen=True, kw_only=True):
+class WorkloadSettings(Settings, frozen=True, kw_only=True):
     """What is sent: a replay of `traces`, or graded `tasks`."""
 
     traces: (
@@ -246,7 +246,9 @@ class Recipe(Settings, frozen=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0")] = 42
     workers: Annotated[int, Meta(ge=1, le=1024, description="a whole number from 1 to 1,024")] = 1
     ray: Annotated[str, Meta(min_length=1, description='a cluster\'s "HOST:PORT"')] | None = None
-    workload: Annotated[Workload, Meta(description="a [workload] table with `traces` or `tasks`")]
+    workload: Annotated[
+        WorkloadSettings, Meta(description="a [workload] table with `traces` or `tasks`")
+    ]
     load: Annotated[Load, Meta(description="a [load] table with `duration_s` or `sessions`")] = (
         Load()
     )

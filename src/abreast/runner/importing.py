@@ -4,15 +4,19 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
 from abreast.control import Stop
 from abreast.errors import EvidenceError, InputError
-from abreast.evidence import layout, provenance
+from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder, compact_json
+from abreast.evidence.receipt import describe_versions
 from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
@@ -20,8 +24,7 @@ from abreast.files.compression import AnyPath
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.key_names import inherited_secrets
 from abreast.recipe.load import parse_recipe
-from abreast.records import RoundKey
-from abreast.runner.imported import Imported
+from abreast.records import ArmRound, Dataset, Record, RoundKey
 from abreast.runner.preparation import quotes_of
 from abreast.runner.receipts import command_line, receipt_of
 from abreast.runner.run import RunResult
@@ -31,6 +34,30 @@ REFUSAL = "REFUSED.txt"
 
 Folders = AnyPath | Sequence[AnyPath] | Mapping[str, AnyPath]
 Prices = Mapping[str, Mapping[str, float | Decimal]]  # by model, each as a recipe's `price`
+
+
+@dataclass(frozen=True)
+class ImportedArm:
+    """One folder: one arm's only round. Its records and files may be read lazily, once."""
+
+    report: ArmRound
+    records: Iterable[Record]
+    files: dict[str, Iterable[str]]  # the lines of each file to keep, without prompts or replies
+    unfinished: str | None = None  # why the folder is not a whole run, which makes this one invalid
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A whole run, of one model at one concurrency."""
+
+    tool: str  # its name and version
+    recipe: dict[str, Any]  # as parsed TOML
+    dataset: Dataset
+    arms: list[ImportedArm]  # in the recipe's order
+    started_at: datetime | None = None
+    services: dict[str, str | None] = field(default_factory=dict)  # their versions
+    notes: list[str] = field(default_factory=list)
+    secrets: frozenset[str] = frozenset()  # found in the folders, and to be hidden wherever echoed
 
 
 def named_folders(folders: Folders) -> dict[str, Path]:
@@ -78,7 +105,7 @@ def save_import(imported: Imported, out: AnyPath, folders: Iterable[Path]) -> Ru
         dataset=imported.dataset,
         tokenizer=None,
         prices=quotes_of(recipe, None),
-        versions=provenance.describe_versions(imported.tool, imported.services),
+        versions=describe_versions(imported.tool, imported.services),
         git=None,
         salt="",
     )

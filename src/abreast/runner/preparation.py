@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from abreast.analysis.gates import check_gate_metrics
 from abreast.analysis.plan import Plan, make_plan
-from abreast.evidence.catalog import quote_for
-from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote
+from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote, quote_for
 from abreast.evidence.stored import StoredRun
 from abreast.files.hub import HUB_PREFIX, Fetched
 from abreast.recipe.classes import lowered

@@ -7,8 +7,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from abreast.evidence import provenance
-from abreast.evidence.receipt import Receipt, Tokenizer, Tool, stamp_of
+from abreast.evidence.receipt import (
+    Receipt,
+    Tokenizer,
+    Tool,
+    describe_versions,
+    own_revision,
+    revision_of,
+    stamp_of,
+)
 from abreast.host import describe_machine
 from abreast.recipe.load import RecipeFile, parse_recipe
 from abreast.recipe.model import RunClass
@@ -54,7 +61,7 @@ def new_receipt(
         tokenizer=tokenizer,
         prices=job.quotes,
         expansion=job.expansion,
-        versions=provenance.describe_versions(
+        versions=describe_versions(
             f"{recipe.engine} {engine.version if engine else version('abreast')}",
             services,
             {
@@ -62,7 +69,7 @@ def new_receipt(
                 for t in filter(None, [engine, *tools])
             },
         ),
-        git=provenance.revision_of(job.source.folder),
+        git=revision_of(job.source.folder),
         salt=salt,
     )
 
@@ -81,7 +88,7 @@ def receipt_of(
         stamp=stamp_of(run_class),
         overrides=[] if run_class == declared.run_class else [f"--class {run_class}"],
         recipe=declared,
-        abreast_git=provenance.own_revision(),
+        abreast_git=own_revision(),
         machine=describe_machine(),
         **fields,
     )

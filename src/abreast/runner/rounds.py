@@ -8,9 +8,9 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from abreast.engine.admission import Admission
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import Play, RoundLostError, RunContext
-from abreast.engine.limits import Admission
 from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
 from abreast.engine.terms import OpenTerms

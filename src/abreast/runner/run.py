@@ -17,11 +17,11 @@ from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import RunContext
 from abreast.errors import AbreastError
 from abreast.evidence import layout
-from abreast.evidence.catalog import load_catalog
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import Noted
 from abreast.evidence.ledgers import save_exports
 from abreast.evidence.origins import remember_origin
+from abreast.evidence.prices import load_catalog
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun

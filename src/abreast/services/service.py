@@ -16,7 +16,7 @@ from pathlib import Path
 from time import monotonic
 
 import httpx
-import tomli_w
+import tomlkit
 
 from abreast.control import Observer, Stop
 from abreast.errors import InputError
@@ -79,7 +79,7 @@ class ManagedService:
             return fill(text, variables_for(text), self._ports, ())
 
         documents = self.settings.documents if isinstance(self.settings, GatewayService) else {}
-        return {name: tomli_w.dumps(map_strings(each, filled)) for name, each in documents.items()}
+        return {name: tomlkit.dumps(map_strings(each, filled)) for name, each in documents.items()}
 
     def version(self, keys: Keys) -> str | None:
         """Return what `version_command` prints, and refuse it if the recipe pins another."""

@@ -2,7 +2,3 @@
 
 It is a target whose true times and counts are known, and uses none of the code that measures it.
 """
-
-from abreast.simulator.server import listening, serve
-
-__all__ = ["listening", "serve"]

@@ -24,7 +24,7 @@ MAX_BODY_BYTES = 128 * 2**20
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-def serve(
+def simulate(
     *,
     port: int = 0,
     host: str = "127.0.0.1",

@@ -7,14 +7,14 @@ import asyncio
 import contextlib
 import resource
 import ssl
-from collections.abc import Callable, Iterable
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from time import monotonic
 from urllib.parse import quote, urlsplit
 
 import httptools
 
-from abreast.wire.arrivals import Arrivals
 from abreast.wire.ask import Body, Piece
 from abreast.wire.link import Link, open_link
 from abreast.wire.poller import keep_up
@@ -29,6 +29,40 @@ LINGER_S = 0.25
 HANG_UP_S = 0.5
 HANG_UPS_TO_STOP_REUSE = 2
 _ENOUGH_FILES = 1 << 16
+
+
+class Arrivals:
+    """Three flat buffers. An object for each token would cost cache misses and garbage collection.
+
+    Piece `n` is `body[bounds[n] : bounds[n + 1]]`, and arrived at the monotonic time `times[n]`.
+    """
+
+    __slots__ = ("body", "bounds", "times")
+
+    def __init__(self, pieces: Iterable[tuple[float, bytes]] = ()) -> None:
+        self.body, self.bounds, self.times = bytearray(), array("q", [0]), array("d")
+        for arrived, piece in pieces:
+            self.add(arrived, piece)
+
+    def add(self, arrived: float, piece: bytes) -> None:
+        """Append a piece."""
+        self.body += piece
+        self.bounds.append(len(self.body))
+        self.times.append(arrived)
+
+    def piece(self, index: int) -> bytes:
+        """Return one piece's bytes."""
+        return bytes(self.body[self.bounds[index] : self.bounds[index + 1]])
+
+    def since(self, first: int) -> list[tuple[float, bytes]]:
+        """Return the time and bytes of each piece from the `first` on."""
+        return [(self.times[index], self.piece(index)) for index in range(first, len(self))]
+
+    def __iter__(self) -> Iterator[tuple[float, bytes]]:
+        return iter(self.since(0))
+
+    def __len__(self) -> int:
+        return len(self.times)
 
 
 @dataclass(slots=True)

@@ -9,14 +9,11 @@ import zlib
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from abreast.wire import chat
-from abreast.wire.apis import Api, read_event
-from abreast.wire.arrivals import Arrivals
-from abreast.wire.http import Response
+from abreast.wire.dialects import Api, chat, read_event
+from abreast.wire.framing import EventFramer, TooLargeError, Unpacker
+from abreast.wire.http import Arrivals, Response
 from abreast.wire.poller import keep_up
 from abreast.wire.reply import Reply, as_amount, decode_json, error_words
-from abreast.wire.sse import EventFramer, TooLargeError
-from abreast.wire.unpacking import Unpacker
 
 # Gateways that echo the requested alias in the body name the true model in these.
 _MODEL_HEADERS = ("x-model-router-selected-model", "x-litellm-model-name")

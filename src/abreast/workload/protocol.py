@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from abreast.recipe import model
+from abreast.recipe.model import Load, WorkloadSettings
 from abreast.records import Dataset, RoundKey
 from abreast.workload.text import Vocabulary
 
@@ -14,8 +14,8 @@ class Share:
 
     key: RoundKey
     lanes: range
-    settings: model.Workload
-    load: model.Load
+    settings: WorkloadSettings
+    load: Load
     seed: int
     vocabulary: Vocabulary
     run_salt: str

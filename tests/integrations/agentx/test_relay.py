@@ -22,7 +22,7 @@ from support.scripted import (
 )
 
 from abreast.engine import probes
-from abreast.integrations.agentx import relay_requests
+from abreast.integrations.agentx import relay
 from abreast.integrations.agentx.config import is_relayed
 from abreast.recipe.load import load_recipe
 
@@ -213,7 +213,7 @@ def test_nothing_leaves_without_the_token_or_with_a_body_that_cannot_be_paid_for
         ]
         return [answer.status for answer in answers]
 
-    monkeypatch.setattr(relay_requests, "LARGEST_BODY", 4000)
+    monkeypatch.setattr(relay, "LARGEST_BODY", 4000)
     with scripted() as server:
         run, [statuses] = run_relayed(hosted(tmp_path, server.url()), ask_badly)
     assert statuses == [401, 401, 400, 400, 400, 413]

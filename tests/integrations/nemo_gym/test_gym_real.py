@@ -8,7 +8,7 @@ import tomllib
 
 import psutil
 import pytest
-import tomli_w
+import tomlkit
 from support import gym_upstream
 from support.command import ABREAST, Run, read_lines
 from support.gym_folders import text_under, write_lines
@@ -64,7 +64,7 @@ def started(folder, recipe):
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("Gym is only run in a network namespace, and none can be made here")
     path = folder / "recipe.toml"
-    path.write_text(tomli_w.dumps(recipe | {"gym": {"python": str(PYTHON)}}))
+    path.write_text(tomlkit.dumps(recipe | {"gym": {"python": str(PYTHON)}}))
     source = load_recipe(path)
     integrations_for(source).engine.install(source, print)
     for _, service, keys in services_of(source.recipe):
@@ -101,7 +101,7 @@ def scripted_recipe(folder, script):
         "targets": {"only": {"id": "scripted", "llm_client": "up"}},
         "routes": {"only": {"id": "team/a:1", "type": "passthrough", "target": "only"}},
     }
-    (folder / "routes.toml").write_text(tomli_w.dumps(routes))
+    (folder / "routes.toml").write_text(tomlkit.dumps(routes))
     server = ["{python}", gym_upstream.__file__, "{port}", "script.json"]
     service = {"switchyard": {"routes": "routes.toml", "version": "0.3.0"}}
     return {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-import tomli_w
+import tomlkit
 from support.command import read_lines
 from support.lifecycle import Remarks, contents, events, run_here
 
@@ -58,7 +58,7 @@ def write(folder, *arms, routes=ROUTES, workload=None, **settings):
         "models": [{"name": "m"}],
         "prices": PRICES,
     }
-    (folder / "recipe.toml").write_text(tomli_w.dumps(recipe | settings))
+    (folder / "recipe.toml").write_text(tomlkit.dumps(recipe | settings))
     return folder / "recipe.toml"
 
 

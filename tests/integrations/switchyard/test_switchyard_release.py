@@ -7,7 +7,7 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import tomli_w
+import tomlkit
 from support.lifecycle import events, run_here
 
 import abreast
@@ -39,7 +39,7 @@ def from_template(folder, base_url, *edits, arms=slice(None), **settings):
         "load": DEMO["load"],
         "gates": [],
     }
-    (folder / "recipe.toml").write_text(tomli_w.dumps(recipe | settings))
+    (folder / "recipe.toml").write_text(tomlkit.dumps(recipe | settings))
     return folder / "recipe.toml"
 
 

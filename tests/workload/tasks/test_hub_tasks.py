@@ -5,7 +5,7 @@ import arro3.io
 import pytest
 from support.hub import running_hub
 
-from abreast.recipe.model import Workload
+from abreast.recipe.model import WorkloadSettings
 from abreast.workload.tasks.loading import open_tasks
 from abreast.workload.tasks.sources import fetch_tasks, hub_address
 
@@ -33,7 +33,7 @@ def shard(subject):
 
 def opened(setting):
     fetched = fetch_tasks(hub_address(setting))
-    return fetched.address, open_tasks(fetched, Workload(tasks=setting), 42)
+    return fetched.address, open_tasks(fetched, WorkloadSettings(tasks=setting), 42)
 
 
 def test_the_short_name_fetches_the_tables_of_a_pinned_commit_once(hub):

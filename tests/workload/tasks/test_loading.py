@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast import InputError
-from abreast.recipe.model import Workload
+from abreast.recipe.model import WorkloadSettings
 from abreast.workload.tasks.cells import options_in_list
 from abreast.workload.tasks.loading import open_tasks
 
@@ -112,7 +112,7 @@ def load(tmp_path):
 
 
 def opened(path, **settings):
-    return open_tasks(path, Workload(tasks=str(path), **settings), 42)
+    return open_tasks(path, WorkloadSettings(tasks=str(path), **settings), 42)
 
 
 def answers(found):

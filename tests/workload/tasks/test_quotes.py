@@ -1,7 +1,7 @@
 import json
 
 import pytest
-import tomli_w
+import tomlkit
 from support.command import Run
 from support.gym_folders import question, text_under, write_lines
 from support.scripted import GOOD, refusal, scripted
@@ -36,7 +36,7 @@ def test_a_native_run_keeps_no_question_that_a_server_echoes(tmp_path):
             "arms": [{"name": "a", "url": server.url(), "owned": True}],
             "models": [{"name": "m", "price": {"input": 1, "output": 1}}],
         }
-        (tmp_path / "recipe.toml").write_text(tomli_w.dumps(recipe))
+        (tmp_path / "recipe.toml").write_text(tomlkit.dumps(recipe))
         run = Run(abreast.run(tmp_path / "recipe.toml", out=tmp_path / "run").folder)
     [record] = run.records(phase="measure")
     assert record["error"] == "http_500: cannot serve [prompt]"

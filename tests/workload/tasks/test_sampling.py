@@ -5,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast import InputError
-from abreast.recipe.model import Workload
+from abreast.recipe.model import WorkloadSettings
 from abreast.workload.tasks.loading import open_tasks, sample
 
 
 def builtin(seed=42, **settings):
-    return open_tasks("builtin:routing", Workload(tasks="builtin:routing", **settings), seed)
+    return open_tasks(
+        "builtin:routing", WorkloadSettings(tasks="builtin:routing", **settings), seed
+    )
 
 
 @given(st.lists(st.integers(1, 8), min_size=1, max_size=6), st.integers(1, 50), st.integers(0, 99))

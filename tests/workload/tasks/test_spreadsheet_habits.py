@@ -3,7 +3,7 @@
 import pytest
 
 from abreast import InputError
-from abreast.recipe.model import Workload
+from abreast.recipe.model import WorkloadSettings
 from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.loading import open_tasks
 
@@ -12,7 +12,7 @@ from abreast.workload.tasks.loading import open_tasks
 def load(tmp_path):
     def load(text):
         (tmp_path / "quiz.csv").write_text(text)
-        return open_tasks(tmp_path / "quiz.csv", Workload(tasks="quiz.csv"), 0)
+        return open_tasks(tmp_path / "quiz.csv", WorkloadSettings(tasks="quiz.csv"), 0)
 
     return load
 

@@ -15,7 +15,7 @@ from abreast.conformance.outgoing import SHOW_REPLY, Request
 from abreast.conformance.paths import compact
 from abreast.conformance.probe import TIMEOUT_S, Exchange, ObstructedError, Probe
 from abreast.serving.dialects import DIALECTS
-from abreast.wire.apis import APIS
+from abreast.wire.dialects import APIS
 from abreast.wire.reading import read_reply, retry_after_s
 
 _LISTEN_S = 0.3  # before the client hangs up

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from abreast.engine.limits import Ending
+from abreast.engine.admission import Ending
 from abreast.engine.outcome import Planned
 from abreast.engine.terms import Terms
 from abreast.engine.watch import Allowance

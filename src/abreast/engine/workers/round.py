@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from abreast.control import Observer
+from abreast.engine.admission import Admission, Ending, LocalTurn
 from abreast.engine.context import RunContext
-from abreast.engine.limits import Admission, Ending, LocalTurn
 from abreast.engine.native import conduct
 from abreast.engine.outcome import Planned, record_of
 from abreast.engine.sender import Sender

@@ -16,7 +16,7 @@ import msgspec
 
 from abreast import host
 from abreast.control import Stop
-from abreast.engine.limits import Ending
+from abreast.engine.admission import Ending
 from abreast.engine.native import player_of
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Sender

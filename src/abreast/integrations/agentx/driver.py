@@ -20,8 +20,7 @@ from abreast.integrations.agentx import config, inputs
 from abreast.integrations.agentx.config import check_rules, is_relayed
 from abreast.integrations.agentx.export import Export, read_export
 from abreast.integrations.agentx.inputs import Unsent
-from abreast.integrations.agentx.relay import Relay
-from abreast.integrations.agentx.relay_requests import PHASE_HEADER
+from abreast.integrations.agentx.relay import PHASE_HEADER, Relay
 from abreast.integrations.agentx.rows import REJECTED
 from abreast.integrations.agentx.workspace import ARGUMENTS, Workspace
 from abreast.recipe.load import RecipeFile

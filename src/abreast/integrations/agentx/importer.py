@@ -18,7 +18,7 @@ from abreast.integrations.agentx.summary import Config, config_of
 from abreast.recipe.portable import portable_name
 from abreast.recipe.routes import without_provider
 from abreast.records import ArmRound, Dataset, RoundKey
-from abreast.runner.imported import Imported, ImportedArm
+from abreast.runner.importing import Imported, ImportedArm
 
 _UNKNOWN_URL = "http://unknown.invalid"
 _DEEPEST_SEARCH = 3

@@ -15,13 +15,11 @@ from aiohttp import web
 from abreast.engine.sender import Sent
 from abreast.proxy.forwarding import Forwarder
 from abreast.records import Record
-from abreast.wire import chat
-from abreast.wire.apis import Api, read_event
+from abreast.wire.dialects import Api, chat, read_event
+from abreast.wire.framing import Event, EventFramer, TooLargeError, Unpacker
 from abreast.wire.http import Response
 from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply, decode_json
-from abreast.wire.sse import Event, EventFramer, TooLargeError
-from abreast.wire.unpacking import Unpacker
 
 STOPPED = "abreast has stopped the run, and sends nothing more"
 

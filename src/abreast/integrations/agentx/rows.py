@@ -5,8 +5,7 @@ from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
-from abreast.wire.arrivals import Arrivals
-from abreast.wire.http import Response
+from abreast.wire.http import Arrivals, Response
 from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply
 

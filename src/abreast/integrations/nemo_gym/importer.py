@@ -20,7 +20,7 @@ from abreast.integrations.nemo_gym.condition import (
 from abreast.integrations.nemo_gym.results import records_of
 from abreast.integrations.nemo_gym.rows import Key
 from abreast.records import ArmRound, Dataset, RoundKey
-from abreast.runner.imported import Imported, ImportedArm
+from abreast.runner.importing import Imported, ImportedArm
 
 MODEL = "switchyard"
 NO_SUBJECT = "general"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abreast.integrations.nemo_gym import rows
-from abreast.recipe.model import Workload
+from abreast.recipe.model import WorkloadSettings
 from abreast.recipe.places import SettingError
 from abreast.services.environment import ESSENTIAL, inherit
 from abreast.workload.tasks.model import LETTERS, Task, TaskSet
@@ -41,7 +41,7 @@ class Invocation:
     scratch: Path
     out: Path
     tasks: Sequence[Task]
-    workload: Workload
+    workload: WorkloadSettings
     concurrency: int
     base_url: str
     route: str

@@ -8,7 +8,7 @@ from typing import get_args
 
 import msgspec
 
-from abreast.engine.limits import PAUSE_AFTER_BARE_429_S
+from abreast.engine.admission import PAUSE_AFTER_BARE_429_S
 from abreast.engine.terms import Messages, Terms, joined
 from abreast.errors import AbreastError, EvidenceError
 from abreast.evidence.stored import StoredRun

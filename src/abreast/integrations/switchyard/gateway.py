@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from abreast.evidence.provenance import revision_of
+from abreast.evidence.receipt import revision_of
 from abreast.integrations.switchyard import serve
 from abreast.integrations.switchyard.routes_file import read_routes
 from abreast.recipe.load import RecipeFile

@@ -9,7 +9,7 @@ import msgspec
 
 from abreast.errors import InputError, some, suggest
 from abreast.files.hub import Fetched
-from abreast.recipe.model import Workload
+from abreast.recipe.model import WorkloadSettings
 from abreast.workload.builtin import BUILTIN_PREFIX, builtin_questions
 from abreast.workload.tasks.model import Question, Task, TaskSet
 from abreast.workload.tasks.prompt import check_template, render
@@ -18,7 +18,7 @@ from abreast.workload.tasks.sources import fetched_files, find_files, subject_na
 from abreast.workload.tasks.table import check_encoding, check_roles
 
 
-def open_tasks(source: Path | Fetched | str, workload: Workload, seed: int) -> TaskSet:
+def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: int) -> TaskSet:
     """Read, check and sample the tasks of a file, a folder or `builtin:routing`."""
     check_roles(workload.columns)
     check_encoding(workload.encoding)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-from abreast.wire import chat, messages, responses
 from abreast.wire.ask import Ask, Body
+from abreast.wire.dialects import chat, messages, responses
+from abreast.wire.framing import Event
 from abreast.wire.reply import Reply, decode_json, error_words
-from abreast.wire.sse import Event
 
 
 class Api(Hashable, Protocol):

@@ -1,5 +1,0 @@
-"""Serve the simulator."""
-
-from abreast.simulator import serve
-
-simulate = serve
