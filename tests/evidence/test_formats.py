@@ -125,7 +125,10 @@ def test_a_changed_preset_changes_no_stored_recipe(monkeypatch):
     assert recipe_digest(before, "", None) != recipe_digest(after.recipe, "", None)
 
 
-@pytest.mark.parametrize("table", model.Settings.__subclasses__(), ids=lambda kind: kind.__name__)
+TABLES = [kind for kind in model.Settings.__subclasses__() if kind.__module__ == model.__name__]
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda kind: kind.__name__)
 def test_every_default_has_its_first_value_on_record(table):
     today, first = defaults._todays_defaults(table), defaults.FIRST_DEFAULTS.get(table, {})
     plain = {name for name, value in today.items() if not isinstance(value, model.Settings | None)}

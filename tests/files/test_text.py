@@ -7,7 +7,7 @@ from support.made_traces import call, jsonl, trace
 
 from abreast.errors import InputError
 from abreast.files.text import decode
-from abreast.recipe.model import Workload
+from abreast.recipe.model import WorkloadSettings
 from abreast.workload.tasks.loading import open_tasks
 from abreast.workload.traces.corpus import open_corpus
 
@@ -25,7 +25,7 @@ def quiz(*questions):
 
 def load(folder, content, **settings):
     (folder / "quiz.csv").write_bytes(content)
-    found = open_tasks(folder / "quiz.csv", Workload(tasks="quiz.csv", **settings), 0)
+    found = open_tasks(folder / "quiz.csv", WorkloadSettings(tasks="quiz.csv", **settings), 0)
     return {task.question for task in found.tasks if task.answer == "yes"}, found.notes[:-1]
 
 
