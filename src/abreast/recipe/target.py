@@ -78,7 +78,7 @@ def resolve_target(
         headers=usual | credentials,
         credentials=credentials,
         body_fields={"model": model} | extra_body,
-        ca_file=_ca_file(source, route),
+        ca_file=ca_file_of(source, arm.ca_file, route.keys_of("ca_file")),
         least_output=least_output_of(source.recipe, route.model.name),
     )
 
@@ -112,11 +112,11 @@ def _own_headers(route: Route, variables: Mapping[str, str], user_info: str) -> 
     return headers
 
 
-def _ca_file(source: RecipeFile, route: Route) -> str | None:
-    if route.arm.ca_file is None:
+def ca_file_of(source: RecipeFile, setting: str | None, keys: Keys) -> str | None:
+    """Return the path of a `ca_file`, or refuse one that holds no certificates."""
+    if setting is None:
         return None
-    keys = route.keys_of("ca_file")
-    path = str(source.path(route.arm.ca_file, keys))
+    path = str(source.path(setting, keys))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
     except OSError as error:
