@@ -49,7 +49,9 @@ def test_it_holds_no_local_path_and_no_key(run):
 @each_run
 def test_the_tables_quote_its_overheads(run, page):
     text = (ROOT / page).read_text()
-    for found in abreast.summarise(run).comparisons:
+    comparisons = abreast.summarise(run).comparisons
+    assert len(comparisons) == 2
+    for found in comparisons:
         for difference in (found.ttft_ms, found.hop_ttft_ms):
             assert with_interval(difference) in text
 

@@ -97,7 +97,9 @@ def test_setup_builds_the_models_that_the_canonical_recipe_pins():
 @each_model
 @each_arm
 def test_later_turns_read_the_cache_and_first_turns_do_not(run, arm, model):
-    for record in run.records(arm=arm, model=model, phase="measure"):
+    records = run.records(arm=arm, model=model, phase="measure")
+    assert any(record["turn"] for record in records)
+    for record in records:
         share = record["cached_tokens"] / record["input_tokens"]
         assert share > 0.5 if record["turn"] else share < 0.1, record
 

@@ -52,9 +52,10 @@ def test_a_changed_variable_is_refused_by_its_setting_and_a_renewed_key_is_not(
         assert not any(value.encode() in before["receipt.json"] for value in values.values())
         places = ["arms[0].url", "arms[0].model", "extra_body.reasoning.effort", "env.UP"]
         for name, place in zip(values, places, strict=True):
-            done = run_recipe(recipe, "--resume", env={name: "another"})
-            assert done.status == 2
-            assert f"{place}: a variable in this setting has changed" in done.stderr
+            with monkeypatch.context() as patch, pytest.raises(abreast.InputError) as refusal:
+                patch.setenv(name, "another")
+                run_here(recipe, resume=True)
+            assert f"{place}: a variable in this setting has changed" in str(refusal.value)
         assert (contents(folder), len(provider.requests)) == (before, sent)
         for name in keys:
             monkeypatch.setenv(name, "second-key-0ddba11")

@@ -1,14 +1,13 @@
 """Run shortened copies of the recipes in examples/real-stack."""
 
-import os
 import tomllib
 from pathlib import Path
 
 import psutil
-import pytest
 import tomlkit
 
 from support.command import run_recipe
+from support.needs import unavailable
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples/real-stack"
 STACK = EXAMPLES / ".stack"
@@ -21,8 +20,7 @@ _PARTS = (
 def require_stack(*more_parts):
     """Skip without the stack, except in CI, where a skip would pass for a success."""
     if missing := [part for part in (*_PARTS, *more_parts) if not (STACK / part).exists()]:
-        reason = f"run examples/real-stack/setup first: .stack/ lacks {', '.join(missing)}"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        unavailable(f"run examples/real-stack/setup first: .stack/ lacks {', '.join(missing)}")
 
 
 def example(name):
