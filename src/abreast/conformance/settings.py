@@ -1,7 +1,6 @@
 """A check recipe: the gateways to check, and how to start them."""
 
 import re
-import ssl
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,6 +13,7 @@ from abreast.conformance.checks import CHECKS
 from abreast.conformance.outgoing import Endpoint
 from abreast.errors import suggest
 from abreast.recipe import shape
+from abreast.recipe.apis import MESSAGES_VERSION
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile, parse_toml, read_text
 from abreast.recipe.model import Name, Recipe, Service, Settings, Text, Variable, WorkloadSettings
@@ -27,6 +27,7 @@ from abreast.recipe.rules import (
     check_url,
     with_sample_values,
 )
+from abreast.recipe.target import ca_file_of, check_scheme
 from abreast.serving.dialects import APIS, DIALECTS
 from abreast.serving.neutral import Api
 
@@ -165,13 +166,13 @@ def endpoints_of(
     if gateway.api_key_env:
         variable(gateway.api_key_env, variables, (*keys, "api_key_env"))
     shown_port = f"${{{name}}}" if (name := port_variable(gateway)) else str(port)
-    ca_file, endpoints = _ca_file(gateway, keys, source), []
+    ca_file, endpoints = ca_file_of(source, gateway.ca_file, (*keys, "ca_file")), []
     for api in gateway.apis or APIS:
         own: Override = getattr(gateway, api)
         url_keys = (*keys, api, "url") if own.url else (*keys, "url")
         template = complete_url(own.url, api) if own.url else _under(gateway.url, api)
         url = fill(template, variables, {"port": str(port)}, url_keys)
-        check_url(url, url_keys)
+        _check_filled_url(own.url or gateway.url, gateway, url_keys, variables)
         headers = _headers(gateway, api)
         endpoints.append(
             Endpoint(
@@ -188,6 +189,17 @@ def endpoints_of(
     return endpoints
 
 
+def _check_filled_url(
+    written: str, gateway: Gateway, keys: Keys, variables: Mapping[str, str]
+) -> None:
+    url = fill(written, variables, {"port": "1"}, keys)
+    if "://" in url and "://" not in written:  # a curl line needs the scheme and the path apart
+        raise SettingError(keys, "a variable holds its scheme", "Write it like https://${HOST}/v1.")
+    check_url(url, keys)
+    if gateway.api_key_env or gateway.headers or secrets_in(url, ("url",)):
+        check_scheme(url, keys)
+
+
 def _under(url: str, api: Api) -> str:
     """Return an API's URL under a base, or beside the URL of any of the three."""
     parts = urlsplit(url if "://" in url else f"http://{url}")
@@ -198,7 +210,7 @@ def _under(url: str, api: Api) -> str:
 
 
 def _headers(gateway: Gateway, api: Api) -> dict[str, str]:
-    headers = {"anthropic-version": "2023-06-01"} if api == "messages" else {}
+    headers = {"anthropic-version": MESSAGES_VERSION} if api == "messages" else {}
     if gateway.api_key_env:
         key = f"${{{gateway.api_key_env}}}"
         headers["authorization"] = f"Bearer {key}"
@@ -218,16 +230,3 @@ def _filled(
             problem = "the value holds a line break or a character that is not ASCII"
             raise SettingError(place, problem, "Check that it was pasted whole and alone.")
     return filled
-
-
-def _ca_file(gateway: Gateway, keys: Keys, source: RecipeFile) -> str | None:
-    if gateway.ca_file is None:
-        return None
-    keys = (*keys, "ca_file")
-    path = str(source.path(gateway.ca_file, keys))
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
-    except OSError as error:
-        problem = f"no certificates can be read from it ({error.strerror})"
-        raise SettingError(keys, problem, "Name a PEM file, relative to the recipe.") from None
-    return path
