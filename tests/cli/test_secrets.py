@@ -96,7 +96,8 @@ def test_neither_prompts_nor_replies_are_stored(planted):
     texts = everything_in(run.folder)
     assert holding("[prompt]", texts)
     assert holding(echo.REPLY, texts) == {}
-    assert (sent := read_lines(home / "spy.jsonl"))
+    sent = read_lines(home / "spy.jsonl")
+    assert sent
     for line in sent:
         assert holding(" ".join(line["prompt"].split()[8:12]), texts) == {}
 
