@@ -38,7 +38,7 @@ def translated(source, *, relayed=False, has_system=False, variables=None):
     if relayed:
         endpoint = config.relayed_endpoint(route, URL, "token")
     facts = {"official": inputs.official_corpus(source), "has_system": has_system}
-    return config.harness_config(source.recipe, KEY, route, "m", endpoint, **facts), endpoint
+    return config.harness_config(source.recipe, KEY, route, "m", endpoint, **facts)[0], endpoint
 
 
 def canonical(folder, arm=URL, preset="canonical", workload=(), load=()):

@@ -133,8 +133,8 @@ def harness_config(
     *,
     official: OfficialCorpus | None,
     has_system: bool,
-) -> dict[str, Any]:
-    """Return the config for one arm's share of a round. The last two describe the traces."""
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the config for one arm's share of a round, and each way it breaks the scenario."""
     workload, load = recipe.workload, recipe.load
     local = {"type": "file", "format": "weka_trace", "path": TRACES}
     dataset = ({"type": "public", "dataset": official.alias} if official else local) | {
@@ -159,36 +159,8 @@ def harness_config(
         "system_idle_gap_cap_seconds": workload.run_idle_cap_s,
         "failed_request_threshold": load.max_error_rate if recipe.agentx.preset else None,
     }
-    broken = broken_rules(recipe, endpoint, official=official, has_system=has_system)
-    usual = {
-        "type": "chat",
-        "streaming": True,
-        "use_server_token_count": True,
-        "use_legacy_max_tokens": route.arm.output_limit_field == "max_tokens",
-    }
-    return {
-        "random_seed": recipe.seed + key.round,
-        "benchmark": {
-            "scenario": SCENARIO,
-            "unsafe_override": bool(broken),
-            "models": [model],
-            "tokenizer": {"name": TOKENIZER_NAME},
-            "endpoint": usual | endpoint.table,
-            "datasets": [_without_unset(dataset)],
-            "phases": [_without_unset(phase)],
-            "gpu_telemetry": {"enabled": False},
-            "server_metrics": {"enabled": False, "discovery": {"mode": "disabled"}},
-            "runtime": {"ui": "none"},
-        },
-    }
-
-
-def broken_rules(
-    recipe: Recipe, endpoint: Endpoint, *, official: OfficialCorpus | None, has_system: bool
-) -> list[str]:
-    """Return each way in which a run breaks the scenario, which then has to be overridden."""
-    caps_otherwise = recipe.workload.run_idle_cap_s not in (None, SCENARIO_RUN_IDLE_CAP_S)
-    is_short = (recipe.load.round_s or 0) < _SCENARIO_SHORTEST_S
+    caps_otherwise = workload.run_idle_cap_s not in (None, SCENARIO_RUN_IDLE_CAP_S)
+    is_short = (load.round_s or 0) < _SCENARIO_SHORTEST_S
     heeds_eos = endpoint.table["extra"].get("ignore_eos", True) is not True
     rules = {
         "the traces are not an official corpus": not official,
@@ -197,7 +169,26 @@ def broken_rules(
         f"`run_idle_cap_s` is not {SCENARIO_RUN_IDLE_CAP_S}": caps_otherwise,
         "an arm does not get `ignore_eos`": heeds_eos,
     }
-    return [words for words, is_broken in rules.items() if is_broken]
+    broken = [words for words, is_broken in rules.items() if is_broken]
+    usual = {
+        "type": "chat",
+        "streaming": True,
+        "use_server_token_count": True,
+        "use_legacy_max_tokens": route.arm.output_limit_field == "max_tokens",
+    }
+    benchmark = {
+        "scenario": SCENARIO,
+        "unsafe_override": bool(broken),
+        "models": [model],
+        "tokenizer": {"name": TOKENIZER_NAME},
+        "endpoint": usual | endpoint.table,
+        "datasets": [_without_unset(dataset)],
+        "phases": [_without_unset(phase)],
+        "gpu_telemetry": {"enabled": False},
+        "server_metrics": {"enabled": False, "discovery": {"mode": "disabled"}},
+        "runtime": {"ui": "none"},
+    }
+    return {"random_seed": recipe.seed + key.round, "benchmark": benchmark}, broken
 
 
 def _without_unset(table: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Read a config of the AgentX harness, and keep track of every key that was not taken from it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
@@ -16,34 +16,26 @@ from abreast.recipe.load import MAX_BYTES
 
 BLANK = re.compile(r"\$\{(?P<variable>[A-Za-z_]\w*)(?::(?P<default>[^}]*))?\}", re.ASCII)
 
-_DURATION = re.compile(r"(?i)(\d+(?:\.\d+)?)\s*(?:(s)(?:ec)?|(m)(?:in)?|(h)(?:r|our)?)")
+_DURATION = re.compile(r"(?i)(\d+(?:\.\d+)?)\s*(s|sec|m|min|h|hr|hour)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 
-class Table:
-    """A mapping in the config. Its keys may be in snake_case or in camelCase."""
+class Table(dict[str, Any]):
+    """What is still unread of a mapping in the config, by keys in snake_case."""
 
     def __init__(self, content: Any, place: str, file: Path, left_behind: list[str]) -> None:
         if not isinstance(content, dict | None):
             fix = "Write its settings as `key: value`."
             raise InputError("this is not a mapping", place=_at(file, place), fix=fix)
+        written = content or {}
+        super().__init__({_snake(key): item for key, item in written.items() if item is not None})
         self._place, self._file, self._left_behind = place, file, left_behind
-        self._spelling = {_snake(key): str(key) for key in content or ()}
-        self._unread = {
-            _snake(k): value for k, value in (content or {}).items() if value is not None
-        }
+        self._spelling = {_snake(key): str(key) for key in written}  # which may be camelCase
         self._inner: list[Table] = []
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._unread
-
-    def peek(self, key: str) -> Any:
-        """Return a value as it is written, and leave it unread."""
-        return self._unread.get(key)
 
     def raw(self, key: str) -> Any:
         """Take a value as it is written."""
-        return self._unread.pop(key, None)
+        return self.pop(key, None)
 
     def take(self, key: str, kind: Any = str, *, keeps_blanks: bool = False) -> Any:
         """Take a value of a type, or None where it is unset or known only when the harness runs."""
@@ -61,7 +53,7 @@ class Table:
                     return self.leave(key, f"it depends on the variable {blank['variable']}")
             value = BLANK.sub(lambda b: b[0] if b["default"] is None else b["default"], value)
             if kind is not str and (duration := _DURATION.fullmatch(value.strip())):
-                value = float(duration[1]) * _SECONDS[duration[duration.lastindex or 0].lower()]
+                value = float(duration[1]) * _SECONDS[duration[2][0].lower()]
         try:
             return None if value is None else msgspec.convert(value, kind, strict=False)
         except msgspec.ValidationError as error:
@@ -74,7 +66,7 @@ class Table:
 
     def tables(self, key: str) -> list["Table"]:
         """Take a list of mappings, or a single one."""
-        if not isinstance(self.peek(key), list):
+        if not isinstance(self.get(key), list):
             return [self.table(key)] if key in self else []
         return [self._enter(t, f"{self.name_of(key)}[{n}]") for n, t in enumerate(self.raw(key))]
 
@@ -89,22 +81,20 @@ class Table:
 
     def abandon(self, reason: str) -> None:
         """Note why none of the remaining keys is carried over."""
-        self._left_behind.append(f"{self._place}{_listed(self._written())}: {reason}")
-        self._unread.clear()
+        self._left_behind.append(f"{self._place}{_listed(map(self._spelling.get, self))}: {reason}")
+        self.clear()
 
     def leftovers(self) -> Iterator[str]:
         """Yield each key, here and further in, that nothing has taken."""
         for table in self._inner:
             yield from table.leftovers()
-        for key, value in self._unread.items():
-            yield f"{self.name_of(key)}{_listed(value)}: a recipe has no such setting"
+        for key, value in self.items():
+            inside = _listed(value) if isinstance(value, dict) else ""
+            yield f"{self.name_of(key)}{inside}: a recipe has no such setting"
 
     def name_of(self, key: str) -> str:
         """Return a key's whole name, as the config spells it."""
         return f"{self._place}.{self._spelling.get(key, key)}".lstrip(".")
-
-    def _written(self) -> dict[str, Any]:
-        return {self._spelling[key]: value for key, value in self._unread.items()}
 
     def _enter(self, content: Any, place: str) -> "Table":
         self._inner.append(Table(content, place, self._file, self._left_behind))
@@ -141,8 +131,8 @@ def _snake(key: object) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
 
 
-def _listed(value: Any) -> str:
-    return f" ({', '.join(map(str, value))})" if isinstance(value, dict) and value else ""
+def _listed(keys: Iterable[object]) -> str:
+    return f" ({names})" if (names := ", ".join(map(str, keys))) else ""
 
 
 def _at(file: Path, place: str) -> str:

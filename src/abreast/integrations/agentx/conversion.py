@@ -12,12 +12,8 @@ import tomlkit
 from msgspec import Meta
 
 from abreast.errors import InputError
-from abreast.integrations.agentx.config import (
-    SCENARIO,
-    SCENARIO_RUN_IDLE_CAP_S,
-    TEMPLATE,
-    check_rules,
-)
+from abreast.integrations.agentx import config
+from abreast.integrations.agentx.config import TEMPLATE
 from abreast.integrations.agentx.config_reader import BLANK, Table, joined_url, read_config
 from abreast.recipe.apis import OWN_BODY_FIELDS
 from abreast.recipe.credentials import change_secrets, secrets_in
@@ -35,7 +31,7 @@ KEY_VARIABLE = "ENDPOINT_API_KEY"
 _Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 # What a scenario supplies where the config is silent: seconds, and the range of start ratios.
-_SCENARIOS = {SCENARIO: (1800, (0, 1)), "agentx": (3600, (0.25, 0.75))}
+_SCENARIOS = {config.SCENARIO: (1800, (0, 1)), "agentx": (3600, (0.25, 0.75))}
 _HARNESS_START_RATIOS = (0.25, 0.75)
 _CORPUS_PREFIX = "semianalysis_cc_traces_weka"
 _CORPUS_ALIASES = {
@@ -85,7 +81,7 @@ def recipe_from_harness_config(path: Path, recipe_folder: Path) -> tuple[str, li
     workload = _workload(body, phase, places, scenario)
     if scenario:
         arm["extra_body"].setdefault("ignore_eos", True)
-        workload["run_idle_cap_s"] = workload["run_idle_cap_s"] or SCENARIO_RUN_IDLE_CAP_S
+        workload["run_idle_cap_s"] = workload["run_idle_cap_s"] or config.SCENARIO_RUN_IDLE_CAP_S
     recipe = _commented(name=path.stem, engine="agentx" if scenario else "native", seed=seed) | {
         "workload": _commented(**workload),
         "load": _commented(**_load(phase, _rungs(top, phase), scenario)),
@@ -99,7 +95,7 @@ def recipe_from_harness_config(path: Path, recipe_folder: Path) -> tuple[str, li
         source = parse_recipe(text, name="", folder=recipe_folder)
         if scenario:
             with source.locating_errors():
-                check_rules(source.recipe)
+                config.check_rules(source.recipe)
     except InputError as error:
         problem = f"no valid recipe follows from this ({error.place}: {error.problem})"
         raise InputError(problem, place=str(path), fix=error.fix) from None
@@ -145,28 +141,30 @@ class _Places:
 
 def _model(body: Table) -> str:
     key = "model" if "model" in body else "models"
-    if isinstance(body.peek(key), dict):
-        names = [item.raw("name") for item in body.table(key).tables("items")]
-    else:
-        names = written if isinstance(written := body.raw(key), list) else [written]
-    if len(names) > 1:
-        body.leave(key, "all but the first; each of a recipe's [[models]] is run on its own")
-    if not names or names[0] is None:
-        body.leave(key, "it is not set, so the recipe has my-model")
-    name: str | None = body.typed(key, names[0] if names else None, keeps_blanks=True)
-    return name or "my-model"
+    if isinstance(body.get(key), dict):
+        body[key] = [item.raw("name") for item in body.table(key).tables("items")]
+    return _first(body, key, "my-model", "each of a recipe's [[models]] is run on its own")
+
+
+def _first(table: Table, key: str, default: str, about_others: str) -> str:
+    """Take a text, or the first of a list of them."""
+    written = table.raw(key)
+    first, *others = (written or [None]) if isinstance(written, list) else [written]
+    if others:
+        table.leave(key, f"all but the first; {about_others}")
+    if not first:
+        table.leave(key, f"it is not set, so the recipe has {default}")
+    return table.typed(key, first, keeps_blanks=True) or default
 
 
 def _measured_phase(body: Table) -> Table:
-    if "warmup" in body:
-        body.table("warmup").abandon("abreast warms each arm up by itself")
-    measured = []
+    warmups, measured = body.tables("warmup"), list[Table]()
     for phase in [*body.tables("profiling"), *body.tables("phases")]:
         name, kind = phase.raw("name"), phase.raw("kind")
-        if phase.raw("exclude_from_results") or (kind or name) == "warmup":
-            phase.abandon("abreast warms each arm up by itself")
-        else:
-            measured.append(phase)
+        is_warmup = phase.raw("exclude_from_results") or (kind or name) == "warmup"
+        (warmups if is_warmup else measured).append(phase)
+    for phase in warmups:
+        phase.abandon("abreast warms each arm up by itself")
     for phase in measured[1:]:
         phase.abandon("a recipe has one measured phase")
     return measured[0] if measured else body.table("phases")
@@ -195,8 +193,8 @@ def _workload(body: Table, phase: Table, places: _Places, scenario: str | None) 
 
 
 def _traces(dataset: Table, places: _Places) -> str | None:
-    kind, name = dataset.peek("type"), str(dataset.peek("dataset"))
-    if kind == "file" and dataset.peek("format") in ("weka_trace", None) and "path" in dataset:
+    kind, name = dataset.get("type"), str(dataset.get("dataset"))
+    if kind == "file" and dataset.get("format") in ("weka_trace", None) and "path" in dataset:
         place = dataset.take("path", keeps_blanks=True)
         traces = place and places.moved(place)
     elif kind == "public" and name == "weka_hf":
@@ -214,7 +212,7 @@ def _traces(dataset: Table, places: _Places) -> str | None:
 
 
 def _tokenizer(tokenizer: Table, places: _Places) -> str | None:
-    if tokenizer.peek("name") == "builtin":
+    if tokenizer.get("name") == "builtin":
         return None
     name: str | None = tokenizer.take("name")
     if name is None or places.has(name):
@@ -225,7 +223,7 @@ def _tokenizer(tokenizer: Table, places: _Places) -> str | None:
 
 def _rungs(top: Table, phase: Table) -> list[int]:
     rungs = [phase.take("concurrency", SmallCount) or 1]
-    written = top.peek("sweep")
+    written = top.get("sweep")
     parameters = written.get("parameters") if isinstance(written, dict) else None
     if isinstance(parameters, dict) and "concurrency" in parameters:
         sweep = top.table("sweep")
@@ -243,7 +241,7 @@ def _rungs(top: Table, phase: Table) -> list[int]:
 def _load(phase: Table, rungs: list[int], scenario: str | None) -> dict[str, Any]:
     phase.expect("type", "sessions are played in a closed loop, at no fixed rate", "concurrency")
     phase.expect("requests", "a run is as long as `duration_s` or `sessions` says")
-    replays = scenario or phase.peek("timing_mode") == "agentic_replay"
+    replays = scenario or phase.get("timing_mode") == "agentic_replay"
     phase.expect("timing_mode", "traces are replayed with their own timing", "agentic_replay")
     usual_s, usual_ratios = _SCENARIOS.get(scenario or "", (None, _HARNESS_START_RATIOS))
     ends = (phase.take(f"trajectory_start_{end}_ratio", Share) for end in ("min", "max"))
@@ -288,15 +286,9 @@ def _arm(endpoint: Table) -> dict[str, Any]:
 
 def _url(endpoint: Table) -> str:
     key = "url" if "url" in endpoint else "urls"
-    written = endpoint.raw(key)
-    first, *others = written if isinstance(written, list) and written else [written or None]
-    if others:
-        endpoint.leave(key, "all but the first; to compare them, make each an arm of its own")
-    base = endpoint.typed(key, first, keeps_blanks=True)
-    if first is None:
-        endpoint.leave(key, f"it is not set, so the recipe has {DEFAULT_URL}")
+    base = _first(endpoint, key, DEFAULT_URL, "to compare them, make each an arm of its own")
     try:
-        url = joined_url(base or DEFAULT_URL, endpoint.take("path", keeps_blanks=True))
+        url = joined_url(base, endpoint.take("path", keeps_blanks=True))
     except ValueError:
         url = base  # the recipe's own rules say what is wrong with it
     return _without_secrets(endpoint, key, url, ("url",))
@@ -355,14 +347,10 @@ def _extra_body(endpoint: Table) -> dict[str, Any]:
 
 
 def _fits_toml(value: Any) -> bool:
-    """Tell whether a value is JSON without a null, as a field of a request's body must be."""
-
-    def is_null(part: Any) -> bool:
-        inner = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
-        return part is None or any(map(is_null, inner))
-
+    """Tell whether a value is JSON, as a field of a request's body must be, and has no null."""
     try:
-        return json.loads(json.dumps(value, allow_nan=False)) == value and not is_null(value)
+        tomlkit.item(value)
+        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
     except (TypeError, ValueError, RecursionError):
         return False
 

@@ -8,28 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from abreast.engine.outcome import Planned, record_of
 from abreast.errors import InputError
 from abreast.files.compression import locate, open_bytes
-from abreast.integrations.agentx.rows import (
-    Exchange,
-    Metadata,
-    RawRow,
-    Row,
-    exchange_of,
-    replayed,
-)
-from abreast.integrations.agentx.summary import (
-    RESTORE,
-    UNREADABLE,
-    HarnessSummary,
-    Submission,
-    read_summary,
-)
+from abreast.integrations.agentx.rows import RawRow, Request, Row, as_reported, replayed
+from abreast.integrations.agentx.summary import RESTORE, UNREADABLE, HarnessSummary, read_summary
 from abreast.records import HarnessReport, Record, RoundKey
 
 T = TypeVar("T")
@@ -54,53 +40,18 @@ class Export:
         """Return what the harness says about its run, if it got as far."""
         if (summary := self.summary) is None:
             return None
-        submission = summary.metadata or Submission()
         hit_percent = summary.theoretical_prefix_cache_hit.avg
         return HarnessReport(
             version=summary.aiperf_version,
-            scenario=submission.scenario,
-            submission_valid=submission.submission_valid,
-            invalid_reasons=list(submission.submission_invalid_reasons),
+            scenario=summary.metadata.scenario,
+            submission_valid=summary.metadata.submission_valid,
+            invalid_reasons=list(summary.metadata.submission_invalid_reasons),
             official_corpus=official_corpus,
             context_overflows=self.unrecorded_overflows,
             unrecorded_requests=0 if with_plugin else None,  # it writes a row for each
             output_tokens_per_s=summary.output_token_throughput.avg,
             theoretical_cache_hit_rate=None if hit_percent is None else hit_percent / 100,
         )
-
-
-class _Request(NamedTuple):
-    about: Metadata
-    record: Record
-
-    @property
-    def due_ns(self) -> int:
-        return self.about.credit_issued_ns or self.about.request_start_ns
-
-    @property
-    def end_ns(self) -> int:
-        return self.about.request_start_ns + round(self.record.total_ms * 1e6)
-
-
-class _Lines:
-    """Reads typed lines, one at a time, and remembers whether a file's last one was torn."""
-
-    def __init__(self) -> None:
-        self.torn = False
-
-    def read(self, path: Path, kind: type[T]) -> Iterator[T]:
-        decoder, number, line = msgspec.json.Decoder(kind), 0, b"\n"
-        try:
-            with open_bytes(path) as file:
-                for number, line in enumerate(file, 1):  # noqa: B007
-                    if not line.isspace():
-                        yield decoder.decode(line.removeprefix(codecs.BOM_UTF8))
-        except UNREADABLE as error:
-            if number > 1 and type(error) is msgspec.DecodeError and not line.endswith(b"\n"):
-                self.torn = True
-                return
-            problem = f"is not a line of a harness export ({error})"
-            raise InputError(problem, place=f"{path}:{max(number, 1)}", fix=RESTORE) from None
 
 
 def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
@@ -115,23 +66,19 @@ def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
         fix = "Name the harness's artifact folder, of a run that exported its records."
         raise InputError(f"holds no {ROWS}", place=str(folder), fix=fix)
     summary = read_summary(path) if (path := locate(folder, SUMMARY)) else None
-    lines, requests = _Lines(), list[_Request]()
-    waiting: dict[str | None, Row] = {}  # for their twins in the raw file
-    reads_raw = raw_path is not None and _speaks_chat(summary)
-    measured_rows = replays = overflows = 0
-    for row in lines.read(rows_path, Row):
-        measured_rows += row.metadata.benchmark_phase == "profiling"
-        if reads_raw and _id(row) is not None and _id(row) not in waiting:
-            waiting[_id(row)] = row
-        else:
-            requests.append(_request(row.metadata, exchange_of(row), key, arm))
-    for raw in lines.read(raw_path, RawRow) if raw_path and reads_raw else ():
-        twin = waiting.pop(_id(raw), None)
-        if _id(raw) is not None:
-            requests.append(request := _request(raw.metadata, replayed(raw, twin), key, arm))
-            replays += 1
-            overflows += twin is None and _is_measured_overflow(request.record)
-    requests += (_request(row.metadata, exchange_of(row), key, arm) for row in waiting.values())
+    torn: list[Path] = []
+    rows, requests, overflows = list(_lines(rows_path, Row, torn)), list[Request](), 0
+    measured_rows = sum(row.metadata.benchmark_phase == "profiling" for row in rows)
+    without_twin = dict(enumerate(rows))
+    numbers = {row.metadata.x_request_id: number for number, row in without_twin.items()}
+    for raw in _lines(raw_path, RawRow, torn) if raw_path and _speaks_chat(summary) else ():
+        if (request_id := raw.metadata.x_request_id) is not None:
+            twin = without_twin.pop(numbers.get(request_id, -1), None)
+            requests.append(request := replayed(raw, twin, key, arm))
+            if twin is None and request.record.phase == "measure":
+                overflows += "context_overflow" in request.record.notes
+    replays = len(requests)
+    requests += (as_reported(row, key, arm) for row in without_twin.values())
 
     requests.sort(key=lambda request: request.about.request_start_ns)
     _name_sessions(requests)
@@ -145,8 +92,23 @@ def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
         started_at=None if first_ns is None else datetime.fromtimestamp(first_ns / 1e9, UTC),
         replayed=replays,
         unrecorded_overflows=max(0, skipped - overflows),
-        unfinished=_why_unfinished(summary, measured_rows, torn=lines.torn),
+        unfinished=_why_unfinished(summary, measured_rows, torn=bool(torn)),
     )
+
+
+def _lines(path: Path, kind: type[T], torn: list[Path]) -> Iterator[T]:
+    """Yield a file's typed lines, and add it to `torn` if it ends in the middle of one."""
+    decoder, number, line = msgspec.json.Decoder(kind), 0, b"\n"
+    try:
+        with open_bytes(path) as file:
+            for number, line in enumerate(file, 1):  # noqa: B007
+                if not line.isspace():
+                    yield decoder.decode(line.removeprefix(codecs.BOM_UTF8))
+    except UNREADABLE as error:
+        if number <= 1 or type(error) is not msgspec.DecodeError or line.endswith(b"\n"):
+            problem = f"is not a line of a harness export ({error})"
+            raise InputError(problem, place=f"{path}:{max(number, 1)}", fix=RESTORE) from None
+        torn.append(path)
 
 
 def _why_unfinished(summary: HarnessSummary | None, rows: int, *, torn: bool) -> str | None:
@@ -158,53 +120,15 @@ def _why_unfinished(summary: HarnessSummary | None, rows: int, *, torn: bool) ->
     return "a file ends in the middle of a line" if torn else None
 
 
-def _id(row: Row | RawRow) -> str | None:
-    return row.metadata.x_request_id
-
-
-def _is_measured_overflow(record: Record) -> bool:
-    return record.phase == "measure" and "context_overflow" in record.notes
-
-
 def _speaks_chat(summary: HarnessSummary | None) -> bool:
     endpoint = summary.input_config.get("endpoint") if summary else None
     return not isinstance(endpoint, dict) or endpoint.get("type", "chat") == "chat"
 
 
-def _request(about: Metadata, exchange: Exchange, key: RoundKey, arm: str) -> _Request:
-    response, reply, output_limit, streamed = exchange
-    stream = about.conversation_id or "request"
-    planned = Planned(
-        key=key,
-        phase="measure" if about.benchmark_phase == "profiling" else "warmup",
-        session=about.source_trace_id or stream.partition("::")[0],
-        stream=stream,
-        turn=about.turn_index or 0,
-        lane=0,
-        origin=0.0,
-        due=0.0,
-        input_tokens=None,
-        output_tokens=0,
-    )
-    record = record_of(planned, arm, response, reply)
-    record.request_id, record.planned_output_tokens = about.x_request_id, output_limit
-    if record.ok and reply.token_times:
-        # Unrounded, so that percentiles are the harness's own to the last digit.
-        record.ttft_ms, record.e2e_ms = reply.token_times[0] * 1e3, reply.token_times[-1] * 1e3
-        record.tpot_ms = reply.tpot_s and reply.tpot_s * 1e3
-    if not streamed:  # a reply that was asked for whole has not been held back
-        record.notes = tuple(sorted({*record.notes, "not_streamed"}))
-    if not (streamed and reply.token_times):
-        record.chunks = record.bursts = None
-    return _Request(about, record)
-
-
-def _name_sessions(requests: list[_Request]) -> None:
+def _name_sessions(requests: list[Request]) -> None:
     """Number the plays of each trace in the order in which the harness started them."""
-    plays: dict[object, list[_Request]] = defaultdict(list)
-    for request in sorted(
-        requests, key=lambda request: (request.due_ns, request.about.session_num)
-    ):
+    plays: dict[object, list[Request]] = defaultdict(list)
+    for request in sorted(requests, key=lambda each: (each.due_ns, each.about.session_num)):
         about = request.about
         # Before there were subagents, a conversation was a whole session.
         plays[about.root_correlation_id or about.x_correlation_id or id(request)].append(request)
@@ -218,7 +142,7 @@ def _name_sessions(requests: list[_Request]) -> None:
             request.record.session = name
 
 
-def _place_in_time(requests: list[_Request]) -> None:
+def _place_in_time(requests: list[Request]) -> None:
     """Give one phase's requests, which are in the order of sending, their times and lanes."""
     origin_ns = min((request.due_ns for request in requests), default=0)
     session_ends: dict[str, int] = defaultdict(int)

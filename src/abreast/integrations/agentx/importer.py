@@ -13,8 +13,8 @@ from abreast.errors import InputError, suggest
 from abreast.files.compression import locate
 from abreast.integrations.agentx.export import RAW_ROWS, ROWS, SUMMARY, Export, read_export
 from abreast.integrations.agentx.redaction import files_to_keep, secrets_of, without_echoes
-from abreast.integrations.agentx.rows import REJECTED, RETOKENISED
-from abreast.integrations.agentx.summary import Config, config_of
+from abreast.integrations.agentx.rows import NOT_STREAMED, REJECTED, RETOKENISED
+from abreast.integrations.agentx.summary import Config, HarnessSummary, config_of
 from abreast.recipe.portable import portable_name
 from abreast.recipe.routes import without_provider
 from abreast.records import ArmRound, Dataset, RoundKey
@@ -31,6 +31,7 @@ class _Side:
     name: str
     folder: Path
     export: Export
+    summary: HarnessSummary  # an empty one, if the export has none
     config: Config
 
     @property
@@ -87,7 +88,8 @@ def _read_side(name: str, folder: Path) -> _Side:
     if not export.records:
         fix = "Name the folder of a run that sent requests."
         raise InputError("holds no request", place=str(folder / ROWS), fix=fix)
-    return _Side(name, folder, export, config_of(export.summary, str(folder / SUMMARY)))
+    summary = export.summary or HarnessSummary()
+    return _Side(name, folder, export, summary, config_of(summary, str(folder / SUMMARY)))
 
 
 def _result_folder(folder: Path) -> Path:
@@ -117,7 +119,8 @@ def _complete_records(side: _Side, model: str, lanes: int) -> None:
 
 def _recipe(sides: list[_Side], model: str, lanes: int) -> dict[str, Any]:
     """Describe the runs as far as a recipe can. This one names no data, so it cannot be run."""
-    config, summary, phase = sides[0].config, sides[0].export.summary, sides[0].config.phase
+    config, seed = sides[0].config, sides[0].summary.run_info.random_seed
+    phase = config.phase
     load: dict[str, Any] = {"concurrency": [lanes], "rounds": 1}
     # Throughput is taken over a timed run's whole length, which only equally long runs share.
     if phase.timed_s and all(side.config.phase.timed_s == phase.timed_s for side in sides):
@@ -131,7 +134,7 @@ def _recipe(sides: list[_Side], model: str, lanes: int) -> dict[str, Any]:
     return {
         "name": "agentx-import",
         "engine": "agentx",
-        **({"seed": summary.seed} if summary and summary.seed is not None else {}),
+        **({} if seed is None else {"seed": seed}),
         "workload": {"traces": f"imported:{config.dataset_name}"}
         | {setting: cap for setting, cap in caps.items() if cap is not None},
         "load": load,
@@ -183,44 +186,22 @@ def _arm(side: _Side) -> ImportedArm:
     )
 
 
-_Settings = dict[str, Callable[[_Side], Any]]
-
-_THE_LOAD: _Settings = {"concurrency": lambda side: side.config.concurrency}
-# With these the arms sent other requests, so a difference is not the route's doing.
-_THE_WORK: _Settings = {
-    "seed": lambda side: side.export.summary and side.export.summary.seed,
-    "API": lambda side: side.config.endpoint.type,
-    "streaming": lambda side: side.config.endpoint.streaming,
-    "kind of load": lambda side: side.config.phase.type,
-    "request rate": lambda side: side.config.phase.rate,
-}
-_WORTH_KNOWING: _Settings = {
-    "version": lambda side: side.export.summary and side.export.summary.aiperf_version,
-    "scenario": lambda side: side.config.scenario,
-    "cache busting": lambda side: side.config.busts_cache,
-    "duration": lambda side: side.config.phase.duration,
-    "number of sessions": lambda side: side.config.phase.sessions,
-    "number of requests": lambda side: side.config.phase.requests,
-    "earliest start ratio": lambda side: side.config.phase.trajectory_start_min_ratio,
-    "latest start ratio": lambda side: side.config.phase.trajectory_start_max_ratio,
-}
-
-
 def _check_alike(sides: Sequence[_Side], *, allow_unlike: bool) -> list[str]:
     """Refuse runs that did other work than the baseline, and return what else differs."""
     baseline, notes = sides[0], []
     for side in sides[1:]:
         place, both = str(side.folder), f"`{baseline.name}` and `{side.name}`"
         if baseline.export.summary and side.export.summary:
-            if lanes := _differences(baseline, side, _THE_LOAD):
+            if (ours := baseline.config.concurrency) != (theirs := side.config.concurrency):
+                problem = f"{both} differ in concurrency ({_shown(ours)} and {_shown(theirs)})"
                 fix = "Import the runs of each concurrency into a run of their own."
-                raise InputError(f"{both} differ in {lanes[0]}", place=place, fix=fix)
+                raise InputError(problem, place=place, fix=fix)
             if work := "; ".join(_other_work(baseline, side)):
                 if not allow_unlike:
                     fix = "Run both with one config, or pass --allow-unlike to compare them anyway."
                     raise InputError(f"{both} differ in {work}", place=place, fix=fix)
                 notes.append(f"{both} are unlike runs, compared on request: they differ in {work}.")
-            rest = _differences(baseline, side, _WORTH_KNOWING)
+            rest = _differences(_worth_knowing(baseline), _worth_knowing(side))
             if baseline.config.endpoint.extra != side.config.endpoint.extra:
                 rest.append("extra body fields")
             notes += [f"{both} differ in {'; '.join(rest)}."] if rest else []
@@ -233,16 +214,40 @@ def _check_alike(sides: Sequence[_Side], *, allow_unlike: bool) -> list[str]:
 def _other_work(baseline: _Side, side: _Side) -> Iterator[str]:
     if not baseline.same_model_as(side):
         yield f"model ({baseline.config.model} and {side.config.model})"
-    yield from _differences(baseline, side, _THE_WORK)
+    yield from _differences(_work_of(baseline), _work_of(side))
     ours, theirs = baseline.config.dataset, side.config.dataset
     # Not their values, which may be prompts.
     if keys := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):
         yield f"data set ({', '.join(keys)})"
 
 
-def _differences(baseline: _Side, side: _Side, settings: _Settings) -> list[str]:
-    values = ((name, read(baseline), read(side)) for name, read in settings.items())
-    return [f"{name} ({_shown(a)} and {_shown(b)})" for name, a, b in values if a != b]
+def _work_of(side: _Side) -> dict[str, object]:
+    """With these the arms sent other requests, so a difference is not the route's doing."""
+    return {
+        "seed": side.summary.run_info.random_seed,
+        "API": side.config.endpoint.type,
+        "streaming": side.config.endpoint.streaming,
+        "kind of load": side.config.phase.type,
+        "request rate": side.config.phase.rate,
+    }
+
+
+def _worth_knowing(side: _Side) -> dict[str, object]:
+    return {
+        "version": side.summary.aiperf_version,
+        "scenario": side.config.scenario,
+        "cache busting": side.config.busts_cache,
+        "duration": side.config.phase.duration,
+        "number of sessions": side.config.phase.sessions,
+        "number of requests": side.config.phase.requests,
+        "earliest start ratio": side.config.phase.trajectory_start_min_ratio,
+        "latest start ratio": side.config.phase.trajectory_start_max_ratio,
+    }
+
+
+def _differences(ours: dict[str, object], theirs: dict[str, object]) -> list[str]:
+    unlike = (name for name in ours if ours[name] != theirs[name])
+    return [f"{name} ({_shown(ours[name])} and {_shown(theirs[name])})" for name in unlike]
 
 
 def _shown(value: Any) -> str:
@@ -261,18 +266,14 @@ def _caveats(sides: Sequence[_Side]) -> Iterator[str]:
             "Requests ran side by side, and an export may not show that they queued. Under "
             "queueing, a difference is the net effect and not the hop's cost."
         )
-    for first, second in itertools.combinations(sides, 2):
-        ours, theirs = first.export.summary, second.export.summary
-        both = f"`{first.name}` and `{second.name}`"
-        if not (ours and theirs):
-            continue
-        if ours.benchmark_id and ours.benchmark_id == theirs.benchmark_id:
+    for first, second in itertools.combinations((s for s in sides if s.export.summary), 2):
+        both, run_id = f"`{first.name}` and `{second.name}`", first.summary.benchmark_id
+        seeds = {side.summary.run_info.random_seed for side in (first, second)}
+        if run_id and run_id == second.summary.benchmark_id:
             yield f"{both} have the same benchmark id, so they are copies of one run."
-        elif ours.seed is None and theirs.seed is None:
+        elif seeds == {None}:
             yield f"{both} have no seed, so the prompts of a pair may differ."
-        elif ours.seed == theirs.seed and not (
-            first.config.busts_cache or second.config.busts_cache
-        ):
+        elif len(seeds) == 1 and not (first.config.busts_cache or second.config.busts_cache):
             yield (
                 f"{both} sent the same prompts without cache busting. If they share an upstream, "
                 "the later run may have found its cache warm."
@@ -295,10 +296,7 @@ _CAVEATS: dict[str, Callable[[_Side], bool]] = {
         lambda side: side.has_note(REJECTED)
     ),
     "replies were not streamed, so TTFT is the whole latency and there is no TPOT.": (
-        lambda side: (
-            all("not_streamed" in r.notes for r in side.export.records if r.ok)
-            and side.has_note("not_streamed")
-        )
+        lambda side: {NOT_STREAMED in r.notes for r in side.export.records if r.ok} == {True}
     ),
     "requests still running when the time was up may have left no record.": (
         lambda side: side.config.phase.duration is not None

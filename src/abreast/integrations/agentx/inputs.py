@@ -91,15 +91,11 @@ def write_traces(folder: Path, replay: Replay, recipe: Recipe, key: RoundKey) ->
     return has_system
 
 
-class Unsent(NamedTuple):
-    """Turns that sessions had ahead of them, and did not send."""
+def add_plans(records: list[Record], corpus: Corpus) -> tuple[int, int]:
+    """Fill in what follows from the traces. `records` are in the order of sending.
 
-    after_overflows: int
-    otherwise: int  # in sessions without an overflow
-
-
-def add_plans(records: list[Record], corpus: Corpus) -> Unsent:
-    """Fill in what follows from the traces. `records` are in the order of sending."""
+    Returns how many turns went unsent after a context overflow, and how many in other sessions.
+    """
     index_of = {trace.id: index for index, trace in enumerate(corpus.traces)}
     plays: dict[str, list[Record]] = defaultdict(list)
     for record in records:
@@ -119,7 +115,7 @@ def add_plans(records: list[Record], corpus: Corpus) -> Unsent:
                 abandoned += max(0, lengths[last.stream] - last.turn - 1)
         if not any("context_overflow" in record.notes for record in play):
             otherwise += _skipped_turns(session, play)
-    return Unsent(abandoned, otherwise)
+    return abandoned, otherwise
 
 
 def _skipped_turns(session: Session, play: list[Record]) -> int:
@@ -132,33 +128,22 @@ def _skipped_turns(session: Session, play: list[Record]) -> int:
     return sum(phase is None and start_s >= began_s for start_s, phase in phases)
 
 
-def write_overlay(folder: Path, corpus: tuple[str, str] | None) -> None:
-    """Write a plugin that the harness finds on PYTHONPATH, so that its install stays untouched.
-
-    `corpus` is the harness's alias and the hub's name of a published corpus, if one is replayed.
-    """
-    plugins = {
-        "schema_version": "1.0",
-        "custom_dataset_loader": {
-            "weka_trace": _entry("aiperf.dataset.loader.weka_trace:WekaTraceLoader", _WEKA)
-        },
-        "transport": {
-            "http": _entry(
-                f"{_PACKAGE}.plugin:WitnessTransport",
-                {"transport_type": "http", "url_schemes": ["http", "https"]},
-            )
-        },
-    }
+def write_overlay(folder: Path, corpus: OfficialCorpus | None) -> None:
+    """Write a plugin that the harness finds on PYTHONPATH, so that its install stays untouched."""
+    loader = _entry("aiperf.dataset.loader.weka_trace:WekaTraceLoader", **_WEKA)
+    transport = _entry(
+        f"{_PACKAGE}.plugin:WitnessTransport", transport_type="http", url_schemes=["http", "https"]
+    )
+    plugins = {"custom_dataset_loader": {"weka_trace": loader}, "transport": {"http": transport}}
     if corpus:
-        alias, repository = corpus
-        metadata = _WEKA | {"hf_dataset_name": repository, "hf_split": "train"}
-        loader = _entry(f"{_PACKAGE}.plugin:PinnedCorpusLoader", metadata)
-        plugins["public_dataset_loader"] = {alias: loader}
+        hub = _WEKA | {"hf_dataset_name": corpus.repository, "hf_split": "train"}
+        pinned = _entry(f"{_PACKAGE}.plugin:PinnedCorpusLoader", **hub)
+        plugins["public_dataset_loader"] = {corpus.alias: pinned}
     about = f"{_PACKAGE}-1.dist-info"
     files = {
         f"{_PACKAGE}/__init__.py": "",
         f"{_PACKAGE}/plugin.py": Path(__file__).with_name("plugin.py").read_text("utf-8"),
-        f"{_PACKAGE}/plugins.yaml": yaml.safe_dump(plugins),
+        f"{_PACKAGE}/plugins.yaml": yaml.safe_dump({"schema_version": "1.0", **plugins}),
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {_PACKAGE}\nVersion: 1\n",
         f"{about}/entry_points.txt": f"[aiperf.plugins]\nabreast = {_PACKAGE}:plugins.yaml\n",
     }
@@ -184,5 +169,5 @@ def write_tokenizer(hub_home: Path, tokenizer_json: Path) -> None:
     (repository / "refs/main").write_text(revision)
 
 
-def _entry(class_path: str, metadata: dict[str, object]) -> dict[str, object]:
+def _entry(class_path: str, **metadata: object) -> dict[str, object]:
     return {"class": class_path, "metadata": metadata, **_ABOVE_STOCK}

@@ -1,10 +1,12 @@
-"""The lines of the harness's two per-request files, and the response that each describes."""
+"""The lines of the harness's two per-request files, and the request that each describes."""
 
 import itertools
 from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
+from abreast.engine.outcome import Planned, record_of
+from abreast.records import Record, RoundKey
 from abreast.wire.http import Arrivals, Response
 from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply
@@ -15,6 +17,8 @@ T = TypeVar("T")
 RETOKENISED = "retokenised"
 # The note on a good reply that the harness took for a failure, such as frames without `object`.
 REJECTED = "rejected_by_harness"
+# The note on a reply that was asked for whole, and so has not been held back.
+NOT_STREAMED = "not_streamed"
 
 _Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Amount = Annotated[float, Meta(ge=0, le=2**40)]
@@ -60,8 +64,7 @@ class _Value(Struct, Generic[T], frozen=True, gc=False):
     value: T
 
 
-class _Time(Struct, Generic[T], frozen=True, gc=False):
-    value: T
+class _Time(_Value[T], frozen=True):
     unit: Annotated[str, Meta(pattern="^ms$")] = "ms"
 
 
@@ -132,20 +135,28 @@ class RawRow(Struct, frozen=True):
     error: _Error | None = None
 
 
-class Exchange(NamedTuple):
-    """A request as our own client would have seen it, had it started at time 0."""
+class Request(NamedTuple):
+    """A record as our own client would have made it, still without its session and its times."""
 
-    response: Response
-    reply: Reply
-    output_limit: int | None
-    streamed: bool
+    about: Metadata
+    record: Record
+
+    @property
+    def due_ns(self) -> int:
+        """When the harness meant to send it."""
+        return self.about.credit_issued_ns or self.about.request_start_ns
+
+    @property
+    def end_ns(self) -> int:
+        """When its response ended."""
+        return self.about.request_start_ns + round(self.record.total_ms * 1e6)
 
 
-def exchange_of(row: Row) -> Exchange:
+def as_reported(row: Row, key: RoundKey, arm: str) -> Request:
     """Take the harness's word for what happened."""
     metrics, response = row.metrics, _response(row.metadata, row.error, row.metrics)
     if response.failure or response.status != 200:
-        return Exchange(response, read_reply(response), None, streamed=True)
+        return _request(row.metadata, key, arm, response, read_reply(response), None)
     first, last = _seconds(metrics.time_to_first_token), _seconds(metrics.request_latency)
     answered = _seconds(metrics.time_to_first_output_token)
     gaps_ms = metrics.inter_chunk_latency.value if metrics.inter_chunk_latency else []
@@ -165,11 +176,13 @@ def exchange_of(row: Row) -> Exchange:
     )
     if first is not None and reply.hidden_tokens:
         reply.notes.add("hidden_reasoning")
+    if first is None:
+        reply.notes.add(NOT_STREAMED)
     _fill_counts(reply, metrics)
-    return Exchange(response, reply, _output_limit(metrics), streamed=first is not None)
+    return _request(row.metadata, key, arm, response, reply, _output_limit(metrics))
 
 
-def replayed(raw: RawRow, row: Row | None) -> Exchange:
+def replayed(raw: RawRow, row: Row | None, key: RoundKey, arm: str) -> Request:
     """Read the events themselves. The harness takes a cut stream or an error in one for success."""
     metrics, payload = row.metrics if row else _Metrics(), raw.payload or _Payload()
     error = raw.error or (row.error if row else None)
@@ -187,8 +200,37 @@ def replayed(raw: RawRow, row: Row | None) -> Exchange:
         _fill_counts(reply, metrics)
         if error:
             reply.notes.add(REJECTED)
+    if raw.payload and not payload.stream:
+        reply.notes.add(NOT_STREAMED)
     limit = payload.max_completion_tokens or payload.max_tokens
-    return Exchange(response, reply, limit, streamed=raw.payload is None or bool(payload.stream))
+    return _request(raw.metadata, key, arm, response, reply, limit)
+
+
+def _request(
+    about: Metadata, key: RoundKey, arm: str, response: Response, reply: Reply, limit: int | None
+) -> Request:
+    stream = about.conversation_id or "request"
+    planned = Planned(
+        key=key,
+        phase="measure" if about.benchmark_phase == "profiling" else "warmup",
+        session=about.source_trace_id or stream.partition("::")[0],
+        stream=stream,
+        turn=about.turn_index or 0,
+        lane=0,
+        origin=0.0,
+        due=0.0,
+        input_tokens=None,
+        output_tokens=0,
+    )
+    record = record_of(planned, arm, response, reply)
+    record.request_id, record.planned_output_tokens = about.x_request_id, limit
+    if record.ok and reply.token_times:
+        # Unrounded, so that percentiles are the harness's own to the last digit.
+        record.ttft_ms, record.e2e_ms = reply.token_times[0] * 1e3, reply.token_times[-1] * 1e3
+        record.tpot_ms = reply.tpot_s and reply.tpot_s * 1e3
+    if NOT_STREAMED in reply.notes or not reply.token_times:
+        record.chunks = record.bursts = None
+    return Request(about, record)
 
 
 def _response(about: Metadata, error: _Error | None, metrics: _Metrics) -> Response:

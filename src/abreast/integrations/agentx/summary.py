@@ -28,7 +28,7 @@ class _Figure(Struct, frozen=True):
         return round(self.avg or 0)  # a counter is left out until it has counted something
 
 
-class Submission(Struct, frozen=True):
+class _Submission(Struct, frozen=True):
     """Whether the run kept its scenario's rules."""
 
     scenario: str | None = None
@@ -47,18 +47,13 @@ class HarnessSummary(Struct, frozen=True):
     benchmark_id: str | None = None
     was_cancelled: bool | None = None
     input_config: dict[str, Any] = {}  # holds paths, and may hold secrets
-    run_info: _RunInfo | None = None
-    metadata: Submission | None = None
+    run_info: _RunInfo = _RunInfo()
+    metadata: _Submission = _Submission()
     request_count: _Figure = _Figure()
     error_request_count: _Figure = _Figure()
     skipped_context_overflow_count: _Figure = _Figure()  # in neither count above, and in no row
     output_token_throughput: _Figure = _Figure()  # over the phase's wall time, idle waits included
     theoretical_prefix_cache_hit: _Figure = _Figure()  # in percent
-
-    @property
-    def seed(self) -> int | None:
-        """The seed of its prompts."""
-        return self.run_info.random_seed if self.run_info else None
 
 
 def read_summary(path: Path) -> HarnessSummary:
@@ -180,10 +175,10 @@ class Config(Struct, frozen=True):
         return bool(self.scenario) or target not in (None, "none")
 
 
-def config_of(summary: HarnessSummary | None, place: str) -> Config:
-    """Return a run's config. Without a summary nothing in it is known."""
+def config_of(summary: HarnessSummary, place: str) -> Config:
+    """Return a run's config."""
     try:
-        config = msgspec.convert(_in_current_form(summary.input_config if summary else {}), Config)
+        config = msgspec.convert(_in_current_form(summary.input_config), Config)
     except msgspec.ValidationError as error:
         raise InputError(f"its config cannot be read ({error})", place=place, fix=RESTORE) from None
     if len(config.measured_phases) > 1:

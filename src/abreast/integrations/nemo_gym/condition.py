@@ -19,9 +19,9 @@ from msgspec import Struct
 
 from abreast.errors import EvidenceError
 from abreast.evidence.redaction import REDACTED, Redactor
-from abreast.files.compression import READ_ERRORS, locate, open_bytes
-from abreast.integrations.nemo_gym import rows
-from abreast.integrations.nemo_gym.results import Results, read_results
+from abreast.files.compression import locate
+from abreast.integrations.nemo_gym import results
+from abreast.integrations.nemo_gym.results import CONDITION, Results
 from abreast.integrations.switchyard.stats import Log, counts_of
 from abreast.recipe.credentials import change_secrets
 from abreast.recipe.model import Name
@@ -38,14 +38,14 @@ SOURCES = "sources.txt"
 
 _ADAPTER = "++policy_model.responses_api_models.switchyard_model"
 _HOW_TO_SAVE = {
-    rows.CONDITION: f"Run Gym with {_ADAPTER}.condition_dir set to this folder.",
+    CONDITION: f"Run Gym with {_ADAPTER}.condition_dir set to this folder.",
     ROUTES: "Copy the routes file that this Switchyard ran with into the folder.",
     STATS: "Save Switchyard's /v1/stats under this name before it stops.",
     METRICS: "Save Switchyard's /metrics under this name before it stops.",
 }
 _ANSWERS = re.compile(r"^switchyard_requests_total\{.*\} (\d{1,12})\b", re.MULTILINE)  # by model
 _REQUEST = re.compile(r'LLM request (?:handled|failed) .*? session_id="([\w.-]+)"')
-_ROW_FILES = (rows.INPUTS, rows.ROLLOUTS, rows.FAILURES)
+_ROW_FILES = (results.INPUTS, results.ROLLOUTS, results.FAILURES)
 _NUMBERS = ("_ng_task_index", "_ng_rollout_index", "_ng_attempt_index", "reward")
 
 
@@ -79,27 +79,23 @@ class GymFolder:
 
 def read_folder(path: Path) -> GymFolder:
     """Read a condition, or raise `EvidenceError` for what is missing or unsound in it."""
-    results, condition = read_results(path), _read_condition(path)
+    found, condition = results.read_results(path), _read_condition(path)
     routes, stats, metrics = (_required(path, name) for name in (ROUTES, STATS, METRICS))
     log = _content_of(path, LOG).decode(errors="replace")
     try:
-        pages = stats.decode("utf-8-sig"), metrics.decode("utf-8-sig")
-        router = counts_of(*pages, Log(log.splitlines()))
+        page = metrics.decode("utf-8-sig")
+        router = counts_of(stats.decode("utf-8-sig"), page, Log(log.splitlines()))
     except ValueError as error:
         fix = f"Save Switchyard's /v1/stats as {STATS}, and its /metrics as {METRICS}."
         raise EvidenceError(str(error), place=str(path), fix=fix) from None
-    if not _is_own_page(pages[1], router):
-        router = counts_of(pages[0], None, Log(log.splitlines()))
-    retries = _retries(results, router, log)
-    return GymFolder(path, condition, routes, results, router, retries, _misfit(results, router))
+    if not _is_own_page(page, router):
+        router = counts_of(stats.decode("utf-8-sig"), None, Log(log.splitlines()))
+    retries = _retries(found, router, log)
+    return GymFolder(path, condition, routes, found, router, retries, _misfit(found, router))
 
 
 def _content_of(folder: Path, name: str) -> bytes:
-    """Return one of a folder's small files. One that is absent is empty."""
-    if (path := locate(folder, name)) is None:
-        return b""
-    with rows.opened(path) as file:
-        return file.read()
+    return b"".join(line for _, line in results.lines_of(folder, name))
 
 
 def _required(folder: Path, name: str) -> bytes:
@@ -109,9 +105,9 @@ def _required(folder: Path, name: str) -> bytes:
 
 
 def _read_condition(folder: Path) -> Condition:
-    place = str(folder / rows.CONDITION)
-    stated = rows.object_in(_required(folder, rows.CONDITION), place)
-    condition = rows.typed(stated, Condition, place)
+    place = str(folder / CONDITION)
+    stated = results.object_in(_required(folder, CONDITION), place)
+    condition = results.typed(stated, Condition, place)
     if condition.mode != "attached":
         problem = "Gym hosted this proxy itself, and its metrics are gone"
         fix = f"Start Switchyard yourself, and attach Gym with {_ADAPTER}.switchyard_base_url."
@@ -123,13 +119,13 @@ def _read_condition(folder: Path) -> Condition:
     return condition
 
 
-def _misfit(results: Results, router: RouterCounts) -> str | None:
+def _misfit(found: Results, router: RouterCounts) -> str | None:
     """Its counts are process-wide: those of other traffic would be charged to this condition."""
-    completed = results.completed.values()
+    completed = found.completed.values()
     calls = (call for rollout in completed for call in rollout.capture.calls)
     captured = Counter(call.model for call in calls if (call.status_code or 200) < 400)
     # A rollout that failed or went missing may have been answered first.
-    perhaps = len(results.inputs) - len(completed) + results.earlier_attempts
+    perhaps = len(found.inputs) - len(completed) + found.earlier_attempts
     counts = [("", sum(use.calls for use in router.answers.values()), captured.total())]
     # Another condition's statistics have the same total, from other models.
     if captured.keys() & router.answers.keys():
@@ -149,15 +145,12 @@ def _is_own_page(metrics: str, router: RouterCounts) -> bool:
     return counted in ([], answered) and "switchyard_total_requests" in metrics
 
 
-def _retries(results: Results, router: RouterCounts, log: str) -> int | None:
+def _retries(found: Results, router: RouterCounts, log: str) -> int | None:
     """Count the calls that Gym sent again. Its own files show only the last try of each."""
-    if "LLM request handled" in log:  # else the log is absent, or has warnings only
-        seen = Counter(_REQUEST.findall(log))
-        if seen:
-            return sum(
-                max(0, seen[rollout.rollout_id] - max(1, len(rollout.capture.calls)))
-                for rollout in results.outcomes.values()
-            )
+    # Without this line the log is absent, or has warnings only.
+    if "LLM request handled" in log and (seen := Counter(_REQUEST.findall(log))):
+        rollouts = found.outcomes.values()
+        return sum(max(0, seen[r.rollout_id] - max(1, len(r.capture.calls))) for r in rollouts)
     uses = (*router.answers.values(), *router.classifiers.values())
     return None if any(use.errors for use in uses) else 0
 
@@ -166,9 +159,9 @@ def evidence_of(folder: Path) -> dict[str, Iterable[str]]:
     """Return the lines of each file to keep. Every original has its digest in `SOURCES`."""
     files: dict[str, Iterable[str]] = {SOURCES: _digests(folder)}
     for name in _ROW_FILES:
-        if path := locate(folder, name):
-            files[name.replace(".jsonl", ".outline.jsonl")] = _outline(path)
-    for name in (rows.CONDITION, ROUTES, STATS, METRICS):
+        if locate(folder, name):
+            files[name.replace(".jsonl", ".outline.jsonl")] = _outline(folder, name)
+    for name in (CONDITION, ROUTES, STATS, METRICS):
         # Nothing can be taken out of a file that does not parse, so only its digest is kept.
         with contextlib.suppress(EvidenceError, ValueError, RecursionError):
             if content := _content_of(folder, name):
@@ -182,22 +175,22 @@ def digest_of(value: object) -> str:
 
 
 def _digests(folder: Path) -> Iterator[str]:
-    for name in (*_ROW_FILES, rows.CONDITION, ROUTES, STATS, METRICS, LOG):
+    for name in (*_ROW_FILES, CONDITION, ROUTES, STATS, METRICS, LOG):
         if path := locate(folder, name):
             with contextlib.suppress(OSError), path.open("rb") as file:
                 yield f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n"
 
 
-def _outline(path: Path) -> Iterator[str]:
+def _outline(folder: Path, name: str) -> Iterator[str]:
     """Yield each row's key, reward and digest, on the line that the row is on."""
-    with contextlib.suppress(*READ_ERRORS), open_bytes(path) as file:
-        for line in file:
+    with contextlib.suppress(EvidenceError):
+        for place, line in results.lines_of(folder, name):
             try:
-                row = rows.object_in(line, "")
+                row = results.object_in(line, place)
             except EvidenceError:
                 yield '{"unreadable": true}\n' if line.strip() else "\n"
                 continue
-            numbers = {name: row[name] for name in _NUMBERS if type(row.get(name)) in (int, float)}
+            numbers = {key: row[key] for key in _NUMBERS if type(row.get(key)) in (int, float)}
             yield f"{json.dumps(numbers | {'sha256': digest_of(row)})}\n"
 
 

@@ -8,17 +8,9 @@ from typing import Any
 
 from abreast.errors import EvidenceError, InputError, suggest
 from abreast.files.compression import locate
-from abreast.integrations.nemo_gym import rows
-from abreast.integrations.nemo_gym.condition import (
-    METRICS,
-    ROUTES,
-    GymFolder,
-    digest_of,
-    evidence_of,
-    read_folder,
-)
-from abreast.integrations.nemo_gym.results import records_of
-from abreast.integrations.nemo_gym.rows import Key
+from abreast.integrations.nemo_gym import condition, results
+from abreast.integrations.nemo_gym.condition import METRICS, ROUTES, GymFolder
+from abreast.integrations.nemo_gym.results import CONDITION, FAILURES, INPUTS, ROLLOUTS, Key
 from abreast.records import ArmRound, Dataset, RoundKey
 from abreast.runner.importing import Imported, ImportedArm
 
@@ -26,12 +18,8 @@ MODEL = "switchyard"
 NO_SUBJECT = "general"
 
 _SUBJECT_FIELDS = ("subcategory", "subject", "subset_for_metrics")
-# The proxy is gone and nothing is sent, but a recipe's arm must have a URL.
-_ARM = {
-    "url": "http://switchyard.invalid",
-    "router_url": "http://switchyard.invalid",
-    "owned": True,
-}
+_GONE = "http://switchyard.invalid"  # nothing is sent, but a recipe's arm must have a URL
+_ARM = {"url": _GONE, "router_url": _GONE, "owned": True}
 
 
 def read_gym(
@@ -39,7 +27,7 @@ def read_gym(
 ) -> Imported:
     """Return the folders as the arms of a run, or raise `EvidenceError` if they are unlike."""
     _check_arguments(list(paths.values()), max_missing)
-    folders = {name: read_folder(path) for name, path in paths.items()}
+    folders = {name: condition.read_folder(path) for name, path in paths.items()}
     baseline, *others = folders.values()
     for other in others:
         _check_alike(baseline, other)
@@ -49,7 +37,7 @@ def read_gym(
     key = RoundKey(MODEL, max(peaks.values()), 0)
     began = min((t for f in folders.values() for t, _ in f.results.spans.values()), default=None)
     workload = {
-        "tasks": rows.INPUTS,
+        "tasks": INPUTS,
         "repeats": repeats,
         "max_missing": max_missing,
         "prompt_cache": "on",  # as far as anything here tells
@@ -69,8 +57,8 @@ def read_gym(
             "prices": {model: dict(price) for model, price in prices.items()},
         },
         dataset=Dataset(
-            source=rows.INPUTS,
-            sha256=digest_of([inputs[name] for name in sorted(inputs)]),
+            source=INPUTS,
+            sha256=condition.digest_of([inputs[name] for name in sorted(inputs)]),
             traces=len(inputs) // repeats,
             tasks=_ids_by_subject(inputs),
         ),
@@ -81,8 +69,8 @@ def read_gym(
                     retries=folder.retries,
                     router=None if folder.foreign_counts else folder.router,
                 ),
-                records=records_of(folder.results, key, name),
-                files=evidence_of(folder.path),
+                records=results.records_of(folder.results, key, name).values(),
+                files=condition.evidence_of(folder.path),
             )
             for name, folder in folders.items()
         ],
@@ -101,8 +89,8 @@ def _check_arguments(folders: list[Path], max_missing: float) -> None:
         raise InputError("a comparison needs at least two folders", fix=fix)
     for index, folder in enumerate(folders):
         place = str(folder)
-        if not any(locate(folder, name) for name in (rows.ROLLOUTS, rows.INPUTS)):
-            fix = f"Name the folder that holds one condition's {rows.ROLLOUTS}."
+        if not any(locate(folder, name) for name in (ROLLOUTS, INPUTS)):
+            fix = f"Name the folder that holds one condition's {ROLLOUTS}."
             raise InputError("this is not a NeMo Gym result folder", place=place, fix=fix)
         if any(folder.samefile(earlier) for earlier in folders[:index]):
             raise InputError("is named twice", place=place, fix="Name one folder for each arm.")
@@ -115,7 +103,7 @@ def _check_alike(baseline: GymFolder, other: GymFolder) -> None:
     ours, theirs = (folder.condition.proxy_provenance or {} for folder in (baseline, other))
     if field := _first_difference(ours, theirs):
         fix = "Run every condition on the same builds of Gym and Switchyard."
-        raise refuse(rows.CONDITION, f"its provenance has another `{field}` than that of", fix)
+        raise refuse(CONDITION, f"its provenance has another `{field}` than that of", fix)
     if other.routes != baseline.routes:
         fix = "Put every route into one file, and run each condition with that."
         raise refuse(ROUTES, "is not byte for byte the one in", fix)
@@ -123,13 +111,13 @@ def _check_alike(baseline: GymFolder, other: GymFolder) -> None:
     asked, also_asked = baseline.results.inputs, other.results.inputs
     for key in sorted(asked.keys() ^ also_asked.keys()):
         where = "is absent, but was asked in" if key in asked else "was not asked in"
-        raise refuse(rows.INPUTS, f"{key} {where}", fix)
+        raise refuse(INPUTS, f"{key} {where}", fix)
     for key in sorted(asked):
         if field := _first_difference(asked[key], also_asked[key]):
-            raise refuse(rows.INPUTS, f"{key} has another `{field}` than in", fix)
+            raise refuse(INPUTS, f"{key} has another `{field}` than in", fix)
     if not baseline.results.completed.keys() & other.results.completed.keys():
-        fix = f"See why in {rows.FAILURES}, and run the conditions again."
-        raise refuse(rows.ROLLOUTS, "no rollout completed both here and in", fix)
+        fix = f"See why in {FAILURES}, and run the conditions again."
+        raise refuse(ROLLOUTS, "no rollout completed both here and in", fix)
 
 
 def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
@@ -151,19 +139,14 @@ def _repeats_of(folder: GymFolder) -> int:
         if count != repeats:
             problem = f"task {task} has {count:,} of {repeats:,} repeats"
             fix = "Run every task with the same --num-repeats."
-            raise EvidenceError(problem, place=str(folder.path / rows.INPUTS), fix=fix)
+            raise EvidenceError(problem, place=str(folder.path / INPUTS), fix=fix)
     return repeats
 
 
 def _check_prices(prices: Mapping[str, object], folders: Collection[GymFolder]) -> None:
     called = {name for f in folders for name in (*f.router.answers, *f.router.classifiers)}
-    called.update(
-        call.model
-        for folder in folders
-        for rollout in folder.results.outcomes.values()
-        for call in rollout.capture.calls
-        if call.model
-    )
+    rollouts = (rollout for f in folders for rollout in f.results.outcomes.values())
+    called |= {call.model for rollout in rollouts for call in rollout.capture.calls if call.model}
     for name in sorted(prices.keys() - called):
         problem = f"there is a price for `{name}`, but no such model was called"
         raise InputError(problem, fix=suggest(name, called))
