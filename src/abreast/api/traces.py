@@ -116,9 +116,8 @@ def _check(rules: Rules) -> None:
         ("--max-context", rules.max_context, 1),
     ):
         if value is not None and not least <= value < math.inf:
-            raise InputError(
-                f"{value} does not fit", place=flag, fix=f"Give a number from {least}."
-            )
+            fix = f"Give a number from {least}."
+            raise InputError(f"{value} does not fit", place=flag, fix=fix)
 
 
 def _refuse_used(folder: Path) -> None:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
 from msgspec import Struct
@@ -46,18 +46,10 @@ class HubAddress(NamedTuple):
     def parse(cls, address: str) -> Self:
         """Split an address, or refuse it with an `InputError`."""
         if not (match := _ADDRESS.fullmatch(address)):
-            raise InputError(
-                "this is not the address of a data set",
-                place=address,
-                fix="Write hf://datasets/OWNER/NAME, then @REVISION and /PATH if you need them.",
-            )
+            fix = "Write hf://datasets/OWNER/NAME, then @REVISION and /PATH if you need them."
+            raise InputError("this is not the address of a data set", place=address, fix=fix)
         revision = match["revision"] and unquote(match["revision"])
         return cls(match["repository"], revision, (match["path"] or "").strip("/"))
-
-    @property
-    def is_pinned(self) -> bool:
-        """Whether it names a full commit, whose files never change."""
-        return bool(COMMIT.fullmatch(self.revision or ""))
 
     def __str__(self) -> str:
         revision = f"@{self.revision}" if self.revision else ""
@@ -111,7 +103,7 @@ def fetch_dataset(address: str, wanted: _Chooser) -> Fetched:
     looked up first, and taken from the cache if the hub cannot be reached.
     """
     where = HubAddress.parse(address)
-    if where.is_pinned and (cached := _from_cache(where, wanted)):
+    if COMMIT.fullmatch(where.revision or "") and (cached := _from_cache(where, wanted)):
         return cached
     try:
         return _from_hub(where, wanted)
@@ -183,13 +175,7 @@ def _choose(where: HubAddress, listed: Collection[str], wanted: _Chooser) -> lis
     return chosen
 
 
-def _snapshot(
-    where: HubAddress,
-    names: list[str],
-    *,
-    local_files_only: bool = False,
-    force_download: bool = False,
-) -> Path:
+def _snapshot(where: HubAddress, names: list[str], **options: Any) -> Path:
     """Return the cache's folder for a revision, which is named after its commit."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
@@ -203,9 +189,8 @@ def _snapshot(
         repo_type="dataset",
         revision=where.revision,
         allow_patterns=list(map(glob.escape, names)),
-        local_files_only=local_files_only,
-        force_download=force_download,
         tqdm_class=TerminalBar,
+        **options,
     )
     return Path(folder)
 

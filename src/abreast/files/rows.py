@@ -16,8 +16,9 @@ _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS, _MOST_HEADER_LINES = 50, 12
 _NAMED_SEPARATOR = re.compile(r'"?sep=(.)')  # Excel's own first line
 # What may stand between JSON rows: space, a code fence or a remark.
-_FILLER = re.compile(r"(?:\s+|(?:```|//|#).*)*")
-_JSON_START = re.compile(r"\{|\[\s*[\[\]{]")
+_FILLER = r"(?:\s+|(?:```|//|#).*)*+"
+_NEXT_SYMBOL = re.compile(rf"{_FILLER}(.)")
+_JSON_START = re.compile(_FILLER + r"(?:\{|\[\s*[\[\]{])")
 _ARROW_READERS = {b"PAR1": "read_parquet", b"ARROW1": "read_ipc", b"\xff" * 4: "read_ipc_stream"}
 
 
@@ -116,7 +117,7 @@ def _repeats(header: Header, cells: list[str], place: str) -> bool:
 
 def is_json(text: str) -> bool:
     """Return whether the text starts as JSON rows do."""
-    return bool(_JSON_START.match(text, _past_filler(text, 0)))
+    return bool(_JSON_START.match(text))
 
 
 def json_rows(text: str, path: Path) -> Iterator[Row]:
@@ -124,7 +125,8 @@ def json_rows(text: str, path: Path) -> Iterator[Row]:
     decoder = json.JSONDecoder(parse_float=Decimal, strict=False)
     fix = "Give one JSON object to a line, or an array of them."
     at, line, counted, in_array = 0, 1, 0, False
-    while (at := _past_filler(text, at)) < len(text):
+    while symbol := _NEXT_SYMBOL.match(text, at):
+        at = symbol.start(1)
         if text[at] in (",]" if in_array else ",["):
             in_array ^= text[at] != ","
             at += 1
@@ -139,11 +141,6 @@ def json_rows(text: str, path: Path) -> Iterator[Row]:
         yield Row(f"{path}:{line}", cells)
     if in_array:
         raise InputError("the file ends inside a JSON array", place=str(path), fix="Copy it again.")
-
-
-def _past_filler(text: str, at: int) -> int:
-    match = _FILLER.match(text, at)
-    return match.end() if match else at
 
 
 def arrow_rows(data: bytes, path: Path) -> list[Row] | None:

@@ -22,39 +22,25 @@ _OPERATORS = {"addition": "+", "subtraction": "-", "mixed_arithmetic": "*+-"}
 _EASY, _HARD = 12, 8  # of each subject
 
 
-class _SeededNumbers:
-    """Whole numbers that follow from the seed alone."""
-
-    def __init__(self, seed: str) -> None:
-        self._random = random.Random(seed)
-
-    def between(self, low: int, high: int) -> int:
-        """Return the next number. Both ends are included."""
-        # Of the generator's methods, only random() is promised not to change between Pythons.
-        return low + int(self._random.random() * (high - low + 1))
+def _seeded(seed: str) -> Callable[[int, int], int]:
+    """Return what draws whole numbers between two ends, both included, from the seed alone."""
+    draw = random.Random(seed).random  # the one method promised not to change between Pythons
+    return lambda low, high: low + int(draw() * (high - low + 1))
 
 
 class _Recorder:
     """Writes down a made-up session. A context is the list of hash ids of an agent's prompt."""
 
-    def __init__(
-        self,
-        trace_id: str,
-        *,
-        system_blocks: int,
-        reply_tokens: tuple[int, int],
-        longest_pause_ms: int,
-    ) -> None:
-        self._id = trace_id
-        self.numbers = _SeededNumbers(trace_id)
-        self._reply_tokens, self._longest_pause_ms = reply_tokens, longest_pause_ms
+    def __init__(self, id_: str, system_blocks: int, out: tuple[int, int], pause_ms: int) -> None:
+        self._id, self._reply_tokens, self._longest_pause_ms = id_, out, pause_ms
+        self.between = _seeded(id_)
         self._requests: list[_Json] = []
         self._now_ms = self._next_id = 0
         self.system = self.grow([], system_blocks, system_blocks)
 
     def grow(self, context: list[int], fewest: int, most: int) -> list[int]:
         first = self._next_id
-        self._next_id += self.numbers.between(fewest, most)
+        self._next_id += self.between(fewest, most)
         return [*context, *range(first, self._next_id)]
 
     def turn(self, context: list[int]) -> None:
@@ -89,15 +75,15 @@ class _Recorder:
         return {"models": ["generated"], "system_tokens": len(self.system) * _BLOCK_SIZE}
 
     def _step_ms(self) -> int:
-        return _CALL_MS + self.numbers.between(0, self._longest_pause_ms)
+        return _CALL_MS + self.between(0, self._longest_pause_ms)
 
     def _call(self, context: list[int], start_ms: int) -> _Json:
         return {
             "type": "s",
             "t": start_ms / 1000,
             "model": "generated",
-            "in": len(context) * _BLOCK_SIZE + self.numbers.between(1, _BLOCK_SIZE - 1),
-            "out": self.numbers.between(*self._reply_tokens),
+            "in": len(context) * _BLOCK_SIZE + self.between(1, _BLOCK_SIZE - 1),
+            "out": self.between(*self._reply_tokens),
             "api_time": _CALL_MS / 1000,
             "hash_ids": context,
         }
@@ -105,15 +91,13 @@ class _Recorder:
 
 def _demo_trace(number: int) -> _Json:
     """Four turns that grow from 2k to 20k tokens, with two subagents in the middle."""
-    session = _Recorder(
-        f"demo_{number:02}", system_blocks=20, reply_tokens=(12, 24), longest_pause_ms=20
-    )
+    session = _Recorder(f"demo_{number:02}", system_blocks=20, out=(12, 24), pause_ms=20)
     session.turn(opening := session.grow(session.system, 10, 16))
     session.turn(context := session.grow(opening, 60, 100))
     agents = []
     for _ in range(2):
         task = session.grow(session.system, 12, 30)
-        agents.append([task, session.grow(task, 30, 70)][: session.numbers.between(1, 2)])
+        agents.append([task, session.grow(task, 30, 70)][: session.between(1, 2)])
     session.subagents(*agents)
     session.turn(context := session.grow(context, 70, 100))
     compacts = number % 4 == 3
@@ -123,9 +107,7 @@ def _demo_trace(number: int) -> _Json:
 
 def _smoke_trace(number: int) -> _Json:
     """Four short turns, each above the 1,024 tokens from which hosted APIs cache a prompt."""
-    session = _Recorder(
-        f"smoke_{number:02}", system_blocks=16, reply_tokens=(24, 48), longest_pause_ms=40
-    )
+    session = _Recorder(f"smoke_{number:02}", system_blocks=16, out=(24, 48), pause_ms=40)
     session.turn(context := session.grow(session.system, 1, 2))
     session.turn(context := session.grow(context, 3, 4))
     if number % 2:
@@ -164,17 +146,17 @@ def builtin_questions(name: str) -> list[Question]:
 
 def _questions(subject: str, *, is_hard: bool) -> Iterator[Question]:
     """Easy ones have one or two operators, and hard ones five or six."""
-    numbers, operators = _SeededNumbers(f"{subject} {is_hard}"), _OPERATORS[subject]
+    between, operators = _seeded(f"{subject} {is_hard}"), _OPERATORS[subject]
     for right in itertools.cycle(range(4)):
         value = -1
         while value < 30:  # so that no option is negative
-            count = numbers.between(5, 6) if is_hard else numbers.between(1, 2)
-            expression = str(numbers.between(2, 999 if is_hard else 99))
+            count = between(5, 6) if is_hard else between(1, 2)
+            expression = str(between(2, 999 if is_hard else 99))
             for operator in itertools.islice(itertools.cycle(operators), count):
-                expression += f" {operator} {numbers.between(2, 199 if is_hard else 49)}"
+                expression += f" {operator} {between(2, 199 if is_hard else 49)}"
             value = _value(expression)
-        wrong = [value + miss for miss in (numbers.between(1, 9), -numbers.between(1, 9))]
-        wrong.append(value + (10 if numbers.between(0, 1) else -10))
+        wrong = [value + miss for miss in (between(1, 9), -between(1, 9))]
+        wrong.append(value + (10 if between(0, 1) else -10))
         options = tuple(map(str, [*wrong[:right], value, *wrong[right:]]))
         yield Question(f"What is {expression}?", options, LETTERS[right], subject)
 

@@ -4,8 +4,7 @@ import pytest
 
 from abreast import InputError
 from abreast.workload.tasks.graders import grade
-from abreast.workload.tasks.model import Task
-from abreast.workload.tasks.prompt import check_template, render
+from abreast.workload.tasks.model import Task, check_template, render
 
 
 def task(answer, options=()):

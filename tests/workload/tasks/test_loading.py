@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from abreast import InputError
 from abreast.recipe.model import WorkloadSettings
-from abreast.workload.tasks.cells import options_in_list
 from abreast.workload.tasks.loading import open_tasks
+from abreast.workload.tasks.reading import options_in_list
 
 QUESTIONS = [
     ("Which city is on the Rhône?", ("Lyon", "Orléans", "Lille; Nord"), "A"),

@@ -9,7 +9,7 @@ import pytest
 from support.made_traces import call, jsonl, marker, trace, write
 
 from abreast.errors import InputError
-from abreast.workload.traces import documents, hash_ids, weka
+from abreast.workload.traces import blocks, documents, weka
 from abreast.workload.traces.corpus import open_corpus
 
 FIRST = call(0, [1])
@@ -126,7 +126,7 @@ def test_options_that_contradict_a_trace_name_it(tmp_path):
     [
         (documents, "MAX_TRACE_BYTES", "larger than the limit"),
         (weka, "MAX_CALLS", "3 calls are more than the limit of 2"),
-        (hash_ids, "MAX_INPUT_TOKENS", "expected a list of at most"),
+        (blocks, "MAX_IDS", "expected a list of at most"),
     ],
 )
 def test_limits_are_enforced(tmp_path, monkeypatch, module, limit, words):

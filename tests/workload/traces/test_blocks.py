@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.workload.traces import blocks
-from abreast.workload.traces.hash_ids import HashIdParser
+from abreast.workload.traces.blocks import HashIdParser
 
 id_lists = st.lists(st.integers(0, 3), max_size=7)
 
@@ -64,7 +64,7 @@ def test_renumbering_keeps_equal_ids_equal_and_others_apart(lists, pretty):
 def test_ids_are_numbered_as_they_first_appear_and_last_ids_after_all_others(lists, most_ranges):
     order = [id_ for ids in lists for id_ in ids[:-1]] + [ids[-1] for ids in lists if ids]
     numbers = list(dict.fromkeys(order))
-    with mock.patch("abreast.workload.traces.hash_ids._MOST_RANGES", most_ranges):
+    with mock.patch("abreast.workload.traces.blocks._MOST_RANGES", most_ranges):
         assert parse(lists) == [runs(map(numbers.index, ids)) for ids in lists]
 
 

@@ -5,16 +5,17 @@ import gzip
 import hashlib
 import json
 import lzma
+import tempfile
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.made_traces import call, jsonl, marker, plan, trace, write
 
-from abreast.errors import InputError
+from abreast.errors import EvidenceError, InputError
 from abreast.files.compression import zstd
 from abreast.workload.traces.corpus import Distribution, describe, open_corpus
-from abreast.workload.traces.documents import ContentDigest, TraceFile, split_documents
+from abreast.workload.traces.documents import TraceFile, digested, split_documents
 
 SMALL = trace(call(0, [1, 2]), call(2, [1, 2, 3], out=0), id="small", note='a "}" and a \\')
 LARGE = trace(call(0, range(10)), marker(2, "a", call(0, [0, 1, 50])), id="größer")
@@ -60,9 +61,9 @@ def test_encoding_and_compression_change_neither_sessions_nor_digest(tmp_path, f
 
 @given(st.sampled_from(sorted(LAYOUTS)), st.integers(1, 40))
 def test_where_a_file_is_cut_into_chunks_changes_nothing(layout, size):
-    text, digest = LAYOUTS[layout].encode(), ContentDigest()
+    text, digest = LAYOUTS[layout].encode(), hashlib.sha256()
     chunks = [text[start : start + size] for start in range(0, len(text), size)]
-    documents = list(split_documents(TraceFile("file", digest.passing(chunks))))
+    documents = list(split_documents(TraceFile("file", digested(chunks, digest.update))))
     assert [json.loads(document.text) for document in documents] == [SMALL, LARGE]
     assert documents[1].line == 1 + text[: text.index(documents[1].text)].count(b"\n")
     normalised = b"".join(line.strip() + b"\n" for line in text.splitlines())
@@ -103,6 +104,12 @@ def test_when_nothing_fits_the_error_says_what_would(tmp_path):
     advice = "to 198 for one trace or 655 for all, or raise `scale` to 4 for the first"
     with pytest.raises(InputError, match=advice):
         open_corpus(write(tmp_path, SMALL, LARGE), max_context=60)
+
+
+def test_a_temporary_folder_that_cannot_be_written_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(EvidenceError, match=r"plans cannot be written.*TMPDIR"):
+        open_corpus("builtin:smoke")
 
 
 MIXED_TIMES = marker(2, "a", call(0, [5])), marker(2, "b", call(2, [6]))

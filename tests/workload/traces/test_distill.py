@@ -14,7 +14,7 @@ from abreast.errors import InputError
 from abreast.workload.traces.blocks import PerfectCache
 from abreast.workload.traces.corpus import open_corpus
 from abreast.workload.traces.distill import Rules, rewrite
-from abreast.workload.traces.distill_trace import shrink
+from abreast.workload.traces.distill_trace import Departure, shrink
 from abreast.workload.traces.documents import Document
 from abreast.workload.traces.weka import read_trace
 
@@ -78,7 +78,7 @@ def test_distilling_keeps_the_dependency_graph_and_every_overlap(written, scale,
     before, after = plan(written), plan(copy)
     assert graph(after) == graph(before)
     assert overlaps(after) == overlaps(before)
-    assert shrunk.is_faithful
+    assert Departure.UNFAITHFUL not in shrunk.departures
 
 
 @given(awkward_trace(), st.sampled_from(["auto", "relative"]))
@@ -96,22 +96,22 @@ def test_with_time_left_alone_the_copy_plays_as_scale_does(written):
     pairs = list(zip(plan(copy).turns, plan(written, scale=8).turns, strict=True))
     assert all(ours.waits == theirs.waits for ours, theirs in pairs)
     longer = [a.input_tokens - b.input_tokens for a, b in pairs if a.input_tokens != b.input_tokens]
-    assert longer == [1] * shrunk.longer_prompts
+    assert longer == [1] * shrunk.departures.count(Departure.LONGER_PROMPT)
     replies = [a.output_tokens for a, b in pairs if a.output_tokens != b.output_tokens]
-    assert replies == [65] * shrunk.long_replies
+    assert replies == [65] * shrunk.departures.count(Departure.LONG_REPLY)
 
 
 @given(awkward_trace(), st.sampled_from([2, 8, 32]))
 def test_distilling_keeps_every_role(written, scale):
     copy, shrunk = distilled(written, scale)
-    assert shrunk.long_replies or roles(plan(copy)) == roles(plan(written))
+    assert Departure.LONG_REPLY in shrunk.departures or roles(plan(copy)) == roles(plan(written))
 
 
 def test_a_question_that_would_round_away_keeps_a_token():
     written = trace(call(0, [1], out=64, filler=0), call(2, [1, 2], filler=3))
     copy, shrunk = distilled(written)
     assert plan(copy).layout(1) == [("user", 8), ("assistant", 8), ("user", 1)]
-    assert shrunk.longer_prompts == 1
+    assert shrunk.departures.count(Departure.LONGER_PROMPT) == 1
 
 
 @pytest.mark.parametrize("inner_t", [1, 1009], ids=["relative", "absolute"])
@@ -141,14 +141,15 @@ def test_a_pause_that_parts_two_conversations_stays_over_an_hour_and_no_other_do
     copy, shrunk = distilled(written)
     assert [each["t"] for each in copy["requests"]] == [0, 3601.125, 3611.25]
     assert [turn.stream for turn in plan(copy).turns] == ["t", "t::fa:000", "t::fa:000"]
-    assert shrunk.long_pauses == 1
+    assert shrunk.departures.count(Departure.LONG_PAUSE) == 1
 
 
 def test_an_opening_reply_stays_too_long_to_pass_for_a_preamble():
     written = trace(call(0, [1, 2], out=400), call(2, [3, 2], out=400))
     copy, shrunk = distilled(written)
     assert [each["out"] for each in copy["requests"]] == [65, 50]
-    assert (len({turn.stream for turn in plan(copy).turns}), shrunk.long_replies) == (2, 1)
+    assert len({turn.stream for turn in plan(copy).turns}) == 2
+    assert shrunk.departures.count(Departure.LONG_REPLY) == 1
 
 
 def test_the_limit_on_output_counts_a_reply_that_stayed_long(tmp_path):
@@ -169,7 +170,8 @@ def test_a_fractional_duration_rounds_so_that_the_same_turn_joins(next_t, whole_
     subagent = marker(1, "a", call(0, [5]), duration_ms=1000.5)
     written = trace(call(0, [1]), subagent, call(next_t, [1, 2]), call(9, [1, 2, 3]))
     copy, shrunk = distilled(written, time_scale=1, idle_cap_s=math.inf)
-    assert (copy["requests"][1]["duration_ms"], shrunk.is_faithful) == (whole_ms, True)
+    assert copy["requests"][1]["duration_ms"] == whole_ms
+    assert Departure.UNFAITHFUL not in shrunk.departures
 
 
 def test_a_loosely_written_trace_becomes_one_that_the_harness_accepts(tmp_path):

@@ -3,9 +3,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.made_traces import any_trace, call, marker, plan, trace
+from support.made_traces import any_trace, call, marker, plan, trace, write
 
 from abreast.errors import InputError
+from abreast.workload.traces.corpus import open_corpus
 
 
 def layouts(*requests, scale=1, **fields):
@@ -81,9 +82,9 @@ def test_a_message_that_scaling_would_empty_keeps_one_token():
 
 
 @pytest.mark.parametrize("scale", [3, 128, 0])
-def test_a_scale_must_divide_the_block_size(scale):
+def test_a_scale_must_divide_the_block_size(tmp_path, scale):
     with pytest.raises(InputError, match="one of: 1, 2, 4, 8, 16, 32, 64"):
-        plan(trace(call(0, [1])), scale=scale)
+        open_corpus(write(tmp_path, trace(call(0, [1]))), scale=scale)
 
 
 @given(any_trace(), st.sampled_from([1, 2, 8, 64]))

@@ -1,8 +1,9 @@
 """Open a set of tasks: read every question, digest them all, and sample some."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,28 +12,22 @@ from abreast.errors import InputError, some, suggest
 from abreast.files.hub import Fetched
 from abreast.recipe.model import WorkloadSettings
 from abreast.workload.builtin import BUILTIN_PREFIX, builtin_questions
-from abreast.workload.tasks.model import Question, Task, TaskSet
-from abreast.workload.tasks.prompt import check_template, render
-from abreast.workload.tasks.reading import Reader
-from abreast.workload.tasks.sources import fetched_files, find_files, subject_name
-from abreast.workload.tasks.table import check_encoding, check_roles
+from abreast.workload.tasks.model import Question, Remarks, Task, TaskSet, check_template, render
+from abreast.workload.tasks.reading import read_questions
+from abreast.workload.tasks.sources import subject_name, task_files
+from abreast.workload.tasks.table import check_settings
 
 
 def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: int) -> TaskSet:
     """Read, check and sample the tasks of a file, a folder or `builtin:routing`."""
-    check_roles(workload.columns)
-    check_encoding(workload.encoding)
-    reader = Reader(workload.encoding, workload.columns, workload.answer_base)
-    notes, left_out = reader.notes, reader.left_out
+    check_settings(workload)
+    remarks = Remarks()
+    notes, left_out = remarks.notes, remarks.left_out
     if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
         questions = builtin_questions(source)
     else:
-        files = (
-            fetched_files(source)
-            if isinstance(source, Fetched)
-            else find_files(Path(source), notes)
-        )
-        questions = [question for file in files for question in reader.read(file)]
+        files = task_files(source if isinstance(source, Fetched) else Path(source), notes)
+        questions = [each for file in files for each in read_questions(file, workload, remarks)]
     usable = _distinct(questions, left_out)
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(left_out.items()))
     if not usable:
@@ -41,8 +36,8 @@ def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: i
     if left_out:
         rows = left_out.total() + len(usable)
         notes.insert(0, f"Rows left out: {left_out.total():,} of {rows:,} ({reasons}).")
-    if reader.unused:
-        notes.append(f"Columns that are not used: {some(sorted(reader.unused))}.")
+    if remarks.unused:
+        notes.append(f"Columns that are not used: {some(sorted(remarks.unused))}.")
     if exact := sum(not question.options for question in usable.values()):
         notes.append(f"Questions without options, whose answers must be exact: {exact:,}.")
     pool = _narrowed(usable, workload.subjects)
@@ -61,16 +56,13 @@ def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: i
     )
 
 
-def task_id(question: str, options: Sequence[str]) -> str:
-    """Return the id of a question. It tells nothing of the answer, as run folders are published."""
-    return hashlib.sha256(msgspec.json.encode([question, options])).hexdigest()[:16]
-
-
 def _distinct(questions: list[Question], left_out: Counter[str]) -> dict[str, Question]:
     """Keep each question once, since a copy would count as independent evidence."""
     copies: dict[str, list[Question]] = {}
     for question in questions:
-        copies.setdefault(task_id(question.text, question.options), []).append(question)
+        # An id tells nothing of the answer, as run folders are published.
+        id_ = _sha256([question.text, question.options])[:16]
+        copies.setdefault(id_, []).append(question)
     usable = {}
     for id_, same in copies.items():
         if len({question.answer for question in same}) > 1:
@@ -95,7 +87,11 @@ def _digest(questions: Iterable[Question]) -> str:
     # A lone subject is usually the file's name, and decides nothing about what is asked.
     if len({question.subject for question in ordered}) == 1:
         ordered = [question._replace(subject="") for question in ordered]
-    return hashlib.sha256(msgspec.json.encode(ordered)).hexdigest()
+    return _sha256(ordered)
+
+
+def _sha256(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()
 
 
 def _task(id_: str, question: Question, template: str | None) -> Task:
@@ -111,10 +107,9 @@ def sample(subject_of: Mapping[str, str], limit: int | None, seed: int) -> list[
 
     Subjects take turns to give a question, so a larger limit keeps the smaller sample.
     """
-    given: dict[str, int] = {}
-    turn: dict[str, int] = {}
-    for id_ in sorted(subject_of, key=lambda id_: _rank(seed, "draw", id_)):
-        turn[id_] = given[subject_of[id_]] = given.get(subject_of[id_], 0) + 1
+    turns: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    drawn = sorted(subject_of, key=lambda id_: _rank(seed, "draw", id_))
+    turn = {id_: next(turns[subject_of[id_]]) for id_ in drawn}
     chosen = sorted(turn, key=lambda id_: (turn[id_], _rank(seed, "turn", id_)))[:limit]
     return sorted(chosen, key=lambda id_: _rank(seed, "order", id_))
 

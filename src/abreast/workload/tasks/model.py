@@ -1,11 +1,28 @@
-"""A question, the task that is made of it, its grade, and the set of tasks that a run asks."""
+"""A question, the task that puts it into words, its grade, and the set that a run asks."""
 
+import re
 import string
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from abreast.errors import InputError
+
 LETTERS = string.ascii_uppercase  # of the options
+CHOICE_PROMPT = (
+    "Answer the question below. "
+    "End your reply with the letter of the right option inside \\boxed{}.\n\n{problem}"
+)
+EXACT_PROMPT = (
+    "Answer the question below. "
+    "End your reply with just the final answer inside \\boxed{}.\n\n{problem}"
+)
+
+# Only these are filled, so all other braces stay text.
+_BLANK = re.compile(r"(?<!\\boxed)\{(problem|question|options|subject)\}")
 
 
 class Question(NamedTuple):
@@ -40,6 +57,15 @@ class Grade(NamedTuple):
     reward: float
 
 
+@dataclass
+class Remarks:
+    """What there is to say about the files that were read so far."""
+
+    notes: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)  # rows, by reason
+    unused: set[str] = field(default_factory=set)  # the names of columns
+
+
 class TaskSet(Struct, frozen=True, kw_only=True):
     """The tasks that were sampled, in the order in which they are asked."""
 
@@ -58,3 +84,32 @@ class TaskSet(Struct, frozen=True, kw_only=True):
         for task in sorted(self.tasks, key=lambda task: (task.subject, task.id)):
             found.setdefault(task.subject, []).append(task.id)
         return found
+
+
+def listing(options: Sequence[str]) -> str:
+    """Return the options one to a line, as in `A) text`."""
+    return "\n".join(f"{LETTERS[index]}) {text}" for index, text in enumerate(options))
+
+
+def render(template: str | None, question: str, options: Sequence[str], subject: str) -> str:
+    """Return the message that asks a question. Without a template, the default for its kind."""
+    blanks = {
+        "problem": f"{question}\n\n{listing(options)}" if options else question,
+        "question": question,
+        "options": listing(options),
+        "subject": subject.replace("_", " "),
+    }
+    template = template or (CHOICE_PROMPT if options else EXACT_PROMPT)
+    return _BLANK.sub(lambda blank: blanks[blank[1]], template)
+
+
+def check_template(template: str, *, has_options: bool) -> None:
+    """Refuse a template with which no model could score."""
+    place, blanks = "workload.prompt", set(_BLANK.findall(template))
+    if "\boxed" in template:
+        problem = "in double quotes, TOML reads the \\b of \\boxed as a backspace"
+        raise InputError(problem, place=place, fix="Use single quotes, or write \\\\boxed.")
+    for needed in ("question", "options") if has_options else ("question",):
+        if not blanks & {needed, "problem"}:
+            fix = f"Add {{{needed}}}, or {{problem}} for the question with its options."
+            raise InputError(f"there is no blank for the {needed}", place=place, fix=fix)

@@ -19,14 +19,14 @@ class TaskShare(Share):
     tasks: list[Task]  # all of the round's
 
 
+@dataclass
 class Questions:
     """A set of tasks, of which each round asks a part."""
 
-    def __init__(
-        self, tasks: TaskSet, address: str, recipe: Recipe, vocabulary: Vocabulary
-    ) -> None:
-        self.tasks, self.vocabulary = tasks, vocabulary
-        self._address, self._recipe = address, recipe
+    tasks: TaskSet
+    _address: str
+    _recipe: Recipe
+    vocabulary: Vocabulary
 
     def describe(self) -> Dataset:
         """Return what the receipt says about the tasks."""

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 
@@ -41,43 +41,29 @@ def hub_address(tasks: str) -> str | None:
 
 def fetch_tasks(address: str) -> Fetched:
     """Fetch the tables of a data set: only those of its test split, if it has one."""
-
-    def wanted(names: list[str]) -> list[str]:
-        tables = [path for path in map(PurePosixPath, names) if _is_table(path)]
-        return list(map(str, _test_split(tables)))
-
-    return fetch_dataset(address, wanted)
+    return fetch_dataset(address, lambda names: list(map(str, _tables(map(PurePosixPath, names)))))
 
 
-def fetched_files(fetched: Fetched) -> list[TaskFile]:
-    """List the tables that `fetch_tasks` chose."""
-    folder = fetched.path if fetched.path.is_dir() else fetched.path.parent
-    return [
-        TaskFile(file, _subject(file.relative_to(folder), folder.name))
-        for file in sorted(fetched.files)
-    ]
-
-
-def find_files(path: Path, notes: list[str]) -> list[TaskFile]:
+def task_files(source: Path | Fetched, notes: list[str]) -> list[TaskFile]:
     """List a file, or the tables in and below a folder. What is passed over goes to `notes`."""
-    folder = os.path.abspath(path)  # noqa: PTH100, as `resolve` would follow links into a cache
+    path = source.path if isinstance(source, Fetched) else source
+    whole = Path(os.path.abspath(path))  # noqa: PTH100, as `resolve` would follow a cache's links
     if not os.path.isdir(path):  # noqa: PTH112, as `is_dir` raises on an unreadable parent
-        return [TaskFile(path, _subject(PurePath(path.name), Path(folder).parent.name))]
-    names = sorted(_walk(path))
-    tables = _test_split([name for name in names if _is_table(name)])
+        return [TaskFile(path, _subject(PurePath(path.name), whole.parent.name))]
+    files = source.files if isinstance(source, Fetched) else _walk(path)
+    names = sorted(PurePath(file.relative_to(path)) for file in files)
+    tables = names if isinstance(source, Fetched) else _tables(names)  # chosen before the download
     others = [str(name) for name in sorted({*names} - {*tables}) if name.name not in _BOOKKEEPING]
     if not tables:
-        raise InputError(
-            f"this folder has no task files{f', only {some(others)}' if others else ''}",
-            place=str(path),
-            fix=f"Give a folder of {', '.join(_SUFFIXES)} files, or one file of any name.",
-        )
+        problem = f"this folder has no task files{f', only {some(others)}' if others else ''}"
+        fix = f"Give a folder of {', '.join(_SUFFIXES)} files, or one file of any name."
+        raise InputError(problem, place=str(path), fix=fix)
     if others:
         notes.append(f"Files not read, being no tables or of another split: {some(others)}.")
-    return [TaskFile(path / table, _subject(table, Path(folder).name)) for table in tables]
+    return [TaskFile(path / table, _subject(table, whole.name)) for table in tables]
 
 
-def _walk(folder: Path) -> Iterator[PurePosixPath]:
+def _walk(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise unreadable(error.filename, error)
 
@@ -88,8 +74,7 @@ def _walk(folder: Path) -> Iterator[PurePosixPath]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        inside = PurePosixPath(Path(parent).relative_to(folder).as_posix())
-        yield from (inside / name for name in files if not _is_hidden(name))
+        yield from (Path(parent, name) for name in files if not _is_hidden(name))
 
 
 def _is_hidden(name: str) -> bool:
@@ -106,10 +91,11 @@ def _split(path: PurePath) -> str | None:
     return next((found[1] for name in names if (found := _SPLIT.search(name.lower()))), None)
 
 
-def _test_split(tables: list[PurePosixPath]) -> list[PurePosixPath]:
-    if "test" not in map(_split, tables):
-        return tables
-    return [path for path in tables if _split(path) in ("test", None)]
+def _tables(paths: Iterable[PurePath]) -> list[PurePath]:
+    """Choose the tables: without those of other splits, if there is a test split."""
+    splits = {path: _split(path) for path in paths if _is_table(path)}
+    has_test = "test" in splits.values()
+    return [path for path, split in splits.items() if not has_test or split in ("test", None)]
 
 
 def _subject(path: PurePath, folder: str) -> str:

@@ -1,8 +1,10 @@
 """Open one file of tasks as rows, by its content and not its name, and tell its columns apart."""
 
 import codecs
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +22,13 @@ from abreast.files.rows import (
     rows_above,
 )
 from abreast.files.text import decode, read_bytes, refuse_lookalike, with_line_feeds
-from abreast.workload.tasks.model import LETTERS
+from abreast.recipe.model import WorkloadSettings
+from abreast.workload.tasks.model import LETTERS, Remarks
 
 MAX_FILE_BYTES = 256 << 20
 
 _NAME_THE_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "cp1251".'
-_MMLU_COLUMNS = ["question", "A", "B", "C", "D", "answer"]
+_MMLU_HEADER = Header(0, ",", ["question", "A", "B", "C", "D", "answer"])  # its own files have none
 
 # For each role, the usual names from the most to the least telling. Names in one string rank alike.
 _USUAL_NAMES = {
@@ -47,14 +50,6 @@ _IGNORED = re.compile(r"u?u?id|index|unnamed\d+|source|potentialreason|problem|s
 _ONE_OPTION = re.compile(r"(option|choice|answer|opt|op|)([a-z]|\d{1,2})")
 
 
-class Table(NamedTuple):
-    """A file's rows, and what reading it had to decide."""
-
-    rows: list[Row]
-    inferred_encoding: str | None = None
-    above_header: int = 0  # lines that were taken for titles, but could be tasks
-
-
 class Columns(NamedTuple):
     """The header of each role, or None."""
 
@@ -73,37 +68,50 @@ class Columns(NamedTuple):
         return self.question is not None and self.answer is not None
 
 
-def check_encoding(encoding: str | None) -> None:
-    """Refuse an `encoding` setting that names no encoding."""
+def check_settings(settings: WorkloadSettings) -> None:
+    """Refuse `columns` that name no known role, and an `encoding` that is none."""
+    for role in settings.columns:
+        if role not in _USUAL_NAMES:
+            problem = f"there is no role `{role}`"
+            raise InputError(problem, place="workload.columns", fix=suggest(role, _USUAL_NAMES))
     try:
-        codecs.lookup(encoding or "utf-8")
+        codecs.lookup(settings.encoding or "utf-8")
     except (LookupError, ValueError):
-        problem = f"there is no encoding `{encoding}`"
+        problem = f"there is no encoding `{settings.encoding}`"
         raise InputError(problem, place="workload.encoding", fix=_NAME_THE_ENCODING) from None
 
 
-def read_table(path: Path, encoding: str | None, named: Mapping[str, str]) -> Table:
-    """Return a file's rows."""
+def read_table(
+    path: Path, settings: WorkloadSettings, remarks: Remarks
+) -> list[tuple[Row, Columns]]:
+    """Return a file's rows, each with its own columns, since JSON rows need not share keys."""
+    columns_of = cache(lambda names: _find_columns(names, settings.columns, str(path)))
+    table = [(row, columns_of(tuple(row.cells))) for row in _rows(path, settings, remarks)]
+    if table:
+        fullest, columns = max(table, key=lambda pair: (pair[1].are_enough, len(pair[0].cells)))
+        _require(columns, list(fullest.cells), settings.columns, str(path))
+    else:
+        remarks.notes.append(f"{path.name} has no rows.")
+    return table
+
+
+def _rows(path: Path, settings: WorkloadSettings, remarks: Remarks) -> list[Row]:
     data = read_bytes(path, MAX_FILE_BYTES, if_larger="Split it into a folder of smaller files.")
     if (rows := arrow_rows(data, path)) is not None:
-        return Table(_filled(rows))
+        return _filled(rows)
     refuse_lookalike(data, path)
-    decoded = decode(data, path, encoding, fix=_NAME_THE_ENCODING)
-    text = with_line_feeds(decoded.text)
-    inferred = None if decoded.is_unicode or encoding else decoded.encoding
-    if not text.strip():
+    decoded = decode(data, path, settings.encoding, fix=_NAME_THE_ENCODING)
+    if not (decoded.is_unicode or settings.encoding):
+        remarks.notes.append(f"{path.name} is not UTF-8, and is read as {decoded.encoding}.")
+    if not (text := with_line_feeds(decoded.text)).strip():
         raise InputError("the file is empty", place=str(path), fix="Save it again, or remove it.")
     if is_json(text):
-        return Table(_filled(_unwrapped(list(json_rows(text, path)), named)), inferred)
-    header = _header(text, named, path)
-    rows = list(csv_rows(text, header, path, strict=True))
-    columns = find_columns(header.names, named, str(path))
-    # Sorting a sheet moves its header down among the rows.
-    above = sum(
-        all(cells.get(name or "") for name in (columns.question, columns.answer))
-        for cells in rows_above(text, header)
-    )
-    return Table(rows, inferred, above)
+        return _filled(_unwrapped(list(json_rows(text, path)), settings.columns))
+    header, columns = _header(text, settings.columns, path)
+    for cells in rows_above(text, header):  # sorting a sheet moves its header down among the rows
+        if cells.get(columns.question or "") and cells.get(columns.answer or ""):
+            remarks.left_out["above_header"] += 1
+    return list(csv_rows(text, header, path, strict=True))
 
 
 def _filled(rows: list[Row]) -> list[Row]:
@@ -120,7 +128,7 @@ def _unwrapped(rows: list[Row], named: Mapping[str, str]) -> list[Row]:
         inner = [{name: cells.get(label) for name, cells in document.items()} for label in labels]
     else:
         lists = [value for value in document.values() if _is_list_of_objects(value)]
-        if len(lists) != 1 or find_columns(list(document), named, place).are_enough:
+        if len(lists) != 1 or _find_columns(list(document), named, place).are_enough:
             return rows
         inner = lists[0]
     return [Row(f"{place}, row {number}", cells) for number, cells in enumerate(inner, 1)]
@@ -130,39 +138,24 @@ def _is_list_of_objects(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
 
 
-def _header(text: str, named: Mapping[str, str], path: Path) -> Header:
-    candidates = []
+def _header(text: str, named: Mapping[str, str], path: Path) -> tuple[Header, Columns]:
+    tried = []
     for header in possible_headers(text):
-        columns = find_columns(header.names, named, f"{path}:{header.line}")
+        columns = _find_columns(header.names, named, f"{path}:{header.line}")
         if columns.are_enough:
-            require(columns, header.names, named, f"{path}:{header.line}")
-            return header
-        candidates.append((header, columns))
-    if _is_original_mmlu(text, path):
-        return Header(0, ",", _MMLU_COLUMNS)
-    header, columns = max(candidates, key=lambda pair: (any(pair[1][:2]), len(pair[0].names)))
-    require(columns, header.names, named, f"{path}:{header.line}")
-    return header
+            break
+        tried.append((header, columns))
+    else:
+        with contextlib.suppress(InputError):
+            rows = csv_rows(text, _MMLU_HEADER, path, strict=True)
+            if {row.cells["answer"] for row in rows} <= set("ABCD"):
+                return _MMLU_HEADER, _find_columns(_MMLU_HEADER.names, named, str(path))
+        header, columns = max(tried, key=lambda pair: (any(pair[1][:2]), len(pair[0].names)))
+    _require(columns, header.names, named, f"{path}:{header.line}")
+    return header, columns
 
 
-def _is_original_mmlu(text: str, path: Path) -> bool:
-    """MMLU's own files have no header: a question, four options and a letter."""
-    try:
-        rows = csv_rows(text, Header(0, ",", _MMLU_COLUMNS), path, strict=True)
-        return {row.cells["answer"] for row in rows} <= set("ABCD")
-    except InputError:
-        return False
-
-
-def check_roles(named: Mapping[str, str]) -> None:
-    """Refuse a `columns` setting that names no known role."""
-    for role in named:
-        if role not in _USUAL_NAMES:
-            problem = f"there is no role `{role}`"
-            raise InputError(problem, place="workload.columns", fix=suggest(role, _USUAL_NAMES))
-
-
-def find_columns(names: Sequence[str], named: Mapping[str, str], place: str) -> Columns:
+def _find_columns(names: Sequence[str], named: Mapping[str, str], place: str) -> Columns:
     """Match a header with the roles. `named` overrides the usual names, and "" means none."""
     taken = {plain(name) for name in named.values()}
     free = [name for name in names if plain(name) and plain(name) not in taken]
@@ -209,7 +202,7 @@ def _option_columns(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(longest) if len(longest) > 1 else ()
 
 
-def require(columns: Columns, names: Sequence[str], named: Mapping[str, str], place: str) -> None:
+def _require(columns: Columns, names: Sequence[str], named: Mapping[str, str], place: str) -> None:
     """Refuse a header that lacks a question, an answer or a column that the recipe names."""
     names = [name[:40] for name in names[:30] if name]
     for role, name in named.items():

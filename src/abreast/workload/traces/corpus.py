@@ -1,14 +1,16 @@
-"""Open a set of traces: check and plan every one, and keep the plans on disk until needed."""
+"""Open a set of traces: check, plan and describe each, and keep the plans on disk until needed."""
 
 import contextlib
-import copy
-import itertools
+import math
 import os
 import tempfile
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import msgspec
 import numpy as np
@@ -16,13 +18,13 @@ from msgspec import Struct
 
 from abreast.errors import EvidenceError, InputError
 from abreast.files.hub import Fetched
+from abreast.files.rows import plain
 from abreast.workload.traces.blocks import PerfectCache
-from abreast.workload.traces.notes import Note, Tally, notes_on
 from abreast.workload.traces.plan import plan_session
 from abreast.workload.traces.session import Session
 from abreast.workload.traces.sources import CorpusReader
 from abreast.workload.traces.streams import Stream, find_streams
-from abreast.workload.traces.trace import SubagentTime, TimeBase
+from abreast.workload.traces.trace import SubagentTime, TimeBase, Trace
 
 _SESSION_DECODER = msgspec.msgpack.Decoder(Session)
 
@@ -37,63 +39,43 @@ class TraceInfo(Struct, frozen=True, gc=False):
     cacheable_tokens: int  # the input that a perfect prefix cache would serve
     peak_context: int  # the largest input plus output of one request
     block_size: int
-    streams: int
-    hidden_chains: int  # the streams found by chain detection
-    subagents: int
-    subagent_requests: int
     empty_replies: int  # calls recorded with no output, which are sent with a limit of 1
-    subagent_time_bases: tuple[TimeBase, ...]
+    subagent_time_bases: set[TimeBase]
 
 
-class Corpus:
-    """Planned traces. Make one with `open_corpus`, and close it or use it in a `with` block."""
+@dataclass
+class Corpus(contextlib.AbstractContextManager["Corpus"]):
+    """Planned traces. Make one with `open_corpus`, and use it in a `with` block."""
 
-    def __init__(self) -> None:
-        self.traces: list[TraceInfo] = []  # in file order
-        self.left_out: list[TraceInfo] = []  # over the context limit
-        self.notes: list[str] = []  # on anything else that is not replayed as written
-        self.sha256 = ""
-        with _spooling():
-            self._spool = tempfile.TemporaryFile(prefix="abreast-")  # noqa: SIM115
-        self._extents: list[tuple[int, int]] = []
+    _spool: IO[bytes]
+    _extents: dict[str, tuple[int, int]]  # the size and offset of each trace's plan
+    traces: list[TraceInfo]  # in file order
+    left_out: list[TraceInfo]  # over the context limit
+    notes: list[str]  # on anything else that is not replayed as written
+    sha256: str
 
     def session(self, index: int) -> Session:
         """Return the plan of `traces[index]`."""
-        size, offset = self._extents[index]
+        size, offset = self._extents[self.traces[index].id]
         return _SESSION_DECODER.decode(os.pread(self._spool.fileno(), size, offset))
 
     def within(self, max_context: int | None) -> Self:
         """Return a view of the traces that fit a smaller context. It closes with this corpus."""
-        view = copy.copy(self)
-        fits = [max_context is None or trace.peak_context <= max_context for trace in self.traces]
-        view.traces = list(itertools.compress(self.traces, fits))
-        view._extents = list(itertools.compress(self._extents, fits))
-        return view
-
-    def close(self) -> None:
-        """Delete the stored plans."""
-        with contextlib.suppress(OSError):  # it tries once more to write what did not fit
-            self._spool.close()
-
-    def __enter__(self) -> Self:
-        return self
+        limit = max_context or math.inf
+        return replace(self, traces=[info for info in self.traces if info.peak_context <= limit])
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _keep(self, info: TraceInfo, session: Session) -> None:
-        plan = msgspec.msgpack.encode(session)
-        self._extents.append((len(plan), self._spool.tell()))
-        with _spooling():
-            self._spool.write(plan)
-            self._spool.flush()
-        self.traces.append(info)
+        self._spool.close()
 
 
 @contextlib.contextmanager
-def _spooling() -> Iterator[None]:
+def _spooling() -> Iterator[IO[bytes]]:
+    """Yield a temporary file, which stays open unless the block fails."""
     try:
-        yield
+        with contextlib.ExitStack() as on_failure:
+            yield (spool := on_failure.enter_context(tempfile.TemporaryFile(prefix="abreast-")))
+            spool.flush()
+            on_failure.pop_all()
     except OSError as error:
         fix = "Make room in the temporary folder, or set TMPDIR to another."
         raise EvidenceError(f"plans cannot be written ({error.strerror})", fix=fix) from None
@@ -111,32 +93,31 @@ def open_corpus(
     `scale` divides lengths and block size. A trace with a request longer than `max_context`, input
     plus output after scaling, is left out whole. Any mistake in the input is an `InputError`.
     """
-    reader, notes = CorpusReader(source, scale, subagent_time), Tally(Note)
-    corpus = Corpus()
-    try:
+    reader = CorpusReader(source, scale, subagent_time)
+    tally: dict[str, list[str]] = {note: [] for note in _Note}
+    traces, left_out, extents = [], [], {}
+    with _spooling() as spool:
         for _, trace in reader:
             streams = find_streams(trace)
             session = plan_session(trace, streams, scale)
             info = _summarise(session, streams)
             if max_context is not None and info.peak_context > max_context:
-                corpus.left_out.append(info)
-            else:
-                corpus._keep(info, session)
-                for note in notes_on(trace, streams):
-                    notes.add(note, trace.id)
-        if max_context is not None and not corpus.traces:
-            raise _nothing_fits(corpus.left_out, str(source), scale, max_context)
-    except BaseException:
-        corpus.close()
-        raise
-    corpus.sha256 = reader.sha256
-    corpus.notes = [*notes.sentences(), *reader.notes]
-    return corpus
+                left_out.append(info)
+                continue
+            traces.append(info)
+            plan = msgspec.msgpack.encode(session)
+            extents[trace.id] = len(plan), spool.tell()
+            spool.write(plan)
+            for note in _notes_on(trace, streams):
+                tally[note].append(trace.id)
+        if max_context is not None and not traces:
+            raise _nothing_fits(left_out, str(source), scale, max_context)
+    return Corpus(spool, extents, traces, left_out, sentences(tally) + reader.notes, reader.sha256)
 
 
 def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
     turns, cache = session.turns, PerfectCache()
-    subagents = [stream.subagent for stream in streams if stream.subagent and not stream.hidden]
+    subagents = [stream.subagent for stream in streams if stream.subagent]
     return TraceInfo(
         id=session.trace_id,
         requests=len(turns),
@@ -145,12 +126,8 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         cacheable_tokens=session.block_size * sum(cache.add(turn.blocks) for turn in turns),
         peak_context=session.peak_context,
         block_size=session.block_size,
-        streams=len(streams),
-        hidden_chains=sum(stream.hidden for stream in streams),
-        subagents=len(subagents),
-        subagent_requests=sum(len(subagent.calls) for subagent in subagents),
         empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
-        subagent_time_bases=tuple(sorted({each.time_base for each in subagents if each.time_base})),
+        subagent_time_bases={each.time_base for each in subagents if each.time_base},
     )
 
 
@@ -163,11 +140,8 @@ def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: 
         if divides and smallest.peak_context // factor + 1 <= max_context:
             fix += f", or raise `scale` to {scale * factor} for the first to fit"
             break
-    return InputError(
-        f"no trace fits a context of {max_context:,} tokens at scale {scale}",
-        place=place,
-        fix=fix + ".",
-    )
+    problem = f"no trace fits a context of {max_context:,} tokens at scale {scale}"
+    return InputError(problem, place=place, fix=fix + ".")
 
 
 class Distribution(Struct, frozen=True):
@@ -206,23 +180,27 @@ def describe(corpus: Corpus) -> CorpusStats:
     """Return the figures of an open corpus."""
     traces = corpus.traces
     inputs, outputs = array("i"), array("i")
+    streams = subagents = inner_requests = 0
     for index in range(len(traces)):
         turns = corpus.session(index).turns
         inputs.extend(turn.input_tokens for turn in turns)
         outputs.extend(turn.output_tokens for turn in turns)
-    inner_requests = sum(info.subagent_requests for info in traces)
+        markers = [turn.outer_index for turn in turns if turn.inner_index is not None]
+        inner_requests += len(markers)
+        subagents += len(set(markers))
+        streams += sum(turn.number == 0 for turn in turns)
     return CorpusStats(
         sha256=corpus.sha256,
         traces=len(traces),
         main_turns=len(inputs) - inner_requests,
-        subagent_groups=sum(info.subagents for info in traces),
+        subagent_groups=subagents,
         subagent_inner_requests=inner_requests,
         total_model_requests=len(inputs),
         total_input_tokens=sum(inputs),
         total_output_tokens=sum(outputs) - sum(info.empty_replies for info in traces),
         block_sizes=sorted({info.block_size for info in traces}),
-        streams=sum(info.streams for info in traces),
-        hidden_chains=sum(info.hidden_chains for info in traces),
+        streams=streams,
+        hidden_chains=streams - len(traces) - subagents,
         ideal_cache_hit_rate=sum(info.cacheable_tokens for info in traces) / sum(inputs),
         input_tokens=_distribution(inputs),
         output_tokens=_distribution(outputs),
@@ -237,3 +215,54 @@ def describe(corpus: Corpus) -> CorpusStats:
 def _distribution(counts: Sequence[int]) -> Distribution:
     p50, p90 = np.percentile(counts, [50, 90])
     return Distribution(round(float(p50), 1), round(float(p90), 1), max(counts))
+
+
+class _Note(StrEnum):
+    """What may be worth saying about a trace that is replayed."""
+
+    UNSPAWNED = "Subagent calls left out because no main-stream call precedes their marker"
+    EMPTY_SUBAGENT = "Subagents left out because they have no calls"
+    MIXED_TIME = "Traces read with both relative and absolute subagent times (see `subagent_time`)"
+    NO_SCOPE = "Traces without `hash_id_scope`, read as local"
+    OUT_OF_ORDER = "Calls that start before the call listed above them, replayed in order of `t`"
+    MODEL_NAMES = "Traces that spell one `model` two ways or omit it at times, which splits streams"
+    NO_INPUT = "Calls with `in` = 0, sent with a prompt of one token"
+    NO_OUTPUT = "Calls with `out` = 0, sent with an output limit of one token"
+    NO_IDS = "Calls without `hash_ids`, whose prompts no cache can serve"
+    FEW_IDS = "Calls with too few hash ids for `in` and `block_size`, filled with uncacheable text"
+    MANY_IDS = "Calls with too many hash ids for `in` and `block_size`, cut to `in`"
+
+
+def sentences(tally: Mapping[str, list[str]]) -> list[str]:
+    """Word the notes that applied. Each has a trace's id for every time that it did."""
+    return [f"{note}: {len(ids):,} (first in {ids[0]})." for note, ids in tally.items() if ids]
+
+
+def _notes_on(trace: Trace, streams: list[Stream]) -> Iterator[_Note]:
+    """Yield a note for each time that it applies to a trace."""
+    if not trace.declares_scope:
+        yield _Note.NO_SCOPE
+    if {"relative", "absolute"} <= {subagent.time_base for subagent in trace.subagents}:
+        yield _Note.MIXED_TIME
+    played = {stream.subagent.agent_id for stream in streams if stream.subagent}
+    for subagent in trace.subagents:
+        if not subagent.calls:
+            yield _Note.EMPTY_SUBAGENT
+        elif subagent.agent_id not in played:
+            yield from [_Note.UNSPAWNED] * len(subagent.calls)
+    for calls in (trace.calls, *(subagent.calls for subagent in trace.subagents)):
+        yield from (_Note.OUT_OF_ORDER for a, b in pairwise(calls) if b.start_s < a.start_s)
+    played_calls = [call for stream in streams for call in stream.calls]
+    models = {call.model for call in played_calls}
+    if len(models) > 1 and ("" in models or len(set(map(plain, models))) < len(models)):
+        yield _Note.MODEL_NAMES
+    for call in played_calls:
+        if not call.input_tokens:
+            yield _Note.NO_INPUT
+        if not call.output_tokens:
+            yield _Note.NO_OUTPUT
+        whole_blocks, rest = divmod(call.input_tokens, trace.block_size)
+        if call.block_count < whole_blocks:
+            yield _Note.FEW_IDS if call.blocks else _Note.NO_IDS
+        elif call.block_count > whole_blocks + bool(rest):
+            yield _Note.MANY_IDS

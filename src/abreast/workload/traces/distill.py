@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
@@ -9,22 +10,12 @@ from msgspec import Struct
 
 from abreast.errors import InputError, some
 from abreast.files.hub import DATA_CARD, Fetched
-from abreast.workload.traces.corpus import CorpusStats
-from abreast.workload.traces.distill_trace import scale_recorded, shrink
-from abreast.workload.traces.notes import Tally
+from abreast.workload.traces.corpus import CorpusStats, sentences
+from abreast.workload.traces.distill_trace import Departure, output_tokens, shrink
 from abreast.workload.traces.plan import plan_session
 from abreast.workload.traces.sources import CorpusReader
 from abreast.workload.traces.streams import find_streams
-from abreast.workload.traces.trace import SubagentTime, Trace
-
-_PAUSES = (
-    "Pauses left at just over an hour, since a shorter one would join two conversations "
-    "(replay with an idle cap)"
-)
-_REPLIES = "Opening replies left at 65 tokens, since a shorter one would pass for a preamble"
-_PROMPTS = "Prompts rounded up, since their last message would vanish and the roles change"
-_RENAMED = "Hidden chains whose label (aux, fa or wg) changes, which has no effect on the replay"
-_UNFAITHFUL = "Traces whose streams, waits or whole blocks could not be kept exactly"
+from abreast.workload.traces.trace import SubagentTime
 
 _TOTALS = (
     "traces",
@@ -73,7 +64,8 @@ def rewrite(
     kept: list[str] = []
     over_output: dict[str, int] = {}  # with each trace's total, or its peak
     over_context: dict[str, int] = {}
-    tally, dropped_keys = Tally((_UNFAITHFUL, _PAUSES, _REPLIES, _PROMPTS, _RENAMED)), set[str]()
+    tally: dict[str, list[str]] = {departure: [] for departure in Departure}
+    dropped_keys: set[str] = set()
     output_below = rules.output_below or math.inf
     idle_cap_s = math.inf if rules.idle_cap_s is None else rules.idle_cap_s
     if file_each:
@@ -81,40 +73,31 @@ def rewrite(
     else:
         out.touch(exist_ok=False)
     for document, trace in reader:
-        if (output := _output_tokens(trace, rules.scale)) >= output_below:
+        if (output := output_tokens(trace, rules.scale)) >= output_below:
             over_output[trace.id] = output
             continue
-        if rules.max_context and (peak := _peak_context(trace, rules.scale)) > rules.max_context:
-            over_context[trace.id] = peak
-            continue
+        if rules.max_context:
+            peak = plan_session(trace, find_streams(trace), rules.scale).peak_context
+            if peak > rules.max_context:
+                over_context[trace.id] = peak
+                continue
         shrunk = shrink(document, trace, rules.scale, rules.time_scale, idle_cap_s)
-        if output + shrunk.added_output >= output_below:
-            over_output[trace.id] = output + shrunk.added_output
+        if shrunk.output_tokens >= output_below:
+            over_output[trace.id] = shrunk.output_tokens
             continue
         with (out / f"{len(kept):07}.json" if file_each else out).open("ab") as file:
             file.write(shrunk.line)
         kept.append(trace.id)
         dropped_keys |= shrunk.dropped_keys
-        tally.add(_UNFAITHFUL, trace.id, not shrunk.is_faithful)
-        tally.add(_PAUSES, trace.id, shrunk.long_pauses)
-        tally.add(_REPLIES, trace.id, shrunk.long_replies)
-        tally.add(_PROMPTS, trace.id, shrunk.longer_prompts)
-        tally.add(_RENAMED, trace.id, shrunk.renamed_streams if shrunk.is_faithful else 0)
+        for departure in shrunk.departures:
+            tally[departure].append(trace.id)
     if not kept:
         raise _nothing_kept(str(source), rules, over_output, over_context)
-    notes = tally.sentences()
+    notes = sentences(tally)
     if dropped_keys:
         keys = some(sorted(dropped_keys))
         notes.append(f"Keys dropped where the format does not allow them: {keys}.")
     return Rewritten(reader.sha256, kept, [*over_output], [*over_context], notes, reader.notes)
-
-
-def _output_tokens(trace: Trace, scale: int) -> int:
-    return sum(scale_recorded(call, trace.block_size, scale)[1] for call in trace.all_calls())
-
-
-def _peak_context(trace: Trace, scale: int) -> int:
-    return plan_session(trace, find_streams(trace), scale).peak_context
 
 
 def _nothing_kept(
@@ -156,16 +139,8 @@ def data_card(
     address: str | None, licence: str | None, rules: Rules, done: Rewritten, stats: CorpusStats
 ) -> str:
     """Return `README.md`, as the hub reads it. It has no date or local path, so it reproduces."""
-    header = {
-        "license": licence or "unknown",
-        "configs": [{"config_name": "default", "data_files": "traces.jsonl"}],
-    }
-    total = len(done.kept) + len(done.over_output) + len(done.over_context)
-    terms = (
-        f"{licence}, as for the source, whose terms and credits apply to this copy."
-        if licence
-        else "Unknown: the source does not state one. Find out before you share this copy."
-    )
+    configs = [{"config_name": "default", "data_files": "traces.jsonl"}]
+    header = {"license": licence or "unknown", "configs": configs}
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
         "# Distilled agent traces",
@@ -174,11 +149,13 @@ def data_card(
         "## Source",
         _items(
             *([f"Address: `{address}`"] if address else []),
-            f"Traces: {total:,}",
+            f"Traces: {len(done.kept) + len(done.over_output) + len(done.over_context):,}",
             f"Content digest (SHA-256): `{done.source_sha256}`",
         ),
         "## Licence",
-        terms,
+        f"{licence}, as for the source, whose terms and credits apply to this copy."
+        if licence
+        else "Unknown: the source does not state one. Find out before you share this copy.",
         "## Changes",
         _items(*_changes(rules, done, stats), *map(_as_text, done.notes)),
         "## Contents",
@@ -188,30 +165,29 @@ def data_card(
     return "\n\n".join(sections) + "\n"
 
 
-def _changes(rules: Rules, done: Rewritten, stats: CorpusStats) -> list[str]:
-    changes = [
-        f"Lengths are divided by {rules.scale}: inputs round down, and outputs up.",
+def _changes(rules: Rules, done: Rewritten, stats: CorpusStats) -> Iterator[str]:
+    yield f"Lengths are divided by {rules.scale}: inputs round down, and outputs up."
+    yield (
         f"The block size is divided by {rules.scale}, to {', '.join(map(str, stats.block_sizes))}. "
-        "Hash ids are unchanged, so a replay must take the block size from the traces.",
-        f"Times are divided by {rules.time_scale:g}.",
-    ]
+        "Hash ids are unchanged, so a replay must take the block size from the traces."
+    )
+    yield f"Times are divided by {rules.time_scale:g}."
     if rules.idle_cap_s is not None:
-        changes.append(f"Gaps with no call in flight are then cut to {rules.idle_cap_s:g} s.")
+        yield f"Gaps with no call in flight are then cut to {rules.idle_cap_s:g} s."
     if rules.output_below is not None:
-        changes.append(
+        yield (
             f"Whole traces with {rules.output_below:,} output tokens or more after scaling, "
             f"subagents included, are left out: {len(done.over_output):,}."
         )
     if rules.max_context is not None:
-        changes.append(
+        yield (
             f"Whole traces with a request of over {rules.max_context:,} tokens after scaling are "
             f"left out: {len(done.over_context):,}."
         )
-    return [
-        *changes,
+    yield (
         f"Subagent times were read as `{rules.subagent_time}`, and now count from the start of "
-        "the trace. Each trace's `totals` is removed.",
-    ]
+        "the trace. Each trace's `totals` is removed."
+    )
 
 
 def _items(*lines: str) -> str:

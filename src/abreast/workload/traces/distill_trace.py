@@ -1,7 +1,9 @@
 """Write a scaled copy of one trace, and mend it until it replays as the original does."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,7 +13,8 @@ from msgspec.structs import replace
 
 from abreast.workload.traces.distill_clock import Clock
 from abreast.workload.traces.documents import Document
-from abreast.workload.traces.plan import scale_block_size, scale_input, scale_output, split_messages
+from abreast.workload.traces.plan import find_waits, scale_up, split_messages
+from abreast.workload.traces.session import Message
 from abreast.workload.traces.streams import (
     PREAMBLE_LIMIT_TOKENS,
     Stream,
@@ -20,7 +23,6 @@ from abreast.workload.traces.streams import (
     is_stale,
 )
 from abreast.workload.traces.trace import TOLERANCE_S, Call, Subagent, Trace
-from abreast.workload.traces.waits import find_waits
 from abreast.workload.traces.weka import Seconds, read_trace
 
 _Fields = dict[str, Raw]
@@ -34,17 +36,26 @@ _OBJECT = msgspec.json.Decoder(_Fields)
 _OBJECTS = msgspec.json.Decoder(list[_Fields])
 
 
+class Departure(StrEnum):
+    """How a copy may depart from the plain rules."""
+
+    UNFAITHFUL = "Traces whose streams, waits or whole blocks could not be kept exactly"
+    LONG_PAUSE = (
+        "Pauses left at just over an hour, since a shorter one would join two conversations "
+        "(replay with an idle cap)"
+    )
+    LONG_REPLY = "Opening replies left at 65 tokens, since a shorter one would pass for a preamble"
+    LONGER_PROMPT = "Prompts rounded up, since their last message would vanish and the roles change"
+    RENAMED = "Hidden chains whose label (aux, fa or wg) changes, which has no effect on the replay"
+
+
 class Shrunk(NamedTuple):
-    """A scaled copy of a trace, and how it departs from the plain rules."""
+    """A scaled copy of a trace."""
 
     line: bytes
+    output_tokens: int
     dropped_keys: set[str]
-    long_pauses: int  # left over the splice limit
-    long_replies: int  # left over the preamble's limit
-    added_output: int  # the tokens that those have beyond their scaled length
-    longer_prompts: int  # by a token, for their last message
-    renamed_streams: int
-    is_faithful: bool  # the same streams, waits and whole blocks
+    departures: list[Departure]  # one for each time
 
 
 def shrink(
@@ -60,32 +71,32 @@ def shrink(
     keeps_time = time_scale == 1 and math.isinf(idle_cap_s)
     prompts = dict(_emptied_prompts(trace, streams, scale))
     pauses: list[tuple[Call, Call]] = []
-    replies: dict[Call, int] = {}
+    replies: set[Call] = set()
     while True:
         clock = None if keeps_time else Clock(trace, time_scale, idle_cap_s, pauses)
-        writer = _Writer(trace, scale, clock, prompts, replies)
+        writer = _Writer(trace, scale, clock, prompts, replies, dropped_keys=set())
         line = writer.line(document)
         copy = read_trace(replace(document, text=line))
         new_streams = find_streams(copy)
-        if is_faithful := _shape(copy, new_streams) == shape:
+        if _shape(copy, new_streams) == shape:
+            pairs = zip(streams, new_streams, strict=True)
+            departures = [Departure.RENAMED for old, new in pairs if old.name != new.name]
             break
-        if openings := set(_false_preambles(trace, copy)) - replies.keys():
-            replies |= dict.fromkeys(openings, PREAMBLE_LIMIT_TOKENS + 1)
+        if openings := set(_false_preambles(trace, copy)) - replies:
+            replies |= openings
         elif splices := [p for p in _false_splices(trace, new_streams) if p not in pauses]:
             pauses += splices
         else:
+            departures = [Departure.UNFAITHFUL]
             break
-    renamed = sum(a.name != b.name for a, b in zip(streams, new_streams, strict=False))
-    return Shrunk(
-        line=line,
-        dropped_keys=writer.dropped_keys,
-        long_pauses=len(pauses),
-        long_replies=len(replies),
-        added_output=sum(n - scale_output(c.output_tokens, scale) for c, n in replies.items()),
-        longer_prompts=len(prompts),
-        renamed_streams=renamed,
-        is_faithful=is_faithful,
-    )
+    departures += [Departure.LONG_PAUSE] * len(pauses) + [Departure.LONG_REPLY] * len(replies)
+    departures += [Departure.LONGER_PROMPT] * len(prompts)
+    return Shrunk(line, output_tokens(copy, 1), writer.dropped_keys, departures)
+
+
+def output_tokens(trace: Trace, scale: int) -> int:
+    """Return the sum of a trace's `out`, once scaled. A length of 0 stays 0."""
+    return sum(scale_up(call.output_tokens, scale) for call in trace.all_calls())
 
 
 def _emptied_prompts(trace: Trace, streams: list[Stream], scale: int) -> Iterator[tuple[Call, int]]:
@@ -93,11 +104,11 @@ def _emptied_prompts(trace: Trace, streams: list[Stream], scale: int) -> Iterato
 
     A replay would otherwise make a user message of the reply before it, and so change the roles.
     """
-    for stream in streams if scale > 1 else ():
-        messages = split_messages(stream, trace.block_size)
-        for call, (_, last) in zip(stream.calls, messages, strict=True):
-            start = last.first_block * trace.block_size // scale
-            if 0 < scale_recorded(call, trace.block_size, scale)[0] <= start:
+    messages: list[Message] = []
+    for stream in streams:
+        for call, _, prompt in split_messages(stream, trace.block_size, scale, messages):
+            start = messages[prompt[-1]].start
+            if 0 < _scale_input(call, trace.block_size, scale) <= start:
                 yield call, start + 1
 
 
@@ -111,9 +122,7 @@ def _shape(trace: Trace, streams: list[Stream]) -> object:
         )
         for call, waits in find_waits(streams).items()
     ]
-    return turns, [
-        (stream.system_blocks, [call.position for call in stream.calls]) for stream in streams
-    ]
+    return turns, [(each.system_blocks, [call.position for call in each.calls]) for each in streams]
 
 
 def _false_preambles(trace: Trace, copy: Trace) -> Iterator[Call]:
@@ -133,34 +142,29 @@ def _false_splices(trace: Trace, new_streams: list[Stream]) -> Iterator[tuple[Ca
                 yield end, call
 
 
+@dataclass
 class _Writer:
     """Makes one line of JSONL, in the strict form that the official harness accepts.
 
-    Subagent times are absolute, which no reader can take for relative. Without a `clock`, times
-    stay as recorded. `inputs` and `outputs` override the `in` and `out` of some calls.
+    Subagent times are absolute, which no reader can take for relative.
     """
 
-    def __init__(
-        self,
-        trace: Trace,
-        scale: int,
-        clock: Clock | None,
-        inputs: Mapping[Call, int],
-        outputs: Mapping[Call, int],
-    ) -> None:
-        self.dropped_keys: set[str] = set()  # unknown, or with a value that the format forbids
-        self._trace, self._scale, self._clock = trace, scale, clock
-        self._inputs, self._outputs = inputs, outputs
+    trace: Trace
+    scale: int
+    clock: Clock | None  # without one, times stay as recorded
+    longer_prompts: dict[Call, int]
+    long_replies: set[Call]
+    dropped_keys: set[str]  # unknown, or with a value that the format forbids
 
     def line(self, document: Document) -> bytes:
         """Return the copy, given the text that the trace was read from."""
-        trace, fields = self._trace, _OBJECT.decode(document.text)
-        calls = {call.outer_index: call for call in trace.calls}
+        trace, fields = self.trace, _OBJECT.decode(document.text)
+        calls = {call.position[0]: call for call in trace.calls}
         subagents = {subagent.outer_index: subagent for subagent in trace.subagents}
         written = {
             "id": trace.id,
             "models": self._models(fields, trace.calls),
-            "block_size": scale_block_size(trace.block_size, self._scale),
+            "block_size": trace.block_size // self.scale,
             "hash_id_scope": "local",
             **self._prefix(fields),
             "requests": [
@@ -173,8 +177,8 @@ class _Writer:
 
     def _marker(self, fields: _Fields, subagent: Subagent) -> dict[str, Any]:
         duration_ms = self._take(fields, "duration_ms", float)
-        if self._clock:
-            t, whole_ms = self._clock.marker(subagent)
+        if self.clock:
+            t, whole_ms = self.clock.marker(subagent)
         else:
             t, whole_ms = subagent.start_s, self._whole_ms(subagent, duration_ms or 0)
         total_tokens = self._take(fields, "total_tokens", int)
@@ -186,7 +190,7 @@ class _Writer:
             "subagent_type": self._take(fields, "subagent_type", str) or "unknown",
             "status": self._take(fields, "status", str) or "unknown",
             "duration_ms": None if duration_ms is None else whole_ms,
-            "total_tokens": total_tokens and scale_output(total_tokens, self._scale),
+            "total_tokens": total_tokens and max(1, scale_up(total_tokens, self.scale)),
             "tool_use_count": self._take(fields, "tool_use_count", int),
             "models": self._models(fields, subagent.calls),
             **self._prefix(fields),
@@ -197,11 +201,12 @@ class _Writer:
 
     def _call(self, fields: _Fields, call: Call) -> dict[str, Any]:
         kind = self._take(fields, "type", str)
-        input_tokens, output_tokens = scale_recorded(call, self._trace.block_size, self._scale)
+        scaled_input = _scale_input(call, self.trace.block_size, self.scale)
+        scaled_output = scale_up(call.output_tokens, self.scale)
         t, api_time = call.start_s, self._take(fields, "api_time", float)
         think_time = self._take(fields, "think_time", Seconds)
         ttft = self._take(fields, "ttft", Seconds) if kind == "s" else None
-        if clock := self._clock:
+        if clock := self.clock:
             t, duration_s = clock.call(call)
             api_time = api_time and duration_s
             think_time = think_time and clock.between(call.start_s - think_time, call.start_s)
@@ -210,8 +215,8 @@ class _Writer:
             "t": t,
             "type": kind,
             "model": call.model,
-            "in": self._inputs.get(call, input_tokens),
-            "out": self._outputs.get(call, output_tokens),
+            "in": self.longer_prompts.get(call, scaled_input),
+            "out": PREAMBLE_LIMIT_TOKENS + 1 if call in self.long_replies else scaled_output,
             "hash_ids": _plain_ids(bytes(fields.pop("hash_ids", b"[]"))),
             "input_types": self._take(fields, "input_types", list[str]),
             "output_types": self._take(fields, "output_types", list[str]),
@@ -228,16 +233,16 @@ class _Writer:
         return listed or list(dict.fromkeys(call.model for call in calls))
 
     def _prefix(self, fields: _Fields) -> dict[str, int]:
-        keys = ("tool_tokens", "system_tokens")
-        tools, system = (self._take(fields, key, int) or 0 for key in keys)
-        scaled = _scale_prefix(tools, system, self._scale)
-        return dict(zip(keys, scaled, strict=True)) if tools or system else {}
+        """Divide the parts of a system message. Their sum rounds up, which keeps its blocks."""
+        tools, system = (self._take(fields, f"{of}_tokens", int) or 0 for of in ("tool", "system"))
+        tools, both = tools // self.scale, scale_up(tools + system, self.scale)
+        return {"tool_tokens": tools, "system_tokens": both - tools} if both else {}
 
     def _whole_ms(self, subagent: Subagent, duration_ms: float) -> int:
         """Round down, unless a call that began in the last fraction would then wait for it."""
         whole_ms = math.floor(duration_ms)
         early_s = subagent.start_s + whole_ms / 1000
-        starts = (call.start_s + TOLERANCE_S for call in self._trace.calls)
+        starts = (call.start_s + TOLERANCE_S for call in self.trace.calls)
         return whole_ms + any(early_s <= start < subagent.end_s for start in starts)
 
     def _take(self, fields: _Fields, key: str, kind: Any) -> Any:
@@ -251,20 +256,12 @@ class _Writer:
             return None
 
 
-def _scale_prefix(tool_tokens: int, system_tokens: int, scale: int) -> tuple[int, int]:
-    """Divide the two parts of a system message. Their sum rounds up, which keeps its blocks."""
-    tools = tool_tokens // scale
-    return tools, -(-(tool_tokens + system_tokens) // scale) - tools
-
-
-def scale_recorded(call: Call, block_size: int, scale: int) -> tuple[int, int]:
-    """Return `in` and `out` for a scaled copy of a trace, in which a length of 0 stays 0."""
-    input_tokens = call.input_tokens and scale_input(call.input_tokens, scale)
+def _scale_input(call: Call, block_size: int, scale: int) -> int:
+    """Round down, but keep a token of a prompt, and of a partial block that has its own id."""
     whole_blocks, rest = divmod(call.input_tokens, block_size)
-    if rest and call.block_count > whole_blocks and block_size > scale:
-        # The last id stands for a partial block, which must not vanish from under it.
-        input_tokens = max(input_tokens, whole_blocks * (block_size // scale) + 1)
-    return input_tokens, call.output_tokens and scale_output(call.output_tokens, scale)
+    has_partial = rest and call.block_count > whole_blocks and block_size > scale
+    least = whole_blocks * (block_size // scale) + 1 if has_partial else 1
+    return call.input_tokens and max(least, call.input_tokens // scale)
 
 
 def _plain_ids(text: bytes) -> Raw | list[int]:

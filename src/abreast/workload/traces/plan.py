@@ -1,125 +1,62 @@
-"""Turn a recorded trace into a session: each turn's lengths, scaled, and its messages.
+"""Turn a recorded trace into a session: each turn's lengths, its messages and what it waits for.
 
 A trace has lengths and hash ids but no roles. What a prompt adds to the one before is taken to be
 the previous reply, followed by whatever the user or a tool said next.
 """
 
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from math import isqrt
+from graphlib import TopologicalSorter
+from itertools import pairwise
+from typing import NamedTuple
 
-from abreast.errors import InputError
 from abreast.workload.traces import blocks
 from abreast.workload.traces.blocks import Blocks
-from abreast.workload.traces.session import Message, Role, Session, Turn
+from abreast.workload.traces.session import Event, Message, Reason, Role, Session, Turn, Wait
 from abreast.workload.traces.streams import Stream
-from abreast.workload.traces.trace import Call, Trace
-from abreast.workload.traces.waits import find_waits
-
-
-@dataclass(eq=False, slots=True)
-class Segment:
-    """A message that begins at a block and runs until the next, linked to the one before it."""
-
-    role: Role
-    first_block: int
-    previous: "Segment | None"
-    number: int  # position in the prompt, from 1
+from abreast.workload.traces.trace import TOLERANCE_S, Call, Position, Trace
 
 
 @dataclass(slots=True)
 class _Step:
     """How one call changes its stream's prompt. Counts are in blocks."""
 
-    blocks: Blocks
-    size: int
+    blocks: Blocks  # the prompt's whole blocks
     kept: int
-    reply: int  # the most that the previous reply may take of what is new
-    has_filler: bool
+    room: int  # for what comes before the user's new message; -1 if the prompt adds nothing
+    reply: int  # the most of that which the previous reply may take
 
 
 def plan_session(trace: Trace, streams: list[Stream], scale: int = 1) -> Session:
     """Plan a trace's streams. Structure follows the recorded lengths, so no scale changes it."""
-    block_size = scale_block_size(trace.block_size, scale)
+    block_size = trace.block_size // scale
     waits = find_waits(streams)
-    indices: dict[Segment, int] = {}  # into the session's messages
+    messages: list[Message] = []
     turns: dict[Call, Turn] = {}
     for stream in streams:
-        prompts = split_messages(stream, trace.block_size)
-        for number, (call, (whole, last)) in enumerate(zip(stream.calls, prompts, strict=True)):
+        prompts = split_messages(stream, trace.block_size, scale, messages)
+        for number, (call, whole, prompt) in enumerate(prompts):
             turns[call] = Turn(
                 stream=stream.name,
                 number=number,
                 recorded_start_s=call.start_s,
                 recorded_end_s=call.end_s,
-                input_tokens=max(scale_input(call.input_tokens, scale), last.number),
-                output_tokens=scale_output(call.output_tokens, scale),
+                input_tokens=max(call.input_tokens // scale, len(prompt)),  # a token a message
+                output_tokens=max(1, scale_up(call.output_tokens, scale)),  # no server takes 0
                 waits=waits[call],
-                outer_index=call.outer_index,
-                inner_index=call.inner_index,
+                outer_index=call.position[0],
+                inner_index=call.position[1],
                 blocks=whole,
-                last_message=_index(last, indices),
+                last_message=prompt[-1],
             )
-    messages = tuple(
-        Message(
-            each.role,
-            each.first_block * block_size,
-            indices[each.previous] if each.previous else None,
-        )
-        for each in indices
-    )
-    return Session(trace.id, tuple(turns[call] for call in waits), block_size, messages)
+    return Session(trace.id, tuple(turns[call] for call in waits), block_size, tuple(messages))
 
 
-def _index(segment: Segment, indices: dict[Segment, int]) -> int:
-    """Number a segment, after all those before it in its prompt."""
-    if segment.previous and segment.previous not in indices:
-        _index(segment.previous, indices)
-    return indices.setdefault(segment, len(indices))
-
-
-def scale_block_size(block_size: int, scale: int, *, place: str | None = None) -> int:
-    """Divide a block size, or refuse a scale that would leave blocks of unequal length."""
-    if scale < 1 or block_size % scale:
-        small = [factor for factor in range(1, isqrt(block_size) + 1) if block_size % factor == 0]
-        factors = sorted({*small, *(block_size // factor for factor in small)})
-        raise InputError(
-            f"scale {scale} does not divide the `block_size` of {block_size}",
-            place=place,
-            fix=f"Set `scale` to one of: {', '.join(map(str, factors))}.",
-        )
-    return block_size // scale
-
-
-def scale_input(tokens: int, scale: int) -> int:
-    """Divide a prompt length, rounding down, which keeps its number of whole blocks."""
-    return max(1, tokens // scale)
-
-
-def scale_output(tokens: int, scale: int) -> int:
-    """Divide a reply length, rounding up. No server takes a limit of 0."""
-    return max(1, -(-tokens // scale))
-
-
-def split_messages(stream: Stream, block_size: int) -> list[tuple[Blocks, Segment]]:
-    """Return, for each call, the whole blocks of its prompt and its last message."""
-    prompts = []
-    last: Segment | None = None
-    steps = _steps(stream, block_size)
-    for step in steps:
-        # A prompt ends with a user message, so without filler its last block is the user's.
-        room = step.size - step.kept - (not step.has_filler)
-        last = _cut(last, step.kept)
-        role: Role = "system" if step is steps[0] else "assistant"
-        share = stream.system_blocks if step is steps[0] else step.reply * _has_user(last)
-        share = max(0, min(share, room))
-        if share:
-            last = _append(last, role, step.kept)
-        if room >= 0:
-            last = _append(last, "user", step.kept + share)
-        elif last is None or last.role != "user":
-            last = _append(_cut(last, step.size - 1), "user", step.size - 1)
-        prompts.append((step.blocks, last))
-    return prompts
+def scale_up(tokens: int, scale: int) -> int:
+    """Divide a length, rounding up. A prompt's rounds down instead, to keep its whole blocks."""
+    return -(-tokens // scale)
 
 
 def _steps(stream: Stream, block_size: int) -> list[_Step]:
@@ -129,32 +66,132 @@ def _steps(stream: Stream, block_size: int) -> list[_Step]:
     for call in stream.calls:
         size = min(call.block_count, call.input_tokens // block_size)
         whole = call.blocks if size == call.block_count else blocks.head(call.blocks, size)
-        has_filler = max(1, call.input_tokens) > size * block_size
-        step = _Step(whole, size, blocks.common_prefix(previous, whole), reply, has_filler)
-        if step.kept == size and not has_filler:
-            _give_to_user(steps, size - 1)
-        steps.append(step)
-        previous, reply = whole, -(-call.output_tokens // block_size)
+        kept = blocks.common_prefix(previous, whole)
+        # A prompt ends with a user message, so without filler its last block is the user's.
+        room = size - kept - (max(1, call.input_tokens) == size * block_size)
+        if room < 0:  # so keep that block out of the earlier reply that would hold it
+            origin = next(step for step in reversed(steps) if step.kept < size)
+            origin.reply = min(origin.reply, size - 1 - origin.kept)
+        steps.append(_Step(whole, kept, room, reply))
+        previous, reply = whole, scale_up(call.output_tokens, block_size)
     return steps
 
 
-def _give_to_user(steps: list[_Step], block: int) -> None:
-    """Keep a block out of the reply that would hold it, since a later prompt ends there."""
-    origin = next(step for step in reversed(steps) if step.kept <= block)
-    origin.reply = min(origin.reply, block - origin.kept)
+def split_messages(
+    stream: Stream, recorded_block_size: int, scale: int, messages: list[Message]
+) -> Iterator[tuple[Call, Blocks, list[int]]]:
+    """Add to `messages`, and yield each call with its whole blocks and its messages' indices."""
+    steps, block_size = _steps(stream, recorded_block_size), recorded_block_size // scale
+    prompt: list[int] = []
+
+    def cut(block: int) -> None:
+        while prompt and messages[prompt[-1]].start >= block * block_size:
+            prompt.pop()
+
+    def begin(role: Role, block: int) -> None:
+        messages.append(Message(role, block * block_size, prompt[-1] if prompt else None))
+        prompt.append(len(messages) - 1)
+
+    for call, step in zip(stream.calls, steps, strict=True):
+        cut(step.kept)
+        has_user = bool(prompt) and messages[prompt[-1]].role != "system"
+        share = min(stream.system_blocks if step is steps[0] else step.reply * has_user, step.room)
+        if share > 0:
+            begin("system" if step is steps[0] else "assistant", step.kept)
+        if step.room >= 0:
+            begin("user", step.kept + share)
+        elif messages[prompt[-1]].role != "user":
+            cut(step.kept - 1)
+            begin("user", step.kept - 1)
+        yield call, step.blocks, prompt
 
 
-def _cut(last: Segment | None, size: int) -> Segment | None:
-    while last and last.first_block >= size:
-        last = last.previous
-    return last
+class _Need(NamedTuple):
+    """A `Wait` on a call that has no turn index yet."""
+
+    call: Call
+    event: Event
+    delay_s: float
+    reason: Reason
 
 
-def _has_user(last: Segment | None) -> bool:
-    while last and last.role != "user":
-        last = last.previous
-    return last is not None
+def find_waits(streams: list[Stream]) -> dict[Call, tuple[Wait, ...]]:
+    """Return each call's waits. The calls are in turn order, which the waits' indices refer to."""
+    if len(streams) == 1:  # most traces; there is no order to work out
+        calls = streams[0].calls
+        return {calls[0]: ()} | {
+            call: (Wait(number, "ended", _gap(previous.end_s, call), "previous"),)
+            for number, (previous, call) in enumerate(pairwise(calls))
+        }
+    needs: dict[Call, list[_Need]] = {}
+    scopes: dict[str | None, list[Stream]] = defaultdict(list)
+    for stream in streams:
+        needs[stream.calls[0]] = []
+        for previous, call in pairwise(stream.calls):
+            needs[call] = [_Need(previous, "ended", _gap(previous.end_s, call), "previous")]
+        if stream.joined_by:
+            needs[stream.joined_by].append(_Need(stream.calls[-1], "ended", 0.0, "join"))
+        scopes[stream.subagent.agent_id if stream.subagent else None].append(stream)
+    for call, need in _spawns(streams):
+        needs[call].append(need)
+    for scope in scopes.values():
+        for call, earlier in _cross_stream_order(scope) if len(scope) > 1 else ():
+            awaited = {need.call for need in needs[call] if need.event == "ended"}
+            needs[call] += [_Need(on, "ended", 0.0, "order") for on in earlier if on not in awaited]
+    index = {call: number for number, call in enumerate(_turn_order(needs))}
+    return {
+        call: tuple([Wait(index[on], event, delay, why) for on, event, delay, why in needs[call]])
+        for call in index
+    }
 
 
-def _append(last: Segment | None, role: Role, first_block: int) -> Segment:
-    return Segment(role, first_block, last, last.number + 1 if last else 1)
+def _spawns(streams: list[Stream]) -> Iterator[tuple[Call, _Need]]:
+    groups: dict[tuple[Call, Call | None, bool], list[Stream]] = defaultdict(list)
+    for stream in streams:
+        if stream.spawned_by:
+            groups[stream.spawned_by, stream.joined_by, stream.subagent is None].append(stream)
+    for (parent, _, _), children in groups.items():
+        start_s = min(child.spawned_s for child in children)
+        for call in (child.calls[0] for child in children):
+            if parent.end_s <= start_s + TOLERANCE_S:
+                yield call, _Need(parent, "ended", _gap(start_s, call), "spawn")
+            else:
+                yield call, _Need(parent, "sent", _gap(parent.start_s, call), "spawn")
+
+
+def _gap(since_s: float, call: Call) -> float:
+    return max(0.0, call.start_s - since_s)
+
+
+def _cross_stream_order(scope: list[Stream]) -> Iterator[tuple[Call, list[Call]]]:
+    """Yield each call with the calls of other streams that had ended before it began.
+
+    Calls that it already waits for through another are left out: the sweep keeps a frontier of
+    ended calls, and a call that ends takes the place of all those that it waited for.
+    """
+    stream_of = {call: stream for stream in scope for call in stream.calls}
+    running: list[tuple[float, int, Call, set[Call]]] = []
+    frontier: set[Call] = set()
+    seen_by: dict[Stream, set[Call]] = defaultdict(set)  # the frontier at its last call
+    for rank, call in enumerate(sorted(stream_of, key=lambda call: call.order)):
+        while running and call.follows(running[0][2]):
+            _, _, ended, awaited = heapq.heappop(running)
+            frontier = (frontier - awaited) | {ended}
+        stream = stream_of[call]
+        new = [other for other in frontier - seen_by[stream] if stream_of[other] is not stream]
+        yield call, sorted(new, key=lambda other: other.order)
+        seen_by[stream] = frontier
+        heapq.heappush(running, (call.end_s, rank, call, frontier))
+
+
+def _turn_order(needs: dict[Call, list[_Need]]) -> Iterator[Call]:
+    """Yield every call after all that it waits for, and otherwise by recorded start."""
+    graph = TopologicalSorter({call: [need.call for need in own] for call, own in needs.items()})
+    graph.prepare()
+    ready: list[tuple[tuple[float, Position], Call]] = []
+    while graph.is_active():
+        for call in graph.get_ready():
+            heapq.heappush(ready, (call.order, call))
+        _, call = heapq.heappop(ready)
+        graph.done(call)
+        yield call

@@ -1,7 +1,7 @@
 """Build a turn's messages on demand."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Literal
@@ -50,10 +50,13 @@ class Prompts:
         Their text is ready to go between JSON quotes. Filler stands for the part of a prompt after
         its last whole block, and is never sent again. `meanwhile` is called between messages.
         """
-        turn, layout = self._session.turns[turn_index], self._layout(turn_index)
+        turn, layout = self._session.turns[turn_index], self._session.layout(turn_index)
+        if self._merge_roles:
+            groups = groupby(layout, key=itemgetter(0))
+            layout = [(role, sum(tokens for _, tokens in group)) for role, group in groups]
         in_blocks = blocks.length(turn.blocks) * self._session.block_size
         filler = max(0, min(turn.input_tokens - in_blocks, layout[-1][1]))
-        read = _Reader(self._vocabulary, self._stretches(turn), meanwhile).read
+        read = self._reader(turn, meanwhile)
         if tools:
             return ToolShaper(read, self._salt).shape(layout, filler)
         return self._plain(read, layout, filler)
@@ -71,10 +74,9 @@ class Prompts:
         texts, tail = list(map(read, lengths)), read(filler - in_salt)
         texts[0] = (self._salt, *texts[0]) if self._salt else texts[0]
         texts[-1] += tail
-        tail_bytes = (
-            sum(map(len, tail)) + len(self._salt) - len(self._salt.rsplit(b" ", in_salt)[0])
-        )
-        return list(zip(map(itemgetter(0), layout), texts, strict=True)), tail_bytes
+        of_salt = len(self._salt) - len(self._salt.rsplit(b" ", in_salt)[0])
+        roles = map(itemgetter(0), layout)
+        return list(zip(roles, texts, strict=True)), sum(map(len, tail)) + of_salt
 
     def mark_sent(self, turn_index: int) -> int:
         """Note that a turn is sent, and return how many of its tokens a perfect cache would hold.
@@ -83,52 +85,32 @@ class Prompts:
         """
         return self._sent.add(self._session.turns[turn_index].blocks) * self._session.block_size
 
-    def _layout(self, turn_index: int) -> list[tuple[Role, int]]:
-        layout = self._session.layout(turn_index)
-        if not self._merge_roles:
-            return layout
-        return [
-            (role, sum(tokens for _, tokens in group))
-            for role, group in groupby(layout, key=itemgetter(0))
-        ]
+    def _reader(self, turn: Turn, meanwhile: Callable[[], None]) -> Callable[[int], Words]:
+        """Return what gives out a prompt's words in order: its blocks, then its filler."""
+        size, words = self._session.block_size, self._vocabulary.words
+        runs = ((self._origin + first * size, (stop - first) * size) for first, stop in turn.blocks)
+        filler = _position(f"{self._key}\0{turn.stream}\0{turn.number}"), turn.input_tokens
+        position = left = 0
 
-    def _stretches(self, turn: Turn) -> Iterator[tuple[int, int]]:
-        """Yield the position and length of each piece of a prompt: its blocks, then its filler."""
-        size = self._session.block_size
-        for first, stop in turn.blocks:
-            yield self._origin + first * size, (stop - first) * size
-        yield _position(f"{self._key}\0{turn.stream}\0{turn.number}"), turn.input_tokens
+        def read(tokens: int) -> Words:
+            nonlocal position, left
+            meanwhile()
+            parts: list[bytes | memoryview] = []
+            while tokens > left:
+                parts += words(position, left)
+                tokens -= left
+                position, left = next(runs, filler)
+                meanwhile()
+            parts += words(position, tokens)
+            position, left = position + tokens, left - tokens
+            return tuple(parts)
+
+        return read
 
 
 def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:
     """Return one user message of about 24 tokens, for a request that is not measured."""
     return [("user", salt.encode() + vocabulary.text(0, _PROBE_WORDS) + _PROBE_REQUEST)]
-
-
-class _Reader:
-    """Reads stretches of a vocabulary's text as if they were one."""
-
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        stretches: Iterator[tuple[int, int]],
-        meanwhile: Callable[[], None],
-    ) -> None:
-        self._words, self._stretches, self._meanwhile = vocabulary.words, stretches, meanwhile
-        self._position = self._left = 0
-
-    def read(self, tokens: int) -> Words:
-        self._meanwhile()
-        parts: list[bytes | memoryview] = []
-        while tokens > self._left:
-            parts += self._words(self._position, self._left)
-            tokens -= self._left
-            self._position, self._left = next(self._stretches)
-            self._meanwhile()
-        parts += self._words(self._position, tokens)
-        self._position += tokens
-        self._left -= tokens
-        return tuple(parts)
 
 
 def _position(key: str) -> int:

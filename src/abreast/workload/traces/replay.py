@@ -26,20 +26,18 @@ class TraceShare(Share):
     schedule: Schedule
 
 
+@dataclass
 class Replay:
     """A corpus, dealt to each model's lanes from the traces that fit its context."""
 
-    def __init__(
-        self,
-        corpus: Corpus,
-        location: Path | Fetched | str,
-        address: str,
-        recipe: Recipe,
-        vocabulary: Vocabulary,
-    ) -> None:
-        self.corpus, self.vocabulary = corpus, vocabulary
-        self.location = location  # on this machine, or a built-in name
-        self._address, self._recipe = address, recipe
+    corpus: Corpus
+    location: Path | Fetched | str  # on this machine, or a built-in name
+    _address: str
+    _recipe: Recipe
+    vocabulary: Vocabulary
+
+    def __post_init__(self) -> None:
+        corpus, recipe = self.corpus, self._recipe
         self._fitting = {model.name: corpus.within(model.max_context) for model in recipe.models}
         self._notes = [*corpus.notes, *self._left_out_by_model()]
         self._schedules = {

@@ -1,5 +1,6 @@
 """Find a corpus, on disk or by its published name, and read it once, a trace at a time."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -8,14 +9,8 @@ from abreast.files.compression import unpacked_name
 from abreast.files.hub import DATA_CARD, HUB_PREFIX, Fetched, fetch_dataset
 from abreast.files.text import stream_text, unreadable
 from abreast.workload.builtin import BUILTIN_PREFIX, builtin_jsonl
-from abreast.workload.traces.documents import (
-    ContentDigest,
-    Document,
-    TraceFile,
-    split_documents,
-)
+from abreast.workload.traces.documents import Document, TraceFile, digested, split_documents
 from abreast.workload.traces.formats import format_of
-from abreast.workload.traces.plan import scale_block_size
 from abreast.workload.traces.trace import SubagentTime, Trace
 from abreast.workload.traces.weka import read_trace
 
@@ -34,7 +29,7 @@ class CorpusReader:
     ) -> None:
         self.notes: list[str] = []
         self._source, self._scale, self._subagent_time = source, scale, subagent_time
-        self._digest = ContentDigest()
+        self._digest = hashlib.sha256()
 
     @property
     def sha256(self) -> str:
@@ -47,32 +42,37 @@ class CorpusReader:
             trace = read_trace(document, self._subagent_time)
             place = document.place(trace.id)
             if trace.id in first_seen:
-                raise InputError(
-                    f"this id was already used in {first_seen[trace.id]}",
-                    place=f"{place}, field `id`",
-                    fix="Remove the copy, or give each trace its own id.",
-                )
+                problem = f"this id was already used in {first_seen[trace.id]}"
+                fix = "Remove the copy, or give each trace its own id."
+                raise InputError(problem, place=f"{place}, field `id`", fix=fix)
             first_seen[trace.id] = f"{document.file}, line {document.line}"
-            scale_block_size(trace.block_size, self._scale, place=place)
+            if self._scale < 1 or trace.block_size % self._scale:
+                raise _uneven_blocks(trace.block_size, self._scale, place)
             yield document, trace
         if not first_seen:
             problem = " ".join(["there are no traces here.", *self.notes])
             raise InputError(problem, place=str(self._source), fix="Check the path to the traces.")
 
     def _documents(self) -> Iterator[Document]:
-        source, digested = self._source, self._digest.passing
+        source, update = self._source, self._digest.update
         if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
-            yield from split_documents(TraceFile(source, digested([builtin_jsonl(source)])))
+            yield from split_documents(TraceFile(source, digested([builtin_jsonl(source)], update)))
             return
         paths = (
             source.files if isinstance(source, Fetched) else find_files(Path(source), self.notes)
         )
-        files = [TraceFile(str(path), digested(stream_text(path))) for path in paths]
+        files = [TraceFile(str(path), digested(stream_text(path), update)) for path in paths]
         for found in format_of(next(stream_text(path), b"") for path in paths).read(files):
             if isinstance(found, str):
                 self.notes.append(found)
             else:
                 yield found
+
+
+def _uneven_blocks(block_size: int, scale: int, place: str) -> InputError:
+    factors = ", ".join(str(n) for n in range(1, block_size + 1) if block_size % n == 0)
+    problem = f"scale {scale} does not divide the `block_size` of {block_size}"
+    return InputError(problem, place=place, fix=f"Set `scale` to one of: {factors}.")
 
 
 def traces_address(name: str) -> str | None:

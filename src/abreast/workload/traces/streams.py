@@ -30,7 +30,6 @@ class Stream:
     calls: list[Call]
     system_blocks: int  # the size of its system message
     subagent: Subagent | None  # the marker that it came from
-    hidden: bool  # found by chain detection, not declared by the trace
     spawned_by: Call | None = None  # None only for the main stream
     joined_by: Call | None = None  # None for a child that runs in the background
 
@@ -64,7 +63,7 @@ def find_streams(trace: Trace) -> list[Stream]:
         end_s = max(call.end_s for call in chain.calls)
         chain.joined_by = _join(main, bisect_left(orders, chain.calls[-1].order), end_s)
 
-    in_file_order = sorted((call.outer_index, number) for number, call in enumerate(main))
+    in_file_order = sorted((call.position[0], number) for number, call in enumerate(main))
     for subagent in trace.subagents:
         earlier = bisect_left(in_file_order, (subagent.outer_index, 0))
         if earlier and subagent.calls:
@@ -88,11 +87,11 @@ def _split(trace: Trace, subagent: Subagent | None) -> list[Stream]:
     separator = ":" if subagent else "::"
     system_blocks = -(-owner.system_tokens // trace.block_size)
     main, *others = find_chains(owner.calls)
-    streams = [Stream(name, main.calls, system_blocks, subagent, hidden=False)]
+    streams = [Stream(name, main.calls, system_blocks, subagent)]
     for chain, label in zip(others, _labels(main, others), strict=True):
         same_system = common_prefix(chain.opening.blocks, main.opening.blocks) >= system_blocks
         size = system_blocks if same_system else 0
-        streams.append(Stream(name + separator + label, chain.calls, size, subagent, hidden=True))
+        streams.append(Stream(name + separator + label, chain.calls, size, subagent))
     return streams
 
 
@@ -150,9 +149,7 @@ def find_chains(calls: list[Call]) -> list[Chain]:
 
 def _is_preamble(first: Call, rest: list[Call]) -> bool:
     """Spot an unrelated opening call, such as a request for a title, that would pose as main."""
-    if not rest or not first.blocks:
-        return False
-    if any(common_prefix(first.blocks, call.blocks) for call in rest):
+    if not rest or not first.blocks or any(common_prefix(first.blocks, c.blocks) for c in rest):
         return False
     return first.output_tokens <= PREAMBLE_LIMIT_TOKENS or not any(
         intersect(first.blocks, call.blocks) for call in rest
@@ -160,16 +157,14 @@ def _is_preamble(first: Call, rest: list[Call]) -> bool:
 
 
 def _extend_or_fork(calls: list[Call]) -> list[Chain]:
-    chains = [Chain([])]
+    main = Chain([])
     ends: dict[Chain, Call] = {}  # each chain's last call that has ids, oldest chain first
     for call in calls:
-        chain = _chain_for(call, ends) if call.blocks and ends else chains[0]
-        if not chain.calls and chain is not chains[0]:
-            chains.append(chain)
+        chain = _chain_for(call, ends) if call.blocks and ends else main
         chain.calls.append(call)
         if call.blocks:
             ends[chain] = call
-    return chains
+    return list(ends) or [main]
 
 
 def _chain_for(call: Call, ends: dict[Chain, Call]) -> Chain:
@@ -202,9 +197,9 @@ def _splice_compactions(chains: list[Chain]) -> list[Chain]:
         if chain.forked_from:
             forks_at[chain.forked_from].append(chain)
     spliced = set()
-    points = sorted(map(_in_file_order, forks_at))
+    points = sorted((call.position, call) for call in forks_at)
     while points:
-        *_, end = heapq.heappop(points)
+        _, end = heapq.heappop(points)
         forks = forks_at.pop(end)
         if end not in ending_at or not (successor := _continuation(end, forks)):
             continue
@@ -216,7 +211,7 @@ def _splice_compactions(chains: list[Chain]) -> list[Chain]:
         for fork in forks:
             if fork is not successor and common_prefix(new_end.blocks, fork.calls[0].blocks):
                 if new_end not in forks_at:
-                    heapq.heappush(points, _in_file_order(new_end))
+                    heapq.heappush(points, (new_end.position, new_end))
                 fork.forked_from = new_end
                 forks_at[new_end].append(fork)
     return [chain for chain in chains if chain not in spliced]
@@ -224,12 +219,12 @@ def _splice_compactions(chains: list[Chain]) -> list[Chain]:
 
 def _continuation(end: Call, forks: list[Chain]) -> Chain | None:
     """Choose the fork that continues a chain: the deepest shared prefix, then the earliest."""
-    candidates = []
-    for fork in forks:
-        call = fork.calls[0]
-        shared = common_prefix(end.blocks, call.blocks)
-        if _can_continue(end, call) and call.order > end.order and not is_stale(end, call):
-            candidates.append((-shared, call.order, fork))
+    candidates = [
+        (-common_prefix(end.blocks, call.blocks), call.order, fork)
+        for fork in forks
+        if _can_continue(end, call := fork.calls[0])
+        if call.order > end.order and not is_stale(end, call)
+    ]
     return min(candidates)[-1] if candidates else None
 
 
@@ -241,7 +236,3 @@ def is_stale(end: Call, call: Call) -> bool:
 
 def _end(chain: Chain) -> Call:
     return next((call for call in reversed(chain.calls) if call.blocks), chain.calls[-1])
-
-
-def _in_file_order(call: Call) -> tuple[int, int, Call]:
-    return call.outer_index, call.inner_index or 0, call

@@ -10,15 +10,13 @@ TimeBase = Literal["relative", "absolute"]
 SubagentTime = Literal["auto", "relative", "absolute"]
 Position = tuple[int, int | None]  # in the trace's `requests`, then in a marker's
 
-MAX_INPUT_TOKENS = 10_000_000
 TOLERANCE_S = 1e-6  # recorded times this close count as equal
 
 
 class Call(Struct, frozen=True, eq=False, gc=False):
     """One recorded model request. Times are seconds from the start of the trace."""
 
-    outer_index: int  # position in the trace's `requests`; the marker's, for a subagent's call
-    inner_index: int | None  # position in the marker's `requests`
+    position: Position  # which a scaled copy keeps
     start_s: float
     end_s: float
     model: str
@@ -28,14 +26,9 @@ class Call(Struct, frozen=True, eq=False, gc=False):
     block_count: int
 
     @property
-    def position(self) -> Position:
-        """Its place in the file, which a scaled copy keeps."""
-        return self.outer_index, self.inner_index
-
-    @property
-    def order(self) -> tuple[float, int, int]:
+    def order(self) -> tuple[float, Position]:
         """The key that sorts calls by start, then by place in the file."""
-        return self.start_s, self.outer_index, self.inner_index or 0
+        return self.start_s, self.position
 
     def follows(self, other: "Call") -> bool:
         """Return whether `other` had ended when this call began."""

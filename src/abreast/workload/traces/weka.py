@@ -12,11 +12,9 @@ from msgspec.structs import replace
 
 from abreast.errors import InputError
 from abreast.workload.traces import blocks
-from abreast.workload.traces.blocks import Blocks
+from abreast.workload.traces.blocks import Blocks, HashIdParser, Span, set_lists_aside
 from abreast.workload.traces.documents import Document
-from abreast.workload.traces.hash_ids import HashIdParser, Span, set_lists_aside
 from abreast.workload.traces.trace import (
-    MAX_INPUT_TOKENS,
     TOLERANCE_S,
     Call,
     Position,
@@ -27,6 +25,7 @@ from abreast.workload.traces.trace import (
 )
 
 MAX_CALLS = 20_000
+MAX_INPUT_TOKENS = 10_000_000
 MAX_OUTPUT_TOKENS = 1_000_000
 MAX_SECONDS = 10**10
 MAX_NESTING = 64
@@ -34,7 +33,6 @@ MAX_NESTING = 64
 _Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 _Tokens = Annotated[int, Meta(ge=0, le=MAX_INPUT_TOKENS)]
-
 
 _TOKENS = f"a whole number of tokens from 0 to {MAX_INPUT_TOKENS:,}"
 _EXPECTED = {
@@ -54,7 +52,7 @@ _EXPECTED = {
     "duration_ms": "the subagent's duration in milliseconds, 0 or more, or null",
 }
 _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
-_NOT_FINITE = re.compile(rb'"([^"]*)"\s*:\s*(NaN|-?Infinity)')
+_NOT_FINITE = re.compile(r'"([^"]*)"\s*:\s*(NaN|-?Infinity)')
 
 
 class WekaCall(Struct, tag="n"):
@@ -102,144 +100,117 @@ def read_trace(document: Document, subagent_time: SubagentTime = "auto") -> Trac
     # The JSON parser is spared the id lists. If that fails, the whole text tells what is wrong.
     abridged, lists = set_lists_aside(document.text)
     with contextlib.suppress(InputError):
-        trace = _read(replace(document, text=abridged), lists, subagent_time)
+        trace = _trace(_decode(replace(document, text=abridged)), lists, subagent_time)
         if not lists:
             return trace
-    return _read(document, {}, subagent_time)
-
-
-def _read(document: Document, lists: dict[bytes, Span], subagent_time: SubagentTime) -> Trace:
-    """Read a trace, and take from `lists` those that its calls stand in for."""
     written = _decode(document)
-    return _Reader(document.place(written.id), lists, subagent_time).trace(written)
+    try:
+        return _trace(written, {}, subagent_time)
+    except InputError as error:
+        place = f"{document.place(written.id)}, field `{error.place}`"
+        raise InputError(error.problem, place=place, fix=error.fix) from None
 
 
-class _Reader:
-    def __init__(self, place: str, lists: dict[bytes, Span], subagent_time: SubagentTime) -> None:
-        self._place, self._lists, self._subagent_time = place, lists, subagent_time
-        self._blocks: dict[Position, Blocks] = {}
+def _trace(written: WekaTrace, lists: dict[bytes, Span], subagent_time: SubagentTime) -> Trace:
+    """Take from `lists` those that the calls stand in for. An error's place is just its field."""
+    entries = dict(_calls_by_position(written))
+    _check(written, len(entries))
+    ids = _parse_hash_ids(entries, lists)
 
-    def trace(self, written: WekaTrace) -> Trace:
-        self._check(written)
-        self._blocks = self._parse_hash_ids(dict(self._calls_by_position(written)))
-        calls: list[Call] = []
-        subagents: dict[str, Subagent] = {}
-        for index, entry in enumerate(written.requests):
-            if isinstance(entry, WekaCall):
-                calls.append(self._call(entry, (index, None), 0.0))
-            elif entry.agent_id in subagents:
-                raise self._error(
-                    f"requests[{index}].agent_id",
-                    f"`{entry.agent_id}` names two subagents",
-                    "Give each subagent of a trace its own id.",
-                )
-            else:
-                subagents[entry.agent_id] = self._subagent(entry, index)
-        return Trace(
-            id=written.id,
-            block_size=written.block_size,
-            declares_scope=written.hash_id_scope is not None,
-            system_tokens=(written.tool_tokens or 0) + (written.system_tokens or 0),
-            calls=calls,
-            subagents=list(subagents.values()),
-        )
-
-    def _check(self, written: WekaTrace) -> None:
-        if written.hash_id_scope not in ("local", None):
-            raise self._error(
-                "hash_id_scope",
-                f'the scope "{written.hash_id_scope}" is not supported',
-                'Set it to "local" to replay each trace with no prefix shared between traces.',
-            )
-        markers = [entry for entry in written.requests if isinstance(entry, WekaMarker)]
-        top_level = len(written.requests) - len(markers)
-        if not top_level:
-            raise self._error(
-                "requests", "there is no top-level call", "Add one, or remove this trace."
-            )
-        if (count := top_level + sum(len(marker.requests) for marker in markers)) > MAX_CALLS:
-            raise self._error(
-                "requests",
-                f"{count:,} calls are more than the limit of {MAX_CALLS:,}",
-                "Split the trace into shorter sessions.",
-            )
-
-    def _calls_by_position(self, written: WekaTrace) -> Iterator[tuple[Position, WekaCall]]:
-        for outer, entry in enumerate(written.requests):
-            if isinstance(entry, WekaCall):
-                yield (outer, None), entry
-                continue
-            for inner, call in enumerate(entry.requests):
-                if isinstance(call, WekaMarker):
-                    raise self._error(
-                        _path((outer, inner)),
-                        "a subagent marker is nested inside another",
-                        "Move it to the trace's own `requests`.",
-                    )
-                yield (outer, inner), call
-
-    def _parse_hash_ids(self, calls: dict[Position, WekaCall]) -> dict[Position, Blocks]:
-        parser = HashIdParser()
-        for position, call in calls.items():
-            text = bytes(call.hash_ids)
-            try:
-                parser.add(*self._lists.pop(text, (text, 0, len(text))))
-            except ValueError:
-                raise self._error(
-                    f"{_path(position)}.hash_ids",
-                    f"expected a list of at most {MAX_INPUT_TOKENS:,} integers",
-                    "Give one integer for each block of the prompt, in order.",
-                ) from None
-        return dict(zip(calls, parser.finish(), strict=True))
-
-    def _subagent(self, marker: WekaMarker, index: int) -> Subagent:
-        time_base = self._time_base(marker, index)
-        origin_s = marker.t if time_base == "relative" else 0.0
-        calls = [
-            self._call(entry, (index, inner_index), origin_s)
-            for inner_index, entry in enumerate(marker.requests)
-            if isinstance(entry, WekaCall)
-        ]
-        if marker.duration_ms is None:
-            end_s = max((call.end_s for call in calls), default=marker.t)
-        else:
-            end_s = marker.t + marker.duration_ms / 1000
-        system_tokens = (marker.tool_tokens or 0) + (marker.system_tokens or 0)
-        return Subagent(marker.agent_id, index, marker.t, end_s, system_tokens, time_base, calls)
-
-    def _time_base(self, marker: WekaMarker, index: int) -> TimeBase | None:
-        if not marker.requests or marker.t <= TOLERANCE_S:
-            return None
-        first_s = min(entry.t for entry in marker.requests)
-        precedes_marker = first_s < marker.t - TOLERANCE_S
-        if self._subagent_time == "auto":
-            return "relative" if precedes_marker else "absolute"
-        if self._subagent_time == "absolute" and precedes_marker:
-            raise self._error(
-                f"requests[{index}].requests",
-                f"a call at t = {first_s:g} precedes its marker at t = {marker.t:g}",
-                'These times look relative: set `subagent_time` to "relative" or "auto".',
-            )
-        return self._subagent_time
-
-    def _call(self, entry: WekaCall, position: Position, origin_s: float) -> Call:
-        outer, inner = position
-        ids = self._blocks[position]
-        start_s = origin_s + entry.t
+    def call(position: Position, origin_s: float = 0.0) -> Call:
+        entry = entries[position]
         return Call(
-            outer_index=outer,
-            inner_index=inner,
-            start_s=start_s,
-            end_s=start_s + (entry.api_time or 0.0),
+            position=position,
+            start_s=origin_s + entry.t,
+            end_s=origin_s + entry.t + (entry.api_time or 0.0),
             model=entry.model or "",
             input_tokens=entry.input,
             output_tokens=entry.out,
-            blocks=ids,
-            block_count=blocks.length(ids),
+            blocks=ids[position],
+            block_count=blocks.length(ids[position]),
         )
 
-    def _error(self, field: str, problem: str, fix: str) -> InputError:
-        return InputError(problem, place=f"{self._place}, field `{field}`", fix=fix)
+    subagents: dict[str, Subagent] = {}
+    for index, marker in enumerate(written.requests):
+        if not isinstance(marker, WekaMarker):
+            continue
+        if (name := marker.agent_id) in subagents:
+            place, fix = f"requests[{index}].agent_id", "Give each subagent of a trace its own id."
+            raise InputError(f"`{name}` names two subagents", place=place, fix=fix)
+        base = _time_base(marker, index, subagent_time)
+        origin_s = marker.t if base == "relative" else 0.0
+        calls = [call((index, inner), origin_s) for inner in range(len(marker.requests))]
+        if marker.duration_ms is None:
+            end_s = max((each.end_s for each in calls), default=marker.t)
+        else:
+            end_s = marker.t + marker.duration_ms / 1000
+        subagents[name] = Subagent(name, index, marker.t, end_s, _system(marker), base, calls)
+    return Trace(
+        id=written.id,
+        block_size=written.block_size,
+        declares_scope=written.hash_id_scope is not None,
+        system_tokens=_system(written),
+        calls=[call(position) for position in entries if position[1] is None],
+        subagents=list(subagents.values()),
+    )
+
+
+def _system(owner: WekaTrace | WekaMarker) -> int:
+    return (owner.tool_tokens or 0) + (owner.system_tokens or 0)
+
+
+def _calls_by_position(written: WekaTrace) -> Iterator[tuple[Position, WekaCall]]:
+    for outer, entry in enumerate(written.requests):
+        if isinstance(entry, WekaCall):
+            yield (outer, None), entry
+            continue
+        for inner, call in enumerate(entry.requests):
+            if isinstance(call, WekaMarker):
+                problem = "a subagent marker is nested inside another"
+                fix = "Move it to the trace's own `requests`."
+                raise InputError(problem, place=_path((outer, inner)), fix=fix)
+            yield (outer, inner), call
+
+
+def _check(written: WekaTrace, call_count: int) -> None:
+    if (scope := written.hash_id_scope) not in ("local", None):
+        fix = 'Set it to "local" to replay each trace with no prefix shared between traces.'
+        raise InputError(f'the scope "{scope}" is not supported', place="hash_id_scope", fix=fix)
+    if not any(isinstance(entry, WekaCall) for entry in written.requests):
+        fix = "Add one, or remove this trace."
+        raise InputError("there is no top-level call", place="requests", fix=fix)
+    if call_count > MAX_CALLS:
+        problem = f"{call_count:,} calls are more than the limit of {MAX_CALLS:,}"
+        raise InputError(problem, place="requests", fix="Split the trace into shorter sessions.")
+
+
+def _parse_hash_ids(
+    calls: dict[Position, WekaCall], lists: dict[bytes, Span]
+) -> dict[Position, Blocks]:
+    parser = HashIdParser()
+    for position, call in calls.items():
+        text = bytes(call.hash_ids)
+        try:
+            parser.add(*lists.pop(text, (text, 0, len(text))))
+        except msgspec.DecodeError:
+            problem = f"expected a list of at most {blocks.MAX_IDS:,} integers"
+            fix = "Give one integer for each block of the prompt, in order."
+            raise InputError(problem, place=f"{_path(position)}.hash_ids", fix=fix) from None
+    return dict(zip(calls, parser.finish(), strict=True))
+
+
+def _time_base(marker: WekaMarker, index: int, setting: SubagentTime) -> TimeBase | None:
+    if not marker.requests or marker.t <= TOLERANCE_S:
+        return None
+    first_s = min(entry.t for entry in marker.requests)
+    precedes_marker = first_s < marker.t - TOLERANCE_S
+    if setting == "auto":
+        return "relative" if precedes_marker else "absolute"
+    if setting == "absolute" and precedes_marker:
+        problem = f"a call at t = {first_s:g} precedes its marker at t = {marker.t:g}"
+        fix = 'These times look relative: set `subagent_time` to "relative" or "auto".'
+        raise InputError(problem, place=f"requests[{index}].requests", fix=fix)
+    return setting
 
 
 def _path(position: Position) -> str:
@@ -249,11 +220,9 @@ def _path(position: Position) -> str:
 def _decode(document: Document) -> WekaTrace:
     """Parse one trace and check the type and range of each field."""
     if _nesting(document.text) > MAX_NESTING:
-        raise InputError(
-            f"the JSON is nested deeper than the limit of {MAX_NESTING} levels",
-            place=document.place(),
-            fix="Remove the deeply nested value; the format itself needs 6 levels.",
-        )
+        problem = f"the JSON is nested deeper than the limit of {MAX_NESTING} levels"
+        fix = "Remove the deeply nested value; the format itself needs 6 levels."
+        raise InputError(problem, place=document.place(), fix=fix)
     try:
         return _DECODER.decode(document.text)
     except msgspec.ValidationError as error:
@@ -286,26 +255,16 @@ def _wrong_field(document: Document, message: str) -> InputError:
 
 
 def _not_json(document: Document, message: str) -> InputError:
-    text = document.text
     if not (position := re.search(r" \(byte (\d+)\)", message)):
-        return InputError(
-            "the JSON ends in the middle of this trace",
-            place=document.place(),
-            fix="If the file was cut short, copy it again or remove its last trace.",
-        )
+        problem = "the JSON ends in the middle of this trace"
+        fix = "If the file was cut short, copy it again or remove its last trace."
+        return InputError(problem, place=document.place(), fix=fix)
     offset = int(position[1])
-    place = document.place(offset=offset)
-    near = text[max(0, offset - 60) : offset + 12]
-    if value := _NOT_FINITE.search(near):
-        name = value[1].decode(errors="replace")
-        return InputError(
-            f"{value[2].decode()} is not a number that JSON allows",
-            place=f"{place}, field `{name}`",
-            fix=f"Set `{name}` to {_EXPECTED.get(name, 'a finite number or null')}.",
-        )
+    place, near = document.place(offset=offset), document.text[max(0, offset - 60) : offset + 12]
+    if found := _NOT_FINITE.search(near.decode(errors="replace")):
+        name, problem = found[1], f"{found[2]} is not a number that JSON allows"
+        fix = f"Set `{name}` to {_EXPECTED.get(name, 'a finite number or null')}."
+        return InputError(problem, place=f"{place}, field `{name}`", fix=fix)
     excerpt = " ".join(near[-42:].decode(errors="replace").split())
-    return InputError(
-        f"{message[: position.start()]} near {excerpt!r}",
-        place=place,
-        fix="Look for a missing or extra comma, quote or bracket, or a line that was cut short.",
-    )
+    fix = "Look for a missing or extra comma, quote or bracket, or a line that was cut short."
+    return InputError(f"{message[: position.start()]} near {excerpt!r}", place=place, fix=fix)
