@@ -3,6 +3,9 @@ import re
 import socket
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from itertools import takewhile
 from xml.etree import ElementTree
 
 import pytest
@@ -201,6 +204,41 @@ def test_a_recipe_starts_its_gateways_and_gives_a_matrix(tmp_path):
     assert [route["model"] for route in bad["routes"]] == ["m", "m", "claude"]
     assert 'http://127.0.0.1:"$BAD_ONE_PORT"/v1/chat/completions' in bad["checks"][0]["curl"]
     assert (tmp_path / "out/logs/good.log").read_text().startswith("listening\n")
+
+
+def test_a_gateway_that_dies_in_the_middle_of_the_checks_is_named(tmp_path):
+    dying = PROXY.replace("sys.argv[3].encode()", "os._exit(7) if b'top_p' in data else b''")
+    (tmp_path / "proxy.py").write_text("import os" + dying)
+    (tmp_path / "check.toml").write_text(table("g", "top_p"))
+    with pytest.raises(abreast.InputError, match=r"service `g`: it exited with status 7.*--out"):
+        abreast.check(tmp_path / "check.toml", only=["request.top_p"])
+
+
+def test_a_recipes_gateways_are_served_before_one_upstream_until_a_signal(tmp_path):
+    (tmp_path / "proxy.py").write_text(PROXY)
+    text = f"upstream_port = {free_port()}" + table("one", "top_p") + table("two", "top_q")
+    (tmp_path / "check.toml").write_text(text)
+    body = {"input": "abreast-check:slow:1", "stream": True, "top_p": 1}
+    serve = [sys.executable, "-m", "abreast", "check", "--serve", tmp_path / "check.toml"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as up:
+        try:
+            said = "".join(takewhile(lambda line: "Ready" not in line, up.stderr))
+            ports, printed = re.findall(r"_PORT=(\d+)", said), []
+            for port in ports:
+                with closing(HTTPConnection("127.0.0.1", int(port))) as link:
+                    link.request("POST", "/v1/responses", json.dumps(body))
+                    with link.getresponse() as reply:
+                        next(line for line in reply if b"word1" in line)
+                printed += [json.loads(up.stdout.readline()) for _ in range(2)]
+        finally:
+            up.terminate()
+
+    assert [list(line["body"])[-1] for line in printed[::2]] == ["top_p", "top_q"]
+    assert all(0 < line["left_after"] < 50 for line in printed[1::2])
+    assert up.returncode == 0
+    for port in ports:
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port))
 
 
 GOOD = '[[gateways]]\nname = "g"\nurl = "http://127.0.0.1:1"\nmodel = "m"\n'

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.faulty_gateway import Fault
 
-from abreast.conformance.checks import CHECKS
+from abreast.conformance.checks import CHECKS, latency
 
 APIS = ("chat", "responses", "messages")
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
@@ -238,12 +238,16 @@ def assert_each_fails_alone(reports, faults):
 @pytest.fixture(scope="module")
 def reports(gateway):
     """The runs that mostly wait, all at once."""
-    families = ("buffering", "request", "cache", "reply", "usage", "fault")
+    families = ("request", "cache", "reply", "usage", "fault")
     most = {"only": [*(f"{name}.*" for name in families), "latency.1kb"], "max_added_ms": 5000}
+    paced = {"only": ["buffering.*"]}  # beside the rest, since it is four seconds of pauses
+    passing, translating = Fault("flushed gzip", "announces retries"), Fault(to="chat")
     strict = {"only": ["latency.16kb"], "max_added_ms": 20}
     runs = {
-        "passing": (Fault("flushed gzip", "announces retries"), most),
-        "translating": (Fault(to="chat"), most),
+        "passing": (passing, most),
+        "passing, paced": (passing, paced),
+        "translating": (translating, most),
+        "translating, paced": (translating, paced),
         "cooling": (Fault("cools down"), {"only": ["fault.*"]}),
         **{f"slow {api}": (Fault("slow"), strict | {"apis": [api]}) for api in APIS},
         **broken(SLOW_FAULTS),
@@ -253,7 +257,7 @@ def reports(gateway):
 
 def test_every_check_has_a_broken_gateway():
     names = [*REQUEST_FAULTS, *REPLY_FAULTS, *SLOW_FAULTS, *SIZES]
-    assert sorted(names) == sorted(check.name for check in CHECKS)
+    assert sorted(names) == sorted(CHECKS)
 
 
 def test_a_gateway_that_breaks_one_thing_in_a_request_or_reply_fails_that_check(gateway):
@@ -272,9 +276,10 @@ def test_a_gateway_that_buffers_or_mishandles_a_fault_in_one_way_fails_that_chec
 
 
 def test_a_faithful_gateway_passes_all_that_applies_whether_or_not_it_translates(reports):
-    for name in ("passing", "translating", "cooling"):
+    unskipped = ("cooling", "passing, paced", "translating, paced")
+    for name in ("passing", "translating", *unskipped):
         assert (named(reports[name], "fail"), reports[name].verdict) == (set(), "pass")
-    assert named(reports["cooling"], "not tested") == set()
+    assert not any(named(reports[name], "not tested") for name in unskipped)
     lacking = {f"{api}.{name}" for name, apis in LACKING.items() for api in apis.split()}
     assert named(reports["passing"], "not tested") == lacking
     markers = ("tool", "system", "user", "assistant", "tool_call", "tool_result", "top_level")
@@ -299,7 +304,8 @@ def test_a_slow_gateway_fails_by_about_its_delay(reports):
         assert slow.added_ms.delta > 600  # of 800, less the noise of the direct requests
 
 
-def test_each_size_fails_when_it_is_cut_or_refused_and_passes_otherwise(gateway):
+def test_each_size_fails_when_it_is_cut_or_refused_and_passes_otherwise(gateway, monkeypatch):
+    monkeypatch.setattr(latency, "_SHARE_S", 0)  # the fewest rounds that give a verdict
     runs = {
         "faithful": (Fault(), {"only": SIZES, "max_added_ms": 5000}),
         "cutting": (Fault(request=cutting_prompts), {"only": SIZES}),

@@ -165,21 +165,18 @@ def _details(check: CheckResult, *, open: bool = False) -> Details:
 def _matrix(gateways: list[GatewayResult]) -> Document:
     """One gateway has a column for each API. Several have one column each."""
     names = list(dict.fromkeys(check.name for gateway in gateways for check in gateway.checks))
-    marks = {(g.name, c.api, c.name): _mark(c) for g in gateways for c in g.checks}
-    apis = list(dict.fromkeys(route.api for gateway in gateways for route in gateway.routes))
+    columns = {gateway.name: gateway.checks for gateway in gateways}
     if len(gateways) == 1:
-        table = Table(["check", *apis], labels=len(apis) + 1)
-        for name in names:
-            table.add("", name, *(marks.get((gateways[0].name, api, name), "") for api in apis))
-        return [table]
-    table = Table(["check", *(gateway.name for gateway in gateways)], labels=len(gateways) + 1)
+        (only,) = gateways
+        columns = {r.api: [c for c in only.checks if c.api == r.api] for r in only.routes}
+    table = Table(["check", *columns], labels=len(columns) + 1)
     for name in names:
-        table.add("", name, *(_worst([c for c in g.checks if c.name == name]) for g in gateways))
+        table.add("", name, *(_worst([c for c in of if c.name == name]) for of in columns.values()))
     legend = (
         "A cell shows its worst outcome, and names the APIs unless all have it. Beside a pass, "
         "the APIs that are not named were not tested."
     )
-    return [table, Paragraph(legend, "quiet")]
+    return [table] if len(gateways) == 1 else [table, Paragraph(legend, "quiet")]
 
 
 def _worst(checks: list[CheckResult]) -> str:

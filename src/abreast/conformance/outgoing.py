@@ -1,6 +1,7 @@
 """Write a check's request in each API, and the curl line that sends the same bytes."""
 
 import json
+import secrets
 import shlex
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -17,7 +18,7 @@ SHOW_REPLY = "-i"
 SHOW_ARRIVALS = "-o /dev/null --trace-time --trace-ascii - | grep 'Recv data'"
 SHOW_TIME = r"-o /dev/null -w '%{http_code} %{time_total} s\n'"
 
-_FILLER, _GAP = "filler", "[filler]"
+_FILLER, _GAP = "filler", "[abreast-filler]"
 
 
 class Text(NamedTuple):
@@ -66,7 +67,7 @@ class Request:
     headers: dict[str, str] = field(default_factory=dict)
     # Fields to add to a block, by its text, or by the name of its tool or the id of its call.
     marks: dict[str, Json] = field(default_factory=dict)
-    padded_to: int | None = None  # bytes of body
+    padded_to: int = 0  # bytes of body
 
     def marked(self, block: Json, anchor: str) -> Json:
         """Return a block with the fields that belong on it."""
@@ -91,37 +92,19 @@ class Endpoint:
     shown_ca_file: str | None = None
 
 
-@dataclass(frozen=True)
 class Outgoing:
-    """A request. Its body is `head`, then `padding` bytes of filler, then `tail`."""
+    """A request, written for an endpoint. A new nonce keeps it out of any cache of replies."""
 
-    endpoint: Endpoint
-    request: Request
-    nonce: str
-    head: str
-    padding: int
-    tail: str
-
-    @property
-    def filler(self) -> str:
-        """The text that brings the body to its size."""
-        return (f"{_FILLER} " * (self.padding // len(_FILLER) + 1))[: self.padding]
-
-    @property
-    def body(self) -> bytes:
-        """The bytes to send."""
-        return f"{self.head}{self.filler}{self.tail}".encode()
-
-    @property
-    def shown_body(self) -> str:
-        """The body, with a note in place of its filler."""
-        return self.head + (f"[{self.padding:,} bytes]" if self.padding else "") + self.tail
-
-    @property
-    def headers(self) -> dict[str, str]:
-        """The headers that are this request's own."""
+    def __init__(self, endpoint: Endpoint, request: Request, nonce: str | None = None) -> None:
+        self.endpoint, self.request, self.nonce = endpoint, request, nonce or secrets.token_hex(6)
         usual = {"content-type": "application/json", "accept-encoding": "identity"}
-        return usual | self.request.headers
+        self.headers = usual | request.headers
+        head, _, tail = _written(endpoint, request, self.nonce).partition(_GAP)
+        padding = max(0, request.padded_to - len(head + tail))
+        self.filler = (f"{_FILLER} " * (padding // len(_FILLER) + 1))[:padding]
+        self.body = f"{head}{self.filler}{tail}".encode()
+        self.shown_body = head + (f"[{padding:,} bytes]" if padding else "") + tail
+        self._around_filler = head, tail
 
     def curl(self, showing: str = SHOW_REPLY) -> str:
         """Return one line for a POSIX shell."""
@@ -130,16 +113,16 @@ class Outgoing:
             words.append(f"--cacert {_with_variables(self.endpoint.shown_ca_file)}")
         for name, value in (self.endpoint.shown_headers | self.headers).items():
             words.append(f"-H {_with_variables(f'{name}: {value}')}")
-        if not self.padding:
-            return " ".join([*words, f"-d {shlex.quote(self.head + self.tail)}", showing])
-        head, tail = (f"printf %s {shlex.quote(text)}" for text in (self.head, self.tail))
-        filler = rf"yes {_FILLER} | head -c {self.padding} | tr '\n' ' '"
+        if not self.filler:
+            return " ".join([*words, f"-d {shlex.quote(self.shown_body)}", showing])
+        head, tail = (f"printf %s {shlex.quote(text)}" for text in self._around_filler)
+        filler = rf"yes {_FILLER} | head -c {len(self.filler)} | tr '\n' ' '"
         body = f"{{ {head}; {filler}; {tail}; }} |"
         return " ".join([body, *words, "-H expect: --data-binary @-", showing])
 
 
-def prepare(endpoint: Endpoint, request: Request, nonce: str) -> Outgoing:
-    """Write a request for an endpoint, with the script's marker as its first turn."""
+def _written(endpoint: Endpoint, request: Request, nonce: str) -> str:
+    """Return a body, with the script's marker as its first turn."""
     opening = marker(request.script, nonce) + (f" {_GAP}." if request.padded_to else "")
     turns = request.turns
     if turns and isinstance(turns[0], Text) and turns[0].role == "user":
@@ -147,12 +130,7 @@ def prepare(endpoint: Endpoint, request: Request, nonce: str) -> Outgoing:
     written = _WRITERS[endpoint.api](replace(request, turns=(Text("user", opening), *turns)))
     fields: Json = {"model": endpoint.model} | written | request.fields
     kept = {name: value for name, value in fields.items() if value is not None}
-    text = json.dumps(kept, separators=(",", ":"))  # ASCII, which survives any terminal
-    if not request.padded_to:
-        return Outgoing(endpoint, request, nonce, text, 0, "")
-    head, _, tail = text.rpartition(_GAP)
-    padding = max(0, request.padded_to - len(head + tail))
-    return Outgoing(endpoint, request, nonce, head, padding, tail)
+    return json.dumps(kept, separators=(",", ":"))  # ASCII, which survives any terminal
 
 
 def _with_variables(template: str) -> str:

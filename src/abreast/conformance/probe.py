@@ -2,26 +2,26 @@
 
 import asyncio
 import functools
-import secrets
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from time import monotonic
 
 from abreast.conformance import strict_reader
-from abreast.conformance.outgoing import Endpoint, Outgoing, Request, prepare
+from abreast.conformance.outgoing import SHOW_REPLY, Endpoint, Outgoing, Request
+from abreast.conformance.paths import compact
+from abreast.conformance.results import ConcludedError, Finding, ObstructedError
 from abreast.conformance.upstream import Arrival
+from abreast.control import Stop
 from abreast.serving.dialects import DIALECTS
 from abreast.serving.neutral import Api
 from abreast.wire.http import Client, Response
 
 TIMEOUT_S = 15.0
+API_NAMES: dict[Api, str] = {"chat": "chat", "responses": "Responses", "messages": "Messages"}
 
 _SHORTEST_TIMEOUT_S = 6.0  # the longest script takes 5 s
 _NOT_NOW = (408, 429, 502, 503, 504, 529)
 _RECOVERY_S, _RECOVERY_POLL_S = 7.0, 0.5  # LiteLLM's cool-down is 5 s
-
-
-class ObstructedError(Exception):
-    """A check could not be carried out, which says nothing about what it checks."""
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Exchange:
     outgoing: Outgoing
     response: Response = field(default_factory=Response)
     arrivals: list[Arrival] = field(default_factory=list)
-    arrived: asyncio.Event = field(default_factory=asyncio.Event)
+    arrived: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
     @functools.cached_property
     def reading(self) -> strict_reader.Reading:
@@ -44,6 +44,11 @@ class Exchange:
         status, failure = self.response.status, self.response.failure
         answer = [] if status is None else [f"HTTP {status} {self.reading.body}".strip()]
         return " ".join(answer + ([f"({failure[1]})" if answer else failure[1]] if failure else []))
+
+    @property
+    def status_words(self) -> str:
+        """The status, for a reason to name."""
+        return f"HTTP {self.response.status}" if self.response.status else "no reply"
 
     @property
     def timed_out(self) -> bool:
@@ -65,6 +70,32 @@ class Exchange:
         fell_back = self.outgoing.request.script in ("server-error", "rate-limit")
         return fell_back and bool(self.reading.text) and self.reading.error is None
 
+    def request_evidence(self) -> Finding:
+        """Return the request as it was sent and as it arrived, or end the check if it did not."""
+        evidence = self.reply_evidence(self.outgoing.shown_body)
+        return evidence._replace(arrived=compact(self.arrivals[-1].body))
+
+    def reply_evidence(self, sent: str, showing: str = SHOW_REPLY) -> Finding:
+        """Return the reply as it was sent and as it arrived, or end the check if none was sent."""
+        if self.arrivals:
+            return Finding(sent=sent, arrived=self.summary, curl=self.outgoing.curl(showing))
+        if self.answered_elsewhere or self.turned_away:
+            raise ObstructedError(f"the request never reached the upstream: {self.summary}")
+        reason = f"the gateway refused the request itself, with HTTP {self.response.status}"
+        sent, curl = self.outgoing.shown_body, self.outgoing.curl()
+        raise ConcludedError(Finding("fail", reason, sent, self.summary, curl))
+
+    def need_success(self, evidence: Finding) -> None:
+        """End the check with a failure unless a good reply reached the client as one."""
+        if self.response.status != 200:
+            problem = self.status_words
+        elif self.reading.error or not self.reading.ended:
+            problem = "an error" if self.reading.error else "a reply without its ending"
+        else:
+            return
+        reason = f"the upstream answered well, and the client got {problem}"
+        raise ConcludedError(evidence._replace(arrived=self.summary).failed(reason))
+
 
 class Traffic:
     """What the probes of one gateway share: the requests under way, and when to stop sending."""
@@ -74,13 +105,15 @@ class Traffic:
         self.upstream_url = ""
         self.deadline = float("inf")
         self.halted: str | None = None  # why nothing more may be sent
+        self.stop = Stop()  # requested if the gateway's service ends
         self.awaited: dict[str, Exchange] = {}
 
     def take(self, arrival: Arrival) -> None:
         """Hand an arrival to the exchange that caused it."""
         if exchange := self.awaited.get(arrival.nonce or ""):
             exchange.arrivals.append(arrival)
-            exchange.arrived.set()
+            if not exchange.arrived.done():
+                exchange.arrived.set_result(None)
 
 
 class Probe:
@@ -103,13 +136,18 @@ class Probe:
         url = self.traffic.upstream_url + DIALECTS[self.api].PATH
         return Probe(Endpoint(self.api, self.endpoint.model, url, {}, url, {}), self.traffic)
 
-    def prepare(self, request: Request, nonce: str | None = None) -> Outgoing:
-        """Write a request. A new nonce keeps it out of any cache of replies."""
-        return prepare(self.endpoint, request, nonce or secrets.token_hex(6))
+    def need_counterpart(self, thing: str, apis: Container[Api]) -> None:
+        """End the check unless both the client's API and the upstream's have a thing."""
+        ours, theirs = API_NAMES[self.api], API_NAMES[self.upstream_api]
+        if self.api not in apis:
+            raise ConcludedError(Finding(reason=f"{ours} has no {thing}", applies=False))
+        if self.upstream_api not in apis:
+            reason = f"the gateway translates {ours} to {theirs}, which has no {thing}"
+            raise ConcludedError(Finding(reason=reason))
 
     async def send(self, request: Request, nonce: str | None = None) -> Exchange:
         """Send a request. A gateway that is cooling down or busy gets some seconds to recover."""
-        outgoing, give_up_at = self.prepare(request, nonce), monotonic() + _RECOVERY_S
+        outgoing, give_up_at = Outgoing(self.endpoint, request, nonce), monotonic() + _RECOVERY_S
         while (exchange := await self.send_once(Exchange(outgoing))).turned_away:
             if monotonic() > give_up_at:
                 raise ObstructedError(f"the request never reached the upstream: {exchange.summary}")
@@ -120,8 +158,8 @@ class Probe:
         """Send an exchange's request and fill in the rest. Cancelling this hangs up."""
         traffic, outgoing = self.traffic, exchange.outgoing
         timeout_s = min(TIMEOUT_S, round(traffic.deadline - monotonic(), 1))
-        if traffic.halted or timeout_s < _SHORTEST_TIMEOUT_S:
-            raise ObstructedError(traffic.halted or "the time ran out")
+        if traffic.halted or traffic.stop.reason or timeout_s < _SHORTEST_TIMEOUT_S:
+            raise ObstructedError(traffic.halted or traffic.stop.reason or "the time ran out")
         traffic.awaited[outgoing.nonce] = exchange
         try:
             await self._client.post(outgoing.body, outgoing.headers, timeout_s, exchange.response)
@@ -149,3 +187,7 @@ class Probe:
     def close(self) -> None:
         """Close the idle connections."""
         self._client.close()
+
+
+# A promise that a faithful gateway keeps. Its name is public: waivers depend on it.
+Check = Callable[[Probe], Awaitable[Finding]]

@@ -1,6 +1,6 @@
-"""What `abreast check` finds. Every text in it is redacted."""
+"""What a check may conclude, and the report that `abreast check` makes of it."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -9,6 +9,43 @@ from abreast.serving.neutral import Api
 
 Outcome = Literal["pass", "fail", "not tested"]
 Verdict = Literal["pass", "fail", "incomplete"]
+
+
+class Finding(NamedTuple):
+    """A conclusion and its evidence. Redacted and named, it becomes a `CheckResult`."""
+
+    outcome: Outcome = "not tested"
+    reason: str = ""
+    sent: str | None = None
+    arrived: str | None = None
+    curl: str | None = None
+    applies: bool = True
+    obstructed: bool = False
+    added_ms: Difference | None = None
+    streamed_added_ms: Difference | None = None
+
+    def passed(self, reason: str) -> "Finding":
+        """Conclude from this evidence that the gateway is faithful."""
+        return self._replace(outcome="pass", reason=reason)
+
+    def failed(self, reason: str) -> "Finding":
+        """Conclude from this evidence that it is not."""
+        return self._replace(outcome="fail", reason=reason)
+
+    def untested(self, reason: str) -> "Finding":
+        """Conclude nothing from this evidence."""
+        return self._replace(outcome="not tested", reason=reason)
+
+
+class ConcludedError(Exception):
+    """Ends a check early with its finding."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+class ObstructedError(Exception):
+    """A check could not be carried out, which says nothing about what it checks."""
 
 
 class CheckResult(Struct, frozen=True, kw_only=True):
@@ -54,7 +91,7 @@ class GatewayResult(Struct, frozen=True, kw_only=True):
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
-    """The result of `abreast.check`."""
+    """The result of `abreast.check`. Every text in it is redacted."""
 
     format: int = 1
     abreast_version: str

@@ -1,24 +1,25 @@
-"""Put a gateway on the stand: start the upstream, and the gateway too if it has a service."""
+"""Start the scripted upstream, and in front of it each gateway that has a service."""
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import TypeVar, cast
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 import msgspec
 
 from abreast.conformance.outgoing import Endpoint
+from abreast.conformance.paths import compact
 from abreast.conformance.settings import UPSTREAM, CheckRecipe, Gateway, endpoints_of, port_variable
-from abreast.conformance.upstream import Arrival, listening
+from abreast.conformance.upstream import DEFAULT_PORT, Arrival, listening
 from abreast.control import Observer, Stop
-from abreast.errors import InputError
+from abreast.errors import AbreastError, InputError
 from abreast.evidence.redaction import Redactor
 from abreast.recipe.key_names import SHORTEST_UNMISTAKABLE, inherited_secrets
 from abreast.recipe.load import RecipeFile
-from abreast.recipe.model import Service
+from abreast.recipe.placeholders import variable
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.portable import refuse_keys_as_names, refuse_unblankable_keys
 from abreast.recipe.routes import is_loopback
@@ -26,32 +27,16 @@ from abreast.services import environment
 from abreast.services.gateway import GatewayOf
 from abreast.services.service import ManagedService
 
-T = TypeVar("T")
-
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_LONGEST_SHOWN_BODY = 4000
 
 
-@dataclass(frozen=True)
-class RunningGateway:
+class RunningGateway(NamedTuple):
     """A gateway that is ready for requests."""
 
     endpoints: list[Endpoint]
-    upstream_url: str
     port: int | None
     version: str | None
-    stop: Stop  # requested if its service ends
-
-    async def while_up(self, work: Awaitable[T]) -> T:
-        """Return what the work gives, unless the gateway's service ends first."""
-        working, ending = asyncio.ensure_future(work), asyncio.ensure_future(self.stop.wait())
-        try:
-            await asyncio.wait([working, ending], return_when=asyncio.FIRST_COMPLETED)
-            _raise_if_stopped(self.stop)
-            return working.result()
-        finally:
-            working.cancel()
-            ending.cancel()
-            await asyncio.gather(working, ending, return_exceptions=True)
 
 
 class CheckRig:
@@ -62,16 +47,20 @@ class CheckRig:
         recipe: CheckRecipe,
         gateways: list[Gateway],
         source: RecipeFile,
-        address: tuple[str, int],
+        address: tuple[str, int | None],
         gateway_of: GatewayOf,
         say: Callable[[str], None],
     ) -> None:
         self.logs: dict[str, list[str]] = defaultdict(list)  # by gateway, not yet redacted
-        self._source, self._address, self._say = source, address, say
+        self.gateways, self.say, self._source = gateways, say, source
+        self._host, port = address
+        if port is None:
+            starts_all = gateways and all(gateway.service for gateway in gateways)
+            port = recipe.upstream_port or (0 if starts_all else DEFAULT_PORT)
+        self._port = port
         self._keys = {g.name: ("gateways", index) for index, g in enumerate(recipe.gateways)}
-        self._variables = source.variables
-        self._gateway_of = gateway_of
-        self._services: dict[str, Service] = {}  # of those that the recipe only names
+        self._variables, self._gateway_of = source.variables, gateway_of
+        self._services = {gateway.name: gateway.service for gateway in gateways}
         refuse_keys_as_names(document := msgspec.to_builtins(recipe))
         refuse_unblankable_keys(document)
         environment.add_random_keys(self._variables, (g.service for g in gateways if g.service))
@@ -97,7 +86,7 @@ class CheckRig:
         environment.refuse_keys_in_commands(service, keys, variables, known)
         if named := self._gateway_of(self._source, service, keys):
             named.check([UPSTREAM], None)
-            named.install(self._say)
+            named.install(self.say)
             self._services[gateway.name] = service = named.service()
             used.update(named.secrets(variables))
         return used | {
@@ -108,39 +97,55 @@ class CheckRig:
         """Keep a line of a service's output."""
         self.logs[service].append(line)
 
+    @contextlib.contextmanager
+    def redacting_errors(self) -> Iterator[None]:
+        """Hide the keys in any error that is raised inside."""
+        try:
+            yield
+        except AbreastError as error:
+            raise error.rewritten(self.redactor.hide_secrets) from None
+
     @contextlib.asynccontextmanager
-    async def running(
-        self, gateway: Gateway, on_arrival: Callable[[Arrival], None]
-    ) -> AsyncIterator[RunningGateway]:
-        """Keep an upstream, and the gateway in front of it, running inside the block."""
-        keys, stop, seen = self._keys[gateway.name], Stop(), set[str]()
+    async def upstream(self, on_arrival: Callable[[Arrival], None]) -> AsyncIterator[str]:
+        """Serve the scripted upstream inside the block, and yield its URL."""
+        hide = functools.cache(self.redactor.hide)
 
         def take(arrival: Arrival) -> None:
             # The gateway's own key for its provider, which it may echo in an error.
-            for key in {arrival.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS}:
-                if key not in seen and len(key) >= SHORTEST_UNMISTAKABLE:
-                    seen.add(key)
-                    self.redactor.hide(key)
+            for name in _KEY_HEADERS:
+                key = arrival.headers.get(name, "").rpartition(" ")[2]
+                if len(key) >= SHORTEST_UNMISTAKABLE:
+                    hide(key)
             on_arrival(arrival)
 
-        async with contextlib.AsyncExitStack() as stack:
-            url, upstream_port = await stack.enter_async_context(listening(*self._address, take))
-            self._say(f"The scripted upstream is at {url}")
-            service, version = self._service(gateway, upstream_port), None
-            port = service.port if service else None
-            endpoints = endpoints_of(gateway, keys, self._source, self._variables, port)
-            _refuse_the_upstream_itself(endpoints, upstream_port, keys)
-            if service:
-                self._say(f"{gateway.name}: starting")
-                version = service.version((*keys, "service"))
-                observer = cast(Observer, self)  # a service only ever logs
-                await stack.enter_async_context(service.running(observer, stop))
-                _raise_if_stopped(stop)
-            yield RunningGateway(endpoints, url, port, version, stop)
+        async with listening(self._host, self._port, take) as url:
+            self.say(f"The scripted upstream is at {url}")
+            yield url
 
-    def _service(self, gateway: Gateway, upstream_port: int) -> ManagedService | None:
-        ports: Mapping[str, str] = {f"{UPSTREAM}.port": str(upstream_port)}
-        if (settings := self._services.get(gateway.name, gateway.service)) is None:
+    @contextlib.asynccontextmanager
+    async def running(
+        self, gateway: Gateway, upstream_url: str, stop: Stop
+    ) -> AsyncIterator[RunningGateway]:
+        """Keep a gateway's service, if it has one, up inside the block. Its end requests `stop`."""
+        keys, upstream_port = self._keys[gateway.name], urlsplit(upstream_url).port
+        service = self._service(gateway, {f"{UPSTREAM}.port": str(upstream_port)})
+        port = service.port if service else None
+        endpoints = endpoints_of(gateway, keys, self._source, self._variables, port)
+        for address in (urlsplit(endpoint.url) for endpoint in endpoints):
+            if address.port == upstream_port and is_loopback(address.hostname or ""):
+                fix = "Give the gateway's own URL, or move the upstream with --upstream-port."
+                raise SettingError((*keys, "url"), "this is the scripted upstream's address", fix)
+        if service is None:
+            yield RunningGateway(endpoints, None, None)
+            return
+        self.say(f"{gateway.name}: starting")
+        version = service.version((*keys, "service"))
+        async with service.running(cast(Observer, self), stop):  # a service only ever logs
+            raise_if_stopped(stop)
+            yield RunningGateway(endpoints, port, version)
+
+    def _service(self, gateway: Gateway, ports: dict[str, str]) -> ManagedService | None:
+        if (settings := self._services[gateway.name]) is None:
             return None
         # Besides what it names, the gateway gets the keys that it will be sent.
         sent = environment.variables_named_in(
@@ -149,15 +154,37 @@ class CheckRig:
         folder = self._source.folder
         return ManagedService(gateway.name, settings, folder, self._variables, ports, sent)
 
+    async def serve(self, show: Callable[[str], None]) -> None:
+        """Keep the upstream and all the gateways up until cancelled, and `show` what arrives."""
+        for gateway in self.gateways:
+            if name := gateway.api_key_env:  # a key made up here would be unknown to a user's curl
+                variable(name, self._source.variables, (*self._keys[gateway.name], "api_key_env"))
 
-def _refuse_the_upstream_itself(endpoints: list[Endpoint], port: int, keys: Keys) -> None:
-    for address in (urlsplit(endpoint.url) for endpoint in endpoints):
-        if address.port == port and is_loopback(address.hostname or ""):
-            fix = "Give the gateway's own URL, or move the upstream with --upstream-port."
-            raise SettingError((*keys, "url"), "this is the scripted upstream's address", fix)
+        def tell(arrival: Arrival, **news: object) -> None:
+            about = {"path": arrival.path, "script": arrival.script, "nonce": arrival.nonce}
+            show(self.redactor.hide_secrets(compact(about | news)))
+
+        def on_end(arrival: Arrival) -> None:
+            if arrival.pieces_sent and not arrival.finished:
+                tell(arrival, left_after=arrival.pieces_sent)
+
+        def on_arrival(arrival: Arrival) -> None:
+            betas = {name: text for name, text in arrival.headers.items() if name.endswith("-beta")}
+            body = arrival.body if arrival.size <= _LONGEST_SHOWN_BODY else None
+            tell(arrival, bytes=arrival.size, headers=betas, body=body)
+            arrival.over.add_done_callback(lambda _: on_end(arrival))
+
+        async with self.upstream(on_arrival) as url, contextlib.AsyncExitStack() as stack:
+            for gateway in self.gateways:
+                running = await stack.enter_async_context(self.running(gateway, url, Stop()))
+                if name := port_variable(gateway):
+                    self.say(f"For the curl lines of {gateway.name}: export {name}={running.port}")
+            self.say("Ready. Each request that arrives is printed. Ctrl-C ends it.")
+            await asyncio.Event().wait()
 
 
-def _raise_if_stopped(stop: Stop) -> None:
+def raise_if_stopped(stop: Stop) -> None:
+    """Raise the reason why a gateway's service ended, if it has."""
     if stop.reason:
         error = stop.error or InputError(stop.reason)
         raise error.rewritten(

@@ -1,76 +1,105 @@
-"""Run the checks on one gateway, in an order that keeps them from disturbing each other."""
+"""Run the checks on each gateway, in an order that keeps them from disturbing each other."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
 from time import monotonic
 
-from abreast.conformance.checks import CHECKS
-from abreast.conformance.checks.base import API_NAMES, Check, ConcludedError, Finding, Phase
-from abreast.conformance.outgoing import Endpoint, Request
-from abreast.conformance.probe import Exchange, ObstructedError, Probe, Traffic
-from abreast.conformance.results import ApiRoute, CheckResult, GatewayResult, Verdict
-from abreast.conformance.settings import matches
+from abreast.conformance.checks import CHECKS, PHASES
+from abreast.conformance.outgoing import Outgoing, Request
+from abreast.conformance.probe import API_NAMES, Exchange, Probe, Traffic
+from abreast.conformance.results import (
+    ApiRoute,
+    CheckReport,
+    CheckResult,
+    ConcludedError,
+    Finding,
+    GatewayResult,
+    ObstructedError,
+    Verdict,
+)
+from abreast.conformance.rig import CheckRig, raise_if_stopped
+from abreast.conformance.settings import Gateway, matches
 from abreast.errors import InputError
-from abreast.evidence.redaction import Redactor
 from abreast.serving.neutral import Api
 
 BUDGET_S = 56.0
 
-# Few at once where they are many, so that no gateway's own rate limit is met; timing needs quiet.
-_AT_ONCE = {Phase.UNTIMED: 6, Phase.TIMED: 1}
-_ACTIVITIES = {
-    Phase.UNTIMED: "requests, caching, replies and usage",
-    Phase.PACED: "buffering",
-    Phase.TIMED: "added latency",
-    Phase.BROKEN_STREAMS: "faults",
-}
 _LONGEST_REASON, _LONGEST_EVIDENCE = 400, 2400
 _POLL_S = 0.25
 _STARTING = (502, 503)  # not 504, which may be a slow model at work
 _NO_SUCH_ROUTE = (400, 404, 405, 422, 501)
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "incomplete", "pass")
 
 
-@dataclass(frozen=True)
-class Run:
+def run_checks(
+    rig: CheckRig, only: Sequence[str], waive: Sequence[str], wait_s: float
+) -> CheckReport:
+    """Check a rig's gateways in turn. Raise `InputError` for one that leads to no upstream."""
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    results = [asyncio.run(_Run(rig, g, only, waive).check(wait_s)) for g in rig.gateways]
+    unneeded = list(_unneeded(waive, results))
+    for gateway, result in zip(rig.gateways, results, strict=True):
+        unneeded += (f"{name} ({gateway.name})" for name in _unneeded(gateway.waive, [result]))
+    return CheckReport(
+        abreast_version=version("abreast"),
+        started=started,
+        verdict=min((result.verdict for result in results), key=_WORST_FIRST.index),
+        only=list(only),
+        unneeded_waivers=unneeded,
+        gateways=results,
+    )
+
+
+class _Run:
     """The checking of one gateway."""
 
-    name: str
-    traffic: Traffic
-    redactor: Redactor
-    only: Sequence[str]
-    waivers: Sequence[str]
-    say: Callable[[str], None]
-    needs_each_api: bool  # they were asked for by name, so one that is not served is no pass
+    def __init__(
+        self, rig: CheckRig, gateway: Gateway, only: Sequence[str], waive: Sequence[str]
+    ) -> None:
+        self._rig, self._gateway, self._traffic = rig, gateway, Traffic(gateway.max_added_ms)
+        self._only, self._waive = only or ["*"], (*waive, *gateway.waive)
 
-    async def check(
-        self, endpoints: list[Endpoint], wait_s: float, version: str | None
-    ) -> GatewayResult:
-        """Check these APIs. Raise `InputError` unless one of them leads to the upstream."""
-        with contextlib.ExitStack() as stack:
-            probes = [
-                stack.enter_context(contextlib.closing(Probe(e, self.traffic))) for e in endpoints
-            ]
-            unserved = await self._reach_upstream(probes, wait_s)
-            began = monotonic()
-            self.traffic.deadline = began + BUDGET_S
-            chosen = [(c, p) for c in CHECKS for p in probes if self._is_chosen(c, p.api)]
-            found = {(c.name, p.api): unserved[p.api] for c, p in chosen if p.api in unserved}
-            for phase in Phase:
-                due = [(c, p) for c, p in chosen if c.phase == phase and p.api not in unserved]
-                found |= await self._run_phase(phase, due)
-        checks = [self._result(c.name, p.api, found[c.name, p.api]) for c, p in chosen]
+    async def check(self, wait_s: float) -> GatewayResult:
+        rig, traffic = self._rig, self._traffic
+        async with (
+            rig.upstream(traffic.take) as traffic.upstream_url,
+            rig.running(self._gateway, traffic.upstream_url, traffic.stop) as running,
+        ):
+            probes = [Probe(endpoint, traffic) for endpoint in running.endpoints]
+            try:
+                return await self._check(probes, wait_s, running.version)
+            finally:
+                for probe in probes:
+                    probe.close()
+                raise_if_stopped(traffic.stop)  # which explains whatever else went wrong
+
+    async def _check(self, probes: list[Probe], wait_s: float, build: str | None) -> GatewayResult:
+        unserved = await self._reach_upstream(probes, wait_s)
+        began = monotonic()
+        self._traffic.deadline = began + BUDGET_S
+        chosen = [(name, p) for name in CHECKS for p in probes if matches(self._only, p.api, name)]
+        found = {(name, p): unserved[p] for name, p in chosen if p in unserved}
+        served = [(name, p) for name, p in chosen if p not in unserved]
+        for prefixes, activity, at_once in PHASES:
+            due = [(name, p) for name, p in served if name.startswith(prefixes)]
+            if due and activity:
+                self._rig.say(f"{self._gateway.name}: checking {activity}")
+            turns = asyncio.Semaphore(at_once or len(due))
+            findings = await asyncio.gather(*(_finding(name, p, turns) for name, p in due))
+            found.update(zip(due, findings, strict=True))
+        checks = [self._result(name, p.api, found[name, p]) for name, p in chosen]
         return GatewayResult(
-            name=self.name,
-            version=version and self._brief(version),
+            name=self._gateway.name,
+            version=build and self._brief(build),
             verdict=_verdict(checks),
             seconds=round(monotonic() - began, 1),
-            routes=[_route(probe, is_served=probe.api not in unserved) for probe in probes],
+            routes=[_route(probe, is_served=probe not in unserved) for probe in probes],
             checks=checks,
         )
 
-    async def _reach_upstream(self, probes: list[Probe], wait_s: float) -> dict[Api, Finding]:
+    async def _reach_upstream(self, probes: list[Probe], wait_s: float) -> dict[Probe, Finding]:
         """Send one tiny request on each API in turn, and note the API that it arrives in.
 
         Return, for each API that does not lead there, why its checks are not tested.
@@ -88,21 +117,20 @@ class Run:
         if len(unreached) == len(probes):
             telling = (pair for pair in unreached if pair[1].response.status not in (404, 405))
             raise _not_reached(*next(telling, unreached[0]), self._brief)
-        return {probe.api: self._unserved(probe, exchange) for probe, exchange in unreached}
+        return {probe: self._unserved(probe, exchange) for probe, exchange in unreached}
 
     async def _first_exchange(self, probe: Probe, deadline: float) -> Exchange:
         has_said = False
         while True:
-            exchange = await probe.send_once(Exchange(probe.prepare(Request())))
+            exchange = await probe.send_once(Exchange(Outgoing(probe.endpoint, Request())))
             response = exchange.response
             is_down = response.failure is not None and response.failure[0] == "connect"
-            if exchange.arrivals or not (is_down or response.status in _STARTING):
-                return exchange
-            if (left_s := deadline - monotonic()) <= 0:
+            is_starting = not exchange.arrivals and (is_down or response.status in _STARTING)
+            if not is_starting or (left_s := deadline - monotonic()) <= 0:
                 return exchange
             if not has_said:
                 url = probe.endpoint.shown_url
-                self.say(f"Waiting up to {left_s:.0f} s for the gateway at {url}")
+                self._rig.say(f"Waiting up to {left_s:.0f} s for the gateway at {url}")
                 has_said = True
             await asyncio.sleep(_POLL_S if is_down else 4 * _POLL_S)
 
@@ -110,52 +138,22 @@ class Run:
         name, got = API_NAMES[probe.api], exchange.summary
         if not exchange.arrivals and exchange.response.status in _NO_SUCH_ROUTE:
             reason = f"the gateway does not serve {name} for this model: {got}"
-            return Finding(reason=reason, obstructed=self.needs_each_api)
+            return Finding(reason=reason, obstructed=bool(self._gateway.apis))  # asked for by name
         reason = f"no {name} request reached the upstream's APIs: {got}"
         return Finding(reason=reason, obstructed=True)
 
-    async def _run_phase(
-        self, phase: Phase, due: list[tuple[Check, Probe]]
-    ) -> dict[tuple[str, Api], Finding]:
-        turns = asyncio.Semaphore(_AT_ONCE.get(phase, len(due)))
-
-        async def run(check: Check, probe: Probe) -> Finding:
-            try:
-                async with turns:
-                    return await check.run(probe)
-            except ConcludedError as concluded:
-                return concluded.finding
-            except ObstructedError as error:
-                return Finding(reason=str(error), obstructed=True)
-
-        if due and phase in _ACTIVITIES:
-            self.say(f"{self.name}: checking {_ACTIVITIES[phase]}")
-        findings = await asyncio.gather(*(run(check, probe) for check, probe in due))
-        return {(c.name, p.api): found for (c, p), found in zip(due, findings, strict=True)}
-
-    def _is_chosen(self, check: Check, api: Api) -> bool:
-        return not self.only or any(matches(pattern, api, check.name) for pattern in self.only)
-
     def _result(self, name: str, api: Api, finding: Finding) -> CheckResult:
-        is_waived = any(matches(pattern, api, name) for pattern in self.waivers)
-        return CheckResult(
-            name=name,
-            api=api,
-            outcome=finding.outcome,
+        shown = finding._replace(
             reason=self._brief(finding.reason),
             sent=finding.sent and self._brief(finding.sent, _LONGEST_EVIDENCE),
             arrived=finding.arrived and self._brief(finding.arrived, _LONGEST_EVIDENCE),
-            curl=finding.curl,
-            applies=finding.applies,
-            obstructed=finding.obstructed,
-            waived=is_waived and (finding.outcome == "fail" or finding.obstructed),
-            added_ms=finding.added_ms,
-            streamed_added_ms=finding.streamed_added_ms,
         )
+        waived = (shown.outcome == "fail" or shown.obstructed) and matches(self._waive, api, name)
+        return CheckResult(name=name, api=api, waived=waived, **shown._asdict())
 
     def _brief(self, text: str, longest: int = _LONGEST_REASON) -> str:
         """Redact, and only then shorten: half a key would get past the redaction."""
-        text = self.redactor.clean_reply(text)
+        text = self._rig.redactor.clean_reply(text)
         if len(text) <= longest:
             return text
         half, left_out = longest // 2, len(text) - longest
@@ -167,6 +165,24 @@ def _route(probe: Probe, *, is_served: bool) -> ApiRoute:
     return ApiRoute(
         api=probe.api, url=endpoint.shown_url, model=endpoint.model, upstream_api=upstream_api
     )
+
+
+async def _finding(name: str, probe: Probe, turns: asyncio.Semaphore) -> Finding:
+    try:
+        async with turns:
+            return await CHECKS[name](probe)
+    except ConcludedError as concluded:
+        return concluded.finding
+    except ObstructedError as error:
+        return Finding(reason=str(error), obstructed=True)
+
+
+def _unneeded(patterns: Sequence[str], results: list[GatewayResult]) -> Iterator[str]:
+    """Yield the waivers that excuse nothing, although a check that they name passed."""
+    for pattern in dict.fromkeys(patterns):
+        checks = [c for r in results for c in r.checks if matches([pattern], c.api, c.name)]
+        if any(c.outcome == "pass" for c in checks) and not any(c.waived for c in checks):
+            yield pattern
 
 
 def _verdict(checks: list[CheckResult]) -> Verdict:

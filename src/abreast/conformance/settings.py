@@ -1,13 +1,16 @@
-"""A check recipe: the gateways to check, and how to start them."""
+"""A check recipe, from a file or from arguments: the gateways, and how to reach them."""
 
+import contextlib
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit, urlunsplit
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from abreast.conformance.checks import CHECKS
 from abreast.conformance.outgoing import Endpoint
@@ -17,8 +20,8 @@ from abreast.recipe.apis import MESSAGES_VERSION
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile, parse_toml, read_text
 from abreast.recipe.model import Name, Recipe, Service, Settings, Text, Variable, WorkloadSettings
-from abreast.recipe.placeholders import VARIABLE, fill, variable
-from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.placeholders import VARIABLE, fill
+from abreast.recipe.places import Keys, LocatedError, SettingError
 from abreast.recipe.routes import complete_url
 from abreast.recipe.rules import (
     check_ports,
@@ -27,7 +30,7 @@ from abreast.recipe.rules import (
     check_url,
     with_sample_values,
 )
-from abreast.recipe.target import ca_file_of, check_scheme
+from abreast.recipe.target import ca_file_of, check_scheme, host_of
 from abreast.serving.dialects import APIS, DIALECTS
 from abreast.serving.neutral import Api
 
@@ -37,6 +40,8 @@ Patterns = Annotated[
     tuple[Text, ...], Meta(description='a list of checks or globs, such as ["cache.marker.*"]')
 ]
 
+_LOOKS_LIKE_A_URL = re.compile(r"\w+://|(localhost|[\d.]+|[\w.-]+:\d+|\[.+\](:\d+)?)(/|$)")
+_FLAGS = {"url": "the URL", "name": "the URL", "apis": "--api"}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OWN_HEADERS = ("content-length", "transfer-encoding", "content-type", "accept-encoding")
 
@@ -79,12 +84,47 @@ class CheckRecipe(Settings, frozen=True, kw_only=True):
     ]
 
 
-def load(path: Path) -> tuple[CheckRecipe, RecipeFile]:
-    """Read and validate a check recipe. The file that comes with it resolves paths and places."""
-    text = read_text(path)
-    source = source_of(str(path), path.absolute().parent, text)
-    with source.locating_errors():
-        return validated(parse_toml(text, str(path))), source
+def load(target: str | Path, **given: object) -> tuple[CheckRecipe, RecipeFile]:
+    """Read a check recipe, or make one of a URL and the settings that are `given` for it.
+
+    The file that comes with it resolves paths and places.
+    """
+    given = {name: value for name, value in given.items() if value is not None}
+    if isinstance(target, Path) or os.path.isfile(target) or not _LOOKS_LIKE_A_URL.match(target):  # noqa: PTH113
+        for name in given:
+            raise SettingError((name,), "this goes with a URL", f"In a recipe, set `{name}`.")
+        path = Path(target)
+        source = source_of(str(path), path.absolute().parent, read_text(path))
+        with source.locating_errors():
+            return validated(parse_toml(source.text, source.name)), source
+    if "model" not in given:
+        fix = "Name the model that the gateway sends to the scripted upstream."
+        raise SettingError(("model",), "this is needed with a URL", fix)
+    gateway = {"name": host_of(target) or "gateway", "url": target, **given}
+    return validated({"gateways": [gateway]}), source_of("", Path.cwd(), "")
+
+
+def choose(recipe: CheckRecipe, names: Sequence[str], apis: Sequence[str]) -> list[Gateway]:
+    """Return the named gateways, or else all, each narrowed to these APIs if there are any."""
+    known = [gateway.name for gateway in recipe.gateways]
+    for flag, wanted, choices in (("gateway", names, known), ("api", apis, APIS)):
+        if unknown := [name for name in wanted if name not in choices]:
+            problem = f"there is no {flag} `{unknown[0]}`"
+            raise SettingError((flag,), problem, suggest(unknown[0], choices))
+    chosen = [gateway for gateway in recipe.gateways if not names or gateway.name in names]
+    narrowed = tuple(api for api in APIS if api in apis)
+    return [replace(gateway, apis=narrowed) for gateway in chosen] if apis else chosen
+
+
+@contextlib.contextmanager
+def naming_flags() -> Iterator[None]:
+    """Place a mistake at the argument that it came from, since there is no file to point at."""
+    try:
+        yield
+    except SettingError as error:
+        name = str(error.keys[2] if error.keys[0] == "gateways" else error.keys[0])
+        place = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        raise LocatedError(error.problem, place=place, fix=error.fix) from None
 
 
 def source_of(name: str, folder: Path, text: str) -> RecipeFile:
@@ -134,21 +174,21 @@ def _refuse_written_key(text: str, keys: Keys) -> None:
         raise SettingError(keys, "this seems to hold a key", fix)
 
 
-def matches(pattern: str, api: Api, name: str) -> bool:
-    """Tell whether a glob names a check, on every API or with this one in front."""
-    return fnmatchcase(name, pattern) or fnmatchcase(f"{api}.{name}", pattern)
+def matches(patterns: Iterable[str], api: Api, name: str) -> bool:
+    """Tell whether any of some globs names a check, on every API or with this one in front."""
+    return any(fnmatchcase(name, glob) or fnmatchcase(f"{api}.{name}", glob) for glob in patterns)
 
 
 def check_patterns(patterns: Iterable[str], keys: Keys) -> None:
     """Refuse a name or glob that matches no check, since a misspelt one would do nothing."""
     for pattern in patterns:
-        if not any(matches(pattern, api, check.name) for api in APIS for check in CHECKS):
-            names = [check.name for check in CHECKS]
-            family = [f"{name.partition('.')[0]}.*" for name in names]
-            ending_so = [name for name in names if name.endswith(f".{pattern}")]
-            hint = suggest(pattern, [*names, *family, *(f"{a}.{n}" for a in APIS for n in names)])
-            if ending_so or not hint.startswith("Did"):
-                hint = f"Did you mean `{ending_so[0]}`?" if ending_so else suggest("", {*family})
+        if not any(matches([pattern], api, name) for api in APIS for name in CHECKS):
+            families = {f"{name.partition('.')[0]}.*" for name in CHECKS}
+            known = [*CHECKS, *families, *(f"{api}.{name}" for api in APIS for name in CHECKS)]
+            if ending_so := [name for name in CHECKS if name.endswith(f".{pattern}")]:
+                hint = f"Did you mean `{ending_so[0]}`?"
+            elif not (hint := suggest(pattern, known)).startswith("Did"):
+                hint = suggest("", families)
             raise SettingError(keys, f"no check is named `{pattern}`", hint)
 
 
@@ -163,15 +203,19 @@ def endpoints_of(
     gateway: Gateway, keys: Keys, source: RecipeFile, variables: Mapping[str, str], port: int | None
 ) -> list[Endpoint]:
     """Return an endpoint for each API, or raise `SettingError` for what the environment lacks."""
+    sent = {(*keys, "headers", name): text for name, text in gateway.headers.items()}
     if gateway.api_key_env:
-        variable(gateway.api_key_env, variables, (*keys, "api_key_env"))
+        sent[*keys, "api_key_env"] = f"${{{gateway.api_key_env}}}"
+    for place, text in sent.items():
+        if re.search(r"[^\t\x20-\x7e]", fill(text, variables, {}, place)):
+            problem = "the value holds a line break or a character that is not ASCII"
+            raise SettingError(place, problem, "Check that it was pasted whole and alone.")
     shown_port = f"${{{name}}}" if (name := port_variable(gateway)) else str(port)
     ca_file, endpoints = ca_file_of(source, gateway.ca_file, (*keys, "ca_file")), []
     for api in gateway.apis or APIS:
         own: Override = getattr(gateway, api)
         url_keys = (*keys, api, "url") if own.url else (*keys, "url")
         template = complete_url(own.url, api) if own.url else _under(gateway.url, api)
-        url = fill(template, variables, {"port": str(port)}, url_keys)
         _check_filled_url(own.url or gateway.url, gateway, url_keys, variables)
         headers = _headers(gateway, api)
         endpoints.append(
@@ -180,8 +224,8 @@ def endpoints_of(
                 model=own.model or gateway.model,
                 shown_url=re.sub(r"(?<!\$)\{port\}", shown_port, template),
                 shown_headers=headers,
-                url=url,
-                headers=_filled(headers, gateway, keys, variables),
+                url=fill(template, variables, {"port": str(port)}, url_keys),
+                headers={name: fill(text, variables, {}, keys) for name, text in headers.items()},
                 ca_file=ca_file,
                 shown_ca_file=gateway.ca_file,
             )
@@ -217,16 +261,3 @@ def _headers(gateway: Gateway, api: Api) -> dict[str, str]:
         if api == "messages":  # Anthropic's clients send either, and gateways read either
             headers["x-api-key"] = key
     return headers | {name.lower(): text for name, text in gateway.headers.items()}
-
-
-def _filled(
-    headers: dict[str, str], gateway: Gateway, keys: Keys, variables: Mapping[str, str]
-) -> dict[str, str]:
-    filled, own = {}, {name.lower(): name for name in gateway.headers}
-    for name, text in headers.items():
-        place = (*keys, "headers", own[name]) if name in own else (*keys, "api_key_env")
-        filled[name] = fill(text, variables, {}, place)
-        if re.search(r"[^\t\x20-\x7e]", filled[name]):
-            problem = "the value holds a line break or a character that is not ASCII"
-            raise SettingError(place, problem, "Check that it was pasted whole and alone.")
-    return filled

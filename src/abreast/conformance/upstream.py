@@ -118,14 +118,14 @@ class Arrival:
     pieces_sent: int = 0
     pauses_ended: list[float] = field(default_factory=list)
     finished: bool = False  # the script was played to its end
-    over: asyncio.Event = field(default_factory=asyncio.Event)
+    over: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
 
 @contextlib.asynccontextmanager
 async def listening(
     host: str, port: int, on_arrival: Callable[[Arrival], None]
-) -> AsyncIterator[tuple[str, int]]:
-    """Serve for the length of the block, and yield the base URL and the port. 0 takes any port."""
+) -> AsyncIterator[str]:
+    """Serve for the length of the block, and yield the base URL. Port 0 takes a free one."""
 
     async def handle(http: web.Request) -> web.StreamResponse:
         if http.method != "POST":  # gateways ask for models and for health
@@ -135,15 +135,14 @@ async def listening(
         try:
             return await _answer(http, arrival)
         finally:
-            arrival.over.set()
+            arrival.over.set_result(None)
 
     application = web.Application(client_max_size=_LARGEST_BODY)
     application.router.add_route("*", "/{path:.*}", handle)
     fix = "Move the scripted upstream with --upstream-port or --upstream-host."
     with bind(host, port, fix=fix) as listener:
-        host, port = listener.getsockname()[:2]
         async with hosting(application, listener):
-            yield f"{url_of(host, port)}/v1", port
+            yield f"{url_of(*listener.getsockname()[:2])}/v1"
 
 
 def _arrival(http: web.Request, data: bytes) -> Arrival:

@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from abreast.conformance import upstream
-from abreast.conformance.checks.base import Check, Finding, Phase, reply_evidence, request_evidence
-from abreast.conformance.outgoing import SHOW_REPLY, Request
+from abreast.conformance.outgoing import SHOW_REPLY, Outgoing, Request
 from abreast.conformance.paths import compact
-from abreast.conformance.probe import TIMEOUT_S, Exchange, ObstructedError, Probe
+from abreast.conformance.probe import TIMEOUT_S, Check, Exchange, Probe
+from abreast.conformance.results import Finding, ObstructedError
 from abreast.serving.dialects import DIALECTS
 from abreast.wire.dialects import APIS
 from abreast.wire.reading import read_reply, retry_after_s
@@ -27,7 +27,7 @@ async def _stream_error(probe: Probe) -> Finding:
     exchange = await probe.send(Request("stream-error", stream=True))
     error = DIALECTS[probe.upstream_api].stream_error(upstream.ERROR_WORDS)
     sent = f"four words, then {compact(error)}"
-    evidence = reply_evidence(exchange, sent)
+    evidence = exchange.reply_evidence(sent)
     if sign := _sign_of_failure(exchange):
         return evidence.passed(f"the client got {sign}")
     if exchange.reading.error:
@@ -38,7 +38,7 @@ async def _stream_error(probe: Probe) -> Finding:
 
 async def _stream_cut(probe: Probe) -> Finding:
     exchange = await probe.send(Request("stream-cut", stream=True))
-    evidence = reply_evidence(exchange, "four words, then the connection closes")
+    evidence = exchange.reply_evidence("four words, then the connection closes")
     if sign := _sign_of_failure(exchange):
         return evidence.passed(f"the client got {sign}")
     if _looks_finished(exchange):
@@ -65,18 +65,14 @@ def _looks_finished(exchange: Exchange) -> bool:
 
 
 async def _disconnect(probe: Probe) -> Finding:
-    exchange = Exchange(probe.prepare(Request("slow", stream=True)))
-    sending = asyncio.create_task(probe.send_once(exchange))
-    arriving = asyncio.create_task(exchange.arrived.wait())
-    try:
-        await asyncio.wait([sending, arriving], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([sending], timeout=_LISTEN_S)
-    finally:
-        arriving.cancel()
-        hung_up = sending.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await sending
-    request_evidence(exchange)
+    exchange = Exchange(Outgoing(probe.endpoint, Request("slow", stream=True)))
+    sending: asyncio.Future[Any] = asyncio.create_task(probe.send_once(exchange))
+    await asyncio.wait([sending, exchange.arrived], return_when=asyncio.FIRST_COMPLETED)
+    await asyncio.wait([sending], timeout=_LISTEN_S)
+    hung_up = sending.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await sending
+    exchange.request_evidence()
     curl, arrival = exchange.outgoing.curl(f"{SHOW_REPLY} --max-time 1"), exchange.arrivals[-1]
     if not arrival.body.get("stream"):
         return Finding(reason="the gateway did not ask the upstream for a stream", curl=curl)
@@ -84,10 +80,9 @@ async def _disconnect(probe: Probe) -> Finding:
     if not hung_up or arrival.pieces_sent > pieces // 2:
         raise ObstructedError("the reply ended before the client could hang up")
     sent = f"the client hung up after {arrival.pieces_sent} of {pieces} words"
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(arrival.over.wait(), TIMEOUT_S)
+    await asyncio.wait([arrival.over], timeout=TIMEOUT_S)
     evidence = Finding(sent=sent, arrived=f"the upstream sent {arrival.pieces_sent}", curl=curl)
-    if arrival.finished or not arrival.over.is_set():
+    if arrival.finished or not arrival.over.done():
         return evidence.failed("the upstream kept generating for a client that had left")
     return evidence.passed("the upstream was told, and stopped")
 
@@ -110,19 +105,17 @@ async def _on_refusals(
 
 
 def _error_status(exchange: Exchange) -> Finding:
-    evidence, status = reply_evidence(exchange, "HTTP 500"), exchange.response.status
-    _need_an_end_to_retries(exchange)
-    if status is None or status < 500:
-        got = f"HTTP {status}" if status else "no reply"
-        return evidence.failed(f"the upstream's HTTP 500 reached the client as {got}")
-    return evidence.passed(f"the client got HTTP {status}")
+    evidence = exchange.reply_evidence("HTTP 500")
+    if changed := _changed_status(exchange, range(500, 1000)):
+        return evidence.failed(changed)
+    return evidence.passed(f"the client got {exchange.status_words}")
 
 
 def _hidden_retries(exchange: Exchange) -> Finding:
-    evidence, attempts = request_evidence(exchange), len(exchange.arrivals)
+    evidence, attempts = exchange.request_evidence(), len(exchange.arrivals)
     status = upstream.SCRIPTS[exchange.outgoing.request.script].status
     arrived = f"{attempts} at the upstream, each answered with HTTP {status}"
-    evidence = replace(evidence, sent="1 request", arrived=arrived)
+    evidence = evidence._replace(sent="1 request", arrived=arrived)
     if attempts == 1:
         return evidence.passed("a request that failed was sent once")
     for name, value in exchange.response.headers.items():
@@ -136,15 +129,13 @@ def _hidden_retries(exchange: Exchange) -> Finding:
 
 def _retry_after(exchange: Exchange) -> Finding:
     asked = upstream.RETRY_AFTER_S
-    evidence = reply_evidence(exchange, f"HTTP 429, retry-after: {asked}")
-    _need_an_end_to_retries(exchange)
-    status, headers = exchange.response.status, exchange.response.headers
-    if status != 429:
-        got = f"HTTP {status}" if status else "no reply"
-        return evidence.failed(f"the upstream's HTTP 429 reached the client as {got}")
+    evidence = exchange.reply_evidence(f"HTTP 429, retry-after: {asked}")
+    if changed := _changed_status(exchange, range(429, 430)):
+        return evidence.failed(changed)
+    headers = exchange.response.headers
     related = {name: value for name, value in headers.items() if "retry-after" in name}
     lines = [f"{name}: {value}" for name, value in related.items()] or ["no retry-after"]
-    evidence = replace(evidence, arrived=", ".join(["HTTP 429", *lines]))
+    evidence = evidence._replace(arrived=", ".join(["HTTP 429", *lines]))
     arrived_at = datetime.now(UTC) - timedelta(seconds=monotonic() - exchange.response.ended)
     wait_s = retry_after_s(headers, arrived_at)
     if wait_s is None:
@@ -157,22 +148,21 @@ def _retry_after(exchange: Exchange) -> Finding:
     return evidence.passed("the 429 kept its Retry-After")
 
 
-def _need_an_end_to_retries(exchange: Exchange) -> None:
+def _changed_status(exchange: Exchange, faithful: range) -> str | None:
+    """Say what became of the upstream's status, the first of these, unless it is one of them."""
     if exchange.timed_out and (attempts := len(exchange.arrivals)) > 1:
-        raise ObstructedError(
-            f"after {TIMEOUT_S:g} s and {attempts} attempts it was still retrying"
-        )
+        words = f"after {TIMEOUT_S:g} s and {attempts} attempts it was still retrying"
+        raise ObstructedError(words)
+    if exchange.response.status in faithful:
+        return None
+    return f"the upstream's HTTP {faithful[0]} reached the client as {exchange.status_words}"
 
 
-CHECKS = (
-    Check("fault.disconnect", _disconnect, Phase.BROKEN_STREAMS),
-    Check("fault.stream_error", _stream_error, Phase.BROKEN_STREAMS),
-    Check("fault.stream_cut", _stream_cut, Phase.BROKEN_STREAMS),
-    Check("fault.error_status", partial(_on_refusals, _error_status, [_500]), Phase.SERVER_ERROR),
-    Check(
-        "fault.hidden_retries",
-        partial(_on_refusals, _hidden_retries, [_500, _429]),
-        Phase.RATE_LIMIT,
-    ),
-    Check("fault.retry_after", partial(_on_refusals, _retry_after, [_429]), Phase.RATE_LIMIT),
-)
+CHECKS: dict[str, Check] = {
+    "fault.disconnect": _disconnect,
+    "fault.stream_error": _stream_error,
+    "fault.stream_cut": _stream_cut,
+    "fault.error_status": partial(_on_refusals, _error_status, [_500]),
+    "fault.hidden_retries": partial(_on_refusals, _hidden_retries, [_500, _429]),
+    "fault.retry_after": partial(_on_refusals, _retry_after, [_429]),
+}

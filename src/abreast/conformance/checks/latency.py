@@ -9,17 +9,10 @@ import numpy as np
 
 from abreast.analysis.statistics import difference
 from abreast.analysis.summary import Difference
-from abreast.conformance.checks.base import (
-    Check,
-    ConcludedError,
-    Finding,
-    Phase,
-    need_success,
-    reply_evidence,
-)
-from abreast.conformance.outgoing import SHOW_TIME, Request
+from abreast.conformance.outgoing import SHOW_TIME, Outgoing, Request
 from abreast.conformance.paths import walk
-from abreast.conformance.probe import ObstructedError, Probe
+from abreast.conformance.probe import Probe
+from abreast.conformance.results import ConcludedError, Finding, ObstructedError
 
 KB, MB = 1 << 10, 1 << 20
 SIZES = {"1kb": KB, "16kb": 16 * KB, "256kb": 256 * KB, "1mb": MB, "4mb": 4 * MB}
@@ -36,9 +29,9 @@ async def _latency(size: int, probe: Probe) -> Finding:
         raise ObstructedError(_NO_TIME)
     request = Request(padded_to=size)
     first = await probe.send(request)  # which also warms the connections up
-    evidence = reply_evidence(first, f"a body of {size:,} bytes", SHOW_TIME)
-    need_success(first, evidence)
-    evidence = replace(evidence, arrived=f"a body of {first.arrivals[-1].size:,} bytes")
+    evidence = first.reply_evidence(f"a body of {size:,} bytes", SHOW_TIME)
+    first.need_success(evidence)
+    evidence = evidence._replace(arrived=f"a body of {first.arrivals[-1].size:,} bytes")
     filler = first.outgoing.filler
     if not any(
         isinstance(text, str) and filler in text for _, text in walk(first.arrivals[-1].body)
@@ -51,15 +44,15 @@ async def _latency(size: int, probe: Probe) -> Finding:
     if size == KB:
         with contextlib.suppress(ConcludedError):  # a broken stream fails the reply checks
             streamed = await _paired_differences(probe, replace(request, stream=True), evidence)
-    evidence = replace(evidence, added_ms=_summarised(whole))
+    evidence = evidence._replace(added_ms=_summarised(whole))
     finding = _judged(whole, "", limit, evidence)
     if streamed is None:
         return finding
-    curl = probe.prepare(replace(request, stream=True)).curl(SHOW_TIME)
-    other = _judged(streamed, " to a stream's first text", limit, replace(evidence, curl=curl))
+    curl = Outgoing(probe.endpoint, replace(request, stream=True)).curl(SHOW_TIME)
+    other = _judged(streamed, " to a stream's first text", limit, evidence._replace(curl=curl))
     worse = max(finding, other, key=lambda one: _BEST_FIRST.index(one.outcome))
     reason = f"{finding.reason}; it {other.reason}"
-    return replace(worse, reason=reason, streamed_added_ms=_summarised(streamed))
+    return worse._replace(reason=reason, streamed_added_ms=_summarised(streamed))
 
 
 def _summarised(added_ms: list[float]) -> Difference:
@@ -82,7 +75,7 @@ def _judged(added_ms: list[float], to_what: str, limit: float, evidence: Finding
 async def _paired_differences(probe: Probe, request: Request, evidence: Finding) -> list[float]:
     async def took_ms(route: Probe) -> float:
         exchange = await route.send(request)
-        need_success(exchange, evidence)
+        exchange.need_success(evidence)
         # A whole reply has all its text at its end.
         arrivals = (at for at, size in exchange.reading.growth if size)
         return (next(arrivals, exchange.response.ended) - exchange.response.started) * 1000
@@ -103,7 +96,4 @@ def _is_late(probe: Probe) -> bool:
     return monotonic() > probe.traffic.deadline - _LEFT_FOR_FAULTS_S
 
 
-CHECKS = tuple(
-    Check(f"latency.{name}", functools.partial(_latency, size), Phase.TIMED)
-    for name, size in SIZES.items()
-)
+CHECKS = {f"latency.{name}": functools.partial(_latency, size) for name, size in SIZES.items()}

@@ -2,20 +2,14 @@
 
 import functools
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from abreast.conformance.checks.base import (
-    Check,
-    Finding,
-    need_counterpart,
-    need_success,
-    reply_evidence,
-)
 from abreast.conformance.checks.requests import TOOLS
 from abreast.conformance.outgoing import Call, Request
 from abreast.conformance.paths import at, compact, parsed, walk
 from abreast.conformance.probe import Probe
+from abreast.conformance.results import Finding
 from abreast.conformance.strict_reader import Reading
 from abreast.conformance.upstream import SCRIPTS, SIGNATURE, USAGE
 from abreast.serving.dialects import APIS, DIALECTS
@@ -28,13 +22,13 @@ async def _read(probe: Probe, script: str, stream: bool) -> tuple[Reading, Findi
     """Return a script's reply and the evidence so far, or end the check if it is no success."""
     tools = TOOLS if script == "tools" else ()
     exchange = await probe.send_shared(Request(script, stream, tools=tools))
-    evidence = reply_evidence(exchange, f"the script `{script}`")
-    need_success(exchange, evidence)
+    evidence = exchange.reply_evidence(f"the script `{script}`")
+    exchange.need_success(evidence)
     return exchange.reading, evidence
 
 
 def _compare(evidence: Finding, subject: str, sent: Any, arrived: Any) -> Finding:
-    evidence = replace(evidence, sent=compact(sent), arrived=compact(arrived))
+    evidence = evidence._replace(sent=compact(sent), arrived=compact(arrived))
     if arrived == sent:
         return evidence.passed(f"{subject} arrived intact")
     return evidence.failed(f"{subject} arrived changed" if arrived else f"{subject} never arrived")
@@ -92,7 +86,7 @@ async def _stop_reason(stream: bool, probe: Probe) -> Finding:
         reading, evidence = await _read(probe, script, stream)
         stop = SCRIPTS[script].stop
         sent, wanted = (DIALECTS[api].STOPS[stop] for api in (probe.upstream_api, probe.api))
-        evidence = replace(evidence, sent=compact(sent), arrived=compact(reading.stop))
+        evidence = evidence._replace(sent=compact(sent), arrived=compact(reading.stop))
         if reading.stop != wanted:
             return evidence.failed(f"the client should be told `{wanted}`, not {evidence.arrived}")
     return evidence.passed("an end, a tool call and the output limit were each told as such")
@@ -115,10 +109,10 @@ class _Count:
             apis.append(probe.upstream_api)
         elif probe.api in apis and not self.is_translatable:
             apis = [probe.api]
-        need_counterpart(probe, self.thing, apis)
+        probe.need_counterpart(self.thing, apis)
         reading, evidence = await _read(probe, "reasoning", stream)
         sent = DIALECTS[probe.upstream_api].usage(USAGE)
-        evidence = replace(evidence, sent=compact(sent), arrived=compact(reading.usage))
+        evidence = evidence._replace(sent=compact(sent), arrived=compact(reading.usage))
         path, expected = getattr(self, probe.api), DIALECTS[probe.api].usage(USAGE)
         wanted, found = at(expected, path), at(reading.usage, path)
         if found == wanted:
@@ -171,8 +165,8 @@ _CHECKS: dict[str, Callable[[bool, Probe], Awaitable[Finding]]] = {
     ),
 }
 
-CHECKS = tuple(
-    Check(f"{name}.{kind}", functools.partial(run, stream))
+CHECKS = {
+    f"{name}.{kind}": functools.partial(run, stream)
     for name, run in _CHECKS.items()
     for kind, stream in (("whole", False), ("streamed", True))
-)
+}

@@ -1,19 +1,14 @@
-"""Do each parameter, the prompt, the tools and the history of calls reach the upstream?"""
+"""Does a request reach the upstream as it was sent, and so that its prompt cache can work?"""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from abreast.conformance.checks.base import (
-    API_NAMES,
-    Check,
-    Finding,
-    need_counterpart,
-    request_evidence,
-)
-from abreast.conformance.outgoing import Call, Request, Result, Text, Tool
+from abreast.conformance.outgoing import Call, Outgoing, Request, Result, Text, Tool
 from abreast.conformance.paths import at, compact, list_at, nested, parsed, text_at, walk
-from abreast.conformance.probe import Probe
+from abreast.conformance.probe import Check, Exchange, Probe
+from abreast.conformance.results import Finding, ObstructedError
 from abreast.serving.dialects import APIS
 from abreast.serving.neutral import Api, Json
 
@@ -44,9 +39,18 @@ TOOLS = (WRITE_FILE, LIST_FILES)
 # A coding agent's request in small: it has every kind of block.
 CONVERSATION = Request(system=SYSTEM, tools=TOOLS, turns=(CALL, RESULT, REMARK, QUESTION))
 
+_ANTHROPIC, _OPENAI = "cache_control", "prompt_cache_breakpoint"
+_MARKERS: dict[str, Json] = {_ANTHROPIC: {"type": "ephemeral"}, _OPENAI: {"mode": "explicit"}}
+_LONG_LIFETIMES = {_ANTHROPIC: "1h", _OPENAI: "12h"}
+_OPENAI_APIS: tuple[Api, ...] = ("chat", "responses")
+
+# Long enough for a clock in the prompt to tick, and for a gateway to store a reply.
+_BETWEEN_TURNS_S = 1.1
+_CONTEXT = 60  # characters around a difference
+
 
 @dataclass(frozen=True)
-class Parameter:
+class _Parameter:
     """A parameter in each API that has it, as paths in the body and the values there.
 
     The first is sent, and any may arrive. None stands for any value that is on.
@@ -61,18 +65,17 @@ class Parameter:
 
     async def __call__(self, probe: Probe) -> Finding:
         """Send it alone, and look for it."""
-        if probe.api not in self.sent_on:
-            return Finding(reason=f"{API_NAMES[probe.api]} has no {self.thing}", applies=False)
         forms: dict[Api, Json] = {api: form for api in APIS if (form := getattr(self, api))}
-        need_counterpart(probe, self.thing, forms)
+        probe.need_counterpart(self.thing, forms if probe.api in self.sent_on else ())
         sent = next(iter(forms[probe.api].items()))
         fields = self.request.fields | nested(*sent)
         exchange = await probe.send(replace(self.request, fields=fields))
-        evidence, arrival = request_evidence(exchange), exchange.arrivals[-1]
+        evidence, arrival = exchange.request_evidence(), exchange.arrivals[-1]
         accepted = forms.get(arrival.api or probe.upstream_api, {})
         if arrival.api == probe.api:  # only a translation may be approximate
             accepted = {path: value for path, value in accepted.items() if value is not None}
-        return _judge(sent, accepted, arrival.body, probe.prepare(self.request).head, evidence)
+        without = Outgoing(probe.endpoint, self.request).shown_body
+        return _judge(sent, accepted, arrival.body, without, evidence)
 
 
 def _judge(
@@ -111,13 +114,13 @@ def _is_on(value: Any) -> bool:
     return bool(value) and value != "none" and at(value, "type") != "disabled"
 
 
-def alike(path: str, value: Any, apis: tuple[Api, ...] = APIS) -> Parameter:
+def _alike(path: str, value: Any, apis: tuple[Api, ...] = APIS) -> _Parameter:
     """Describe a parameter that these APIs write alike."""
     chat, responses, messages = ({path: value} if api in apis else None for api in APIS)
-    return Parameter(f"`{path}`", chat, responses, messages)
+    return _Parameter(f"`{path}`", chat, responses, messages)
 
 
-_OUTPUT_LIMIT = Parameter(
+_OUTPUT_LIMIT = _Parameter(
     "output limit",
     chat={"max_completion_tokens": 37, "max_tokens": 37},
     responses={"max_output_tokens": 37},
@@ -132,17 +135,17 @@ _PARAMETERS = {
         sent_on=("chat",),
         request=Request(fields={"max_completion_tokens": None}),
     ),
-    "stop": Parameter("stop sequences", {"stop": ["HALT"]}, messages={"stop_sequences": ["HALT"]}),
-    "temperature": alike("temperature", 0.375),
-    "top_p": alike("top_p", 0.625),
-    "seed": alike("seed", 4217, ("chat",)),
-    "reasoning_effort": Parameter(
+    "stop": _Parameter("stop sequences", {"stop": ["HALT"]}, messages={"stop_sequences": ["HALT"]}),
+    "temperature": _alike("temperature", 0.375),
+    "top_p": _alike("top_p", 0.625),
+    "seed": _alike("seed", 4217, ("chat",)),
+    "reasoning_effort": _Parameter(
         "reasoning effort",
         chat={"reasoning_effort": "low"},
         responses={"reasoning.effort": "low"},
         messages={"output_config.effort": "low", "thinking": None},
     ),
-    "thinking_budget": Parameter(
+    "thinking_budget": _Parameter(
         "thinking budget",
         chat={"reasoning_effort": None},
         responses={"reasoning.effort": None},
@@ -150,14 +153,14 @@ _PARAMETERS = {
         sent_on=("messages",),
         request=Request(fields={"max_tokens": 1025}),
     ),
-    "tool_choice": Parameter(
+    "tool_choice": _Parameter(
         "tool choice",
         chat={"tool_choice": {"type": "function", "function": {"name": LIST_FILES.name}}},
         responses={"tool_choice": {"type": "function", "name": LIST_FILES.name}},
         messages={"tool_choice": {"type": "tool", "name": LIST_FILES.name}},
         request=Request(tools=TOOLS),
     ),
-    "parallel_tool_calls": Parameter(
+    "parallel_tool_calls": _Parameter(
         "switch for parallel calls",
         chat={"parallel_tool_calls": False},
         responses={"parallel_tool_calls": False},
@@ -165,8 +168,8 @@ _PARAMETERS = {
         request=Request(tools=TOOLS),
     ),
     # No API defines these two, and servers read such fields on all: translation is no excuse.
-    "ignore_eos": alike("ignore_eos", True),
-    "unknown_field": alike("abreast_new_field", {"level": 7919}),
+    "ignore_eos": _alike("ignore_eos", True),
+    "unknown_field": _alike("abreast_new_field", {"level": 7919}),
 }
 
 _BETA_HEADERS: dict[Api, tuple[str, str]] = {
@@ -179,11 +182,11 @@ _BETA_HEADERS: dict[Api, tuple[str, str]] = {
 
 async def _beta_header(probe: Probe) -> Finding:
     name, value = _BETA_HEADERS[probe.api]
-    need_counterpart(probe, f"`{name}` header", [a for a in APIS if _BETA_HEADERS[a][0] == name])
+    probe.need_counterpart(f"`{name}` header", [a for a in APIS if _BETA_HEADERS[a][0] == name])
     exchange = await probe.send(Request(headers={name: value}))
-    evidence, headers = request_evidence(exchange), exchange.arrivals[-1].headers
+    evidence, headers = exchange.request_evidence(), exchange.arrivals[-1].headers
     arrived = f"{name}: {headers[name]}" if name in headers else f"only {', '.join(headers)}"
-    evidence = replace(evidence, sent=f"{name}: {value}", arrived=arrived)
+    evidence = evidence._replace(sent=f"{name}: {value}", arrived=arrived)
     kept = {flag.strip() for flag in headers.get(name, "").split(",")}
     if not (lost := [flag for flag in value.split(",") if flag not in kept]):
         return evidence.passed(f"`{name}` arrived")
@@ -193,7 +196,7 @@ async def _beta_header(probe: Probe) -> Finding:
     return evidence.failed(f"`{name}` {fate}")
 
 
-def turns_of(body: Json) -> list[Any]:
+def _turns_of(body: Json) -> list[Any]:
     """Return a request's messages, in any API."""
     return list_at(body, "messages") or list_at(body, "input")
 
@@ -201,7 +204,7 @@ def turns_of(body: Json) -> list[Any]:
 def _texts(body: Json) -> Iterator[tuple[str, str]]:
     """Yield each text of a request with the role that says it."""
     system = {"role": "system", "content": body.get("system") or body.get("instructions")}
-    for turn in [system, *turns_of(body)]:
+    for turn in [system, *_turns_of(body)]:
         role = text_at(turn, "role").replace("developer", "system")
         yield from ((role, text) for _, text in walk(at(turn, "content")) if isinstance(text, str))
 
@@ -212,7 +215,7 @@ def _objects(value: Any) -> list[Json]:
 
 async def _prompt(probe: Probe) -> Finding:
     exchange = await probe.send(Request(system=SYSTEM, turns=(REMARK, QUESTION)))
-    evidence, texts = request_evidence(exchange), _texts(exchange.arrivals[-1].body)
+    evidence, texts = exchange.request_evidence(), _texts(exchange.arrivals[-1].body)
     for wanted in [("system", SYSTEM), REMARK, QUESTION]:
         if wanted not in texts:  # which consumes them, so the order counts too
             return evidence.failed(f"the {wanted[0]} text was dropped, changed or moved")
@@ -221,7 +224,7 @@ async def _prompt(probe: Probe) -> Finding:
 
 async def _tools(probe: Probe) -> Finding:
     exchange = await probe.send(Request(tools=TOOLS))
-    evidence = request_evidence(exchange)
+    evidence = exchange.request_evidence()
     arrived = {text_at(t, "name"): t for t in _objects(exchange.arrivals[-1].body.get("tools"))}
     for name, description, schema in TOOLS:
         if (tool := arrived.get(name)) is None:
@@ -235,7 +238,7 @@ async def _tools(probe: Probe) -> Finding:
 
 async def _tool_history(probe: Probe) -> Finding:
     exchange = await probe.send(Request(tools=TOOLS, turns=(CALL, RESULT)))
-    evidence, blocks = request_evidence(exchange), _objects(turns_of(exchange.arrivals[-1].body))
+    evidence, blocks = exchange.request_evidence(), _objects(_turns_of(exchange.arrivals[-1].body))
     call_ids = [
         block.get("call_id") or block.get("id")
         for block in blocks
@@ -254,10 +257,134 @@ async def _tool_history(probe: Probe) -> Finding:
     return evidence.passed("the earlier call arrived with its result")
 
 
-CHECKS = (
-    *(Check(f"request.{name}", parameter) for name, parameter in _PARAMETERS.items()),
-    Check("request.beta_header", _beta_header),
-    Check("request.prompt", _prompt),
-    Check("request.tools", _tools),
-    Check("request.tool_history", _tool_history),
-)
+@dataclass(frozen=True)
+class _Marker:
+    """A cache marker on the block that holds `anchor`, or on the request itself."""
+
+    position: str
+    anchor: str | None
+    openai_apis: tuple[Api, ...] = _OPENAI_APIS  # those whose own marker may stand there
+    long_lived: bool = False
+
+    async def __call__(self, probe: Probe) -> Finding:
+        # Chat clients of a Claude model write Anthropic's marker, and gateways carry it over.
+        if probe.api == "messages" or (probe.api, probe.upstream_api) == ("chat", "messages"):
+            probe.need_counterpart(f"`{_ANTHROPIC}`", ("messages", probe.api))
+            return await self.trace(probe, _ANTHROPIC)
+        probe.need_counterpart(f"`{_OPENAI}` on {self.position}", self.openai_apis)
+        return await self.trace(probe, _OPENAI)
+
+    async def trace(self, probe: Probe, key: str) -> Finding:
+        """Send the marker under this key, and look for it."""
+        marker = _MARKERS[key] | ({"ttl": _LONG_LIFETIMES[key]} if self.long_lived else {})
+        if self.anchor is None:
+            exchange = await probe.send(Request(fields={key: marker}))
+        else:
+            exchange = await probe.send(replace(CONVERSATION, marks={self.anchor: {key: marker}}))
+        evidence, subject = exchange.request_evidence(), f"`{key}` on {self.position}"
+        values = list(walk(exchange.arrivals[-1].body))
+        in_place = [v[key] for path, v in values if at(v, key) and self._is_at(path, v)]
+        if marker in in_place:
+            return evidence.passed(f"{subject} arrived")
+        if in_place:
+            return evidence.failed(f"{subject} was changed to {compact(in_place[0])}")
+        for path, found in values:
+            if found == marker:
+                return evidence.failed(f"{subject} was moved or renamed to `{path}`")
+        return evidence.failed(f"{subject} was dropped")
+
+    def _is_at(self, path: str, block: Json) -> bool:
+        if self.anchor is None or not path:
+            return self.anchor is None and not path
+        if self.anchor == CALL.id:  # its result names it too
+            return block.get("id") == CALL.id
+        is_tool = self.anchor == TOOLS[-1].name
+        return path.startswith("tools") == is_tool and compact(self.anchor) in compact(block)
+
+
+async def _anthropic_marker_on_chat(probe: Probe) -> Finding:
+    probe.need_counterpart(f"custom of passing `{_ANTHROPIC}` to a chat upstream", ("chat",))
+    return await _Marker("a user's text", QUESTION.text).trace(probe, _ANTHROPIC)
+
+
+async def _stable_prefix(probe: Probe) -> Finding:
+    first = await probe.send(CONVERSATION)
+    first.request_evidence()
+    await asyncio.sleep(_BETWEEN_TURNS_S)
+    more = (Text("assistant", "It is empty."), Text("user", "Open the other."))
+    longer = replace(CONVERSATION, turns=(*CONVERSATION.turns, *more))
+    second = await probe.send(longer, first.outgoing.nonce)
+    evidence = second.request_evidence()._replace(curl=_in_turn(first, second))
+    before, after = (_prompt_of(turn.arrivals[-1].body) for turn in (first, second))
+    if after.startswith(before):
+        return evidence.passed("the second turn's prompt began with all of the first's")
+    shared = next(n for n, letter in enumerate(before) if letter != after[n : n + 1])
+    around = slice(max(0, shared - _CONTEXT), shared + _CONTEXT)
+    evidence = evidence._replace(arrived=f"turn 1: {before[around]}\nturn 2: {after[around]}")
+    return evidence.failed(f"the two turns' prompts differ from character {shared:,} on")
+
+
+def _prompt_of(body: Json) -> str:
+    """Write a prompt in the order that it is cached in. The order of keys counts."""
+    parts = [body.get("tools"), body.get("system"), body.get("instructions"), *_turns_of(body)]
+    return "".join(compact(_unmarked(part)) for part in parts if part)
+
+
+def _unmarked(value: Any) -> Any:
+    """Undo what it takes to add a cache marker, which a gateway may move from turn to turn."""
+    if isinstance(value, dict):
+        return {key: _unmarked(item) for key, item in value.items() if key not in _MARKERS}
+    if not isinstance(value, list):
+        return value
+    items = list(map(_unmarked, value))
+    is_one_text = len(items) == 1 and isinstance(items[0], dict) and {*items[0]} == {"type", "text"}
+    return items[0]["text"] if is_one_text else items
+
+
+async def _own_cache(probe: Probe) -> Finding:
+    first = await probe.send(Request())
+    first.request_evidence()
+    await asyncio.sleep(_BETWEEN_TURNS_S)
+    second = await probe.send_once(Exchange(first.outgoing), may_be_cached=True)
+    evidence = Finding(
+        sent=f"twice: {first.outgoing.shown_body}",
+        arrived=f"{'twice' if second.arrivals else 'once'}; the second reply: {second.summary}",
+        curl=_in_turn(first, second),
+    )
+    if second.arrivals:
+        return evidence.passed("a repeated request reached the upstream again")
+    if second.reading.ended and second.reading.text == first.reading.text:
+        return evidence.failed("a repeated request was answered from the gateway's own cache")
+    if second.answered_elsewhere:
+        probe.halt()
+    raise ObstructedError(f"the second request never reached the upstream: {second.summary}")
+
+
+def _in_turn(first: Exchange, second: Exchange) -> str:
+    return f"{first.outgoing.curl()}; sleep 2; {second.outgoing.curl()}"
+
+
+_POSITIONS = {
+    "tool": _Marker("a tool's definition", TOOLS[-1].name, ()),
+    "system": _Marker("the system prompt", SYSTEM),
+    "user": _Marker("a user's text", QUESTION.text),
+    "assistant": _Marker("an assistant's text", REMARK.text, ("chat",)),
+    "tool_call": _Marker("a tool call", CALL.id, ()),
+    "tool_result": _Marker("a tool's result", RESULT.text),
+    "top_level": _Marker("the request itself", None, ()),
+    "lifetime": _Marker("a user's text, with a long `ttl`,", QUESTION.text, long_lived=True),
+}
+
+CHECKS: dict[str, Check] = {
+    **{f"request.{name}": parameter for name, parameter in _PARAMETERS.items()},
+    "request.beta_header": _beta_header,
+    "request.prompt": _prompt,
+    "request.tools": _tools,
+    "request.tool_history": _tool_history,
+    **{f"cache.marker.{name}": marker for name, marker in _POSITIONS.items()},
+    "cache.marker.anthropic_on_chat": _anthropic_marker_on_chat,
+    "cache.key": _alike("prompt_cache_key", "session-4217", _OPENAI_APIS),
+    "cache.options": _alike("prompt_cache_options", {"mode": "explicit"}, _OPENAI_APIS),
+    "cache.stable_prefix": _stable_prefix,
+    "cache.own_replies": _own_cache,
+}
