@@ -4,8 +4,7 @@ import time
 import pytest
 
 from abreast.serving.neutral import Message
-from abreast.simulator.cache import tokenize
-from abreast.simulator.model import SPEEDS, Model, Speed
+from abreast.simulator.model import SPEEDS, Model, Speed, tokenize
 
 SPEED = Speed(prefill_base_ms=10, prefill_ms_per_1k_tokens=2, decode_ms_per_token=3)
 QUICK = Speed(prefill_base_ms=1, prefill_ms_per_1k_tokens=0, decode_ms_per_token=1)

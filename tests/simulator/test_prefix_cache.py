@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.serving.neutral import Message
-from abreast.simulator.cache import BLOCK_TOKENS, PrefixCache, tokenize
+from abreast.simulator.model import BLOCK_TOKENS, PrefixCache, tokenize
 
 
 def words(word, blocks):

@@ -1,9 +1,9 @@
 """A router in front of the two models: two fixed routes, and one that asks a judge first.
 
-Its two pages of counts have the shape of Switchyard's `/v1/stats` and `/metrics`.
+Its two pages of counts hold what abreast reads of Switchyard's `/v1/stats` and `/metrics`.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from time import monotonic
 
@@ -21,7 +21,6 @@ JUDGED_ROUTE = "policy-model"
 LEAST_CHANCE_FOR_WEAK = 0.5
 
 _CHAT = f"/v1{chat.PATH}"
-_TOKEN_KINDS = ("prompt", "completion", "cached", "cache_creation", "reasoning")
 _JUDGE_PROMPT = "Say how likely the small model is to get this right. Reply in JSON."
 _VERDICT_FORMAT = {"type": "json_schema", "json_schema": {"name": VERDICT_SCHEMA}}
 
@@ -45,29 +44,32 @@ def routes(upstream: ClientSession) -> list[web.RouteDef]:
     ]
 
 
-class _Calls:
+class _Times(msgspec.Struct):
+    count: int = 0
+    total_ms: float = 0.0
+
+    def add(self, began: float) -> None:
+        self.count += 1
+        self.total_ms += 1000 * (monotonic() - began)
+
+
+class _Calls(msgspec.Struct):
     """The calls to one model, for answers or for verdicts."""
 
-    def __init__(self) -> None:
-        self.successes, self.errors, self.seconds, self.tokens = 0, 0, 0.0, Counter[str]()
+    calls: int = 0  # that succeeded
+    errors: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    cache_creation_tokens: int = 0
+    model_call_latency: _Times = msgspec.field(default_factory=_Times)
 
-    def succeeded(self, usage: Json, seconds: float) -> None:
-        self.successes += 1
-        self.seconds += seconds
-        self.tokens.update(
-            prompt=usage["prompt_tokens"],
-            completion=usage["completion_tokens"],
-            cached=usage["prompt_tokens_details"]["cached_tokens"],
-        )
-
-    def page(self) -> Json:
-        return {
-            "calls": self.successes,
-            "errors": self.errors,
-            **{f"{kind}_tokens": count for kind, count in _with_total(self.tokens).items()},
-            "model_call_latency": _times(self.successes, self.seconds),
-            "total_latency": _times(self.successes, self.seconds),
-        }
+    def succeeded(self, usage: Json, sent: float) -> None:
+        self.calls += 1
+        self.prompt_tokens += usage["prompt_tokens"]
+        self.completion_tokens += usage["completion_tokens"]
+        self.cached_tokens += usage["prompt_tokens_details"]["cached_tokens"]
+        self.model_call_latency.add(sent)
 
 
 class _Router:
@@ -75,22 +77,22 @@ class _Router:
         self._upstream = upstream
         self._answers = defaultdict[str, _Calls](_Calls)
         self._verdicts = defaultdict[str, _Calls](_Calls)
-        self._routed, self._routing_s, self._fail_opens = 0, 0.0, 0
+        self._routing, self._fail_opens = _Times(), 0
 
     async def stats(self, _: web.Request) -> web.Response:
         page = _section(self._answers) | {
-            "routing_overhead": _times(self._routed, self._routing_s),
+            "routing_overhead": self._routing,
             "routing_fallbacks": {"context_window": 0, "unavailable": 0},
             "classifier": _section(self._verdicts),
         }
-        return web.json_response(page)
+        return web.json_response(msgspec.to_builtins(page))
 
     async def metrics(self, _: web.Request) -> web.Response:
         """Return the series that have risen: until then, Switchyard's are absent."""
         page = 'switchyard_build_info{version="simulated"} 1\n'
         for series in ("requests", "errors", "prompt_tokens", "completion_tokens", "cached_tokens"):
             for model, calls in self._answers.items():
-                if count := calls.page()["calls" if series == "requests" else series]:
+                if count := getattr(calls, "calls" if series == "requests" else series):
                     page += f'switchyard_{series}_total{{model="{model}"}} {count}\n'
         if self._fail_opens:
             labels = f'judge_model="{JUDGE}",reason="parse_error"'
@@ -110,8 +112,7 @@ class _Router:
         choice = FIXED_ROUTES.get(request.model) or await self._ask_judge(request)
         if isinstance(choice, web.Response):
             return choice
-        self._routed += 1
-        self._routing_s += monotonic() - arrived
+        self._routing.add(arrived)
         return await self._relay(http, body, choice)
 
     async def _ask_judge(self, request: _Request) -> str | web.Response:
@@ -128,7 +129,7 @@ class _Router:
         if not reply.ok:
             calls.errors += 1
             return web.json_response(said, status=reply.status)
-        calls.succeeded(said["usage"], monotonic() - sent)
+        calls.succeeded(said["usage"], sent)
         try:
             verdict = msgspec.json.decode(said["choices"][0]["message"]["content"], type=_Verdict)
         except msgspec.DecodeError:
@@ -149,7 +150,7 @@ class _Router:
                 while piece := await _next_piece(reply):
                     # Counted first, so that a client that has its reply finds it on the pages.
                     if usage := _usage_in(piece):
-                        calls.succeeded(usage, monotonic() - sent)
+                        calls.succeeded(usage, sent)
                     await response.write(piece)
         return response
 
@@ -166,19 +167,6 @@ def _usage_in(piece: bytes) -> Json | None:
 
 
 def _section(models: dict[str, _Calls]) -> Json:
-    return {
-        "total_requests": sum(calls.successes + calls.errors for calls in models.values()),
-        "total_errors": sum(calls.errors for calls in models.values()),
-        "total_tokens": _with_total(sum((calls.tokens for calls in models.values()), Counter())),
-        "models": {model: calls.page() for model, calls in models.items()},
-    }
-
-
-def _with_total(tokens: Counter[str]) -> dict[str, int]:
-    total = tokens["prompt"] + tokens["completion"]
-    return {kind: tokens[kind] for kind in _TOKEN_KINDS} | {"total": total}
-
-
-def _times(count: int, seconds: float) -> Json:
-    mean_ms = 1000 * seconds / count if count else 0.0
-    return {"count": count, "total_ms": round(1000 * seconds, 2), "avg_ms": round(mean_ms, 2)}
+    tokens = sum(calls.prompt_tokens + calls.completion_tokens for calls in models.values())
+    errors = sum(calls.errors for calls in models.values())
+    return {"total_errors": errors, "total_tokens": {"total": tokens}, "models": dict(models)}

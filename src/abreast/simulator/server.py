@@ -14,10 +14,9 @@ from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
 from abreast.errors import InputError
 from abreast.serving.dialects import DIALECTS, Dialect, messages, refusal
 from abreast.serving.hosting import bind, hosting, url_of
-from abreast.serving.neutral import Event, Part, Reply
+from abreast.serving.neutral import Event, Json, Part, Reply
 from abreast.simulator import answers, gateways, router
-from abreast.simulator.cache import Prompt, tokenize
-from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, METRICS, SPEEDS, Model
+from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, METRICS, SPEEDS, Model, Prompt, tokenize
 
 MAX_BODY_BYTES = 128 * 2**20
 
@@ -74,8 +73,9 @@ async def listening(
 def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -> web.Application:
     models = {name: Model(speed, slots) for name, speed in SPEEDS.items()}
     app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app.router.add_get("/health", _health)
-    app.router.add_get("/v1/models", _list_models)
+    listed = [{"id": m, "object": "model", "created": 0, "owned_by": "simulator"} for m in models]
+    app.router.add_get("/health", partial(_page, {"status": "ok"}))
+    app.router.add_get("/v1/models", partial(_page, {"object": "list", "data": listed}))
     app.router.add_get("/metrics", partial(_metrics, models))
     for dialect in DIALECTS.values():
         app.router.add_post(f"/v1{dialect.PATH}", partial(_answer, dialect, models))
@@ -84,15 +84,8 @@ def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -
     return app
 
 
-async def _health(_: web.Request) -> web.Response:
-    return web.json_response({"status": "ok"})
-
-
-async def _list_models(_: web.Request) -> web.Response:
-    listed = [
-        {"id": name, "object": "model", "created": 0, "owned_by": "simulator"} for name in SPEEDS
-    ]
-    return web.json_response({"object": "list", "data": listed})
+async def _page(page: Json, _: web.Request) -> web.Response:
+    return web.json_response(page)
 
 
 async def _metrics(models: Mapping[str, Model], _: web.Request) -> web.Response:
