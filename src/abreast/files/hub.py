@@ -150,11 +150,9 @@ def _from_hub(where: HubAddress, wanted: _Chooser) -> Fetched:
         _say(f"The copy of {some(damaged)} is damaged, and must be downloaded again.")
         _snapshot(where._replace(revision=info.sha), damaged, force_download=True)
     if damaged := _damaged(snapshot, damaged):
-        raise InputError(
-            f"{some(damaged)} arrived damaged: the digest is not the one that the hub gives",
-            place=str(where),
-            fix="Try again. If it recurs, check any proxy or mirror (HF_ENDPOINT).",
-        )
+        problem = f"{some(damaged)} arrived damaged: the digest is not the one that the hub gives"
+        fix = "Try again. If it recurs, check any proxy or mirror (HF_ENDPOINT)."
+        raise InputError(problem, place=str(where), fix=fix)
     return _fetched(where, snapshot, names)
 
 
@@ -167,11 +165,9 @@ def _choose(where: HubAddress, listed: Collection[str], wanted: _Chooser) -> lis
         problem = f"this data set has no `{where.path}`"
         raise InputError(problem, place=str(where), fix=suggest(where.path, top_level))
     if not (chosen := wanted(names)):
-        raise InputError(
-            f"no file here is of a kind that can be read{f': {some(names)}' if names else ''}",
-            place=str(where),
-            fix="Check the name of the data set, or end the address with the /PATH of a file.",
-        )
+        problem = f"no file here is of a kind that can be read{f': {some(names)}' if names else ''}"
+        fix = "Check the name of the data set, or end the address with the /PATH of a file."
+        raise InputError(problem, place=str(where), fix=fix)
     return chosen
 
 

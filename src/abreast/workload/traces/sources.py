@@ -120,11 +120,9 @@ def find_files(source: Path, notes: list[str]) -> list[Path]:
         raise unreadable(source, error) from None
     ignored = sorted(entry.name for entry in {*entries} - {*files})
     if not files:
-        raise InputError(
-            f"this folder has no trace files{f', only {some(ignored)}' if ignored else ''}",
-            place=str(source),
-            fix=f"Give the folder that directly holds the {', '.join(_SUFFIXES)} files.",
-        )
+        problem = f"this folder has no trace files{f', only {some(ignored)}' if ignored else ''}"
+        fix = f"Give the folder that directly holds the {', '.join(_SUFFIXES)} files."
+        raise InputError(problem, place=str(source), fix=fix)
     if _COMPANIONS.issubset(ignored):
         ignored = [name for name in ignored if name not in _COMPANIONS]
     if ignored:
