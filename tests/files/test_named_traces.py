@@ -8,7 +8,7 @@ import pytest
 from support.command import Run, write_recipe
 from support.in_process import command
 from support.made_traces import call, jsonl, marker, trace
-from support.servers import running_simulator
+from support.simulated import running_simulator
 
 import abreast
 

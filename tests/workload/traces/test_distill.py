@@ -54,16 +54,20 @@ def overlaps(session):
     return [a.recorded_end_s > b.recorded_start_s + 1e-6 for a, b in pairs]
 
 
+HAIRS_S = [0, 0, 0, 3e-7, 2e-6]
+QUIRKS = st.sampled_from(list(itertools.product(HAIRS_S, HAIRS_S, [False, True])))
+
+
 @st.composite
 def awkward_trace(draw):
     """Any trace, with times from a hair to hours apart, partial blocks, and either time base."""
     written = draw(any_trace())
     unit_s = draw(st.sampled_from([1, 0.1, 0.0004, 2000]))
-    hair = st.sampled_from([0, 0, 0, 3e-7, 2e-6])
     for number, each in enumerate(calls_of(written)):
-        each["t"] = each["t"] * unit_s + draw(hair)
-        each["api_time"] = each["api_time"] * unit_s + draw(hair)
-        if each["in"] % 64 and draw(st.booleans()):
+        late_s, longer_s, has_partial_id = draw(QUIRKS)
+        each["t"] = each["t"] * unit_s + late_s
+        each["api_time"] = each["api_time"] * unit_s + longer_s
+        if each["in"] % 64 and has_partial_id:
             each["hash_ids"].append(1000 + number)
     for entry in written["requests"]:
         if entry["type"] == "subagent":
