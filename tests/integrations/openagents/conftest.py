@@ -4,6 +4,15 @@ import pytest
 from support.servers import running_simulator
 from support.standin import TOKEN, running_standin
 
+from abreast.integrations.openagents import client, grants
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    """Try as often as ever. The stand-in's faults count requests, so waiting changes nothing."""
+    for module, name in ((client, "PAUSES_BETWEEN_TRIES_S"), (grants, "PAUSES_BEFORE_GIVING_UP_S")):
+        monkeypatch.setattr(module, name, [0.01] * len(getattr(module, name)))
+
 
 @pytest.fixture(scope="package")
 def upstream():

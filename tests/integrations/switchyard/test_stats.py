@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from abreast.integrations.switchyard.stats import Log, counts_of, increase
+from abreast.integrations.switchyard.meter import Log, counts_of, increase
 from abreast.records import ModelUse
 
 NO_FAIL_OPENS = "switchyard_total_requests 0\n"

@@ -58,11 +58,12 @@ def test_it_routes_the_demos_questions_as_the_simulated_router_does(tmp_path):
     routing = real.point("policy-model")["routing"]
     assert routing["fail_opens"] == simulated.point("policy-model")["routing"]["fail_opens"] != {}
     assert (routing["classifier_calls"], routing["unusable_verdicts"]) == (60, 0)
-    for finished in events(real.folder, "round_finished"):
-        for arm in finished["arms"]:
-            records = real.records(arm=arm["arm"], round=finished["round"], phase="measure")
-            counted = {name: use["calls"] for name, use in arm["router"]["answers"].items()}
-            assert counted == Counter(record["served_model"] for record in records)
+    shares = [(e["round"], a) for e in events(real.folder, "round_finished") for a in e["arms"]]
+    assert shares
+    for number, arm in shares:
+        records = real.records(arm=arm["arm"], round=number, phase="measure")
+        counted = {name: use["calls"] for name, use in arm["router"]["answers"].items()}
+        assert counted == Counter(record["served_model"] for record in records)
     assert real.receipt["versions"]["services"]["my-models.weak-only"] == "switchyard 0.3.0"
     assert "nemo-switchyard==0.3.0" in real.receipt["versions"]["tools"]
 

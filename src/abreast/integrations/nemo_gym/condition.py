@@ -22,7 +22,7 @@ from abreast.evidence.redaction import REDACTED, Redactor
 from abreast.files.compression import locate
 from abreast.integrations.nemo_gym import results
 from abreast.integrations.nemo_gym.results import CONDITION, Results
-from abreast.integrations.switchyard.stats import Log, counts_of
+from abreast.integrations.switchyard.meter import Log, counts_of
 from abreast.recipe.credentials import change_secrets
 from abreast.recipe.model import Name
 from abreast.recipe.placeholders import map_strings

@@ -108,7 +108,7 @@ def expand(
             notes.append(f"Catalog entry `{name[:60]}` was not run: it cannot be read ({error}).")
             continue
         own = [route for route in routes if route.model.name == name]
-        if obstacle := _obstacle(entry, own, settings):
+        if obstacle := _obstacle(entry, own, settings.arm):
             notes.append(f"Catalog entry `{name}` was not run: {obstacle}.")
             continue
         models.append(_model(entry, own, settings, origin))
@@ -148,13 +148,13 @@ def check_caps(frozen: Expansion, today: Catalog) -> None:
             raise InputError(problem, fix="Start a new run of the recipe.")
 
 
-def check_arms(recipe: Recipe, settings: OpenAgentsSettings) -> None:
+def check_arms(recipe: Recipe, proxy: str) -> None:
     """Refuse settings that would make the arms unlike, or that are the provider's to make."""
     names = [arm.name for arm in recipe.arms]
-    if settings.arm not in names:
-        problem = f"there is no arm `{settings.arm}` to go through the proxy"
-        raise SettingError(("provider", "arm"), problem, suggest(settings.arm, names))
-    if len(names) > 1 and names[0] == settings.arm:
+    if proxy not in names:
+        problem = f"there is no arm `{proxy}` to go through the proxy"
+        raise SettingError(("provider", "arm"), problem, suggest(proxy, names))
+    if len(names) > 1 and names[0] == proxy:
         fix = "List the direct arm first."
         raise SettingError(("arms", 0), "the proxy cannot be the baseline", fix)
     if recipe.workload.tools:
@@ -163,26 +163,26 @@ def check_arms(recipe: Recipe, settings: OpenAgentsSettings) -> None:
     for route in routes_of(recipe):
         if not route.arm.stream:
             raise SettingError(route.keys_of("stream"), "the proxy always streams", _SAME_WORK)
-        if route.arm.name == settings.arm and route.arm.api != "chat":
+        if route.arm.name == proxy and route.arm.api != "chat":
             raise SettingError(route.keys_of("api"), "the proxy speaks chat only", "Remove it.")
         for field in route.arm.extra_body:
             keys = (*route.keys_of("extra_body"), field)
             raise SettingError(keys, f"the proxy silently drops `{field}`", _SAME_WORK)
         for setting in ("url", "model", "api_key_env", "price", "ledger", "service", "owned"):
-            if route.arm.name == settings.arm and getattr(route.arm, setting):
+            if route.arm.name == proxy and getattr(route.arm, setting):
                 problem = f"the provider decides `{setting}` for this arm"
                 raise SettingError(route.keys_of(setting), problem, "Remove it.")
 
 
-def _obstacle(entry: Entry, routes: list[Route], settings: OpenAgentsSettings) -> str | None:
-    direct = [route for route in routes if route.arm.name != settings.arm]
+def _obstacle(entry: Entry, routes: list[Route], proxy: str) -> str | None:
+    direct = [route.arm for route in routes if route.arm.name != proxy]
     if entry.availability == "unavailable":
         return "it is unavailable"
-    if not routes or not all(route.arm.url and route.arm.model for route in direct):
+    if not routes or not all(arm.url and arm.model for arm in direct):
         return "the recipe gives it no direct `url` and vendor `model`"
     if entry.id in _ROUTERS:
         return "the model that answers varies, so no two calls do the same work"
-    for arm in (route.arm for route in direct):
+    for arm in direct:
         stated = api_named_by(arm.url or "") if arm.api == "chat" else arm.api
         if stated not in (None, entry.api):
             ours = f"arm `{arm.name}` speaks `{stated}`"

@@ -117,7 +117,7 @@ class Client:
     """Calls the routes under the API prefix with the account token."""
 
     def __init__(self, settings: OpenAgentsSettings, variables: Mapping[str, str]) -> None:
-        self._settings, self._variables = settings, variables
+        self.settings, self._variables = settings, variables
         keys = ("provider", "origin")
         written = settings.origin or variables.get(ORIGIN_VARIABLE) or DEFAULT_ORIGIN
         self.origin = fill(written.rstrip("/"), variables, {}, keys)
@@ -134,7 +134,7 @@ class Client:
     def token(self) -> str:
         """The account token. Only a call needs it, so a dry run works without one."""
         keys = ("provider", "token_env")
-        token = variable(self._settings.token_env, self._variables, keys)
+        token = variable(self.settings.token_env, self._variables, keys)
         if not (token.isascii() and token.isprintable()):
             problem = "the token holds a line break or a character that is not ASCII"
             raise SettingError(keys, problem, "Check that it was pasted whole and alone.")
@@ -192,32 +192,28 @@ class Client:
             envelope = msgspec.json.decode(response.content, type=_Envelope)
         except (msgspec.DecodeError, UnicodeDecodeError):
             envelope = _Envelope(message=response.text)
+        status = response.status_code
         code = envelope.code or (envelope.error if isinstance(envelope.error, str) else "")
         fields = (f"{name} {reasons}" for name, reasons in envelope.errors.items())
         words = " ".join(filter(None, [code, envelope.message, *fields]))
-        problem = f"HTTP {response.status_code} {self._quoted(words)}"
-        if response.status_code >= 500 and code != "model_unavailable":
+        problem = f"HTTP {status} {self._quoted(words)}"
+        if status >= 500 and code != "model_unavailable":
             return OutageError(problem, place=place, fix="Try again later.")
-        fix = self._fix(response.status_code, code, path)
-        refusal = RefusalError(problem, place=place, fix=fix)
-        refusal.status, refusal.code = response.status_code, code
-        return refusal
-
-    def _fix(self, status: int, code: str, path: str) -> str:
         scope = "forge:write" if path.startswith("/gym") else "chat:account"
-        by_code = {
+        fixes = {
             "thread_quota_reached": "Close some of the account's open threads.",
             "model_unavailable": "Leave this model out with the provider's `models`.",
-        }
-        by_status = {
-            401: f"The token in {self._settings.token_env} is wrong, has expired, or lacks the "
+            401: f"The token in {self.settings.token_env} is wrong, has expired, or lacks the "
             f"scope {scope}: make a new one at {self.origin}/settings/api-tokens.",
             402: "Add credit to the account.",
             403: "The token is fine, but its account is not an operator: ask to be made one.",
             404: f"Check `api_prefix`, or set {PREFIX_VARIABLE}: /api/v1 and /api/v3 both exist.",
             422: "Change what it names in the recipe; the service's rules may have moved on.",
         }
-        return by_code.get(code) or by_status.get(status, "Check `origin` and `api_prefix`.")
+        fix = fixes.get(code) or fixes.get(status, "Check `origin` and `api_prefix`.")
+        refusal = RefusalError(problem, place=place, fix=fix)
+        refusal.status, refusal.code = status, code
+        return refusal
 
     def _quoted(self, words: str) -> str:
         return Redactor([self.token]).hide_secrets(words)[:_LONGEST_WORDS]
@@ -228,9 +224,9 @@ def within_bytes(text: str, limit: int) -> str:
     return text.encode()[:limit].decode(errors="ignore")
 
 
-def patiently(step: Callable[[], T], pauses_s: Sequence[float] = PAUSES_BETWEEN_TRIES_S) -> T:
+def patiently(step: Callable[[], T], pauses_s: Sequence[float] | None = None) -> T:
     """Repeat a step through a short outage. It must be safe to repeat."""
-    for pause_s in pauses_s:
+    for pause_s in pauses_s or PAUSES_BETWEEN_TRIES_S:
         try:
             return step()
         except OutageError:

@@ -17,13 +17,12 @@ from abreast.integrations.openagents.client import (
     Deployment,
     Grant,
     Granted,
-    OpenAgentsSettings,
     OutageError,
     Thread,
     patiently,
 )
 from abreast.pricing import MILLION
-from abreast.recipe.expansion import Expansion
+from abreast.recipe.expansion import Catalog
 from abreast.recipe.routes import Route
 from abreast.records import Phase, Record, RoundKey
 from abreast.runner.providers import Host
@@ -42,27 +41,19 @@ _SPENT = ("grant_exhausted", "grant_budget_reached", "grant_expired", "grant_rev
 class Grants:
     """Opens a run's granted threads, and knows which deployment answers."""
 
-    def __init__(
-        self,
-        client: Client,
-        settings: OpenAgentsSettings,
-        expansion: Expansion,
-        run: StoredRun,
-        host: Host,
-    ) -> None:
-        self.client, self.host = client, host
-        self._settings, self._catalog = settings, expansion.catalog
+    def __init__(self, client: Client, catalog: Catalog, run: StoredRun, host: Host) -> None:
+        self.client, self._catalog, self._host = client, catalog, host
         self._run_id = run.receipt.run_id
         # A listing shows only the newest threads of a label, so each label gets a page at most.
         self._label_number: int | None = None
         self._under_label = 0
         earlier = (d for d in get_args(Deployment) if _ANSWERED_AS.format(d) in run.history.notes)
-        self._deployment: Deployment | None = settings.deployment or next(earlier, None)
+        self._deployment: Deployment | None = client.settings.deployment or next(earlier, None)
 
     def open_terms(self, route: Route, key: RoundKey, phase: Phase) -> Terms:
         """Return a grant for the proxy's arm, and the proxy's way of asking for any other."""
         limit = self._output_cap(key.model) if phase == "measure" else None
-        if route.arm.name != self._settings.arm:
+        if route.arm.name != self.client.settings.arm:
             return _LikeTheProxy(limit)
         objective = f"abreast run {self._run_id}: {phase} at {key.concurrency}, round {key.round}"
         body = {"objective": objective, "model": key.model}
@@ -70,7 +61,7 @@ class Grants:
         token = opened.grant.token if opened.grant else None
         if not (opened.grant and token and token.isprintable()):
             raise OutageError("the new thread has no grant", fix="Check `api_prefix`.")
-        self.host.hide(token)
+        self._host.hide(token)
         return _OnGrant(limit, self, opened.thread, opened.grant)
 
     def release(self) -> None:
@@ -104,7 +95,7 @@ class Grants:
         seen: Deployment = "streamed" if record.served_model else "buffered"
         if self._deployment is None:
             self._deployment = seen
-            self.host.note(_ANSWERED_AS.format(seen))
+            self._host.note(_ANSWERED_AS.format(seen))
         elif seen != self._deployment:
             raise EvidenceError(
                 f"the proxy answered as its {seen} deployment, where {self._deployment} was "
@@ -117,7 +108,7 @@ class Grants:
             problem = "no warm-up call through the proxy succeeded, so its output cap is unknown"
             raise EvidenceError(problem, fix="See the records, or set the provider's `deployment`.")
         if self._deployment == "buffered":
-            return self._settings.buffered_output_cap
+            return self.client.settings.buffered_output_cap
         return int(self._catalog[model]["max_output"])
 
 
@@ -176,7 +167,19 @@ class _OnGrant(_LikeTheProxy):
             words = f"{self._successes} calls succeeded."
             failure = ("cancelled", "run_stopped") if stopping else None
             grant = patiently(lambda: client.close_thread(self._thread, words, failure)) or grant
-        self._take_usage(grant or Grant())  # of one that was never read, nothing is known
+        grant = grant or Grant()  # of one that was never read, nothing is known
+        unused = Decimal() if grant.call_count == 0 else None  # which has no totals at all
+
+        def amount(count: int | None, per: int | Decimal = 1) -> Decimal | None:
+            return unused if count is None else Decimal(count) / per
+
+        self.metered_model = grant.usage.served_model
+        self.metered = {
+            "requests": amount(grant.call_count),
+            "input_tokens": amount(grant.usage.input_tokens),
+            "output_tokens": amount(grant.usage.output_tokens),
+            "cost_usd": amount(grant.usage.estimated_cost_microusd, per=MILLION),
+        }
 
     def _settled_grant(self, still_running: int) -> Grant | None:
         """Wait before closing: a call that ends after its grant is revoked is metered nowhere."""
@@ -188,18 +191,3 @@ class _OnGrant(_LikeTheProxy):
             if settled or time.monotonic() > deadline:
                 return grant
             time.sleep(SETTLE_S)
-
-    def _take_usage(self, grant: Grant) -> None:
-        usage = grant.usage
-        nothing = 0 if grant.call_count == 0 else None  # an unused grant has no totals at all
-        counts = {
-            "requests": grant.call_count,
-            "input_tokens": usage.input_tokens,
-            "output_tokens": usage.output_tokens,
-            "cost_usd": usage.estimated_cost_microusd,
-        }
-        known = {name: nothing if count is None else count for name, count in counts.items()}
-        self.metered = {name: None if n is None else Decimal(n) for name, n in known.items()}
-        if (microusd := self.metered["cost_usd"]) is not None:
-            self.metered["cost_usd"] = microusd / MILLION
-        self.metered_model = usage.served_model

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -23,36 +23,24 @@ Number = TypeVar("Number", int, Decimal)
 REPORT_BYTES = 250_000
 LONGEST_NAME = 200
 
-SESSION_COLUMNS = (
-    "session",
-    "concurrency",
-    "round",
-    "requests",
-    "passed",
-    "input_tokens",
-    "output_tokens",
-    "cost_microusd",
-)
+_SPEND = ("input_tokens", "output_tokens", "cost_microusd")
+SESSION_COLUMNS = ("session", "concurrency", "round", "requests", "passed", *_SPEND)
 
 
 class _Ingested(msgspec.Struct):
     replayed: bool
 
 
-def send_rows(client: Client, rows: Iterable[dict[str, Any]], *, dry_run: bool) -> list[Delivery]:
-    """Post rows. The service keeps the first of each digest, so repeating is safe."""
-
-    def send(row: dict[str, Any]) -> Delivery:
-        what = f"Gym row for {row['model']} on {row['lane']}"
-        if dry_run:
-            return Delivery(what=what, outcome="would send", content=row)
-        replayed = patiently(lambda: client.call("POST", "/gym/runs", _Ingested, row)).replayed
-        return Delivery(what=what, outcome="already there" if replayed else "sent", content=row)
-
-    return list(map(send, rows))
+def send(client: Client, row: dict[str, Any], *, dry_run: bool) -> Delivery:
+    """Post a row. The service keeps the first of each digest, so repeating is safe."""
+    what = f"Gym row for {row['model']} on {row['lane']}"
+    if dry_run:
+        return Delivery(what=what, outcome="would send", content=row)
+    replayed = patiently(lambda: client.call("POST", "/gym/runs", _Ingested, row)).replayed
+    return Delivery(what=what, outcome="already there" if replayed else "sent", content=row)
 
 
-def gym_rows(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
+def rows_of(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
     """Yield the rows. A task is a measured request, and it passes if it succeeded."""
     sessions = _sessions(run)
     for route in dict.fromkeys((point.model, point.arm) for point in summary.points):

@@ -8,11 +8,10 @@ from abreast.analysis.summary import Summary
 from abreast.engine.terms import Terms
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence.stored import StoredRun
-from abreast.integrations.openagents import gym
+from abreast.integrations.openagents import gym, transcript
 from abreast.integrations.openagents.catalog import check_arms, check_caps, expand, fetch_catalog
 from abreast.integrations.openagents.client import Client, OpenAgentsSettings, patiently
 from abreast.integrations.openagents.grants import Grants
-from abreast.integrations.openagents.transcript import Transcript
 from abreast.recipe import shape
 from abreast.recipe.expansion import Catalog, Expansion
 from abreast.recipe.model import Recipe
@@ -43,7 +42,7 @@ class OpenAgents:
 
     def expand(self, recipe: Recipe, catalog: Catalog | None) -> Expansion:
         """Give each wanted entry of the catalog its arms."""
-        check_arms(recipe, self._settings)
+        check_arms(recipe, self._settings.arm)
         today = fetch_catalog(self._client)
         expansion = expand(recipe, catalog or today, self._settings, self._client.origin)
         check_caps(expansion, today)
@@ -51,20 +50,17 @@ class OpenAgents:
 
     def announce(self, run_id: str, recipe: Recipe) -> str | None:
         """Open the run's thread. In an outage the run goes on, and the thread comes later."""
-        transcript = Transcript(self._client, self._settings, run_id)
         with contextlib.suppress(AbreastError):
-            return patiently(lambda: transcript.find(recipe)).id
+            return patiently(lambda: transcript.open_thread(self._client, run_id, recipe)).id
         return None
 
     def attach(self, run: StoredRun, host: Host) -> None:
         """Serve this run from now on."""
-        run_id, expansion = run.receipt.run_id, run.receipt.expansion
-        if expansion is None:
+        if run.receipt.expansion is None:
             raise EvidenceError("its receipt holds no catalog", place=str(run.folder))
         self._check_origin(run)
         self._folder = run.folder
-        self._grants = Grants(self._client, self._settings, expansion, run, host)
-        self._transcript = Transcript(self._client, self._settings, run_id)
+        self._grants = Grants(self._client, run.receipt.expansion.catalog, run, host)
 
     def open_terms(self, route: Route, key: RoundKey, phase: Phase) -> Terms:
         """Mint a grant, if this is the proxy's arm."""
@@ -74,9 +70,9 @@ class OpenAgents:
         """Bring the thread up to date. Only the last word is worth holding the run up for."""
         run = StoredRun(self._folder)
         if final:
-            patiently(lambda: self._transcript.tell(run, summary, final=True))
+            patiently(lambda: transcript.tell(self._client, run, summary, final=True))
         else:
-            self._transcript.tell(run, summary, final=False)
+            transcript.tell(self._client, run, summary, final=False)
 
     def release(self) -> None:
         """Revoke the run's grants."""
@@ -94,7 +90,8 @@ class OpenAgents:
     def publish(self, run: StoredRun, summary: Summary, *, dry_run: bool) -> list[Delivery]:
         """Send the run's rows to the Gym."""
         self._check_origin(run)
-        return gym.send_rows(self._client, list(gym.gym_rows(run, summary)), dry_run=dry_run)
+        rows = list(gym.rows_of(run, summary))  # all, so that a refusal comes before any is sent
+        return [gym.send(self._client, row, dry_run=dry_run) for row in rows]
 
     def _check_origin(self, run: StoredRun) -> None:
         """Keep a stand-in's run from reaching the public service once a variable is unset."""

@@ -12,14 +12,7 @@ import msgspec
 from abreast.analysis.summary import Summary
 from abreast.errors import AbreastError, EvidenceError
 from abreast.evidence.stored import StoredRun
-from abreast.integrations.openagents.client import (
-    PAGE,
-    Client,
-    Granted,
-    OpenAgentsSettings,
-    Thread,
-    within_bytes,
-)
+from abreast.integrations.openagents.client import PAGE, Client, Granted, Thread, within_bytes
 from abreast.recipe.model import Recipe
 from abreast.report.answer import answers, verdict_line
 from abreast.runner.execution import INTERRUPTED
@@ -37,65 +30,54 @@ class _Events(msgspec.Struct):
     events: list[_Event]
 
 
-class Transcript:
-    """One run's transcript-only thread."""
+def open_thread(client: Client, run_id: str, recipe: Recipe) -> Thread:
+    """Return a run's open, transcript-only thread, opening one if there is none."""
+    for thread in client.threads_labelled(label := f"abreast/{run_id}"):
+        if thread.status == "open":
+            return thread
+    # Earlier revisions ignore the lane, so the model is a catalog id.
+    body = {
+        "objective": within_bytes(f"abreast run {run_id}: {recipe.name}", 1000),
+        "lane": "local",
+        "model": recipe.models[0].name,
+        "repository": label,
+        "visibility": client.settings.visibility,
+    }
+    return client.call("POST", "/threads", Granted, body).thread
 
-    def __init__(self, client: Client, settings: OpenAgentsSettings, run_id: str) -> None:
-        self._client, self._settings, self._run_id = client, settings, run_id
-        self._label = f"abreast/{run_id}"
 
-    def find(self, recipe: Recipe) -> Thread:
-        """Return the run's open thread, opening one if there is none."""
-        for thread in self._client.threads_labelled(self._label):
-            if thread.status == "open":
-                return thread
-        # Earlier revisions ignore the lane, so the model is a catalog id.
-        body = {
-            "objective": within_bytes(f"abreast run {self._run_id}: {recipe.name}", 1000),
-            "lane": "local",
-            "model": recipe.models[0].name,
-            "repository": self._label,
-            "visibility": self._settings.visibility,
-        }
-        return self._client.call("POST", "/threads", Granted, body).thread
-
-    def tell(self, run: StoredRun, summary: Summary | None, *, final: bool) -> None:
-        """Post the events that the thread lacks, and close it if the run is over."""
-        events = list(_events(run, summary, final))
-        known = self._client.threads_labelled(self._label)
-        ended = final and known and known[0].status != "open"
-        endings = {f"{kind}/{run.history.resumptions + 1}" for kind in ("verdict", "abandoned")}
-        if ended and endings & self._keys_in(known[0]):
+def tell(client: Client, run: StoredRun, summary: Summary | None, *, final: bool) -> None:
+    """Post the events that the thread lacks, and close it if the run is over."""
+    run_id, attempt = run.receipt.run_id, run.history.resumptions + 1
+    for last in client.threads_labelled(f"abreast/{run_id}")[:1] if final else ():
+        endings = {f"verdict/{attempt}", f"abandoned/{attempt}"}
+        if last.status != "open" and endings & _keys_in(client, last):
             return
-        # A closed transcript cannot be reopened, so a resumed run gets a new and whole one.
-        thread = self.find(run.recipe)
-        try:
-            self._post(thread, events)
-        except AbreastError:
-            # Earlier revisions give a transcript a grant, which must not wait for the events.
-            if not final or self._client.call("GET", thread.path, Granted).grant is None:
-                raise
-            self._client.close_thread(thread, _report(summary), _failure(run, summary))
-            raise EvidenceError("the thread had to be closed without its last events.") from None
-        if final:
-            self._client.close_thread(thread, _report(summary), _failure(run, summary))
-
-    def _post(self, thread: Thread, events: list[dict[str, Any]]) -> None:
-        sent = self._keys_in(thread)
-        waiting = [event for event in events if event["payload"]["key"] not in sent]
+    # A closed transcript cannot be reopened, so a resumed run gets a new and whole one.
+    thread = open_thread(client, run_id, run.recipe)
+    try:
+        sent = _keys_in(client, thread)
+        waiting = [e for e in _events(run, summary, final) if e["payload"]["key"] not in sent]
         for start in range(0, len(waiting), BATCH):
-            batch = {"events": waiting[start : start + BATCH]}
-            self._client.call("POST", f"{thread.path}/events", dict, batch)
+            client.call("POST", f"{thread.path}/events", dict, {"events": waiting[start:][:BATCH]})
+    except AbreastError:
+        # Earlier revisions give a transcript a grant, which must not wait for the events.
+        if not final or client.call("GET", thread.path, Granted).grant is None:
+            raise
+        client.close_thread(thread, *_ending(run, summary))
+        raise EvidenceError("the thread had to be closed without its last events.") from None
+    if final:
+        client.close_thread(thread, *_ending(run, summary))
 
-    def _keys_in(self, thread: Thread) -> set[object]:
-        keys, after = set[object](), ""
-        while True:
-            path = f"{thread.path}/events?limit={PAGE}{after}"
-            page = self._client.call("GET", path, _Events).events
-            keys.update(str(event.payload.get("key")) for event in page)
-            if len(page) < PAGE:
-                return keys
-            after = f"&after={page[-1].id}"
+
+def _keys_in(client: Client, thread: Thread) -> set[str]:
+    keys, after = set[str](), ""
+    while True:
+        page = client.call("GET", f"{thread.path}/events?limit={PAGE}{after}", _Events).events
+        keys.update(str(event.payload.get("key")) for event in page)
+        if len(page) < PAGE:
+            return keys
+        after = f"&after={page[-1].id}"
 
 
 def _event(kind: str, key: str, **payload: object) -> dict[str, Any]:
@@ -140,18 +122,12 @@ def _events(run: StoredRun, summary: Summary | None, final: bool) -> Iterator[di
     )
 
 
-def _report(summary: Summary | None) -> str:
+def _ending(run: StoredRun, summary: Summary | None) -> tuple[str, tuple[str, str] | None]:
+    """Return the thread's report, and its status and code unless it succeeded."""
     if summary is None:
-        return "abreast stopped before it could reach a verdict."
+        return "abreast stopped before it could reach a verdict.", ("cancelled", "abandoned")
     lines = (f"{model}: {sentence}" for model, sentence in answers(summary))
-    return "\n".join([verdict_line(summary), *lines])
-
-
-def _failure(run: StoredRun, summary: Summary | None) -> tuple[str, str] | None:
-    if summary is None:
-        return "cancelled", "abandoned"
-    if summary.verdict == "pass":
-        return None
+    report = "\n".join([verdict_line(summary), *lines])
     if run.history.stop_reason == INTERRUPTED and summary.verdict == "invalid":
-        return "cancelled", INTERRUPTED
-    return "failed", summary.reasons[0]
+        return report, ("cancelled", INTERRUPTED)
+    return report, None if summary.verdict == "pass" else ("failed", summary.reasons[0])

@@ -1,9 +1,10 @@
 """Switchyard as a gateway: a release in an environment of its own, or a user's build."""
 
 import hashlib
+import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
 from abreast.recipe.placeholders import VARIABLE, fill, placed_strings
 from abreast.recipe.places import Keys, SettingError
-from abreast.recipe.routes import Route
 from abreast.recipe.target import host_of
 from abreast.services.gateway import GatewayService
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
@@ -35,14 +35,11 @@ class Switchyard:
         self._keys = (*keys, "switchyard")
         place = (*self._keys, "routes")
         self._routes = read_routes(source.path(self._settings.routes, place), place)
-        self.file_digests = {self._settings.routes: self._routes.sha256}
+        # Of what it means, whatever its layout or comments.
+        meaning = json.dumps(self._routes.document, sort_keys=True, default=str).encode()
+        self.file_digests = {self._settings.routes: hashlib.sha256(meaning).hexdigest()}
         self.secrets, self.variables = self._routes.secrets, self._routes.variables
-
-    def check(self, services: Collection[str], route: Route | None) -> None:
-        """Refuse a port that none of these services has, and a route that the file lacks."""
-        self._routes.check_ports(services)
-        if route:
-            self._routes.check_serves(route)
+        self.check = self._routes.check
 
     def actions(self) -> Iterator[str]:
         """Say which Switchyard would run, and which variables its routes send where."""
@@ -86,7 +83,7 @@ class Switchyard:
         """Return its command, pages and routes, under whatever the recipe sets itself."""
         own, tool = self._service, self.install(say=lambda _: None)
         program = [tool.program("python"), "-I", serve.__file__] if tool else [str(self._binary())]
-        routes = self._routes if prompt_cache else self._routes.without_prompt_cache()
+        routes = self._routes.document if prompt_cache else self._routes.without_prompt_cache()
         settings: dict[str, Any] = asdict(own) | {
             "command": (*program, *_FLAGS),
             "version_command": own.version_command or (*program, "--version"),
@@ -96,7 +93,7 @@ class Switchyard:
             # Its default level. Another could hide the verdicts, or show prompts.
             "env": {"RUST_LOG": "info,opentelemetry=warn", "NO_COLOR": "1"} | own.env,
         }
-        return GatewayService(**settings, documents={_COPY_NAME: routes.document})
+        return GatewayService(**settings, documents={_COPY_NAME: routes})
 
     def _binary(self) -> Path:
         """Return a user's own build: a path from the recipe's folder, or a command on PATH."""

@@ -1,10 +1,9 @@
-"""A user's routes file: its digest, its secrets, and the copy that each process gets."""
+"""A user's routes file: its secrets, and the copy that each process gets."""
 
-import hashlib
-import json
 import secrets
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,7 @@ from abreast.errors import InputError, suggest
 from abreast.files.text import decode, with_line_feeds
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import MAX_BYTES
-from abreast.recipe.placeholders import (
-    PORT_OF_SERVICE,
-    VARIABLE,
-    fill,
-    map_strings,
-    placed_strings,
-    variable,
-)
+from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, placed_strings, variable
 from abreast.recipe.places import Keys, SettingError, spell
 from abreast.recipe.routes import Route
 from abreast.services.environment import variables_named_in
@@ -35,34 +27,21 @@ class RoutesFile:
     document: dict[str, Any] = field(repr=False)
 
     @property
-    def sha256(self) -> str:
-        """A digest of what it means, whatever its layout or comments."""
-        meaning = json.dumps(self.document, sort_keys=True, default=str)
-        return hashlib.sha256(meaning.encode()).hexdigest()
-
-    @property
     def variables(self) -> set[str]:
         """The variables that it names, which Switchyard is passed."""
         return variables_named_in(self.document)
 
-    def check_ports(self, services: Collection[str]) -> None:
-        """Refuse a port blank that none of these services can fill."""
+    def check(self, services: Collection[str], route: Route | None) -> None:
+        """Refuse a port that none of these services has, and an arm's `model` that is no route."""
         for place, text in placed_strings(self.document, ()):
-            for name in PORT_OF_SERVICE.findall(text):
-                if name in services:
-                    continue
-                problem = (
-                    f"no service `{name}` has started by then" if name else "no service is named"
-                )
+            for name in (name for name in PORT_OF_SERVICE.findall(text) if name not in services):
+                why = f"no service `{name}` has started by then" if name else "no service is named"
                 fix = "Write {NAME.port} for one of [[services]]."
                 fix = suggest(name, services) if name and services else fix
-                raise SettingError(self.keys, f"{spell(place)} in {self.name}: {problem}", fix)
-
-    def check_serves(self, route: Route) -> None:
-        """Refuse an arm whose `model` is not the id of a route in this file."""
-        ids = [str(table["id"]) for table in self._tables("routes") if "id" in table]
-        wanted = route.requested_model
-        if ids and wanted not in ids and not any(map(VARIABLE.search, (wanted, *ids))):
+                raise SettingError(self.keys, f"{spell(place)} in {self.name}: {why}", fix)
+        ids = [str(table["id"]) for table in _tables(self.document, "routes") if "id" in table]
+        wanted = route.requested_model if route else ""
+        if route and ids and wanted not in ids and not any(map(VARIABLE.search, (wanted, *ids))):
             problem = f"{self.name} has no route with the id `{wanted}`"
             fix = f"Set the arm's `model` to one. {suggest(wanted, ids)}"
             raise SettingError(route.keys_of("model"), problem, fix)
@@ -83,23 +62,23 @@ class RoutesFile:
                 yield from secrets_in(filled, ("extra_body", *(place[2:] or place)))
             yield from (key for name in place for key in secrets_in(str(name), ("name",)))
 
-    def without_prompt_cache(self) -> "RoutesFile":
-        """Return a version in which every target asks its server to reuse no earlier prompt.
+    def without_prompt_cache(self) -> dict[str, Any]:
+        """Return a copy in which every target asks its server to reuse no earlier prompt.
 
         A request cannot ask that itself: the judge gets none of its fields, and a Responses
         request loses unknown ones. llama-server knows the first field, vLLM and SGLang the second.
         """
-        copy = RoutesFile(self.name, self.keys, map_strings(self.document, lambda text, _: text))
+        copy = deepcopy(self.document)
         salt = secrets.token_hex(8)  # one for all: two targets of one model must stay alike
-        for target in copy._tables("targets"):
+        for target in _tables(copy, "targets"):
             if isinstance(body := target.setdefault("extra_body", {}), dict):
                 body.update(cache_prompt=False, cache_salt=salt)
         return copy
 
-    def _tables(self, section: str) -> list[dict[str, Any]]:
-        tables = self.document.get(section)
-        found = tables.values() if isinstance(tables, dict) else ()
-        return [table for table in found if isinstance(table, dict)]
+
+def _tables(document: dict[str, Any], section: str) -> list[dict[str, Any]]:
+    found = tables.values() if isinstance(tables := document.get(section), dict) else ()
+    return [table for table in found if isinstance(table, dict)]
 
 
 def read_routes(path: Path, keys: Keys) -> RoutesFile:
