@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -18,12 +19,16 @@ from abreast.integrations.openagents import grants as grants_module
 EXAMPLE = Path(__file__).parents[3] / "examples/openagents/try"
 
 
-@pytest.mark.parametrize("deployment", ["buffered", "streamed"])
-def test_the_example_gives_the_two_model_table_with_the_grants_cost(tmp_path, deployment):
+def test_the_example_gives_the_two_model_table_with_the_grants_cost(tmp_path):
+    with ThreadPoolExecutor() as pool:  # side by side, since each mostly waits for its tokens
+        list(pool.map(lambda name: check_example(tmp_path / name, name), ["buffered", "streamed"]))
+
+
+def check_example(folder, deployment):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = [EXAMPLE, deployment, "--out", tmp_path]
+    command = [EXAMPLE, deployment, "--out", folder]
     done = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
-    run = Run(tmp_path)
+    run = Run(folder)
     assert done.returncode == 0, done.stderr
     assert "by its ledger" in done.stdout
     for check, rate in zip(run.summary["ledgers"], (0.15, 0.75), strict=True):

@@ -67,15 +67,19 @@ def read_agentx(
     # Without a limit in the config, the most sessions that were ever open at once stand for it.
     stated = next(filter(None, (side.config.concurrency for side in sides)), None)
     lanes = stated or 1 + max(record.lane for record in sides[0].export.records)
-    for side in sides:
-        _complete_records(side, model, lanes)
+    settings = json.dumps(sides[0].config.dataset, sort_keys=True).encode()
     summaries = [side.export.summary for side in sides if side.export.summary]
     versions = dict.fromkeys(s.aiperf_version or "of an unknown version" for s in summaries)
     return Imported(
         tool=f"aiperf {', '.join(versions) or 'of an unknown version'}",
         recipe=_recipe(sides, model, lanes) | _priced(sides, model, prices),
-        dataset=_dataset(sides[0]),
-        arms=[_arm(side) for side in sides],
+        dataset=Dataset(
+            source=sides[0].config.dataset_name,
+            sha256=hashlib.sha256(settings).hexdigest(),
+            traces=len({record.session.rpartition("#")[0] for record in sides[0].export.records}),
+            notes=["An export holds no traces, so the data's digest is that of its settings only."],
+        ),
+        arms=[_arm(side, model, lanes) for side in sides],
         started_at=min(filter(None, (side.export.started_at for side in sides))),
         notes=[*differences, *_caveats(sides)],
         secrets=frozenset().union(*(secrets_of(summary.input_config) for summary in summaries)),
@@ -105,8 +109,8 @@ def _result_folder(folder: Path) -> Path:
     return folder
 
 
-def _complete_records(side: _Side, model: str, lanes: int) -> None:
-    records = side.export.records
+def _arm(side: _Side, model: str, lanes: int) -> ImportedArm:
+    export, records = side.export, side.export.records
     whole = records if side.plays_whole_sessions else []
     sizes = Counter(record.session for record in whole if record.phase == "measure")
     for record in records:
@@ -115,6 +119,10 @@ def _complete_records(side: _Side, model: str, lanes: int) -> None:
         if record.error is not None:
             kind, _, words = record.error.partition(": ")
             record.error = f"{kind}: {without_echoes(words, record.status)}"
+    harness = export.report(official_corpus=side.config.has_official_corpus, with_plugin=False)
+    unfinished = export.unfinished and f"on `{side.name}`, {export.unfinished}"
+    report = ArmRound(arm=side.name, harness=harness)
+    return ImportedArm(report, records, files_to_keep(side.folder), unfinished)
 
 
 def _recipe(sides: list[_Side], model: str, lanes: int) -> dict[str, Any]:
@@ -163,27 +171,6 @@ def _priced(
         asked = (portable_name(side.config.model or model) for side in sides)
         by_name = dict.fromkeys(asked, by_name[model]) | by_name
     return {"prices": by_name} if by_name else {}
-
-
-def _dataset(side: _Side) -> Dataset:
-    settings = json.dumps(side.config.dataset, sort_keys=True).encode()
-    return Dataset(
-        source=side.config.dataset_name,
-        sha256=hashlib.sha256(settings).hexdigest(),
-        traces=len({record.session.rpartition("#")[0] for record in side.export.records}),
-        notes=["An export holds no traces, so the data's digest is that of its settings only."],
-    )
-
-
-def _arm(side: _Side) -> ImportedArm:
-    export = side.export
-    harness = export.report(official_corpus=side.config.has_official_corpus, with_plugin=False)
-    return ImportedArm(
-        report=ArmRound(arm=side.name, harness=harness),
-        records=export.records,
-        files=files_to_keep(side.folder),
-        unfinished=export.unfinished and f"on `{side.name}`, {export.unfinished}",
-    )
 
 
 def _check_alike(sides: Sequence[_Side], *, allow_unlike: bool) -> list[str]:

@@ -40,15 +40,9 @@ _ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _Limit = Annotated[int, msgspec.Meta(ge=1, le=2**31)]
 UNRECORDED = "unrecorded"  # the note, and the stream, of a request that the harness does not know
 
-_IDENTITY = (
-    "session",
-    "stream",
-    "turn",
-    "lane",
-    "session_requests",
-    "planned_input_tokens",
-    "cacheable_tokens",
-)
+# What only the harness's export and the traces tell of a request.
+_IDENTITY = ("session", "stream", "turn", "lane")
+_PLAN = ("session_requests", "planned_input_tokens", "cacheable_tokens")
 
 
 class _Message(msgspec.Struct):
@@ -246,7 +240,7 @@ class Relay:
                 continue
             record.relay_ms = round(max(0.0, call.own_s * 1000 - record.throttled_ms), 3)
             if twin := known.pop(record.request_id, None):
-                for name in _IDENTITY:
+                for name in _IDENTITY + _PLAN:
                     setattr(record, name, getattr(twin, name))
                 if self._sender.route.arm.api == "messages":  # only now is its plan known
                     doubt_partial_input(record)
