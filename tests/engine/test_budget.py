@@ -79,7 +79,7 @@ def test_the_budget_holds_across_a_kill_and_resume(tmp_path, yardstick):
 
 
 @pytest.mark.parametrize("habit", ["out=3000/group=3000", "prompt=3000"])
-def test_resuming_does_not_pay_for_the_same_surprise_again(tmp_path, yardstick, habit):
+def test_resuming_does_not_pay_to_learn_the_worst_case_again(tmp_path, yardstick, habit):
     recipe = endless(tmp_path, yardstick.url(habit), {"tokens": 8000}, lanes=1)
     for _ in range(3):
         run_here(recipe, resume=True)

@@ -15,10 +15,10 @@ from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
 from abreast.records import OVER_BUDGET, Record, RouterCounts
 
-# Stands for a length that nothing has shown yet.
-SURPRISE_TOKENS = 16_000
-# A budget is ample if such a surprise on every lane at once takes no more than this much of it.
-SHARE_FOR_SURPRISES = Decimal("0.05")
+# How far a reply is taken to run past its limit while nothing has shown where it ends.
+ASSUMED_OVERRUN_TOKENS = 16_000
+# A budget is ample if what is left would pay for such an overrun on every lane this many times.
+AMPLE_OVERRUNS = 20
 
 PriceOf = Callable[[Route, str | None], Price | None]
 
@@ -52,7 +52,7 @@ class Reservation:
     size: Size
     allowance: Allowance
     held: Amount
-    feared: Amount = Amount()  # on top of that, by what its route has shown since
+    shortfall: Amount = Amount()  # by how much its worst case has since risen above that
 
 
 class _Classifiers:
@@ -98,9 +98,10 @@ class BudgetAccount:
         stop: Stop,
     ) -> None:
         self._budget, self._price_of, self._observer, self._stop = budget, price_of, observer, stop
-        self._committed, self._feared = Amount(*spent), Amount()
+        self._committed = Amount(*spent)  # spent or reserved
+        self._shortfall = Amount()  # of all open reservations: new requests must leave it free
         self._open: set[Reservation] = set()
-        self._running_over: set[Reservation] = set()  # past the worst seen, and still going
+        self._running_over: set[Reservation] = set()  # open, and past their allowance
         self._hung_up: list[Reservation] = []  # their servers may have gone on to the end
         self._settled = asyncio.Event()
         self._foreseen: dict[tuple[str, str], list[Price | None]] = {}
@@ -114,7 +115,7 @@ class BudgetAccount:
             self._foreseen[route.key] = [*(self._price_of(r, None) for r in on_its_arm), *prices]
 
     def recall(self, record: Record) -> None:
-        """Learn from a request of an earlier try, so that no surprise is paid for twice."""
+        """Learn from a request of an earlier try, so that this one starts from its worst."""
         self._seen[record.model, record.arm].recall(record)
         if OVER_BUDGET in record.notes:
             self._halt(
@@ -122,7 +123,7 @@ class BudgetAccount:
                 "and may have been billed to its end"
             )
 
-    def is_surprised(self, route: Route) -> bool:
+    def bills_extra(self, route: Route) -> bool:
         """Tell whether a route has been seen to bill for more than it was asked."""
         seen = self._seen[route.key]
         return bool(seen.extra_input or seen.extra_output)
@@ -130,9 +131,9 @@ class BudgetAccount:
     def probe_size(self, route: Route, sizes: Sequence[Size], lanes: int) -> Size | None:
         """Choose a full-size probe from `sizes`, largest first, if the route needs one."""
         seen = self._seen[route.key]
-        surprise = self._dearest(route, sizes[0].input_tokens, SURPRISE_TOKENS) * lanes
-        is_ample = not self._exceeds(self._committed + surprise * (1 / SHARE_FOR_SURPRISES))
-        if seen.knows_full_size or (is_ample and not self.is_surprised(route)):
+        overruns = self._dearest(route, sizes[0].input_tokens, ASSUMED_OVERRUN_TOKENS) * lanes
+        is_ample = not self._exceeds(self._committed + overruns * AMPLE_OVERRUNS)
+        if seen.knows_full_size or (is_ample and not self.bills_extra(route)):
             return None
 
         def is_cheap(size: Size) -> bool:
@@ -147,10 +148,10 @@ class BudgetAccount:
         """Reserve a request's worst case if it fits. If it never will, stop the run."""
         if self._stop.reason:
             return None
-        worst, feared = self._worst(route, size), self._feared
+        worst, keep_free = self._worst(route, size), self._shortfall
         if self._running_over:  # until it ends, nobody knows how long any of them may get
-            feared += self._dearest(route, 0, SURPRISE_TOKENS) * (len(self._open) + 1)
-        if not (used := self._exceeds(self._committed + feared + worst)):
+            keep_free += self._dearest(route, 0, ASSUMED_OVERRUN_TOKENS) * (len(self._open) + 1)
+        if not (used := self._exceeds(self._committed + keep_free + worst)):
             tokens_per_byte = self._seen[route.key].tokens_per_byte
             allowance = Allowance(self._output_tokens(route, size), tokens_per_byte)
             self._open.add(reserved := Reservation(route, size, allowance, worst))
@@ -185,23 +186,22 @@ class BudgetAccount:
             return False
         self._running_over.add(reserved)
         self._hold(reserved, needed)
-        self._fear(reserved)
+        self._update_shortfall(reserved)
         return True
 
     def settle(self, reserved: Reservation, record: Record, streamed: Streamed) -> None:
         """Replace a reservation by what was used. Without usage, the worst case stands."""
         route, seen = reserved.route, self._seen[reserved.route.key]
         self._close(reserved)
-        known = seen.surprises
-        seen.learn(record, reserved.size, streamed)
+        has_risen = seen.learn(record, reserved.size, streamed)
         self._hold(reserved, self._used(reserved, record))
         if record.error_kind in ("cut_off", "timeout"):
             self._hung_up.append(reserved)
-        if seen.surprises != known:
+        if has_risen:
             for other in self._open:
-                self._fear(other)
+                self._update_shortfall(other)
             for other in self._hung_up:
-                self._hold(other, self._worst(other.route, other.size).at_least(other.held))
+                self._hold(other, self._worst_now(other))
         self._halt_if_overspent(f"arm `{route.arm.name}` used more than a request asked for")
 
     def release(self, reserved: Reservation) -> None:
@@ -238,7 +238,7 @@ class BudgetAccount:
             return Amount()  # nothing left this machine
         if not record.ok or record.input_tokens is None or record.output_tokens is None:
             classifiers.owe(self._seen[route.key].input_tokens(reserved.size))
-            return self._worst(route, reserved.size).at_least(reserved.held)
+            return self._worst_now(reserved)
         usd = self._billed(route, record) if self._budget.usd else Decimal(0)
         if usd is None:
             worst = self._dearest(route, record.input_tokens, record.output_tokens)
@@ -273,6 +273,9 @@ class BudgetAccount:
         input_tokens = self._seen[route.key].input_tokens(size)
         return self._with_classifiers(route, input_tokens, self._output_tokens(route, size))
 
+    def _worst_now(self, reserved: Reservation) -> Amount:
+        return self._worst(reserved.route, reserved.size).at_least(reserved.held)
+
     def _with_classifiers(self, route: Route, input_tokens: int, output_tokens: int) -> Amount:
         routing = self._classifiers[route.key].worst_case(input_tokens)
         return self._dearest(route, input_tokens, output_tokens) + routing
@@ -297,16 +300,16 @@ class BudgetAccount:
             return f"${committed.usd:.6f} of ${budget.usd:f} is used"
         return None
 
-    def _fear(self, reserved: Reservation) -> None:
-        """Keep new requests from the room that one in flight may yet turn out to need."""
-        worst = self._worst(reserved.route, reserved.size).at_least(reserved.held)
-        self._feared += worst - reserved.held - reserved.feared
-        reserved.feared = worst - reserved.held
+    def _update_shortfall(self, reserved: Reservation) -> None:
+        """It is not committed, so that a reply which does run over can still use that room."""
+        shortfall = self._worst_now(reserved) - reserved.held
+        self._shortfall += shortfall - reserved.shortfall
+        reserved.shortfall = shortfall
 
     def _close(self, reserved: Reservation) -> None:
         self._open.remove(reserved)
         self._running_over.discard(reserved)
-        self._feared -= reserved.feared
+        self._shortfall -= reserved.shortfall
         self._settled.set()
 
     def _hold(self, reserved: Reservation, amount: Amount) -> None:

@@ -97,7 +97,9 @@ async def probe(
             if fix := _fix_for(record, route.arm.api):
                 refuse(record, fix)
             await asyncio.sleep(PAUSE_AFTER_PROBE_S)
-            if account and account.is_surprised(route):  # every probe is dear, so save one
+            if account and account.bills_extra(
+                route
+            ):  # probes are dear, so it replaces a small one
                 records += await send_full_size()
             if stop.reason or record.error_kind == "timeout":
                 return

@@ -42,9 +42,9 @@ class StreamWatch:
         self._sending = asyncio.current_task()
         self._asking: asyncio.Task[None] | None = None
         self._unpacker: Unpacker | None = None
-        self._read = self._next_look = 0  # in bytes of the body
+        self._read = self._next_count_at = 0  # in bytes of the body
         self._unfinished_line = bytearray()
-        self._events = self._words = self._text_bytes = self._fattest_bytes = 0
+        self._events = self._words = self._text_bytes = self._largest_event_bytes = 0
         self._pass_on, response.on_arrival = response.on_arrival, self._on_arrival
 
     def finish(self) -> Streamed:
@@ -64,24 +64,26 @@ class StreamWatch:
         return likely if is_over else min(likely, self._limit)
 
     @property
-    def _unseen(self) -> int:
+    def _in_transit(self) -> int:
         """A server has billed for a chunk before we see it, and is slow to notice a hang-up."""
-        return 2 * math.ceil(self._fattest_bytes * self._tokens_per_byte) if self._asking else 0
+        return (
+            2 * math.ceil(self._largest_event_bytes * self._tokens_per_byte) if self._asking else 0
+        )
 
     def _on_arrival(self) -> None:
-        if len(self._response.pieces.body) > self._next_look:
+        if len(self._response.pieces.body) > self._next_count_at:
             self._count()
-            room = self._allowed - self._tokens - self._unseen
+            room = self._allowed - self._tokens - self._in_transit
             if room < 0 and (self._asking is None or self._asking.done()):
                 self._asking = asyncio.create_task(self._ask_for_more())
             # A token takes two bytes at least, or next to none once it is packed.
             is_plain = self._unpacker and not self._unpacker.is_packed
-            self._next_look = self._read + (2 * room if is_plain else 0)
+            self._next_count_at = self._read + (2 * room if is_plain else 0)
         if self._pass_on:
             self._pass_on()
 
     async def _ask_for_more(self) -> None:
-        while (needed := self._tokens + self._unseen) > self._allowed:
+        while (needed := self._tokens + self._in_transit) > self._allowed:
             needed += max(_LEAST_STEP, needed // _STEPS_TO_DOUBLE)
             if not await self._extend(needed):
                 assert self._sending
@@ -105,6 +107,6 @@ class StreamWatch:
             self._events += len(texts)
             self._words += len(text.split())
             self._text_bytes += len(text) - 3 * text.count(b"\\u")  # as if in UTF-8
-            self._fattest_bytes = max([self._fattest_bytes, *map(len, texts)])
+            self._largest_event_bytes = max([self._largest_event_bytes, *map(len, texts)])
         else:
             lines += fresh

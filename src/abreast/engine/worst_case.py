@@ -49,11 +49,6 @@ class WorstSeen:
         self._output_tokens = self._text_bytes = 0
 
     @property
-    def surprises(self) -> tuple[int, ...]:
-        """Figures that change whenever a worst case rises."""
-        return self.extra_input, self.extra_output, len(self.served_models), self.writes_long
-
-    @property
     def tokens_per_byte(self) -> float:
         """Of the text that it has streamed."""
         if not self._text_bytes:
@@ -69,8 +64,9 @@ class WorstSeen:
         """Return the most output that a request may be billed for, hidden reasoning included."""
         return max(size.output_limit + self.extra_output, self._least_output)
 
-    def learn(self, record: Record, size: Size, streamed: Streamed) -> None:
-        """Take in a request that has ended."""
+    def learn(self, record: Record, size: Size, streamed: Streamed) -> bool:
+        """Take in a request that has ended, and return whether the worst case has risen."""
+        before = self._worst_so_far()
         self.served_models.add(record.served_model)
         self.writes_long |= bool(record.long_cache_write_tokens)
         output = record.output_tokens or streamed.tokens
@@ -84,6 +80,7 @@ class WorstSeen:
             self._smallest = min(self._smallest, (size.body_bytes, extra))
             self._largest_bytes = max(self._largest_bytes, size.body_bytes)
         self.knows_full_size |= record.ok and not _is_small_probe(record)
+        return self._worst_so_far() != before
 
     def recall(self, record: Record) -> None:
         """Take in a request of an earlier try, of whose size only its plan tells."""
@@ -97,6 +94,9 @@ class WorstSeen:
             self.writes_long |= bool(record.long_cache_write_tokens)
             self._least_input = max(self._least_input, record.input_tokens or 0)
             self._least_output = max(self._least_output, record.output_tokens or streamed.tokens)
+
+    def _worst_so_far(self) -> tuple[int, ...]:
+        return self.extra_input, self.extra_output, len(self.served_models), self.writes_long
 
     def _extra_per_byte(self) -> float:
         """Only two sizes tell a server that adds to the input from one that multiplies it."""
