@@ -32,7 +32,7 @@ def one_in_three(number, words, limit):
     return number > 3 and number % 3 == 0
 
 
-RUNS_ON = Habit(runs_to=2500, tokens_per_s=1500)
+RUNS_ON = Habit(runs_to=2500, tokens_per_s=3000)
 LATE = replace(RUNS_ON, when=once_measuring)
 HABITS = {
     "honest": Habit(),
@@ -63,7 +63,8 @@ def eight_lanes(folder, url, budget, *, arm=None, load=None, **settings):
     arms = {"a": {"url": url, "owned": False} | (arm or {})}
     load = {"concurrency": [8], "sessions": 8, "rounds": 50} | (load or {})
     usual = {"traces": [small_trace(blocks=6, out=24)], "workload": {"idle_cap_s": 0}}
-    return write_recipe(folder, arms, load=load, budget=budget, models=PRICED, **usual | settings)
+    usual["models"] = PRICED
+    return write_recipe(folder, arms, load=load, budget=budget, **usual | settings)
 
 
 def share_spent(bill, budget):
@@ -160,6 +161,29 @@ def test_what_nothing_foretold_overshoots_only_by_the_requests_in_flight(tmp_pat
         run = run_here(eight_lanes(tmp_path, bill.url(), TOKENS, load={"sessions": 16}))
     assert [item.output > 4000 for item in bill.items].count(True) <= 8
     assert "the budget is overspent" in events(run.folder, "stopped")[0]["reason"]
+
+
+@pytest.mark.parametrize(("declared", "counted"), [(None, 16_000), (2500, 2500)])
+def test_an_overrun_that_timed_out_counts_to_its_possible_end(tmp_path, declared, counted):
+    models = [PRICED[0] | ({"max_output_tokens": declared} if declared else {})]
+    with billing(replace(RUNS_ON, bills_on=True), first_token_s=0) as bill:
+        arm, budget = {"timeout_s": 0.3}, {"tokens": 5000}
+        run = run_here(eight_lanes(tmp_path, bill.url(), budget, arm=arm, models=models))
+    assert [item.output for item in bill.items] == [2500]
+    assert counted < events(run.folder, "committed")[-1]["tokens"] < counted + 1000
+
+
+def test_a_second_arm_is_not_tried_unless_the_first_ones_worst_case_fits(tmp_path):
+    with billing(Habit(hidden=2000)) as bill:
+        arms = {name: {"url": bill.url(), "owned": False} for name in "ab"}
+        run_here(write_recipe(tmp_path, arms, models=PRICED, budget={"tokens": 5500}))
+    assert 4000 < bill.tokens < 5500
+
+
+def test_the_first_warm_up_request_goes_alone(tmp_path):
+    with billing(Habit(when=once_measuring, hidden=4000)) as bill:
+        run_here(eight_lanes(tmp_path, bill.url(), TOKENS, load={"warmup_requests": 1}))
+    assert 0.55 < share_spent(bill, TOKENS) <= 1
 
 
 def test_a_reply_that_runs_over_finishes_while_the_budget_has_room(tmp_path):

@@ -149,9 +149,9 @@ class LocalTurn:
 
     async def reserve(self, planned: Planned, size: Size) -> Allowance | None:
         """Wait until the budget, if any, has room. Once the run has stopped, this is cancelled."""
-        admission, account = self._admission, self._account
+        admission, account, warm_up = self._admission, self._account, planned.phase == "warmup"
         while account and not self._reserved:
-            self._reserved = account.try_reserve(admission.route, size)
+            self._reserved = account.try_reserve(admission.route, size, warm_up=warm_up)
             if not self._reserved:
                 self._throttled = True
                 with admission.holding_back():

@@ -144,16 +144,19 @@ class BudgetAccount:
         size = next(filter(is_cheap, sizes), sizes[-1])
         return None if self._exceeds(self._committed + self._worst(route, size)) else size
 
-    def try_reserve(self, route: Route, size: Size) -> Reservation | None:
-        """Reserve a request's worst case if it fits. If it never will, stop the run."""
-        if self._stop.reason:
+    def try_reserve(self, route: Route, size: Size, *, warm_up: bool = False) -> Reservation | None:
+        """Reserve a request's worst case if it fits. If it never will, stop the run.
+
+        A route's first warm-up request goes alone, since it may cost what no probe did.
+        """
+        seen = self._seen[route.key]
+        if self._stop.reason or (warm_up and self._open and not seen.knows_workload):
             return None
         worst, keep_free = self._worst(route, size), self._shortfall
         if self._running_over:  # until it ends, nobody knows how long any of them may get
             keep_free += self._dearest(route, 0, ASSUMED_OVERRUN_TOKENS) * (len(self._open) + 1)
         if not (used := self._exceeds(self._committed + keep_free + worst)):
-            tokens_per_byte = self._seen[route.key].tokens_per_byte
-            allowance = Allowance(self._output_tokens(route, size), tokens_per_byte)
+            allowance = Allowance(_most_output(route, size, seen), seen.tokens_per_byte)
             self._open.add(reserved := Reservation(route, size, allowance, worst))
             self._commit(worst)
             return reserved
@@ -202,7 +205,10 @@ class BudgetAccount:
                 self._update_shortfall(other)
             for other in self._hung_up:
                 self._hold(other, self._worst_now(other))
-        self._halt_if_overspent(f"arm `{route.arm.name}` used more than a request asked for")
+        cause = f"arm `{route.arm.name}` used more than a request asked for"
+        if seen.end_unknown:
+            cause += ", and a reply that broke off counts as the longest that it may have been"
+        self._halt_if_overspent(cause)
 
     def release(self, reserved: Reservation) -> None:
         """Give back all of a reservation, because its request never left."""
@@ -266,12 +272,13 @@ class BudgetAccount:
     def _needs_prices(self, route: Route) -> bool:
         return self._budget.tokens is None and not route.arm.owned
 
-    def _output_tokens(self, route: Route, size: Size) -> int:
-        return max(self._seen[route.key].output_tokens(size), route.model.max_output_tokens or 0)
-
     def _worst(self, route: Route, size: Size) -> Amount:
-        input_tokens = self._seen[route.key].input_tokens(size)
-        return self._with_classifiers(route, input_tokens, self._output_tokens(route, size))
+        """A route's first request goes by all the others, which often lead to the same server."""
+        own = self._seen[route.key]
+        known = [own] if own.was_tried else self._seen.values()
+        input_tokens = max(seen.input_tokens(size) for seen in known)
+        output_tokens = max(_most_output(route, size, seen) for seen in known)
+        return self._with_classifiers(route, input_tokens, output_tokens)
 
     def _worst_now(self, reserved: Reservation) -> Amount:
         return self._worst(reserved.route, reserved.size).at_least(reserved.held)
@@ -327,3 +334,9 @@ class BudgetAccount:
 
     def _halt(self, reason: str) -> None:
         self._stop.request(reason, by_budget=True)
+
+
+def _most_output(route: Route, size: Size, seen: WorstSeen) -> int:
+    if declared := route.model.max_output_tokens:
+        return max(seen.output_tokens(size), declared)
+    return seen.output_tokens(size) + (ASSUMED_OVERRUN_TOKENS if seen.end_unknown else 0)

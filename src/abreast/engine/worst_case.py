@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from abreast.records import PROBE_STREAM, Record
+from abreast.records import OVER_BUDGET, PROBE_STREAM, Record
 
 # A replay's prompts are one-token words of over four bytes, so this leaves a wide margin.
 BYTES_PER_TOKEN_AT_WORST = 3
@@ -42,7 +42,10 @@ class WorstSeen:
         self.extra_input = self.extra_output = 0  # over the body's tokens, and over the limit
         self.served_models: set[str | None] = {None}
         self.writes_long = False
+        self.end_unknown = False  # its longest overrun broke off, and may have been billed on
+        self.was_tried = False
         self.knows_full_size = False  # it has answered more than a small probe
+        self.knows_workload = False  # a request other than a probe has ended
         self._smallest = math.inf, 0  # the bytes of a body, and its extra input
         self._largest_bytes = 0
         self._least_input, self._least_output = 0, LEAST_OUTPUT_RESERVED
@@ -67,9 +70,11 @@ class WorstSeen:
     def learn(self, record: Record, size: Size, streamed: Streamed) -> bool:
         """Take in a request that has ended, and return whether the worst case has risen."""
         before = self._worst_so_far()
-        self.served_models.add(record.served_model)
-        self.writes_long |= bool(record.long_cache_write_tokens)
+        self._note(record)
         output = record.output_tokens or streamed.tokens
+        if output > self.output_tokens(size):
+            # One that the budget closed has stopped the run, and counts by what came.
+            self.end_unknown = not (record.ok or OVER_BUDGET in record.notes)
         self.extra_output = max(self.extra_output, output - size.output_limit)
         if record.output_tokens and streamed.text_bytes:
             self._output_tokens += record.output_tokens
@@ -90,10 +95,15 @@ class WorstSeen:
             size = Size(words * _BYTES_PER_WORD if words else PROBE_BYTES, limit)
             self.learn(record, size, streamed)
         else:
-            self.served_models.add(record.served_model)
-            self.writes_long |= bool(record.long_cache_write_tokens)
+            self._note(record)
             self._least_input = max(self._least_input, record.input_tokens or 0)
             self._least_output = max(self._least_output, record.output_tokens or streamed.tokens)
+
+    def _note(self, record: Record) -> None:
+        self.served_models.add(record.served_model)
+        self.writes_long |= bool(record.long_cache_write_tokens)
+        self.was_tried = True
+        self.knows_workload |= record.stream != PROBE_STREAM
 
     def _worst_so_far(self) -> tuple[int, ...]:
         return self.extra_input, self.extra_output, len(self.served_models), self.writes_long
