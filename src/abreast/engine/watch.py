@@ -44,7 +44,7 @@ class StreamWatch:
         self._unpacker: Unpacker | None = None
         self._read = self._next_count_at = 0  # in bytes of the body
         self._unfinished_line = bytearray()
-        self._events = self._words = self._text_bytes = self._largest_event_bytes = 0
+        self._events = self._words = self._text_bytes = self._last_read_bytes = 0
         self._pass_on, response.on_arrival = response.on_arrival, self._on_arrival
 
     def finish(self) -> Streamed:
@@ -65,10 +65,8 @@ class StreamWatch:
 
     @property
     def _in_transit(self) -> int:
-        """A server has billed for a chunk before we see it, and is slow to notice a hang-up."""
-        return (
-            2 * math.ceil(self._largest_event_bytes * self._tokens_per_byte) if self._asking else 0
-        )
+        """A server bills for text before we read it, and writes on until a hang-up reaches it."""
+        return 2 * math.ceil(self._last_read_bytes * self._tokens_per_byte) if self._asking else 0
 
     def _on_arrival(self) -> None:
         if len(self._response.pieces.body) > self._next_count_at:
@@ -107,6 +105,6 @@ class StreamWatch:
             self._events += len(texts)
             self._words += len(text.split())
             self._text_bytes += len(text) - 3 * text.count(b"\\u")  # as if in UTF-8
-            self._largest_event_bytes = max([self._largest_event_bytes, *map(len, texts)])
+            self._last_read_bytes = len(text) or self._last_read_bytes
         else:
             lines += fresh
