@@ -40,7 +40,7 @@ HABITS = {
     "reads the other field": Habit(when=full_size, runs_to=2000, reads="max_tokens"),
     "ignores it once measuring": LATE,
     "ignores it now and then": replace(RUNS_ON, when=one_in_three),
-    "ignores it in fat gzip": replace(LATE, chunk_tokens=150, gzip=True),
+    "ignores it in large gzip chunks": replace(LATE, chunk_tokens=150, gzip=True),
     "answers as a dearer model": Habit(when=once_measuring, model="dear"),
     "adds input": Habit(when=full_size, adds_input=3000),
     "multiplies input": Habit(times_input=10),

@@ -1,4 +1,8 @@
-"""Reserve the worst case before each request and settle it afterwards."""
+"""Reserve the worst case before each request and settle it afterwards.
+
+`worst_case` says how many tokens that is, from what `probes` and later requests have shown. `watch`
+asks to extend the reservation of a stream that outgrows it, and closes the stream if that fails.
+"""
 
 import asyncio
 import math
@@ -61,7 +65,7 @@ class _Classifiers:
     def __init__(self) -> None:
         self.owed = Amount()  # set aside for the requests since the last reading
         self._requests = self._input_tokens = 0  # likewise
-        self._worst, self._for_input_tokens = Amount(), 1.0  # the means of a reading
+        self._worst, self._for_input_tokens = Amount(), 1.0  # the highest means of any reading
 
     def worst_case(self, input_tokens: int) -> Amount:
         """A longer prompt may cost more in proportion, but by no more than reading all of it."""
@@ -101,18 +105,21 @@ class BudgetAccount:
         self._committed = Amount(*spent)  # spent or reserved
         self._shortfall = Amount()  # of all open reservations: new requests must leave it free
         self._open: set[Reservation] = set()
-        self._running_over: set[Reservation] = set()  # open, and past their allowance
+        self._running_over: set[Reservation] = set()  # of those, the ones past their allowance
         self._hung_up: list[Reservation] = []  # their servers may have gone on to the end
         self._settled = asyncio.Event()
-        self._foreseen: dict[tuple[str, str], list[Price | None]] = {}
+        self._recipe_prices: dict[tuple[str, str], list[Price | None]] = {}
         self._seen: defaultdict[tuple[str, str], WorstSeen] = defaultdict(WorstSeen)
         self._classifiers: defaultdict[tuple[str, str], _Classifiers] = defaultdict(_Classifiers)
 
     def foresee(self, routes: Sequence[Route], prices: Collection[Price]) -> None:
-        """Note the recipe's routes and other prices: any of its models may answer on an arm."""
+        """Note each route's prices: any model of its arm, or of `prices`, may answer on it."""
         for route in routes:
             on_its_arm = (other for other in routes if other.arm.name == route.arm.name)
-            self._foreseen[route.key] = [*(self._price_of(r, None) for r in on_its_arm), *prices]
+            self._recipe_prices[route.key] = [
+                *(self._price_of(r, None) for r in on_its_arm),
+                *prices,
+            ]
 
     def recall(self, record: Record) -> None:
         """Learn from a request of an earlier try, so that this one starts from its worst."""
@@ -131,15 +138,15 @@ class BudgetAccount:
     def probe_size(self, route: Route, sizes: Sequence[Size], lanes: int) -> Size | None:
         """Choose a full-size probe from `sizes`, largest first, if the route needs one."""
         seen = self._seen[route.key]
-        overruns = self._dearest(route, sizes[0].input_tokens, ASSUMED_OVERRUN_TOKENS) * lanes
+        overruns = self._max_cost(route, sizes[0].input_tokens, ASSUMED_OVERRUN_TOKENS) * lanes
         is_ample = not self._exceeds(self._committed + overruns * AMPLE_OVERRUNS)
         if seen.knows_full_size or (is_ample and not self.bills_extra(route)):
             return None
 
         def is_cheap(size: Size) -> bool:
             input_tokens = seen.input_tokens(size) - seen.extra_input  # which any probe costs
-            each = self._dearest(route, input_tokens, size.output_limit)
-            return not self._exceeds(each * (len(self._foreseen) / SHARE_FOR_PROBES))
+            each = self._max_cost(route, input_tokens, size.output_limit)
+            return not self._exceeds(each * (len(self._recipe_prices) / SHARE_FOR_PROBES))
 
         size = next(filter(is_cheap, sizes), sizes[-1])
         return None if self._exceeds(self._committed + self._worst(route, size)) else size
@@ -154,7 +161,7 @@ class BudgetAccount:
             return None
         worst, keep_free = self._worst(route, size), self._shortfall
         if self._running_over:  # until it ends, nobody knows how long any of them may get
-            keep_free += self._dearest(route, 0, ASSUMED_OVERRUN_TOKENS) * (len(self._open) + 1)
+            keep_free += self._max_cost(route, 0, ASSUMED_OVERRUN_TOKENS) * (len(self._open) + 1)
         if not (used := self._exceeds(self._committed + keep_free + worst)):
             allowance = Allowance(_most_output(route, size, seen), seen.tokens_per_byte)
             self._open.add(reserved := Reservation(route, size, allowance, worst))
@@ -228,7 +235,7 @@ class BudgetAccount:
             if price:
                 used += Amount(sum(usage), price.total(usage, use.calls))
                 continue
-            used += self._dearest(route, sum(usage) - usage.output, usage.output)
+            used += self._max_cost(route, sum(usage) - usage.output, usage.output)
             if self._needs_prices(route):
                 self._halt(
                     f"`{model}` classifies on arm `{route.arm.name}` and has no price, so a budget "
@@ -247,7 +254,7 @@ class BudgetAccount:
             return self._worst_now(reserved)
         usd = self._billed(route, record) if self._budget.usd else Decimal(0)
         if usd is None:
-            worst = self._dearest(route, record.input_tokens, record.output_tokens)
+            worst = self._max_cost(route, record.input_tokens, record.output_tokens)
             usd = max(reserved.held.usd, worst.usd)
         reply = Amount(record.input_tokens + record.output_tokens, usd)
         return reply + classifiers.owe(record.input_tokens)
@@ -285,15 +292,15 @@ class BudgetAccount:
 
     def _with_classifiers(self, route: Route, input_tokens: int, output_tokens: int) -> Amount:
         routing = self._classifiers[route.key].worst_case(input_tokens)
-        return self._dearest(route, input_tokens, output_tokens) + routing
+        return self._max_cost(route, input_tokens, output_tokens) + routing
 
-    def _dearest(self, route: Route, input_tokens: int, output_tokens: int) -> Amount:
+    def _max_cost(self, route: Route, input_tokens: int, output_tokens: int) -> Amount:
         """Price tokens as the dearest model that the recipe names or that has answered."""
         if not self._budget.usd:
             return Amount(input_tokens + output_tokens)
         seen = self._seen[route.key]
         answered = (self._price_of(route, served) for served in seen.served_models)
-        prices = filter(None, (*self._foreseen[route.key], *answered))
+        prices = filter(None, (*self._recipe_prices[route.key], *answered))
         long = seen.writes_long or route.arm.cache_markers == "1h"
         costs = (p.worst_case(input_tokens, output_tokens, long_writes=long) for p in prices)
         return Amount(input_tokens + output_tokens, max(costs, default=Decimal(0)))

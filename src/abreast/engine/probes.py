@@ -28,7 +28,7 @@ PROBE_OUTPUT_TOKENS = 16  # some reasoning models refuse a lower limit
 
 _SMALL_WORDS = 24
 _FEWEST_WORDS, _LEAST_OUTPUT = 96, 32  # of a full-size probe, which has to differ from a small one
-_LANES_READ = 8
+_LANES_READ = 8  # to find the largest request
 
 _CHECK_URL = "Check the arm's `url`, path included."
 _CHECK_KEY = "Check the key that `api_key_env` or `headers_env` names."
@@ -99,7 +99,7 @@ async def probe(
             await asyncio.sleep(PAUSE_AFTER_PROBE_S)
             if account and account.bills_extra(
                 route
-            ):  # probes are dear, so it replaces a small one
+            ):  # each probe costs, so it replaces a small one
                 records += await send_full_size()
             if stop.reason or record.error_kind == "timeout":
                 return
@@ -114,7 +114,7 @@ async def probe(
 
 
 def _full_lengths(context: RunContext, share: Share) -> Iterator[_Length]:
-    """Yield the length of the largest request that opens the round, and then ever half of it."""
+    """Yield the length of the largest request that opens the round, and then keep halving it."""
     if isinstance(share, TraceShare):
         key, schedule = share.key, share.schedule
         lanes = (schedule.draws(key.concurrency, key.round, n) for n in share.lanes[:_LANES_READ])

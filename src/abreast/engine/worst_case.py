@@ -10,7 +10,7 @@ BYTES_PER_TOKEN_AT_WORST = 3
 # A probe asks for this many, so it cannot show whether a server respects a lower limit.
 LEAST_OUTPUT_RESERVED = 16
 
-# Records keep no body's size. These are on the low side, which makes a server look dearer.
+# Records keep no body's size. These are on the low side, so that a resumed run errs high.
 PROBE_BYTES, _BYTES_PER_WORD = 240, 4
 _USUAL_TOKENS_PER_BYTE = 0.25
 
@@ -46,14 +46,14 @@ class WorstSeen:
         self.was_tried = False
         self.knows_full_size = False  # it has answered more than a small probe
         self.knows_workload = False  # a request other than a probe has ended
-        self._smallest = math.inf, 0  # the bytes of a body, and its extra input
+        self._smallest = math.inf, 0  # the bytes of the smallest body, and its extra input
         self._largest_bytes = 0
         self._least_input, self._least_output = 0, LEAST_OUTPUT_RESERVED
         self._output_tokens = self._text_bytes = 0
 
     @property
     def tokens_per_byte(self) -> float:
-        """Of the text that it has streamed."""
+        """How many tokens it has billed for each byte of streamed text."""
         if not self._text_bytes:
             return _USUAL_TOKENS_PER_BYTE
         return min(1.0, self._output_tokens / self._text_bytes)
