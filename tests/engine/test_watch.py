@@ -15,7 +15,7 @@ LIMIT = 100
 
 
 def watched(body, api="chat", *, piece_bytes=10**6, tokens_per_byte=0.25):
-    """Return the tokens that a watch counts, and whether it asked for more."""
+    """Return the tokens that a watch counts, and the most that it asked for, if any."""
 
     async def feed():
         response, asked = Response(), []
@@ -29,7 +29,7 @@ def watched(body, api="chat", *, piece_bytes=10**6, tokens_per_byte=0.25):
             response.pieces.add(0.0, body[start : start + piece_bytes])
             response.on_arrival()
             await asyncio.sleep(0)
-        return watch.finish().tokens, bool(asked)
+        return watch.finish().tokens, max(asked, default=0)
 
     return asyncio.run(feed())
 
@@ -42,7 +42,8 @@ def test_each_token_counts_once_wherever_the_bytes_are_split(api, kind, tokens):
     reply = neutral.Reply([part], "end", neutral.Usage(1, tokens, 0, {}))
     events = DIALECTS[api].events(neutral.Request("m", stream=True), reply)
     body = b"".join(event.data for event in events)
-    assert watched(body, api) == watched(body, api, piece_bytes=61) == (tokens, tokens > LIMIT)
+    for counted, asked in (watched(body, api), watched(body, api, piece_bytes=61)):
+        assert (counted, asked > 0) == (tokens, tokens > LIMIT)
 
 
 @pytest.mark.parametrize(
@@ -53,12 +54,20 @@ def test_each_token_counts_once_wherever_the_bytes_are_split(api, kind, tokens):
         b'data: {"choices":[{"delta":{"content":"\\u4e2d\\u6587"}}]}\n\n' * LIMIT,
         delta(content=" seven" * 10) * (LIMIT // 10),
     ],
-    ids=["long tokens", "repeated text", "escapes", "fat chunks"],
+    ids=["long tokens", "repeated text", "escapes", "large chunks"],
 )
 def test_a_reply_that_keeps_its_limit_asks_for_nothing(body):
     per_byte = 1 / 12 if b"information" in body else 0.5
-    assert watched(body, tokens_per_byte=per_byte) == (LIMIT, False)
+    assert watched(body, tokens_per_byte=per_byte) == (LIMIT, 0)
 
 
-def test_a_fat_chunk_without_spaces_counts_by_its_bytes():
-    assert watched(delta(content="x" * 4000)) == (1000, True)
+def test_a_large_chunk_without_spaces_counts_by_its_bytes():
+    counted, asked = watched(delta(content="x" * 4000))
+    assert counted == 1000 < asked
+
+
+def test_a_fast_stream_asks_for_two_more_reads_than_have_come():
+    event = delta(content=" tok")
+    counted, asked = watched(event * 600, piece_bytes=len(event) * 300)
+    assert counted == 600
+    assert 1200 <= asked < 1300
