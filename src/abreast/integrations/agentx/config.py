@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
-from abreast.integrations.agentx.inputs import TOKENIZER_NAME, OfficialCorpus
+from abreast.integrations.agentx.inputs import TOKENIZER_NAME, alias_of
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import VARIABLE, fill, map_strings, placed_strings
 from abreast.recipe.places import SettingError
@@ -131,13 +131,13 @@ def harness_config(
     model: str,
     endpoint: Endpoint,
     *,
-    official: OfficialCorpus | None,
+    official: str | None,
     has_system: bool,
 ) -> tuple[dict[str, Any], list[str]]:
     """Return the config for one arm's share of a round, and each way it breaks the scenario."""
     workload, load = recipe.workload, recipe.load
     local = {"type": "file", "format": "weka_trace", "path": TRACES}
-    dataset = ({"type": "public", "dataset": official.alias} if official else local) | {
+    dataset = ({"type": "public", "dataset": alias_of(official)} if official else local) | {
         "name": "default",
         "sampling": "sequential",
         "trace_idle_gap_cap_seconds": workload.idle_cap_s,

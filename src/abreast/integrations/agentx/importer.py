@@ -5,16 +5,15 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import InputError, suggest
 from abreast.files.compression import locate
-from abreast.integrations.agentx.export import RAW_ROWS, ROWS, SUMMARY, Export, read_export
+from abreast.integrations.agentx.export import RAW_ROWS, ROWS, SUMMARY, read_export
 from abreast.integrations.agentx.redaction import files_to_keep, secrets_of, without_echoes
 from abreast.integrations.agentx.rows import NOT_STREAMED, REJECTED, RETOKENISED
-from abreast.integrations.agentx.summary import Config, HarnessSummary, config_of
+from abreast.integrations.agentx.summary import HarnessSummary, config_of
 from abreast.recipe.portable import portable_name
 from abreast.recipe.routes import without_provider
 from abreast.records import ArmRound, Dataset, RoundKey
@@ -24,15 +23,17 @@ _UNKNOWN_URL = "http://unknown.invalid"
 _DEEPEST_SEARCH = 3
 
 
-@dataclass(frozen=True)
 class _Side:
     """One arm's folder."""
 
-    name: str
-    folder: Path
-    export: Export
-    summary: HarnessSummary  # an empty one, if the export has none
-    config: Config
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.folder = name, _result_folder(folder)
+        self.export = read_export(self.folder, RoundKey("", 1, 0), name)  # the key is known later
+        if not self.export.records:
+            fix = "Name the folder of a run that sent requests."
+            raise InputError("holds no request", place=str(self.folder / ROWS), fix=fix)
+        self.summary = self.export.summary or HarnessSummary()
+        self.config = config_of(self.summary, str(self.folder / SUMMARY))
 
     @property
     def plays_whole_sessions(self) -> bool:
@@ -61,7 +62,7 @@ def read_agentx(
     folders: Mapping[str, Path], prices: Mapping[str, Mapping[str, Any]], *, allow_unlike: bool
 ) -> Imported:
     """Read each arm's folder, and check that they can be compared."""
-    sides = [_read_side(name, folder) for name, folder in folders.items()]
+    sides = [_Side(name, folder) for name, folder in folders.items()]
     differences = _check_alike(sides, allow_unlike=allow_unlike)
     model = portable_name(next(filter(None, (side.config.model for side in sides)), "unknown"))
     # Without a limit in the config, the most sessions that were ever open at once stand for it.
@@ -84,16 +85,6 @@ def read_agentx(
         notes=[*differences, *_caveats(sides)],
         secrets=frozenset().union(*(secrets_of(summary.input_config) for summary in summaries)),
     )
-
-
-def _read_side(name: str, folder: Path) -> _Side:
-    folder = _result_folder(folder)
-    export = read_export(folder, RoundKey("", 1, 0), name)  # the key follows from all the folders
-    if not export.records:
-        fix = "Name the folder of a run that sent requests."
-        raise InputError("holds no request", place=str(folder / ROWS), fix=fix)
-    summary = export.summary or HarnessSummary()
-    return _Side(name, folder, export, summary, config_of(summary, str(folder / SUMMARY)))
 
 
 def _result_folder(folder: Path) -> Path:

@@ -6,7 +6,6 @@ import math
 import os
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 import yaml
 
@@ -40,15 +39,8 @@ _ABOVE_STOCK = {"priority": 10, "description": "abreast's overlay"}
 _WEKA = {"is_trace": True, "default_prompt_corpus": "coding"}
 
 
-class OfficialCorpus(NamedTuple):
-    """A published corpus that the scenario accepts."""
-
-    alias: str  # the harness's name for it
-    repository: str
-
-
-def official_corpus(source: RecipeFile) -> OfficialCorpus | None:
-    """Return the recipe's corpus if it is an official one, whole, unchanged and from the hub."""
+def official_corpus(source: RecipeFile) -> str | None:
+    """Return the hub's name for the recipe's corpus, if that is official, whole and unchanged."""
     workload, keys = source.recipe.workload, ("workload", "traces")
     address = traces_address(fill(workload.source, source.variables, {}, keys))
     # The releases' subagent times are absolute, so reading them as relative moves them.
@@ -57,9 +49,13 @@ def official_corpus(source: RecipeFile) -> OfficialCorpus | None:
         return None
     repository, _, path = HubAddress.parse(address)
     release = repository.removeprefix(SEMIANALYSIS)
-    if path not in ("", "traces.jsonl") or release.removesuffix("-256k") not in _ACCEPTED:
-        return None
-    return OfficialCorpus(f"semianalysis_cc_traces_weka_{release.replace('-', '_')}", repository)
+    is_whole = path in ("", "traces.jsonl")
+    return repository if is_whole and release.removesuffix("-256k") in _ACCEPTED else None
+
+
+def alias_of(corpus: str) -> str:
+    """Return the harness's name for an official corpus."""
+    return f"semianalysis_cc_traces_weka_{corpus.removeprefix(SEMIANALYSIS).replace('-', '_')}"
 
 
 def write_traces(folder: Path, replay: Replay, recipe: Recipe, key: RoundKey) -> bool:
@@ -128,7 +124,7 @@ def _skipped_turns(session: Session, play: list[Record]) -> int:
     return sum(phase is None and start_s >= began_s for start_s, phase in phases)
 
 
-def write_overlay(folder: Path, corpus: OfficialCorpus | None) -> None:
+def write_overlay(folder: Path, corpus: str | None) -> None:
     """Write a plugin that the harness finds on PYTHONPATH, so that its install stays untouched."""
     loader = _entry("aiperf.dataset.loader.weka_trace:WekaTraceLoader", **_WEKA)
     transport = _entry(
@@ -136,9 +132,9 @@ def write_overlay(folder: Path, corpus: OfficialCorpus | None) -> None:
     )
     plugins = {"custom_dataset_loader": {"weka_trace": loader}, "transport": {"http": transport}}
     if corpus:
-        hub = _WEKA | {"hf_dataset_name": corpus.repository, "hf_split": "train"}
+        hub = _WEKA | {"hf_dataset_name": corpus, "hf_split": "train"}
         pinned = _entry(f"{_PACKAGE}.plugin:PinnedCorpusLoader", **hub)
-        plugins["public_dataset_loader"] = {corpus.alias: pinned}
+        plugins["public_dataset_loader"] = {alias_of(corpus): pinned}
     about = f"{_PACKAGE}-1.dist-info"
     files = {
         f"{_PACKAGE}/__init__.py": "",

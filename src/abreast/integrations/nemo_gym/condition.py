@@ -10,7 +10,6 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -64,34 +63,25 @@ class Condition(Struct, kw_only=True):
         return next((Redactor(()).clean(str(value)) for value in values if value), None)
 
 
-@dataclass(frozen=True)
 class GymFolder:
-    """A result folder that is sound in itself."""
+    """A condition's result folder. Raises `EvidenceError` for what is missing or unsound in it."""
 
-    path: Path
-    condition: Condition
-    routes: bytes
-    results: Results
-    router: RouterCounts
-    retries: int | None
-    foreign_counts: str | None  # why `router` is not of these rollouts alone, if it is not
-
-
-def read_folder(path: Path) -> GymFolder:
-    """Read a condition, or raise `EvidenceError` for what is missing or unsound in it."""
-    found, condition = results.read_results(path), _read_condition(path)
-    routes, stats, metrics = (_required(path, name) for name in (ROUTES, STATS, METRICS))
-    log = _content_of(path, LOG).decode(errors="replace")
-    try:
-        page = metrics.decode("utf-8-sig")
-        router = counts_of(stats.decode("utf-8-sig"), page, Log(log.splitlines()))
-    except ValueError as error:
-        fix = f"Save Switchyard's /v1/stats as {STATS}, and its /metrics as {METRICS}."
-        raise EvidenceError(str(error), place=str(path), fix=fix) from None
-    if not _is_own_page(page, router):
-        router = counts_of(stats.decode("utf-8-sig"), None, Log(log.splitlines()))
-    retries = _retries(found, router, log)
-    return GymFolder(path, condition, routes, found, router, retries, _misfit(found, router))
+    def __init__(self, path: Path) -> None:
+        self.path, self.results = path, results.read_results(path)
+        self.condition = _read_condition(path)
+        self.routes, stats, metrics = (_required(path, name) for name in (ROUTES, STATS, METRICS))
+        log = _content_of(path, LOG).decode(errors="replace")
+        try:
+            pages = stats.decode("utf-8-sig"), metrics.decode("utf-8-sig")
+            self.router = counts_of(*pages, logged := Log(log.splitlines()))
+        except ValueError as error:
+            fix = f"Save Switchyard's /v1/stats as {STATS}, and its /metrics as {METRICS}."
+            raise EvidenceError(str(error), place=str(path), fix=fix) from None
+        if not _is_own_page(pages[1], self.router):
+            self.router = counts_of(pages[0], None, logged)
+        self.retries = _retries(self.results, self.router, log)
+        # Why `router` is not of these rollouts alone, if it is not.
+        self.foreign_counts = _misfit(self.results, self.router)
 
 
 def _content_of(folder: Path, name: str) -> bytes:

@@ -1,15 +1,13 @@
 """NeMo Gym as an engine: refuse what it cannot honour, and run it for an arm's share of a round."""
 
 import asyncio
-import contextlib
 import functools
 import json
 import re
 import shlex
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from time import monotonic
 
 from abreast.engine.context import Play, RunContext
@@ -122,31 +120,17 @@ class GymEngine(Engine):
 
     def open(self, context: RunContext) -> AbstractAsyncContextManager[Play]:
         """Hold nothing between rounds: each starts Gym anew."""
-        return contextlib.nullcontext(functools.partial(self._play, context))
-
-    async def _play(self, context: RunContext, key: RoundKey, sender: Sender) -> ArmRound:
-        usual = tempfile.gettempdir()
-        parent = usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
-        # The supervisor deletes the first folder as Gym ends, so the results need the second.
-        with private_folder(parent) as scratch, private_folder(parent) as out:
-            return await _Run(context, key, sender, self._tool, scratch, out).play()
+        return nullcontext(lambda key, sender: _Run(self._tool, context, key, sender).play())
 
 
 class _Run:
     """One start of Gym: a round's tasks through one route of a Switchyard that is already up."""
 
     def __init__(
-        self,
-        context: RunContext,
-        key: RoundKey,
-        sender: Sender,
-        tool: ToolEnvironment,
-        scratch: Path,
-        out: Path,
+        self, tool: ToolEnvironment, context: RunContext, key: RoundKey, sender: Sender
     ) -> None:
         assert isinstance(context.workload, Questions)
-        self._context, self._key, self._sender = context, key, sender
-        self._tool, self._scratch, self._out = tool, scratch, out
+        self._tool, self._context, self._key, self._sender = tool, context, key, sender
         self._recipe, self._arm = context.source.recipe, sender.route.arm
         self._tasks = context.workload.tasks.of_round(key.round, self._recipe.load.rounds)
         self._log: list[str] = []
@@ -156,8 +140,12 @@ class _Run:
         if not _base_url_of(self._sender.target.url):
             self._context.stop.request(_unusable_url(self._sender.route))
         elif self._tasks:
-            config = self._config()
-            self._collect(await self._start(config), config)
+            usual = tempfile.gettempdir()
+            parent = usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
+            # The supervisor deletes the first folder as Gym ends, so the results need the second.
+            with private_folder(parent) as self._scratch, private_folder(parent) as self._out:
+                config = self._config()
+                self._collect(await self._start(config), config)
         return ArmRound(arm=self._arm.name, retries=sum(len(_RETRY.findall(x)) for x in self._log))
 
     async def _start(self, config: str) -> int | None:
@@ -281,7 +269,7 @@ class _Run:
         keep("command.txt", [f"{shlex.join([*settings, *self._command()])}\n"])
         keep(CONFIG, [config])
         keep("gym.log", [f"{line}\n" for line in log])
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             keep(results.CONDITION, [(self._out / results.CONDITION).read_text(errors="replace")])
 
     def _record(self, found: results.Results) -> None:

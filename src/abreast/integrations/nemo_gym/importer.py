@@ -27,7 +27,7 @@ def read_gym(
 ) -> Imported:
     """Return the folders as the arms of a run, or raise `EvidenceError` if they are unlike."""
     _check_arguments(list(paths.values()), max_missing)
-    folders = {name: condition.read_folder(path) for name, path in paths.items()}
+    folders = {name: GymFolder(path) for name, path in paths.items()}
     baseline, *others = folders.values()
     for other in others:
         _check_alike(baseline, other)

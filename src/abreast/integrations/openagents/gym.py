@@ -4,11 +4,12 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from abreast.analysis.spend import Tally
+from abreast.analysis.statistics import add_up
 from abreast.analysis.summary import Finding, Summary
 from abreast.errors import InputError
 from abreast.evidence.folder import compact_json
@@ -16,8 +17,6 @@ from abreast.evidence.stored import StoredRun
 from abreast.integrations.openagents.client import Client, patiently, within_bytes
 from abreast.pricing import MILLION
 from abreast.runner.providers import Delivery
-
-Number = TypeVar("Number", int, Decimal)
 
 # The service allows 262,144 bytes as it encodes them, and may write numbers longer than we do.
 REPORT_BYTES = 250_000
@@ -81,9 +80,9 @@ def rows_of(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
             "lane": route[1],
             "tasks_total": sum(point.requests for point in points),
             "tasks_passed": passed,
-            "input_tokens": _total([point.input_tokens for point in points]),
-            "output_tokens": _total([point.output_tokens for point in points]),
-            "cost_microusd": _microusd(_total(metered or [point.cost_usd for point in points])),
+            "input_tokens": add_up((point.input_tokens for point in points), 0),
+            "output_tokens": add_up((point.output_tokens for point in points), 0),
+            "cost_microusd": _microusd(add_up(metered or [p.cost_usd for p in points], Decimal())),
             "duration_seconds": round(sum(point.measured_s for point in points)),
             "recipe_digest": f"abreast:{summary.recipe_digest}:{execution}",
             "report": _with_sessions(report, sessions[route]),
@@ -129,11 +128,6 @@ def _with_sessions(report: dict[str, Any], rows: list[list[Any]]) -> dict[str, A
         report["sessions"].append(row)
         report["sessions_cut"] -= 1
     return report
-
-
-def _total(values: list[Number | None]) -> Number | None:
-    known = [value for value in values if value is not None]
-    return sum(known[1:], known[0]) if known and len(known) == len(values) else None
 
 
 def _microusd(usd: Decimal | None) -> int | None:
