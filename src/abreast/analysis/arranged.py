@@ -62,6 +62,10 @@ class Subject(NamedTuple):
     rollouts: int  # tasks times repeats
     sessions: list[int]  # the tasks' numbers in the column `session`, where they have records
 
+    def among(self, rollouts: Requests) -> Requests:
+        """Return the rollouts of these tasks."""
+        return rollouts.take(np.isin(rollouts.session, self.sessions))
+
 
 class Analysis:
     """A run's records, read once and arranged by point."""

@@ -63,6 +63,7 @@ def step_of(lanes: int, summary: Summary, records: Iterable[Record]) -> Step:
     ]
     ttft, e2e, true_ttft, true_e2e, late, tokens = np.array(rows, float).reshape(-1, 6).T
     p50, p99 = (_percentile(abs(ttft - true_ttft), percent) for percent in (50, 99))
+    tpot_error = abs((e2e - ttft) / (true_e2e - true_ttft) - 1)
     tokens_per_s = cpu_share = None
     if rows:
         # Lanes start and end at different times, so the averages of the run would be too low.
@@ -81,9 +82,7 @@ def step_of(lanes: int, summary: Summary, records: Iterable[Record]) -> Step:
         cpu_share=cpu_share,
         ttft_error_p50_ms=p50,
         ttft_error_p99_ms=p99,
-        tpot_error_p99_percent=_percentile(
-            100 * abs((e2e - ttft) / (true_e2e - true_ttft) - 1), 99
-        ),
+        tpot_error_p99_percent=_percentile(100 * tpot_error, 99),
         client_saturated=saturated,
         endpoint_behind=(_percentile(late, 90) or 0) > MOST_ENDPOINT_LATE_MS,
         accurate=small and len(rows) == len(measured) and not saturated,

@@ -1,18 +1,17 @@
 """Do two runs agree? Each figure gets an equivalence test, so noise never passes for agreement."""
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from abreast.analysis.arranged import Analysis, PointData
 from abreast.analysis.figures import round_lengths_s
+from abreast.analysis.gates import figure_at
 from abreast.analysis.routing import describe_routing
-from abreast.analysis.statistics import CONFIDENCE, Floats, by_round, half_width, tidy
+from abreast.analysis.statistics import CONFIDENCE, Statistic, by_round, half_width, tidy
 from abreast.analysis.summary import Point, Summary
-from abreast.analysis.table import PointKey, pair
+from abreast.analysis.table import PointKey, key_of, pair
 from abreast.evidence.layout import OUTPUT_FORMAT
 
 Agreement = Literal["agree", "differ", "cannot tell"]
@@ -21,13 +20,12 @@ TOLERANCE = 0.10  # of a point's figure
 OVERHEAD_TOLERANCE = 0.25  # of an overhead, which is a small difference of large figures
 LATENCIES = ("ttft_ms", "tpot_ms", "e2e_ms")
 HOP_LATENCIES = ("hop_ttft_ms", "hop_e2e_ms")
-LEAST_TOLERANCE = dict.fromkeys(("ttft_ms", "e2e_ms", *HOP_LATENCIES), 2.0) | {
-    "tpot_ms": 0.2,
-    "cache_read_share": 0.01,
-    "error_rate": 0.01,
-}
+LEAST_TOLERANCE = dict.fromkeys(("ttft_ms", "e2e_ms", *HOP_LATENCIES), 2.0)
+LEAST_TOLERANCE |= {"tpot_ms": 0.2, "cache_read_share": 0.01, "error_rate": 0.01}
 REWARD_TOLERANCE = 0.02  # whatever its size: a tenth of a high reward is the gap between two models
 
+_DIFFERENCES: dict[str, Statistic] = {f"{m}.delta": np.median for m in LATENCIES + HOP_LATENCIES}
+_DIFFERENCES |= {"ttft_ms.mean_delta": np.mean, "reward.delta": np.mean}
 _REWARDS = ("mean_reward", "reward.delta")
 _HIGHER_IS_BETTER = ("output_tokens_per_s", "cache_read_share", *_REWARDS)
 _RULE = (
@@ -84,12 +82,16 @@ def diff_runs(
     first: tuple[Analysis, Summary], second: tuple[Analysis, Summary], *, regression: bool = False
 ) -> Diff:
     """Compare every figure that either run has. A hunt for a `regression` risks false alarms."""
-    before, after = dict(_figures(*first)), dict(_figures(*second))
-    compared = [
-        _compare(*name, before.get(name, _ABSENT), after.get(name, _ABSENT))
-        for name in before | after
-    ]
-    figures = [figure for figure, _ in compared] if regression else [*_beyond_chance(compared)]
+    before, after = _figures(*first), _figures(*second)
+    both = {name: (before.get(name, _ABSENT), after.get(name, _ABSENT)) for name in before | after}
+    figures = [_compare(*name, *sides) for name, sides in both.items()]
+    if not regression:
+        # Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni).
+        confidence = 1 - (1 - CONFIDENCE) / max(1, sum(map(_is_noisy, figures)))
+        figures = [
+            _compare(*name, *sides, confidence) if _is_noisy(alone) else alone
+            for alone, (name, sides) in zip(figures, both.items(), strict=True)
+        ]
     figures = [figure for figure in figures if (figure.first, figure.second) != (None, None)]
     outcomes = {figure.agreement for figure in figures}
     agreement: Agreement = "agree" if outcomes == {"agree"} else "cannot tell"
@@ -105,35 +107,23 @@ def diff_runs(
     )
 
 
-def _beyond_chance(compared: list[tuple[FigureDiff, Floats]]) -> Iterator[FigureDiff]:
-    """Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni)."""
-    noisy = sum(_is_noisy(figure) for figure, _ in compared)
-    for figure, changes in compared:
-        if figure.agreement == "differ" and _is_noisy(figure):
-            half = half_width(changes, 1 - (1 - CONFIDENCE) / noisy) or 0
-            if abs(changes.mean()) <= half:
-                figure = replace(figure, agreement="cannot tell", worse=False)
-        yield figure
-
-
 def _is_noisy(figure: FigureDiff) -> bool:
     """Tell whether chance alone could well move a figure by its whole tolerance."""
-    if figure.low is None or figure.high is None or figure.tolerance is None:
-        return False
-    return figure.high - figure.low > figure.tolerance
+    low, high, tolerance = figure.low, figure.high, figure.tolerance
+    return low is not None and high is not None and high - low > (tolerance or 0)
 
 
 def _compare(
-    key: PointKey, metric: str, first: _Figure, second: _Figure
-) -> tuple[FigureDiff, Floats]:
-    """Return the outcome for one figure taken alone, and its change in each round."""
+    key: PointKey, metric: str, first: _Figure, second: _Figure, confidence: float = CONFIDENCE
+) -> FigureDiff:
+    """Return the outcome for one figure. It takes this much confidence to say that it differs."""
     known = {**key._asdict(), "metric": metric, "first": first.value, "second": second.value}
     # The same seed plays the same sessions in the same round, so pairing removes the workload.
     shared = sorted(first.rounds.keys() & second.rounds.keys())
     changes = np.array([second.rounds[r] - first.rounds[r] for r in shared])
     half = half_width(changes)
     if first.value is None or second.value is None or half is None:
-        return FigureDiff(**known), changes
+        return FigureDiff(**known)
     share = OVERHEAD_TOLERANCE if metric.endswith("delta") else TOLERANCE
     size = (abs(first.value) + abs(second.value)) / 2
     tolerance = max(share * size, LEAST_TOLERANCE.get(metric.partition(".")[0], 0.0))
@@ -143,9 +133,9 @@ def _compare(
     agreement: Agreement = "cannot tell"
     if abs(change) + half <= tolerance and abs(second.value - first.value) <= tolerance:
         agreement = "agree"
-    elif abs(change) > max(tolerance, half):
+    elif abs(change) > max(tolerance, half_width(changes, confidence) or 0):
         agreement = "differ"
-    figure = FigureDiff(
+    return FigureDiff(
         **known,
         change=tidy(change),
         low=tidy(change - half),
@@ -154,62 +144,49 @@ def _compare(
         agreement=agreement,
         worse=agreement == "differ" and (change < 0) == (metric in _HIGHER_IS_BETTER),
     )
-    return figure, changes
 
 
-def _figures(
-    analysis: Analysis, summary: Summary
-) -> Iterator[tuple[tuple[PointKey, str], _Figure]]:
+def _figures(analysis: Analysis, summary: Summary) -> dict[tuple[PointKey, str], _Figure]:
+    figures = {}
     for comparison in summary.comparisons:
-        key = PointKey(comparison.model, comparison.arm, comparison.concurrency)
+        key = key_of(comparison)
         baseline = analysis.points[key._replace(arm=comparison.baseline)]
         pairs = pair(baseline.measured, analysis.points[key].measured)
-        for metric in (*LATENCIES, *HOP_LATENCIES):
-            if found := getattr(comparison, metric):
-                rounds = by_round(pairs.deltas(metric), pairs.arm.round)
-                yield (key, f"{metric}.delta"), _Figure(found.delta, rounds)
-        means = by_round(pairs.deltas("ttft_ms"), pairs.arm.round, np.mean)
-        yield (key, "ttft_ms.mean_delta"), _Figure(comparison.ttft_ms.mean_delta, means)
-        if reward := comparison.reward:
-            means = by_round(pairs.deltas("reward"), pairs.arm.round, np.mean)
-            yield (key, "reward.delta"), _Figure(reward.delta, means)
+        for metric, statistic in _DIFFERENCES.items():
+            if getattr(comparison, column := metric.partition(".")[0]):
+                rounds = by_round(pairs.deltas(column), pairs.arm.round, statistic)
+                figures[key, metric] = _Figure(figure_at(comparison, metric), rounds)
     for point in summary.points:
-        key = PointKey(point.model, point.arm, point.concurrency)
-        for metric, figure in _point_figures(analysis, analysis.points[key], point):
-            yield (key, metric), figure
+        data = analysis.points[key_of(point)]
+        for metric, rounds in _by_round(analysis, data, point).items():
+            figures[data.key, metric] = _Figure(figure_at(point, metric), rounds)
+    return figures
 
 
-def _point_figures(
-    analysis: Analysis, data: PointData, point: Point
-) -> Iterator[tuple[str, _Figure]]:
+def _by_round(analysis: Analysis, data: PointData, point: Point) -> dict[str, dict[int, float]]:
+    """Return each of a point's own figures, round by round."""
     measured, good = data.measured, data.measured.succeeded()
-    for metric in LATENCIES:
-        rounds = by_round(getattr(good, metric), good.round)
-        yield f"{metric}.p50", _Figure(getattr(point, metric).p50, rounds)
 
-    tails = by_round(good.ttft_ms, good.round, lambda values: np.percentile(values, 90))
-    yield "ttft_ms.p90", _Figure(point.ttft_ms.p90, tails)
-    yield "mean_reward", _Figure(point.mean_reward, by_round(good.reward, good.round, np.mean))
+    def shares(parts: dict[int, float], wholes: dict[int, float]) -> dict[int, float]:
+        return {r: part / wholes[r] for r, part in parts.items() if wholes.get(r)}
 
-    def sums(column: str) -> dict[int, float]:
-        return by_round(getattr(good, column), good.round, np.sum)
-
-    inputs, outputs = sums("input_tokens"), sums("output_tokens")
+    columns = "input_tokens", "output_tokens", "cached_tokens", "cost_usd"
+    inputs, outputs, cached, usd = (by_round(getattr(good, c), good.round, np.sum) for c in columns)
     seconds = round_lengths_s(data, analysis.run.recipe.load.round_s)
     millions = {r: (tokens + outputs.get(r, 0)) / 1e6 for r, tokens in inputs.items()}
-    for metric, parts, wholes in (
-        ("output_tokens_per_s", outputs, seconds),
-        ("cache_read_share", sums("cached_tokens"), inputs),
-        ("usd_per_million_tokens", sums("cost_usd"), millions),
-    ):
-        rounds = {r: part / wholes[r] for r, part in parts.items() if wholes.get(r)}
-        yield metric, _Figure(getattr(point, metric), rounds)
-    yield "usd_per_correct", _usd_per_correct(analysis, data, point)
-    failures = by_round(1 - measured.ok, measured.round, np.mean)
-    yield "error_rate", _Figure(point.error_rate, failures)
+    return {
+        **{f"{metric}.p50": by_round(getattr(good, metric), good.round) for metric in LATENCIES},
+        "ttft_ms.p90": by_round(good.ttft_ms, good.round, lambda values: np.percentile(values, 90)),
+        "mean_reward": by_round(good.reward, good.round, np.mean),
+        "output_tokens_per_s": shares(outputs, seconds),
+        "cache_read_share": shares(cached, inputs),
+        "usd_per_million_tokens": shares(usd, millions),
+        "usd_per_correct": _usd_per_correct(analysis, data, point),
+        "error_rate": by_round(1 - measured.ok, measured.round, np.mean),
+    }
 
 
-def _usd_per_correct(analysis: Analysis, data: PointData, point: Point) -> _Figure:
+def _usd_per_correct(analysis: Analysis, data: PointData, point: Point) -> dict[int, float]:
     """Return the one cost that holds the classifier's.
 
     A round may have no correct answer, so the ratio is made linear: each round gets the whole
@@ -217,7 +194,7 @@ def _usd_per_correct(analysis: Analysis, data: PointData, point: Point) -> _Figu
     """
     whole, measured = point.usd_per_correct, data.measured
     if whole is None or point.usd_per_correct_is_lower_bound:
-        return _Figure(whole, {})
+        return {}
     usd, correct = (
         by_round(np.nan_to_num(column), measured.round, np.sum)
         for column in (measured.cost_usd, measured.reward)
@@ -227,4 +204,4 @@ def _usd_per_correct(analysis: Analysis, data: PointData, point: Point) -> _Figu
             routing = describe_routing(data, report.router, analysis.run.prices)
             usd[round_] += float(routing.classifier_cost_usd or 0)
     usual = sum(correct.values()) / len(correct)
-    return _Figure(whole, {r: whole + (usd[r] - whole * correct[r]) / usual for r in usd})
+    return {r: whole + (usd[r] - whole * correct[r]) / usual for r in usd}

@@ -1,4 +1,4 @@
-"""What the figures depend on besides the records: buffering, queueing and confirmed costs."""
+"""What the figures depend on besides the records: buffering and queueing."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -6,10 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from abreast.analysis.arranged import Analysis, PointData
-from abreast.analysis.ledgers import covers
 from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import LedgerCheck
-from abreast.analysis.table import Pairs, Requests, pair
+from abreast.analysis.table import Pairs, Requests
 
 SHORTEST_TELLING_REPLY = 4  # tokens
 SHORTEST_BLOCK_GAP_MS, CLEAR_BLOCK_GAP_MS = 5.0, 25.0
@@ -49,20 +48,10 @@ class Queueing(NamedTuple):
     slowdown: Slowdown | None  # None if only a lighter rung shows it: more load ends no queue
 
 
-class ArmFacts(NamedTuple):
-    """What is settled about one arm before its figures are worked out."""
-
-    data: PointData
-    pairs: Pairs | None  # None on the baseline
-    buffering: Buffering | None
-    has_tpot: bool  # whether the pace of its tokens can be trusted
-    cost_is_upper_bound: bool
-
-
 class RungFacts(NamedTuple):
-    """The same about one model at one concurrency. The baseline comes first."""
+    """What is settled about one model at one concurrency before its figures are worked out."""
 
-    arms: list[ArmFacts]
+    arms: list[PointData]  # the baseline first
     queueing: Queueing | None
     ledgers: list[LedgerCheck]  # of the whole run
 
@@ -73,35 +62,19 @@ def facts_by_rung(analysis: Analysis, ledgers: list[LedgerCheck]) -> Iterator[Ru
     queued_since: dict[str, int] = {}
     for rung in analysis.rungs():
         model, _, concurrency = rung[0].key
-        slowdown, queueing = _slowdown(rung[0], lightest.setdefault(model, rung[0])), None
-        if slowdown or (model in queued_since and _overlaps(rung[0])):
-            queueing = Queueing(queued_since.setdefault(model, concurrency), slowdown)
-        arms = [_arm_facts(data, rung, ledgers, graded=bool(analysis.subjects)) for data in rung]
-        yield RungFacts(arms, queueing, ledgers)
+        reference, queueing = lightest.setdefault(model, rung[0]), None
+        if (rung[0].measured.succeeded().in_flight > 1).any():
+            slowdown = _slowdown(rung[0], reference)
+            if slowdown or model in queued_since:
+                queueing = Queueing(queued_since.setdefault(model, concurrency), slowdown)
+        yield RungFacts(rung, queueing, ledgers)
 
 
-def _arm_facts(
-    data: PointData, rung: list[PointData], ledgers: list[LedgerCheck], *, graded: bool
-) -> ArmFacts:
-    baseline, streams = rung[0], data.route.arm.stream
-    pairs = None if data is baseline else pair(baseline.measured, data.measured)
-    # Two models pace their tokens differently, so only a replay's pairs can show buffering.
-    alike = pairs if baseline.route.arm.stream and not graded else None
-    buffering = _buffering(data.measured.succeeded(), alike) if streams else None
-    # Where one arm shows hidden reasoning, one that drops the count divides by too many tokens.
-    hides = any(other.notes["hidden_reasoning"] for other in rung)
-    uncounted = hides and np.isnan(data.measured.reasoning_tokens).all()
-    has_tpot = streams and not (buffering or uncounted)
-    # What a meter really charged is no mere bound.
-    confirmed = any(check.confirms_cost for check in ledgers if covers(check, data.key))
-    is_bound = data.tally.cost_is_upper_bound and not confirmed
-    return ArmFacts(data, pairs, buffering, has_tpot, is_bound)
-
-
-def _buffering(good: Requests, pairs: Pairs | None) -> Buffering | None:
-    """Judge how an arm's tokens arrived, against the baseline's where there is one."""
+def buffering_of(data: PointData, pairs: Pairs | None) -> Buffering | None:
+    """Judge how an arm's tokens arrived, against the baseline's if it streams the same replies."""
+    good = data.measured.succeeded()
     replies = good.take((good.visible_tokens >= SHORTEST_TELLING_REPLY) & (good.bursts >= 1))
-    if not replies:
+    if not (replies and data.route.arm.stream):
         return None
     overhead_ms = held_ms = None
     if pairs:
@@ -110,7 +83,10 @@ def _buffering(good: Requests, pairs: Pairs | None) -> Buffering | None:
         held_ms = median(np.clip(_squeezed_ms(pairs), 0, np.maximum(ttft, 0)))
     if (in_one_burst := (replies.bursts == 1).mean()) >= 0.5:
         return Buffering("all" if in_one_burst >= 0.9 else "most", replies, overhead_ms, held_ms)
-    if _in_blocks(replies) or (pairs and _coarser(pairs, held_ms or 0)):
+    events_per_burst = median(replies.chunks / replies.bursts) or 0
+    gap_ms = median(replies.longest_stall_ms) or 0
+    in_blocks = events_per_burst >= EVENTS_IN_A_BLOCK and gap_ms >= SHORTEST_BLOCK_GAP_MS
+    if in_blocks or (pairs and _coarser(pairs, held_ms or 0)):
         return Buffering("blocks", replies, overhead_ms, held_ms)
     return None
 
@@ -121,12 +97,6 @@ def _squeezed_ms(pairs: Pairs) -> Floats:
     # Replies may differ in length, so the baseline's time is stretched to the arm's.
     at_their_pace = pairs.baseline.tpot_ms * (pairs.arm.visible_tokens - 1)
     return np.where(pairs.unlike_lengths(), at_their_pace, theirs) - ours
-
-
-def _in_blocks(replies: Requests) -> bool:
-    events_per_burst = median(replies.chunks / replies.bursts) or 0
-    gap_ms = median(replies.longest_stall_ms) or 0
-    return events_per_burst >= EVENTS_IN_A_BLOCK and gap_ms >= SHORTEST_BLOCK_GAP_MS
 
 
 def _coarser(pairs: Pairs, held_ms: float) -> bool:
@@ -146,20 +116,15 @@ def _coarser(pairs: Pairs, held_ms: float) -> bool:
     return held_ms >= max(SHORTEST_BLOCK_GAP_MS, 0.9 * (median(_squeezed_ms(pairs)) or 0))
 
 
-def _overlaps(data: PointData) -> bool:
-    return bool((data.measured.succeeded().in_flight > 1).any())
-
-
 def _slowdown(baseline: PointData, lightest: PointData) -> Slowdown | None:
     """Tell whether load slows the baseline, judged by the lightest rung or by quiet moments."""
-    if not _overlaps(baseline):
-        return None
     quiet, busy = lightest.measured.succeeded(), baseline.measured.succeeded()
     if lightest is baseline:
         typical = float(np.median(busy.in_flight))
         is_quiet = (busy.in_flight <= max(1, typical / 4)) & (typical > 1)
         quiet, busy = busy.take(is_quiet), busy.take(~is_quiet)
-    quiet, busy = _thinned(quiet, MOST_QUIET), _thinned(busy, MOST_BUSY)
+    quiet = quiet.take(np.s_[:: len(quiet) // MOST_QUIET + 1])
+    busy = busy.take(np.s_[:: len(busy) // MOST_BUSY + 1])
     for metric, smallest_ms in SMALLEST_SLOWDOWN_MS.items():
         alone, in_company = _like_for_like(quiet, busy, metric)
         before, after = median(alone), median(in_company)
@@ -169,11 +134,7 @@ def _slowdown(baseline: PointData, lightest: PointData) -> Slowdown | None:
     return None
 
 
-def _thinned(requests: Requests, most: int) -> Requests:
-    return requests.take(np.arange(0, len(requests), len(requests) // most + 1))
-
-
-def _like_for_like(quiet: Requests, busy: Requests, metric: str) -> tuple[Floats, Floats]:
+def _like_for_like(quiet: Requests, busy: Requests, metric: str) -> Floats:
     """Set each quiet request beside the busy ones of its size, so that size cannot pass for load.
 
     Where there are none of its size, smaller ones stand in, which can only understate a slowdown.
@@ -186,8 +147,7 @@ def _like_for_like(quiet: Requests, busy: Requests, metric: str) -> tuple[Floats
         theirs = median(busy_values[alike if alike.any() else no_larger])
         if theirs is not None and not np.isnan(value):
             matched.append((value, theirs))
-    alone, in_company = np.array(matched).reshape(-1, 2).T
-    return alone, in_company
+    return np.array(matched).reshape(-1, 2).T
 
 
 def _sizes(requests: Requests) -> Floats:

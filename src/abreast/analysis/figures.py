@@ -4,46 +4,41 @@ import itertools
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
-from abreast.analysis.arranged import Analysis, PointData
-from abreast.analysis.facts import ArmFacts, RungFacts
-from abreast.analysis.mix import with_mix
-from abreast.analysis.rewards import with_reward_differences, with_rewards
-from abreast.analysis.routing import with_routing
-from abreast.analysis.statistics import (
-    add_up,
-    by_round,
-    difference,
-    distribution,
-    known,
-    ratio,
-    tidy,
-    total,
-)
-from abreast.analysis.summary import Comparison, Difference, Distribution, Point, PromptSize, Relay
-from abreast.analysis.table import Pairs, Requests
+from abreast.analysis import statistics as stats
+from abreast.analysis import summary
+from abreast.analysis.arranged import Analysis, PointData, Subject
+from abreast.analysis.facts import RungFacts, buffering_of
+from abreast.analysis.ledgers import covers
+from abreast.analysis.routing import total_usd, with_mix, with_routing
+from abreast.analysis.statistics import add_up, difference, distribution, known, ratio, tidy, total
+from abreast.analysis.summary import Comparison, Difference, Distribution, Point
+from abreast.analysis.table import Pairs, Requests, key_of, pair
 from abreast.analysis.view import ArmView, RungView
-from abreast.records import ArmRound, HarnessReport
+from abreast.records import NO_ANSWER, ArmRound, HarnessReport
 
 PROMPT_SIZE_EDGES = (0, 256, 1024, 4096, 16384, 65536, 262144, None)
 
 
-def figures_of(facts: RungFacts, analysis: Analysis) -> RungView:
+def figures_of(rung: RungFacts, analysis: Analysis) -> RungView:
     """Work out every figure of a rung."""
-    rung, subjects = [arm.data for arm in facts.arms], analysis.subjects
-    arms = []
-    for arm in facts.arms:
-        data, pairs = arm.data, arm.pairs
-        point = with_routing(_point(arm, rung, analysis.run.recipe.load.round_s), data, analysis)
-        comparison = None if pairs is None else _comparison(arm, pairs, facts)
+    baseline, subjects = rung.arms[0], analysis.subjects
+    arms: list[ArmView] = []
+    for data in rung.arms:
+        pairs = None if data is baseline else pair(baseline.measured, data.measured)
+        # Two models pace their tokens differently, so only a replay's pairs can show buffering.
+        buffering = buffering_of(data, None if subjects or not baseline.route.arm.stream else pairs)
+        point = _point(data, rung, analysis.run.recipe.load.round_s, buffers=bool(buffering))
+        point = with_routing(point, data, analysis)
+        comparison = None if pairs is None else _comparison(point, arms[0].point, pairs, rung)
         if subjects:
-            point = with_rewards(point, data, rung, subjects)
-            comparison = comparison and with_reward_differences(comparison, rung[0], data, subjects)
-        arms.append(ArmView(point, comparison, pairs, arm.buffering, data))
+            point = _with_rewards(point, data, rung.arms, subjects)
+            comparison = comparison and _with_reward_deltas(comparison, baseline, data, subjects)
+        arms.append(ArmView(point, comparison, pairs, buffering, data))
     if subjects:
         arms = [with_mix(arm, arms) for arm in arms]
-    routes = list(analysis.routes.values())
-    return RungView(arms, bool(subjects), facts.queueing, routes, facts.ledgers)
+    return RungView(arms, bool(subjects), rung.queueing, [*analysis.routes.values()], rung.ledgers)
 
 
 def round_lengths_s(data: PointData, round_s: float | None) -> dict[int, float]:
@@ -53,20 +48,28 @@ def round_lengths_s(data: PointData, round_s: float | None) -> dict[int, float]:
     """
     measured = data.measured
     ends = np.where(measured.cut_off == 1, measured.sent_s, measured.ended_s)
-    lengths = by_round(ends, measured.round, np.max)
+    lengths = stats.by_round(ends, measured.round, np.max)
     return lengths | {r: max(lengths.get(r, 0.0), round_s or 0.0) for r in data.finished}
 
 
-def _point(facts: ArmFacts, rung: list[PointData], round_s: float | None) -> Point:
-    data, reports = facts.data, facts.data.finished.values()
+def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: bool) -> Point:
     measured, good, spend = data.measured, data.measured.succeeded(), data.tally.spend()
-    measured_s = sum(round_lengths_s(data, round_s).values())
-    tpot = distribution(good.tpot_ms) if facts.has_tpot else Distribution()
+    reports, measured_s = data.finished.values(), sum(round_lengths_s(data, round_s).values())
+    # Where one arm shows hidden reasoning, one that drops the count divides by too many tokens.
+    hides = any(other.notes["hidden_reasoning"] for other in rung.arms)
+    uncounted = hides and np.isnan(measured.reasoning_tokens).all()
+    has_tpot = data.route.arm.stream and not (buffers or uncounted)
+    tpot = distribution(good.tpot_ms) if has_tpot else Distribution()
+    # What a meter really charged is no mere bound.
+    confirmed = any(check.confirms_cost for check in rung.ledgers if covers(check, data.key))
     sessions = tidy((1 / known(measured.session_requests)).sum())
     cost = spend.cost_usd if measured else None
     usd = None if cost is None else float(cost)
     tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
-    per_session, from_parts = _usd_per_session(good, rung) if usd is not None else (None, False)
+    per_session, from_parts = (None, False) if usd is None else _usd_per_session(good, rung.arms)
+    relay = None
+    if (added := distribution(measured.relay_ms)).count:
+        relay = summary.Relay(added_ms=added, slot_wait_ms=distribution(measured.throttled_ms))
     return Point(
         **data.key._asdict(),
         rounds=len(reports),
@@ -94,7 +97,7 @@ def _point(facts: ArmFacts, rung: list[PointData], round_s: float | None) -> Poi
         cache_allowed_share=ratio(total(good.cacheable_tokens), total(good.planned_input_tokens)),
         requests_without_usage=spend.requests_without_usage,
         cost_usd=cost,
-        cost_is_upper_bound=facts.cost_is_upper_bound,
+        cost_is_upper_bound=data.tally.cost_is_upper_bound and not confirmed,
         usd_per_million_tokens=ratio(usd, tokens / 1e6),
         usd_per_session=per_session,
         usd_per_session_is_estimate=from_parts,
@@ -105,7 +108,7 @@ def _point(facts: ArmFacts, rung: list[PointData], round_s: float | None) -> Poi
         send_lag_ms=distribution(good.send_lag_ms),
         clock_lag_ms=distribution(good.clock_lag_ms),
         harness=harness_of(reports, measured),
-        relay=_relay(measured),
+        relay=relay,
     )
 
 
@@ -114,13 +117,10 @@ def _usd_per_session(good: Requests, rung: list[PointData]) -> tuple[float | Non
 
     Later turns cost more, so an arm that reached fewer would look cheaper on its own requests.
     """
-    identities, common = good.identities(), np.ones(len(good), dtype=bool)
-    for other in rung:
-        if theirs := other.measured.succeeded():
-            common &= np.isin(identities, theirs.identities())
-    sessions = tidy((1 / known(good.session_requests[common])).sum())
-    begun = len(np.unique((good.session + 1j * good.round)[common]))
-    return ratio(float(good.cost_usd[common].sum()), sessions), 0 < sessions < begun
+    common = good.also_in(filter(None, (other.measured.succeeded() for other in rung)))
+    sessions = tidy((1 / known(common.session_requests)).sum())
+    begun = len(np.unique(common.session + 1j * common.round))
+    return ratio(float(common.cost_usd.sum()), sessions), 0 < sessions < begun
 
 
 def _lane_seconds(measured: Requests) -> float:
@@ -140,6 +140,8 @@ def harness_of(
     if not rounds:
         return None
     verdicts = {each.submission_valid for each in rounds}
+    rates = np.array([each.output_tokens_per_s for each in rounds], float)
+    hit_rates = np.array([each.theoretical_cache_hit_rate for each in rounds], float)
     return HarnessReport(
         version=rounds[0].version,
         scenario=rounds[0].scenario,
@@ -149,8 +151,8 @@ def harness_of(
         context_overflows=add_up((each.context_overflows for each in rounds), 0),
         unrecorded_requests=add_up((each.unrecorded_requests for each in rounds), 0),
         cut_off_on_pace=_cut_off_on_pace(measured) if measured else 0,
-        output_tokens_per_s=_mean([each.output_tokens_per_s for each in rounds]),
-        theoretical_cache_hit_rate=_mean([each.theoretical_cache_hit_rate for each in rounds]),
+        output_tokens_per_s=stats.mean(rates),
+        theoretical_cache_hit_rate=stats.mean(hit_rates),
     )
 
 
@@ -162,26 +164,16 @@ def _cut_off_on_pace(measured: Requests) -> int:
     return int(((measured.cut_off == 1) & (measured.total_ms < due_ms)).sum())
 
 
-def _mean(values: list[float | None]) -> float | None:
-    return ratio(add_up(values, 0.0), len(values))
-
-
-def _relay(measured: Requests) -> Relay | None:
-    if not (added := distribution(measured.relay_ms)).count:
-        return None
-    return Relay(added_ms=added, slot_wait_ms=distribution(measured.throttled_ms))
-
-
 def _worst(values: list[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _comparison(arm: ArmFacts, pairs: Pairs, rung: RungFacts) -> Comparison:
-    baseline, rounds, sizes = rung.arms[0], pairs.arm.round, pairs.arm.planned_input_tokens
+def _comparison(arm: Point, baseline: Point, pairs: Pairs, rung: RungFacts) -> Comparison:
+    rounds, sizes = pairs.arm.round, pairs.arm.planned_input_tokens
     ttft, e2e, tpot, cost = map(pairs.deltas, ("ttft_ms", "e2e_ms", "tpot_ms", "cost_usd"))
     hop_ttft, hop_e2e = (difference(pairs.deltas(m), rounds) for m in ("hop_ttft_ms", "hop_e2e_ms"))
     by_prompt_size = [
-        PromptSize(
+        summary.PromptSize(
             from_tokens=low,
             to_tokens=high,
             ttft_ms=difference(ttft[inside], rounds[inside]),
@@ -192,19 +184,78 @@ def _comparison(arm: ArmFacts, pairs: Pairs, rung: RungFacts) -> Comparison:
     ]
     # Subtracting a bound, or from one, would invent a difference in cost.
     bounded = baseline.cost_is_upper_bound or arm.cost_is_upper_bound
+    has_tpot = baseline.tpot_ms.count and arm.tpot_ms.count
     return Comparison(
-        **arm.data.key._asdict(),
-        baseline=baseline.data.key.arm,
+        **key_of(arm)._asdict(),
+        baseline=baseline.arm,
         pairs=len(pairs),
         failed_pairs=pairs.failed,
         unmatched=pairs.unmatched,
         upstream_saturated=rung.queueing is not None,
         ttft_ms=difference(ttft, rounds),
-        tpot_ms=difference(tpot, rounds) if baseline.has_tpot and arm.has_tpot else Difference(),
+        tpot_ms=difference(tpot, rounds) if has_tpot else Difference(),
         e2e_ms=difference(e2e, rounds),
         cost_usd=Difference() if bounded else difference(cost, rounds, np.mean),
         by_prompt_size=by_prompt_size,
         hop_ttft_ms=hop_ttft if hop_ttft.pairs else None,
         hop_e2e_ms=hop_e2e if hop_e2e.pairs else None,
-        counterbalanced=len(arm.data.finished) > 1,
+        counterbalanced=arm.rounds > 1,
+    )
+
+
+def _with_rewards(
+    point: Point, data: PointData, rung: list[PointData], subjects: dict[str, Subject]
+) -> Point:
+    """Return a point with its coverage, its reward and the cost of a correct answer."""
+    done, expected = data.measured.graded(), sum(each.rollouts for each in subjects.values())
+    partners = (other.measured.graded() for other in (rung[1:] if data is rung[0] else rung[:1]))
+    return replace(
+        point,
+        sessions=float(len(np.unique(data.measured.session))),
+        coverage=summary.Coverage(
+            expected=expected,
+            completed=len(done),
+            failed=point.requests - len(done),
+            missing=max(0, expected - point.requests),
+            unpaired=len(done) - len(done.also_in(partners)),
+        ),
+        mean_reward=stats.mean(done.reward),
+        reward_by_subject={name: stats.mean(s.among(done).reward) for name, s in subjects.items()},
+        unanswered=data.notes[NO_ANSWER],
+        answer_tokens=add_up((point.input_tokens, point.output_tokens), 0),
+        usd_per_correct=ratio(total_usd(point), float(done.reward.sum())),
+        usd_per_correct_is_lower_bound=point.routing is None
+        and (data.route.has_router or len(point.served_models) > 1),
+    )
+
+
+def _with_reward_deltas(
+    comparison: Comparison, baseline: PointData, arm: PointData, subjects: dict[str, Subject]
+) -> Comparison:
+    """Return a comparison with the difference in reward, over all tasks and on each subject's."""
+    both = baseline.measured.graded(), arm.measured.graded()
+    by_subject = [
+        summary.SubjectResult(subject=name, reward=_reward_delta(s.rollouts, *map(s.among, both)))
+        for name, s in subjects.items()
+    ]
+    expected = sum(subject.rollouts for subject in subjects.values())
+    return replace(comparison, reward=_reward_delta(expected, *both), by_subject=by_subject)
+
+
+def _reward_delta(expected: int, baseline: Requests, arm: Requests) -> summary.RewardDifference:
+    """Compare two arms' completed rollouts, out of `expected` rollouts each."""
+    pairs = pair(baseline, arm)
+    deltas = pairs.deltas("reward")
+    lead = float(arm.reward.sum() - baseline.reward.sum())
+    return summary.RewardDifference(
+        pairs=len(pairs),
+        tasks=len(np.unique(pairs.arm.session)),
+        **asdict(stats.estimate(deltas, pairs.arm.session)),
+        wins=int((deltas > 0).sum()),
+        ties=int((deltas == 0).sum()),
+        losses=int((deltas < 0).sum()),
+        baseline_mean=stats.mean(pairs.baseline.reward),
+        arm_mean=stats.mean(pairs.arm.reward),
+        worst_case=ratio(lead - (expected - len(baseline)), expected),
+        best_case=ratio(lead + (expected - len(arm)), expected),
     )

@@ -1,17 +1,20 @@
 """Gates check figures, and give the verdict. A missing figure never passes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import re
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 import numpy as np
 
-from abreast.analysis.arranged import Analysis, Subject
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import ratio
-from abreast.analysis.summary import Comparison, Figures, GateResult, Point, Verdict, points_beside
-from abreast.analysis.table import PointKey, Requests
+from abreast.analysis.summary import Comparison, Figures, GateResult, Point, Verdict
+from abreast.analysis.table import key_of
+from abreast.analysis.view import ArmView, RungView
 from abreast.errors import suggest
 from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.recipe.model import Gate, Recipe
@@ -33,24 +36,10 @@ def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
 
 POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency"}
 COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency"}
-_OF_TASKS = (
-    "answer_tokens",
-    "coverage",
-    "mean_reward",
-    "mix",
-    "reward",
-    "unanswered",
-    "usd_per_correct",
-)
+_OF_TASKS = re.compile("answer_tokens|coverage|mean_reward|mix|reward|unanswered|usd_per_correct")
 _COSTS_OF_ANSWERS = ("cost_usd", "usd_per_million_tokens", "usd_per_session")
 _COSTS_WITH_CLASSIFIER = ("usd_per_correct", "mix.usd_per_rollout")
-_MARGINS = (
-    "reward.delta",
-    "reward.low",
-    "reward.worst_case",
-    "mix.over_mix.delta",
-    "mix.over_mix.low",
-)
+_MARGINS = re.compile(r"(reward|mix\.over_mix)\.(delta|low|worst_case)")
 _REASONS = {
     "point is present": "incomplete",
     "rollouts are complete": "incomplete",
@@ -70,7 +59,7 @@ def check_gate_metrics(recipe: Recipe) -> None:
         if gate.interval and not gate.metric.endswith(".delta"):
             fix = "Use a figure that ends in `.delta`, or remove `interval`."
             raise SettingError(keys, "only a difference has an interval", fix)
-        if gate.metric.partition(".")[0] in _OF_TASKS and not recipe.workload.tasks:
+        if _OF_TASKS.fullmatch(gate.metric.partition(".")[0]) and not recipe.workload.tasks:
             problem = f"a replay has no `{gate.metric}`: its replies are not graded"
             raise SettingError(keys, problem, "Remove the gate, or set `tasks` in [workload].")
         on_baseline = gate.arm == recipe.arms[0].name or len(recipe.arms) == 1
@@ -82,24 +71,33 @@ def check_gate_metrics(recipe: Recipe) -> None:
             raise SettingError(keys, problem, "Give all three arms, and name the router in `arm`.")
 
 
-def judge_gates(
-    analysis: Analysis, points: Sequence[Point], comparisons: Sequence[Comparison]
-) -> list[GateResult]:
+def judge_gates(analysis: Analysis, rungs: list[RungView]) -> list[GateResult]:
     """Judge the gates that every point must pass, and then the recipe's own."""
-    standing = [result for point in points for result in _standing_gates(point, analysis)]
-    gates = analysis.run.recipe.gates
-    return standing + [result for gate in gates for result in _judge(gate, points, comparisons)]
+    arms = [(arm, rung.baseline.point) for rung in rungs for arm in rung.arms]
+    results = [result for arm, _ in arms for result in _standing_gates(arm, analysis)]
+    unqueued = {rung.baseline.point.model for rung in rungs if not rung.queueing}
+    for gate in analysis.run.recipe.gates:
+        name, wanted = gate_name(gate), key_of(gate)
+        matched = [
+            _judge(gate, subject, _objection(gate, arm.point, baseline, unqueued))
+            for arm, baseline in arms
+            if (subject := arm.comparison if gate.metric in COMPARISON_METRICS else arm.point)
+            if all(part in (None, own) for part, own in zip(wanted, arm.data.key, strict=True))
+        ]
+        unmatched = GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
+        results += matched or [unmatched]
+    return results
 
 
-def _standing_gates(point: Point, analysis: Analysis) -> Iterator[GateResult]:
-    def evidence(name: str, passed: bool, value: int, message: str) -> GateResult:
-        return GateResult(
-            kind="evidence", name=name, **place, passed=passed, value=value, message=message
-        )
+def _standing_gates(arm: ArmView, analysis: Analysis) -> Iterator[GateResult]:
+    def gate(name: str, passed: bool, value: float | None, words: str) -> GateResult:
+        kind: Literal["evidence", "errors"] = "evidence" if name in _REASONS else "errors"
+        return GateResult(kind=kind, name=name, **place, passed=passed, value=value, message=words)
 
-    place, load, workload = _place_of(point), analysis.run.recipe.load, analysis.run.recipe.workload
+    point, place, records = arm.point, arm.data.key._asdict(), arm.requests
+    load, workload = analysis.run.recipe.load, analysis.run.recipe.workload
     words = f"{point.rounds} of {load.rounds} rounds finished"
-    yield evidence("point is present", point.rounds == load.rounds, point.rounds, words)
+    yield gate("point is present", point.rounds == load.rounds, point.rounds, words)
     completed, outcome = point.ttft_ms.count, "with a token"
     if coverage := point.coverage:
         absent, most = coverage.failed + coverage.missing, workload.max_missing
@@ -107,42 +105,28 @@ def _standing_gates(point: Point, analysis: Analysis) -> Iterator[GateResult]:
             f"{coverage.failed:,} of {coverage.expected:,} rollouts failed and "
             f"{coverage.missing:,} are missing, where `max_missing` allows a share of {most:g}"
         )
-        yield evidence("rollouts are complete", absent / coverage.expected <= most, absent, words)
+        yield gate("rollouts are complete", absent / coverage.expected <= most, absent, words)
         completed, outcome = coverage.completed, "with a reward"
     words = f"{completed:,} of {point.requests:,} requests completed {outcome}"
-    yield evidence("something completed", completed > 0, completed, words)
+    yield gate("something completed", completed > 0, completed, words)
     if not coverage:
-        yield _error_gate(point, load.max_error_rate)
-    records = analysis.points[PointKey(**place)].measured
+        # The harness does not hold the end of a timed run against an arm that was keeping pace.
+        excused = point.harness.cut_off_on_pace if point.harness else 0
+        failed, requests = point.failed - excused, point.requests - excused
+        rate, most = ratio(failed, requests), load.max_error_rate
+        words = f"{failed:,} of {requests:,} requests failed"
+        words += f", and {excused:,} more were cut off while keeping pace" if excused else ""
+        yield gate(f"error_rate <= {most:g}", rate is not None and rate <= most, rate, words)
     if twice := len(records) - len(np.unique(records.identities())):
         words = f"{twice:,} records repeat another's round, session, stream and turn"
-        yield evidence("no request is counted twice", False, twice, words)
-    if coverage and (strays := _strays(records, analysis.subjects.values(), workload.repeats)):
-        words = "are of a task or repeat that the receipt does not list, or lists once"
-        yield evidence("every rollout was asked for", False, strays, f"{strays:,} records {words}")
-
-
-def _strays(rollouts: Requests, subjects: Iterable[Subject], repeats: int) -> int:
-    """Count the records of a task or repeat that was not to be asked, or not a second time."""
-    listed = np.isin(rollouts.session, [task for subject in subjects for task in subject.sessions])
-    asked = rollouts.take(listed & (rollouts.turn >= 0) & (rollouts.turn < repeats))
-    return len(rollouts) - len(np.unique(asked.session + 1j * asked.turn))
-
-
-def _error_gate(point: Point, most: float) -> GateResult:
-    """The harness does not hold the end of a timed run against an arm that was keeping pace."""
-    excused = point.harness.cut_off_on_pace if point.harness else 0
-    failed, requests = point.failed - excused, point.requests - excused
-    rate = ratio(failed, requests)
-    return GateResult(
-        kind="errors",
-        name=f"error_rate <= {most:g}",
-        **_place_of(point),
-        passed=rate is not None and rate <= most,
-        value=rate,
-        message=f"{failed:,} of {requests:,} requests failed"
-        + (f", and {excused:,} more were cut off while keeping pace" if excused else ""),
-    )
+        yield gate("no request is counted twice", False, twice, words)
+    if coverage:
+        tasks = [task for subject in analysis.subjects.values() for task in subject.sessions]
+        listed = records.take(np.isin(records.session, tasks))
+        asked = listed.take((listed.turn >= 0) & (listed.turn < workload.repeats))
+        if strays := len(records) - len(np.unique(asked.session + 1j * asked.turn)):
+            words = "are of a task or repeat that the receipt does not list, or lists once"
+            yield gate("every rollout was asked for", False, strays, f"{strays:,} records {words}")
 
 
 def gate_name(gate: Gate) -> str:
@@ -152,92 +136,55 @@ def gate_name(gate: Gate) -> str:
     return f"{floor}{gate.metric}{' (whole interval)' if gate.interval else ''}{ceiling}"
 
 
-def _judge(
-    gate: Gate, points: Sequence[Point], comparisons: Sequence[Comparison]
-) -> list[GateResult]:
-    """Judge one of the recipe's gates on every point or comparison that it matches."""
-    name = gate_name(gate)
-    results = [
-        _judge_one(gate, name, subject, _objection(gate, subject, points, comparisons))
-        for subject in (comparisons if gate.metric in COMPARISON_METRICS else points)
-        if all(getattr(gate, key) in (None, value) for key, value in _place_of(subject).items())
-    ]
-    unmatched = GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
-    return results or [unmatched]
-
-
-def _objection(
-    gate: Gate,
-    subject: Point | Comparison,
-    points: Sequence[Point],
-    comparisons: Sequence[Comparison],
-) -> str | None:
-    """Say why a figure cannot pass, whatever its value."""
-    if _only_queued(gate, subject, comparisons):
+def _objection(gate: Gate, own: Point, baseline: Point, unqueued: set[str]) -> str | None:
+    """Say why a figure cannot pass, whatever its value. `unqueued` models have a quiet rung."""
+    compares = gate.metric in COMPARISON_METRICS
+    # A gate that names its concurrency asks for the net effect there, and gets it.
+    on_hop = compares and "_ms." in gate.metric and gate.concurrency is None
+    if on_hop and own.model not in unqueued:
         return "but the upstream is saturated at every rung, which hides the hop's cost"
-    rung = points_beside(subject, points)
-    own, has_floor, has_ceiling = rung.get(subject.arm), gate.min is not None, gate.max is not None
     # What leaves a classifier out is too low: it can be held to a floor, but not to a ceiling.
+    has_floor, has_ceiling = gate.min is not None, gate.max is not None
     if gate.metric.partition(".")[0] in _COSTS_OF_ANSWERS and not gate.metric.endswith(".pairs"):
-        baseline = rung.get(subject.baseline) if isinstance(subject, Comparison) else None
-        if (has_ceiling and _pays_classifier(own)) or (has_floor and _pays_classifier(baseline)):
+        too_high = has_floor and compares and _pays_classifier(baseline)
+        if too_high or (has_ceiling and _pays_classifier(own)):
             return "without the classifier, which `routing.classifier_cost_usd` holds"
     too_low = has_ceiling and gate.metric in _COSTS_WITH_CLASSIFIER
     too_high = has_floor and gate.metric.startswith("mix.over_mix.")
-    if (too_low or too_high) and own and own.usd_per_correct_is_lower_bound:
+    if (too_low or too_high) and own.usd_per_correct_is_lower_bound:
         return "without the classifier, whose calls were not seen"
     return None
 
 
-def _pays_classifier(point: Point | None) -> bool:
+def _pays_classifier(point: Point) -> bool:
     """Tell whether an arm has, or may have, a classifier that is not known to be free."""
-    if point and point.routing:
+    if point.routing:
         return has_classifier(point) and point.routing.classifier_cost_usd != 0
-    return bool(point and point.usd_per_correct_is_lower_bound)
+    return point.usd_per_correct_is_lower_bound
 
 
-def _only_queued(
-    gate: Gate, subject: Point | Comparison, comparisons: Sequence[Comparison]
-) -> bool:
-    """Tell whether a gate on a hop's latency has no rung at which that can be seen.
+def _judge(gate: Gate, subject: Point | Comparison, objection: str | None) -> GateResult:
+    def figure(end: str) -> float | None:
+        found = figure_at(subject, gate.metric.replace("delta", end))
+        return float(found) if isinstance(found, int | float | Decimal) else None
 
-    A gate that names its concurrency asks for the net effect there, and gets it.
-    """
-    on_latency = isinstance(subject, Comparison) and "_ms." in gate.metric
-    rungs = (c for c in comparisons if (c.model, c.arm) == (subject.model, subject.arm))
-    return on_latency and gate.concurrency is None and all(c.upstream_saturated for c in rungs)
-
-
-def _judge_one(
-    gate: Gate, name: str, subject: Point | Comparison, objection: str | None
-) -> GateResult:
-    value = low = high = _figure(subject, gate.metric)
-    message = "the figure is unknown" if value is None else f"it is {value:.6g}"
+    value = low = high = figure("delta")
+    words = "the figure is unknown" if value is None else f"it is {value:.6g}"
     if gate.interval and value is not None:
-        low, high = (_figure(subject, gate.metric.replace("delta", end)) for end in ("low", "high"))
-        message += ", with no interval" if low is None else f", from {low:.6g} to {high:.6g}"
+        low, high = figure("low"), figure("high")
+        words += ", with no interval" if low is None else f", from {low:.6g} to {high:.6g}"
     if objection:
-        message += f", {objection}"
-    passed = (
-        not objection
-        and low is not None
-        and high is not None
-        and (gate.min is None or low >= gate.min)
-        and (gate.max is None or high <= gate.max)
-    )
-    return GateResult(
-        kind="recipe", name=name, **_place_of(subject), passed=passed, value=value, message=message
-    )
+        words += f", {objection}"
+    passed = False
+    if not objection and low is not None and high is not None:
+        passed = (gate.min is None or low >= gate.min) and (gate.max is None or high <= gate.max)
+    name, place = gate_name(gate), key_of(subject)._asdict()
+    return GateResult(kind="recipe", name=name, **place, passed=passed, value=value, message=words)
 
 
-def _figure(subject: Any, metric: str) -> float | None:
-    for part in metric.split("."):
-        subject = getattr(subject, part, None)
-    return float(subject) if isinstance(subject, int | float | Decimal) else None
-
-
-def _place_of(subject: Point | Comparison) -> dict[str, Any]:
-    return {"model": subject.model, "arm": subject.arm, "concurrency": subject.concurrency}
+def figure_at(subject: Point | Comparison | None, metric: str) -> Any:
+    """Return the figure that a name such as `ttft_ms.p50` stands for, or None if there is none."""
+    return functools.reduce(lambda at, name: getattr(at, name, None), metric.split("."), subject)
 
 
 def verdict_of(gates: Sequence[GateResult]) -> tuple[Verdict, list[str]]:
@@ -261,26 +208,20 @@ def obstacles_to_publishing(
     if recipe.workload.sha256 != receipt.dataset.sha256:
         yield "its data is not pinned with `sha256`"
     if recipe.workload.tasks:
+        completed = min(point.coverage.completed if point.coverage else 0 for point in points)
         if (tasks := receipt.dataset.traces) < FEWEST_TASKS:
             yield f"it has {tasks:,} tasks, under {FEWEST_TASKS}"
-        elif (done := _fewest_completed(points) // recipe.workload.repeats) < FEWEST_TASKS:
+        elif (done := completed // recipe.workload.repeats) < FEWEST_TASKS:
             yield f"a point completed the rollouts of {done:,} tasks, under {FEWEST_TASKS}"
     elif (shortest := min(point.measured_s for point in points)) < FEWEST_MEASURED_S:
         yield f"a point has {shortest:,.1f} measured seconds, under {FEWEST_MEASURED_S}"
     if len(recipe.arms) > 1 and recipe.load.rounds < FEWEST_ROUNDS:
         yield f"a comparison needs {FEWEST_ROUNDS} rounds, and it has {recipe.load.rounds}"
-    if not any(map(_is_floor, recipe.gates)):
+    # A margin for non-inferiority is a floor too, though it lies below zero.
+    floors = [(gate.metric, gate.min) for gate in recipe.gates if gate.min is not None]
+    if not any(floor > (-1 if _MARGINS.fullmatch(metric) else 0) for metric, floor in floors):
         yield "no gate sets a floor above zero"
     if receipt.overrides:
         yield f"it was overridden with {', '.join(receipt.overrides)}"
     if verdict != "pass":
         yield f"its verdict is {verdict}"
-
-
-def _is_floor(gate: Gate) -> bool:
-    """A margin for non-inferiority is a floor too, though it lies below zero."""
-    return gate.min is not None and gate.min > (-1 if gate.metric in _MARGINS else 0)
-
-
-def _fewest_completed(points: Sequence[Point]) -> int:
-    return min(point.coverage.completed if point.coverage else 0 for point in points)

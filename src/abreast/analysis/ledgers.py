@@ -1,12 +1,13 @@
 """Set what abreast saw beside what an arm's own meter counted."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 
 from abreast.analysis.arranged import Analysis
-from abreast.analysis.statistics import ratio
+from abreast.analysis.spend import cost_of
+from abreast.analysis.statistics import add_up, ratio
 from abreast.analysis.summary import LedgerCheck, LedgerSource, Tallied
-from abreast.analysis.table import PointKey
+from abreast.analysis.table import PointKey, key_of
 from abreast.evidence.ledgers import Export
 from abreast.evidence.prices import PriceBook
 from abreast.recipe.routes import Route
@@ -25,19 +26,15 @@ def covers(check: LedgerCheck, key: PointKey) -> bool:
 
 
 def _seen(record: Record, prices: PriceBook) -> Counts:
-    usage, price = record.usage, prices.price(record.model, record.arm, record.served_model)
-    price = price if price and price.covers(record.service_tier, usage) else None
-    reads_known = record.cached_tokens is not None
+    usage = None if record.cached_tokens is None else record.usage
     counts = {
         "requests": 1,
-        "reads_unknown": not reads_known,
+        "reads_unknown": record.cached_tokens is None,
         "input_tokens": record.input_tokens,
-        "fresh_input_tokens": usage.fresh_input + usage.cache_write + usage.long_cache_write
-        if usage and reads_known
-        else None,
+        "fresh_input_tokens": sum(usage) - usage.cache_read - usage.output if usage else None,
         "cached_tokens": record.cached_tokens,
         "output_tokens": record.output_tokens,
-        "cost_usd": price.cost(usage, record.service_tier) if price and usage else None,
+        "cost_usd": cost_of(record, prices),
     }
     return {name: None if value is None else Decimal(value) for name, value in counts.items()}
 
@@ -57,26 +54,25 @@ class _Check:
     def __init__(self, source: LedgerSource, route: Route, export: Export | None = None) -> None:
         self._source, self._route, self._export = source, route, export
         tolerance = route.arm.ledger.tolerance if route.arm.ledger and source != "provider" else 0
-        self.seen, self._metered = _Sums(requests=Decimal()), _Sums()
+        self._seen, self._metered = _Sums(requests=Decimal()), _Sums()
         self._models: set[str] = set()
         self._ids: dict[str, list[str]] = {"missing": [], "duplicated": [], "differing": []}
         self._tolerance = Decimal(str(tolerance))
 
+    def _excesses(self, seen: Counts, metered: Counts) -> Iterator[tuple[str, Decimal]]:
+        """Yield metered minus seen for each figure that both know: 0 within the tolerance."""
+        for name, theirs in metered.items():
+            if theirs is not None and (ours := seen.get(name)) is not None:
+                rounding = ROUNDING_USD * (seen.get("requests") or 1) if name == "cost_usd" else 0
+                tolerated = abs(theirs - ours) <= max(self._tolerance * ours, rounding)
+                yield name, Decimal() if tolerated else theirs - ours
+
     def _differ(self, seen: Counts, metered: Counts) -> list[str]:
         """Return the figures that both sides know and disagree on."""
-        excesses = {name: self._excess(name, seen, metered) for name in metered}
-        if seen.get("reads_unknown") and (excesses.get("cost_usd") or 0) < 0:
+        excesses = dict(self._excesses(seen, metered))
+        if seen.get("reads_unknown") and excesses.get("cost_usd", 0) < 0:
             del excesses["cost_usd"]  # ours is a ceiling then, and the meter may know better
         return [name for name, excess in excesses.items() if excess]
-
-    def _excess(self, name: str, seen: Counts, metered: Counts) -> Decimal | None:
-        """Return metered minus seen: 0 within the tolerance, and None if either is unknown."""
-        ours, theirs = seen.get(name), metered.get(name)
-        if ours is None or theirs is None:
-            return None
-        rounding = ROUNDING_USD * (seen.get("requests") or 1) if name == "cost_usd" else 0
-        tolerated = abs(theirs - ours) <= max(self._tolerance * ours, rounding)
-        return Decimal() if tolerated else theirs - ours
 
     def add_rounds(self, reports: Collection[ArmRound]) -> None:
         """Add up what was metered in each round. A round without a reading leaves all unknown."""
@@ -85,11 +81,12 @@ class _Check:
             self._metered.add(figures | (report.metered or {}))
         self._models.update(filter(None, (report.metered_model for report in reports)))
 
-    def counts(self, record: Record) -> bool:
-        """Tell whether a request of a finished round lies between the meter's readings."""
-        if self._source == "provider":  # its warm-up runs on other credentials
-            return record.ok and record.phase == "measure"
-        return record.ok and record.stream != PROBE_STREAM
+    def add_request(self, record: Record, prices: PriceBook) -> None:
+        """Count a request of a finished round, if it lies between the meter's readings."""
+        by_provider = self._source == "provider"  # whose warm-up runs on other credentials
+        is_metered = record.phase == "measure" if by_provider else record.stream != PROBE_STREAM
+        if record.ok and is_metered:
+            self._seen.add(_seen(record, prices))
 
     def add_rows(self, record: Record, prices: PriceBook) -> None:
         """Join a measured request with its rows in the export."""
@@ -97,7 +94,7 @@ class _Check:
             return
         seen, rows = _seen(record, prices), self._export.rows.get(record.request_id or "", [])
         if record.ok:
-            self.seen.add(seen)
+            self._seen.add(seen)
         else:
             rows = [row for row in rows if any(row.values())]  # listed, but not billed
         for row in rows:
@@ -112,22 +109,20 @@ class _Check:
 
     def result(self, concurrency: int | None) -> LedgerCheck:
         """Return the outcome. It is unknown where no figure is known on both sides."""
-        figures = {
-            name: Tallied(seen=self.seen.get(name), metered=theirs)
-            for name, theirs in self._metered.items()
-        }
-        differing, export = self._differ(self.seen, self._metered), self._export
-        comparable = any(None not in (both.seen, both.metered) for both in figures.values())
+        seen, metered, export = self._seen, self._metered, self._export
+        excesses, differing = dict(self._excesses(seen, metered)), self._differ(seen, metered)
         mismatch = any(self._ids.values()) if export else bool(differing)
+        usd, *counts = map(metered.get, ("cost_usd", "input_tokens", "output_tokens"))
+        millions = float(add_up(counts, Decimal()) or 0) / 1e6
         return LedgerCheck(
             model=self._route.model.name,
             arm=self._route.arm.name,
             concurrency=concurrency,
             source=self._source,
-            matches=False if mismatch else comparable or None,
-            figures=figures,
-            confirms_cost=not mismatch and self._excess("cost_usd", self.seen, self._metered) == 0,
-            usd_per_million_tokens=self._usd_per_million_tokens(),
+            matches=False if mismatch else bool(excesses) or None,
+            figures={name: Tallied(seen=seen.get(name), metered=metered[name]) for name in metered},
+            confirms_cost=not mismatch and excesses.get("cost_usd") == 0,
+            usd_per_million_tokens=None if usd is None else ratio(float(usd), millions),
             models=sorted(self._models),
             differing_figures=differing if mismatch else [],
             rows={kind: len(ids) for kind, ids in self._ids.items()} if export else {},
@@ -135,12 +130,6 @@ class _Check:
             other_rows=export.other_rows if export else None,
             problem=export.problem if export else None,
         )
-
-    def _usd_per_million_tokens(self) -> float | None:
-        usd, *tokens = map(self._metered.get, ("cost_usd", "input_tokens", "output_tokens"))
-        if usd is None or None in tokens:
-            return None
-        return ratio(float(usd), float(sum(filter(None, tokens))) / 1e6)
 
 
 def check_ledgers(analysis: Analysis, exports: Iterable[Export]) -> list[LedgerCheck]:
@@ -154,10 +143,9 @@ def check_ledgers(analysis: Analysis, exports: Iterable[Export]) -> list[LedgerC
     latest = {(export.model, export.arm): export for export in exports}
     by_export = {key: _Check("file", analysis.routes[key], each) for key, each in latest.items()}
     for record in run.records() if by_counters or by_export else ():
-        key = PointKey(record.model, record.arm, record.concurrency)
-        check = by_counters.get(key)
-        if check and record.round in analysis.points[key].finished and check.counts(record):
-            check.seen.add(_seen(record, run.prices))
+        key = key_of(record)
+        if (check := by_counters.get(key)) and record.round in analysis.points[key].finished:
+            check.add_request(record, run.prices)
         if check := by_export.get(key[:2]):
             check.add_rows(record, run.prices)
     counted = [check.result(key.concurrency) for key, check in by_counters.items()]

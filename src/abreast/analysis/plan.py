@@ -4,7 +4,7 @@ import decimal
 import itertools
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -71,53 +71,37 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def make_plan(
-    recipe: Recipe,
-    recipe_digest: str,
-    work: Corpus | TaskSet,
-    quotes: list[Quote],
-    notes: list[str],
+    recipe: Recipe, digest: str, work: Corpus | TaskSet, quotes: list[Quote], notes: list[str]
 ) -> Plan:
     """Forecast every point against a slow and a fast server."""
     outlook = _of_tasks(recipe, work) if isinstance(work, TaskSet) else _of_replay(recipe, work)
-    points, peak = [], outlook.peak_context
     routes = {route.key: route for route in routes_of(recipe)}
-    for quote, lanes in itertools.product(quotes, recipe.load.concurrency):
-        route, possible = routes[quote.model, quote.arm], outlook.volumes[quote.model, lanes]
-        if raised := least_output_of(recipe, quote.model) - 1:  # the most that a limit may rise by
-            possible = possible + [
-                v._replace(output_tokens=v.output_tokens + raised * v.requests) for v in possible
-            ]
-        if cap := route.model.max_output_tokens:  # any reply may run to it
-            possible = possible + [v._replace(output_tokens=v.requests * cap) for v in possible]
-        prices = [quote.price] if quote.price else []
-        if route.has_router:  # any of the listed models may answer
-            prices += recipe.prices.values()
-        points.append(_planned_point(route, prices, lanes, peak, possible))
+    points = [
+        _planned_point(recipe, routes[quote.model, quote.arm], quote, lanes, outlook)
+        for quote, lanes in itertools.product(quotes, recipe.load.concurrency)
+    ]
     unpriced_router = not recipe.prices and any(route.has_router for route in routes.values())
 
-    def total(*figures: str) -> tuple[int, int]:
+    def total(*figures: str) -> tuple[Any, Any]:
         ranges = [getattr(point, figure) for point in points for figure in figures]
         return sum(low for low, _ in ranges), sum(high for _, high in ranges)
 
-    costs = [point.cost_usd for point in points if point.cost_usd]
-    cost = sum((low for low, _ in costs), Decimal()), sum((high for _, high in costs), Decimal())
-    tokens = total("input_tokens", "output_tokens")
     return Plan(
         name=recipe.name,
         run_class=recipe.run_class,
         stamp=stamp_of(recipe.run_class),
-        recipe_digest=recipe_digest,
+        recipe_digest=digest,
         workload="tasks" if recipe.workload.tasks else "traces",
         traces_sha256=work.sha256,
         traces=outlook.size,
         left_out=outlook.left_out,
         notes=notes + outlook.notes + [_UNPRICED_ROUTER] * unpriced_router,
         requests=total("requests"),
-        tokens=tokens,
+        tokens=total("input_tokens", "output_tokens"),
         seconds=total("seconds"),
-        cost_usd=cost if len(costs) == len(points) else None,
+        cost_usd=total("cost_usd") if all(point.cost_usd for point in points) else None,
         points=points,
-        warnings=list(_budget_warnings(recipe, tokens[1], cost[1], peak, quotes, points)),
+        warnings=list(_budget_warnings(recipe, quotes, points, outlook.peak_context)),
         gates=[gate_name(gate) + _scope(gate) for gate in recipe.gates],
     )
 
@@ -129,7 +113,7 @@ def _scope(gate: Gate) -> str:
 
 
 class _Outlook(NamedTuple):
-    volumes: dict[tuple[str, int], list[Volume]]  # the extremes, by model and concurrency
+    volumes: dict[tuple[int | None, int], list[Volume]]  # the extremes, by context limit and lanes
     peak_context: int
     size: int
     left_out: list[str]
@@ -143,16 +127,8 @@ def _of_replay(recipe: Recipe, corpus: Corpus) -> _Outlook:
         for lanes in recipe.load.concurrency:
             volumes[limit, lanes] = [forecast.point(lanes) for forecast in both]
         extrapolated |= any(forecast.extrapolated for forecast in both)
-    return _Outlook(
-        {
-            (model.name, lanes): volumes[model.max_context, lanes]
-            for model, lanes in itertools.product(recipe.models, recipe.load.concurrency)
-        },
-        max(trace.peak_context for trace in corpus.traces),
-        len(corpus.traces),
-        [trace.id for trace in corpus.left_out],
-        [_EXTRAPOLATED] * extrapolated,
-    )
+    peak, left_out = max(t.peak_context for t in corpus.traces), [t.id for t in corpus.left_out]
+    return _Outlook(volumes, peak, len(corpus.traces), left_out, [_EXTRAPOLATED] * extrapolated)
 
 
 def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
@@ -166,23 +142,34 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
             yield Volume(rollouts, tokens, rollouts * reply, 0, seconds)
 
     points = itertools.product(recipe.models, recipe.load.concurrency)
-    volumes = {(model.name, lanes): list(extremes(lanes)) for model, lanes in points}
+    volumes = {(model.max_context, lanes): list(extremes(lanes)) for model, lanes in points}
     return _Outlook(volumes, max(sizes) // 2 + cap, len(sizes), [], [_TASK_RANGES])
 
 
 def _planned_point(
-    route: Route, prices: list[Price], concurrency: int, peak: int, possible: list[Volume]
+    recipe: Recipe, route: Route, quote: Quote, lanes: int, outlook: _Outlook
 ) -> PlannedPoint:
+    possible = outlook.volumes[route.model.max_context, lanes]
+    if raised := least_output_of(recipe, quote.model) - 1:  # the most that a limit may rise by
+        higher = (v._replace(output_tokens=v.output_tokens + raised * v.requests) for v in possible)
+        possible = [*possible, *higher]
+    if cap := route.model.max_output_tokens:  # any reply may run to it
+        possible = possible + [v._replace(output_tokens=v.requests * cap) for v in possible]
+    # Behind a router, any of the listed models may answer.
+    prices = [quote.price] if quote.price else []
+    prices += recipe.prices.values() if route.has_router else ()
+
     def span(figure: str) -> tuple[int, int]:
         values = [getattr(volume, figure) for volume in possible]
         return min(values), max(values)
 
-    cases, hourly = itertools.product(prices, possible), route.arm.cache_markers == "1h"
+    hourly, peak = route.arm.cache_markers == "1h", outlook.peak_context
+    cases = itertools.product(prices, possible)
     costs = [usd for case in cases for usd in _possible_costs(*case, peak, long_writes=hourly)]
     return PlannedPoint(
         model=route.model.name,
         arm=route.arm.name,
-        concurrency=concurrency,
+        concurrency=lanes,
         requests=span("requests"),
         input_tokens=span("input_tokens"),
         output_tokens=span("output_tokens"),
@@ -205,16 +192,12 @@ def _possible_costs(
 
 
 def _budget_warnings(
-    recipe: Recipe,
-    tokens: int,
-    usd: Decimal,
-    peak: int,
-    quotes: list[Quote],
-    points: list[PlannedPoint],
+    recipe: Recipe, quotes: list[Quote], points: list[PlannedPoint], peak: int
 ) -> Iterator[str]:
-    budget = recipe.budget
-    if budget is None:
+    if (budget := recipe.budget) is None:
         return
+    tokens = sum(point.input_tokens[1] + point.output_tokens[1] for point in points)
+    usd = sum((point.cost_usd[1] for point in points if point.cost_usd), Decimal())
     risk, outcome = "The run may not fit its budget", "It stops as incomplete if that runs out."
     longest_reply = max(model.max_output_tokens or 0 for model in recipe.models)
     # Each route may open with one probe of full size.

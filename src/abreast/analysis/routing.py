@@ -1,18 +1,29 @@
-"""Who answered on an arm, and what its router says that it did."""
+"""Who answered on an arm, what its router says that it did, and whether that paid."""
 
+import dataclasses
 import functools
-import math
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from abreast.analysis.arranged import Analysis, PointData
 from abreast.analysis.spend import plain
-from abreast.analysis.statistics import add_up, known, mean, ratio, tidy, total
-from abreast.analysis.summary import ModelCalls, Point, Routing
+from abreast.analysis.statistics import (
+    add_up,
+    estimate,
+    known,
+    mean,
+    ratio,
+    tidy,
+    total,
+)
+from abreast.analysis.summary import Estimate, Mix, ModelCalls, Point, Routing
+from abreast.analysis.table import pair
+from abreast.analysis.view import ArmView
 from abreast.evidence.prices import PriceBook
 from abreast.records import ModelUse, RouterCounts
 
@@ -72,7 +83,6 @@ def _calls_by_model(
         use = None if model is None else metered.get(model)
         if not own and not (use and use.errors):
             continue
-        cost = float(own.cost_usd.sum())
         yield ModelCalls(
             model=model,
             role="answer",
@@ -80,12 +90,12 @@ def _calls_by_model(
             errors=use.errors if use else None,
             input_tokens=total(own.input_tokens),
             output_tokens=total(own.output_tokens),
-            cost_usd=tidy(cost) if own and not math.isnan(cost) else None,
+            cost_usd=tidy(usd) if own and not np.isnan(usd := own.cost_usd.sum()) else None,
             mean_latency_ms=mean(known(own.e2e_ms)),
             mean_reward=mean(known(own.reward)),
         )
     for model, use in sorted(counts.classifiers.items()) if counts else ():
-        usd = _cost(data, model, use, analysis.run.prices)
+        cost = _cost(data, model, use, analysis.run.prices)
         yield ModelCalls(
             model=model,
             role="classifier",
@@ -93,7 +103,7 @@ def _calls_by_model(
             errors=use.errors,
             input_tokens=use.input_tokens,
             output_tokens=use.output_tokens,
-            cost_usd=None if usd is None else tidy(float(usd)),
+            cost_usd=None if cost is None else tidy(float(cost)),
             mean_latency_ms=ratio(use.latency_ms, use.calls),
         )
 
@@ -111,10 +121,74 @@ def _added(a: Any, b: Any) -> Any:
     if a is None or b is None:
         return None
     if isinstance(a, Struct):
-        return replace(
-            a, **{name: _added(mine, getattr(b, name)) for name, mine in asdict(a).items()}
-        )
+        return replace(a, **{name: _added(n, getattr(b, name)) for name, n in asdict(a).items()})
     if isinstance(a, dict):
         merged = a | b | {name: _added(a[name], b[name]) for name in a.keys() & b.keys()}
         return {name: count for name, count in merged.items() if count}
     return a + b
+
+
+def with_mix(arm: ArmView, rung: list[ArmView]) -> ArmView:
+    """Set a routed arm beside the baseline and another arm, if each has one model of its own."""
+    baseline, used = rung[0], arm.point.served_models
+    taken = baseline.point.served_models.keys()
+    others = [a for a in rung[1:] if not _is_routed(a) and a.point.served_models.keys() - taken]
+    if not (arm.comparison and _is_routed(arm) and others) or _is_routed(baseline):
+        return arm
+    # Among several, the one whose model the router used most.
+    other = max(others, key=lambda a: sum(used.get(name, 0) for name in a.point.served_models))
+    comparison = replace(arm.comparison, mix=_mix(arm, baseline, other))
+    return dataclasses.replace(arm, comparison=comparison)
+
+
+def _is_routed(arm: ArmView) -> bool:
+    """Tell whether an arm chose between models, or paid a classifier to."""
+    return has_classifier(arm.point) or len(arm.point.served_models) > 1
+
+
+def _mix(router: ArmView, first: ArmView, second: ArmView) -> Mix | None:
+    """Does a router beat tossing a coin between its two models, for the same money?"""
+    # The rollouts that completed on all three arms, row by row.
+    three = [arm.requests.graded() for arm in (router, first, second)]
+    common = three[0].also_in(three[1:])
+    ours, strong, cheap = (pair(common, side).arm for side in three)
+    if not ours:
+        return None
+    if cheap.cost_usd.sum() > strong.cost_usd.sum():
+        strong, cheap, first, second = cheap, strong, second, first
+    # The classifier's bill is spread evenly: a router says only what it came to in all.
+    bill = router.point.routing.classifier_cost_usd if router.point.routing else 0
+    paid = ours.cost_usd + (np.nan if bill is None else float(bill) / len(three[0]))
+    lead, premium = strong.reward - cheap.reward, strong.cost_usd - cheap.cost_usd
+    # The share of strong answers that costs what the router did, as far as one can.
+    extra, span = (paid - cheap.cost_usd).sum(), premium.sum()
+    share = np.clip(extra / span, 0, 1) if span > 0 else np.nan
+    mix_reward = share * strong.reward + (1 - share) * cheap.reward
+    mix_usd = share * strong.cost_usd + (1 - share) * cheap.cost_usd
+    gains = ours.reward - mix_reward
+    if 0 < share < 1:
+        # The share comes from the same sample, so each rollout is charged for moving it. These
+        # charges add up to nothing, and change only the interval.
+        gains -= lead.sum() / span * (paid - mix_usd)
+    # Perfect routing chooses by task, since a repeat's luck is unseen.
+    _, task_of = np.unique(strong.session, return_inverse=True)
+    strong_won = np.bincount(task_of, lead)[task_of] > 0
+    perfect_reward = np.where(strong_won, strong.reward, cheap.reward)
+    return Mix(
+        strong=first.name,
+        cheap=second.name,
+        rollouts=len(ours),
+        reward=tidy(ours.reward.mean()),
+        strong_reward=tidy(strong.reward.mean()),
+        cheap_reward=tidy(cheap.reward.mean()),
+        usd_per_rollout=mean(paid),
+        strong_usd_per_rollout=mean(strong.cost_usd),
+        cheap_usd_per_rollout=mean(cheap.cost_usd),
+        strong_share=None if np.isnan(share) else tidy(share),
+        mix_reward=mean(mix_reward),
+        mix_usd_per_rollout=mean(mix_usd),
+        over_mix=Estimate() if np.isnan(share) else estimate(gains, ours.session),
+        perfect_reward=tidy(perfect_reward.mean()),
+        perfect_usd_per_rollout=mean(np.where(strong_won, strong.cost_usd, cheap.cost_usd)),
+        below_perfect=estimate(perfect_reward - ours.reward, ours.session),
+    )

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from abreast.analysis.summary import Spend
+from abreast.evidence.prices import PriceBook
 from abreast.pricing import Price, Rates, Usage
 from abreast.records import OVER_BUDGET, Record
 
@@ -70,6 +71,13 @@ class Tally:
             output_tokens=self._output if tokens_known else None,
             cost_usd=plain(self._cost) if seen_any and self._cost_known else None,
         )
+
+
+def cost_of(record: Record, prices: PriceBook) -> Decimal | None:
+    """Return what one request cost, if that is known."""
+    usage, price = record.usage, prices.price(record.model, record.arm, record.served_model)
+    is_priced = price and price.covers(record.service_tier, usage)
+    return price.cost(usage, record.service_tier) if usage and price and is_priced else None
 
 
 def plain(amount: Decimal) -> Decimal:

@@ -48,13 +48,14 @@ def mean(values: Floats) -> float | None:
 
 def median(values: Floats) -> float | None:
     """Return the median of the known values, if there are any."""
-    return percentile(known(values), 50)
+    return percentiles(known(values), 50)[0]
 
 
-def percentile(values: Floats, rank: int) -> float | None:
+def percentiles(values: Floats, *ranks: int) -> list[float | None]:
     """Interpolate linearly, as AgentX does, but only where the sample reaches the rank."""
-    needed = 1 if rank == 50 else 100 // min(rank, 100 - rank)
-    return tidy(np.percentile(values, rank)) if len(values) >= needed else None
+    reached = [r for r in ranks if len(values) >= (1 if r == 50 else 100 // min(r, 100 - r))]
+    found = dict(zip(reached, np.percentile(values, reached), strict=True)) if reached else {}
+    return [tidy(found[rank]) if rank in found else None for rank in ranks]
 
 
 def tidy(value: float | np.floating) -> float:
@@ -70,16 +71,9 @@ def ratio(part: float | None, whole: float | None) -> float | None:
 def distribution(values: Floats) -> Distribution:
     """Summarise the known values."""
     values = known(values)
-    if not len(values):
-        return Distribution()
-    return Distribution(
-        count=len(values),
-        mean=tidy(values.mean()),
-        p50=percentile(values, 50),
-        p90=percentile(values, 90),
-        p99=percentile(values, 99),
-        max=tidy(values.max()),
-    )
+    p50, p90, p99 = percentiles(values, 50, 90, 99)
+    most = tidy(values.max()) if len(values) else None
+    return Distribution(count=len(values), mean=mean(values), p50=p50, p90=p90, p99=p99, max=most)
 
 
 def by_round(values: Floats, rounds: Floats, statistic: Statistic = np.median) -> dict[int, float]:
@@ -108,14 +102,15 @@ def difference(deltas: Floats, rounds: Floats, statistic: Statistic = np.median)
     if not len(deltas):
         return Difference()
     delta, half = float(statistic(deltas)), half_width(per_round)
+    p90, p99 = percentiles(deltas, 90, 99)
     return Difference(
         pairs=len(deltas),
         delta=tidy(delta),
         low=None if half is None else tidy(min(delta, per_round.mean() - half)),
         high=None if half is None else tidy(max(delta, per_round.mean() + half)),
         mean_delta=tidy(deltas.mean()),
-        p90_delta=percentile(deltas, 90),
-        p99_delta=percentile(deltas, 99),
+        p90_delta=p90,
+        p99_delta=p99,
     )
 
 
@@ -158,11 +153,8 @@ def estimate(deltas: Floats, tasks: Floats) -> Estimate:
     low = _lowest_mean(means, weights, reach) - half_task
     high = -_lowest_mean(-means, weights, reach) + half_task
     delta = float(deltas.mean())
-    return Estimate(
-        delta=tidy(delta),
-        low=tidy(round(min(delta, max(low, -1)), 6)),
-        high=tidy(round(max(delta, min(high, 1)), 6)),
-    )
+    low, high = min(delta, max(low, -1)), max(delta, min(high, 1))
+    return Estimate(delta=tidy(delta), low=tidy(round(low, 6)), high=tidy(round(high, 6)))
 
 
 def _lowest_mean(values: Floats, weights: Floats, reach: float) -> float:
@@ -170,10 +162,8 @@ def _lowest_mean(values: Floats, weights: Floats, reach: float) -> float:
     rejected, accepted = -reach, float(np.average(values, weights=weights))
     for _ in range(_SCORE_HALVINGS):
         middle = (rejected + accepted) / 2
-        if _is_rejected(weights * (values - middle), furthest_below=reach + middle):
-            rejected = middle
-        else:
-            accepted = middle
+        is_rejected = _is_rejected(weights * (values - middle), furthest_below=reach + middle)
+        rejected, accepted = (middle, accepted) if is_rejected else (rejected, middle)
     return accepted
 
 

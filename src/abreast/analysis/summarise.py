@@ -4,19 +4,22 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from abreast.analysis.arranged import Analysis
+from abreast.analysis.arranged import Analysis, PointData, RequestKey
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.findings import find_all
 from abreast.analysis.gates import judge_gates, obstacles_to_publishing, verdict_of
-from abreast.analysis.illustrate import illustrate, receipt_facts
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.method import METHOD
 from abreast.analysis.spend import Tally
-from abreast.analysis.summary import Summary
+from abreast.analysis.statistics import known, median, percentiles
+from abreast.analysis.summary import Illustrations, ReceiptFacts, Spread, Summary, TypicalReply
 from abreast.evidence.ledgers import Export, stored_exports
 from abreast.evidence.receipt import stamp_of
+from abreast.evidence.stored import StoredRun
 from abreast.recipe.apis import LEAST_RESPONSES_OUTPUT
+
+TELLING_CHUNKS = 8  # fewer do not show whether a reply streamed
 
 
 def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summary:
@@ -27,8 +30,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         rungs = [figures_of(facts, analysis) for facts in facts_by_rung(analysis, ledgers)]
         findings, objections = find_all(rungs)
     points = [arm.point for rung in rungs for arm in rung.arms]
-    comparisons = [arm.comparison for rung in rungs for arm in rung.arms if arm.comparison]
-    gates = judge_gates(analysis, points, comparisons)
+    gates = judge_gates(analysis, rungs)
     verdict, reasons = verdict_of(gates)
     obstacles = [*obstacles_to_publishing(run.recipe, run.receipt, verdict, points), *objections]
     discarded = Tally()
@@ -49,15 +51,15 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         publishable=not obstacles,
         not_publishable_because=obstacles,
         points=points,
-        comparisons=comparisons,
+        comparisons=[arm.comparison for rung in rungs for arm in rung.arms if arm.comparison],
         ledgers=ledgers,
         findings=findings,
         gates=gates,
         warmup=analysis.warmup.spend(),
         discarded=discarded.spend(),
         notes=list(_notes(analysis)),
-        illustrations=illustrate(analysis),
-        receipt=receipt_facts(run),
+        illustrations=_illustrations(analysis),
+        receipt=_receipt_facts(run),
     )
 
 
@@ -70,8 +72,7 @@ def _notes(analysis: Analysis) -> Iterator[str]:
         yield f"Imported from {tool}. The receipt's machine is the one that imported it."
     if analysis.torn:
         yield "The last line of the records is torn, and was passed over."
-    if run.history.resumptions:
-        times = run.history.resumptions
+    if times := run.history.resumptions:
         often = "once," if times == 1 else f"{times} times, each"
         yield f"Resumed {often} with new salts."
     if dataset.left_out:
@@ -88,8 +89,7 @@ def _notes(analysis: Analysis) -> Iterator[str]:
             f"Lengths are divided by {workload.scale}, which can put prompts under a provider's "
             "minimum for caching."
         )
-    caps = [cap for cap in (workload.idle_cap_s, workload.run_idle_cap_s) if cap is not None]
-    if caps:
+    if caps := [cap for cap in (workload.idle_cap_s, workload.run_idle_cap_s) if cap is not None]:
         yield f"Idle gaps are cut to {min(caps):g} s, which hides cache expiry."
 
 
@@ -117,3 +117,58 @@ def _api_notes(analysis: Analysis) -> Iterator[str]:
 
 def _listed(items: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(items))
+
+
+def _illustrations(analysis: Analysis) -> Illustrations:
+    """Return every point's spread, and a typical reply from each model's lightest rung."""
+    spreads, replies = [], {}
+    for rung in analysis.rungs():
+        for data in rung:
+            p10, p25, p75 = percentiles(known(data.measured.succeeded().ttft_ms), 10, 25, 75)
+            spreads.append(Spread(**data.key._asdict(), p10=p10, p25=p25, p75=p75))
+        # Other models write other replies, so those to tasks cannot be laid side by side.
+        model = rung[0].key.model
+        if model not in replies and not analysis.subjects and any(data.arrivals for data in rung):
+            replies[model] = _typical_reply(rung)
+    return Illustrations(ttft_ms=spreads, typical_replies=list(replies.values()))
+
+
+def _typical_reply(rung: list[PointData]) -> TypicalReply:
+    """Of the requests that most arms kept, take the one whose TTFTs are nearest their medians."""
+    usual_ms = {data.key.arm: median(data.measured.succeeded().ttft_ms) or 1.0 for data in rung}
+
+    def arrivals(key: RequestKey) -> dict[str, list[float]]:
+        return {data.key.arm: data.arrivals[key] for data in rung if key in data.arrivals}
+
+    def oddness(key: RequestKey) -> tuple[int, bool, float, RequestKey]:
+        kept = arrivals(key)
+        distance = sum(abs(times[0] / usual_ms[arm] - 1) for arm, times in kept.items())
+        return -len(kept), max(map(len, kept.values())) < TELLING_CHUNKS, round(distance, 4), key
+
+    key = min({key for data in rung for key in data.arrivals}, key=oddness)
+    model, _, lanes = rung[0].key
+    return TypicalReply(model=model, concurrency=lanes, **key._asdict(), arrivals_ms=arrivals(key))
+
+
+def _receipt_facts(run: StoredRun) -> ReceiptFacts:
+    """Return what a reader needs to know where the figures come from."""
+    receipt = run.receipt
+    sources = {quote.source for quote in receipt.prices} | {"recipe" if run.recipe.prices else None}
+    return ReceiptFacts(
+        started_at=receipt.started_at,
+        command=receipt.command,
+        reproduces=receipt.reproduces,
+        seed=run.recipe.seed,
+        rounds=run.recipe.load.rounds,
+        dataset=receipt.dataset.source,
+        dataset_sha256=receipt.dataset.sha256,
+        dataset_size=receipt.dataset.traces,
+        tokenizer=receipt.tokenizer,
+        price_sources=sorted(filter(None, sources)),
+        abreast=receipt.versions.abreast,
+        python=receipt.versions.python,
+        services=receipt.versions.services,
+        tools=list(receipt.versions.tools),
+        git=receipt.git,
+        machine=receipt.machine,
+    )

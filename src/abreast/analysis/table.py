@@ -1,5 +1,6 @@
 """Requests as columns, and their pairs with the same requests on another arm."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +19,11 @@ class PointKey(NamedTuple):
     model: str
     arm: str
     concurrency: int
+
+
+def key_of(subject: Any) -> PointKey:
+    """Return the point that a record or a part of the summary is about."""
+    return PointKey(subject.model, subject.arm, subject.concurrency)
 
 
 class _Column:
@@ -76,8 +82,8 @@ class Requests:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: NDArray[Any]) -> "Requests":
-        """Return the rows that a mask or a list of indices selects."""
+    def take(self, rows: NDArray[Any] | slice) -> "Requests":
+        """Return the rows that a mask, a slice or a list of indices selects."""
         return Requests(self.columns, self.rows[rows])
 
     def succeeded(self) -> "Requests":
@@ -91,6 +97,13 @@ class Requests:
     def identities(self) -> NDArray[np.complex128]:
         """Return a sortable value for each request that is equal on every arm."""
         return self.play + 1j * (self.round * 2**32 + self.turn)
+
+    def also_in(self, others: Iterable["Requests"]) -> "Requests":
+        """Return the requests that each of the others holds too."""
+        identities, shared = self.identities(), np.ones(len(self), dtype=bool)
+        for other in others:
+            shared &= np.isin(identities, other.identities())
+        return self.take(shared)
 
     @property
     def hop_ttft_ms(self) -> Floats:
@@ -166,15 +179,9 @@ def lengths_differ(actual: Floats, expected: Floats) -> Mask:
 def pair(baseline: Requests, arm: Requests) -> Pairs:
     """Pair by round, session, stream and turn."""
     _, left, right = np.intersect1d(baseline.identities(), arm.identities(), return_indices=True)
-    both_ok = _answered(baseline)[left] & _answered(arm)[right]
-    return Pairs(
-        baseline=baseline.take(left[both_ok]),
-        arm=arm.take(right[both_ok]),
-        failed=int((~both_ok).sum()),
-        unmatched=len(baseline) + len(arm) - 2 * len(left),
-    )
-
-
-def _answered(requests: Requests) -> Mask:
-    """A reply without a token or a reward has nothing to compare, however properly it ended."""
-    return np.where(requests.ok == 1, ~np.isnan(np.fmax(requests.ttft_ms, requests.reward)), False)
+    ours, theirs = arm.take(right), baseline.take(left)
+    # A reply without a token or a reward has nothing to compare, however properly it ended.
+    outcomes = np.fmax(ours.ttft_ms, ours.reward) + np.fmax(theirs.ttft_ms, theirs.reward)
+    answered = (ours.ok == 1) & (theirs.ok == 1) & ~np.isnan(outcomes)
+    failed, unmatched = int((~answered).sum()), len(baseline) + len(arm) - 2 * len(left)
+    return Pairs(theirs.take(answered), ours.take(answered), failed, unmatched)

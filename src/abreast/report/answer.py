@@ -2,19 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from abreast.analysis.summary import (
-    Comparison,
-    Coverage,
-    Difference,
-    Estimate,
-    Finding,
-    Mix,
-    Point,
-    RewardDifference,
-    Summary,
-    points_beside,
-)
-from abreast.report.numbers import count, dollars, number, percent, score
+from abreast.analysis.summary import Comparison, Finding, Mix, Point, Summary, points_beside
+from abreast.report.numbers import Estimated, count, dollars, number, percent, score
 
 WITHOUT_UPSTREAM = "Without the model server's own time,"
 _VERDICT_REASONS = {
@@ -53,8 +42,8 @@ def answers(summary: Summary) -> Iterator[tuple[str, str]]:
         rung = f"at concurrency {c.concurrency}, " * (len(summary.comparisons) > len(routes))
         if c.reward:
             points = points_beside(c, summary.points)
-            arm, baseline = points[c.arm], points[c.baseline]
-            yield c.model, rung + _reward(c, c.reward, arm.coverage) + _price(arm, baseline)
+            arm = points[c.arm]
+            yield c.model, rung + _reward(c, arm) + _price(arm, points[c.baseline])
             if c.mix:
                 yield c.model, rung + _mix(arm, c.mix) + _other_models(arm, c.mix, points)
         else:
@@ -73,11 +62,8 @@ def findings_on(summary: Summary, point: Point) -> list[Finding]:
 
 def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
     """Yield a sentence for each finding that would make a figure of latency mislead."""
-    here = {
-        (found.code, found.arm)
-        for found in summary.findings
-        if (found.model, found.concurrency) == (subject.model, subject.concurrency)
-    }
+    rung = subject.model, subject.concurrency
+    here = {(f.code, f.arm) for f in summary.findings if (f.model, f.concurrency) == rung}
     if ("unstreamed", subject.arm) in here:
         yield (
             f"Only one of {subject.arm} and the baseline streams, so their difference holds the "
@@ -88,7 +74,7 @@ def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
         yield "abreast itself fell behind, so do not rely on this."
 
 
-def side_of(found: Difference | RewardDifference | Estimate | None) -> int:
+def side_of(found: Estimated | None) -> int:
     """Return on which side of 0 an interval lies, and 0 if there is none or it holds 0."""
     if found is None or found.low is None or found.high is None:
         return 0
@@ -102,18 +88,14 @@ def overhead_claim(comparison: Comparison) -> str:
         return f"cannot tell what {arm} costs: no request gave a token on both it and {baseline}"
     size = number(abs(ttft.delta))
     if ttft.low is None or ttft.high is None:
-        return (
-            f"{arm} was {size} ms {'slower' if ttft.delta >= 0 else 'faster'} than {baseline} "
-            "to the first token, but one round gives no interval"
-        )
+        how = f"{size} ms {'slower' if ttft.delta >= 0 else 'faster'} than {baseline}"
+        return f"{arm} was {how} to the first token, but one round gives no interval"
     if ttft.low > 0:
         return f"{arm} adds {size} ms to the first token {_interval(ttft.low, ttft.high)}"
     if ttft.high < 0:
         return f"{arm} saves {size} ms to the first token {_interval(-ttft.high, -ttft.low)}"
-    return (
-        f"cannot tell {arm} from {baseline} at the first token: "
-        f"{number(ttft.delta, signed=True)} ms {_interval(ttft.low, ttft.high)}"
-    )
+    change = f"{number(ttft.delta, signed=True)} ms {_interval(ttft.low, ttft.high)}"
+    return f"cannot tell {arm} from {baseline} at the first token: {change}"
 
 
 def is_hop_partial(comparison: Comparison) -> bool:
@@ -138,8 +120,6 @@ def hop_claim(comparison: Comparison) -> str | None:
 
 def _qualified(comparison: Comparison) -> str:
     """Return the end of the claim's sentence."""
-    if comparison.ttft_ms.delta is None:
-        return "."
     words = ""
     if not comparison.counterbalanced:
         words += "; the arms ran one after another, not counterbalanced, so drift is inside this"
@@ -147,7 +127,7 @@ def _qualified(comparison: Comparison) -> str:
         words += "; this is the net effect under queueing, not the hop's cost"
     if comparison.failed_pairs:
         words += f"; {count(comparison.failed_pairs)} failed or empty pairs are left out"
-    return f"{words}."
+    return "." if comparison.ttft_ms.delta is None else f"{words}."
 
 
 def _interval(low: float, high: float) -> str:
@@ -182,9 +162,9 @@ def marked_cost(usd: float | None, point: Point) -> str:
     return (mark if usd is not None else "") + dollars(usd)
 
 
-def _reward(comparison: Comparison, reward: RewardDifference, coverage: Coverage | None) -> str:
-    arm, baseline = comparison.arm, comparison.baseline
-    if reward.low is None or reward.high is None:
+def _reward(c: Comparison, point: Point) -> str:
+    arm, baseline, reward, coverage = c.arm, c.baseline, c.reward, point.coverage
+    if reward is None or reward.low is None:
         return f"cannot tell {arm} from {baseline}: no task completed on both."
     size = f"{_change(reward)} on {reward.tasks:,} tasks"
     if side := side_of(reward):
@@ -201,7 +181,7 @@ def _reward(comparison: Comparison, reward: RewardDifference, coverage: Coverage
     return words
 
 
-def _change(estimate: Estimate | RewardDifference) -> str:
+def _change(estimate: Estimated) -> str:
     ends = f"95% interval {score(estimate.low)} to {score(estimate.high)}"
     return f"{score(estimate.delta, signed=True)} ({ends})"
 
@@ -242,11 +222,9 @@ def _mix(point: Point, mix: Mix) -> str:
         rival = f"{mix.cheap} alone, which costs no less"
     verb = {1: "beats", -1: "loses to"}.get(side_of(gain))
     words = f"{point.arm} {verb} {rival}" if verb else f"cannot tell {point.arm} from {rival}"
-    unseen = " That counts no classifier." if point.usd_per_correct_is_lower_bound else ""
-    outdone = ""
+    words += f": {_change(gain)}."
+    words += " That counts no classifier." if point.usd_per_correct_is_lower_bound else ""
     if mix.strong_share and mix.cheap_reward > mix.strong_reward:
-        outdone = (
-            f" But {mix.cheap} alone costs less than that, and scores more: "
-            f"{score(mix.cheap_reward)}."
-        )
-    return f"{words}: {_change(gain)}.{unseen}{outdone} {perfect}"
+        better = score(mix.cheap_reward)
+        words += f" But {mix.cheap} alone costs less than that, and scores more: {better}."
+    return f"{words} {perfect}"

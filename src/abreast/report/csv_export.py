@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import operator
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -12,48 +11,40 @@ from typing import Any, get_args, get_origin
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
-from abreast.analysis.spend import Tally
+from abreast.analysis.gates import figure_at
+from abreast.analysis.spend import cost_of
 from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.analysis.table import key_of
 from abreast.evidence.folder import compact_json
 from abreast.evidence.stored import StoredRun
 from abreast.records import Record
 from abreast.report.answer import findings_on
 from abreast.report.document import printable, printable_json
 
-_place_of = operator.attrgetter("model", "arm", "concurrency")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 1000
 
 
 def points_csv(summary: Summary) -> str:
     """Return a row for each point, with its comparison. Columns are named as gates name figures."""
-    compared = {_place_of(comparison): comparison for comparison in summary.comparisons}
+    compared = {key_of(comparison): comparison for comparison in summary.comparisons}
     own = list(_columns(Point, summary.points))
     theirs = [name for name in _columns(Comparison, summary.comparisons) if name not in own]
-    rows = (
-        [
-            *(_at(point, name) for name in own),
-            *(_at(compared.get(_place_of(point)), name) for name in theirs),
-            [finding.code for finding in findings_on(summary, point)],
-            summary.run_id,
-            summary.verdict,
-            summary.stamp,
-        ]
-        for point in summary.points
-    )
-    return _lines([[*own, *theirs, "findings", "run_id", "verdict", "stamp"], *rows])
+    rows: list[list[Any]] = [[*own, *theirs, "findings", "run_id", "verdict", "stamp"]]
+    for point in summary.points:
+        figures = [figure_at(point, name) for name in own]
+        figures += [figure_at(compared.get(key_of(point)), name) for name in theirs]
+        codes = [finding.code for finding in findings_on(summary, point)]
+        rows.append([*figures, codes, summary.run_id, summary.verdict, summary.stamp])
+    return _lines(rows)
 
 
 def records_csv(run: StoredRun) -> Iterator[str]:
     """Yield a row for each record, with its cost, in pieces: a run may have millions."""
     yield _lines([[*Record.__struct_fields__, "cost_usd"]])
-    rows = ([*astuple(record), _cost(run, record)] for record in run.records())
+    rows = ([*astuple(record), cost_of(record, run.prices)] for record in run.records())
     while piece := _lines(itertools.islice(rows, _ROWS_AT_ONCE)):
         yield piece
-
-
-def _cost(run: StoredRun, record: Record) -> Decimal | None:
-    return Tally().add(record, run.prices.price(record.model, record.arm, record.served_model))
 
 
 def _columns(kind: type[Struct], values: Sequence[Struct]) -> Iterator[str]:
@@ -70,12 +61,6 @@ def _columns(kind: type[Struct], values: Sequence[Struct]) -> Iterator[str]:
 
 def _is_table(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Struct)
-
-
-def _at(value: Any, path: str) -> Any:
-    for name in path.split("."):
-        value = None if value is None else getattr(value, name)
-    return value
 
 
 def _lines(rows: Iterable[Iterable[Any]]) -> str:

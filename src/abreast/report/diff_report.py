@@ -4,19 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from abreast.analysis.diff import Diff, FigureDiff
+from abreast.report import document as doc
 from abreast.report.chart import Axis, Interval, Row, Rows
-from abreast.report.document import (
-    Charts,
-    Details,
-    Document,
-    Heading,
-    Items,
-    Mark,
-    OnPage,
-    Outcome,
-    Paragraph,
-    Table,
-)
+from abreast.report.document import Document
 from abreast.report.numbers import UNKNOWN
 
 _HEADLINES = {
@@ -25,7 +15,7 @@ _HEADLINES = {
     "cannot tell": "No figure differs, but not all can be shown to agree",
 }
 # The worst first, each with its mark and its look in the chart.
-_RESULTS: dict[str, tuple[Outcome, int]] = {
+_RESULTS: dict[str, tuple[doc.Outcome, int]] = {
     "worse": ("fail", 2),
     "differ": ("warning", 1),
     "cannot tell": ("not tested", 0),
@@ -46,35 +36,35 @@ def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = No
     listed = chosen if only_metric else diff.figures
     caveats: Document = []
     if not diff.same_recipe:
-        caveats.append(Paragraph("The recipes are not the same, which may explain any change."))
+        caveats.append(doc.Paragraph("The recipes are not the same, which may explain any change."))
     if diff.stamp:
-        caveats.append(Paragraph(f"This is {diff.stamp}."))
+        caveats.append(doc.Paragraph(f"This is {diff.stamp}."))
     text: Document = [
-        Paragraph(f"{answer}: {counts}.", "bad" if diff.agreement == "differ" else "strong"),
+        doc.Paragraph(f"{answer}: {counts}.", "bad" if diff.agreement == "differ" else "strong"),
         *caveats,
         *_table(listed, _result),
-        Paragraph(diff.rule + _THE_REST * (len(listed) < len(diff.figures)), "quiet"),
+        doc.Paragraph(diff.rule + _THE_REST * (len(listed) < len(diff.figures)), "quiet"),
     ]
     page: Document = [
-        Paragraph(f"{answer}. Of {len(diff.figures):,} figures, {counts}.", "strong"),
+        doc.Paragraph(f"{answer}. Of {len(diff.figures):,} figures, {counts}.", "strong"),
         _verdict(diff),
         *caveats,
         *_largest_changes(diff),
         *_by_result(listed),
-        Heading("The rule"),
-        Paragraph(diff.rule),
+        doc.Heading("The rule"),
+        doc.Paragraph(diff.rule),
     ]
-    heading = Heading(f"{title}: {diff.first} against {diff.second}", level=1)
-    return [heading, OnPage(page, otherwise=text)]
+    heading = doc.Heading(f"{title}: {diff.first} against {diff.second}", level=1)
+    return [heading, doc.OnPage(page, otherwise=text)]
 
 
-def _verdict(diff: Diff) -> Paragraph:
+def _verdict(diff: Diff) -> doc.Paragraph:
     if worse := sum(figure.worse for figure in diff.figures):
         words = f"The second run is worse on {worse:,} of {len(diff.figures):,} figures."
-        return Paragraph(words, "bad")
+        return doc.Paragraph(words, "bad")
     if any(figure.agreement == "cannot tell" for figure in diff.figures):
-        return Paragraph("No figure is shown to be worse in the second run.")
-    return Paragraph("No figure is worse in the second run.", "good")
+        return doc.Paragraph("No figure is shown to be worse in the second run.")
+    return doc.Paragraph("No figure is worse in the second run.", "good")
 
 
 def _largest_changes(diff: Diff) -> Document:
@@ -87,10 +77,12 @@ def _largest_changes(diff: Diff) -> Document:
     changes.sort(key=lambda each: (list(_RESULTS).index(_result(each[0])), -abs(each[1].value)))
     if not (drawn := changes[:_MOST_DRAWN]):
         return []
-    rows = [
-        Row(f"{n}. {f.metric} · {f.arm}", _result(f), change, _RESULTS[_result(f)][1])
-        for n, (f, change) in enumerate(drawn, start=1)
-    ]
+    rows, told = [], doc.Items([])
+    for n, (f, change) in enumerate(drawn, start=1):
+        rows.append(Row(f"{n}. {f.metric} · {f.arm}", _result(f), change, _RESULTS[_result(f)][1]))
+        went = f"{n}. {f.metric} went from {_short(f.first, f)} to {_short(f.second, f)}"
+        where = f"{f.arm} ({f.model}, concurrency {f.concurrency})"
+        told.items.append((_mark(f), f"{went} on {where}."))
     chart = Rows(
         "The changes that matter most",
         Axis("second run minus first, in tolerances"),
@@ -99,31 +91,26 @@ def _largest_changes(diff: Diff) -> Document:
         f"{len(drawn)} of {len(diff.figures):,} figures",
         band=(-1, 1),
     )
-    told: list[tuple[str, str]] = [
-        (
-            _mark(f),
-            f"{n}. {f.metric} went from {_short(f.first, f)} to {_short(f.second, f)} on {f.arm} "
-            f"({f.model}, concurrency {f.concurrency}).",
-        )
-        for n, (f, _) in enumerate(drawn, start=1)
-    ]
-    return [Charts([chart]), Items(told)]
+    return [doc.Charts([chart]), told]
 
 
 def _by_result(figures: list[FigureDiff]) -> Document:
     document: Document = []
-    for result, (outcome, _) in _RESULTS.items():
+    for result in _RESULTS:
         if own := [figure for figure in figures if _result(figure) == result]:
             title = f"{len(own):,} of {len(figures):,} figures"
             is_open = not document or result == "differ"
-            document.append(Details(title, _table(own, _mark), Mark(outcome, result), is_open))
-    return [Heading("Every figure"), *document] if document else []
+            document.append(doc.Details(title, _table(own, _mark), _mark(own[0]), is_open))
+    return [doc.Heading("Every figure"), *document] if document else []
 
 
 def _table(figures: list[FigureDiff], result: Callable[[FigureDiff], str]) -> Document:
-    table = Table(["arm", "figure", "conc", "first", "second", "change [95%]", "result"], labels=2)
+    columns = ["arm", "figure", "conc", "first", "second", "change [95%]", "result"]
+    table = doc.Table(columns, labels=2)
     for f in figures:
-        values = _short(f.first, f), _short(f.second, f), _change(f)
+        change, low, high = (_short(n, f) for n in (f.change, f.low, f.high))
+        change += "" if f.change is None else f" [{low}, {high}]"
+        values = _short(f.first, f), _short(f.second, f), change
         table.add(f.model, f.arm, f.metric, str(f.concurrency), *values, result(f))
     return [table] if figures else []
 
@@ -132,8 +119,8 @@ def _result(figure: FigureDiff) -> str:
     return "worse" if figure.worse else figure.agreement
 
 
-def _mark(figure: FigureDiff) -> Mark:
-    return Mark(_RESULTS[_result(figure)][0], _result(figure))
+def _mark(figure: FigureDiff) -> doc.Mark:
+    return doc.Mark(_RESULTS[_result(figure)][0], _result(figure))
 
 
 def _short(value: float | None, of: FigureDiff) -> str:
@@ -141,10 +128,3 @@ def _short(value: float | None, of: FigureDiff) -> str:
         return UNKNOWN
     decimals = 9 if of.metric.startswith("usd_") else 4  # an answer can cost millionths
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, decimals):z.3g}"
-
-
-def _change(figure: FigureDiff) -> str:
-    if figure.change is None:
-        return UNKNOWN
-    change, low, high = (_short(n, figure) for n in (figure.change, figure.low, figure.high))
-    return f"{change} [{low}, {high}]"

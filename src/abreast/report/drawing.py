@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -31,6 +31,7 @@ _LOG_FROM_RATIO = 30
 _PLOT_HEIGHT, _TOP = 190, 28
 _LONGEST_NAME = 112  # pixels
 _APART, _ABOVE = 9, 12  # from a mark's centre to its name
+_UNITS = {"number": "{}", "share": "{}%", "dollars": "${}"}
 _ANCHORS = {"start": 0, "middle": 0.5, "end": 1}
 _WORDS_HEIGHT, _SHAPE_HEIGHT, _STEPS_HEIGHT, _GAP = 22, 12, 30, 4  # of a row
 
@@ -58,11 +59,6 @@ class _Scale(Struct, frozen=True):
     ticks: dict[float, str]
     is_log: bool = False
 
-    @property
-    def title(self) -> str:
-        """The axis's title, which says if the scale is logarithmic."""
-        return self.axis.title + ", log scale" * self.is_log
-
     def share(self, value: float) -> float:
         """Return how far along the axis a value lies, from 0 to 1."""
         return ((math.log10(value) if self.is_log else value) - self.low) / (self.high - self.low)
@@ -78,23 +74,21 @@ def fit(axis: Axis, values: Iterable[float | None]) -> _Scale:
         first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
         powers = range(first, last + 1, math.ceil((last - first) / _MOST_STEPS))
         ticks = {10.0**n: _written(axis, 10.0**n) for n in powers}
+        axis = replace(axis, title=f"{axis.title}, log scale")
         return _Scale(axis, first, last, ticks, is_log=True)
     if axis.from_zero or low == high:
         low, high = min(low, 0), max(high, 0)
     high = max(high, axis.most or high)
     # Long numbers need more room between them.
     steps = _MOST_STEPS if len(_written(axis, max(-low, high))) < 7 else 3
-    step = _round_step((high - low) / steps or 1)
+    least = (high - low) / steps or 1
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(n * power for n in (1, 2, 2.5, 5, 10) if n * power >= least * (1 - 1e-9))
     first = math.floor(low / step + 1e-9)
     last = max(math.ceil(high / step - 1e-9), first + 1)
     decimals = len(_written(axis, step).rstrip("%").partition(".")[2])
     ticks = {n * step: _written(axis, n * step, decimals) for n in range(first, last + 1)}
     return _Scale(axis, first * step, last * step, ticks)
-
-
-def _round_step(least: float) -> float:
-    power = 10.0 ** math.floor(math.log10(least))
-    return next(n * power for n in (1, 2, 2.5, 5, 10) if n * power >= least * (1 - 1e-9))
 
 
 def _written(axis: Axis, value: float, decimals: int | None = None) -> str:
@@ -106,9 +100,7 @@ def _written(axis: Axis, value: float, decimals: int | None = None) -> str:
         digits = f"{float(f'{size:.4g}'):,.9f}".rstrip("0").rstrip(".")
     else:
         digits = f"{size:,.{2 if (axis.unit, decimals) == ('dollars', 1) else decimals}f}"
-    return (
-        "-" * (value < 0) + "$" * (axis.unit == "dollars") + digits + "%" * (axis.unit == "share")
-    )
+    return "-" * (value < 0) + _UNITS[axis.unit].format(digits)
 
 
 class _Canvas:
@@ -123,7 +115,7 @@ class _Canvas:
             at, is_zero = self.x(value), value == 0 and not x.axis.names
             self.line([(at, 0), (at, height)], "zero" if is_zero else "grid")
             self.write(at, height + _LINE, words, "tick middle")
-        self.write(self.width / 2, height + _AXIS_HEIGHT - 5, x.title, "unit middle")
+        self.write(self.width / 2, height + _AXIS_HEIGHT - 5, x.axis.title, "unit middle")
 
     def x(self, value: float) -> float:
         """Return how far right a value lies."""
@@ -198,7 +190,7 @@ def _draw_series(chart: Chart) -> Drawing:
     def down(value: float) -> float:
         return canvas.height * (1 - y.share(value))
 
-    canvas.write(-left, -14, y.title, "unit")
+    canvas.write(-left, -14, y.axis.title, "unit")
     for value, words in y.ticks.items():
         canvas.line([(0, down(value)), (canvas.width, down(value))], "grid" if value else "zero")
         canvas.write(-5, down(value) + 3.5, words, "tick end")
@@ -272,22 +264,8 @@ class _Labels:
     def write(
         self, at: _Place, words: str, kind: str, *, reach: int = 12, rightwards: bool = False
     ) -> bool:
-        for area, anchor, is_far in self._places(at, _room_for(words), reach, rightwards):
-            if not any(map(area.meets, self._taken)):
-                self._taken.append(area)
-                x = area.left + _ANCHORS[anchor] * (area.right - area.left)
-                middle = (area.top + area.bottom) / 2
-                if is_far:
-                    self._canvas.line([at, (x, middle)], "leader")
-                self._canvas.write(x, middle + 4, words, f"{kind} {anchor}")
-                return True
-        return False
-
-    def _places(
-        self, at: _Place, width: float, reach: int, rightwards: bool
-    ) -> Iterator[tuple[_Area, str, bool]]:
-        """Yield the areas inside the bounds, the nearest first: beside a mark, above or below."""
-        (x, y), bounds = at, self._bounds
+        """Try the areas inside the bounds, the nearest first: beside a mark, above or below."""
+        (x, y), width, bounds = at, _room_for(words), self._bounds
         for shift in sorted(range(-reach * 8, reach * 8 + 1, 4), key=lambda n: (abs(n), -n)):
             top, bottom = y + shift - _LINE / 2 + 1, y + shift + _LINE / 2 - 1
             if top < bounds.top or bottom > bounds.bottom:
@@ -296,10 +274,17 @@ class _Labels:
             if abs(shift) == _ABOVE:
                 lefts = {"middle": x - width / 2} | lefts
             for anchor, left in lefts.items():
-                fits = bounds.left <= left and left + width <= bounds.right
-                if (anchor == "start") if rightwards else fits:
-                    is_far = abs(shift) > _LINE / 2 + 1 and anchor != "middle"
-                    yield _Area(left, top, left + width, bottom), anchor, is_far
+                area = _Area(left, top, left + width, bottom)
+                fits = bounds.left <= area.left and area.right <= bounds.right
+                allowed = anchor == "start" if rightwards else fits
+                if allowed and not any(map(area.meets, self._taken)):
+                    self._taken.append(area)
+                    place = left + _ANCHORS[anchor] * (area.right - left), (top + bottom) / 2
+                    if abs(shift) > _LINE / 2 + 1 and anchor != "middle":
+                        self._canvas.line([at, place], "leader")
+                    self._canvas.write(place[0], place[1] + 4, words, f"{kind} {anchor}")
+                    return True
+        return False
 
 
 def _draw_rows(chart: Rows) -> Drawing:
@@ -319,9 +304,8 @@ def _draw_rows(chart: Rows) -> Drawing:
             canvas.box(start, end, top - 3, top + height + _GAP - 1, "band")
         if chart.x.most and row.shape:  # so that a share of none differs from an unknown one
             canvas.box(canvas.x(0), canvas.x(chart.x.most), top, top + height, "whole")
-        canvas.write(
-            -left, top - 7, _shortened(row.name, _WIDTH - _room_for(row.words) - 8), "name"
-        )
+        name = _shortened(row.name, _WIDTH - _room_for(row.words) - 8)
+        canvas.write(-left, top - 7, name, "name")
         canvas.write(canvas.width + right, top - 7, row.words, "figure end")
         _draw_shape(canvas, row, top, top + height)
     rows = "; ".join(f"{row.name}: {row.words}" for row in chart.rows)

@@ -9,7 +9,7 @@ from abreast.evidence import layout
 from abreast.evidence.folder import pretty_json
 from abreast.report.csv_export import points_csv
 from abreast.report.diff_report import diff_report
-from abreast.report.document import Document, printable_json
+from abreast.report.document import printable_json
 from abreast.report.junit import to_junit
 from abreast.report.markdown import to_markdown
 from abreast.report.run_report import run_report
@@ -36,15 +36,9 @@ def render(summary: Summary | Diff, format: ReportFormat = "markdown") -> str:
     if isinstance(summary, Diff):
         if format not in ("markdown", "html"):
             raise InputError(f"a diff has no {format} form", fix="Use markdown, html or json.")
-        return _written(diff_report(summary), format)
-    if format == "junit":
-        return to_junit(summary)
-    if format == "csv":
-        return points_csv(summary)
-    return _written(run_report(summary), format)
-
-
-def _written(document: Document, format: ReportFormat) -> str:
+    elif format in ("junit", "csv"):
+        return to_junit(summary) if format == "junit" else points_csv(summary)
+    document = diff_report(summary) if isinstance(summary, Diff) else run_report(summary)
     if format != "html":
         return to_markdown(document)
     from abreast.report.html import to_html  # its libraries take a tenth of a second to load

@@ -9,8 +9,8 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from abreast.report import drawing
 from abreast.report.document import Document, Heading, blocks_of, printable
-from abreast.report.drawing import colour, draw, shape
 
 _BREAKS = re.compile(r"(?<=[a-z]\.)(?=[a-z])")  # where a narrow table may break a dotted name
 
@@ -40,16 +40,9 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.tests["a"] = lambda value, name: type(value).__name__ == name
-    names = {
-        "blocks_of": blocks_of,
-        "parts_of": _BREAKS.split,
-        "draw": draw,
-        "colour": colour,
-        "shape": shape,
-        "style": Markup(style),
-        "style_digest": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-    }
-    return environment.from_string(source, names)
+    environment.globals.update(blocks_of=blocks_of, parts_of=_BREAKS.split, drawing=drawing)
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return environment.from_string(source, {"style": Markup(style), "style_digest": digest})
 
 
 def _finalize(value: object) -> object:

@@ -1,20 +1,21 @@
-"""A run as InferenceX's aggregate JSON: one object for each point."""
+"""A run as InferenceX's aggregate JSON, in its definitions and units, which are not all ours."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from abreast.analysis.aggregate import request_metrics
 from abreast.analysis.arranged import Analysis
-from abreast.analysis.statistics import total
+from abreast.analysis.statistics import Floats, known, ratio, tidy, total
 from abreast.analysis.summary import Point, Summary
-from abreast.analysis.table import PointKey
+from abreast.analysis.table import PointKey, Requests, key_of
 from abreast.report.answer import findings_on
 
 _Size = Annotated[int, Meta(ge=1, le=10**12)]
+_RANKS = (50, 75, 90, 95)
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
@@ -48,14 +49,14 @@ def to_inferencex(
     records, warmup = Counter[PointKey](), Counter[PointKey]()
     errors: dict[PointKey, Counter[str]] = defaultdict(Counter)
     for record in analysis.run.records():
-        key = PointKey(record.model, record.arm, record.concurrency)
+        key = key_of(record)
         records[key] += 1
         warmup[key] += record.phase == "warmup"
         if not record.ok:
             errors[key][record.error_kind or "unknown"] += 1
     aggregates = []
     for point in summary.points:
-        key = PointKey(point.model, point.arm, point.concurrency)
+        key = key_of(point)
         good = analysis.points[key].measured.succeeded()
         aggregate = {
             "model": point.model,
@@ -74,7 +75,7 @@ def to_inferencex(
                 "records_error_dropped": errors[key].total(),
                 "error_categories": dict(errors[key]),
             },
-            "request_metrics": request_metrics(good, _ideal_hit_rate(point), deployment.num_gpus),
+            "request_metrics": _request_metrics(good, point, deployment.num_gpus),
             "server_metrics": {
                 "present": False,
                 "tokens": {
@@ -96,11 +97,6 @@ def to_inferencex(
     return aggregates
 
 
-def _ideal_hit_rate(point: Point) -> float | None:
-    theirs = point.harness.theoretical_cache_hit_rate if point.harness else None
-    return point.cache_allowed_share if theirs is None else theirs
-
-
 def _warnings(summary: Summary, point: Point) -> Iterator[str]:
     yield "Exported by abreast, with no server metrics. This is not an InferenceX submission."
     if summary.verdict == "invalid":
@@ -109,3 +105,81 @@ def _warnings(summary: Summary, point: Point) -> Iterator[str]:
         yield f"{finding.code}: {finding.message}"
         if finding.code == "buffering":
             yield "`itl`, `tpot` and `intvty` count tokens that were held back as fast ones."
+
+
+def _request_metrics(good: Requests, point: Point, gpus: int | None) -> dict[str, Any]:
+    # Other arms play between an arm's rounds, so each round is timed on its own.
+    rounds = [good.take(good.round == number) for number in np.unique(good.round)]
+    duration_s = sum(float(each.ended_s.max() - each.sent_s.min()) for each in rounds)
+    theirs = point.harness.theoretical_cache_hit_rate if point.harness else None
+    hit_rate = point.cache_allowed_share if theirs is None else theirs
+    return {
+        "qps": _completions([np.sort(each.ended_s) for each in rounds]),
+        "latency": _latency(good),
+        "tokens": {
+            "input": _statistics(known(good.input_tokens)),
+            "output_actual": _statistics(known(good.output_tokens)),
+            "output_expected": _statistics(known(good.planned_output_tokens)),
+        },
+        "throughput": _throughput(good, duration_s, gpus) if duration_s else {},
+        "cache": {"theoretical_cache_hit_rate": hit_rate},
+    }
+
+
+def _latency(good: Requests) -> dict[str, dict[str, float]]:
+    tokens = np.where(good.output_tokens > 0, good.output_tokens, np.nan)
+    later_tokens = np.where(tokens > 1, tokens - 1, np.nan)
+    # Unlike our TPOT, this counts hidden reasoning, and replies that arrived in one burst.
+    itl = _seconds((good.e2e_ms - good.ttft_ms) / later_tokens)
+    full_itl = _seconds((good.total_ms - good.ttft_ms) / later_tokens)
+    return {
+        "ttft": _statistics(_seconds(good.ttft_ms)),
+        "e2el": _statistics(_seconds(good.e2e_ms)),
+        "itl": _statistics(itl),
+        "tpot": _statistics(itl),
+        "intvty": _interactivity(itl),
+        "e2e_norm_intvty": _interactivity(_seconds(good.e2e_ms / tokens)),
+        "full_response_itl": _statistics(full_itl),
+        "full_response_intvty": _interactivity(full_itl),
+    }
+
+
+def _seconds(times_ms: Floats) -> Floats:
+    return times_ms[times_ms > 0] / 1e3
+
+
+def _statistics(values: Floats) -> dict[str, float]:
+    if not len(values):
+        return {}
+    percentiles = {f"p{rank}": tidy(np.percentile(values, rank)) for rank in _RANKS}
+    return {"mean": tidy(values.mean()), **percentiles, "std": tidy(values.std())}
+
+
+def _interactivity(seconds_per_token: Floats) -> dict[str, float]:
+    """Invert each statistic and not each request, so that p90 is the slow tail."""
+    return {
+        name: tidy((1 / seconds_per_token).std() if name == "std" else 1 / value)
+        for name, value in _statistics(seconds_per_token).items()
+    }
+
+
+def _completions(rounds: list[Floats]) -> dict[str, float]:
+    """Count the replies in each whole second from a round's first reply."""
+    elapsed = [ends - ends[0] for ends in rounds]
+    if not (span_s := sum(float(since[-1]) for since in elapsed)):
+        return {}
+    windows = [np.bincount(since.astype(np.int64))[:-1] for since in elapsed]
+    counts = np.concatenate(windows).astype(np.float64)
+    figures = _statistics(counts) or {"mean": tidy(sum(map(len, rounds)) / span_s)}
+    return {"window_seconds": 1, "samples": len(counts), **figures}
+
+
+def _throughput(good: Requests, duration_s: float, gpus: int | None) -> dict[str, Any]:
+    tokens = {"input": good.input_tokens, "output": good.output_tokens}
+    tokens["total"] = good.input_tokens + good.output_tokens
+    rates = {name: ratio(total(counts), duration_s) for name, counts in tokens.items()}
+    return {
+        **{name: {"tokens_per_second": rate} for name, rate in rates.items()},
+        "duration_seconds": tidy(duration_s),
+        "per_gpu": {f"{name}_tput_tps": ratio(rate, gpus) for name, rate in rates.items() if gpus},
+    }

@@ -9,6 +9,8 @@ from abreast.analysis.summary import Difference, Estimate, RewardDifference
 
 UNKNOWN = "-"
 
+Estimated = Difference | Estimate | RewardDifference  # a `delta`, from `low` to `high`
+
 
 def number(value: float | None, *, signed: bool = False, like: float | None = None) -> str:
     """Write about three significant digits, or as many decimals as `like` would get."""
@@ -43,7 +45,7 @@ def score(reward: float | None, *, signed: bool = False) -> str:
     return UNKNOWN if reward is None else f"{reward:{'+' if signed else ''}z.3f}"
 
 
-def score_with_interval(estimate: Estimate | RewardDifference) -> str:
+def score_with_interval(estimate: Estimated) -> str:
     """Write a difference in reward as `+0.020 [-0.031, 0.074]`."""
     ends = "" if estimate.low is None else f" [{score(estimate.low)}, {score(estimate.high)}]"
     return score(estimate.delta, signed=True) + ends

@@ -61,8 +61,5 @@ class ProgressLine:
         return _USUAL_COLUMNS
 
     def _write(self, text: str) -> None:
-        try:
-            self._file.write(text)
-            self._file.flush()
-        except OSError:
-            pass  # a closed terminal or a full log must not cost the measurement
+        with contextlib.suppress(OSError):  # a closed terminal or full log must not cost the run
+            print(text, end="", file=self._file, flush=True)

@@ -1,24 +1,23 @@
 """The report of a run: the answer, then failed gates and findings, the figures and the notes."""
 
 import re
+import shlex
+from collections.abc import Iterator
+from datetime import UTC
 
-from abreast.analysis.summary import Summary
+from abreast.analysis.statistics import add_up
+from abreast.analysis.summary import Point, Summary
+from abreast.report import document as doc
 from abreast.report.chart import AnyChart
-from abreast.report.document import (
-    Charts,
-    Details,
-    Document,
-    Heading,
-    Items,
-    Mark,
-    OnPage,
-    Paragraph,
-)
-from abreast.report.sections import arms, closing, overhead, quality, tools
+from abreast.report.document import Document
+from abreast.report.numbers import dollars, duration, number
+from abreast.report.sections import arms, overhead, quality, tools
 from abreast.report.sections.grouping import drawable, place_of, rungs_of, with_charts
 from abreast.report.sections.opening import opening
 
 _MOST_OPEN_FINDINGS, _MOST_OPEN_PLACES = 6, 2
+_NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS = 100.0, 10
+_FULL_LOAD = 0.8
 
 
 def run_report(summary: Summary) -> Document:
@@ -33,8 +32,8 @@ def run_report(summary: Summary) -> Document:
         *tools.metered_cost_section(summary),
         *tools.ledger_section(summary),
         *arms.failures_section(summary),
-        *closing.notes_section(summary),
-        *closing.receipt_section(summary),
+        *_notes(summary),
+        *_receipt(summary),
     ]
 
 
@@ -43,14 +42,15 @@ def _replayed(summary: Summary) -> tuple[list[AnyChart], Document]:
     arrivals = drawable(arms.arrival_charts(summary))
     leading = drawable(overhead.route_charts(summary, "ttft_ms", "hop_ttft_ms"))
     leading += arrivals[:1] + drawable(arms.ttft_charts(summary))[:1]
-    none_kept = Paragraph("This run kept no reply's arrival times.", "quiet")
+    none_kept = doc.Paragraph("This run kept no reply's arrival times.", "quiet")
+    shown = doc.Charts(arrivals) if arrivals else none_kept
     return leading[:2], [
         *overhead.overhead_section(summary),
         *overhead.hop_section(summary),
         *with_charts(overhead.size_section(summary), overhead.size_charts(summary)),
         *_on_page("Throughput and interactivity", drawable(arms.throughput_charts(summary))),
         *arms.latency_section(summary),
-        OnPage([Heading("Token arrivals"), Charts(arrivals) if arrivals else none_kept]),
+        doc.OnPage([doc.Heading("Token arrivals"), shown]),
         *arms.tokens_section(summary),
         *tools.calls_section(summary),
         *tools.router_section(summary),
@@ -76,7 +76,7 @@ def _graded(summary: Summary) -> tuple[list[AnyChart], Document]:
 
 
 def _on_page(title: str, charts: list[AnyChart]) -> Document:
-    return [OnPage([Heading(title), Charts(charts)])] if charts else []
+    return [doc.OnPage([doc.Heading(title), doc.Charts(charts)])] if charts else []
 
 
 def _failed_gates(summary: Summary) -> Document:
@@ -88,18 +88,15 @@ def _failed_gates(summary: Summary) -> Document:
             items.append((gate.name, f"{place}: {gate.message}." if place else f"{gate.message}."))
             if gate.kind == "evidence":
                 absent.add(place)
-    return [Heading("Failed gates"), Items(items)] if items else []
+    return [doc.Heading("Failed gates"), doc.Items(items)] if items else []
 
 
 def _findings(summary: Summary) -> Document:
     """List the findings, each next step once. The page has a card for each code and arm."""
-    findings = sorted(summary.findings, key=lambda finding: finding.code)
-    if not findings:
-        return []
     several_rungs = len(rungs_of(summary)) > 1
     items, advised = [], set()
     alike: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
-    for finding in findings:
+    for finding in sorted(summary.findings, key=lambda finding: finding.code):
         lanes = finding.concurrency if several_rungs else None
         place = finding.model + (f", concurrency {lanes}" if lanes else "")
         advice = "" if finding.next_step in advised else f" {finding.next_step}"
@@ -110,16 +107,103 @@ def _findings(summary: Summary) -> Document:
     cards: Document = []
     for (code, arm, next_step), own in alike.items():
         title, is_open = f"on the arm “{arm}”", len(cards) < _MOST_OPEN_FINDINGS
-        cards.append(Details(title, _card(own, next_step), Mark("warning", code), is_open))
-    return [Heading("Findings"), OnPage(cards, otherwise=[Items(items)])]
-
-
-def _card(places: list[tuple[str, str]], next_step: str) -> Document:
-    first, rest = places[:_MOST_OPEN_PLACES], places[_MOST_OPEN_PLACES:]
-    card: Document = [Items([*first, ("Next step", _requoted(next_step))])]
-    return [*card, Details(f"The same at {len(rest):,} more", [Items(rest)])] if rest else card
+        first, rest = own[:_MOST_OPEN_PLACES], own[_MOST_OPEN_PLACES:]
+        card: Document = [doc.Items([*first, ("Next step", _requoted(next_step))])]
+        if rest:
+            card.append(doc.Details(f"The same at {len(rest):,} more", [doc.Items(rest)]))
+        cards.append(doc.Details(title, card, doc.Mark("warning", code), is_open))
+    return (
+        [doc.Heading("Findings"), doc.OnPage(cards, otherwise=[doc.Items(items)])] if items else []
+    )
 
 
 def _requoted(words: str) -> str:
     """Give names the quotation marks of print."""
     return re.sub(r"`([^`\s][^`]*[^`\s])`", r"“\1”", words)
+
+
+def _remarks_on(point: Point) -> Iterator[str]:
+    if point.throttled_s:
+        yield f"throttled for {number(point.throttled_s)} s of {duration(point.measured_s)}"
+    if point.failed_priming:
+        yield f"{point.failed_priming:,} priming requests failed, which left the cache colder"
+    if not point.coverage and (empty := point.requests - point.failed - point.ttft_ms.count):
+        yield f"{empty:,} replies ended properly but held no token"
+    stall_ms = point.longest_stall_ms.max or 0
+    if stall_ms > max(_NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS * (point.tpot_ms.p50 or 0)):
+        yield f"the longest stall inside a reply was {number(stall_ms)} ms"
+    lanes = None if point.coverage or point.concurrency == 1 else point.playing_lanes
+    if lanes and lanes < _FULL_LOAD * point.concurrency:
+        yield (
+            f"only {number(lanes)} lanes were playing on average, so throughput is understated "
+            "(`duration_s` keeps them all busy)"
+        )
+    if point.abandoned_turns:
+        yield f"{point.abandoned_turns:,} turns were not sent after a context overflow"
+    if point.failed and point.requests_without_usage and point.cost_usd is not None:
+        yield f"{point.requests_without_usage:,} failures may be billed on top of the cost"
+    if point.claimed_cost_usd:
+        yield f"the route itself claims a cost of {dollars(point.claimed_cost_usd)}"
+
+
+def _notes(summary: Summary) -> Document:
+    """Say what was left out, and what qualifies the figures."""
+    notes = list(summary.notes)
+    for point in summary.points:
+        if remarks := "; ".join(_remarks_on(point)):
+            notes.append(f"{place_of(point)}: {remarks}.")
+    for c in summary.comparisons:
+        if c.e2e_ms.pairs < c.pairs and not c.reward:
+            notes.append(
+                f"{place_of(c)}: the end-to-end overhead rests on the "
+                f"{c.e2e_ms.pairs:,} of {c.pairs:,} pairs whose replies are equally long."
+            )
+    for check in summary.ledgers:
+        if check.other_rows:
+            notes.append(f"{check.other_rows:,} ledger rows of {check.arm} are not from this run.")
+    for what, spend in (("Warm-up", summary.warmup), ("Broken rounds", summary.discarded)):
+        if spend.requests:
+            failed = f" ({spend.failed:,} failed)" if spend.failed else ""
+            sent = f"{spend.requests:,} requests{failed}"
+            tokens = add_up((spend.input_tokens, spend.output_tokens), 0)
+            used = "tokens unknown" if tokens is None else f"{tokens:,} tokens"
+            cost = "cost unknown" if spend.cost_usd is None else dollars(spend.cost_usd)
+            notes.append(f"{what}, left out of all figures: {sent}, {used}, {cost}.")
+    passed = sum(gate.passed for gate in summary.gates)
+    notes.append(f"{passed} of {len(summary.gates)} gates passed.")
+    if not summary.publishable:
+        notes.append(f"Not publishable: {'; '.join(summary.not_publishable_because)}.")
+    notes.append(f"Run {summary.run_id}, recipe {summary.recipe_digest[:12]}.")
+    return [doc.Heading("Notes"), doc.Items([("", note) for note in notes])]
+
+
+def _receipt(summary: Summary) -> Document:
+    """Say where the figures come from, since a page travels without its folder."""
+    if (facts := summary.receipt) is None:
+        return []
+    repeats = f", a repeat of {facts.reproduces}" if facts.reproduces else ""
+    tokenizer, git, machine = facts.tokenizer, facts.git, facts.machine
+    cores = f"{machine.cores} cores" if machine.cores else None
+    memory, system = f"{machine.memory_gib:g} GiB", f"{machine.system} on {machine.architecture}"
+    services = (f"{name} {v or '(version unknown)'}" for name, v in facts.services.items())
+    items = {
+        "Run": summary.run_id + repeats,
+        "Started": f"{facts.started_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+        "Command": shlex.join(facts.command),
+        "Method": f"engine {summary.engine}, rounds {facts.rounds}, seed {facts.seed}",
+        "Recipe digest": summary.recipe_digest,
+        "Git revision": git and git.revision + ", with uncommitted changes" * git.dirty,
+        summary.workload.capitalize(): f"{facts.dataset_size:,} from {facts.dataset}",
+        "Their SHA-256": facts.dataset_sha256,
+        "Tokenizer": tokenizer and f"{tokenizer.source}, SHA-256 {tokenizer.sha256[:12]}",
+        "Prices from": ", ".join(facts.price_sources),
+        "Software": ", ".join([f"abreast {facts.abreast}", f"Python {facts.python}", *facts.tools]),
+        "Services": ", ".join(services),
+        "Machine": ", ".join(filter(None, [machine.processor, cores, memory, system])),
+    }
+    words = (
+        "The run's folder holds the whole receipt and every request. On it, abreast verify "
+        "recomputes each figure here."
+    )
+    known = doc.Items([(label, text) for label, text in items.items() if text])
+    return [doc.OnPage([doc.Heading("Receipt"), known, doc.Paragraph(words, "quiet")])]

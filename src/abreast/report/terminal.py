@@ -4,21 +4,11 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from rich.console import Console
-from rich.table import Table as Grid
+from rich.table import Column, Table
 from rich.text import Text
 
-from abreast.report.document import (
-    Code,
-    Details,
-    Document,
-    Heading,
-    Items,
-    Mark,
-    Paragraph,
-    Table,
-    blocks_of,
-    printable,
-)
+from abreast.report import document as doc
+from abreast.report.document import Document, blocks_of, printable
 
 WIDTH = 100
 
@@ -38,48 +28,42 @@ def print_document(document: Document, file: TextIO) -> None:
 
 def _print(document: Document, console: Console) -> None:
     blocks = blocks_of(document, on_page=False)
-    shown = [block for block in blocks if not isinstance(block, Details) or block.open]
+    shown = [block for block in blocks if not isinstance(block, doc.Details) or block.open]
     for previous, block in zip([None, *shown], shown, strict=False):
-        is_legend = isinstance(block, Paragraph) and block.tone == "quiet"
-        if previous and not (is_legend or isinstance(block, Code) or isinstance(previous, Heading)):
+        is_legend = isinstance(block, doc.Paragraph) and block.tone == "quiet"
+        belongs_above = is_legend or isinstance(block, doc.Code)
+        if previous and not (belongs_above or isinstance(previous, doc.Heading)):
             console.print()
         match block:
-            case Heading(text):
+            case doc.Heading(text):
                 console.print(_text(text, "bold underline"))
-            case Paragraph(text, tone):
+            case doc.Paragraph(text, tone):
                 console.print(_text(text, _STYLES[tone]))
-            case Items():
-                console.print(_list(block))
-            case Table():
+            case doc.Items(items):
+                grid = Table.grid(Column(width=1), Column(overflow="fold"), padding=(0, 1))
+                for label, text in items:
+                    parts = _text(label, "bold"), ": " if label else "", _text(text)
+                    grid.add_row("-", Text.assemble(*parts))
+                console.print(grid)
+            case doc.Table():
                 console.print(*_lines(block, console.width), sep="\n")
-            case Code(_, caption):
+            case doc.Code(_, caption):
                 if caption:
                     console.print(_text(caption, "italic"))
                 # Never wrapped, since a break would spoil a command for copying.
-                console.print(
-                    Text("\n".join(f"  {line}" for line in block.lines())), soft_wrap=True
-                )
-            case Details(title, inside, mark):
+                console.print(Text("  " + "\n  ".join(block.lines())), soft_wrap=True)
+            case doc.Details(title, inside, mark):
                 console.print(*([_text(mark)] if mark else []), _text(title, "bold"))
                 _print(inside, console)
 
 
 def _text(text: str, style: str = "") -> Text:
-    if isinstance(text, Mark):
+    if isinstance(text, doc.Mark):
         style = _MARK_STYLES.get(text.outcome, "yellow")
     return Text(printable(text), style)
 
 
-def _list(items: Items) -> Grid:
-    grid = Grid.grid(padding=(0, 1))
-    grid.add_column(width=1)
-    grid.add_column(overflow="fold")
-    for label, text in items.items:
-        grid.add_row("-", Text.assemble(_text(label, "bold"), ": " if label else "", _text(text)))
-    return grid
-
-
-def _lines(table: Table, width: int) -> Iterator[Text]:
+def _lines(table: doc.Table, width: int) -> Iterator[Text]:
     """Lay a table out. A name that does not fit gets a line of its own, so no number is split."""
     indent = "" if list(table.groups) == [""] else "  "
     header = [_text(name) for name in table.columns]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-from abreast.analysis.findings import cache, meters, replies, routing, saturation, streaming
+from abreast.analysis.findings import cache, replies, timing, tools
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import RungView
 
@@ -22,20 +22,20 @@ class Row(NamedTuple):
 
 FINDERS = [
     Row(cache.find_lost_discount),
-    Row(streaming.find_unlike_streaming),
-    Row(streaming.find_buffering),
-    Row(saturation.find_client_saturation, bars_publishing=saturation.TOO_BUSY),
+    Row(timing.find_unlike_streaming),
+    Row(timing.find_buffering),
+    Row(timing.find_client_saturation, bars_publishing=timing.TOO_BUSY),
     Row(replies.find_reply_faults),
-    Row(meters.find_unrecorded_requests),
-    Row(routing.find_router_faults),
+    Row(tools.find_unrecorded_requests),
+    Row(tools.find_router_faults),
     Row(replies.find_missing_answers),
-    Row(meters.find_hidden_retries),
-    Row(routing.find_same_routes),
+    Row(tools.find_hidden_retries),
+    Row(tools.find_same_routes),
     Row(cache.find_remembered_questions, about="rung"),
     Row(cache.find_contamination, about="rung"),
     Row(cache.find_cache_loss, about="rung"),
-    Row(saturation.find_upstream_saturation, about="rung"),
-    Row(meters.find_ledger_faults, about="run"),
+    Row(timing.find_upstream_saturation, about="rung"),
+    Row(tools.find_ledger_faults, about="run"),
 ]
 
 

@@ -34,9 +34,9 @@ def find_cache_loss(rung: RungView) -> Iterator[Finding]:
     good_enough = (1 - SMALL_LOSS) * max(share for _, share in reporting)
     best = next(arm for arm, share in reporting if share >= good_enough)
     for arm, share in reporting:
-        if arm is not best and (loss := _loss(arm, best, by_markers=by_markers)):
-            yield loss
-        elif arm is best and share < LOW_SHARE_OF_ALLOWED:
+        if arm is not best:
+            yield from _loss(arm, best, by_markers=by_markers)
+        elif share < LOW_SHARE_OF_ALLOWED:
             yield _below_trace(arm, alone=len(rung.arms) == 1)
 
 
@@ -81,11 +81,11 @@ def find_remembered_questions(rung: RungView) -> Iterator[Finding]:
 def find_lost_discount(rung: RungView) -> Iterator[Finding]:
     """Tell where a meter charged the full rate for input that the upstream read from its cache."""
     for arm, check in itertools.product(rung.arms, rung.ledgers):
-        if covers(check, arm.data.key) and (found := _lost_discount(arm, check)):
-            yield found
+        if covers(check, arm.data.key):
+            yield from _lost_discount(arm, check)
 
 
-def _lost_discount(arm: ArmView, check: LedgerCheck) -> Finding | None:
+def _lost_discount(arm: ArmView, check: LedgerCheck) -> Iterator[Finding]:
     """A route that hides its cache reads is taken to have had the baseline's."""
     pairs, price = arm.pairs, arm.data.price
     if check.source == "provider":  # its arm's own price may lack the listed discount
@@ -93,9 +93,9 @@ def _lost_discount(arm: ArmView, check: LedgerCheck) -> Finding | None:
     names = ("input_tokens", "output_tokens", "cost_usd")
     inputs, outputs, usd = (check.figures[n].metered if n in check.figures else None for n in names)
     if price is None or inputs is None or outputs is None or not usd:
-        return None
+        return
     if float(usd) < ROUNDED_DOWN * float(price.bill(Usage(int(inputs), 0, 0, int(outputs)))):
-        return None
+        return
     requests, whose = arm.requests.succeeded(), "its replies report"
     reads = requests.cached_tokens
     if pairs and np.isnan(reads).all():
@@ -107,17 +107,16 @@ def _lost_discount(arm: ArmView, check: LedgerCheck) -> Finding | None:
     # The ledger may cover other rungs too, so the bill of these very requests is worked out.
     fresh, output = int(requests.input_tokens.sum()), int(np.nansum(requests.output_tokens))
     billed = float(price.bill(Usage(fresh, 0, 0, output)))
-    if not 0 < extra < billed:
-        return None
-    return arm.finding(
-        "cache_discount_lost",
-        f"The ledger of `{arm.name}` charges all input at the full rate. The "
-        f"{reads.sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
-        f"their {_dollars(billed)}.",
-        "Ask the provider to meter cache reads at the cached rate.",
-        lost_tokens=round(reads.sum()),
-        extra_cost_usd=extra,
-    )
+    if 0 < extra < billed:
+        yield arm.finding(
+            "cache_discount_lost",
+            f"The ledger of `{arm.name}` charges all input at the full rate. The "
+            f"{reads.sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
+            f"their {_dollars(billed)}.",
+            "Ask the provider to meter cache reads at the cached rate.",
+            lost_tokens=round(reads.sum()),
+            extra_cost_usd=extra,
+        )
 
 
 def _honest_reads(requests: Requests) -> Floats:
@@ -131,69 +130,62 @@ def _share_of_allowed(good: Requests) -> float | None:
     return float(np.nansum(reads) / allowed) if allowed > TEMPLATE_TOKENS else None
 
 
-def _loss(arm: ArmView, best: ArmView, *, by_markers: bool) -> Finding | None:
+def _loss(arm: ArmView, best: ArmView, *, by_markers: bool) -> Iterator[Finding]:
     pairs, price = pair(best.requests, arm.requests), arm.data.price
     # In shares of each prompt, because two routes may count tokens differently.
-    reachable = pairs.arm.input_tokens * (
-        _honest_reads(pairs.baseline) / np.maximum(pairs.baseline.input_tokens, 1)
-    )
+    their_share = _honest_reads(pairs.baseline) / np.maximum(pairs.baseline.input_tokens, 1)
+    reachable = pairs.arm.input_tokens * their_share
     lost = reachable - _honest_reads(pairs.arm)
-    usable = ~np.isnan(lost)
-    lost_tokens, reachable_tokens = lost[usable].sum(), reachable[usable].sum()
-    steady = (difference(lost, pairs.arm.round, np.mean).low or 0) > 0
-    needed = max(TEMPLATE_TOKENS, (SMALL_LOSS if steady else PLAIN_LOSS) * reachable_tokens)
-    if lost_tokens < needed:
-        return None
-    ours, theirs = pairs.arm.take(usable), pairs.baseline.take(usable)
-    writes_usd = 0.0
+    usable, steady = ~np.isnan(lost), (difference(lost, pairs.arm.round, np.mean).low or 0) > 0
+    needed = (SMALL_LOSS if steady else PLAIN_LOSS) * reachable[usable].sum()
+    if lost[usable].sum() < max(TEMPLATE_TOKENS, needed):
+        return
+    ours, theirs, writes_usd = pairs.arm.take(usable), pairs.baseline.take(usable), 0.0
     if price and by_markers:
         per_token = arm.data.tally.write_premium(price) - best.data.tally.write_premium(price)
         writes_usd = per_token * ours.input_tokens.sum()
-    cost_words, extra_usd = _cost_of(lost[usable], ours, price, writes_usd)
-    return arm.finding(
-        "cache_loss",
-        f"`{arm.name}` read {_read_share(ours):.0%} of its input from the cache, where "
-        f"`{best.name}` read {_read_share(theirs):.0%} and the trace allows "
-        f"{_allowed_share(ours):.0%}. {cost_words}",
+    rival = f"`{best.name}` read {_read_share(theirs):.0%} and "
+    words, figures = _told(ours, lost[usable], price, rival, writes_usd)
+    next_step = (
         "Look for something that changes the start of the prompt, drops cache markers or sends a "
-        "session's turns to different replicas.",
-        lost_tokens=round(lost_tokens),
-        extra_cost_usd=extra_usd,
+        "session's turns to different replicas."
     )
+    yield arm.finding("cache_loss", f"`{arm.name}` {words}.", next_step, **figures)
 
 
 def _below_trace(arm: ArmView, *, alone: bool) -> Finding:
     good = arm.requests.succeeded()
     good = good.take(~np.isnan(_honest_reads(good)))
-    lost = good.allowed_cache_reads - _honest_reads(good)
-    cost_words, extra_usd = _cost_of(lost, good, arm.data.price)
+    words, figures = _told(good, good.allowed_cache_reads - _honest_reads(good), arm.data.price)
     who = f"`{arm.name}`" if alone else f"Even the best arm, `{arm.name}`,"
-    return arm.finding(
-        "cache_loss" if alone else "cache_unused",
-        f"{who} read {_read_share(good):.0%} of its input from the cache, where the trace allows "
-        f"{_allowed_share(good):.0%}. {cost_words}",
+    next_step = (
         "Check that the server's prefix cache is on and large enough, and that scaled prompts "
-        "reach its minimum length.",
-        lost_tokens=round(lost.sum()),
-        extra_cost_usd=extra_usd,
+        "reach its minimum length."
     )
+    code = "cache_loss" if alone else "cache_unused"
+    return arm.finding(code, f"{who} {words}.", next_step, **figures)
 
 
-def _cost_of(
-    lost: Floats, requests: Requests, price: Price | None, writes_usd: float = 0.0
-) -> tuple[str, float | None]:
-    words = f"The {lost.sum():,.0f} lost tokens"
-    if price is None:
-        return f"{words} have no price here.", None
-    extra = _discount_usd(lost, requests, price) + writes_usd
-    if extra <= 0:
+def _told(
+    requests: Requests, lost: Floats, price: Price | None, rival: str = "", writes_usd: float = 0.0
+) -> tuple[str, dict[str, float | None]]:
+    """Return what an arm read and what its loss costs, in words and as a finding's figures."""
+    allowed = requests.cacheable_tokens.sum() / requests.planned_input_tokens.sum()
+    extra = None if price is None else _discount_usd(lost, requests, price) + writes_usd
+    if extra is None:
+        cost = "have no price here"
+    elif extra <= 0:
         why = "fewer cache writes are billed" if writes_usd else "the price has no cache discount"
-        return f"{words} cost time only: {why}.", extra
-    paid = float(requests.cost_usd.sum())
-    times = (
-        f", which makes the bill {paid / (paid - extra):.1f} times as high" if paid > extra else ""
+        cost = f"cost time only: {why}"
+    else:
+        cost, paid = f"cost {_dollars(extra)}", requests.cost_usd.sum()
+        if paid > extra:
+            cost += f", which makes the bill {paid / (paid - extra):.1f} times as high"
+    words = (
+        f"read {_read_share(requests):.0%} of its input from the cache, where {rival}the trace "
+        f"allows {allowed:.0%}. The {lost.sum():,.0f} lost tokens {cost}"
     )
-    return f"{words} cost {_dollars(extra)}{times}.", extra
+    return words, {"lost_tokens": round(lost.sum()), "extra_cost_usd": extra}
 
 
 def _discount_usd(reads: Floats, requests: Requests, price: Price) -> float:
@@ -210,7 +202,3 @@ def _dollars(usd: float) -> str:
 
 def _read_share(requests: Requests) -> float:
     return float(requests.cached_tokens.sum() / requests.input_tokens.sum())
-
-
-def _allowed_share(requests: Requests) -> float:
-    return float(requests.cacheable_tokens.sum() / requests.planned_input_tokens.sum())

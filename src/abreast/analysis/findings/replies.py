@@ -14,7 +14,7 @@ from abreast.recipe.routes import Route, who_answered
 NOTABLE_SHARE = 0.1
 UNLIKE_LENGTH_FACTOR = 1.5
 # Templates and tokenizers move the count of a prompt, but not by this factor.
-PLAUSIBLE_PROMPT_FACTOR = 2.0
+PLAUSIBLE_FACTOR = 2.0
 
 _CACHE_READS = {
     "chat": "prompt_tokens_details.cached_tokens",
@@ -29,14 +29,18 @@ def find_reply_faults(rung: RungView) -> Iterator[Finding]:
         # An arm that may choose who answers may differ in its lengths and counts too.
         any_model = rung.graded or has_classifier(arm.point)
         pairs = None if any_model else arm.pairs
-        found = (
-            None if any_model else _substitution(arm, rung.routes) or _refused_substitutes(arm),
-            _wrong_lengths(arm) or _unlike_lengths(arm, pairs),
-            _missing_usage(arm, pairs),
-            _inconsistent_usage(arm, pairs),
-            _hidden_reasoning(arm),
-        )
-        yield from filter(None, found)
+        yield from () if any_model else _substitution(arm, rung.routes)
+        for find in (_wrong_lengths, _missing_usage, _inconsistent_usage):
+            yield from find(arm, pairs)
+        if count := arm.data.notes["hidden_reasoning"]:
+            yield arm.finding(
+                "hidden_reasoning",
+                f"On `{arm.name}`, {count:,} replies were billed for reasoning that was not "
+                "streamed. That time is inside TTFT, and TPOT counts the visible tokens only. An "
+                "arm that does not report reasoning tokens has no TPOT.",
+                "Compare end-to-end latency, or turn reasoning off in `extra_body`.",
+                requests=count,
+            )
 
 
 def find_missing_answers(rung: RungView) -> Iterator[Finding]:
@@ -55,79 +59,68 @@ def find_missing_answers(rung: RungView) -> Iterator[Finding]:
             )
 
 
-def _substitution(arm: ArmView, routes: list[Route]) -> Finding | None:
+def _substitution(arm: ArmView, routes: list[Route]) -> Iterator[Finding]:
     route, served = arm.data.route, arm.data.served_models
     others = [
         (name, count)
         for name, count in served.most_common()
         if not route.asked_for(name) and who_answered(route, name, routes) != route.model.name
     ]
-    if not others:
-        return None
-    listed = ", ".join(f"`{name}` ({count:,})" for name, count in others[:4])
-    listed += f" and {len(others) - 4} more" if len(others) > 4 else ""
-    requests = sum(count for _, count in others)
-    return arm.finding(
-        "model_substituted",
-        f"`{arm.name}` was asked for `{route.requested_model}`, but {requests:,} of "
-        f"{served.total():,} replies came from {listed}. Each is priced as the model "
-        "that answered, or not at all.",
-        "If that is another name for the same model, add it to the model's `aliases`; otherwise "
-        "check the route's fallbacks.",
-        requests=requests,
-    )
+    if requests := sum(count for _, count in others):
+        listed = ", ".join(f"`{name}` ({count:,})" for name, count in others[:4])
+        listed += f" and {len(others) - 4} more" if len(others) > 4 else ""
+        yield arm.finding(
+            "model_substituted",
+            f"`{arm.name}` was asked for `{route.requested_model}`, but {requests:,} of "
+            f"{served.total():,} replies came from {listed}. Each is priced as the model "
+            "that answered, or not at all.",
+            "If that is another name for the same model, add it to the model's `aliases`; "
+            "otherwise check the route's fallbacks.",
+            requests=requests,
+        )
+    elif requests := arm.data.notes["refused_substitute"]:
+        yield arm.finding(
+            "model_substituted",
+            f"`{arm.name}` failed {requests:,} requests because another model answered them. They "
+            "may be billed all the same.",
+            "Check the route's fallbacks.",
+            requests=requests,
+        )
 
 
-def _refused_substitutes(arm: ArmView) -> Finding | None:
-    if not (count := arm.data.notes["refused_substitute"]):
-        return None
-    return arm.finding(
-        "model_substituted",
-        f"`{arm.name}` failed {count:,} requests because another model answered them. They "
-        "may be billed all the same.",
-        "Check the route's fallbacks.",
-        requests=count,
-    )
-
-
-def _wrong_lengths(arm: ArmView) -> Finding | None:
+def _wrong_lengths(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
+    """Replies should be as long as planned, and where no length is, at least alike on the arms."""
     good = arm.requests.succeeded()
     good = good.take(~np.isnan(good.output_tokens + good.planned_output_tokens))
     wrong = int(lengths_differ(good.output_tokens, good.planned_output_tokens).sum())
-    if wrong <= NOTABLE_SHARE * len(good):
-        return None
-    actual, planned = good.output_tokens.sum(), good.planned_output_tokens.sum()
-    or_else = ", or try the other `output_limit_field`" if arm.data.route.arm.api == "chat" else ""
-    return arm.finding(
-        "output_length_ignored",
-        f"On `{arm.name}`, {wrong:,} of {len(good):,} replies were not as long as the trace "
-        f"asks: {actual:,.0f} tokens against {planned:,.0f} planned. Its throughput and cost "
-        "describe other work, and end-to-end overhead uses only equally long pairs.",
-        f"Check that the route passes the output limit on{or_else}."
-        if actual > planned
-        else "Set `extra_body = { ignore_eos = true }` (for `compare`, --ignore-eos) if the server "
-        "knows it, and check that the route passes it on.",
-        planned_tokens=planned,
-        output_tokens=actual,
-    )
+    if wrong > NOTABLE_SHARE * len(good):
+        actual, planned = good.output_tokens.sum(), good.planned_output_tokens.sum()
+        or_else = ", or try the other `output_limit_field`" * (arm.data.route.arm.api == "chat")
+        yield arm.finding(
+            "output_length_ignored",
+            f"On `{arm.name}`, {wrong:,} of {len(good):,} replies were not as long as the trace "
+            f"asks: {actual:,.0f} tokens against {planned:,.0f} planned. Its throughput and cost "
+            "describe other work, and end-to-end overhead uses only equally long pairs.",
+            f"Check that the route passes the output limit on{or_else}."
+            if actual > planned
+            else "Set `extra_body = { ignore_eos = true }` (for `compare`, --ignore-eos) if the "
+            "server knows it, and check that the route passes it on.",
+            planned_tokens=planned,
+            output_tokens=actual,
+        )
+    elif pairs and np.isnan(pairs.arm.planned_output_tokens).all():
+        factor = median(pairs.arm.output_tokens / pairs.baseline.output_tokens)
+        if factor is not None and not 1 / UNLIKE_LENGTH_FACTOR < factor < UNLIKE_LENGTH_FACTOR:
+            yield arm.finding(
+                "output_length_ignored",
+                f"On `{arm.name}`, a typical reply is {factor:.2g} times as long as the "
+                "baseline's. The arms did not do the same work, so their throughput and cost "
+                "cannot be compared.",
+                "Check that both routes give the model the same output cap.",
+            )
 
 
-def _unlike_lengths(arm: ArmView, pairs: Pairs | None) -> Finding | None:
-    """Where no length is planned, the arms' replies should at least be alike."""
-    if not pairs or not np.isnan(pairs.arm.planned_output_tokens).all():
-        return None
-    factor = median(pairs.arm.output_tokens / pairs.baseline.output_tokens)
-    if factor is None or _within(factor, UNLIKE_LENGTH_FACTOR):
-        return None
-    return arm.finding(
-        "output_length_ignored",
-        f"On `{arm.name}`, a typical reply is {factor:.2g} times as long as the baseline's. "
-        "The arms did not do the same work, so their throughput and cost cannot be compared.",
-        "Check that both routes give the model the same output cap.",
-    )
-
-
-def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Finding | None:
+def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
     good, settings = arm.requests.succeeded(), arm.data.route.arm
     is_bound = arm.point.cost_is_upper_bound
     reads_matter = is_bound or (pairs and not np.isnan(pairs.baseline.cached_tokens).all())
@@ -151,50 +144,30 @@ def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Finding | None:
             f"is priced as fresh{', so the cost is an upper bound' if is_bound else ''}"
         )
     else:
-        return None
+        return
     message = f"On `{arm.name}`, {count:,} {what}."
     next_step = f"Check that the route passes {fields} on."
-    return arm.finding("usage_missing", message, next_step, requests=count)
+    yield arm.finding("usage_missing", message, next_step, requests=count)
 
 
-def _inconsistent_usage(arm: ArmView, pairs: Pairs | None) -> Finding | None:
+def _inconsistent_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
     good = arm.requests.succeeded()
     planned = median(good.input_tokens / good.planned_input_tokens)
+    counts = (pairs.arm.input_tokens, pairs.baseline.input_tokens) if pairs else None
     if contradictions := arm.data.tally.contradictions:
         what = (
             f"{contradictions:,} replies report more cache reads and writes than input, "
             "so their cost is unknown"
         )
-    elif pairs and _unlike_prompt_share(pairs) > NOTABLE_SHARE:
-        ours, theirs = np.nansum(pairs.arm.input_tokens), np.nansum(pairs.baseline.input_tokens)
+    elif counts and lengths_differ(*counts).mean() > NOTABLE_SHARE:
+        ours, theirs = map(np.nansum, counts)
         what = f"the same prompts count as {ours:,.0f} tokens, and {theirs:,.0f} on the baseline"
-    elif planned is not None and not _within(planned, PLAUSIBLE_PROMPT_FACTOR):
+    elif planned is not None and not 1 / PLAUSIBLE_FACTOR < planned < PLAUSIBLE_FACTOR:
         what = f"a typical prompt counts as {planned:.2g} times its planned length"
     else:
-        return None
-    return arm.finding(
+        return
+    yield arm.finding(
         "usage_inconsistent",
         f"On `{arm.name}`, {what}.",
         "Look at `raw_usage` in the records: the route may add to prompts, cut them, or miscount.",
-    )
-
-
-def _within(ratio: float, factor: float) -> bool:
-    return 1 / factor < ratio < factor
-
-
-def _unlike_prompt_share(pairs: Pairs) -> float:
-    return float(lengths_differ(pairs.arm.input_tokens, pairs.baseline.input_tokens).mean())
-
-
-def _hidden_reasoning(arm: ArmView) -> Finding | None:
-    if not (count := arm.data.notes["hidden_reasoning"]):
-        return None
-    return arm.finding(
-        "hidden_reasoning",
-        f"On `{arm.name}`, {count:,} replies were billed for reasoning that was not streamed. "
-        "That time is inside TTFT, and TPOT counts the visible tokens only. An arm that does not "
-        "report reasoning tokens has no TPOT.",
-        "Compare end-to-end latency, or turn reasoning off in `extra_body`.",
-        requests=count,
     )

@@ -3,23 +3,11 @@
 from collections.abc import Iterator
 
 from abreast.analysis.summary import Point, Summary
+from abreast.analysis.table import key_of
 from abreast.report.chart import AnyChart, Axis, Bar, Box, Chart, Dot, Row, Rows, Series, Steps
 from abreast.report.document import Document, Heading, Items, OnPage, Paragraph, Table, section
 from abreast.report.numbers import count, dollars, number, percent
-from abreast.report.sections.grouping import (
-    MOST_MODELS,
-    by_model,
-    left_out,
-    looks_of,
-    models_of,
-    name_of,
-    place_of,
-    point_charts,
-    row_of,
-    rungs_of,
-    scope_of,
-    with_charts,
-)
+from abreast.report.sections import grouping
 
 
 def latency_section(summary: Summary) -> Document:
@@ -28,17 +16,17 @@ def latency_section(summary: Summary) -> Document:
     for p in summary.points:
         spreads = p.ttft_ms, p.tpot_ms, p.e2e_ms
         latencies = (" / ".join(map(number, (s.p50, s.p90, s.p99))) for s in spreads)
-        table.add(*row_of(p), count(p.requests), count(p.failed), *latencies)
+        table.add(*grouping.row_of(p), count(p.requests), count(p.failed), *latencies)
     legend = "p50 / p90 / p99. A dash is unknown, undefined, or more than the sample supports."
-    return with_charts(section("Latency", table, legend), ttft_charts(summary))
+    return grouping.with_charts(section("Latency", table, legend), ttft_charts(summary))
 
 
 def ttft_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show how each point's TTFT is distributed."""
-    spreads = {(s.model, s.arm, s.concurrency): s for s in summary.illustrations.ttft_ms}
+    spreads = {key_of(s): s for s in summary.illustrations.ttft_ms}
 
     def box(point: Point) -> tuple[str, Box | None]:
-        ttft, s = point.ttft_ms, spreads.get((point.model, point.arm, point.concurrency))
+        ttft, s = point.ttft_ms, spreads.get(key_of(point))
         if ttft.p50 is None:
             return "unknown", None
         p10, p25, p75 = (s.p10, s.p25, s.p75) if s else (None, None, None)
@@ -49,35 +37,35 @@ def ttft_charts(summary: Summary) -> Iterator[AnyChart]:
         "p99, each where the sample supports it."
     )
     x = Axis("TTFT, ms", may_be_log=True)
-    return point_charts(summary, "Time to the first token", x, caption, box)
+    return grouping.point_charts(summary, "Time to the first token", x, caption, box)
 
 
 def throughput_charts(summary: Summary) -> Iterator[AnyChart]:
     """Set all users' tokens against one user's pace, as AgentX's frontier does."""
-    looks, several = looks_of(summary), len(rungs_of(summary)) > 1
+    looks, several = grouping.looks_of(summary), len(grouping.rungs_of(summary)) > 1
     x, y = Axis("output tokens/s for one user"), Axis("output tokens/s in all")
-    for _, points in by_model(summary, summary.points):
-        series: list[Series] = []
-        unknown = []
+    for _, points in grouping.by_model(summary, summary.points):
+        series, unknown = list[Series](), []
         for arm, look in looks.items():
             dots, labelled = [], several and not any(each.dots for each in series)
             for point in (point for point in points if point.arm == arm):
                 pace, total = point.output_tokens_per_s_per_user, point.output_tokens_per_s
                 if pace is None or total is None:
-                    unknown.append(name_of(summary, point))
+                    unknown.append(grouping.name_of(summary, point))
                 else:
                     dots.append(Dot(pace, total, label=f"×{point.concurrency}" * labelled))
             series.append(Series(arm, dots, look))
         caption = "Up and to the right is better. One user's pace is 1 over the median TPOT."
-        caption += left_out(unknown, "since TPOT or throughput is undefined")
-        yield Chart("Throughput against interactivity", x, y, series, caption, scope_of(points))
+        caption += grouping.left_out(unknown, "since TPOT or throughput is undefined")
+        scope = grouping.scope_of(points)
+        yield Chart("Throughput against interactivity", x, y, series, caption, scope)
 
 
 def arrival_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show one reply as it arrived on each arm."""
-    looks = looks_of(summary)
+    looks = grouping.looks_of(summary)
     for reply in summary.illustrations.typical_replies:
-        if reply.model not in models_of(summary)[:MOST_MODELS]:
+        if reply.model not in grouping.models_of(summary)[: grouping.MOST_MODELS]:
             continue
         rows = []
         for arm, look in looks.items():
@@ -102,16 +90,11 @@ def tokens_section(summary: Summary) -> Document:
     table = Table([*columns, "per session"])
     for p in summary.points:
         bound = "≤" if p.cost_is_upper_bound and p.cost_usd is not None else ""
-        table.add(
-            *row_of(p),
-            number(p.output_tokens_per_s),
-            number(p.output_tokens_per_s_per_user),
-            percent(p.cache_read_share),
-            percent(p.cache_allowed_share),
-            bound + dollars(p.cost_usd),
-            bound + dollars(p.usd_per_million_tokens),
-            bound + "~" * p.usd_per_session_is_estimate + dollars(p.usd_per_session),
-        )
+        rates = map(number, (p.output_tokens_per_s, p.output_tokens_per_s_per_user))
+        shares = map(percent, (p.cache_read_share, p.cache_allowed_share))
+        per_session = "~" * p.usd_per_session_is_estimate + dollars(p.usd_per_session)
+        costs = dollars(p.cost_usd), dollars(p.usd_per_million_tokens), per_session
+        table.add(*grouping.row_of(p), *rates, *shares, *(bound + cost for cost in costs))
     legend = (
         "Cached: the share of input read from the cache. Allowed: what a perfect cache would read. "
         "Per M tok: per million tokens, input plus output."
@@ -121,7 +104,7 @@ def tokens_section(summary: Summary) -> Document:
     if any(c.unmatched for c in summary.comparisons):
         legend += " The arms reached different turns, so compare them by the paired cost above."
     tables = section("Throughput, cache and cost", table, legend)
-    document = with_charts(tables, _cache_charts(summary), cost_charts(summary))
+    document = grouping.with_charts(tables, _cache_charts(summary), cost_charts(summary))
     if all(point.cost_usd is None for point in summary.points):
         words = "Cost is unknown: a price or the replies' usage is missing."
         document.append(OnPage([Paragraph(words, "quiet")]))
@@ -140,10 +123,8 @@ def _cache_charts(summary: Summary) -> Iterator[AnyChart]:
         return words, None if seen is None else Bar(seen, allowed)
 
     x = Axis("share of input tokens", unit="share", most=1)
-    caption = (
-        "The bar is what the replies reported; the outline is what a perfect cache would read."
-    )
-    return point_charts(summary, "Input read from the cache", x, caption, reads)
+    words = "The bar is what the replies reported; the outline is what a perfect cache would read."
+    return grouping.point_charts(summary, "Input read from the cache", x, words, reads)
 
 
 def cost_charts(summary: Summary) -> Iterator[AnyChart]:
@@ -160,19 +141,19 @@ def cost_charts(summary: Summary) -> Iterator[AnyChart]:
     if any(comparison.unmatched for comparison in summary.comparisons):
         caption += " The arms reached different turns: the paired cost compares the same work."
     x = Axis("USD per million tokens, input plus output", unit="dollars")
-    return point_charts(summary, "Cost of a million tokens", x, caption, cost)
+    return grouping.point_charts(summary, "Cost of a million tokens", x, caption, cost)
 
 
 def failures_section(summary: Summary) -> Document:
     """Count each kind of error, with an example."""
     heading, sent = Heading("Failed requests"), sum(point.requests for point in summary.points)
     items = [
-        (f"{times:,} × {kind}", f"{place_of(point)}: {point.error_examples[kind][:200]}")
+        (f"{times:,} × {kind}", f"{grouping.place_of(point)}: {point.error_examples[kind][:200]}")
         for point in summary.points
         for kind, times in point.errors.items()
     ]
     if items:
-        return with_charts([heading, Items(items)], failure_charts(summary))
+        return grouping.with_charts([heading, Items(items)], failure_charts(summary))
     return [OnPage([heading, Paragraph(f"None of {sent:,}, warm-up aside.")])]
 
 
@@ -188,5 +169,5 @@ def failure_charts(summary: Summary) -> Iterator[AnyChart]:
         lanes = {point.concurrency for point in points if point.failed}
         return [point for point in points if point.concurrency in lanes]
 
-    x, caption = Axis("share of requests", unit="share"), "Warm-up is left out."
-    return point_charts(summary, "Requests that failed", x, caption, failures, failing_rungs)
+    title, x = "Requests that failed", Axis("share of requests", unit="share")
+    return grouping.point_charts(summary, title, x, "Warm-up is left out.", failures, failing_rungs)

@@ -8,16 +8,9 @@ from abreast.report.answer import headlines, is_hop_partial, warnings
 from abreast.report.chart import AnyChart, Axis, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Document, Table, section
 from abreast.report.numbers import count, dollars, number, short_count, with_interval
-from abreast.report.sections.grouping import (
-    MOST_ROWS,
-    by_model,
-    left_out,
-    looks_of,
-    models_of,
-    rungs_of,
-    with_charts,
-)
+from abreast.report.sections import grouping
 
+_ADDED = Axis("ms added")
 _TITLES = {
     "ttft_ms": "Time added to the first token",
     "e2e_ms": "Time added to the last token",
@@ -29,8 +22,6 @@ _TITLES = {
 
 def overhead_section(summary: Summary) -> Document:
     """Show the paired differences."""
-    if not summary.comparisons:
-        return []
     table = Table(["arm", "conc", "pairs", "lost", "TTFT ms", "TPOT ms", "end to end ms"])
     tail = Table(["arm", "conc", "TTFT mean ms", "TTFT p90 ms", "TTFT p99 ms", "mean cost/request"])
     for c in summary.comparisons:
@@ -46,12 +37,12 @@ def overhead_section(summary: Summary) -> Document:
         legend += " * The upstream was saturated: a net effect, not the hop's cost."
     if not all(c.counterbalanced for c in summary.comparisons):
         legend += " Not counterbalanced: the arms ran one after another, once."
-    baseline = summary.comparisons[0].baseline
+    baseline = summary.points[0].arm
     if summary.workload == "tasks":  # other models answer, so the difference is no hop's overhead
         return section(f"Latency against {baseline}", table, legend)
     tables = section(f"Overhead against {baseline}", table, legend)
     tables += section("Mean and tail of the paired differences", tail)
-    return with_charts(tables, rung_charts(summary))
+    return grouping.with_charts(tables, rung_charts(summary))
 
 
 def hop_section(summary: Summary) -> Document:
@@ -61,9 +52,8 @@ def hop_section(summary: Summary) -> Document:
     for c in summary.comparisons:
         if ttft := c.hop_ttft_ms:
             tail, e2e = _signed(ttft.mean_delta, ttft.p99_delta), c.hop_e2e_ms or Difference()
-            table.add(
-                *_row_of(c), count(ttft.pairs), with_interval(ttft), *tail, with_interval(e2e)
-            )
+            cells = count(ttft.pairs), with_interval(ttft), *tail, with_interval(e2e)
+            table.add(*_row_of(c), *cells)
     legend = (
         "Paired differences, less the time that the model server reports for each request. That "
         "takes out its noise, and also any extra work or slowdown that a route causes it, such as "
@@ -71,7 +61,8 @@ def hop_section(summary: Summary) -> Document:
     )
     if any(c.upstream_saturated and c.hop_ttft_ms for c in summary.comparisons):
         legend += " * The upstream was saturated, and the wait in its queue is still inside."
-    return with_charts(section("The hop alone", table, legend), route_charts(summary, "hop_e2e_ms"))
+    charts = route_charts(summary, "hop_e2e_ms")
+    return grouping.with_charts(section("The hop alone", table, legend), charts)
 
 
 def size_section(summary: Summary) -> Document:
@@ -97,14 +88,12 @@ def _signed(*values: float | None) -> list[str]:
 def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:
     """Yield a chart for each metric, with every route at the rung that the answer speaks of."""
     routes = headlines(summary)
-    shown, looks = routes[:MOST_ROWS], looks_of(summary)
-    several_models, lanes = len(models_of(summary)) > 1, {c.concurrency for c in shown}
+    shown, looks = routes[: grouping.MOST_ROWS], grouping.looks_of(summary)
+    models, lanes = len(grouping.models_of(summary)), {c.concurrency for c in shown}
     for metric in metrics if routes else ():
         rows, differences = [], [getattr(c, metric) or Difference() for c in shown]
         for c, found in zip(shown, differences, strict=True):
-            name = (
-                c.arm + f" ×{c.concurrency}" * (len(lanes) > 1) + f" · {c.model}" * several_models
-            )
+            name = c.arm + f" ×{c.concurrency}" * (len(lanes) > 1) + f" · {c.model}" * (models > 1)
             if found.delta is None:
                 rows.append(Row(name, "undefined" if c.pairs else "no pairs", None))
             else:
@@ -113,30 +102,28 @@ def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:
         caption = _caption(summary, shown, metric, differences)
         if len(routes) > len(shown):
             caption += f" These are the first {len(shown)} of {len(routes)} routes."
-        scope = f"Against {shown[0].baseline}" + f", at concurrency {min(lanes)}" * (
-            len(lanes) == 1
-        )
-        yield Rows(_TITLES[metric], Axis("ms added"), rows, caption, scope)
+        at = f", at concurrency {min(lanes)}" if len(lanes) == 1 else ""
+        yield Rows(_TITLES[metric], _ADDED, rows, caption, f"Against {shown[0].baseline}{at}")
 
 
 def rung_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show how the overhead changes with load. Of one rung, show what the first screen does not."""
-    rungs = rungs_of(summary)
+    rungs = grouping.rungs_of(summary)
     if len(rungs) == 1:
         yield from route_charts(summary, "e2e_ms", "tpot_ms")
         return
     x = Axis("concurrency", tuple(map(str, rungs)))
-    for model, own in by_model(summary, summary.comparisons):
+    for model, own in grouping.by_model(summary, summary.comparisons):
         for metric in ("ttft_ms", "e2e_ms"):
             placed = [(c, rungs.index(c.concurrency), getattr(c, metric)) for c in own]
             series, caption = _series(summary, own, metric, placed)
             title, scope = f"{_TITLES[metric]}, by load", f"{model}, against {own[0].baseline}"
-            yield Chart(title, x, Axis("ms added"), series, caption, scope)
+            yield Chart(title, x, _ADDED, series, caption, scope)
 
 
 def size_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show whether the overhead grows with the prompt."""
-    for model, own in by_model(summary, headlines(summary)):
+    for model, own in grouping.by_model(summary, headlines(summary)):
         sizes = {size.from_tokens: size.to_tokens for c in own for size in c.by_prompt_size}
         edges = sorted(sizes)
         names = (short_count(to) if (to := sizes[at]) else f">{short_count(at)}" for at in edges)
@@ -145,7 +132,7 @@ def size_charts(summary: Summary) -> Iterator[AnyChart]:
         series, caption = _series(summary, own, "ttft_ms", placed)
         lanes = " and ".join(map(str, sorted({c.concurrency for c in own})))
         title, scope = f"{_TITLES['ttft_ms']}, by prompt size", f"{model}, concurrency {lanes}"
-        yield Chart(title, x, Axis("ms added"), series, caption, scope)
+        yield Chart(title, x, _ADDED, series, caption, scope)
 
 
 def _series(
@@ -155,15 +142,15 @@ def _series(
     placed: list[tuple[Comparison, int, Difference]],
 ) -> tuple[list[Series], str]:
     """Return a series for each arm, through its differences at their places, and the caption."""
-    looks = looks_of(summary)
+    looks = grouping.looks_of(summary)
     series = {c.arm: Series(c.arm, [], looks[c.arm]) for c in comparisons}
     for c, x, found in placed:
         if found.delta is not None:
             dot = Dot(x, found.delta, found.low, found.high, hollow=c.upstream_saturated)
             series[c.arm].dots.append(dot)
     caption = _caption(summary, comparisons, metric, [found for _, _, found in placed])
-    caption += left_out((arm for arm in series if not series[arm].dots), "for want of pairs")
-    return list(series.values()), caption
+    absent = (arm for arm in series if not series[arm].dots)
+    return list(series.values()), caption + grouping.left_out(absent, "for want of pairs")
 
 
 def _caption(

@@ -10,18 +10,7 @@ from abreast.report.answer import headlines, marked_cost, per_correct
 from abreast.report.chart import AnyChart, Axis, Bar, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Document, Table, section
 from abreast.report.numbers import count, dollars, number, percent, score, score_with_interval, span
-from abreast.report.sections.grouping import (
-    MOST_ROWS,
-    by_model,
-    left_out,
-    looks_of,
-    name_of,
-    place_of,
-    point_charts,
-    row_of,
-    scope_of,
-    with_charts,
-)
+from abreast.report.sections import grouping
 
 _ROLLOUTS = 1000
 _COST = Axis(f"USD per {_ROLLOUTS:,} rollouts", unit="dollars")
@@ -36,7 +25,7 @@ def coverage_section(summary: Summary) -> Document:
     for point in summary.points:
         if c := point.coverage:
             counts = map(count, (c.expected, c.completed, c.failed, c.missing, c.unpaired))
-            table.add(*row_of(point), *counts)
+            table.add(*grouping.row_of(point), *counts)
     return section("Coverage", table)
 
 
@@ -47,29 +36,26 @@ def reward_section(summary: Summary) -> Document:
     for p in summary.points:
         classifier_tokens = p.routing.classifier_tokens if p.routing else None
         counts = map(count, (p.unanswered, p.answer_tokens, classifier_tokens))
-        arms.add(*row_of(p), score(p.mean_reward), *counts, number(p.e2e_ms.mean), per_correct(p))
+        cells = score(p.mean_reward), *counts, number(p.e2e_ms.mean), per_correct(p)
+        arms.add(*grouping.row_of(p), *cells)
     legend = (
         "Means over completed rollouts. Per correct: all that the arm cost, its classifier "
         "included, over its correct answers. A dash is unknown or undefined."
     )
-    tables = section("Reward and cost", arms, legend) + _differences(summary)
-    return with_charts(tables, reward_charts(summary))
+    tables = section("Reward and cost", arms, legend)
 
-
-def _differences(summary: Summary) -> Document:
     table = Table(["arm", "conc", "pairs", "tasks", "win/tie/loss", "reward", "with the missing"])
     for c in summary.comparisons:
         if r := c.reward:
-            counts = count(r.pairs), count(r.tasks), f"{r.wins}/{r.ties}/{r.losses}"
+            sizes = count(r.pairs), count(r.tasks), f"{r.wins}/{r.ties}/{r.losses}"
             extremes = span((r.worst_case, r.best_case), lambda x: score(x, signed=True))
-            table.add(*row_of(c), *counts, score_with_interval(r), extremes)
-    if not table.groups:
-        return []
+            table.add(*grouping.row_of(c), *sizes, score_with_interval(r), extremes)
     legend = (
         "Mean of paired differences [95% interval], with a task's repeats as one draw. With the "
         "missing: if every failed or missing rollout had gone the worst way, and the best."
     )
-    return section(f"Reward against {summary.comparisons[0].baseline}", table, legend)
+    tables += section(f"Reward against {summary.points[0].arm}", table, legend)
+    return grouping.with_charts(tables, reward_charts(summary))
 
 
 def mix_section(summary: Summary) -> Document:
@@ -98,7 +84,7 @@ def mix_section(summary: Summary) -> Document:
             f"Over the {mix.rollouts:,} rollouts that completed on all three arms. Perfect routing "
             "sends each task to the model that did better on it, lucky guesses included."
         )
-        document += section(f"Does routing pay? {place_of(c)}", table, legend)
+        document += section(f"Does routing pay? {grouping.place_of(c)}", table, legend)
     return document
 
 
@@ -118,13 +104,13 @@ def subject_section(summary: Summary) -> Document:
         for p in summary.points:
             for subject, reward in p.reward_by_subject.items():
                 table.add(p.model, subject, str(p.concurrency), score(reward))
-    return with_charts(section("Reward by subject", table), _subject_charts(summary))
+    return grouping.with_charts(section("Reward by subject", table), _subject_charts(summary))
 
 
 def frontier_charts(summary: Summary) -> Iterator[AnyChart]:
     """Set reward against cost at each model's lightest rung, with the random mix if it has one."""
-    looks = looks_of(summary)
-    for model, points in by_model(summary, summary.points):
+    looks = grouping.looks_of(summary)
+    for model, points in grouping.by_model(summary, summary.points):
         rung = points_beside(points[0], points)
         own = (c for c in summary.comparisons if c.model == model)
         mixes = {c.arm: c.mix for c in own if c.mix and c.concurrency == points[0].concurrency}
@@ -138,8 +124,8 @@ def frontier_charts(summary: Summary) -> Iterator[AnyChart]:
         if any(dot.hollow for each in series for dot in each.dots):
             caption += " A hollow mark's cost is only a bound."
         absent = (each.name for each in series if not each.dots)
-        caption += left_out(absent, "since cost or reward is unknown")
-        caption, scope = f"Up and to the left is better. {caption}", scope_of(points[:1])
+        caption += grouping.left_out(absent, "since cost or reward is unknown")
+        caption, scope = f"Up and to the left is better. {caption}", grouping.scope_of(points[:1])
         yield Chart("Quality against cost", _COST, _REWARD, series, caption, scope)
 
 
@@ -185,11 +171,13 @@ def _usd_per_rollout(point: Point) -> float | None:
 
 def reward_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show each paired difference in reward, and what a correct answer costs."""
-    looks = looks_of(summary)
-    for _, comparisons in by_model(summary, summary.comparisons):
-        rows = [_difference(name_of(summary, c), c.reward, looks[c.arm]) for c in comparisons]
+    looks = grouping.looks_of(summary)
+    for _, comparisons in grouping.by_model(summary, summary.comparisons):
+        rows = [
+            _difference(grouping.name_of(summary, c), c.reward, looks[c.arm]) for c in comparisons
+        ]
         title = f"Reward against {comparisons[0].baseline}"
-        yield Rows(title, _DIFFERENCE, rows, _INTERVALS, scope_of(comparisons))
+        yield Rows(title, _DIFFERENCE, rows, _INTERVALS, grouping.scope_of(comparisons))
 
     def cost(point: Point) -> tuple[str, Bar | None]:
         if point.usd_per_correct is None:
@@ -198,18 +186,18 @@ def reward_charts(summary: Summary) -> Iterator[AnyChart]:
 
     x = Axis(f"USD per {_ROLLOUTS:,} correct answers", unit="dollars")
     caption = "All that an arm cost, its classifier included, over its correct answers."
-    yield from point_charts(summary, "Cost of a correct answer", x, caption, cost)
+    yield from grouping.point_charts(summary, "Cost of a correct answer", x, caption, cost)
 
 
 def _subject_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show each arm's difference on every subject, where they all fit: a choice would mislead."""
-    looks = looks_of(summary)
-    for _, routes in by_model(summary, headlines(summary)):
+    looks = grouping.looks_of(summary)
+    for _, routes in grouping.by_model(summary, headlines(summary)):
         for c in routes:
             rows = [_difference(each.subject, each.reward, looks[c.arm]) for each in c.by_subject]
-            if len(rows) <= MOST_ROWS:
+            if len(rows) <= grouping.MOST_ROWS:
                 title = f"{c.arm} against {c.baseline}, by subject"
-                yield Rows(title, _DIFFERENCE, rows, _INTERVALS, scope_of([c]))
+                yield Rows(title, _DIFFERENCE, rows, _INTERVALS, grouping.scope_of([c]))
 
 
 def _difference(name: str, reward: RewardDifference | None, look: int) -> Row:

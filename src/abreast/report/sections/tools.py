@@ -54,10 +54,8 @@ def relay_section(summary: Summary) -> Document:
     table = Table(["arm", "conc", "added ms", "waited for a slot, ms"])
     for p in summary.points:
         if p.relay:
-            spreads = p.relay.added_ms, p.relay.slot_wait_ms
-            table.add(
-                *row_of(p), *(" / ".join(map(number, (s.p50, s.p90, s.max))) for s in spreads)
-            )
+            spreads = ((s.p50, s.p90, s.max) for s in (p.relay.added_ms, p.relay.slot_wait_ms))
+            table.add(*row_of(p), *(" / ".join(map(number, each)) for each in spreads))
     legend = (
         "p50 / p90 / max. The arms are timed at the relay, so neither is in their figures; "
         "the harness's own exports include both."
@@ -86,12 +84,9 @@ def router_section(summary: Summary) -> Document:
     table = Table([*columns, "fallbacks"])
     for p in summary.points:
         if r := p.routing:
-            errors = (
-                _by_reason(r.fail_opens),
-                count(r.unusable_verdicts),
-                count(r.classifier_errors),
-            )
-            table.add(*row_of(p), number(r.overhead_ms), *errors, _by_reason(r.fallbacks))
+            fail_opens, fallbacks = _by_reason(r.fail_opens), _by_reason(r.fallbacks)
+            errors = count(r.unusable_verdicts), count(r.classifier_errors)
+            table.add(*row_of(p), number(r.overhead_ms), fail_opens, *errors, fallbacks)
     legend = (
         "Routing ms: the mean overhead, which holds the classifier's call and lies inside the "
         "latency. Switchyard's fail-opens leave out unusable verdicts, which it only logs, and "
