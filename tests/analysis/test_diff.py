@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support.command import abreast as command
+from support.in_process import command
 from support.made_up import arm, delay, made_up_run, on, setting
 
 import abreast

@@ -4,13 +4,14 @@ import json
 from decimal import Decimal
 
 import pytest
-from support.command import Run, run_recipe, write_recipe
-from support.command import abreast as command
+from support.command import Run, write_recipe
+from support.in_process import command
 from support.made_up import arm, fail, made_up_run, on, setting
 from support.servers import running_simulator
 
 import abreast
 from abreast.evidence.ledgers import read_export
+from abreast.services import meters
 
 HEADER = "request_id,prompt_tokens,completion_tokens,cost\n"
 ROWS = [("a", {"input_tokens": 1234, "output_tokens": 5, "cost_usd": Decimal("0.0025")})]
@@ -140,7 +141,8 @@ def test_counters_may_be_off_by_the_tolerance(tmp_path, tolerance, matches):
     assert (check.matches, check.figures["input_tokens"].metered) == (matches, 80_400)
 
 
-def test_a_recipes_ledgers_are_read_from_real_counters_and_files(tmp_path, yardstick):
+def test_a_recipes_ledgers_are_read_from_real_counters_and_files(tmp_path, yardstick, monkeypatch):
+    monkeypatch.setattr(meters, "SETTLE_S", 0)  # the simulator counts before it answers
     right = {
         "requests": "simulator_requests_total",
         "input_tokens": 'simulator_prompt_tokens_total{model="sim-small"}',
@@ -162,7 +164,8 @@ def test_a_recipes_ledgers_are_read_from_real_counters_and_files(tmp_path, yards
             "ledger": {"file": str(yardstick.log_path)} | columns,
         }
         load = {"rounds": 1, "start_ratio": [0.5, 0.5]}
-        run = run_recipe(write_recipe(tmp_path, arms, models=[{"name": "sim-small"}], load=load))
+        recipe = write_recipe(tmp_path, arms, models=[{"name": "sim-small"}], load=load)
+        run = Run(tmp_path / "run", command("run", recipe, "--out", tmp_path / "run").returncode)
     assert run.status == 0
     assert {check["arm"]: check["matches"] for check in run.summary["ledgers"]} == {
         "right": True,

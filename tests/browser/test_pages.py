@@ -1,9 +1,8 @@
-import os
-
 import pytest
 from support.browser import find_chromium, running_chromium
 from support.faulty_gateway import Fault, running_gateway
 from support.made_up import delay, fail, made_up_run, on
+from support.needs import unavailable
 from support.pages import HOSTILE, crowded_run, routed_run
 
 import abreast
@@ -36,7 +35,7 @@ COLOURS = """() => {
 @pytest.fixture(scope="module")
 def browser(reports):  # which come first, since Playwright's event loop excludes abreast's
     if not find_chromium():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+        unavailable("chromium is not on PATH")
     with running_chromium() as running:
         yield running
 
@@ -122,6 +121,7 @@ def test_all_text_has_the_contrast_that_wcag_asks_for(page, media, scheme, is_da
     page.emulate_media(media=media, color_scheme=scheme)
     paper, inks = page.evaluate(COLOURS)
     assert (luminance(paper) < 0.1) == is_dark
+    assert inks
     for ink in inks:
         darker, lighter = sorted(map(luminance, (paper, ink)))
         assert (lighter + 0.05) / (darker + 0.05) >= 4.5, ink

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 from msgspec.structs import replace
-from support.command import abreast as command
+from support.in_process import command
 from support.made_up import PRICE, arm, delay, made_up_run, on
 
 import abreast
