@@ -2,8 +2,7 @@
 
 import codecs
 import heapq
-import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -66,12 +65,14 @@ def read_export(folder: Path, key: RoundKey, arm: str) -> Export:
         fix = "Name the harness's artifact folder, of a run that exported its records."
         raise InputError(f"holds no {ROWS}", place=str(folder), fix=fix)
     summary = read_summary(path) if (path := locate(folder, SUMMARY)) else None
+    endpoint = summary.input_config.get("endpoint") if summary else None
+    speaks_chat = not isinstance(endpoint, dict) or endpoint.get("type", "chat") == "chat"
     torn: list[Path] = []
     rows, requests, overflows = list(_lines(rows_path, Row, torn)), list[Request](), 0
     measured_rows = sum(row.metadata.benchmark_phase == "profiling" for row in rows)
     without_twin = dict(enumerate(rows))
     numbers = {row.metadata.x_request_id: number for number, row in without_twin.items()}
-    for raw in _lines(raw_path, RawRow, torn) if raw_path and _speaks_chat(summary) else ():
+    for raw in _lines(raw_path, RawRow, torn) if raw_path and speaks_chat else ():
         if (request_id := raw.metadata.x_request_id) is not None:
             twin = without_twin.pop(numbers.get(request_id, -1), None)
             requests.append(request := replayed(raw, twin, key, arm))
@@ -120,11 +121,6 @@ def _why_unfinished(summary: HarnessSummary | None, rows: int, *, torn: bool) ->
     return "a file ends in the middle of a line" if torn else None
 
 
-def _speaks_chat(summary: HarnessSummary | None) -> bool:
-    endpoint = summary.input_config.get("endpoint") if summary else None
-    return not isinstance(endpoint, dict) or endpoint.get("type", "chat") == "chat"
-
-
 def _name_sessions(requests: list[Request]) -> None:
     """Number the plays of each trace in the order in which the harness started them."""
     plays: dict[object, list[Request]] = defaultdict(list)
@@ -132,14 +128,14 @@ def _name_sessions(requests: list[Request]) -> None:
         about = request.about
         # Before there were subagents, a conversation was a whole session.
         plays[about.root_correlation_id or about.x_correlation_id or id(request)].append(request)
-    numbers: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    earlier = Counter[str]()
     for play in plays.values():
         # Plays of warm-up alone are counted apart, so that their number cannot shift the pairs.
         measured = any(request.record.phase == "measure" for request in play)
         prefix = f"{play[0].record.session}#{'' if measured else 'warmup'}"
-        name = f"{prefix}{next(numbers[prefix])}"
         for request in play:
-            request.record.session = name
+            request.record.session = f"{prefix}{earlier[prefix]}"
+        earlier[prefix] += 1
 
 
 def _place_in_time(requests: list[Request]) -> None:

@@ -69,8 +69,7 @@ def _rows(path: Path) -> Iterator[str]:
 
 def _summary(path: Path) -> Iterator[str]:
     with open_bytes(path) as file:
-        document = json.load(file)
-    yield json.dumps(_cleaned(document), indent=2) + "\n"
+        yield json.dumps(_cleaned(json.load(file)), indent=2) + "\n"
 
 
 def _cleaned(value: Any, key: str = "", table: str = "") -> Any:

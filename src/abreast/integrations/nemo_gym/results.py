@@ -139,7 +139,7 @@ class Results:
     outcomes: dict[Key, Rollout]  # the last attempt at each
     earlier_attempts: int  # failures that `gym eval run --resume` tried again
 
-    @property
+    @functools.cached_property
     def completed(self) -> dict[Key, Rollout]:
         """The rollouts whose reward counts."""
         return {key: rollout for key, rollout in self.outcomes.items() if not rollout.failed}
@@ -156,7 +156,7 @@ class Results:
 
     @functools.cached_property
     def spans(self) -> dict[Key, tuple[float, float]]:
-        """When each rollout's model calls began and ended, in seconds since the epoch."""
+        """The span of each rollout whose times are known."""
         return {name: span for name, each in self.outcomes.items() if (span := each.span)}
 
     @functools.cached_property

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
@@ -141,12 +141,11 @@ def increase(before: RouterCounts, after: RouterCounts) -> RouterCounts:
 
 
 def _by_label(metrics: str, series: str, label: str) -> dict[str, float]:
-    sums: dict[str, float] = {}
+    sums: dict[str, float] = defaultdict(float)
     for sample in samples_of(metrics, series):
         if not 0 <= sample.value < math.inf:
             raise ValueError(f"{series} is {sample.value} on the metrics page")
-        name = sample.labels.get(label, "unknown")
-        sums[name] = sums.get(name, 0.0) + sample.value
+        sums[sample.labels.get(label, "unknown")] += sample.value
     return sums
 
 
@@ -165,9 +164,7 @@ def _use(model: _Model, latency_ms: float | None = None) -> ModelUse:
 
 def _without_false_zeros(use: ModelUse) -> ModelUse:
     """Switchyard counts a reply that has no `usage` as 0 tokens, but no prompt is empty."""
-    if use.calls and use.input_tokens == 0:
-        return replace(use, **dict.fromkeys(_TOKENS))
-    return use
+    return replace(use, **dict.fromkeys(_TOKENS)) if use.calls and use.input_tokens == 0 else use
 
 
 def _uses_between(before: dict[str, ModelUse], after: dict[str, ModelUse]) -> dict[str, ModelUse]:
