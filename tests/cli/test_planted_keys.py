@@ -8,7 +8,6 @@ import random
 import tomllib
 from pathlib import Path
 
-import pytest
 import tomlkit
 from msgspec import inspect
 from support import echo
@@ -69,6 +68,19 @@ def planted(document, place, text):
     return document
 
 
+def entries(table):
+    """Write a table as TOML, many times faster than tomlkit does."""
+
+    def inline(value):
+        if isinstance(value, dict):
+            return f"{{{', '.join(entries(value))}}}"
+        return (
+            f"[{', '.join(map(inline, value))}]" if isinstance(value, list) else json.dumps(value)
+        )
+
+    return [f"{json.dumps(key)} = {inline(value)}" for key, value in table.items()]
+
+
 def talkative(spy, **settings):
     """Return a service that prints its environment, files and arguments, and then echoes."""
     script = f'env; echo "$0"; cat {{scratch}}/*; exec {{python}} {echo.__file__} {{port}} {spy}'
@@ -114,19 +126,18 @@ def leaks(keys, texts):
     return {(name, key) for name, text in texts.items() for key in keys if key[-10:] in text}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_no_planted_key_is_stored_shown_or_published(tmp_path, seed):
-    chance, (path, document) = random.Random(seed), whole_recipe(tmp_path / "recipe")
+def test_no_planted_key_is_stored_shown_or_published(tmp_path):
+    chance, (path, document) = random.Random(1), whole_recipe(tmp_path / "recipe")
     plain, keys, refused = copy.deepcopy(document), [], 0
     shapes = [shape for name, shape in SHAPES.items() if name != "hex"]  # which may be a digest
-    for place in places(inspect.type_info(Recipe)):
+    for place in 2 * [*places(inspect.type_info(Recipe))]:
         for shape, around in [
             (chance.choice(shapes), "{}"),
             (drawn("7", 11), chance.choice(ANNOUNCED)),
         ]:
             text = around.format(key := shape(chance))
             try:
-                written = tomlkit.dumps(planted(plain, place, text))
+                written = "\n".join(entries(planted(plain, place, text)))
                 source = parse_recipe(written, name="recipe.toml", folder=path.parent)
             except InputError as error:
                 assert key not in str(error), place
@@ -135,7 +146,7 @@ def test_no_planted_key_is_stored_shown_or_published(tmp_path, seed):
                 assert key not in source.portable_text, place
                 document = planted(document, place, text)
                 keys.append(key)
-    assert refused > 100 and len(keys) > 40
+    assert refused > 200 and len(keys) > 80
 
     for arm in (document["arms"][0], document["models"][0]["arms"]["second"]):
         del arm["router_url"]  # a run would not start without Switchyard's pages there
@@ -147,7 +158,7 @@ def test_no_planted_key_is_stored_shown_or_published(tmp_path, seed):
     assert SECRET_PREFIX in json.dumps(run.receipt["recipe"])
     heard = json.dumps(read_lines(path.parent / "spy.jsonl"))
     sent = [key for key in keys if key in json.dumps(document["arms"][0]["headers"])]
-    assert [key in heard for key in sent] == [True, True]
+    assert [key in heard for key in sent] == [True] * 4
     texts = files_of(run.folder) | {"out": run.stdout, "err": run.stderr}
 
     for name, flags in {"without": [], "with": ["--logs"]}.items():

@@ -60,6 +60,7 @@ def test_a_log_that_names_a_key_is_refused(tmp_path):
     [
         "service.files.a = \"master_key: 'a b'\"",
         'service.files.a = "master_key: ${ABREAST_SECRET_1}!rest"',
+        'extra_body = { headers = [{ name = "x-api-key", value = "k1" }] }',
         'extra_body = { credentials = [{ value = "k1" }] }',
     ],
 )
@@ -80,6 +81,14 @@ def test_what_honest_runs_hold_raises_no_alarm(tmp_path):
     recipe = f'{RECIPE}headers.authorization = "Bearer ${{ABREAST_SECRET_1}}"\n'
     files = dict.fromkeys(("records.jsonl", "logs/a.log"), "\n".join(lines))
     assert scan(tmp_path, files | {"recipe.toml": recipe}) is None
+
+
+def test_an_id_that_happens_to_start_as_a_key_does_raises_no_alarm(tmp_path):
+    ids = ["AP7bIYYlZVbEG7qgbgNVDwA", *(make(random.Random(1)) for make in VENDORS.values())]
+    records = "".join(json.dumps({"response_id": i, "error": f"requestId={i}"}) + "\n" for i in ids)
+    assert scan(tmp_path, {"records.jsonl": records}) is None
+    with pytest.raises(InputError, match="seems to hold a key"):
+        scan(tmp_path, {"records.jsonl": records + json.dumps({"error": f"invalid: {ids[1]}"})})
 
 
 def test_a_file_that_cannot_be_unpacked_is_not_passed_unread(tmp_path):

@@ -1,6 +1,7 @@
 """What counts as a key in a recipe's text, and what does not. Every key here is made up."""
 
 import random
+import re
 import subprocess
 import sys
 import tomllib
@@ -12,12 +13,14 @@ from support.recipes import RECIPE
 
 from abreast.errors import InputError
 from abreast.recipe.credentials import secrets_in
+from abreast.recipe.key_names import looks_secret
 from abreast.recipe.load import MAX_BYTES, parse_recipe
 from abreast.recipe.placeholders import VARIABLE, fill, strings_in
 from abreast.recipe.portable import MOST_SECRETS, make_portable
 
 FILE = ("services", 0, "files", "config")
 ODD = "p@ss w0rd!x7#Lq"
+PLAIN_KEYS = ("correct-horse-battery", "3a23c669-1f69-4c4e-8f85-44e9b07e7a2a")
 
 
 def loaded(folder, **settings):
@@ -36,7 +39,7 @@ def with_file(text):
         ("proxy_set_header X-Api-Key opensesame;\nlisten 80;", ["opensesame"]),
         ('if ($http_authorization != "Bearer sesame") { return 401; }', ["sesame"]),
         (f'set $api_key "{ODD}";', [ODD]),
-        ("map $host $api_key {\n  default k1;\n}\nlisten 80;", ["default", "k1"]),
+        ("map $host $api_key {\n  default k1;\n}\nlisten 80;", ["k1"]),
         (f"master_key: '{ODD}'", [ODD]),
         (f"master_key: {ODD} # the new one\nport: 1", [ODD]),
         ("password: 'it''s'", ["it''s"]),
@@ -84,6 +87,13 @@ def test_what_stands_under_a_keys_name_is_blanked_and_filled_again(tmp_path, tex
         f"image: vllm/vllm-openai@sha256:{'9ca9acddb6525a19' * 4}",
         "model: meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8",
         "architecture: Qwen2VLForConditionalGeneration",
+        "cache_read_input_token_cost: 2.0e-9",
+        "model: azure/gpt4oMiniProdEastUs2",
+        "location /auth { return 200; }\nupstream auth { server a:80; }\nauth_request /auth;",
+        "user_api_key_cache_ttl: 60\njwt_leeway: 0.5\nkey_format: json\ntokens = 16\nauth: basic",
+        "- header:\n    key: x-session-id\n    value: bench\n- {key: content-type, value: text}",
+        '{"type": "api_key", "model_name": "qwen3-8b", "args": ["--no-auth", "--port"]}',
+        'key = os.getenv("OPENAI_API_KEY", "none")',
     ],
 )
 def test_references_pins_and_settings_in_a_file_stay(tmp_path, text):
@@ -103,12 +113,123 @@ def test_references_pins_and_settings_in_a_file_stay(tmp_path, text):
         "550e8400-e29b-41d4-a716-446655440000",
         "no auth gpt-4o-mini",
         "bearer only",
+        "gpt4oMiniProdEastUs2",
+        "hf_internal_testing_tiny_random_llama",
     ],
 )
 def test_an_ordinary_name_is_neither_refused_nor_blanked(tmp_path, name):
     service = {"name": "s", "command": ["s", "{port}", name, "--revision", "12fd25f773" * 4]}
     source = loaded(tmp_path, name=name, models=[{"name": name}], services=[service], gates=[])
     assert (source.recipe.name, source.private_values) == (name, {})
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "- header:\n    key: x-api-key\n    value: @",
+        "- header:\n    value: @\n    key: x-api-key",
+        "- header: {key: api-key, value: @}",
+        '{"header":{"key":"x-api-key","value":"@"}}',
+        "- name: x-api-key\n  string_match:\n    exact: @",
+        "- name: x-api-key\n  exact_match: @",
+        'if ($http_x_api_key != "@") { return 401; }',
+        'map $http_x_api_key $ok { default 0; "@" 1; }',
+        'args: ["--api-key", "@", "--model", "Qwen/Qwen3-8B"]',
+        "args:\n - --api-key\n - @\n - --model",
+        'api_key = os.getenv("API_KEY", "@")',
+        'api_key = os.environ.get("UPSTREAM", "@")',
+        'const k = process.env.API_KEY || "@";',
+        'headers.set("x-api-key", "@")',
+        'if key == "@":',
+        "api_key2: @",
+    ],
+)
+def test_a_key_beside_its_name_is_blanked_and_nothing_else(form):
+    for key in PLAIN_KEYS:
+        assert secrets_in(form.replace("@", key), FILE) == [key]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("AZURE_API_KEY1", "AZURE_KEY_EASTUS", "OPENAI_KEY_2", "HF_TOKEN_READ", "GITHUB_PAT"),
+        *("DBPASS", "PGPASS", "REDISPW", "API_KEY_FOR_MODEL", "x-api-key"),
+    ],
+)
+def test_a_name_suggests_a_key_in_every_place(tmp_path, name):
+    assert looks_secret(name)
+    for key in PLAIN_KEYS:
+        assert secrets_in(key, ("services", 0, "env", name)) == [key]
+        assert secrets_in(f"{name}={key}", FILE) == [key]
+        body = {"headers": [{"name": name, "value": key}, {"name": "mode", "value": "fast"}]}
+        arms = [arm | {"extra_body": body} for arm in tomllib.loads(RECIPE)["arms"]]
+        assert [*loaded(tmp_path, arms=arms).private_values.values()] == [key]
+
+
+def test_a_settings_ending_does_not_excuse_a_name_that_speaks_of_a_key():
+    key = SHAPES["hex"](random.Random(1))
+    assert secrets_in(key, ("services", 0, "env", "API_KEY_BIG_MODEL")) == [key]
+    assert secrets_in(key, ("services", 0, "env", "BIG_MODEL")) == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--api-key @", "--api-key=@", "--no-auth --password '@'", "--token @", "-e DBPASS=@"],
+)
+def test_a_key_in_a_command_or_its_script_is_refused(tmp_path, words):
+    for line in (f"s {{port}} {words.replace('@', key)}" for key in PLAIN_KEYS):
+        for command in (line, ["sh", "-c", f"cd /; exec {line}"]):
+            with pytest.raises(InputError, match="on the service's command line"):
+                loaded(tmp_path, services=[{"name": "s", "command": command}])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--override-kv tokenizer.ggml.add_sep_token=bool:false",
+        "--override-kv tokenizer.ggml.eos_token_id=int:128009",
+        "--auth disabled --auth passthrough --disable-auth 127.0.0.1:{port}",
+        "--routing-key x-session-id --api-key-header x-api-key --api-key EMPTY",
+        "--from git+ssh://git@github.com/acme/gateway.git",
+        "--secret id=hf,env=HF_TOKEN",
+        '--api-key "$LLAMA_KEY"',
+        """--compilation-config '{"pass_config": {"max_size": 16384}}'""",
+    ],
+)
+def test_an_ordinary_command_is_neither_refused_nor_blanked(tmp_path, words):
+    for command in (line := f"s {{port}} {words}", ["sh", "-c", line]):
+        assert loaded(tmp_path, services=[{"name": "s", "command": command}]).private_values == {}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Reply with one token: A/B/C/D.",
+        "Reply with one token: 1/2/3/4/5.",
+        r"Answer key: \boxed{A}",
+        "First pass: baseline, second pass: gateway. Cost per token: negligible.",
+        "It checks a Bearer JWT, and the Bearer path is slower for each bearer.",
+        "Tokens: 128k-context prompts. Authentication: optional",
+    ],
+)
+def test_prose_is_neither_refused_nor_blanked(tmp_path, words):
+    prompt = f'{{question}}\n{{options}}\n{words} {{"key": "A|B|C|D|E"}}'
+    workload = {"tasks": "builtin:routing", "prompt": prompt}
+    document = tomllib.loads(RECIPE) | {"workload": workload, "description": words}
+    assert make_portable(document) == (document, {})
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "token: hunter22",
+        "key=opensesame",
+        "--api-key open-sesame",
+        "Authorization: Bearer opensesame",
+    ],
+)
+def test_a_key_in_prose_is_blanked(words):
+    assert secrets_in(f"We used {words} then.", ("description",)) == [re.split("[ =]", words)[-1]]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -174,6 +295,11 @@ def test_a_recipe_full_of_keys_is_refused(tmp_path):
         "key:\n [",
         "key: #",
         "key='",
+        "key: a ",
+        "value: ",
+        "key = f(",
+        "key, ",
+        "--key\n",
         "a://",
         "$",
         "-----BEGIN ",

@@ -14,7 +14,7 @@ from urllib.parse import quote, quote_plus
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.files.compression import READ_ERRORS, open_bytes, unpacked_name
-from abreast.recipe.credentials import secrets_in
+from abreast.recipe.credentials import by_label, secrets_in
 from abreast.recipe.key_names import bearer_tokens, inherited_secrets, named_values
 from abreast.recipe.key_shapes import PRIVATE_KEY, vendor_keys
 from abreast.recipe.placeholders import BLANK, VARIABLE, placed_strings
@@ -24,6 +24,7 @@ from abreast.recipe.portable import literal_parts
 _CHUNK_BYTES = 1 << 22
 _IN_A_WORD = f"{string.ascii_letters}{string.digits}_.-".encode()
 _WORDS_ALONE = bytes(byte if byte in _IN_A_WORD else ord(" ") for byte in range(256))
+_AS_AN_ID = rb"""(?:[\W_]id|I[dD])\\?["']?[:=] ?\\?["']?[\w+/]{,99}"""
 _LOGIN = re.compile(r"://[^\s/:@]*+:([^\s/@]++)@")
 # A value that is neither words nor a figure.
 _UNMISTAKABLE = re.compile(
@@ -56,7 +57,7 @@ def _checked_recipe(folder: Path, name: str) -> dict[str, Any]:
     text = b"".join(_chunks(folder, name)).decode(errors="replace")
     recipe = tomllib.loads(text)
     for keys, value in placed_strings(recipe, ()):
-        if any(map(literal_parts, secrets_in(value, keys))):
+        if any(map(literal_parts, secrets_in(value, by_label(recipe, keys)))):
             raise _refusal(name, line_of(keys, text) or 1)
     return recipe
 
@@ -99,7 +100,10 @@ def _suspects(chunk: bytes, spellings: set[bytes], is_log: bool) -> Iterator[byt
     yield from (spelling for spelling in spellings if spelling in chunk)
     unescaped = chunk.replace(b"\\n", b" ")  # or else a word after a line break starts with n
     words = b" ".join({*unescaped.translate(_WORDS_ALONE).split()}).decode()
-    yield from (words[start:end].encode() for start, end in vendor_keys(words))
+    for word in (words[start:end].encode() for start, end in vendor_keys(words)):
+        # Among a million random ids, some start as a key does.
+        if len(re.findall(_AS_AN_ID + re.escape(word), chunk)) < chunk.count(word):
+            yield word
     lines = (line for line in chunk.splitlines() if is_log or _may_announce(line))
     yield from _announced(b"\n".join(dict.fromkeys(lines)).decode("latin-1"), is_log)
 

@@ -1,10 +1,13 @@
 """Say which parts of a recipe's text are credentials. That depends on the setting that holds it."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from abreast.recipe.key_names import (
     bearer_tokens,
+    is_key_under,
     is_public,
     is_stand_in,
     looks_secret,
@@ -15,6 +18,8 @@ from abreast.recipe.key_shapes import PRIVATE_KEY, Span, random_words, vendor_ke
 from abreast.recipe.placeholders import BLANK, VARIABLE
 from abreast.recipe.places import Keys, is_command
 
+NAME = ("name",)  # a place where no blank can stand, so that only a key beyond doubt counts
+
 _URL_SETTINGS = (
     *("url", "ready_url", "stats_url", "metrics_url", "router_url", "prometheus"),
     *("origin", "repo"),
@@ -23,10 +28,16 @@ _DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _KEY_BY_ITS_START = re.compile(r"(?i)sk-|(?:bearer|basic) \S+$")
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+_=]{24,}")
 _LONG_OR_RANDOM = re.compile(r"\S{20,}|(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{10,}", re.IGNORECASE)
+# A flag and its value, which is the next argument or, in a script, the next word.
+_FLAG = re.compile(
+    r"""(?<![\w.-])-++([\w.-]++)(?=\0(?!--)([^\0]*)|[ =]++["']?+(?!--|[$`])([^\s"';|&\0]{,99}))"""
+)
+_FILE_OR_SETTING = re.compile(r"/|\.[a-z]{2,4}$|\w=\w|\{port\}")
 
 _USER_INFO = re.compile(r"(?:^(?![\w+]+://)|(?<=://))([^/?#\s:@]*+):?([^/?#\s]*)@")
 _QUERY_ITEM = re.compile(r"(?<=[?&])([^=&#]+=)?([^&#]+)")
-_URL_IN_TEXT = re.compile(r"(?<![\w+])[\w+]++://[^\s\"'<>]+")
+# But not one whose login is only a plain name, as in ssh://git@host.
+_URL_IN_TEXT = re.compile(r"(?<![\w+])[\w+]++://(?![a-z]{1,12}@[\w./:-]++(?![?@]))[^\s\"'<>]+")
 
 
 def change_secrets(text: str, keys: Keys, change: Callable[[str], str]) -> str:
@@ -59,27 +70,23 @@ def takes_blanks(keys: Keys) -> bool:
     )
 
 
-def holds_key(text: str) -> bool:
-    """Tell whether a name, or other text that must stay as it is, holds a key beyond doubt."""
-    return any(_merged(text, _beyond_doubt(text)))
+def by_label(document: Any, keys: Keys) -> Keys:
+    """Return a text's place, with the name that `{name = "api-key", value = ...}` gives it."""
+    if keys[-1] != "value" or "extra_body" not in keys:
+        return keys
+    pair = functools.reduce(lambda table, key: table[key], keys[:-1], document)
+    return *keys, str(pair.get("name") or pair.get("key") or "value")
 
 
 def exposes_secret(command: list[str]) -> bool:
-    """Tell whether a command line holds a credential."""
-    for before, word in zip(("", *command), command, strict=False):
-        flag, _, value = word.partition("=") if word.startswith("-") else (before, "", word)
-        if flag in ("--api-key", "--api_key") and not is_stand_in(value):
+    """Tell whether a command line, or a script among its words, holds a credential."""
+    for flag, argument, in_script in _FLAG.findall("\0".join(command)):
+        value = argument or in_script
+        is_opaque = len(value) >= 8 and not _FILE_OR_SETTING.search(value)
+        is_key = flag in ("api-key", "api_key") or (is_opaque and is_key_under(flag, value))
+        if is_key and not is_public(value):
             return True
-        if flag.startswith("-") and looks_secret(flag) and _is_opaque(value):
-            return True
-        if holds_key(word):
-            return True
-    return False
-
-
-def _is_opaque(value: str) -> bool:
-    is_file = re.search(r"/|\.[a-z]{2,4}$", value)
-    return len(value) >= 8 and not is_file and not value.startswith("--")
+    return any(secrets_in(word, NAME) for word in command)
 
 
 def _table_of(keys: Keys) -> str | None:
@@ -108,13 +115,13 @@ def _spans(text: str, keys: Keys) -> Iterator[Span]:
     elif table == "files" and looks_secret(names[-1]) and len(text.split()) == 1:
         yield 0, len(text)  # a file that is nothing but its key
     yield from _in_any_text(text, in_doubt=not names_a_setting(name))
-    yield from bearer_tokens(text)
+    yield from bearer_tokens(text, is_prose=table is None)
     yield from named_values(text, is_file=table == "files", in_doubt=True)
 
 
 def _beyond_doubt(text: str) -> Iterator[Span]:
     yield from _in_any_text(text, in_doubt=False)
-    yield from (span for span in bearer_tokens(text) if not text[slice(*span)].isalpha())
+    yield from bearer_tokens(text, is_prose=True)
     if re.search(r"[\s=]", text):  # else a colon is that of a model's tag
         yield from named_values(text)
 
@@ -138,7 +145,7 @@ def _is_secret(names: list[str], value: str, is_sent_openly: bool) -> bool:
     """Headers and queries are where keys usually travel, so less is enough to suspect one there."""
     if is_stand_in(value) or (is_public(value) and not is_sent_openly):
         return False
-    if any(map(looks_secret, names)) or _KEY_BY_ITS_START.match(value):
+    if any(is_key_under(name, value) for name in names) or _KEY_BY_ITS_START.match(value):
         return True
     if names and names_a_setting(names[-1]):
         return False

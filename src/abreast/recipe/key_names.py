@@ -13,38 +13,57 @@ from abreast.recipe.key_shapes import Span
 # A shorter value is as likely to be an ordinary word or setting as a key.
 SHORTEST_UNMISTAKABLE = 8
 
-# Names are matched as lower-case words joined by hyphens.
-_SECRET_NAME = re.compile(
-    r"(keys?|token|requirepass)$|^tokens$|secret|passw(or)?d|passphrase|credential"
+# Names are matched as lower-case words joined by hyphens. The first kind says most, the last least.
+_ENDS_IN_A_KEY = re.compile(r"(keys?|token|secrets?|(?<!by)pass(wd|word|phrase)?|pwd?|\bpat)$")
+_TELLING_NAME = re.compile(
+    rf"{_ENDS_IN_A_KEY.pattern}|^tokens$|secret|passw(or)?d|passphrase|credential"
     r"|\b(api-?keys?|(access|api)-tokens|auth|authorization|authentication|bearer|cookie|creds"
-    r"|jwt|pass(?!-(through|header|request))|pwd?|sig|signature)\b"
+    r"|jwt|pwd?|sig|signature)\b"
+)
+_SECRET_NAME = re.compile(
+    rf"{_TELLING_NAME.pattern}|(keys?|token|\bpat|\bpass(?!-(through|header|request)))\b"
 )
 _NAME_OF_A_SETTING = re.compile(
     r"\b(accept|agent|beta|commit|control|deployment|digest|dir|enabled|env|file|mode|model|path"
-    r"|referer|region|revision|sha\d*|sock|title|type|uri|url|version"
-    r"|(bos|eos|first|max|pad|per|second|stop)-token|(cache|sort)-keys?|hashed-api-key"
-    r"|(proxy|grpc|uwsgi|\w*cgi)-pass)$"
+    r"|(key|header)-name|provider|referer|region|revision|sha|sock|system|title|type|uri|url|version"
+    r"|(bos|eos|first|max|pad|per|second|stop)-token|token-(ids?|budget|count|limit)"
+    r"|(cache|hash|routing|sort)-keys?|hashed-api-key|(proxy|grpc|uwsgi|\w*cgi)-pass)$"
 )
-_EVERYDAY_NAME = re.compile(r"(?i)keys?|tokens?|pass|auth|signature")
+_EVERYDAY_NAME = re.compile(r"(?i)keys?|tokens?|pass|auth(entication)?|signature")
 _STAND_IN = re.compile(
-    r"(?i)|[01~]|true|false|on|off|yes|no|none|null|empty|dummy|unused|not[-_]needed"
+    r"(?i)|[01~]|(bool:)?(true|false)|on|off|yes|no|none|null|empty|dummy|unused|not[-_]needed"
+    r"|default|(dis|en)abled"
 )
-_PATH = re.compile(r"(\{scratch\}|\$\{\w+\}|~|\.\.?|/[a-z]+)/\S+|[\w./-]+\.(pem|key|crt|json|txt)")
+_FIGURE = re.compile(r"(?!\d{8})[\d.%-]+(e[-+]?\d\d?|[a-z]{0,2})\.?")
+_NO_KEY = re.compile(r"[A-Za-z]{,7}|--?[a-z-]+|[A-Z_]+")  # a short word, a flag or a variable
+# Letters and digits in one word (but not 128k), a long number, or a sign that no sentence has.
+_ODD = re.compile(r"(?i)[a-z]\d|\d(?![kmbs]s?\b)[a-z]|\d{8}|\w[!@#$%^&*]")
+_PATH = re.compile(
+    r"(\{scratch\}|\$\{\w+\}|~|\.\.?|/[a-z]+)/\S+|/[a-z_]+|[\w./-]+\.(pem|key|crt|json|txt)"
+)
 _REFERENCE = re.compile(
     r"os\.environ.*|(process\.)?env[.:]\w+|\$([a-z_]+|[A-Z_]+)|[A-Z_]+_(KEY|TOKEN|SECRET|PASSWORD)"
-    r"|\{[a-z_]+\}|\[redacted\].*|\*+"
+    r"|\{[a-z_]+\}|\[redacted\].*|\*+|(?i:x-[a-z-]+|authorization)"
 )
-_CALL = re.compile(r"[a-z_.]+[(\[].*[)\]]")
+_CALL = re.compile(r"[a-z_.]+[(\[].*[)\]\"']")
 
-# A URL is passed over, since its parts have rules of their own.
-_NAME = re.compile(r"://[^\s\"'<>]*+|(?<![\w.-])(?P<name>[\w.-]++)")
+# In a pair such as `name: API_KEY, value: ...`, one field names the other.
+_VALUE_FIELD = r"""[\s,]++["']?(?:\w{,20}(?:value|[mM]atch)|exact)["']?[ \t]*+[:=]"""
+_NAME_FIELD = r"""\b(?:key|name)["']?[ ]*+[:=][ ]*+["']?"""
+_NAME = re.compile(
+    r"://[^\s\"'<>]*+"  # passed over, since a URL's parts have rules of their own
+    rf"""|{_NAME_FIELD}(?=[A-Za-z_-]++["']?{_VALUE_FIELD})"""
+    rf"""|\bvalue(?=["' ]?[:=][^\n,]{{,200}}+[\s,]{{,99}}+["']?{_NAME_FIELD}(?P<label>[\w-]++))"""
+    r"|(?<![\w.-])(?P<name>[\w.-]++)"
+)
 _SIGN = re.compile(
-    r"""(?P<closed>\\?["'])?(?:"""
-    r"""(?P<paired>[\s,]++["']?value["']?[ \t]*+[:=])"""  # name: API_KEY, value: ...
+    rf"""(?P<closed>\\?["'])?(?:(?P<paired>{_VALUE_FIELD})"""
     r"""|\]?[ \t]*+(?P<assigned>:=|=>|=(?!=)|:(?!:|//))"""
+    r"""|(?P<beside>[ )\]]*+(?:[,!=~|?]++|or)\s*+(?=["'])|\n[ ]*+-[ ])"""  # an operand or argument
     r"""|(?P<section>\]\]?[ \t]*+$)"""
     r"""|(?P<tag>>(?=[^<\n]{1,999}+</))"""
     r"""|(?P<told>[ ]is(?=[ ]))"""
+    r"""|[ ]++\$\w++(?=[ ]*+\{)"""  # nginx's map
     r"""|(?=[ \t]))[ \t]*+""",
     re.MULTILINE,
 )
@@ -53,7 +72,7 @@ _QUOTED = (
     r"""|"(?P<double>(?:\\.|[^"\\\n])*+)"|'(?P<single>(?:''|[^'\n])*+)'|\\"(?P<inner>[^"\n]*?)\\\""""
 )
 _WORD = re.compile(rf"""{_QUOTED}|(?P<bare>[^\s"'`,;<>]++)""")
-_WORDS_OR_FIGURE = re.compile(r"[A-Za-z ]+[.:)]*|(?!\d{8})[\d.%-]+[a-z]{0,2}\.?")
+_WORDS = re.compile(r"[A-Za-z ]+[.:)!?]*")
 # Without quotes a value may hold anything, up to a comment or the next setting.
 _SCALAR = re.compile(
     rf"""{_QUOTED}|(?P<bare>.+?)(?=[ ]#|[ ]--|[ ][\w-]++=|,[ ]?["']?[\w-]++["']?[ ]?[:=]"""
@@ -81,12 +100,21 @@ _OF_THE_SCHEME = re.compile(r"(?i)(auth|credential|header|key|prefix|scheme|toke
 @functools.lru_cache(maxsize=4096)
 def looks_secret(name: str) -> bool:
     """Tell whether a header, parameter or variable of this name usually holds a credential."""
-    return bool(_SECRET_NAME.search(_words(name))) and not names_a_setting(name)
+    return bool(_SECRET_NAME.search(_words(name))) and not _NAME_OF_A_SETTING.search(_words(name))
+
+
+def is_key_under(name: str, value: str) -> bool:
+    """Tell whether a value is a credential. The less its name says, the more settings it may be."""
+    if not looks_secret(name) or (name.lower() == "auth" and value.isalpha()):  # a mode
+        return False
+    if _FIGURE.fullmatch(value):
+        return bool(_ENDS_IN_A_KEY.search(_words(name))) or "credential" in name.lower()
+    return bool(_TELLING_NAME.search(_words(name))) or not _NO_KEY.fullmatch(value)
 
 
 def names_a_setting(name: str) -> bool:
-    """Tell whether a name announces something that is no key, such as a model or a revision."""
-    return bool(_NAME_OF_A_SETTING.search(_words(name)))
+    """Tell whether a name announces a model, a revision or the like, and speaks of no key."""
+    return bool(_NAME_OF_A_SETTING.search(_words(name))) and not _SECRET_NAME.search(_words(name))
 
 
 def is_stand_in(value: str) -> bool:
@@ -95,7 +123,7 @@ def is_stand_in(value: str) -> bool:
 
 
 def is_public(value: str) -> bool:
-    """Tell whether a value is a stand-in, or only says which variable holds the key."""
+    """Tell whether a value is a stand-in, or only says which variable or header holds the key."""
     return is_stand_in(value) or _REFERENCE.fullmatch(value) is not None
 
 
@@ -114,33 +142,41 @@ def inherited_secrets(variables: Mapping[str, str]) -> set[str]:
     }
 
 
-def bearer_tokens(text: str) -> Iterator[Span]:
-    """Yield the place of each word that follows `Bearer`."""
-    for match in _AFTER_BEARER.finditer(text):
-        if not (is_public(match[1]) or _OF_THE_SCHEME.fullmatch(match[1])):
-            yield match.span(1)
+def bearer_tokens(text: str, *, is_prose: bool = False) -> Iterator[Span]:
+    """Yield the place of each word that follows `Bearer`. In prose, a plain word may well do so."""
+    plain = _WORDS if is_prose else _OF_THE_SCHEME
+    words = _AFTER_BEARER.finditer(text)
+    return (word.span(1) for word in words if not (is_public(word[1]) or plain.fullmatch(word[1])))
 
 
 def named_values(text: str, *, is_file: bool = False, in_doubt: bool = False) -> Iterator[Span]:
     """Yield the place of each value under a name that suggests a key, however deep it lies.
 
-    Outside a file, a plain word after an everyday one such as `key:` counts only `in_doubt`.
+    Outside a file, plain words after an everyday one such as `key` count only `in_doubt`.
     """
     position = 0
     while found := _NAME.search(text, position):
-        position, name = found.end(), found["name"] or ""
-        if not any(map(looks_secret, name.split("."))) or not (sign := _SIGN.match(text, position)):
+        position, parts = found.end(), (found["name"] or found["label"] or "").split(".")
+        name = next(filter(looks_secret, reversed(parts)), None)
+        if not name or not (sign := _SIGN.match(text, position)):
             continue
-        for start, end in _values_under(found, sign, is_file, in_doubt):
-            position = end
-            if scheme := _SCHEME.match(text, start, end):
-                start = scheme.end()
-            if not (is_public(text[start:end]) or _PATH.fullmatch(text, start, end)):
-                yield start, end
+        is_sure = _is_telling(name) or in_doubt
+        for start, position in _values_under(found, sign, is_file, in_doubt):
+            scheme = _SCHEME.match(text, start, position)
+            value = text[scheme.end() if scheme else start : position]
+            is_key = is_key_under(name, value) and (is_sure or _ODD.search(value))
+            if is_key and not (is_public(value) or _PATH.fullmatch(value)):
+                yield position - len(value), position
 
 
+@functools.lru_cache(maxsize=4096)
 def _words(name: str) -> str:
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "-", name).strip("-").lower()
+    words = re.sub(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])", "-", name).strip("-").lower()
+    return re.sub(r"(key|token|secret|password)-(for|of)-.*", r"\1", words)
+
+
+def _is_telling(name: str) -> bool:
+    return bool(_TELLING_NAME.search(_words(name))) and not _EVERYDAY_NAME.fullmatch(name)
 
 
 def _values_under(
@@ -149,33 +185,41 @@ def _values_under(
     """Return the values that a sign leads to. An empty one says how far the text has been read."""
     text, start = name.string, sign.end()
     is_set = bool(sign["assigned"] or sign["paired"])
-    before = text[name.start() - 1 : name.start()]
+    before = text[max(name.start() - 2, 0) : name.start()]
     if sign["tag"]:
         return [(start, text.index("<", start))]
     if sign["section"]:
-        return _in_lines(text, start, None) if before == "[" else []
+        return _in_lines(text, start, None) if before.endswith("[") else []
     if (is_set or is_file) and _OPENS_BRACKETS.match(text, start):
-        return _in_brackets(text, start)
+        is_label = not is_set and re.fullmatch(r"\w |.[/_]", before)  # as in `location /auth {`
+        return [] if is_label else _in_brackets(text, start)
     if is_set and is_file and _OPENS_BLOCK.match(text, start):
         line = text[text.rfind("\n", 0, start) + 1 : start]
         return _in_lines(text, start, len(line) - len(line.lstrip(" \t-")))
-    is_inside_quotes = before in ('"', "'") and not sign["closed"]
+    start = scheme.end() if (scheme := _SCHEME.match(text, start)) else start
+    is_inside_quotes = before.endswith(('"', "'")) and not sign["closed"]
     value = (_SCALAR if is_set and is_file and not is_inside_quotes else _WORD).match(text, start)
     if value is None:
         return []
     start, end = _content_of(value)
     is_in_quotes = not value["bare"]
     if not is_in_quotes and _CALL.fullmatch(text, start, end):
-        return [(end, end)]
+        strings = (_content_of(s) for s in _WORD.finditer(text, start, end) if not s["bare"])
+        return [*(span for span in strings if not _NO_KEY.fullmatch(text, *span)), (end, end)]
+    if sign["beside"]:
+        is_field = "," in sign[0] and _IS_A_NAME.match(text, value.end())
+        is_key = in_doubt and (is_in_quotes or name[0].startswith("--")) and not is_field
+        return [(start, end)] if is_key and not _NO_KEY.fullmatch(text, start, end) else []
     if is_file and (is_set or is_in_quotes or text.startswith(";", end)):
         return [(start, end)]
     # Among other words it takes more: some length, and a name or a look that tells.
-    is_telling = not _EVERYDAY_NAME.fullmatch(name[0])
-    is_odd = not _WORDS_OR_FIGURE.fullmatch(text, start, end)
+    is_telling, is_odd = _is_telling(name[0]), _ODD.search(text, start, end)
     if is_set:
-        is_key = in_doubt or is_telling or is_odd
+        is_key = bool(is_telling or is_odd or is_in_quotes or not sign[0].startswith(":"))
     else:
-        is_key = is_odd and (is_file or (is_telling and bool(sign["told"])))
+        is_told = bool(sign["told"]) or (in_doubt and name[0].startswith("--"))
+        is_word = _WORDS.fullmatch(text, start, end) or not (is_telling or is_odd)
+        is_key = not is_word and (is_file or (is_telling and is_told))
     return [(start, end)] if is_key and end - start >= SHORTEST_UNMISTAKABLE else []
 
 

@@ -12,7 +12,7 @@ PRIVATE_KEY = re.compile(
 )
 
 # detect-secrets knows no model provider's keys but OpenAI's oldest.
-_OF_A_MODEL_PROVIDER = re.compile(r"sk-[\w-]{8}|(?:gsk_|hf_|nvapi-|xai-|pplx-|AIza)[\w.-]{20}")
+_OF_A_MODEL_PROVIDER = re.compile(r"sk-[\w-]{8}|(gsk_|hf_|xai-|pplx-)[^\W_]{20}|(nvapi-|AIza).{20}")
 _WORD = re.compile(r"(?<![\w-])[\w-]{11,}+(?:\.[\w-]++)*+", re.ASCII)
 # Its import takes a tenth of a second, which a recipe of plain words is spared.
 _WORTH_ASKING = re.compile(r"(?=.{16})(?:.*\d|.*[a-z][A-Z]|[A-Z]{16})")
@@ -28,6 +28,7 @@ _OPAQUE = re.compile(
 )
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{12,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_CAPITALISED_WORD = re.compile(r"(?=[AEIOU]|.{1,2}[aeiou])[A-Z][a-z]{2,}")
 
 
 def vendor_keys(text: str) -> Iterator[Span]:
@@ -60,7 +61,8 @@ def random_words(text: str, *, in_doubt: bool) -> Iterator[Span]:
 
 def _is_plain(run: str) -> bool:
     """Tell a number, a word, or some words in camel case."""
-    return run.isdigit() or len(_SYLLABLE.findall(run)) <= len(run) / 5
+    in_words = len("".join(_CAPITALISED_WORD.findall(run))) / len(run)
+    return run.isdigit() or len(_SYLLABLE.findall(run)) <= len(run) / 5 or in_words >= 0.6
 
 
 def _is_mixed_up(run: str) -> bool:
@@ -77,7 +79,9 @@ def _vendor_formats() -> re.Pattern[str]:
     from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
     plugins: dict[str, type] = get_mapping_from_secret_type_to_class()
-    patterns = (p for plugin in plugins.values() for p in getattr(plugin, "denylist", ()))
+    # Artifactory's format is any word that starts with AP, as one random id in 25,000 does.
+    wanted = (plugin for name, plugin in plugins.items() if "Artifactory" not in name)
+    patterns = (p for plugin in wanted for p in getattr(plugin, "denylist", ()))
     # The verbose ones match addresses, and no single word.
     return re.compile("|".join(p.pattern for p in patterns if not p.flags & re.VERBOSE))
 

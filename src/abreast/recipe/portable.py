@@ -15,13 +15,15 @@ from typing import Any
 import msgspec
 
 from abreast.recipe.credentials import (
+    NAME,
+    by_label,
     change_secrets,
     change_spans,
     exposes_secret,
-    holds_key,
+    secrets_in,
     takes_blanks,
 )
-from abreast.recipe.key_names import is_unmistakable, looks_secret
+from abreast.recipe.key_names import is_key_under, is_unmistakable
 from abreast.recipe.key_shapes import Span
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import BLANK, VARIABLE, map_strings, strings_in
@@ -61,7 +63,8 @@ def make_portable(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, s
     extractor = _Extractor({n for text in strings_in(document) for n in VARIABLE.findall(text)})
     refuse_keys_as_names(document)
     refuse_unblankable_keys(document)
-    portable = map_strings(_with_portable_names(document), extractor.take_from)
+    named = _with_portable_names(document)
+    portable = map_strings(named, lambda text, at: extractor.take_from(text, by_label(named, at)))
     return map_strings(portable, extractor.take_copies_from), extractor.values
 
 
@@ -69,7 +72,7 @@ def refuse_keys_as_names(value: Any, keys: Keys = ()) -> None:
     """Refuse a key that is used as a name in a table, before another message spells it out."""
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(key, str) and holds_key(key):
+            if isinstance(key, str) and secrets_in(key, NAME):
                 raise SettingError(keys, "a name in this table seems to hold a key", _STORED_AS_IS)
             refuse_keys_as_names(item, (*keys, key))
 
@@ -83,11 +86,12 @@ def refuse_unblankable_keys(value: Any, keys: Keys = ()) -> None:
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             refuse_unblankable_keys(item, (*keys, key))
-    elif isinstance(value, str) and not takes_blanks(keys) and holds_key(VARIABLE.sub("", value)):
-        raise SettingError(keys, "this text seems to hold a key", _STORED_AS_IS)
+    elif isinstance(value, str) and not takes_blanks(keys):
+        if secrets_in(VARIABLE.sub("", value), NAME):
+            raise SettingError(keys, "this text seems to hold a key", _STORED_AS_IS)
     elif isinstance(value, int) and value >= 10**6 and "extra_body" in keys:
         name = next(key for key in reversed(keys) if isinstance(key, str))
-        if looks_secret(name):
+        if is_key_under(name, str(value)):
             raise SettingError(keys, "this number seems to be a key", "Put it in quotes.")
 
 

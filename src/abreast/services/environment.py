@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from abreast.recipe.credentials import exposes_secret, secrets_in
+from abreast.recipe.credentials import NAME, exposes_secret, secrets_in
 from abreast.recipe.key_names import (
     SHORTEST_UNMISTAKABLE,
     is_stand_in,
@@ -112,6 +112,17 @@ def worth_hiding(values: Iterable[str], names: Any, variables: Mapping[str, str]
     """Leave out stand-ins, and the `names` of arms and models, which are in every report anyway."""
     shown = {VARIABLE.sub(lambda m: variables.get(m[1], ""), name) for name in strings_in(names)}
     return {value for value in map(str.strip, values) if not is_stand_in(value)} - shown
+
+
+def shown_anyway(recipe: Any, variables: Mapping[str, str]) -> list[str]:
+    """Return what was blanked only in doubt, and is spelled out where no blank can stand."""
+    own = {name: value for name, value in variables.items() if name.startswith(SECRET_PREFIX)}
+    placed = list(placed_strings(recipe, ()))
+    written = "\n".join(str(part) for keys, text in placed for part in (*keys, text))
+    named = (f"{keys[-1]}: {text}" for keys, text in placed if SECRET_PREFIX in text)
+    filled = VARIABLE.sub(lambda blank: own.get(blank[1], ""), "\n".join(named))
+    sure = {*secrets_in(filled, NAME), *(variables[name] for name in variables.keys() - own)}
+    return [v for v in {*own.values()} - sure if len(v) >= SHORTEST_UNMISTAKABLE and v in written]
 
 
 def refuse_keys_in_commands(
