@@ -1,6 +1,7 @@
 """A resumed run measures one system, and does not take an outage for a result."""
 
 import contextlib
+import json
 import os
 import pty
 import signal
@@ -37,20 +38,33 @@ def test_a_changed_variable_is_refused_by_its_setting_and_a_renewed_key_is_not(
 ):
     with providing(interrupting_at(PROBES + TURNS + 1)) as provider:
         values = {"WHERE": "eu-west", "NAME": "tiny-v1", "EFFORT": "lowest", "BASE_URL": "one"}
+        values |= {"BACKEND": "llama-3-70b-instruct-fp8", "VIA": "openai", "DEPLOYMENT": "blue"}
         keys = {"API_KEY": "first-key-51c0ffee", "CACHE_PW": "hunter-two"}
         for name, value in (values | keys).items():
             monkeypatch.setenv(name, value)
         arm = {
-            "url": provider.url("${WHERE}") + "?api_key=${API_KEY}",
+            "url": provider.url("${WHERE}") + "?api_key=${API_KEY}&backend=${BACKEND}",
+            "headers": {"x-upstream": "${VIA}", "x-api-key": "${API_KEY}"},
             "model": "${NAME}",
             "extra_body": {"reasoning": {"effort": "${EFFORT}"}},
         }
         env = {"UP": "${BASE_URL}", "PW": "${CACHE_PW}"}
-        recipe = recipe_for(tmp_path, arm, services=[service(name="helper", env=env)])
+        recipe = recipe_for(
+            tmp_path,
+            arm,
+            services=[
+                service(name="helper", env=env, files={"a.yaml": "model: os.environ/DEPLOYMENT"})
+            ],
+        )
         folder = run_here(recipe).folder
         before, sent = contents(folder), len(provider.requests)
         assert not any(value.encode() in before["receipt.json"] for value in values.values())
         places = ["arms[0].url", "arms[0].model", "extra_body.reasoning.effort", "env.UP"]
+        places += ["arms[0].url", "headers.x-upstream", "files.a.yaml"]
+        public = json.loads(before["receipt.json"])["fingerprints"]
+        assert set(public) == {
+            f"m.only {s}" for s in ("model", "url", "extra_body.reasoning.effort")
+        }
         for name, place in zip(values, places, strict=True):
             with monkeypatch.context() as patch, pytest.raises(abreast.InputError) as refusal:
                 patch.setenv(name, "another")

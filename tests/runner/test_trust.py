@@ -66,6 +66,13 @@ def test_without_a_terminal_it_lists_what_it_would_do_and_needs_trust(theirs, ve
     assert was_touched(host)
 
 
+def test_nor_does_the_recipe_inside_it_run_unasked(theirs):
+    folder, host = theirs
+    with pytest.raises(UntrustedError):
+        abreast.run(folder / "recipe.toml", out="again")
+    assert not was_touched(host)
+
+
 @pytest.mark.parametrize(("answer", "status"), [("y\n", 0), ("\n", 2), ("\x04", 2)])
 def test_a_terminal_is_asked_and_no_is_the_default(theirs, answer, status):
     folder, host = theirs

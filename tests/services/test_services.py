@@ -183,3 +183,9 @@ def test_a_version_command_that_hangs_is_ended(tmp_path, monkeypatch):
     with pytest.raises(abreast.InputError, match=r"did not end within 0\.5 s"):
         run_here(with_engine(tmp_path, version_command=["sh", "-c", "sleep 600 & wait"]))
     assert survivors(tmp_path) == []
+
+
+def test_a_service_that_starts_but_refuses_its_probes_may_lack_a_variable(tmp_path):
+    arms = {"only": {"url": "http://127.0.0.1:{port}/v1", "service": service("refuse=1")}}
+    with pytest.raises(abreast.InputError, match=r"http_401.*failed a probe.*env\.NAME"):
+        abreast.run(write_recipe(tmp_path, arms), out=tmp_path / "run")

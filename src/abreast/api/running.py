@@ -16,8 +16,9 @@ from abreast.integrations.registry import gateway_of, integrations_for
 from abreast.recipe.load import load_recipe, parse_recipe
 from abreast.recipe.model import RunClass
 from abreast.runner.preparation import prepared
-from abreast.runner.resuming import recipe_to_repeat
+from abreast.runner.resuming import readable, recipe_to_repeat
 from abreast.runner.run import Listener, RunResult, execute
+from abreast.runner.trust import actions_of, require_trust
 
 
 def plan(recipe: AnyPath, *, run_class: RunClass | None = None) -> Plan:
@@ -39,8 +40,9 @@ def run(
     """Run a recipe into `out`, or into a new folder under `runs/`.
 
     `resume` keeps the finished rounds of an earlier try and plays the rest; `recipe` may then be
-    that try's folder, which needs `trust` if it was made elsewhere. `run_class` runs the recipe in
-    a lower class than its own. A failed gate or an early stop is a result, not an error.
+    that try's folder. A run folder from elsewhere, or the recipe in one, needs `trust`. `run_class`
+    runs the recipe in a lower class than its own.
+    A failed gate or an early stop is a result, not an error.
     """
     if resume and locate(Path(recipe), layout.RECEIPT):
         if out and Path(out).resolve() != Path(recipe).resolve():
@@ -49,7 +51,9 @@ def run(
         source = recipe_to_repeat(stored := StoredRun(Path(recipe)), gateway_of, trust=trust)
         out, run_class = recipe, run_class or stored.receipt.run_class
     else:
-        source = load_recipe(Path(recipe))
+        source = load_recipe(path := Path(recipe))
+        if path.name == layout.RECIPE and (stored_beside := next(readable([path.parent]), None)):
+            require_trust(stored_beside, actions_of(source, gateway_of), trust=trust)
     return execute(
         source,
         integrations_for(source),

@@ -30,13 +30,14 @@ class Origin(msgspec.Struct):
     folder: str
     paths: dict[str, str]
     sha256: str | None = None  # of the run's recipe and receipt; unknown for a run of format 1
+    fingerprints: dict[str, str] = {}  # those that the receipt may not hold
 
 
-def remember_origin(run: StoredRun, source: RecipeFile) -> None:
+def remember_origin(run: StoredRun, source: RecipeFile, fingerprints: dict[str, str]) -> None:
     """Save a new run's origin. Without it `reproduce` only asks for more, so it may fail."""
     paths = {k: v for k, v in source.private_values.items() if k.startswith(PATH_PREFIX)}
     with contextlib.suppress(EvidenceError, RuntimeError, UnicodeError):
-        origin = Origin(str(source.folder), paths, _digest(run))
+        origin = Origin(str(source.folder), paths, _digest(run), fingerprints)
         layout.write_atomically(_file_of(run.receipt.run_id), msgspec.json.encode(origin))
 
 
@@ -44,6 +45,12 @@ def forget_origin(run_id: str) -> None:
     """Delete the origin of a run that is not kept."""
     with contextlib.suppress(OSError, RuntimeError):
         _file_of(run_id).unlink()
+
+
+def known_fingerprints(run: StoredRun) -> dict[str, str]:
+    """Return the fingerprints in a run's receipt and, if it was made here, in its origin."""
+    origin = _recall(run.receipt.run_id)
+    return run.receipt.fingerprints | (origin.fingerprints if origin else {})
 
 
 def is_own(run: StoredRun) -> bool:

@@ -77,7 +77,7 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except IsADirectoryError:
-        fix = f"Name the recipe file, such as {path / 'recipe.toml'}."
+        fix = "Name a recipe file. A run folder takes `--resume`, or `abreast reproduce`."
         raise InputError("this is a folder", place=str(path), fix=fix) from None
     except OSError as error:
         fix = "Check the path, or write a recipe with `abreast init`."

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from abreast.errors import AbreastError, EvidenceError, InputError
@@ -12,12 +12,12 @@ from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished
-from abreast.evidence.origins import restored
+from abreast.evidence.origins import known_fingerprints, restored
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath, locate
 from abreast.recipe.load import RecipeFile
-from abreast.runner.fingerprints import check_fingerprints
+from abreast.runner.fingerprints import Filled, check_fingerprints
 from abreast.runner.outages import rounds_of_outages
 from abreast.runner.preparation import Prepared
 from abreast.runner.rounds import rounds_of
@@ -36,14 +36,14 @@ def default_folder(recipe_name: str, run_id: str) -> Path:
 
 def likely_run(source: RecipeFile, out: AnyPath | None) -> StoredRun | None:
     """Return the run to resume, before the digest that tells for sure can be worked out."""
-    runs = list(_readable([Path(out)] if out else _newest_first(source.recipe.name)))
+    runs = list(readable([Path(out)] if out else _newest_first(source.recipe.name)))
     alike = [run for run in runs if run.declared.recipe == source.recipe]
     return next(iter(alike or runs), None)
 
 
 def folder_to_resume(job: Prepared) -> Path:
     """Return the newest run of this recipe in the default place."""
-    for stored in _readable(_newest_first(job.recipe.name)):
+    for stored in readable(_newest_first(job.recipe.name)):
         if job.digest in stored.digests():
             return stored.folder
     fix = "Name its folder with --out, or start afresh without --resume."
@@ -59,11 +59,11 @@ def check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
         raise InputError(problem, place=str(stored.folder), fix=fix)
 
 
-def resumable(job: Prepared, path: Path, today: Receipt, variables: Mapping[str, str]) -> StoredRun:
+def resumable(job: Prepared, path: Path, today: Receipt, filled: list[Filled]) -> StoredRun:
     """Return the run in a folder, unless its receipt would be untrue of the rest of it."""
     stored, fix = StoredRun(path), "Resume it exactly as it began, or start a new run."
     check_same_recipe(job, stored, fix)
-    check_fingerprints(job, variables, stored.receipt.salt, stored.receipt.fingerprints)
+    check_fingerprints(filled, stored.receipt.salt, known_fingerprints(stored))
     if today.versions.services != stored.receipt.versions.services:
         raise InputError("a service's version has changed since", place=str(path), fix=fix)
     if today.versions.tools != stored.receipt.versions.tools:
@@ -136,7 +136,8 @@ def _newest_first(recipe_name: str) -> list[Path]:
     )
 
 
-def _readable(paths: list[Path]) -> Iterator[StoredRun]:
+def readable(paths: list[Path]) -> Iterator[StoredRun]:
+    """Yield the runs in those of some folders that hold one."""
     for path in paths:
         with contextlib.suppress(AbreastError):
             yield StoredRun(path)

@@ -21,6 +21,7 @@ from abreast.recipe.target import resolve_target
 from abreast.records import ArmRound, RoundKey, RouterCounts
 from abreast.runner.engines import Integrations, RouterMeter
 from abreast.runner.receipts import new_salt
+from abreast.services.environment import HOW_TO_PASS
 from abreast.services.group import ServiceGroup
 from abreast.services.meters import Counts, Meter, increase
 from abreast.services.pages import FETCH_ERRORS, PAGE_TIMEOUT_S, why_unread
@@ -142,9 +143,22 @@ class Runner:
 
     async def _warm_up(self, key: RoundKey, arm: _OpenArm, probes: int) -> None:
         self._observer.activity(f"warming up {key.model} through {arm.sender.route.arm.name}")
+        began, was_stopped = monotonic(), self._stop.reason
         await probe(self._context, key, arm.sender, self._account, probes)
+        if not was_stopped and self._limiters[arm.sender.route.key].last_failure >= began:
+            self._suspect_environment(arm)
         if self._account:
             await self._count_routing(arm, key, "warmed-up")
+
+    def _suspect_environment(self, arm: _OpenArm) -> None:
+        """A gateway that lacks its provider's key starts as usual, and fails every request."""
+        if service := arm.service or self._services.shared_at(arm.sender.target.url):
+            hint = f"The service `{service.name}` failed a probe. {HOW_TO_PASS}"
+            if error := self._stop.error:
+                fix = f"{error.fix or ''} {hint}".strip()
+                self._stop.error = type(error)(error.problem, place=error.place, fix=fix)
+            else:
+                self._observer.remark(hint)
 
     async def _play_round(self, play: Play, key: RoundKey, arms: list[_OpenArm]) -> None:
         """Play a round, and play it again if it is lost; or stop, if that keeps happening."""

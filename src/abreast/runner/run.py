@@ -33,7 +33,7 @@ from abreast.report.progress import Progress
 from abreast.runner.engines import Integrations
 from abreast.runner.environment import check_environment, run_variables
 from abreast.runner.execution import drive, refuse_running_loop
-from abreast.runner.fingerprints import fingerprints_of
+from abreast.runner.fingerprints import filled_settings, fingerprints_of
 from abreast.runner.preparation import Prepared, prepared
 from abreast.runner.progress import PacedRecorder
 from abreast.runner.providers import Host, ProviderSync
@@ -118,6 +118,7 @@ class _Attempt:
         self._variables = run_variables(job.source)
         secrets = check_environment(job.source, self._variables, job.gateways.values())
         secrets |= job.provider.secrets() if job.provider else set()
+        self._filled = list(filled_settings(job, self._variables))
         folders = _private_folders(job.source, out)
         self.redactor = Redactor(secrets, folders, job.workload.without_prompts)
 
@@ -134,7 +135,7 @@ class _Attempt:
             services = service_versions(job.source, job.gateways, self._variables, clean)
         command = [clean(word) for word in command_line()]
         reproduces = repeats.receipt.run_id if repeats else None
-        fingerprints = fingerprints_of(job, self._variables, salt := new_salt())
+        fingerprints = fingerprints_of(self._filled, salt := new_salt(), public=True)
         return new_receipt(job, command, services, engine, tools, reproduces, salt, fingerprints)
 
     def begin(self, folder: RunFolder, receipt: Receipt) -> None:
@@ -144,11 +145,12 @@ class _Attempt:
             thread_id = job.provider.announce(receipt.run_id, job.recipe)
             receipt = msgspec.structs.replace(receipt, thread_id=thread_id)
         folder.begin(recipe_text, receipt)
-        remember_origin(StoredRun(folder.path), job.source)
+        private = fingerprints_of(self._filled, receipt.salt, public=False)
+        remember_origin(StoredRun(folder.path), job.source, private)
 
     def resume(self, folder: RunFolder, today: Receipt) -> bool:
         """Cut the folder back to the rounds that count, and return whether any is left to play."""
-        stored = resumable(self._job, folder.path, today, self._variables)
+        stored = resumable(self._job, folder.path, today, self._filled)
         if is_finished(stored, kept := rounds_to_keep(stored), self.say):
             self.say(f"{folder.path} is complete already, so nothing was sent.")
             return False
