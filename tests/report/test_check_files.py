@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from abreast.analysis.summary import Difference
-from abreast.conformance.check_files import write_report
+from abreast.conformance.check_report import write_report
 from abreast.conformance.results import ApiRoute, CheckReport, CheckResult, GatewayResult
 
 

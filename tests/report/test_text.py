@@ -14,8 +14,7 @@ from support.made_up import PRICE, arm, delay, fail, made_up_run
 from support.pages import Page
 
 import abreast
-from abreast.conformance.check_files import write_logs, write_report
-from abreast.conformance.check_report import check_report
+from abreast.conformance.check_report import check_report, write_logs, write_report
 from abreast.conformance.results import ApiRoute, CheckReport, CheckResult, GatewayResult
 from abreast.report.progress import Progress, ProgressLine
 from abreast.report.run_report import run_report

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from abreast.conformance import settings
-from abreast.conformance.check_files import claim_folder, write_logs, write_report
+from abreast.conformance.check_report import claim_folder, write_logs, write_report
 from abreast.conformance.results import CheckReport
 from abreast.conformance.rig import CheckRig
 from abreast.conformance.runner import run_checks
