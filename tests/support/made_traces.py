@@ -5,10 +5,10 @@ import json
 
 from hypothesis import strategies as st
 
-from abreast.workload.traces.documents import Document
 from abreast.workload.traces.plan import plan_session
 from abreast.workload.traces.prompts import Prompts
 from abreast.workload.traces.streams import find_streams
+from abreast.workload.traces.trace import Document
 from abreast.workload.traces.weka import read_trace
 
 BLOCK = 64

@@ -12,7 +12,7 @@ from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
 from abreast.records import ArmRound, RoundKey
 from abreast.workload.protocol import Share
-from abreast.workload.tasks.questions import TaskShare
+from abreast.workload.tasks.loading import TaskShare
 from abreast.workload.traces.replay import TraceShare
 from abreast.workload.traces.session import Session
 

@@ -17,7 +17,7 @@ from abreast.engine.worst_case import PROBE_BYTES, Size
 from abreast.errors import InputError
 from abreast.records import PROBE_STREAM, Record, RoundKey
 from abreast.workload.protocol import Share
-from abreast.workload.tasks.questions import TaskShare
+from abreast.workload.tasks.loading import TaskShare
 from abreast.workload.traces.prompts import probe_prompt
 from abreast.workload.traces.replay import TraceShare
 

@@ -15,8 +15,8 @@ from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
 from abreast.records import NO_ANSWER, TASK_STREAM, Record
 from abreast.workload.tasks.graders import grade
+from abreast.workload.tasks.loading import TaskShare
 from abreast.workload.tasks.model import Task
-from abreast.workload.tasks.questions import TaskShare
 
 
 class Rollouts(SharePlayer):

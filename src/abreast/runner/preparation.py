@@ -27,8 +27,7 @@ from abreast.records import Dataset
 from abreast.runner.engines import Integrations
 from abreast.runner.providers import Provider, load_provider
 from abreast.services.gateway import Gateway, GatewayOf
-from abreast.workload.tasks.loading import open_tasks
-from abreast.workload.tasks.questions import Questions
+from abreast.workload.tasks.loading import Questions, open_tasks
 from abreast.workload.tasks.sources import fetch_tasks, hub_address
 from abreast.workload.text import load_vocabulary
 from abreast.workload.traces.corpus import open_corpus

@@ -7,7 +7,7 @@ from support.gym_folders import question, text_under, write_lines
 from support.scripted import GOOD, refusal, scripted
 
 import abreast
-from abreast.workload.tasks.quotes import Quotes
+from abreast.workload.echoes import Quotes
 
 PROMPT = 'Is \\nu "größer" than 0 in C:\\temp?\n\n这艘渡轮在雾中由谁驾驶\nA) yes\nB) no'
 

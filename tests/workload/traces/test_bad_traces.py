@@ -9,7 +9,7 @@ import pytest
 from support.made_traces import call, jsonl, marker, trace, write
 
 from abreast.errors import InputError
-from abreast.workload.traces import blocks, documents, weka
+from abreast.workload.traces import blocks, formats, weka
 from abreast.workload.traces.corpus import open_corpus
 
 FIRST = call(0, [1])
@@ -124,7 +124,7 @@ def test_options_that_contradict_a_trace_name_it(tmp_path):
 @pytest.mark.parametrize(
     ("module", "limit", "words"),
     [
-        (documents, "MAX_TRACE_BYTES", "larger than the limit"),
+        (formats.weka, "MAX_TRACE_BYTES", "larger than the limit"),
         (weka, "MAX_CALLS", "3 calls are more than the limit of 2"),
         (blocks, "MAX_IDS", "expected a list of at most"),
     ],

@@ -15,7 +15,9 @@ from support.made_traces import call, jsonl, marker, plan, trace, write
 from abreast.errors import EvidenceError, InputError
 from abreast.files.compression import zstd
 from abreast.workload.traces.corpus import Distribution, describe, open_corpus
-from abreast.workload.traces.documents import TraceFile, digested, split_documents
+from abreast.workload.traces.formats.weka import split_documents
+from abreast.workload.traces.sources import digested
+from abreast.workload.traces.trace import TraceFile
 
 SMALL = trace(call(0, [1, 2]), call(2, [1, 2, 3], out=0), id="small", note='a "}" and a \\')
 LARGE = trace(call(0, range(10)), marker(2, "a", call(0, [0, 1, 50])), id="größer")

@@ -15,7 +15,7 @@ from abreast.workload.traces.blocks import PerfectCache
 from abreast.workload.traces.corpus import open_corpus
 from abreast.workload.traces.distill import Rules, rewrite
 from abreast.workload.traces.distill_trace import Departure, shrink
-from abreast.workload.traces.documents import Document
+from abreast.workload.traces.trace import Document
 from abreast.workload.traces.weka import read_trace
 
 

@@ -9,8 +9,8 @@ import pytest
 from support.made_traces import call, jsonl, trace, write
 
 import abreast
-from abreast.workload.traces.documents import Document
 from abreast.workload.traces.formats import FORMATS
+from abreast.workload.traces.trace import Document
 
 
 class CallLog:

@@ -16,7 +16,7 @@ from abreast.integrations.agentx.export import ROWS, SUMMARY
 from abreast.recipe.credentials import change_secrets, secrets_in
 from abreast.recipe.placeholders import placed_strings
 from abreast.recipe.places import Keys
-from abreast.workload.tasks.quotes import ELIDED_PROMPT
+from abreast.workload.echoes import ELIDED_PROMPT
 
 _HIDDEN_BY_THE_HARNESS = "<redacted>"
 _NAMES_OF_THE_WORK = ("models", "tokenizer", "datasets")  # which may look as random as a key

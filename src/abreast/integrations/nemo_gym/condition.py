@@ -27,7 +27,7 @@ from abreast.recipe.model import Name
 from abreast.recipe.placeholders import map_strings
 from abreast.recipe.places import Keys
 from abreast.records import RouterCounts
-from abreast.workload.tasks.quotes import ELIDED_PROMPT
+from abreast.workload.echoes import ELIDED_PROMPT
 
 ROUTES = "routes.toml"
 STATS = "switchyard-stats-raw.json"

@@ -27,11 +27,11 @@ from abreast.services.environment import ESSENTIAL, inherit
 from abreast.services.programs import private_folder, run_program
 from abreast.services.service import free_port
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
+from abreast.workload.echoes import Quotes
 from abreast.workload.protocol import Workload
 from abreast.workload.tasks.graders import grade
+from abreast.workload.tasks.loading import Questions
 from abreast.workload.tasks.model import LETTERS, Task
-from abreast.workload.tasks.questions import Questions
-from abreast.workload.tasks.quotes import Quotes
 
 DEFAULT_PYTHON = ">=3.13.14,<3.14"
 FIRST_VERSION = (0, 7)  # with the Switchyard adapter

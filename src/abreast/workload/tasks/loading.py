@@ -1,21 +1,27 @@
-"""Open a set of tasks: read every question, digest them all, and sample some."""
+"""Open a set of tasks as a run's workload: read every question, digest them all, sample some."""
 
+import functools
 import hashlib
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from abreast.errors import InputError, some, suggest
 from abreast.files.hub import Fetched
-from abreast.recipe.model import WorkloadSettings
+from abreast.recipe.model import Recipe, WorkloadSettings
+from abreast.records import Dataset, RoundKey
 from abreast.workload.builtin import BUILTIN_PREFIX, builtin_questions
+from abreast.workload.echoes import Quotes, without_generated_text
+from abreast.workload.protocol import Share
 from abreast.workload.tasks.model import Question, Remarks, Task, TaskSet, check_template, render
 from abreast.workload.tasks.reading import read_questions
 from abreast.workload.tasks.sources import subject_name, task_files
 from abreast.workload.tasks.table import check_settings
+from abreast.workload.text import Vocabulary
 
 
 def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: int) -> TaskSet:
@@ -117,3 +123,49 @@ def sample(subject_of: Mapping[str, str], limit: int | None, seed: int) -> list[
 def _rank(*key: object) -> bytes:
     # A hash, because `random` may draw differently in another version of Python.
     return hashlib.blake2b(repr(key).encode(), digest_size=16).digest()
+
+
+@dataclass(frozen=True)
+class TaskShare(Share):
+    """A share of a round of tasks."""
+
+    tasks: list[Task]  # all of the round's
+
+
+@dataclass
+class Questions:
+    """A set of tasks, of which each round asks a part."""
+
+    tasks: TaskSet
+    _address: str
+    _recipe: Recipe
+    vocabulary: Vocabulary
+
+    def describe(self) -> Dataset:
+        """Return what the receipt says about the tasks."""
+        return Dataset(
+            source=self._address,
+            sha256=self.tasks.sha256,
+            traces=len(self.tasks.tasks),
+            tasks=self.tasks.ids_by_subject(),
+            notes=self.tasks.notes,
+        )
+
+    def share(self, key: RoundKey, salt: str, worker: int = 0, workers: int = 1) -> TaskShare:
+        """Return one worker's lanes of a round."""
+        recipe, lanes = self._recipe, range(worker, key.concurrency, workers)
+        settings = recipe.workload, recipe.load, recipe.seed
+        tasks = self.tasks.of_round(key.round, recipe.load.rounds)
+        return TaskShare(key, lanes, *settings, self.vocabulary, salt, tasks)
+
+    def requests_in(self, key: RoundKey) -> float:
+        """Return an arm's rollouts in a round."""
+        return len(self.share(key, "").tasks) * self._recipe.workload.repeats
+
+    def without_prompts(self, text: str) -> str:
+        """Take out of a server's words whatever they echo of a question, or of a probe."""
+        return without_generated_text(self._quotes.without(text))
+
+    @functools.cached_property
+    def _quotes(self) -> Quotes:
+        return Quotes(task.prompt for task in self.tasks.tasks)

@@ -12,7 +12,6 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from abreast.workload.traces.distill_clock import Clock
-from abreast.workload.traces.documents import Document
 from abreast.workload.traces.plan import find_waits, scale_up, split_messages
 from abreast.workload.traces.session import Message
 from abreast.workload.traces.streams import (
@@ -22,7 +21,7 @@ from abreast.workload.traces.streams import (
     find_streams,
     is_stale,
 )
-from abreast.workload.traces.trace import TOLERANCE_S, Call, Subagent, Trace
+from abreast.workload.traces.trace import TOLERANCE_S, Call, Document, Subagent, Trace
 from abreast.workload.traces.weka import Seconds, read_trace
 
 _Fields = dict[str, Raw]

@@ -1,7 +1,8 @@
 """Find a corpus, on disk or by its published name, and read it once, a trace at a time."""
 
 import hashlib
-from collections.abc import Iterator
+import io
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from abreast.errors import InputError, some
@@ -9,9 +10,9 @@ from abreast.files.compression import unpacked_name
 from abreast.files.hub import DATA_CARD, HUB_PREFIX, Fetched, fetch_dataset
 from abreast.files.text import stream_text, unreadable
 from abreast.workload.builtin import BUILTIN_PREFIX, builtin_jsonl
-from abreast.workload.traces.documents import Document, TraceFile, digested, split_documents
 from abreast.workload.traces.formats import format_of
-from abreast.workload.traces.trace import SubagentTime, Trace
+from abreast.workload.traces.formats.weka import split_documents
+from abreast.workload.traces.trace import Document, SubagentTime, Trace, TraceFile
 from abreast.workload.traces.weka import read_trace
 
 AGENTX_MINI = "SocialLocalMobile/agentx-mini"
@@ -67,6 +68,19 @@ class CorpusReader:
                 self.notes.append(found)
             else:
                 yield found
+
+
+def digested(chunks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    """Pass a file through, and give `update` its non-blank lines, each stripped and then ended."""
+    held = b""  # the last character so far and the space after it, which more text may make count
+    for chunk in chunks:
+        text = held + chunk
+        if tidy := b"\n".join(filter(None, map(bytes.strip, io.BytesIO(text)))):
+            update(tidy[:-1])
+            held = io.BytesIO(text[text.rindex(tidy[-1:]) :]).readline()
+        yield chunk
+    if held:
+        update(held[:1] + b"\n")
 
 
 def _uneven_blocks(block_size: int, scale: int, place: str) -> InputError:

@@ -1,5 +1,7 @@
-"""A recording as it was made: checked and put on one clock, but not yet planned or scaled."""
+"""A recording as it was made: its text, and its calls on one clock, not yet planned or scaled."""
 
+import re
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +13,28 @@ SubagentTime = Literal["auto", "relative", "absolute"]
 Position = tuple[int, int | None]  # in the trace's `requests`, then in a marker's
 
 TOLERANCE_S = 1e-6  # recorded times this close count as equal
+
+
+class TraceFile(Struct, frozen=True):
+    """A file of a corpus, in any format. It is opened when it is first read, and is read once."""
+
+    name: str
+    chunks: Iterator[bytes]  # UTF-8, with plain line feeds and no byte-order marks
+
+
+class Document(Struct, frozen=True):
+    """The JSON text of one trace, and where it begins."""
+
+    text: bytes
+    file: str
+    line: int
+
+    def place(self, trace_id: str | None = None, *, offset: int = 0) -> str:
+        """Name its file, line and trace. Without an id, take the first that the text shows."""
+        if trace_id is None and (match := re.search(rb'"id"\s*:\s*"([^"]{1,200})"', self.text)):
+            trace_id = match[1].decode(errors="replace")
+        line = self.line + self.text.count(b"\n", 0, offset)
+        return f"{self.file}, line {line}" + (f", trace {trace_id}" if trace_id else "")
 
 
 class Call(Struct, frozen=True, eq=False, gc=False):

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from abreast.errors import InputError
 from abreast.workload.traces import blocks
 from abreast.workload.traces.blocks import Blocks, HashIdParser, Span, set_lists_aside
-from abreast.workload.traces.documents import Document
 from abreast.workload.traces.trace import (
     TOLERANCE_S,
     Call,
+    Document,
     Position,
     Subagent,
     SubagentTime,

@@ -8,8 +8,8 @@ distilling and the official harness then work alike for all. A new one is a file
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from abreast.workload.traces.documents import Document, TraceFile
 from abreast.workload.traces.formats import weka
+from abreast.workload.traces.trace import Document, TraceFile
 
 
 class TraceFormat(Protocol):
