@@ -15,6 +15,7 @@ from abreast.analysis import findings, method, summarise
 from abreast.analysis.method import METHOD, METHODS, Method, summary_fields
 from abreast.analysis.summary import Finding
 from abreast.api import verifying
+from abreast.runner.sealing import conclude
 
 REPORTS = ["report.md", "report.html", "junit.xml"]
 BUILDS = pytest.mark.parametrize("build", ["this", "another"])
@@ -230,3 +231,55 @@ def test_the_methods_name_only_fields_that_exist_and_four_kinds_of_sentence_are_
         *("notes", "not_publishable_because"),
         *("findings.message", "findings.next_step", "gates.message"),
     }
+
+
+def conclude_again(folder):
+    """Forge as a vendor would: let abreast itself draw the conclusions from the edited files."""
+    reseal(folder)
+    conclude(folder)
+    return abreast.verify(folder)
+
+
+def test_a_price_that_is_not_the_recipes_is_not_intact(run, tmp_path):
+    cheaper = json.loads((run / "receipt.json").read_text())["prices"][1]
+    cheaper["price"]["input"] = 0.001
+    by_journal = Path(shutil.copytree(run, tmp_path / "journal"))
+    edit(run, "receipt.json", lambda it: it["prices"].__setitem__(1, cheaper))
+    with (by_journal / "journal.jsonl").open("a") as journal:
+        print(
+            json.dumps({"event": "quoted", "quote": cheaper | {"source": "a list"}}), file=journal
+        )
+    for folder in (run, by_journal):
+        assert conclude_again(folder).problems == [
+            "the price of `m` on `proxy` is not the recipe's"
+        ]
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda it: it.update(format=1, recipe=it["recipe"] | {"seed": 1}), "`seed` is not as in"),
+        (lambda it: it.update(stamp=None), "stamp is not that of a smoke run"),
+        (lambda it: it.update({"class": "canonical"}), "receipt.json: a smoke recipe cannot"),
+    ],
+)
+def test_a_receipt_is_held_to_its_recipe(run, change, problem):
+    edit(run, "receipt.json", change)
+    assert problem in " ".join(abreast.verify(run).problems)
+
+
+@BUILDS
+def test_a_field_that_stands_twice_is_not_intact(run, build):
+    text = (run / "summary.json").read_text()
+    (run / "summary.json").write_text('{"verdict": "fail",' + text.removeprefix("{"))
+    reseal(run)
+    assert verify(run, build).problems == ["summary.json has `verdict` twice"]
+
+
+def test_what_was_not_checked_is_not_confirmed(run):
+    (run / "report.md").unlink()
+    (run / "discarded").mkdir()
+    (run / "discarded/attempt-1.jsonl.md").write_text("# It adds nothing")
+    edit(run, "summary.json", lambda it: it.update(method=METHOD + 1))
+    found = verify(run, "another")
+    assert {"report.md", "discarded/attempt-1.jsonl.md", "summary.json"} <= set(found.unconfirmed)

@@ -177,3 +177,20 @@ def test_so_is_a_signal_before_the_first_request(tmp_path, number):
         wait_until((tmp_path / "asked").exists)
         process.send_signal(number)
     assert process.returncode == 130
+
+
+def test_the_services_of_ones_own_run_of_format_1_go_on_as_they_began(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATEWAY_DELAY", "100")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    script = ["sh", "-c", 'printenv GATEWAY_DELAY > seen; exec "$@"', "-", *service()["command"]]
+    with providing(interrupting_at(PROBES + 1)) as provider:
+        recipe = recipe_for(tmp_path, provider.url(), services=[{"name": "s", "command": script}])
+        folder = run_here(recipe).folder
+        assert (tmp_path / "seen").read_text() == ""
+        receipt = json.loads((folder / "receipt.json").read_text()) | {"format": 1}
+        del receipt["recipe"]
+        (folder / "receipt.json").write_text(json.dumps(receipt))
+        [origin] = tmp_path.glob("abreast/origins/*")
+        origin.write_text(json.dumps({"folder": str(tmp_path), "paths": {}}))
+        assert run_here(recipe, resume=True).summary["verdict"] == "pass"
+    assert (tmp_path / "seen").read_text() == "100\n"

@@ -101,7 +101,7 @@ def made_up_run(
     recipe = lowered(source.recipe, run_class)
     with RunFolder(folder) as run:
         run.begin(source.portable_text, _receipt(recipe, source.recipe, folder.name))
-        remember_origin(StoredRun(folder), source)
+        remember_origin(StoredRun(folder), source, {})
         for model, lanes, round_ in itertools.product(
             recipe.models, recipe.load.concurrency, range(recipe.load.rounds)
         ):

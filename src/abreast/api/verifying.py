@@ -1,5 +1,7 @@
 """Check that a run folder is intact, and that its records bear out what it claims."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,7 +15,7 @@ from abreast.analysis.summary import Summary, Verdict
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests, files_in
-from abreast.evidence.receipt import is_this_build
+from abreast.evidence.receipt import is_this_build, stamp_of
 from abreast.evidence.stored import StoredRun, as_json, read_json, read_whole
 from abreast.files.compression import AnyPath, locate
 from abreast.recipe.digest import recipe_digest
@@ -57,10 +59,10 @@ def verified(run: StoredRun) -> tuple[Verification, Summary | None]:
     # Claiming this build only makes the checks stricter, and claiming another excuses no figure.
     by_this_build = is_this_build(run.last_build())
     problems, superseded, unconfirmed = _check_summary(run, summary, by_this_build)
-    problems += _wrong_digest(run)
+    problems += _wrong_receipt(run)
     for name in _unlike_reports(run, summary):
         if not by_this_build:
-            unconfirmed += [name] if locate(run.folder, name) else []
+            unconfirmed.append(name)
         elif not problems:  # else it follows from those
             problems.append(f"{name} is not the report that the records give")
     unconfirmed += _strays(run)
@@ -92,7 +94,8 @@ def _check_summary(
     """Return the stored summary's problems, what is superseded, and its name if unconfirmed."""
     method = read_json(run.folder, layout.SUMMARY, _Numbered).method
     stored, fresh = read_json(run.folder, layout.SUMMARY), as_json(summary)
-    problems, superseded, unconfirmed = [], [], []
+    problems, superseded = list(_repeated_fields(run)), []
+    unconfirmed = [layout.SUMMARY] if method > METHOD else []
     if by_this_build and method != METHOD:
         problems.append(f"summary.method is {method}, but the build that wrote it has {METHOD}")
     for each in discrepancies(stored, fresh, method):
@@ -107,12 +110,29 @@ def _check_summary(
     return problems, superseded, unconfirmed
 
 
-def _wrong_digest(run: StoredRun) -> Iterator[str]:
+def _repeated_fields(run: StoredRun) -> Iterator[str]:
+    """Readers differ in which of two values they take, and only one was checked."""
+    repeated: list[str] = []
+
+    def note(pairs: list[tuple[str, object]]) -> None:
+        repeated.extend(name for name, n in Counter(name for name, _ in pairs).items() if n > 1)
+
+    for file in (layout.SUMMARY, layout.RECEIPT):
+        json.loads(read_whole(run.folder, file), object_pairs_hook=note)
+        while repeated:
+            yield f"{file} has `{repeated.pop()}` twice"
+
+
+def _wrong_receipt(run: StoredRun) -> Iterator[str]:
     receipt = run.receipt
     tokenizer = receipt.tokenizer.sha256 if receipt.tokenizer else None
     digest = recipe_digest(run.recipe, receipt.dataset.sha256, tokenizer, receipt.file_digests)
     if digest != receipt.recipe_digest:
         yield f"{layout.RECIPE} is not the recipe that the receipt's digest describes"
+    if receipt.stamp != stamp_of(receipt.run_class):
+        yield f"the receipt's stamp is not that of a {receipt.run_class} run"
+    for route in run.prices.misquoted(receipt.expansion):
+        yield f"the price of `{route.model.name}` on `{route.arm.name}` is not the recipe's"
 
 
 def _unlike_reports(run: StoredRun, summary: Summary) -> Iterator[str]:

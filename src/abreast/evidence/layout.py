@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from abreast.errors import EvidenceError
+from abreast.files.compression import unpacked_name
 
 OUTPUT_FORMAT = 1  # of the JSON that commands print, the summary included
 
@@ -17,7 +18,6 @@ RECORDS = "records.jsonl"
 JOURNAL = "journal.jsonl"
 LEDGERS = "ledgers.json"
 DISCARDED = "discarded"
-DISCARDED_RECORDS = f"{DISCARDED}/[!.]*.jsonl*"  # a glob
 LOGS = "logs"
 OWN_LOG = f"{LOGS}/abreast.log"
 SUMMARY = "summary.json"
@@ -36,6 +36,11 @@ def file_name(name: str) -> str:
     """Return a safe file name that no other name shares."""
     safe = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip(".-")[:100]
     return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def is_discarded(name: str) -> bool:
+    """Tell whether a file of a run holds the records of a round that was broken off."""
+    return bool(re.fullmatch(rf"{DISCARDED}/attempt-\d+\.jsonl", str(unpacked_name(Path(name)))))
 
 
 def partial_of(path: Path) -> Path:

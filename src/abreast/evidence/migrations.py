@@ -37,7 +37,7 @@ def _from_1(run: Opening) -> Opening:
         movable = [name for name in ("workers", "ray") if name in load and name not in document]
         if moved := {name: load.pop(name) for name in movable}:
             text = tomlkit.dumps(document := moved | document)
-    return run._replace(receipt=run.receipt | {"recipe": document}, recipe_text=text)
+    return run._replace(receipt={"recipe": document} | run.receipt, recipe_text=text)
 
 
 _STEPS: dict[int, Callable[[Opening], Opening]] = {1: _from_1}

@@ -1,7 +1,7 @@
 """Which price applies to a reply: that of the model that really answered, frozen with the run."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from importlib.metadata import version
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from abreast.pricing import ContextTier, Price, Tariff
+from abreast.recipe.expansion import Expansion
 from abreast.recipe.model import Recipe
 from abreast.recipe.routes import Route, routes_of, who_answered, without_provider
 
@@ -53,6 +54,20 @@ class PriceBook:
         """Take a quote for a model that answered unforeseen."""
         self._quotes[quote.model, quote.arm, quote.served_model] = quote
         self._known.clear()
+
+    def misquoted(self, expansion: Expansion | None) -> list[Route]:
+        """Return the routes whose quote is not the price that the recipe states, or lacks."""
+
+        def stated_in_quotes(route: Route) -> Quote | None:
+            quote = self._quotes.get((*route.key, None))
+            is_stated = quote and quote.source in (FROM_RECIPE, FROM_PROVIDER, FROM_CATALOG)
+            return quote if is_stated else None
+
+        return [
+            route
+            for route in self._routes.values()
+            if stated_in_quotes(route) != stated_quote(route, self._recipe_prices, expansion)
+        ]
 
     def price(self, model: str, arm: str, served_model: str | None) -> Price | None:
         """Return the price of a reply on a route."""
@@ -100,12 +115,24 @@ class PriceBook:
         return self._quotes.get((answered, route.arm.name, None)) if answered else None
 
 
+def stated_quote(
+    route: Route, prices: Mapping[str, Price], expansion: Expansion | None
+) -> Quote | None:
+    """Return the price that the recipe or its provider gives a route's own model."""
+    price, source = route.price or prices.get(route.requested_model), FROM_RECIPE
+    if expansion and route.arm.name == expansion.billed_arm:
+        price, source = route.arm.price, FROM_PROVIDER
+    elif price is None:
+        return None
+    elif expansion and route.arm.price is None and route.model.price:
+        source = FROM_CATALOG
+    return Quote(model=route.key[0], arm=route.key[1], price=price, source=source)
+
+
 def quote_for(route: Route, served_model: str | None = None) -> Quote:
-    """Return today's price for the route's own model, or for another that answered on it."""
-    price, source = route.price, FROM_RECIPE
-    if served_model is not None or price is None:
-        names = [served_model] if served_model else [route.requested_model, route.model.name]
-        price, source = _listed_price(names, route.arm.url or "")
+    """Return today's list price for the route's own model, or for another that answered on it."""
+    names = [served_model] if served_model else [route.requested_model, route.model.name]
+    price, source = _listed_price(names, route.arm.url or "")
     model, arm = route.key
     return Quote(
         model=model, arm=arm, served_model=served_model, price=price, source=source or None

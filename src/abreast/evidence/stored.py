@@ -98,12 +98,19 @@ class StoredRun:
             self.recipe = expanded(recipe, self.receipt.expansion)
             routes_of(self.recipe)
         except InputError as error:
-            raise EvidenceError(error.problem, place=error.place, fix=_DAMAGE_FIX) from None
+            place = str(folder / layout.RECEIPT) if error.place == "--class" else error.place
+            raise EvidenceError(error.problem, place=place, fix=_DAMAGE_FIX) from None
         self.history = History()
         self.journal: Lines[Event] = Lines(locate(folder, layout.JOURNAL), Event)
         for event in self.journal:
             self.history.add(event)
         self.prices = PriceBook(self.recipe, [*self.receipt.prices, *self.history.quotes])
+
+    @property
+    def format(self) -> int:
+        """The format of its files, which are read as today's."""
+        stored: int = read_json(self.folder, layout.RECEIPT, _Versioned).format
+        return stored
 
     def digests(self) -> set[str]:
         """Return its recipe's digest, and the one that it has once every key in it is blanked."""
@@ -128,7 +135,8 @@ class StoredRun:
 
     def discarded_files(self) -> list[Path]:
         """Return the files of rounds that were broken off and played again."""
-        return sorted(self.folder.glob(layout.DISCARDED_RECORDS))
+        paths = sorted(self.folder.glob(f"{layout.DISCARDED}/*"))
+        return [path for path in paths if layout.is_discarded(f"{layout.DISCARDED}/{path.name}")]
 
     def discarded_records(self) -> Iterator[Record]:
         """Yield the records of those rounds."""

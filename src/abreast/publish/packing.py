@@ -2,9 +2,9 @@
 
 import gzip
 import hashlib
+import re
 import shutil
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -41,6 +41,7 @@ def pack(run: StoredRun, summary: Summary, copy: Path, *, logs: bool | None = No
         _copy_as_sealed(run.folder, name, copy / name)
     left_out = sorted(sealed.keys() - digests.keys() - {*layout.RESULTS})
     lost_before = before.left_out if isinstance(before := run.last_build(), Published) else []
+    lost_before = [name for name in lost_before if re.fullmatch(rf"{layout.LOGS}/[\w./-]+", name)]
     published = Published(**this_build(), left_out=[*lost_before, *left_out])
     fresh = result_files(summary) | {layout.PUBLICATION: pretty_json(published)}
     for name, content in fresh.items():
@@ -59,7 +60,7 @@ def pack(run: StoredRun, summary: Summary, copy: Path, *, logs: bool | None = No
 
 def evidence_in(digests: Mapping[str, str]) -> dict[str, str]:
     """Return the digests of the files that are analysed, which tell one run from another."""
-    names = [n for n in digests if n.count("/") == 1 and fnmatchcase(n, layout.DISCARDED_RECORDS)]
+    names = list(filter(layout.is_discarded, digests))
     for plain in layout.EVIDENCE:  # of a file and its compressed namesake, only the first is read
         names += [n for end in ("", *COMPRESSED_SUFFIXES) if (n := plain + end) in digests][:1]
     return {name: digests[name] for name in names}

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from abreast.analysis.gates import check_gate_metrics
 from abreast.analysis.plan import Plan, make_plan
-from abreast.evidence.prices import FROM_CATALOG, FROM_PROVIDER, FROM_RECIPE, Quote, quote_for
+from abreast.evidence.prices import Quote, quote_for, stated_quote
 from abreast.evidence.stored import StoredRun
 from abreast.files.hub import HUB_PREFIX, Fetched
 from abreast.recipe.classes import lowered
@@ -140,14 +138,7 @@ def quotes_of(recipe: Recipe, expansion: Expansion | None) -> list[Quote]:
     """Return today's price for every route."""
     quotes = []
     for route in routes_of(recipe):
-        quote = quote_for(route)
-        if expansion and route.arm.name == expansion.billed_arm:
-            quote = replace(quote, price=route.arm.price, source=FROM_PROVIDER)
-        elif expansion and route.arm.price is None and route.model.price:
-            quote = replace(quote, source=FROM_CATALOG)
-        elif route.price is None and (price := recipe.prices.get(route.requested_model)):
-            quote = replace(quote, price=price, source=FROM_RECIPE)
-        quotes.append(quote)
+        quotes.append(quote := stated_quote(route, recipe.prices, expansion) or quote_for(route))
         dollars_only = recipe.budget is not None and recipe.budget.tokens is None
         if quote.price is None and dollars_only and not route.arm.owned:
             raise SettingError(

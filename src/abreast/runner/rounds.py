@@ -145,7 +145,7 @@ class Runner:
         self._observer.activity(f"warming up {key.model} through {arm.sender.route.arm.name}")
         began, was_stopped = monotonic(), self._stop.reason
         await probe(self._context, key, arm.sender, self._account, probes)
-        if not was_stopped and self._limiters[arm.sender.route.key].last_failure >= began:
+        if not was_stopped and self._admissions[arm.sender.route.key].last_failure >= began:
             self._suspect_environment(arm)
         if self._account:
             await self._count_routing(arm, key, "warmed-up")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -20,7 +21,7 @@ from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import Noted
 from abreast.evidence.ledgers import save_exports
-from abreast.evidence.origins import remember_origin
+from abreast.evidence.origins import is_own, remember_origin
 from abreast.evidence.prices import load_catalog
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.redaction import Redactor
@@ -177,10 +178,12 @@ class _Attempt:
         recorder = PacedRecorder(folder, stored, self.redactor, stop, job.workload)
         if provider:
             provider.attach(stored, Host(self.redactor.hide, recorder.remark))
+        # Its first rounds' services inherited everything, and these must be the same systems.
+        inherited = [*os.environ] if stored.format == 1 and is_own(stored) else []
         runner = Runner(
             RunContext(job.source, job.workload, self._variables, recorder, stop, salt),
             self._integrations,
-            ServiceGroup(job.source, job.gateways, self._variables, recorder, stop),
+            ServiceGroup(job.source, job.gateways, self._variables, recorder, stop, inherited),
             _account(stored, recorder, stop),
             provider.open_terms if provider else None,
         )

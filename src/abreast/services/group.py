@@ -1,7 +1,7 @@
 """The services of a run: the shared ones, and a fresh one for each arm and point."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import httpx
 
@@ -30,7 +30,9 @@ class ServiceGroup:
         variables: Mapping[str, str],
         observer: Observer,
         stop: Stop,
+        also_passed: Collection[str] = (),
     ) -> None:
+        self._also_passed = also_passed
         self.shared: list[ManagedService] = []
         self.ports: dict[str, str] = {}
         self._recipe, self._folder, self._gateways = source.recipe, source.folder, gateways
@@ -80,7 +82,7 @@ class ServiceGroup:
                     observer.snapshot(f"{service.name}.{kind}", key, page)
 
     def _new(self, name: str, settings: Service, keys: Keys, owned: bool) -> ManagedService:
-        passed = variables_passed(self._recipe, settings)
+        passed = [*variables_passed(self._recipe, settings), *self._also_passed]
         if gateway := self._gateways.get(keys):
             workload = self._recipe.workload
             # Hosted APIs refuse the fields that turn a cache off.
