@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 
-from abreast.analysis.arranged import Analysis
-from abreast.analysis.spend import cost_of
+from abreast.analysis.arranged import Analysis, cost_of
 from abreast.analysis.statistics import add_up, ratio
 from abreast.analysis.summary import LedgerCheck, LedgerSource, Tallied
 from abreast.analysis.table import PointKey, key_of

@@ -10,8 +10,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from abreast.analysis.arranged import Analysis, PointData
-from abreast.analysis.spend import plain
+from abreast.analysis.arranged import Analysis, PointData, plain
 from abreast.analysis.statistics import (
     add_up,
     estimate,

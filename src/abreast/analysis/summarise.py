@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from abreast.analysis.arranged import Analysis, PointData, RequestKey
+from abreast.analysis.arranged import Analysis, PointData, RequestKey, Tally
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.findings import find_all
 from abreast.analysis.gates import judge_gates, obstacles_to_publishing, verdict_of
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.method import METHOD
-from abreast.analysis.spend import Tally
 from abreast.analysis.statistics import known, median, percentiles
 from abreast.analysis.summary import Illustrations, ReceiptFacts, Spread, Summary, TypicalReply
 from abreast.evidence.ledgers import Export, stored_exports

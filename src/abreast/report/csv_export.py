@@ -11,8 +11,8 @@ from typing import Any, get_args, get_origin
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
+from abreast.analysis.arranged import cost_of
 from abreast.analysis.gates import figure_at
-from abreast.analysis.spend import cost_of
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.analysis.table import key_of
 from abreast.evidence.folder import compact_json

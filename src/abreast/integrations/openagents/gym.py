@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from abreast.analysis.spend import Tally
+from abreast.analysis.arranged import Tally
 from abreast.analysis.statistics import add_up
 from abreast.analysis.summary import Finding, Summary
 from abreast.errors import InputError
