@@ -14,15 +14,14 @@ from abreast.evidence import layout, receipt
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished
 from abreast.evidence.origins import remember_origin
-from abreast.evidence.prices import quote_for
 from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.evidence.stored import StoredRun
 from abreast.host import describe_machine
 from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
-from abreast.recipe.routes import routes_of
 from abreast.records import ArmRound, Dataset, Record
+from abreast.runner.preparation import quotes_of
 from abreast.runner.sealing import conclude
 
 TRACES_SHA256 = "5" * 64
@@ -153,7 +152,7 @@ def _receipt(recipe, declared, run_id):
         recipe_digest=recipe_digest(recipe, TRACES_SHA256, None),
         dataset=Dataset(source="traces.jsonl", sha256=TRACES_SHA256, traces=2),
         tokenizer=None,
-        prices=[quote_for(route) for route in routes_of(recipe)],
+        prices=quotes_of(recipe, None),
         versions=receipt.describe_versions("native", {}),
         git=None,
         abreast_git=None,
