@@ -8,7 +8,6 @@ from support.command import write_recipe
 from support.lifecycle import run_here
 
 import abreast
-from abreast.integrations.switchyard.routes_file import read_routes
 from abreast.services.environment import INHERITED
 
 OWN = "http://127.0.0.1:{port}/parrot/v1"
@@ -90,17 +89,6 @@ def test_a_service_that_misses_a_variable_is_told_how_to_get_it(tmp_path, settin
     recipe = write_recipe(tmp_path, {"a": "127.0.0.1:{needy.port}"}, services=[needy])
     with pytest.raises(abreast.InputError, match=r'inherits only .* env.NAME = "\$\{NAME\}"'):
         run_here(recipe)
-
-
-def test_a_routes_file_names_its_variables_and_gives_up_its_written_keys(tmp_path):
-    (path := tmp_path / "routes.toml").write_text(
-        'llm_clients.auth = { api_key_env = "FIRST", format = "chat", base_url = "${PASSED}" }\n'
-        'targets.a.extra_body.credentials = [{ value = "k1" }]\n'
-        'routes.a.prompt = "Send Bearer k2 along."\n'
-    )
-    routes = read_routes(path, ())
-    assert routes.variables == {"FIRST", "PASSED"}
-    assert {*routes.secrets(VARIABLES)} == {VARIABLES["FIRST"], "k1", "k2"}
 
 
 def test_the_manual_states_every_inherited_variable(pytestconfig):

@@ -16,7 +16,9 @@ from support.command import read_lines
 from support.lifecycle import Remarks, contents, events, run_here
 
 import abreast
+from abreast.integrations.registry import gateway_of
 from abreast.integrations.switchyard.meter import pages_under
+from abreast.recipe.load import load_recipe
 
 STANDIN = Path(__file__).parents[2] / "support/switchyard_standin.py"
 PROGRAM = f"""#!/bin/sh
@@ -209,6 +211,18 @@ def test_a_mistake_is_named_with_its_line_before_anything_starts(
     with pytest.raises(abreast.InputError, match=rf"recipe\.toml:\d+: arms\[0\].*{message}"):
         run_here(write(tmp_path, arm("judged", **settings), routes=routes))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_routes_file_names_its_variables_and_gives_up_its_written_keys(tmp_path):
+    routes = (
+        'llm_clients.auth = { api_key_env = "FIRST", format = "chat", base_url = "${PASSED}" }\n'
+        'targets.a.extra_body.credentials = [{ value = "k1" }]\n'
+        'routes.a.prompt = "Send Bearer k2 along."\n'
+    )
+    source = load_recipe(write(tmp_path, routes=routes))
+    gateway = gateway_of(source, source.recipe.arms[0].service, ())
+    assert gateway.variables == {"FIRST", "PASSED"}
+    assert {*gateway.secrets({"FIRST": "k0", "PASSED": "http://127.0.0.1:9"})} == {"k0", "k1", "k2"}
 
 
 def test_counts_that_cannot_be_trusted_are_unknown_and_the_report_says_why(tmp_path):

@@ -3,21 +3,28 @@
 import hashlib
 import json
 import os
+import secrets
 import shutil
-from collections.abc import Callable, Iterator
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
+from abreast.errors import InputError, suggest
 from abreast.evidence.receipt import revision_of
+from abreast.files.text import decode, with_line_feeds
 from abreast.integrations.switchyard import serve
-from abreast.integrations.switchyard.routes_file import read_routes
-from abreast.recipe.load import RecipeFile
+from abreast.recipe.credentials import secrets_in
+from abreast.recipe.load import MAX_BYTES, RecipeFile
 from abreast.recipe.model import Service
-from abreast.recipe.placeholders import VARIABLE, fill, placed_strings
-from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, placed_strings, variable
+from abreast.recipe.places import Keys, SettingError, spell
+from abreast.recipe.routes import Route
 from abreast.recipe.target import host_of
+from abreast.services.environment import variables_named_in
 from abreast.services.gateway import GatewayService
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
 
@@ -32,14 +39,45 @@ class Switchyard:
     def __init__(self, source: RecipeFile, service: Service, keys: Keys) -> None:
         assert service.switchyard
         self._source, self._service, self._settings = source, service, service.switchyard
-        self._keys = (*keys, "switchyard")
-        place = (*self._keys, "routes")
-        self._routes = read_routes(source.path(self._settings.routes, place), place)
+        self._keys, self._routes_keys = (*keys, "switchyard"), (*keys, "switchyard", "routes")
+        self._file = source.path(self._settings.routes, self._routes_keys)
+        self._routes = _read_routes(self._file, self._routes_keys)
+        self.variables = variables_named_in(self._routes)
         # Of what it means, whatever its layout or comments.
-        meaning = json.dumps(self._routes.document, sort_keys=True, default=str).encode()
+        meaning = json.dumps(self._routes, sort_keys=True, default=str).encode()
         self.file_digests = {self._settings.routes: hashlib.sha256(meaning).hexdigest()}
-        self.secrets, self.variables = self._routes.secrets, self._routes.variables
-        self.check = self._routes.check
+
+    def check(self, services: Collection[str], route: Route | None) -> None:
+        """Refuse a port that none of these services has, and an arm's `model` that is no route."""
+        for place, text in placed_strings(self._routes, ()):
+            for name in (name for name in PORT_OF_SERVICE.findall(text) if name not in services):
+                why = f"no service `{name}` has started by then" if name else "no service is named"
+                fix = "Write {NAME.port} for one of [[services]]."
+                fix = suggest(name, services) if name and services else fix
+                problem = f"{spell(place)} in {self._file.name}: {why}"
+                raise SettingError(self._routes_keys, problem, fix)
+        ids = [str(table["id"]) for table in _tables(self._routes, "routes") if "id" in table]
+        wanted = route.requested_model if route else ""
+        if route and ids and wanted not in ids and not any(map(VARIABLE.search, (wanted, *ids))):
+            problem = f"{self._file.name} has no route with the id `{wanted}`"
+            fix = f"Set the arm's `model` to one. {suggest(wanted, ids)}"
+            raise SettingError(route.keys_of("model"), problem, fix)
+
+    def secrets(self, variables: Mapping[str, str]) -> Iterator[str]:
+        """Check that every variable is set, and yield the credentials that its routes lead to."""
+        for place, text in placed_strings(self._routes, ()):
+            filled, name = fill(text, variables, {}, self._routes_keys), str(place[-1])
+            if name == "api_key_env":
+                yield variable(filled, variables, self._routes_keys)
+            elif "extra_headers" in place:
+                yield from secrets_in(filled, ("headers", name))
+                yield from (variables[blank] for blank in VARIABLE.findall(text))
+            elif name == "base_url":
+                yield from secrets_in(filled, ("url",))
+            else:
+                # The names of clients, targets and routes are the user's, and announce nothing.
+                yield from secrets_in(filled, ("extra_body", *(place[2:] or place)))
+            yield from (key for name in place for key in secrets_in(str(name), ("name",)))
 
     def actions(self) -> Iterator[str]:
         """Say which Switchyard would run, and which variables its routes send where."""
@@ -47,7 +85,7 @@ class Switchyard:
         python = f" with {own.python}" if own.python else ""
         program = f"install and run nemo-switchyard {own.version}{python}"
         yield f"run: {own.binary}" if own.binary else program
-        texts = list(placed_strings(self._routes.document, ()))
+        texts = list(placed_strings(self._routes, ()))
         clients = {keys[:-1]: host_of(text) for keys, text in texts if keys[-1] == "base_url"}
         hosts = " or ".join(dict.fromkeys(clients.values()))
         yield f"have Switchyard send requests to {hosts}, as {own.routes} says"
@@ -83,7 +121,7 @@ class Switchyard:
         """Return its command, pages and routes, under whatever the recipe sets itself."""
         own, tool = self._service, self.install(say=lambda _: None)
         program = [tool.program("python"), "-I", serve.__file__] if tool else [str(self._binary())]
-        routes = self._routes.document if prompt_cache else self._routes.without_prompt_cache()
+        routes = self._routes if prompt_cache else self._without_prompt_cache()
         settings: dict[str, Any] = asdict(own) | {
             "command": (*program, *_FLAGS),
             "version_command": own.version_command or (*program, "--version"),
@@ -95,6 +133,19 @@ class Switchyard:
         }
         return GatewayService(**settings, documents={_COPY_NAME: routes})
 
+    def _without_prompt_cache(self) -> dict[str, Any]:
+        """Return routes in which every target asks its server to reuse no earlier prompt.
+
+        A request cannot ask that itself: the judge gets none of its fields, and a Responses
+        request loses unknown ones. llama-server knows the first field, vLLM and SGLang the second.
+        """
+        copy = deepcopy(self._routes)
+        salt = secrets.token_hex(8)  # one for all: two targets of one model must stay alike
+        for target in _tables(copy, "targets"):
+            if isinstance(body := target.setdefault("extra_body", {}), dict):
+                body.update(cache_prompt=False, cache_salt=salt)
+        return copy
+
     def _binary(self) -> Path:
         """Return a user's own build: a path from the recipe's folder, or a command on PATH."""
         source, keys, setting = self._source, (*self._keys, "binary"), self._settings.binary or ""
@@ -105,3 +156,34 @@ class Switchyard:
             fix = "Name your switchyard-server; a relative path starts at the recipe's folder."
             raise SettingError(keys, f"{path} is not a program that can be read and run", fix)
         return path
+
+
+def _tables(document: dict[str, Any], section: str) -> list[dict[str, Any]]:
+    found = tables.values() if isinstance(tables := document.get(section), dict) else ()
+    return [table for table in found if isinstance(table, dict)]
+
+
+def _read_routes(path: Path, keys: Keys) -> dict[str, Any]:
+    """Return a routes file with its blanks unfilled. Switchyard checks its settings."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        fix = "Name Switchyard's routes file; a relative path starts at the recipe's folder."
+        raise SettingError(keys, f"{path} cannot be read ({error.strerror})", fix) from None
+    if len(data) > MAX_BYTES:
+        raise SettingError(keys, f"{path.name} is over 1 MiB", "Name Switchyard's routes file.")
+    try:
+        document = tomllib.loads(with_line_feeds(decode(data, path, "UTF-8").text))
+    except InputError:
+        raise SettingError(keys, f"{path.name} is not UTF-8 text", "Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        fix = (
+            "Look there for a Markdown fence, a curly quote or a non-breaking space. "
+            "A blank such as ${NAME} must stand inside quotes."
+        )
+        raise SettingError(keys, f"{path.name} is not valid TOML: {error}", fix) from None
+    if "routes" not in document:
+        fix = "Name Switchyard's own configuration, which has [targets] and [routes]."
+        raise SettingError(keys, f"{path.name} defines no routes", fix)
+    return document
