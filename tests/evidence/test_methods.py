@@ -15,7 +15,7 @@ from abreast.analysis import findings, method, summarise
 from abreast.analysis.method import METHOD, METHODS, Method, summary_fields
 from abreast.analysis.summary import Finding
 from abreast.api import verifying
-from abreast.runner.sealing import conclude
+from abreast.runner.run import conclude
 
 REPORTS = ["report.md", "report.html", "junit.xml"]
 BUILDS = pytest.mark.parametrize("build", ["this", "another"])

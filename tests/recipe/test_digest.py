@@ -7,9 +7,9 @@ import tomlkit
 from support.recipes import PROXY, RECIPE, edited, saved
 
 import abreast
-from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import load_recipe
+from abreast.recipe.variants import lowered
 from abreast.workload.text import WORDS
 
 

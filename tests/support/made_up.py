@@ -17,12 +17,12 @@ from abreast.evidence.origins import remember_origin
 from abreast.evidence.receipt import Receipt, stamp_of
 from abreast.evidence.stored import StoredRun
 from abreast.host import describe_machine
-from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
+from abreast.recipe.variants import lowered
 from abreast.records import ArmRound, Dataset, Record
 from abreast.runner.preparation import quotes_of
-from abreast.runner.sealing import conclude
+from abreast.runner.run import conclude
 
 TRACES_SHA256 = "5" * 64
 PRICE = {"input": 2, "cached_input": 0.2, "output": 10}

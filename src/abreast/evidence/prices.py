@@ -11,9 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from abreast.pricing import ContextTier, Price, Tariff
-from abreast.recipe.expansion import Expansion
 from abreast.recipe.model import Recipe
 from abreast.recipe.routes import Route, routes_of, who_answered, without_provider
+from abreast.recipe.variants import Expansion
 
 FROM_RECIPE = "recipe"
 FROM_PROVIDER = "provider"  # what it bills on its own arm

@@ -13,8 +13,8 @@ from msgspec import Struct, field
 
 from abreast.evidence.prices import Quote
 from abreast.host import source_digest
-from abreast.recipe.expansion import Expansion
 from abreast.recipe.model import Recipe, RunClass
+from abreast.recipe.variants import Expansion
 from abreast.records import Dataset, Machine
 
 FORMAT = 2  # the shape of a run folder's files: see migrations.py

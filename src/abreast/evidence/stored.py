@@ -16,13 +16,12 @@ from abreast.evidence.migrations import Opening, lifted
 from abreast.evidence.prices import PriceBook
 from abreast.evidence.receipt import FORMAT, Build, Published, Receipt
 from abreast.files.compression import READ_ERRORS, locate, open_bytes
-from abreast.recipe.classes import lowered
 from abreast.recipe.defaults import resolved
 from abreast.recipe.digest import recipe_digest
-from abreast.recipe.expansion import expanded
 from abreast.recipe.load import RecipeFile, blanked_again, parse_recipe
 from abreast.recipe.places import Keys, spell
 from abreast.recipe.routes import routes_of
+from abreast.recipe.variants import expanded, lowered
 from abreast.records import Record
 
 T = TypeVar("T")

@@ -27,8 +27,7 @@ from abreast.recipe.load import parse_recipe
 from abreast.records import ArmRound, Dataset, Record, RoundKey
 from abreast.runner.preparation import quotes_of
 from abreast.runner.receipts import command_line, receipt_of
-from abreast.runner.run import RunResult
-from abreast.runner.sealing import conclude
+from abreast.runner.run import RunResult, conclude
 
 REFUSAL = "REFUSED.txt"
 

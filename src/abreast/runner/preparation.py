@@ -12,15 +12,14 @@ from abreast.analysis.plan import Plan, make_plan
 from abreast.evidence.prices import Quote, quote_for, stated_quote
 from abreast.evidence.stored import StoredRun
 from abreast.files.hub import HUB_PREFIX, Fetched
-from abreast.recipe.classes import lowered
 from abreast.recipe.digest import recipe_digest
-from abreast.recipe.expansion import Expansion, expanded
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Recipe, RunClass
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import routes_of
 from abreast.recipe.rules import check_rules
+from abreast.recipe.variants import Expansion, expanded, lowered
 from abreast.records import Dataset
 from abreast.runner.engines import Integrations
 from abreast.runner.providers import Provider, load_provider

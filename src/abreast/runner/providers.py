@@ -18,10 +18,10 @@ from abreast.analysis.summary import Summary
 from abreast.engine.terms import Terms
 from abreast.errors import AbreastError, suggest
 from abreast.evidence.stored import StoredRun
-from abreast.recipe.expansion import Catalog, Expansion
 from abreast.recipe.model import Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route
+from abreast.recipe.variants import Catalog, Expansion
 from abreast.records import Phase, RoundKey
 
 

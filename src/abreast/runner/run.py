@@ -18,6 +18,7 @@ from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import RunContext
 from abreast.errors import AbreastError
 from abreast.evidence import layout
+from abreast.evidence.digests import seal
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import Noted
 from abreast.evidence.ledgers import save_exports
@@ -30,6 +31,7 @@ from abreast.files.compression import AnyPath
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
+from abreast.report.formats import result_files
 from abreast.report.progress import Progress
 from abreast.runner.engines import Integrations
 from abreast.runner.environment import check_environment, run_variables
@@ -50,7 +52,6 @@ from abreast.runner.resuming import (
     set_false_start_aside,
 )
 from abreast.runner.rounds import Runner
-from abreast.runner.sealing import conclude
 from abreast.services.group import ServiceGroup, service_versions
 
 
@@ -231,3 +232,14 @@ def _private_folders(source: RecipeFile, out: AnyPath | None) -> list[Path]:
     named = [Path(v) for name, v in source.variables.items() if name.startswith(PATH_PREFIX)]
     outputs = [Path(out).absolute().parent] if out else []
     return [source.folder, Path.cwd(), Path(sys.prefix), *named, *outputs]
+
+
+def conclude(folder: Path) -> Summary:
+    """Write the summary and reports of the evidence that is on disk, and seal the folder."""
+    summary = summarise(Analysis(StoredRun(folder)))
+    contents = result_files(summary)
+    msgspec.json.decode(contents[layout.SUMMARY], type=Summary)  # it must read back
+    for name, content in contents.items():
+        layout.write_atomically(folder / name, content)
+    seal(folder)
+    return summary

@@ -10,10 +10,10 @@ from abreast.errors import InputError, suggest
 from abreast.integrations.openagents.client import PROXY_PATH, Client, OpenAgentsSettings, patiently
 from abreast.pricing import MILLION, Price
 from abreast.recipe.apis import api_named_by
-from abreast.recipe.expansion import Catalog, Expansion
 from abreast.recipe.model import ApiName, Model, Name, Recipe
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, routes_of
+from abreast.recipe.variants import Catalog, Expansion
 
 Amount = Annotated[int, msgspec.Meta(ge=0)]
 

@@ -22,8 +22,8 @@ from abreast.integrations.openagents.client import (
     patiently,
 )
 from abreast.pricing import MILLION
-from abreast.recipe.expansion import Catalog
 from abreast.recipe.routes import Route
+from abreast.recipe.variants import Catalog
 from abreast.records import Phase, Record, RoundKey
 from abreast.runner.providers import Host
 

@@ -13,10 +13,10 @@ from abreast.integrations.openagents.catalog import check_arms, check_caps, expa
 from abreast.integrations.openagents.client import Client, OpenAgentsSettings, patiently
 from abreast.integrations.openagents.grants import Grants
 from abreast.recipe import shape
-from abreast.recipe.expansion import Catalog, Expansion
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.routes import Route
+from abreast.recipe.variants import Catalog, Expansion
 from abreast.records import Phase, RoundKey
 from abreast.runner.providers import Delivery, Host, Results
 

@@ -1,13 +1,20 @@
-"""Run a recipe in a lower class than it declares, which shortens it."""
+"""The recipe as a run plays it: shortened to a lower class, and with a provider's models.
 
+What a provider made of it is frozen into the receipt, so reading a run needs none.
+"""
+
+from typing import Any
+
+from msgspec import Struct
 from msgspec.structs import replace
 
 from abreast.errors import InputError, suggest
-from abreast.recipe.model import Recipe, RunClass
+from abreast.recipe.model import Model, Recipe, RunClass
 
 _RANK: dict[RunClass, int] = {"smoke": 0, "fast": 1, "canonical": 2}
 _MOST_ROUNDS_AND_SECONDS = {"smoke": (2, 20.0), "fast": (4, 180.0)}
 _MOST_TASKS = {"smoke": 20, "fast": 200}
+Catalog = dict[str, dict[str, Any]]
 
 
 def lowered(recipe: Recipe, run_class: RunClass | None) -> Recipe:
@@ -31,3 +38,19 @@ def lowered(recipe: Recipe, run_class: RunClass | None) -> Recipe:
     if workload.tasks:
         workload = replace(workload, limit=min(workload.limit or most, most))
     return replace(recipe, run_class=run_class, load=load, workload=workload)
+
+
+class Expansion(Struct, frozen=True, kw_only=True):
+    """The models to run in place of the recipe's own, and what they were made from."""
+
+    provider: str
+    origin: str
+    billed_arm: str  # the provider's own: its price is the whole truth, even where it has none
+    models: tuple[Model, ...]
+    catalog: Catalog  # the provider's own entries, as it listed them
+    notes: list[str]
+
+
+def expanded(recipe: Recipe, expansion: Expansion | None) -> Recipe:
+    """Return the recipe with the provider's models."""
+    return recipe if expansion is None else replace(recipe, models=expansion.models)
