@@ -7,6 +7,7 @@ from support.harness_exports import chunk, raw_row, row, session, write_export
 
 from abreast import InputError
 from abreast.integrations.agentx.export import read_export
+from abreast.integrations.agentx.summary import HarnessSummary, read_summary
 from abreast.records import RoundKey
 
 USAGE = {
@@ -157,3 +158,8 @@ def test_a_damaged_row_is_named_by_its_line(tmp_path, old, new, words):
     path.write_text("".join([lines[0], lines[1].replace(old, new, 1), *lines[2:]]))
     with pytest.raises(InputError, match=rf"profile_export.jsonl:2: .*{words}"):
         read_export(path.parent, RoundKey("m", 1, 0), "arm")
+
+
+def test_a_null_in_the_summary_is_as_good_as_no_field(tmp_path):
+    (tmp_path / "summary.json").write_text('{"run_info": null, "metadata": null}')
+    assert read_summary(tmp_path / "summary.json") == HarnessSummary()

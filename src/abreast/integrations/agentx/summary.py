@@ -61,7 +61,8 @@ def read_summary(path: Path) -> HarnessSummary:
     try:
         with open_bytes(path) as file:
             data = file.read().removeprefix(codecs.BOM_UTF8)
-        return msgspec.json.decode(data, type=HarnessSummary)
+        fields = msgspec.json.decode(data, type=dict).items()
+        return msgspec.convert({k: v for k, v in fields if v is not None}, HarnessSummary)
     except UNREADABLE as error:
         problem = f"is not a harness summary ({error})"
         raise InputError(problem, place=str(path), fix=RESTORE) from None
