@@ -90,8 +90,8 @@ class Peer:
 
     def install(self) -> None:
         """Build the environment, unless an earlier run did."""
-        toolbox = install(self._requirement, python=None, keys=(self.name,), say=_say)
-        self.program, self.folder = toolbox.program(self.name), Path(toolbox.folder)
+        tool = install(self._requirement, python=None, keys=(self.name,), say=_say)
+        self.program, self.folder = tool.program(self.name), Path(tool.folder)
         self._tokenizer = download_tokenizer(DEFAULT_TOKENIZER)
 
 

@@ -24,7 +24,7 @@ def noted_pids(folder):
 
 
 def survivors(folder):
-    """Return what a service started and is still running, its keeper included."""
+    """Return what a service started and is still running, its supervisor included."""
     alive = []
     for process in psutil.process_iter(["cwd", "status"]):
         if process.info["cwd"] == str(folder) and process.info["status"] != psutil.STATUS_ZOMBIE:
@@ -164,7 +164,7 @@ def test_no_process_or_scratch_file_outlives_a_signal(tmp_path, monkeypatch, end
     assert (tmp_path / "run/summary.json").exists() != at_once
 
 
-def test_a_service_does_not_outlive_its_keeper(tmp_path):
+def test_a_service_does_not_outlive_its_supervisor(tmp_path):
     with started(with_engine(tmp_path, "hang")) as process:
         wait_until((tmp_path / "hanging").exists)
         psutil.Process(noted_pids(tmp_path)[1]).kill()

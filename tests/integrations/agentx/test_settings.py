@@ -216,10 +216,10 @@ def test_a_harness_that_fails_gives_one_message_and_leaves_its_output(tmp_path, 
         "#!/bin/sh\nprintf 'noise\\n╭─ Error ─╮\\n│ no │\\n│ room │\\n╰─╯\\n'; exit 7"
     )
     program.chmod(0o755)
-    toolbox = ToolEnvironment(
+    tool = ToolEnvironment(
         requirement="stand-in", folder=str(tmp_path), python_version="3", packages={}
     )
-    monkeypatch.setattr(driver, "install", lambda *_, **__: toolbox)
+    monkeypatch.setattr(driver, "install", lambda *_, **__: tool)
     monkeypatch.setattr(driver, "download_tokenizer", lambda _: program)
     with scripted() as server, pytest.raises(abreast.InputError) as caught:
         recipe = write_recipe(tmp_path, {"direct": server.url()}, engine="agentx", models=PRICED)

@@ -49,10 +49,10 @@ def play(tmp_path, monkeypatch):
     (gym := tmp_path / "bin/gym").parent.mkdir()
     gym.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{STANDIN}" "{tmp_path}/plan.json" "$@"')
     gym.chmod(0o755)
-    toolbox = ToolEnvironment(
+    tool = ToolEnvironment(
         requirement="stand-in", folder=str(tmp_path), python_version="3", packages={}
     )
-    monkeypatch.setattr(driver, "install", lambda *_, **__: toolbox)
+    monkeypatch.setattr(driver, "install", lambda *_, **__: tool)
     monkeypatch.setattr(driver, "POLL_S", 0.02)
 
     def run(plan, arm=None, **settings):
