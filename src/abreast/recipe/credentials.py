@@ -16,7 +16,7 @@ from abreast.recipe.key_names import (
 )
 from abreast.recipe.key_shapes import PRIVATE_KEY, Span, random_words, vendor_keys
 from abreast.recipe.placeholders import BLANK, VARIABLE
-from abreast.recipe.places import Keys, is_command
+from abreast.recipe.places import Keys
 
 NAME = ("name",)  # a place where no blank can stand, so that only a key beyond doubt counts
 
@@ -24,7 +24,6 @@ _URL_SETTINGS = (
     *("url", "ready_url", "stats_url", "metrics_url", "router_url", "prometheus"),
     *("origin", "repo"),
 )
-_DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _KEY_BY_ITS_START = re.compile(r"(?i)sk-|(?:bearer|basic) \S+$")
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+_=]{24,}")
 _LONG_OR_RANDOM = re.compile(r"\S{20,}|(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{10,}", re.IGNORECASE)
@@ -64,7 +63,6 @@ def takes_blanks(keys: Keys) -> bool:
     return (
         _table_of(keys) is not None
         or keys[-1] in _URL_SETTINGS
-        or is_command(keys[:-1])
         or keys == ("description",)
         or keys[-2:] == ("consent", "note")
     )
@@ -102,9 +100,6 @@ def _spans(text: str, keys: Keys) -> Iterator[Span]:
     if not takes_blanks(keys):
         yield from _beyond_doubt(text)
         return
-    if is_command(keys[:-1]):  # what is a key beyond doubt has been refused
-        yield from _in_any_text(text, in_doubt=not _DIGEST.fullmatch(text))
-        return
     table = _table_of(keys)
     names = [key for key in keys[keys.index(table) + 1 :] if isinstance(key, str)] if table else []
     name = names[-1] if names and table not in (None, "files") else ""
@@ -121,14 +116,14 @@ def _spans(text: str, keys: Keys) -> Iterator[Span]:
 
 def _beyond_doubt(text: str) -> Iterator[Span]:
     yield from _in_any_text(text, in_doubt=False)
-    yield from bearer_tokens(text, is_prose=True)
+    yield from (span for span in bearer_tokens(text) if re.search(r"\d", text[slice(*span)]))
     if re.search(r"[\s=]", text):  # else a colon is that of a model's tag
         yield from named_values(text)
 
 
 def _in_any_text(text: str, *, in_doubt: bool) -> Iterator[Span]:
     yield from (key.span() for key in PRIVATE_KEY.finditer(text))
-    yield from vendor_keys(text)
+    yield from vendor_keys(text, in_doubt=in_doubt)
     yield from random_words(text, in_doubt=in_doubt)
     for url in _URL_IN_TEXT.finditer(text):
         yield from _in_url(url[0], url.start())

@@ -25,7 +25,7 @@ _SECRET_NAME = re.compile(
 )
 _NAME_OF_A_SETTING = re.compile(
     r"\b(accept|agent|beta|commit|control|deployment|digest|dir|enabled|env|file|mode|model|path"
-    r"|(key|header)-name|provider|referer|region|revision|sha|sock|system|title|type|uri|url|version"
+    r"|(key|header)-(name|prefix)|provider|referer|region|revision|sha|sock|system|title|type|uri|url|version"
     r"|(bos|eos|first|max|pad|per|second|stop)-token|token-(ids?|budget|count|limit)"
     r"|(cache|hash|routing|sort)-keys?|hashed-api-key|(proxy|grpc|uwsgi|\w*cgi)-pass)$"
 )

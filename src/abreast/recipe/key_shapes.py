@@ -20,24 +20,28 @@ _WORTH_ASKING = re.compile(r"(?=.{16})(?:.*\d|.*[a-z][A-Z]|[A-Z]{16})")
 # The other alternatives look random too, and are passed over.
 _OPAQUE = re.compile(
     r"-----BEGIN CERTIFICATE-----[^-]*+"
-    r"|(?i:sha\d*+|rev(?:ision)?|commit|digest|snapshots|resolve|blob|tree|@)\W{0,4}[0-9a-f]{32,}+"
     r"|://[^/\s]*+"  # a host
     r"|(?<![\w+/.}])/[A-Za-z][a-z]++/[^\s\"']*+"  # a path of this machine
     r"|(?<![\w+/-])(?P<word>[\w+/-]{20,}+={0,2})",
     re.ASCII,
 )
+_PIN = re.compile(r"(?i)(sha\d*|rev(ision)?|commit|digest|snapshots|resolve|blobs?|tree|@)\W{,4}$")
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{12,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _CAPITALISED_WORD = re.compile(r"(?=[AEIOU]|.{1,2}[aeiou])[A-Z][a-z]{2,}")
 
 
-def vendor_keys(text: str) -> Iterator[Span]:
-    """Yield the place of each word that has the format of some vendor's keys."""
+def vendor_keys(text: str, *, in_doubt: bool = False) -> Iterator[Span]:
+    """Yield the place of each word that has the format of some vendor's keys.
+
+    `in_doubt` adds those of plain words, such as `sk-my-gateway`, which may as well be a name.
+    """
     for match in _WORD.finditer(text):
         word = match[0]
-        if _OF_A_MODEL_PROVIDER.match(word) or (
-            _WORTH_ASKING.match(word) and _vendor_formats().match(word)
-        ):
+        if _OF_A_MODEL_PROVIDER.match(word):
+            if in_doubt or not word.islower() or not all(map(_is_plain, _UNBROKEN.findall(word))):
+                yield match.span()
+        elif _WORTH_ASKING.match(word) and _vendor_formats().match(word):
             yield match.span()
 
 
@@ -55,8 +59,9 @@ def random_words(text: str, *, in_doubt: bool) -> Iterator[Span]:
             if _has_high_entropy()(word) or any(len(run[0]) >= 20 for run in runs):
                 yield match.span()
         elif in_doubt:
-            long = (run for run in runs if len(run[0]) >= 24)
-            yield from ((match.start() + run.start(), match.start() + run.end()) for run in long)
+            for start, end in ((match.start() + r.start(), match.start() + r.end()) for r in runs):
+                if end - start >= 24 and not _PIN.search(text, max(start - 16, 0), start):
+                    yield start, end
 
 
 def _is_plain(run: str) -> bool:

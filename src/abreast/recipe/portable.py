@@ -191,7 +191,7 @@ class _Extractor:
 
     def take_copies_from(self, text: str, keys: Keys) -> str:
         """Blank the secrets that were recognised elsewhere."""
-        if not takes_blanks(keys) or is_command(keys[:-1]):
+        if not takes_blanks(keys):
             return text
         held = (secret for secret in self._telling if secret in text)
         copies = (m.span() for secret in held for m in re.finditer(re.escape(secret), text))

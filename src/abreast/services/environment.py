@@ -15,7 +15,7 @@ from abreast.recipe.key_names import (
 )
 from abreast.recipe.model import Recipe, Service
 from abreast.recipe.placeholders import VARIABLE, fill, placed_strings, strings_in
-from abreast.recipe.places import Keys, SettingError, is_command
+from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX, key_in_command
 from abreast.recipe.routes import routes_of
 
@@ -90,7 +90,7 @@ def secrets_of(settings: Any, place: Keys, variables: Mapping[str, str]) -> Iter
     """Check that the blanks in some settings can be filled, and yield the credentials in them."""
     for keys, text in placed_strings(settings, place):
         filled = fill(text, variables, {}, keys)
-        found = [] if is_command(keys[:-1]) else secrets_in(filled, keys)  # which are refused
+        found = secrets_in(filled, keys)
         yield from found
         if len(found) > 1 and (login := ":".join(found[:2])) + "@" in filled:
             yield base64.b64encode(login.encode(errors="replace")).decode()
