@@ -17,6 +17,7 @@ from abreast.recipe.key_names import looks_secret
 from abreast.recipe.load import MAX_BYTES, parse_recipe
 from abreast.recipe.placeholders import VARIABLE, fill, strings_in
 from abreast.recipe.portable import MOST_SECRETS, make_portable
+from abreast.runner.environment import check_environment
 
 FILE = ("services", 0, "files", "config")
 ODD = "p@ss w0rd!x7#Lq"
@@ -263,6 +264,21 @@ def test_the_name_of_a_variable_does_not_make_a_header_long_enough_for_a_key():
 def test_a_copy_of_a_key_is_blanked_where_nothing_announces_it(tmp_path):
     source = loaded(tmp_path, description="Ask for hunter22.", **with_file("password: hunter22"))
     assert source.recipe.description == "Ask for ${ABREAST_SECRET_1}."
+
+
+@pytest.mark.parametrize("word", ["x-session-id", "session-id", "qwen-route"])
+def test_a_secret_that_was_blanked_in_doubt_refuses_nothing(tmp_path, word):
+    arms = [arm | {"headers": {word: "bench"}} for arm in tomllib.loads(RECIPE)["arms"]]
+
+    def hidden(text):
+        service = {"name": "s", "command": ["s", "{port}", word], "files": {"config": text}}
+        source = loaded(tmp_path, arms=arms, services=[service])
+        return check_environment(source, source.private_values)
+
+    assert hidden(f"key: {word}\ntoken: open-sesame") == {"open-sesame"}
+    if not word.startswith("x-"):  # which is a header's name wherever it stands
+        with pytest.raises(InputError, match="a key"):
+            hidden(f"password: {word}")
 
 
 def test_any_text_is_filled_again_byte_for_byte():

@@ -14,6 +14,7 @@ from abreast.services.environment import (
     refuse_keys_in_commands,
     refuse_written_keys,
     secrets_of,
+    shown_anyway,
     variables_named_in,
     worth_hiding,
 )
@@ -41,7 +42,7 @@ def check_environment(
         used.update(gateway.secrets(variables))
         printable.update(printable_values(gateway.variables, variables))
     models = [(*r.key, r.requested_model, r.model.aliases) for r in routes_of(recipe)]
-    names = (recipe.name, *recipe.prices, models)
+    names = (recipe.name, *recipe.prices, models, shown_anyway(recipe, variables))
     used = worth_hiding(used, names, variables)
     for _, service, keys in services_of(recipe):
         refuse_keys_in_commands(service, keys, variables, used)
