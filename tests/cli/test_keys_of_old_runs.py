@@ -33,7 +33,7 @@ def old(tmp_path, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(portable, "change_secrets", as_before)
         patched.setattr(environment, "refuse_written_keys", lambda *_: None)
-        patched.setattr(fingerprints, "_settings", lambda _: ())  # it took none
+        patched.setattr(fingerprints, "_uses", lambda _: ())  # it took none
         folder = abreast.run(recipe, out=tmp_path / "old").folder
     assert "${ABREAST_SECRET_2}!Qz9rest" in (folder / "recipe.toml").read_text()
     return folder
