@@ -284,8 +284,10 @@ def test_a_run_in_which_everything_failed_gets_a_report_and_exits_3(server, tmp_
 
 def test_every_request_has_a_record_when_many_long_replies_meet_the_deadline(server, tmp_path):
     load = {"rounds": 1, "sessions": None, "duration_s": 0.5, "grace_s": 0, "concurrency": [48]}
-    url = server.url("crowd", "tpot=0")
-    records = run(tmp_path, {"a": url}, traces=[small_trace(out=100)], load=load).records()
+    url = server.url("crowd", "tpot=0.2")
+    # The last outlasts any round, so that some reply is sure to be under way at the deadline.
+    traces = [*(small_trace(f"t{n}", out=100) for n in range(15)), small_trace("long", out=200_000)]
+    records = run(tmp_path, {"a": url}, traces=traces, load=load).records()
     answered = {row["id"] for row in server.log() if "/crowd/" in row["path"] and row["complete"]}
     unanswered = [record for record in records if record["response_id"] is None]
     assert answered
