@@ -81,9 +81,12 @@ def test_the_budget_holds_across_a_kill_and_resume(tmp_path, yardstick):
 @pytest.mark.parametrize("habit", ["out=3000/group=3000", "prompt=3000"])
 def test_resuming_does_not_pay_to_learn_the_worst_case_again(tmp_path, yardstick, habit):
     recipe = endless(tmp_path, yardstick.url(habit), {"tokens": 8000}, lanes=1)
-    for _ in range(3):
+    first = run_here(recipe).records()
+    # One, if its single chunk was read before its ending: more of that size would not have fitted.
+    assert len(first) == 2 or "over_budget" in first[0]["notes"]
+    for _ in range(2):
         run_here(recipe, resume=True)
-    assert len(yardstick.log()) == 2
+    assert len(yardstick.log()) == len(first) <= 2
     assert tokens_served(yardstick) <= 8000
 
 
