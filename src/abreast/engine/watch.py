@@ -81,7 +81,9 @@ class StreamWatch:
             self._pass_on()
 
     async def _ask_for_more(self) -> None:
-        while (needed := self._tokens + self._in_transit) > self._allowed:
+        # One that has ended needs no more room: its usage is about to settle it.
+        while not self._response.ended and self._tokens + self._in_transit > self._allowed:
+            needed = self._tokens + self._in_transit
             needed += max(_LEAST_STEP, needed // _STEPS_TO_DOUBLE)
             if not await self._extend(needed):
                 assert self._sending
