@@ -1,6 +1,5 @@
 """The errors that reach people as one message instead of a traceback."""
 
-import difflib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
@@ -41,6 +40,8 @@ class EvidenceError(AbreastError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a next step for a name that is not among the choices."""
+    import difflib  # `--help` should not wait for it
+
     names = sorted(choices)
     if close := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean `{close[0]}`?"
