@@ -76,6 +76,7 @@ def test_gym_gets_our_work_and_the_settings_that_keep_ray_local(play, tmp_path, 
     assert {name: value for name, value in variables.items() if name.startswith("RAY_")} == {
         "RAY_TMPDIR": str(Path(variables["HOME"]).parent),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
     switches = ("HF_HUB_OFFLINE", "WANDB_MODE", "MLFLOW_DISABLE_TELEMETRY")

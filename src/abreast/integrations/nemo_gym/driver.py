@@ -54,6 +54,8 @@ _SERVERS = (
 _STAY_LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
+    # Below `uv run`, Ray would zip its working folder into that same folder until the disk is full.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "HF_HUB_OFFLINE": "1",
     "WANDB_MODE": "disabled",
     "MLFLOW_DISABLE_TELEMETRY": "true",
