@@ -88,6 +88,14 @@ class Distribution(Figures, frozen=True, kw_only=True):
     max: float | None = None
 
 
+class Interval(Figures, frozen=True, kw_only=True):
+    """A figure with its 95% interval, which needs two rounds."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
 class Spend(Figures, frozen=True, kw_only=True):
     """What some requests used. A failure without usage may be billed too, and is only counted."""
 
@@ -144,6 +152,37 @@ class Relay(Figures, frozen=True, kw_only=True):
     slot_wait_ms: Distribution
 
 
+class Intervals(Figures, frozen=True, kw_only=True):
+    """How well a point's figures of the same names are known."""
+
+    output_tokens_per_s: Interval = Interval()
+    cache_read_share: Interval = Interval()
+    usd_per_million_tokens: Interval = Interval()
+    usd_per_session: Interval = Interval()
+
+
+class Paired(Figures, frozen=True, kw_only=True):
+    """A point's figures over the requests that every arm answered, to set beside the others'."""
+
+    requests: int = 0
+    ttft_ms: Distribution = Distribution()
+    e2e_ms: Distribution = Distribution()
+    output_tokens_per_s: Interval = Interval()  # up to the last of them in each round
+    output_tokens_per_s_per_user: float | None = None
+    cache_read_share: Interval = Interval()
+    cache_allowed_share: float | None = None
+    usd_per_million_tokens: Interval = Interval()
+
+
+class Sample(Figures, frozen=True, kw_only=True):
+    """What a point measured, beside the corpus that it stands for. Sizes are planned tokens."""
+
+    traces: int
+    corpus_traces: int
+    prompt_tokens: Distribution
+    corpus_prompt_tokens: Distribution | None  # None if the receipt does not hold them
+
+
 class Point(Figures, frozen=True, kw_only=True):
     """One model, arm and concurrency, without warm-up."""
 
@@ -189,6 +228,9 @@ class Point(Figures, frozen=True, kw_only=True):
     routing: Routing | None = None
     harness: HarnessReport | None = None  # over all rounds
     relay: Relay | None = None
+    intervals: Intervals = Intervals()
+    paired: Paired = Paired()
+    sample: Sample | None = None  # of a replay
     # For tasks:
     coverage: Coverage | None = None
     mean_reward: float | None = None  # over completed rollouts
@@ -207,6 +249,8 @@ class Difference(Figures, frozen=True, kw_only=True):
     low: float | None = None
     high: float | None = None
     mean_delta: float | None = None
+    mean_low: float | None = None
+    mean_high: float | None = None
     p90_delta: float | None = None
     p99_delta: float | None = None
 
@@ -237,7 +281,7 @@ class SubjectResult(Figures, frozen=True, kw_only=True):
 
 
 class Estimate(Figures, frozen=True, kw_only=True):
-    """A mean difference in reward, with its 95% interval."""
+    """A mean difference, with its 95% interval."""
 
     delta: float | None = None
     low: float | None = None
@@ -274,6 +318,13 @@ class PromptSize(Figures, frozen=True, kw_only=True):
     e2e_ms: Difference
 
 
+class PerSession(Figures, frozen=True, kw_only=True):
+    """What an arm adds to one whole session of the corpus."""
+
+    wait_s: Estimate = Estimate()  # for whole replies, added up
+    cost_usd: Estimate = Estimate()
+
+
 class Comparison(Figures, frozen=True, kw_only=True):
     """One arm against the baseline at one model and concurrency."""
 
@@ -294,6 +345,9 @@ class Comparison(Figures, frozen=True, kw_only=True):
     hop_ttft_ms: Difference | None = None
     hop_e2e_ms: Difference | None = None
     counterbalanced: bool = True  # if not, drift between the arms' turns is inside each difference
+    cost_ratio: Interval = Interval()  # the arm's bill for the pairs, over the baseline's
+    error_rate: Estimate = Estimate()  # over the requests that were sent on both
+    per_session: PerSession | None = None  # of a replay
     # For tasks:
     reward: RewardDifference | None = None
     by_subject: list[SubjectResult] = []
