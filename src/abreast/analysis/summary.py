@@ -361,6 +361,7 @@ class Finding(Figures, frozen=True, kw_only=True):
     model: str
     arm: str
     concurrency: int | None
+    gist: Sentence = ""  # a short clause whose subject is the arm; older summaries have none
     message: Sentence
     next_step: Sentence
     figures: dict[str, float | None] = {}

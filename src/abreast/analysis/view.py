@@ -3,8 +3,9 @@
     def find_long_stalls(rung: RungView) -> Iterator[Finding]:
         for arm in rung.arms:
             if arm.pairs and (count := (arm.pairs.deltas("longest_stall_ms") > 1000).sum()):
-                message = f"`{arm.name}` stalled a second longer in {count:,} replies."
-                yield arm.finding("long_stalls", message, "Read its log.", requests=count)
+                gist = f"stalled a second longer in {count:,} replies"
+                message = f"`{arm.name}` {gist} than `{rung.baseline.name}` did."
+                yield arm.finding("long_stalls", gist, message, "Read its log.", requests=count)
 
 A finder only reads, and needs one row in `findings.FINDERS`. The figures are listed in `summary.py`
 and the columns in `table.py`. `pairs.deltas(column)` is arm minus baseline for each pair, and
@@ -42,11 +43,19 @@ class ArmView:
         """Its measured requests as numpy columns, failures included."""
         return self.data.measured
 
-    def finding(self, code: str, message: str, next_step: str, **figures: float | None) -> Finding:
-        """Return a finding about this arm. `figures` are the numbers that it rests on."""
+    def finding(
+        self, code: str, gist: str, message: str, next_step: str, **figures: float | None
+    ) -> Finding:
+        """Return a finding about this arm. `figures` are the numbers that it rests on.
+
+        `gist` follows the arm's name on one line: a clause of at most about 70 characters, with
+        the size in it and no full stop.
+        """
         tidied = {name: None if value is None else tidy(value) for name, value in figures.items()}
         place = self.data.key._asdict()
-        return Finding(code=code, **place, message=message, next_step=next_step, figures=tidied)
+        return Finding(
+            code=code, **place, gist=gist, message=message, next_step=next_step, figures=tidied
+        )
 
 
 @dataclass(frozen=True)

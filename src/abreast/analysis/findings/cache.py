@@ -49,6 +49,7 @@ def find_contamination(rung: RungView) -> Iterator[Finding]:
             tokens = openers.cached_tokens[warm].sum()
             yield arm.finding(
                 "cache_contamination",
+                f"found a warm cache in {warm.sum():,} of {len(openers):,} new sessions",
                 f"On `{arm.name}`, {warm.sum():,} of {len(openers):,} requests that open a session "
                 f"read {tokens:,.0f} tokens from the cache, although their salt was new. Its "
                 "latency and cost may look better than they are.",
@@ -68,6 +69,7 @@ def find_remembered_questions(rung: RungView) -> Iterator[Finding]:
         if seen.any():
             yield arm.finding(
                 "cache_favours_later",
+                f"had {seen.sum():,} of {len(good):,} questions in the upstream's cache already",
                 f"On `{arm.name}`, {seen.sum():,} of {len(good):,} prompts were read almost "
                 "whole from the upstream's cache. That makes the later arm or repeat faster and "
                 "cheaper, and can change its answer.",
@@ -110,6 +112,7 @@ def _lost_discount(arm: ArmView, check: LedgerCheck) -> Iterator[Finding]:
     if 0 < extra < billed:
         yield arm.finding(
             "cache_discount_lost",
+            f"bills cache reads in full, {billed / (billed - extra):.1f} times as much in all",
             f"The ledger of `{arm.name}` charges all input at the full rate. The "
             f"{reads.sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
             f"their {_dollars(billed)}.",
@@ -150,7 +153,9 @@ def _loss(arm: ArmView, best: ArmView, *, by_markers: bool) -> Iterator[Finding]
         "Look for something that changes the start of the prompt, drops cache markers or sends a "
         "session's turns to different replicas."
     )
-    yield arm.finding("cache_loss", f"`{arm.name}` {words}.", next_step, **figures)
+    read, rival_read = _read_share(ours), _read_share(theirs)
+    gist = f"reads {read:.0%} from the cache where `{best.name}` reads {rival_read:.0%}"
+    yield arm.finding("cache_loss", gist, f"`{arm.name}` {words}.", next_step, **figures)
 
 
 def _below_trace(arm: ArmView, *, alone: bool) -> Finding:
@@ -163,14 +168,15 @@ def _below_trace(arm: ArmView, *, alone: bool) -> Finding:
         "reach its minimum length."
     )
     code = "cache_loss" if alone else "cache_unused"
-    return arm.finding(code, f"{who} {words}.", next_step, **figures)
+    read, allowed = _read_share(good), _allowed_share(good)
+    gist = f"reads {read:.0%} from the cache where the trace allows {allowed:.0%}"
+    return arm.finding(code, gist, f"{who} {words}.", next_step, **figures)
 
 
 def _told(
     requests: Requests, lost: Floats, price: Price | None, rival: str = "", writes_usd: float = 0.0
 ) -> tuple[str, dict[str, float | None]]:
     """Return what an arm read and what its loss costs, in words and as a finding's figures."""
-    allowed = requests.cacheable_tokens.sum() / requests.planned_input_tokens.sum()
     extra = None if price is None else _discount_usd(lost, requests, price) + writes_usd
     if extra is None:
         cost = "have no price here"
@@ -183,7 +189,7 @@ def _told(
             cost += f", which makes the bill {paid / (paid - extra):.1f} times as high"
     words = (
         f"read {_read_share(requests):.0%} of its input from the cache, where {rival}the trace "
-        f"allows {allowed:.0%}. The {lost.sum():,.0f} lost tokens {cost}"
+        f"allows {_allowed_share(requests):.0%}. The {lost.sum():,.0f} lost tokens {cost}"
     )
     return words, {"lost_tokens": round(lost.sum()), "extra_cost_usd": extra}
 
@@ -198,6 +204,10 @@ def _discount_usd(reads: Floats, requests: Requests, price: Price) -> float:
 
 def _dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 1 else f"${usd:.6f}".rstrip("0").rstrip(".")
+
+
+def _allowed_share(requests: Requests) -> float:
+    return float(requests.cacheable_tokens.sum() / requests.planned_input_tokens.sum())
 
 
 def _read_share(requests: Requests) -> float:

@@ -35,6 +35,7 @@ def find_reply_faults(rung: RungView) -> Iterator[Finding]:
         if count := arm.data.notes["hidden_reasoning"]:
             yield arm.finding(
                 "hidden_reasoning",
+                f"bills reasoning that it does not stream in {count:,} replies",
                 f"On `{arm.name}`, {count:,} replies were billed for reasoning that was not "
                 "streamed. That time is inside TTFT, and TPOT counts the visible tokens only. An "
                 "arm that does not report reasoning tokens has no TPOT.",
@@ -52,6 +53,7 @@ def find_missing_answers(rung: RungView) -> Iterator[Finding]:
             cut = f" ({short:,} stopped at the output limit)" if short else ""
             yield arm.finding(
                 "answers_not_found",
+                f"gives no readable answer in {unanswered:,} of {coverage.completed:,} replies",
                 f"On `{arm.name}`, {unanswered:,} of {coverage.completed:,} replies hold no answer "
                 f"that the grader accepts{cut}. Each scores 0, so the reward measures format too.",
                 "Set `keep_replies` and read some; then change `prompt` or `max_output_tokens`.",
@@ -71,6 +73,7 @@ def _substitution(arm: ArmView, routes: list[Route]) -> Iterator[Finding]:
         listed += f" and {len(others) - 4} more" if len(others) > 4 else ""
         yield arm.finding(
             "model_substituted",
+            f"answers {requests:,} of {served.total():,} requests with another model",
             f"`{arm.name}` was asked for `{route.requested_model}`, but {requests:,} of "
             f"{served.total():,} replies came from {listed}. Each is priced as the model "
             "that answered, or not at all.",
@@ -81,6 +84,7 @@ def _substitution(arm: ArmView, routes: list[Route]) -> Iterator[Finding]:
     elif requests := arm.data.notes["refused_substitute"]:
         yield arm.finding(
             "model_substituted",
+            f"fails {requests:,} requests because another model answered",
             f"`{arm.name}` failed {requests:,} requests because another model answered them. They "
             "may be billed all the same.",
             "Check the route's fallbacks.",
@@ -98,6 +102,7 @@ def _wrong_lengths(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
         or_else = ", or try the other `output_limit_field`" * (arm.data.route.arm.api == "chat")
         yield arm.finding(
             "output_length_ignored",
+            f"writes {actual:,.0f} tokens where the trace asks for {planned:,.0f}",
             f"On `{arm.name}`, {wrong:,} of {len(good):,} replies were not as long as the trace "
             f"asks: {actual:,.0f} tokens against {planned:,.0f} planned. Its throughput and cost "
             "describe other work, and end-to-end overhead uses only equally long pairs.",
@@ -113,6 +118,7 @@ def _wrong_lengths(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
         if factor is not None and not 1 / UNLIKE_LENGTH_FACTOR < factor < UNLIKE_LENGTH_FACTOR:
             yield arm.finding(
                 "output_length_ignored",
+                f"writes replies {factor:.2g} times as long as the baseline's",
                 f"On `{arm.name}`, a typical reply is {factor:.2g} times as long as the "
                 "baseline's. The arms did not do the same work, so their throughput and cost "
                 "cannot be compared.",
@@ -126,6 +132,7 @@ def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
     reads_matter = is_bound or (pairs and not np.isnan(pairs.baseline.cached_tokens).all())
     if count := arm.data.notes["partial_input"]:
         fields = "`cache_read_input_tokens` and `cache_creation_input_tokens`"
+        lacking = "most of the prompt's count"
         what = (
             "replies counted under half of their prompt and no cache reads, which Messages counts "
             "apart. Throughput and cost are unknown"
@@ -133,12 +140,14 @@ def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
     elif count := int(np.isnan(good.input_tokens + good.output_tokens).sum()):
         on_request = settings.api == "chat" and settings.stream
         fields = "`stream_options.include_usage` and the usage event" if on_request else "`usage`"
+        lacking = "the token counts"
         what = (
             f"of {len(good):,} replies had no token counts, so throughput and cost are unknown, "
             "and so is those replies' TPOT"
         )
     elif reads_matter and (count := int(np.isnan(good.cached_tokens).sum())):
         fields = f"`{_CACHE_READS[settings.api]}`"
+        lacking = "the cache reads"
         what = (
             f"of {len(good):,} replies did not say how much was read from the cache. Their input "
             f"is priced as fresh{', so the cost is an upper bound' if is_bound else ''}"
@@ -147,7 +156,8 @@ def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
         return
     message = f"On `{arm.name}`, {count:,} {what}."
     next_step = f"Check that the route passes {fields} on."
-    yield arm.finding("usage_missing", message, next_step, requests=count)
+    gist = f"leaves {lacking} out of {count:,} of {len(good):,} replies"
+    yield arm.finding("usage_missing", gist, message, next_step, requests=count)
 
 
 def _inconsistent_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
@@ -155,19 +165,23 @@ def _inconsistent_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
     planned = median(good.input_tokens / good.planned_input_tokens)
     counts = (pairs.arm.input_tokens, pairs.baseline.input_tokens) if pairs else None
     if contradictions := arm.data.tally.contradictions:
+        gist = f"counts more cached tokens than input in {contradictions:,} replies"
         what = (
             f"{contradictions:,} replies report more cache reads and writes than input, "
             "so their cost is unknown"
         )
     elif counts and lengths_differ(*counts).mean() > NOTABLE_SHARE:
         ours, theirs = map(np.nansum, counts)
+        gist = f"counts {ours:,.0f} input tokens where the baseline counts {theirs:,.0f}"
         what = f"the same prompts count as {ours:,.0f} tokens, and {theirs:,.0f} on the baseline"
     elif planned is not None and not 1 / PLAUSIBLE_FACTOR < planned < PLAUSIBLE_FACTOR:
+        gist = f"counts prompts as {planned:.2g} times their planned length"
         what = f"a typical prompt counts as {planned:.2g} times its planned length"
     else:
         return
     yield arm.finding(
         "usage_inconsistent",
+        gist,
         f"On `{arm.name}`, {what}.",
         "Look at `raw_usage` in the records: the route may add to prompts, cut them, or miscount.",
     )

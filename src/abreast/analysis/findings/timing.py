@@ -21,6 +21,7 @@ def find_upstream_saturation(rung: RungView) -> Iterator[Finding]:
         return
     baseline, lanes = rung.baseline, rung.baseline.point.concurrency
     evidence, figures = f"they do at {rung.queueing.since} already", {}
+    gist = f"queues requests from concurrency {rung.queueing.since}, so differences are net effects"
     if rung.queueing.slowdown:
         metric, quiet_ms, busy_ms, lightest = rung.queueing.slowdown
         when = "in quiet moments" if lightest == lanes else f"at concurrency {lightest}"
@@ -28,9 +29,13 @@ def find_upstream_saturation(rung: RungView) -> Iterator[Finding]:
             f"median {metric.removesuffix('_ms').upper()} on `{baseline.name}` is "
             f"{busy_ms:,.1f} ms, against {quiet_ms:,.1f} ms {when}, for prompts of like size"
         )
+        gist = (
+            f"is {busy_ms / quiet_ms:,.1f} times as slow under load, so differences are net effects"
+        )
         figures = {f"quiet_{metric}": quiet_ms, f"busy_{metric}": busy_ms}
     yield baseline.finding(
         "upstream_saturated",
+        gist,
         f"At concurrency {lanes} requests slow each other down: {evidence}. A hop's delay then "
         "only shortens the queue, so differences here are net effects and not the hop's cost.",
         "Read the overhead at a lower concurrency." + _stall_hint(figures.get("busy_ttft_ms")),
@@ -45,7 +50,7 @@ def find_client_saturation(rung: RungView) -> Iterator[Finding]:
 
 def _judge_by_lags(arm: ArmView) -> Finding | None:
     point, cpu_share, clock = arm.point, arm.point.cpu_share, arm.point.clock_lag_ms
-    signs, tail_ms = [], NOTABLE_SHARE * (point.ttft_ms.p99 or 0)
+    signs, gists, tail_ms = [], [], NOTABLE_SHARE * (point.ttft_ms.p99 or 0)
     for lag_ms, most_ms, how_many in (
         (clock.p50, MOST_MEDIAN_CLOCK_LAG_MS, "half"),
         (clock.p90, MOST_CLOCK_LAG_MS, "one in ten"),
@@ -54,6 +59,9 @@ def _judge_by_lags(arm: ArmView) -> Finding | None:
         if lag_ms and lag_ms > most_ms:
             late = f"about {lag_ms:,.1f} ms late or more"
             signs.append(f"it timed {how_many} of the first tokens {late}")
+            gists.append(
+                f"had {how_many} of its first tokens timed {lag_ms:,.0f} ms late by abreast"
+            )
             break
     # Sending late is in no latency, but it leaves lanes idle.
     lag_ms = point.send_lag_ms.mean
@@ -64,6 +72,7 @@ def _judge_by_lags(arm: ArmView) -> Finding | None:
                 f"requests left {lag_ms:,.1f} ms late on average, which is {share:.0%} of their "
                 "time and lowers the load"
             )
+            gists.append(f"had its requests sent {lag_ms:,.0f} ms late by abreast")
     if not signs:
         return None
     figures = {
@@ -77,6 +86,7 @@ def _judge_by_lags(arm: ArmView) -> Finding | None:
     used = "" if cpu_share is None else f" It used up to {cpu_share:.0%} of a core."
     return arm.finding(
         "client_saturated",
+        gists[0],
         f"abreast itself fell behind on `{point.arm}`: {', and '.join(signs)}.{used}",
         "Raise `workers` if there are idle cores, or lower the concurrency."
         if (cpu_share or 0) > MOST_CPU_SHARE / 2
@@ -96,6 +106,7 @@ def _judge_by_loop(arm: ArmView) -> Finding | None:
         return None
     return arm.finding(
         "client_saturated",
+        f"was timed while abreast ran {lag_ms:,.0f} ms late, at {cpu_share:.0%} of a core",
         f"abreast itself fell behind on `{arm.name}`: in the worst round one timer in ten was "
         f"{lag_ms:,.1f} ms late or more, and it used {cpu_share:.0%} of a core. Such delays end up "
         "in the latencies.",
@@ -120,6 +131,12 @@ def find_buffering(rung: RungView) -> Iterator[Finding]:
             f"{median(replies.visible_tokens):,.0f} tokens arrived in "
             f"{median(replies.bursts):,.0f} bursts",
         }[holds]
+        block = median(replies.visible_tokens / replies.bursts)
+        gist = {
+            "all": "holds whole replies back until they end",
+            "most": f"holds {in_one_burst / len(replies):.0%} of replies back until they end",
+            "blocks": f"releases replies in blocks of about {block:,.0f} tokens",
+        }[holds]
         words = f"`{arm.name}` {how}."
         if arm is not rung.baseline and rung.baseline.buffering:
             words += (
@@ -131,6 +148,7 @@ def find_buffering(rung: RungView) -> Iterator[Finding]:
             words += "." if low is None or low > 0 else ", which is itself within the noise."
         yield arm.finding(
             "buffering",
+            gist,
             f"{words} Its TPOT is undefined.",
             "Turn response buffering and compression off for event streams (in nginx: "
             f"proxy_buffering off; gzip off).{_stall_hint(median(replies.ttft_ms))}",
@@ -151,6 +169,7 @@ def find_unlike_streaming(rung: RungView) -> Iterator[Finding]:
         instead = "" if e2e_ms is None else f" End to end, the difference is {e2e_ms:+,.1f} ms."
         yield arm.finding(
             "unstreamed",
+            f"{'streams' if streams else 'does not stream'}, unlike the baseline, so TTFT misleads",
             f"`{whole.name}` has stream = false, so its first token comes with its last, while "
             f"`{streamed.name}` streams. Their difference in TTFT holds the time to generate a "
             f"reply, and is not the cost of a hop.{instead}",
