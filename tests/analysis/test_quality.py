@@ -10,7 +10,7 @@ from support.made_up import made_up_run
 import abreast
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.diff import diff_runs
-from abreast.analysis.statistics import estimate
+from abreast.analysis.reward_interval import estimate
 from abreast.analysis.summarise import summarise
 from abreast.analysis.table import Requests
 from abreast.evidence.stored import StoredRun

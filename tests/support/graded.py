@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from abreast.analysis.statistics import estimate
+from abreast.analysis.reward_interval import estimate
 from abreast.records import TASK_STREAM, ArmRound, Dataset, ModelUse, Record, RouterCounts
 from abreast.runner.importing import Imported, ImportedArm, save_import
 

@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from abreast.analysis.arranged import Analysis, PointData, plain
+from abreast.analysis.reward_interval import estimate
 from abreast.analysis.statistics import (
     add_up,
-    estimate,
     known,
     mean,
     ratio,

@@ -1,25 +1,25 @@
-"""Totals, percentiles, and intervals that treat a round or a task as the unit of chance."""
+"""Totals, percentiles, and intervals that treat a round as the unit of chance."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.analysis.summary import Difference, Distribution, Estimate
+from abreast.analysis.student import critical_t
+from abreast.analysis.summary import Difference, Distribution, Estimate, Interval
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Units = NDArray[np.intp]
 Statistic = Callable[[Floats], np.floating]
 Amount = TypeVar("Amount", int, float, Decimal)
 
 CONFIDENCE = 0.95
-_CRITICAL = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
-_HALVINGS, _SCORE_HALVINGS = 60, 40
+FEWEST_FOR_SIGNS = 6  # rounds
+FEWEST_TO_BATCH, BATCHES, CARRY_OVER = 12, 6, 0.1
 
 
 def known(values: Floats) -> Floats:
@@ -91,86 +91,99 @@ def half_width(samples: Floats, confidence: float = CONFIDENCE) -> float | None:
 
 
 def difference(deltas: Floats, rounds: Floats, statistic: Statistic = np.median) -> Difference:
-    """Summarise paired differences.
-
-    Requests share their session's luck and their round's drift, so they are not independent.
-    Rounds are: the interval is Student's, over each round's own statistic. It is widened, if need
-    be, to hold the pooled figure, which weighs rounds by their size.
-    """
-    per_round = np.array(list(by_round(deltas, rounds, statistic).values()))
-    deltas = known(deltas)
+    """Summarise paired differences by their median, or by `np.mean`."""
+    rounds, deltas = rounds[~np.isnan(deltas)], known(deltas)
     if not len(deltas):
         return Difference()
-    delta, half = float(statistic(deltas)), half_width(per_round)
+    average = mean_estimate(deltas, rounds)
+    shown = median_estimate(deltas, rounds) if statistic is np.median else average
     p90, p99 = percentiles(deltas, 90, 99)
     return Difference(
         pairs=len(deltas),
-        delta=tidy(delta),
-        low=None if half is None else tidy(min(delta, per_round.mean() - half)),
-        high=None if half is None else tidy(max(delta, per_round.mean() + half)),
-        mean_delta=tidy(deltas.mean()),
+        delta=shown.delta,
+        low=shown.low,
+        high=shown.high,
+        mean_delta=average.delta,
+        mean_low=average.low,
+        mean_high=average.high,
         p90_delta=p90,
         p99_delta=p99,
     )
 
 
-@functools.cache
-def critical_t(freedom: int, confidence: float) -> float:
-    """Return the t for which Student's distribution has this much weight between -t and t.
-
-    SciPy has it too, but would nearly double the size of an install.
-    """
-    low, high = 0.0, math.pi / 2
-    for _ in range(_HALVINGS):
-        angle = (low + high) / 2
-        low, high = (angle, high) if _weight(angle, freedom) < confidence else (low, angle)
-    return math.sqrt(freedom) * math.tan(high)
-
-
-def _weight(angle: float, freedom: int) -> float:
-    """Return the weight within sqrt(freedom) * tan(angle) of 0, which is a finite series."""
-    sine, cosine, odd = math.sin(angle), math.cos(angle), freedom % 2
-    powers = np.arange(2 + odd, freedom - 1, 2)
-    series = 1 + float(np.cumprod((powers - 1) / powers * cosine**2).sum())
-    if not odd:
-        return sine * series
-    return (angle + (sine * cosine * series if freedom > 1 else 0)) * 2 / math.pi
-
-
-def estimate(deltas: Floats, tasks: Floats) -> Estimate:
-    """Return the mean of differences in reward, and its interval. A task's repeats are one draw.
-
-    Student's interval takes its width from the differences that were seen, so a sample of ties
-    gives it none. This is a score interval: it tests each candidate mean with the variance of the
-    likeliest distribution that has that mean, which may put weight on outcomes that were not seen.
-    With one repeat that is Tango's interval, here with half a task added for continuity.
-    """
+def median_estimate(deltas: Floats, rounds: Floats, confidence: float = CONFIDENCE) -> Estimate:
+    """Return the median of the known differences, and the medians that a sign test would keep."""
+    rounds, deltas = rounds[~np.isnan(deltas)], known(deltas)
     if not len(deltas):
         return Estimate()
-    _, task_of, repeats = np.unique(tasks, return_inverse=True, return_counts=True)
-    means, weights = np.bincount(task_of, deltas) / repeats, repeats / repeats.max()
-    reach, half_task = max(1.0, float(np.abs(means).max())), 0.5 / weights.sum()
-    low = _lowest_mean(means, weights, reach) - half_task
-    high = -_lowest_mean(-means, weights, reach) + half_task
-    delta = float(deltas.mean())
-    low, high = min(delta, max(low, -1)), max(delta, min(high, 1))
-    return Estimate(delta=tidy(delta), low=tidy(round(low, 6)), high=tidy(round(high, 6)))
+    order = np.argsort(deltas)
+    deltas, rounds, delta = deltas[order], rounds[order], float(np.median(deltas))
+    units = _units(np.sign(deltas - delta), np.ones(len(deltas)), rounds)
+    if not units.any():
+        return Estimate(delta=tidy(delta))
+    critical = _critical(np.bincount(units).astype(float), confidence)
+    low = min(delta, _lowest_median(deltas, units, critical))
+    high = max(delta, -_lowest_median(-deltas[::-1], units[::-1], critical))
+    if units.max() + 1 < FEWEST_FOR_SIGNS:
+        medians = np.array(list(by_round(deltas, rounds).values()))
+        half = half_width(medians, confidence) or 0
+        low, high = min(low, medians.mean() - half), max(high, medians.mean() + half)
+    return Estimate(delta=tidy(delta), low=tidy(low), high=tidy(high))
 
 
-def _lowest_mean(values: Floats, weights: Floats, reach: float) -> float:
-    """Return the least mean that the test does not reject, for values no lower than `-reach`."""
-    rejected, accepted = -reach, float(np.average(values, weights=weights))
-    for _ in range(_SCORE_HALVINGS):
-        middle = (rejected + accepted) / 2
-        is_rejected = _is_rejected(weights * (values - middle), furthest_below=reach + middle)
-        rejected, accepted = (middle, accepted) if is_rejected else (rejected, middle)
-    return accepted
+def _lowest_median(ascending: Floats, units: Units, critical: float) -> float:
+    """Return the least candidate above which the differences do not lie too often.
+
+    A unit's score is its differences above the candidate less the others. It falls by 2 as the
+    candidate passes one of them, so running sums test all candidates at once.
+    """
+    sizes, passed = np.bincount(units).astype(float), np.empty(len(units))
+    starts = np.repeat(np.cumsum(sizes) - sizes, np.bincount(units))
+    passed[np.argsort(units, kind="stable")] = np.arange(1, len(units) + 1) - starts
+    own, squared_sizes = sizes[units], (sizes**2).sum()
+    totals = len(units) - 2.0 * np.arange(1, len(units) + 1)
+    squares = squared_sizes - 4 * np.cumsum(own - 2 * passed + 1)
+    products, usual = squared_sizes - 2 * np.cumsum(own), totals / len(units)
+    scatter = np.maximum(0, squares - 2 * usual * products + usual**2 * squared_sizes)
+    kept = totals <= critical * np.sqrt(scatter * len(sizes) / (len(sizes) - 1))
+    is_last_of_its_value = np.append(np.diff(ascending) > 0, True)
+    return float(ascending[np.argmax(kept & is_last_of_its_value)])
 
 
-def _is_rejected(excesses: Floats, furthest_below: float) -> bool:
-    # The likeliest distribution weighs each draw by 1 / (1 + tilt * excess), and the squared score
-    # is its tilt times the total excess. So it suffices to ask whether its tilt passes this one.
-    if (total := float(excesses.sum())) <= 0:
-        return False
-    tilt = _CRITICAL**2 / total
-    return tilt * furthest_below < 1 and float((excesses / (1 + tilt * excesses)).sum()) >= 0
+def mean_estimate(deltas: Floats, rounds: Floats, confidence: float = CONFIDENCE) -> Estimate:
+    """Return the mean of the known differences, and its interval."""
+    rounds, deltas = rounds[~np.isnan(deltas)], known(deltas)
+    found = ratio_interval(deltas, np.ones(len(deltas)), rounds, confidence)
+    return Estimate(delta=found.value, low=found.low, high=found.high)
+
+
+def ratio_interval(
+    parts: Floats, wholes: Floats, rounds: Floats, confidence: float = CONFIDENCE
+) -> Interval:
+    """Return one total over another, and its interval. It is unknown if any term is."""
+    if not wholes.sum() > 0 or np.isnan(value := parts.sum() / wholes.sum()):
+        return Interval()
+    units = _units(parts, wholes, rounds)
+    parts, wholes = np.bincount(units, parts), np.bincount(units, wholes)
+    if np.count_nonzero(wholes) < 2:
+        return Interval(value=tidy(value))
+    # How far the ratio moves when one unit is left out: the jackknife.
+    moves = (parts - value * wholes) / (wholes.sum() - wholes)
+    error = moves.std() * math.sqrt(len(moves) - 1)
+    half = _critical(np.ones(len(wholes)), confidence) * error
+    return Interval(value=tidy(value), low=tidy(value - half), high=tidy(value + half))
+
+
+def _units(parts: Floats, wholes: Floats, rounds: Floats) -> Units:
+    """Number each value's unit of chance: its round, or a batch of rounds if drift carries over."""
+    _, units = np.unique(rounds, return_inverse=True)
+    if (count := units.max() + 1) < FEWEST_TO_BATCH:
+        return units
+    excess = np.bincount(units, parts - wholes * parts.sum() / wholes.sum())
+    carries_over = excess[1:] @ excess[:-1] > CARRY_OVER * (excess @ excess)
+    return units * BATCHES // count if carries_over else units
+
+
+def _critical(sizes: Floats, confidence: float) -> float:
+    """Return Student's t for units of these sizes. Uneven ones count for fewer."""
+    return critical_t(max(1, round(sizes.sum() ** 2 / (sizes**2).sum()) - 1), confidence)
