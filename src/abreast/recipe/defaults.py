@@ -57,6 +57,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
         "headers_env": {},
         "extra_body": {},
         "output_limit_field": "max_completion_tokens",
+        "limit_covers_reasoning": True,
         "gzip": True,
         "timeout_s": 600.0,
     },

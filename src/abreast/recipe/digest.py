@@ -18,6 +18,7 @@ from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
 from abreast.recipe.routes import Route, complete_url, routes_of
 from abreast.recipe.shape import fields_of
 
+_FIRST_BASES = "/v1"  # so that a digest stays as it is when more bases are known
 # A key that was blanked in two steps counts as one.
 _NUMBERED_BLANK = re.compile(rf"\$\{{({PATH_PREFIX}|{SECRET_PREFIX})\d+\}}(?:\$\{{\1\d+\}})*")
 
@@ -71,7 +72,8 @@ def _meaning_of(route: Route) -> tuple[Model, Arm]:
         replace(route.model, arms={}, price=None, aliases=tuple(sorted(route.model.aliases))),
         replace(
             arm,
-            url=url if VARIABLE.match(url) else complete_url(url, arm.api),
+            url=url if VARIABLE.match(url) else complete_url(url, arm.api, _FIRST_BASES),
+            profile=None,  # what it set counts
             model=route.requested_model,
             price=route.price,
             headers={name.lower(): value for name, value in arm.headers.items()},

@@ -21,6 +21,7 @@ from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
 from abreast.recipe.portable import make_portable, refuse_keys_as_names
+from abreast.recipe.profiles import with_profiles
 from abreast.recipe.rules import check_rules
 
 MAX_BYTES = 1 << 20
@@ -103,6 +104,9 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
         shape.convert(document, Recipe)
         portable, private_values = (document, {}) if stored else make_portable(document)
         recipe = shape.convert(resolved(portable, first=stored), Recipe)
+        if not stored:
+            portable = with_profiles(portable, recipe, {**os.environ, **private_values})
+            recipe = shape.convert(resolved(portable, first=False), Recipe)
         check_rules(recipe)
         if not stored:
             check_effects(recipe)

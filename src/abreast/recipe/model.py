@@ -10,6 +10,7 @@ from abreast.pricing import Price
 RunClass = Literal["smoke", "fast", "canonical"]
 EngineName = Literal["native", "agentx", "nemo-gym"]
 ApiName = Literal["chat", "responses", "messages"]
+LOCAL = "local"  # the `vendor` of a server that has no list price
 
 Name = Annotated[
     str,
@@ -29,6 +30,9 @@ Variable = Annotated[
         pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z",
         description="the name of an environment variable, never the key itself",
     ),
+]
+Slug = Annotated[
+    str, Meta(pattern=r"^[a-z][a-z\d_-]{0,29}\Z", description='a name in lower case, as "openai"')
 ]
 Text = Annotated[str, Meta(min_length=1, description="text in quotes")]
 Version = Annotated[
@@ -170,6 +174,8 @@ class Arm(Settings, frozen=True, kw_only=True):
 
     name: Name
     url: str | None = None
+    profile: Slug | None = None
+    vendor: Slug | None = None  # whose list prices hold, as genai-prices calls them; or LOCAL
     api: ApiName = "chat"
     stream: bool = True
     cache_markers: Literal["5m", "1h", "off"] = "5m"
@@ -181,6 +187,7 @@ class Arm(Settings, frozen=True, kw_only=True):
     headers_env: dict[str, Variable] = {}
     extra_body: dict[str, Any] = {}
     output_limit_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
+    limit_covers_reasoning: bool = True
     gzip: bool = True
     ca_file: str | None = None
     timeout_s: Duration = 600.0

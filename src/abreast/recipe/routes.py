@@ -20,6 +20,8 @@ API_PATHS: dict[ApiName, str] = {
     "messages": "/messages",
 }
 
+# Not any version: `/generate/v2` may well be an endpoint itself.
+_BASES = r"/v1|/v\d\w*/openai|/endpoints/openapi|/(?:paas|openai)/v\d+"
 _MERGED_TABLES = ("extra_body", "headers", "headers_env")
 _SNAPSHOT_SUFFIX = re.compile(r"(?:[-@]\d{4}-?\d{2}-?\d{2}|[-:]latest|\.gguf)$")
 
@@ -136,11 +138,11 @@ def _plain_name(name: str) -> str:
     return _SNAPSHOT_SUFFIX.sub("", without_provider(name))
 
 
-def complete_url(url: str, api: ApiName = "chat") -> str:
-    """Add the API's path to a bare host or a base that ends in `/v1`. Leave other URLs alone."""
+def complete_url(url: str, api: ApiName = "chat", bases: str = _BASES) -> str:
+    """Add the API's path to a bare host or a base such as `/v1`. Leave other URLs alone."""
     parts = urlsplit(url if "://" in url else f"http://{url}")
     base = parts.path.rstrip("/") or "/v1"
-    path = base + API_PATHS[api] if base.endswith("/v1") else parts.path
+    path = base + API_PATHS[api] if re.search(f"(?:{bases})$", base) else parts.path
     return urlunsplit(parts._replace(path=path))
 
 
