@@ -15,8 +15,8 @@ from abreast.engine.watch import Allowance, StreamWatch
 from abreast.engine.worst_case import Size
 from abreast.recipe.load import load_recipe
 from abreast.recipe.routes import routes_of
-from abreast.wire.dialects import APIS
 from abreast.wire.http import Response
+from abreast.wire.readers import READERS
 
 BUDGET = 20_000
 
@@ -166,7 +166,7 @@ def test_a_hosted_arm_needs_a_budget(tmp_path):
 def test_a_long_reply_that_has_ended_is_not_taken_for_one_that_runs_on():
     async def arrive_whole():
         response, asked = Response(), []
-        StreamWatch(response, APIS["chat"], 16, Allowance(16, 0.25), asked.append)
+        StreamWatch(response, READERS["chat"], 16, Allowance(16, 0.25), asked.append)
         response.pieces.body += b'data: {"choices":[{"delta":{"content":"%s"}}]}\n\n' % (
             b"a " * 3000
         )

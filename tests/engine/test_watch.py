@@ -8,8 +8,8 @@ from support.scripted import delta
 from abreast.engine.watch import Allowance, StreamWatch
 from abreast.serving import neutral
 from abreast.serving.dialects import DIALECTS
-from abreast.wire.dialects import APIS
 from abreast.wire.http import Response
+from abreast.wire.readers import READERS
 
 LIMIT = 100
 
@@ -24,7 +24,9 @@ def watched(body, api="chat", *, piece_bytes=10**6, tokens_per_byte=0.25):
             asked.append(tokens)
             return True
 
-        watch = StreamWatch(response, APIS[api], LIMIT, Allowance(LIMIT, tokens_per_byte), extend)
+        watch = StreamWatch(
+            response, READERS[api], LIMIT, Allowance(LIMIT, tokens_per_byte), extend
+        )
         for start in range(0, len(body), piece_bytes):
             response.pieces.add(0.0, body[start : start + piece_bytes])
             response.on_arrival()

@@ -4,7 +4,7 @@ import asyncio
 from unittest import mock
 
 from abreast.wire import http
-from abreast.wire.dialects import chat
+from abreast.wire.readers import chat
 from abreast.wire.reading import has_ended, read_reply
 
 

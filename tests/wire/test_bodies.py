@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.made_traces import any_trace, call, plan, trace
 
 from abreast.wire.ask import Ask
-from abreast.wire.dialects import APIS
+from abreast.wire.writers import WRITERS
 from abreast.workload.text import load_vocabulary
 from abreast.workload.traces.prompts import WRAPPING_TOKENS, Prompts
 
@@ -23,7 +23,7 @@ AGENT = [(kind, kind[:1].encode()) for kind in KINDS]
 
 
 def body(api, messages, **options):
-    pieces, size = APIS[api].request_body(Ask(messages, {"model": "m"}, **options))
+    pieces, size = WRITERS[api](Ask(messages, {"model": "m"}, **options))
     assert len(b"".join(pieces)) == size
     return json.loads(b"".join(pieces))
 
@@ -156,13 +156,13 @@ def test_any_trace_gives_requests_that_messages_accepts(written, tools, scale):
 
 
 @pytest.mark.parametrize("tools", [False, True])
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", WRITERS)
 def test_a_million_tokens_are_not_copied(api, tools):
     session = plan(trace(call(0, list(range(15_625))), system_tokens=1152))
     prompts = Prompts(session, VOCABULARY, seed=1, salt=SALT)
     tracemalloc.start()
     messages, tail = prompts.build_with_tail(0, tools=tools)
-    built = APIS[api].request_body(Ask(messages, {}, cache_lifetime="5m", tail_bytes=tail))
+    built = WRITERS[api](Ask(messages, {}, cache_lifetime="5m", tail_bytes=tail))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (built.size > 5_000_000, peak < 100_000) == (True, True)

@@ -3,7 +3,7 @@
 import pytest
 from wire.feeding import parse_however_split
 
-from abreast.wire.dialects import APIS
+from abreast.wire.readers import READERS
 
 pytestmark = pytest.mark.real_data
 
@@ -12,13 +12,13 @@ ANSWERS = [
     *(
         f"{server}.{api}.{case}"
         for server in SERVERS
-        for api in APIS
+        for api in READERS
         for case in ("plain", "stream")
     ),
     "switchyard.chat.routed-stream",
 ]
 OVERFLOWS = [
-    *(f"{server}.{api}.overflow" for server in SERVERS for api in APIS),
+    *(f"{server}.{api}.overflow" for server in SERVERS for api in READERS),
     *(f"{server}.chat.overflow-stream" for server in SERVERS),
 ]
 MONITORING = ["llama-server.metrics", "switchyard.metrics", "switchyard.stats"]
@@ -30,7 +30,7 @@ each_step = pytest.mark.parametrize("step", [23, pytest.param(1, marks=pytest.ma
 def parsed(shared, name, step):
     raw = (shared / f"stack/wire/{name}.response.http").read_bytes()
     return parse_however_split(
-        raw, APIS[name.split(".")[1]], step=step, streamed=name.endswith("stream")
+        raw, READERS[name.split(".")[1]], step=step, streamed=name.endswith("stream")
     )
 
 

@@ -4,15 +4,15 @@ import pytest
 from wire.feeding import parse_however_split
 from wire.habits import CACHED, INPUT, MODEL, OUTPUT, SERVERS, TOO_LONG, WORDS
 
-from abreast.wire.dialects import APIS
+from abreast.wire.readers import READERS
 
-pytestmark = [pytest.mark.parametrize("api", APIS), pytest.mark.parametrize("server", SERVERS)]
+pytestmark = [pytest.mark.parametrize("api", READERS), pytest.mark.parametrize("server", SERVERS)]
 
 
 @pytest.mark.parametrize("streamed", [True, False])
 def test_an_answer_parses_the_same_however_it_is_split(server, api, streamed):
     raw = SERVERS[server].answer(api, streamed)
-    reply = parse_however_split(raw, APIS[api], step=23, streamed=streamed)
+    reply = parse_however_split(raw, READERS[api], step=23, streamed=streamed)
     assert (reply.failure, reply.finish_reason, reply.notes) == (None, "stop", set())
     assert "".join(reply.text) == "".join(WORDS)
     assert (reply.input_tokens, reply.cached_tokens, reply.output_tokens) == (INPUT, CACHED, OUTPUT)
@@ -24,6 +24,6 @@ def test_an_answer_parses_the_same_however_it_is_split(server, api, streamed):
 @pytest.mark.parametrize("streamed", [True, False])
 def test_an_overflow_parses_the_same_however_it_is_split(server, api, streamed):
     raw = SERVERS[server].overflow(api)
-    reply = parse_however_split(raw, APIS[api], step=23, streamed=streamed)
+    reply = parse_however_split(raw, READERS[api], step=23, streamed=streamed)
     assert reply.failure == ("http_400", TOO_LONG)
     assert (reply.notes, reply.input_tokens) == ({"context_overflow"}, None)

@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 from abreast.wire import reading
-from abreast.wire.dialects import APIS
 from abreast.wire.http import Arrivals, Response
+from abreast.wire.readers import READERS
 
 # Each event's JSON, with its text at TEXT. N counts up, and ID changes now and then.
 SHAPES = {
@@ -69,7 +69,7 @@ def response_of(pieces):
     return Response(status=200, pieces=Arrivals(enumerate(pieces)))
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", READERS)
 def test_the_fast_path_changes_nothing_however_the_bytes_are_split(api):
     rng, skipped = random.Random(api), []
     read_lookalikes = reading.read_lookalikes
@@ -81,13 +81,13 @@ def test_the_fast_path_changes_nothing_however_the_bytes_are_split(api):
     for _ in range(300):
         response = response_of(split_anyhow(rng, list(events(rng, api))))
         with mock.patch.object(reading, "read_lookalikes", counting):
-            fast = reading.read_reply(response, APIS[api])
+            fast = reading.read_reply(response, READERS[api])
         with mock.patch.object(reading, "read_lookalikes", lambda *_: 0):
-            assert fast == reading.read_reply(response, APIS[api])
+            assert fast == reading.read_reply(response, READERS[api])
     assert sum(skipped) > 300
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", READERS)
 def test_a_long_stream_is_decoded_only_a_few_times(api):
     texts = [f'word "{number}"\n' for number in range(2000)]
     datas = [
@@ -96,6 +96,6 @@ def test_a_long_stream_is_decoded_only_a_few_times(api):
     ]
     response = response_of(f"data: {data}\n\n".encode() for data in datas)
     with mock.patch.object(reading, "read_event", wraps=reading.read_event) as read_event:
-        reply = reading.read_reply(response, APIS[api])
+        reply = reading.read_reply(response, READERS[api])
     assert (reply.text, reply.token_times) == (texts, list(range(2000)))
     assert read_event.call_count < 10

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.scripted import DONE, chunk, event, plain, stream
 from wire.feeding import responses_to
 
-from abreast.wire.dialects import messages, responses
+from abreast.wire.readers import messages, responses
 from abreast.wire.reading import has_ended, read_reply
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from abreast.engine.outcome import Planned, doubt_partial_input, record_of
 from abreast.records import RoundKey
-from abreast.wire.dialects import chat, messages
 from abreast.wire.http import Response
+from abreast.wire.readers import chat, messages
 from abreast.wire.reply import Reply
 
 

@@ -20,9 +20,10 @@ from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
 from abreast.records import OVER_BUDGET, Phase, Record, RoundKey
 from abreast.wire.ask import Ask, Body
-from abreast.wire.dialects import APIS
 from abreast.wire.http import Client, Response
+from abreast.wire.readers import READERS
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
+from abreast.wire.writers import WRITERS
 
 
 class Prompt(NamedTuple):
@@ -65,7 +66,7 @@ class Sender:
         keep_replies: bool,
         open_terms: OpenTerms | None = None,
     ) -> None:
-        self.route, self.target, self.api = route, target, APIS[route.arm.api]
+        self.route, self.target, self.api = route, target, READERS[route.arm.api]
         ended = functools.partial(has_ended, api=self.api)
         self.client = Client(target.url, target.headers, ca_file=target.ca_file, has_ended=ended)
         self.admission, self._stop, self._on_record = admission, stop, on_record
@@ -196,4 +197,4 @@ class Sender:
             cache_lifetime=arm.cache_markers if marked else None,
             tail_bytes=prompt.tail_bytes,
         )
-        return self.api.request_body(ask)
+        return WRITERS[arm.api](ask)

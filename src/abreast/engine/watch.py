@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from abreast.engine.worst_case import Streamed
-from abreast.wire.dialects import Api
 from abreast.wire.framing import TooLargeError, Unpacker
 from abreast.wire.http import Response
+from abreast.wire.readers import Reader
 
 _LONGEST_MEAN_TOKEN_BYTES = 8
 _LEAST_STEP, _STEPS_TO_DOUBLE = 32, 16  # by which a reservation grows
@@ -31,7 +31,7 @@ class StreamWatch:
     def __init__(
         self,
         response: Response,
-        api: Api,
+        api: Reader,
         limit: int,
         allowance: Allowance,
         extend: Callable[[int], Awaitable[bool]],

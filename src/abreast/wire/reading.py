@@ -9,10 +9,10 @@ import zlib
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from abreast.wire.dialects import Api, chat, read_event
 from abreast.wire.framing import EventFramer, TooLargeError, Unpacker
 from abreast.wire.http import Arrivals, Response
 from abreast.wire.poller import keep_up
+from abreast.wire.readers import Reader, chat, read_event
 from abreast.wire.reply import Reply, as_amount, decode_json, error_words
 
 # Gateways that echo the requested alias in the body name the true model in these.
@@ -49,7 +49,7 @@ _HOLES = {
 _STAND_INS = re.compile(b"(%s)" % b"|".join(_PATTERNS))
 
 
-def read_reply(response: Response, api: Api = chat, *, streamed: bool = True) -> Reply:
+def read_reply(response: Response, api: Reader = chat, *, streamed: bool = True) -> Reply:
     """Parse a response. The result does not depend on where its bytes were split.
 
     `streamed` is what was asked for. Either kind of reply is read, and the other one is noted.
@@ -72,7 +72,7 @@ def read_reply(response: Response, api: Api = chat, *, streamed: bool = True) ->
     return reply
 
 
-def has_ended(response: Response, api: Api = chat) -> bool:
+def has_ended(response: Response, api: Reader = chat) -> bool:
     """Tell whether a response that is still open holds its last event, or is past saving."""
     try:
         body = b"\n" + _unpacked(response).body
@@ -108,7 +108,7 @@ def _unpacked(response: Response) -> Arrivals:
     return Arrivals((arrived, unpacker.feed(packed)) for arrived, packed in response.pieces)
 
 
-def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) -> None:
+def _read_body(response: Response, api: Reader, reply: Reply, *, streamed: bool) -> None:
     pieces = _unpacked(response)
     body = bytes(pieces.body).strip()
     ended = pieces.times[-1] if pieces else response.ended
@@ -129,7 +129,7 @@ def _read_body(response: Response, api: Api, reply: Reply, *, streamed: bool) ->
         reply.failure = "bad_reply", f"this is not {api.REPLY_NAME}: {words}"
 
 
-def _read_events(pieces: Arrivals, ended: float, api: Api, reply: Reply) -> bool:
+def _read_events(pieces: Arrivals, ended: float, api: Reader, reply: Reply) -> bool:
     """Add a stream's events to the reply, and return whether there were any."""
     framer, found, index, unalike = EventFramer(), False, 0, 0
     while index < len(pieces):
@@ -158,7 +158,7 @@ def _refusal(response: Response, body: bytes) -> tuple[str, str]:
     return f"http_{response.status}", words or "(an empty body)"
 
 
-def _judge(reply: Reply, response: Response, api: Api) -> None:
+def _judge(reply: Reply, response: Response, api: Reader) -> None:
     """Success needs a proper ending and no error; what the socket did afterwards is no matter."""
     if reply.failure:
         kind, words = reply.failure
@@ -184,7 +184,7 @@ class _Run(NamedTuple):
     is_answer: bool
 
 
-def read_lookalikes(api: Api, pieces: Arrivals, last: int, reply: Reply) -> int:
+def read_lookalikes(api: Reader, pieces: Arrivals, last: int, reply: Reply) -> int:
     """Add the pieces that follow piece `last` and look like it, and return how many they are.
 
     That piece has just been read in full, and it began and ended between two events. Nothing here
@@ -215,7 +215,7 @@ def _shape_of(piece: bytes) -> bytes | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _run_of(api: Api, shape: bytes) -> _Run | None:
+def _run_of(api: Reader, shape: bytes) -> _Run | None:
     events, trial = list(EventFramer().feed(shape)), Reply()
     if len(events) != 1:
         return None

@@ -15,7 +15,7 @@ from abreast.conformance.paths import compact
 from abreast.conformance.probe import TIMEOUT_S, Check, Exchange, Probe
 from abreast.conformance.results import Finding, ObstructedError
 from abreast.serving.dialects import DIALECTS
-from abreast.wire.dialects import APIS
+from abreast.wire.readers import READERS
 from abreast.wire.reading import read_reply, retry_after_s
 
 _LISTEN_S = 0.3  # before the client hangs up
@@ -60,7 +60,7 @@ def _sign_of_failure(exchange: Exchange) -> str | None:
 
 def _looks_finished(exchange: Exchange) -> bool:
     """Half an ending is enough for many clients, a benchmark included: `[DONE]` alone, say."""
-    api = APIS[exchange.outgoing.endpoint.api]
+    api = READERS[exchange.outgoing.endpoint.api]
     return exchange.reading.ended or read_reply(exchange.response, api).failure is None
 
 

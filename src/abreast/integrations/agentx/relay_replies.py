@@ -15,9 +15,9 @@ from aiohttp import web
 from abreast.engine.sender import Sent
 from abreast.proxy.forwarding import Forwarder
 from abreast.records import Record
-from abreast.wire.dialects import Api, chat, read_event
 from abreast.wire.framing import Event, EventFramer, TooLargeError, Unpacker
 from abreast.wire.http import Response
+from abreast.wire.readers import Reader, chat, read_event
 from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply, decode_json
 
@@ -29,7 +29,7 @@ _CHUNK = "chat.completion.chunk"
 class FrameMender:
     """Turns the pieces of a streamed body into whole frames, each as soon as it is complete."""
 
-    def __init__(self, headers: dict[str, str], api: Api = chat) -> None:
+    def __init__(self, headers: dict[str, str], api: Reader = chat) -> None:
         self._api, self._translated = api, Reply()
         self._headers, self._framer = headers, EventFramer()
         self._unpacker: Unpacker | None = None
@@ -72,7 +72,9 @@ class FrameMender:
         return _frame({"choices": [{"index": 0, "delta": {"content": reply.text[-1]}}]})
 
 
-async def answer(forwarder: Forwarder, sending: asyncio.Task[Sent], api: Api) -> web.StreamResponse:
+async def answer(
+    forwarder: Forwarder, sending: asyncio.Task[Sent], api: Reader
+) -> web.StreamResponse:
     """Return once the request to the arm has ended. The harness gets our verdict on it."""
     upstream, stream = forwarder.upstream, forwarder.downstream
     mender = FrameMender(upstream.headers, api)
@@ -92,7 +94,7 @@ async def answer(forwarder: Forwarder, sending: asyncio.Task[Sent], api: Api) ->
     return stream
 
 
-def _whole(record: Record, upstream: Response, api: Api) -> web.Response:
+def _whole(record: Record, upstream: Response, api: Reader) -> web.Response:
     if not record.ok:
         status = record.status if record.status and 400 <= record.status < 600 else 502
         return web.json_response({"error": {"message": _failure_words(record)}}, status=status)

@@ -1,9 +1,8 @@
-"""OpenAI Responses: the request body, and what each event of the reply means."""
+"""OpenAI Responses: what each event of the reply means."""
 
 import re
 from typing import Any
 
-from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
 from abreast.wire.reply import (
     Reply,
     as_amount,
@@ -27,34 +26,6 @@ _ANSWER_DELTAS = frozenset(
 _REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning.delta")
 _ENDINGS = {f"response.{status}": status for status in ("completed", "incomplete", "failed")}
 _CALLS = ("function_call", "custom_tool_call")
-
-
-def request_body(ask: Ask) -> Body:
-    """Return a request that carries its whole history, and leaves nothing on the server."""
-    tools, system = ask.tools(), ask.texts("system")
-    lines = [piece for text in system for piece in (b"\\n", *text)][1:]
-    return body_of(
-        {"stream": ask.stream, "store": False, **ask.fields},
-        tools=array(_definition(*tool) for tool in tools) if tools else None,
-        instructions=(b'"', *lines, b'"') if system else None,
-        input=array(_item(said) for said in ask.dialogue() if said.kind != "system"),
-    )
-
-
-def _definition(name: bytes, description: Pieces) -> Pieces:
-    head = b'{"type":"function","name":"%s","description":"' % name
-    return head, *description, b'","parameters":%s,"strict":false}' % TOOL_SCHEMA
-
-
-def _item(said: Said) -> Pieces:
-    if said.kind == "call":
-        head = b'{"type":"function_call","call_id":"%s","name":"%s",' % (said.call_id, said.tool)
-        return head, b'"arguments":', *said.quoted_arguments, b"}"
-    if said.kind == "result":
-        head = b'{"type":"function_call_output","call_id":"%s","output":"' % said.call_id
-    else:
-        head = b'{"type":"message","role":"%s","content":"' % said.kind.encode()
-    return head, *said.text, b'"}'
 
 
 def read_chunk(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:

@@ -1,26 +1,22 @@
-"""The APIs that abreast speaks. Each is a module with this interface."""
+"""How a reply is read: one module for each API, with this interface."""
 
 import re
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-from abreast.wire.ask import Ask, Body
-from abreast.wire.dialects import chat, messages, responses
 from abreast.wire.framing import Event
+from abreast.wire.readers import chat, messages, responses
 from abreast.wire.reply import Reply, decode_json, error_words
 
 
-class Api(Hashable, Protocol):
-    """How a request is written, and what the objects of its reply mean."""
+class Reader(Hashable, Protocol):
+    """What the objects of an API's replies mean."""
 
     REPLY_NAME: str
     # JSON escapes quotes and line breaks, so no token's text can match this.
     LAST_EVENT: re.Pattern[bytes]
     ENDS_WITH_DONE: bool  # `data: [DONE]` is a proper ending
     TOKEN_TEXT: re.Pattern[bytes]  # finds the new text of each event, without decoding it
-
-    def request_body(self, ask: Ask) -> Body:
-        """Return the JSON to send."""
 
     def read_chunk(self, chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
         """Add the object of one event to the reply."""
@@ -29,10 +25,10 @@ class Api(Hashable, Protocol):
         """Add an unstreamed reply, and mark it `closed` if it is one of this API's."""
 
 
-APIS: dict[str, Api] = {"chat": chat, "responses": responses, "messages": messages}
+READERS: dict[str, Reader] = {"chat": chat, "responses": responses, "messages": messages}
 
 
-def read_event(api: Api, event: Event, arrived: float, reply: Reply) -> None:
+def read_event(api: Reader, event: Event, arrived: float, reply: Reply) -> None:
     """Add one event of a stream to the reply. Its name is optional: LiteLLM leaves it out."""
     if event.data.strip() == b"[DONE]":
         reply.closed |= api.ENDS_WITH_DONE

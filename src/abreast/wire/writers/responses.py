@@ -1,0 +1,31 @@
+"""OpenAI Responses: the request body."""
+
+from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
+
+
+def request_body(ask: Ask) -> Body:
+    """Return a request that carries its whole history, and leaves nothing on the server."""
+    tools, system = ask.tools(), ask.texts("system")
+    lines = [piece for text in system for piece in (b"\\n", *text)][1:]
+    return body_of(
+        {"stream": ask.stream, "store": False, **ask.fields},
+        tools=array(_definition(*tool) for tool in tools) if tools else None,
+        instructions=(b'"', *lines, b'"') if system else None,
+        input=array(_item(said) for said in ask.dialogue() if said.kind != "system"),
+    )
+
+
+def _definition(name: bytes, description: Pieces) -> Pieces:
+    head = b'{"type":"function","name":"%s","description":"' % name
+    return head, *description, b'","parameters":%s,"strict":false}' % TOOL_SCHEMA
+
+
+def _item(said: Said) -> Pieces:
+    if said.kind == "call":
+        head = b'{"type":"function_call","call_id":"%s","name":"%s",' % (said.call_id, said.tool)
+        return head, b'"arguments":', *said.quoted_arguments, b"}"
+    if said.kind == "result":
+        head = b'{"type":"function_call_output","call_id":"%s","output":"' % said.call_id
+    else:
+        head = b'{"type":"message","role":"%s","content":"' % said.kind.encode()
+    return head, *said.text, b'"}'
