@@ -178,6 +178,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     traces: int  # or tasks
     tasks: dict[str, list[str]] | None = None  # the ids that every arm is asked, by subject
     left_out: list[str] = []  # over `max_context`
+    peak_by_scale: dict[int, int] = {}  # the largest request's tokens, at this scale and each above
     notes: list[str] = []
 
 

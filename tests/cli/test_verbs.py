@@ -24,7 +24,8 @@ def compared(simulator, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compare")
     (traces := folder / "traces.jsonl").write_text(json.dumps(small_trace()))
     done = command(
-        *("compare", simulator, f"{simulator}/streaming/v1", "--model", "sim-small", "--json"),
+        *("compare", simulator, f"hop={simulator}/streaming/v1", "--model", "sim-small", "--json"),
+        *("--price", "1,4", "--price", "hop=2,8"),
         *("--api-key-env", "", "--api-key-env", "KEY", "--traces", traces, "--rounds", 2),
         *("--out", folder / "run"),
         env={"KEY": "sim"},
@@ -35,12 +36,20 @@ def compared(simulator, tmp_path_factory):
 def test_compare_pairs_its_urls_within_a_small_budget_and_says_so(compared):
     assert compared.status == 0
     assert json.loads(compared.stdout) == compared.summary
-    assert compared.comparison("proxy")["pairs"] == 6
+    assert compared.comparison("hop")["pairs"] == 6
     assert "a budget of 500,000 tokens" in compared.stderr
     recipe = tomllib.loads((compared.folder / "recipe.toml").read_text())
     assert recipe["budget"] == {"tokens": 500_000}
     assert [arm.get("api_key_env") for arm in recipe["arms"]] == [None, "KEY"]
     assert {record["served_model"] for record in compared.records()} == {"sim-small"}
+
+
+def test_compare_names_its_arms_and_prices_each_at_its_own_rates(compared):
+    direct, hop = compared.summary["points"]
+    assert (direct["arm"], hop["arm"]) == ("direct", "hop")
+    for point, usd in ((direct, 1e-6), (hop, 2e-6)):
+        bill = usd * (point["input_tokens"] + 4 * point["output_tokens"])
+        assert float(point["cost_usd"]) == pytest.approx(bill)
 
 
 def test_a_comparison_reproduces_from_wherever_its_traces_went(compared, tmp_path, monkeypatch):
@@ -58,6 +67,10 @@ def test_a_comparison_reproduces_from_wherever_its_traces_went(compared, tmp_pat
     ("arguments", "message"),
     [
         ({"urls": ["127.0.0.1:9", "ftp://127.0.0.1:9"]}, "URL 2: this is not an HTTP"),
+        ({"urls": {"a": "127.0.0.1:9", "": "127.0.0.1:9"}}, "URL 2: "),
+        ({"urls": ["a=127.0.0.1:9", "a=127.0.0.1:9/?b=c"]}, "URL 2: `a` occurs twice"),
+        ({"prices": {"proxi": {"input": 1, "output": 1}}}, "--price: `proxi` is neither .*proxy"),
+        ({"prices": {"m": {"input": 1}}}, "--price: .*output"),
         ({"model": ""}, "--model: "),
         ({"model": "\udcff"}, "--model: .*UTF-8"),
         ({"rounds": 0}, "--rounds: 0 does not fit"),

@@ -19,7 +19,7 @@ from abreast.evidence.prices import PriceBook
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.routes import Route, routes_of
-from abreast.records import NO_ANSWER, OVER_BUDGET, PROBE_STREAM, ArmRound, Record
+from abreast.records import NO_ANSWER, OVER_BUDGET, PROBE_STREAM, ArmRound, Dataset, Record
 
 _BATCH = 2048
 # Enough replies to choose a typical one from, spread over the rounds.
@@ -120,6 +120,7 @@ class PointData:
     key: PointKey
     route: Route
     price: Price | None  # of the route's own model
+    dataset: Dataset
     finished: dict[int, ArmRound] = field(default_factory=dict)  # this arm's reports, by round
     measured: Requests = field(init=False)
     # The first request of each session, warm-up included: no cache can honestly serve these.
@@ -129,6 +130,7 @@ class PointData:
     tally: Tally = field(default_factory=Tally)
     errors: Counter[str] = field(default_factory=Counter)
     error_examples: dict[str, str] = field(default_factory=dict)
+    overflow: str | None = None  # the server's words on a request that was too long for it
     served_models: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)  # how many records have each
     arrivals: dict[RequestKey, list[float]] = field(default_factory=dict)  # of a few replies
@@ -157,7 +159,7 @@ class Analysis:
             for arm in recipe.arms:
                 key = PointKey(model.name, arm.name, lanes)
                 price = run.prices.price(model.name, arm.name, None)
-                self.points[key] = PointData(key, self.routes[key[:2]], price)
+                self.points[key] = PointData(key, self.routes[key[:2]], price, run.receipt.dataset)
         self.warmup = Tally()
         self.served: dict[str | None, int] = {None: UNNAMED}  # the numbers in that column
         records = run.records()
@@ -256,6 +258,8 @@ def _keep_the_rest(record: Record, data: PointData) -> None:
         kind = record.error_kind or "unknown"
         data.errors[kind] += 1
         data.error_examples.setdefault(kind, (record.error or "").partition(":")[2].strip())
+        if "context_overflow" in record.notes:
+            data.overflow = data.overflow or record.error
     elif record.served_model is not None:
         data.served_models[record.served_model] += 1
     for note in record.notes:

@@ -3,14 +3,14 @@
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import tomlkit
 
-from abreast.errors import InputError
+from abreast.errors import InputError, suggest
 from abreast.files.compression import AnyPath
 from abreast.files.hub import HubAddress
 from abreast.integrations.registry import integrations_for
@@ -20,6 +20,7 @@ from abreast.recipe.model import ApiName
 from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
 from abreast.recipe.target import host_of
+from abreast.runner.importing import Prices
 from abreast.runner.run import Listener, RunResult, execute
 from abreast.workload.traces.sources import AGENTX_MINI, fetch_traces, traces_address
 
@@ -56,9 +57,10 @@ _PHRASES = {
 
 
 def compare(
-    urls: Sequence[str],
+    urls: Sequence[str] | Mapping[str, str],
     *,
     model: str,
+    prices: Prices | None = None,
     traces: AnyPath | None = None,
     scale: int = 1,
     max_context: int | None = None,
@@ -79,6 +81,9 @@ def compare(
 ) -> RunResult:
     """Make a paired smoke run without a recipe. The first URL is the baseline.
 
+    To name the arms, map their names to `urls`, or write `NAME=URL`. `prices` are by the name of
+    the model or of an arm, each as a recipe's `price`; an arm's own comes first.
+
     `api_key_env` names a variable for each URL, where "" means no key; one is enough for URLs on
     one server. Unless the servers are `owned`, the run gets a small budget. Its recipe is saved in
     the run folder.
@@ -89,7 +94,10 @@ def compare(
     corpus's own run: `max_tokens`, pauses of up to 1 s and, for local or owned servers,
     `ignore_eos`.
     """
+    named = [*urls.items()] if isinstance(urls, Mapping) else [*_named(urls)]
+    names, urls = [name for name, _ in named], [url for _, url in named]
     _check_keys(urls, api_key_env)
+    priced = _price_settings(prices or {}, [*names, model])
     traces = str(traces or _DEFAULT_TRACES)
     address = None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
     is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
@@ -106,7 +114,6 @@ def compare(
         remarks.append("Replies are asked for at full length; --no-ignore-eos turns that off.")
     if traces == _DEFAULT_TRACES and scale == 1:
         remarks.append("Prompts have 1,000 to 2,000 tokens. For a slow server, add --scale 4.")
-    names = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
     keys = itertools.cycle(api_key_env or [""])
     arms: list[dict[str, Any]] = [
         {"name": name, "url": url, "owned": owned}
@@ -114,6 +121,7 @@ def compare(
         | ({} if stream else {"stream": False})
         | ({"api_key_env": key} if key else {})
         | ({"extra_body": {"ignore_eos": True}} if ignore_eos else {})
+        | priced.get(name, {})
         for url, its_api, name, key in zip(urls, apis, names, keys, strict=False)
     ]
     if sessions is None and duration_s is None:
@@ -127,7 +135,7 @@ def compare(
         "load": {"concurrency": list(concurrency), "rounds": rounds}
         | {key: value for key, value in length.items() if value is not None},
         "arms": arms,
-        "models": [{"name": model}],
+        "models": [{"name": model} | priced.get(model, {})],
     }
     if budget_tokens is None and not owned:
         budget_tokens = (MINI_TOKENS_PER_URL if is_mini else TOKENS_PER_URL) * len(urls)
@@ -148,6 +156,26 @@ def compare(
         return execute(source, integrations_for(source), out=out, listener=listener)
     except InputError as error:
         raise _in_terms_of_flags(error) from None
+
+
+def _named(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each arm's name and URL. An `=` in a URL comes after a `/` or a `?`."""
+    usual = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
+    for word, name in zip(words, usual, strict=False):
+        given = re.fullmatch(r"([^/?=:]+)=(.*)", word)
+        yield (given[1], given[2]) if given else (name, word)
+
+
+def _price_settings(prices: Prices, names: list[str]) -> dict[str, dict[str, Any]]:
+    """Return the setting for each arm or model that has a price."""
+    for name in prices:
+        if name not in names:
+            problem = f"`{name}` is neither an arm nor the model"
+            raise InputError(problem, place="--price", fix=suggest(name, names))
+    return {
+        name: {"price": {rate: float(usd) for rate, usd in price.items()}}
+        for name, price in prices.items()
+    }
 
 
 def _check_keys(urls: Sequence[str], names: Sequence[str]) -> None:
@@ -185,7 +213,9 @@ def _in_terms_of_flags(error: InputError) -> InputError:
 
 def _flag_of(keys: Keys) -> str | None:
     match keys:
-        case ("arms", int(index), "url"):
+        case (_, _, "price", *_):
+            return "--price"
+        case ("arms", int(index)) | ("arms", int(index), "url" | "name"):
             return f"URL {index + 1}"
         case ("arms",):
             return "URL"

@@ -1,14 +1,13 @@
 """The verbs that turn other tools' output into a run."""
 
 import os
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 import abreast
-from abreast.cli.shell import EXIT_BY_VERDICT, Json, app, say_where, show
+from abreast.cli.shell import EXIT_BY_VERDICT, Json, app, parse_prices, say_where, show
 
 importers = typer.Typer(
     help="Turn other tools' output into a run.", no_args_is_help=True, rich_markup_mode=None
@@ -22,7 +21,9 @@ ArmFolders = Annotated[
 NewRun = Annotated[Path, typer.Option(help="The run folder to write.", metavar="RUN")]
 PriceOption = Annotated[
     list[str] | None,
-    typer.Option(help="USD per million tokens. May be repeated.", metavar="MODEL=IN,OUT[,CACHED]"),
+    typer.Option(
+        help="USD per million tokens. May be repeated.", metavar="MODEL=IN,OUT[,CACHED[,WRITTEN]]"
+    ),
 ]
 
 
@@ -78,22 +79,6 @@ def parse_folders(words: list[str]) -> dict[str, Path]:
     if len(named) < len(given):
         raise typer.BadParameter("two arms have the same name", param_hint="NAME=DIR")
     return named
-
-
-def parse_prices(items: list[str] | None) -> dict[str, dict[str, Decimal]]:
-    """Return each model's price, in the form that a recipe gives it."""
-    prices = {}
-    for item in items or ():
-        model, _, numbers = item.rpartition("=")
-        try:
-            rates = [Decimal(number) for number in numbers.split(",")]
-        except InvalidOperation:
-            rates = []
-        if not (model and len(rates) in (2, 3) and all(r.is_finite() and r >= 0 for r in rates)):
-            words = "write it as MODEL=IN,OUT or MODEL=IN,OUT,CACHED, such as small=0.15,0.50,0.03"
-            raise typer.BadParameter(words, param_hint="--price")
-        prices[model] = dict(zip(("input", "output", "cached_input"), rates, strict=False))
-    return prices
 
 
 def _show_import(result: "abreast.RunResult", as_json: bool) -> NoReturn:

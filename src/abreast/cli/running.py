@@ -20,6 +20,7 @@ from abreast.cli.shell import (
     app,
     complain,
     emit,
+    parse_prices,
     progress_line,
     say_where,
     show,
@@ -49,10 +50,19 @@ def compare(
     urls: Annotated[
         list[str],
         typer.Argument(
-            help="The first is the baseline. One alone makes a plain benchmark.", metavar="URL..."
+            help="The first is the baseline. One alone makes a plain benchmark.",
+            metavar="[NAME=]URL...",
         ),
     ],
     model: Annotated[str, typer.Option(help="The model to ask for.", metavar="NAME")],
+    price: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="USD per million tokens in, out, read from the cache and written to it: "
+            "for every arm, or for one. Default: the model's list price.",
+            metavar="[ARM=]IN,OUT[,CACHED[,WRITTEN]]",
+        ),
+    ] = None,
     api_key_env: Annotated[
         list[str] | None,
         typer.Option(
@@ -117,6 +127,7 @@ def compare(
         result = abreast.compare(
             urls,
             model=model,
+            prices=parse_prices(price, unnamed=model),
             traces=traces,
             scale=scale,
             max_context=max_context,

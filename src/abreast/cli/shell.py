@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -42,6 +43,7 @@ Trust = Annotated[
     ),
 ]
 
+_RATES = ("input", "output", "cached_input", "cache_write")
 _IN_ORDER_OF_USE = (
     "demo",
     "compare",
@@ -96,6 +98,26 @@ def _main(
     Exit status: 0 passed, 1 a gate failed, 2 bad usage or input, 3 evidence invalid or
     incomplete, 130 interrupted.
     """
+
+
+def parse_prices(items: list[str] | None, unnamed: str = "") -> dict[str, dict[str, Decimal]]:
+    """Return each name's price as a recipe gives it. One without a name is that of `unnamed`."""
+    prices = {}
+    for item in items or ():
+        name, _, numbers = item.rpartition("=")
+        name = name or unnamed
+        try:
+            rates = [Decimal(number) for number in numbers.split(",")]
+        except InvalidOperation:
+            rates = []
+        if not (name and 2 <= len(rates) <= 4 and all(r.is_finite() and r >= 0 for r in rates)):
+            form = "[ARM=]" if unnamed else "MODEL="
+            words = f"write it as {form}IN,OUT[,CACHED[,WRITTEN]], such as small=0.15,0.50,0.03"
+            raise typer.BadParameter(words, param_hint="--price")
+        if name in prices:
+            raise typer.BadParameter(f"`{name}` has two prices", param_hint="--price")
+        prices[name] = dict(zip(_RATES, rates, strict=False))
+    return prices
 
 
 def show(value: object, document: "Document", as_json: bool) -> None:

@@ -11,7 +11,8 @@ from support.harness_exports import chunk, raw_row, row, session, varied_rows, w
 
 import abreast
 from abreast import InputError
-from abreast.cli.importing import parse_folders, parse_prices
+from abreast.cli.importing import parse_folders
+from abreast.cli.shell import parse_prices
 
 
 def imported(tmp_path, *arms, **options):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-from abreast.analysis.findings import cache, replies, timing, tools
+from abreast.analysis.findings import cache, context, replies, timing, tools
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import RungView
 
@@ -25,6 +25,7 @@ FINDERS = [
     Row(timing.find_unlike_streaming),
     Row(timing.find_buffering),
     Row(timing.find_client_saturation, bars_publishing=timing.TOO_BUSY),
+    Row(context.find_context_overflow),
     Row(replies.find_reply_faults),
     Row(tools.find_unrecorded_requests),
     Row(tools.find_router_faults),

@@ -1,6 +1,7 @@
 """Traces as a run's workload."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,7 @@ class Replay:
             sha256=self.corpus.sha256,
             traces=len(self.corpus.traces),
             left_out=[trace.id for trace in self.corpus.left_out],
+            peak_by_scale=self._peak_by_scale(),
             notes=self._notes,
         )
 
@@ -76,6 +78,13 @@ class Replay:
     def without_prompts(self, text: str) -> str:
         """Take out of a server's words whatever they echo of a prompt."""
         return without_generated_text(text)
+
+    def _peak_by_scale(self) -> dict[int, int]:
+        """A scale must divide every block size, and a higher one lets traces back in."""
+        traces, scale = self.corpus.traces + self.corpus.left_out, self._recipe.workload.scale
+        block = scale * math.gcd(*(trace.block_size for trace in traces))
+        peak = scale * max(trace.peak_context for trace in traces)
+        return {n: math.ceil(peak / n) for n in range(scale, block + 1) if block % n == 0}
 
     def _left_out_by_model(self) -> Iterator[str]:
         traces = self.corpus.traces
