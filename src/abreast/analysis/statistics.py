@@ -19,7 +19,7 @@ Amount = TypeVar("Amount", int, float, Decimal)
 
 CONFIDENCE = 0.95
 FEWEST_FOR_SIGNS = 6  # rounds
-FEWEST_TO_BATCH, BATCHES, CARRY_OVER = 12, 6, 0.1
+FEWEST_TO_BATCH, BATCHES = 12, 6
 
 
 def known(values: Floats) -> Floats:
@@ -121,7 +121,8 @@ def median_estimate(deltas: Floats, rounds: Floats, confidence: float = CONFIDEN
     units = _units(np.sign(deltas - delta), np.ones(len(deltas)), rounds)
     if not units.any():
         return Estimate(delta=tidy(delta))
-    critical = _critical(np.bincount(units).astype(float), confidence)
+    sizes = np.bincount(units).astype(float)  # uneven units count for fewer
+    critical = critical_t(max(1, round(sizes.sum() ** 2 / (sizes**2).sum()) - 1), confidence)
     low = min(delta, _lowest_median(deltas, units, critical))
     high = max(delta, -_lowest_median(-deltas[::-1], units[::-1], critical))
     if units.max() + 1 < FEWEST_FOR_SIGNS:
@@ -163,15 +164,19 @@ def ratio_interval(
     """Return one total over another, and its interval. It is unknown if any term is."""
     if not wholes.sum() > 0 or np.isnan(value := parts.sum() / wholes.sum()):
         return Interval()
-    units = _units(parts, wholes, rounds)
+    units, excess = _units(parts, wholes, rounds), parts - value * wholes
     parts, wholes = np.bincount(units, parts), np.bincount(units, wholes)
     if np.count_nonzero(wholes) < 2:
         return Interval(value=tidy(value))
     # How far the ratio moves when one unit is left out: the jackknife.
     moves = (parts - value * wholes) / (wholes.sum() - wholes)
     error = moves.std() * math.sqrt(len(moves) - 1)
-    half = _critical(np.ones(len(wholes)), confidence) * error
-    return Interval(value=tidy(value), low=tidy(value - half), high=tidy(value + half))
+    critical = critical_t(len(moves) - 1, confidence)
+    # A sample tends to lack its long tail, so the interval reaches further that way (Johnson).
+    skew = (excess**3).sum() / (excess @ excess) ** 1.5 if excess.any() else 0.0
+    lean = skew * (1 + 2 * critical**2) / 6
+    low, high = value - error * (critical - min(lean, 0)), value + error * (critical + max(lean, 0))
+    return Interval(value=tidy(value), low=tidy(low), high=tidy(high))
 
 
 def _units(parts: Floats, wholes: Floats, rounds: Floats) -> Units:
@@ -180,10 +185,5 @@ def _units(parts: Floats, wholes: Floats, rounds: Floats) -> Units:
     if (count := units.max() + 1) < FEWEST_TO_BATCH:
         return units
     excess = np.bincount(units, parts - wholes * parts.sum() / wholes.sum())
-    carries_over = excess[1:] @ excess[:-1] > CARRY_OVER * (excess @ excess)
+    carries_over = excess[1:] @ excess[:-1] > 0
     return units * BATCHES // count if carries_over else units
-
-
-def _critical(sizes: Floats, confidence: float) -> float:
-    """Return Student's t for units of these sizes. Uneven ones count for fewer."""
-    return critical_t(max(1, round(sizes.sum() ** 2 / (sizes**2).sum()) - 1), confidence)
