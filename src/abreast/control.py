@@ -21,6 +21,9 @@ class Observer(Protocol):
     def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
         """Learn that all arms have played a round and all its records were given."""
 
+    def precision_reached(self, key: RoundKey) -> None:
+        """Learn that a finished round is its rung's last, since it gave the precision asked for."""
+
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Learn that a round's records do not count, and that the run goes on with a new salt."""
 

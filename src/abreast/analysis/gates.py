@@ -96,8 +96,9 @@ def _standing_gates(arm: ArmView, analysis: Analysis) -> Iterator[GateResult]:
 
     point, place, records = arm.point, arm.data.key._asdict(), arm.requests
     load, workload = analysis.run.recipe.load, analysis.run.recipe.workload
-    words = f"{point.rounds} of {load.rounds} rounds finished"
-    yield gate("point is present", point.rounds == load.rounds, point.rounds, words)
+    due = analysis.run.rounds_due(point.model, point.concurrency)
+    words = f"{point.rounds} of {due} rounds finished"
+    yield gate("point is present", point.rounds == due, point.rounds, words)
     completed, outcome = point.ttft_ms.count, "with a token"
     if coverage := point.coverage:
         absent, most = coverage.failed + coverage.missing, workload.max_missing

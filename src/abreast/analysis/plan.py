@@ -2,6 +2,7 @@
 
 import decimal
 import itertools
+import math
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -9,12 +10,13 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct, field
 
 from abreast.analysis.gates import gate_name
+from abreast.analysis.precision import looks_of
 from abreast.evidence.layout import OUTPUT_FORMAT
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
 from abreast.pricing import SHARE_FOR_PROBES, Price, Rates, Usage
 from abreast.recipe.apis import least_output_of
-from abreast.recipe.model import Gate, Recipe, RunClass
+from abreast.recipe.model import FIRST_LOOK, Budget, Gate, Recipe, RunClass
 from abreast.recipe.routes import Route, routes_of
 from abreast.workload.tasks.model import TaskSet
 from abreast.workload.traces.corpus import Corpus
@@ -48,6 +50,14 @@ class PlannedPoint(Struct, frozen=True, kw_only=True):
     cost_usd: tuple[Decimal, Decimal] | None
 
 
+class Priming(Struct, frozen=True, kw_only=True):
+    """The part of a plan that fills caches before each round, and is not measured."""
+
+    requests: tuple[int, int]
+    tokens: tuple[int, int]
+    cost_usd: tuple[Decimal, Decimal] | None
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     """What a recipe will do. Each figure is a range, from least to most."""
 
@@ -68,6 +78,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     points: list[PlannedPoint]
     warnings: list[str]
     gates: list[str] = []  # the recipe's own
+    priming: Priming | None = None
 
 
 def make_plan(
@@ -76,16 +87,15 @@ def make_plan(
     """Forecast every point against a slow and a fast server."""
     outlook = _of_tasks(recipe, work) if isinstance(work, TaskSet) else _of_replay(recipe, work)
     routes = {route.key: route for route in routes_of(recipe)}
-    points = [
-        _planned_point(recipe, routes[quote.model, quote.arm], quote, lanes, outlook)
-        for quote, lanes in itertools.product(quotes, recipe.load.concurrency)
-    ]
+    points, primed = (
+        [
+            _planned_point(recipe, routes[quote.model, quote.arm], quote, lanes, part)
+            for quote, lanes in itertools.product(quotes, recipe.load.concurrency)
+        ]
+        for part in (outlook, outlook._replace(volumes=outlook.priming))
+    )
     unpriced_router = not recipe.prices and any(route.has_router for route in routes.values())
-
-    def total(*figures: str) -> tuple[Any, Any]:
-        ranges = [getattr(point, figure) for point in points for figure in figures]
-        return sum(low for low, _ in ranges), sum(high for _, high in ranges)
-
+    priming = Priming(**_totals(primed))
     return Plan(
         name=recipe.name,
         run_class=recipe.run_class,
@@ -96,14 +106,29 @@ def make_plan(
         traces=outlook.size,
         left_out=outlook.left_out,
         notes=notes + outlook.notes + [_UNPRICED_ROUTER] * unpriced_router,
-        requests=total("requests"),
-        tokens=total("input_tokens", "output_tokens"),
-        seconds=total("seconds"),
-        cost_usd=total("cost_usd") if all(point.cost_usd for point in points) else None,
+        **_totals(points),
+        seconds=_total(points, "seconds"),
         points=points,
-        warnings=list(_budget_warnings(recipe, quotes, points, outlook.peak_context)),
+        warnings=[
+            *_budget_warnings(recipe, quotes, points, outlook.peak_context),
+            *_priming_warnings(recipe, primed),
+        ],
         gates=[gate_name(gate) + _scope(gate) for gate in recipe.gates],
+        priming=priming if any(priming.requests) else None,
     )
+
+
+def _total(points: list[PlannedPoint], *figures: str) -> tuple[Any, Any]:
+    ranges = [getattr(point, figure) for point in points for figure in figures]
+    return sum(low for low, _ in ranges), sum(high for _, high in ranges)
+
+
+def _totals(points: list[PlannedPoint]) -> dict[str, Any]:
+    return {
+        "requests": _total(points, "requests"),
+        "tokens": _total(points, "input_tokens", "output_tokens"),
+        "cost_usd": _total(points, "cost_usd") if all(p.cost_usd for p in points) else None,
+    }
 
 
 def _scope(gate: Gate) -> str:
@@ -112,8 +137,12 @@ def _scope(gate: Gate) -> str:
     return f" on {narrowed}" if narrowed else ""
 
 
+_Extremes = dict[tuple[int | None, int], list[Volume]]  # by context limit and lanes
+
+
 class _Outlook(NamedTuple):
-    volumes: dict[tuple[int | None, int], list[Volume]]  # the extremes, by context limit and lanes
+    volumes: _Extremes
+    priming: _Extremes  # which is part of them
     peak_context: int
     size: int
     left_out: list[str]
@@ -121,14 +150,23 @@ class _Outlook(NamedTuple):
 
 
 def _of_replay(recipe: Recipe, corpus: Corpus) -> _Outlook:
-    volumes, extrapolated = {}, False
+    volumes, priming, extrapolated = {}, {}, False
+    fewest, most = min(looks_of(recipe), default=recipe.load.rounds), recipe.load.rounds
     for limit in {model.max_context for model in recipe.models}:
         both = [Forecast(recipe, corpus.within(limit), speed) for speed in (SLOW, FAST)]
+        cases = list(itertools.product(both, {fewest, most}))
         for lanes in recipe.load.concurrency:
-            volumes[limit, lanes] = [forecast.point(lanes) for forecast in both]
+            measured = (forecast.measured(lanes, rounds) for forecast, rounds in cases)
+            priming[limit, lanes] = [forecast.priming(lanes, rounds) for forecast, rounds in cases]
+            volumes[limit, lanes] = list(map(Volume.then, priming[limit, lanes], measured))
         extrapolated |= any(forecast.extrapolated for forecast in both)
     peak, left_out = max(t.peak_context for t in corpus.traces), [t.id for t in corpus.left_out]
-    return _Outlook(volumes, peak, len(corpus.traces), left_out, [_EXTRAPOLATED] * extrapolated)
+    notes = [_EXTRAPOLATED] * extrapolated
+    if fewest < most:
+        notes.append(
+            f"With `precision_ms` a rung takes {fewest} to {most} rounds, as do the ranges."
+        )
+    return _Outlook(volumes, priming, peak, len(corpus.traces), left_out, notes)
 
 
 def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
@@ -143,7 +181,8 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
 
     points = itertools.product(recipe.models, recipe.load.concurrency)
     volumes = {(model.max_context, lanes): list(extremes(lanes)) for model, lanes in points}
-    return _Outlook(volumes, max(sizes) // 2 + cap, len(sizes), [], [_TASK_RANGES])
+    priming = {key: [Volume()] for key in volumes}
+    return _Outlook(volumes, priming, max(sizes) // 2 + cap, len(sizes), [], [_TASK_RANGES])
 
 
 def _planned_point(
@@ -189,6 +228,22 @@ def _possible_costs(
         for usage in (Usage(rest, read, 0, output), written):
             usd = rates.total(usage, volume.requests)
             yield usd.quantize(Decimal("0.000001"), context=decimal.Context(prec=99))
+
+
+def _priming_warnings(recipe: Recipe, primed: list[PlannedPoint]) -> Iterator[str]:
+    """Say how to lower priming where it may take over half of the budget."""
+    budget, rounds = recipe.budget or Budget(), recipe.load.rounds
+    usd = sum(point.cost_usd[1] for point in primed if point.cost_usd)
+    tokens = _total(primed, "input_tokens", "output_tokens")[1]
+    share = float(max(usd / budget.usd if budget.usd else 0, tokens / (budget.tokens or math.inf)))
+    if share > 0.5:
+        ways = "lower `concurrency`, or shorten the prompts with `scale` or `max_context`"
+        if (fewer := int(rounds / 2 / share)) >= (FIRST_LOOK if recipe.load.precision_ms else 2):
+            ways = f"set rounds = {fewer}, {ways}"
+        yield (
+            f"Priming may take {share:.0%} of the budget, since every lane of every arm is primed "
+            f"in every round. Few long rounds are cheaper than many short ones: {ways}."
+        )
 
 
 def _budget_warnings(

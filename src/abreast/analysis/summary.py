@@ -59,7 +59,8 @@ class ReceiptFacts(Struct, frozen=True, kw_only=True):
     command: list[str]
     reproduces: str | None
     seed: int
-    rounds: int
+    rounds: int  # with `precision_ms`, the most
+    precision_ms: float | None = None
     dataset: str
     dataset_sha256: str
     dataset_size: int  # traces or tasks

@@ -34,6 +34,13 @@ class RunContext:
         """Return one worker's part of a round."""
         return self.workload.share(key, self.salt, worker, workers)
 
+    def step(self, key: RoundKey, sender: Sender) -> str:
+        """Name an arm's share of a round, for the progress line."""
+        load = self.source.recipe.load
+        rounds = f"at most {load.rounds}" if load.looks else load.rounds
+        arm = sender.route.arm.name
+        return f"{key.model} × {key.concurrency}, round {key.round + 1} of {rounds}: {arm}"
+
     def session(self, key: RoundKey, trace: int) -> Session:
         """Return the plan of a trace that a replay's schedule has dealt."""
         assert isinstance(self.workload, Replay)

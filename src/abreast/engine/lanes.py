@@ -83,7 +83,7 @@ class Lanes(SharePlayer):
             merge_roles=self._workload.merge_roles and not joins_roles,
         )
         warmup_requests = self._load.warmup_requests if draw.number == lane else 0
-        opening = opening_of(session, draw.start_ratio, warmup_requests)
+        opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry)
         return _Play(name, lane, session, prompts, opening)
 
     def _launch(self, play: _Play, index: int, phase: Phase, due: float) -> asyncio.Task[Sent]:

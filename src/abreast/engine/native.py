@@ -33,11 +33,13 @@ class Players(Protocol):
         """Play the measured phase."""
 
 
-async def conduct(players: Players, key: RoundKey, sender: Sender) -> ArmRound:
+async def conduct(players: Players, context: RunContext, key: RoundKey, sender: Sender) -> ArmRound:
     """Play the round, or as much of it as comes before the run stops."""
     if await players.prepare():
+        context.observer.activity(f"{context.step(key, sender)}, priming")
         async with sender.phase(key, "warmup") as terms:
             await players.warm_up(terms)
+        context.observer.activity(context.step(key, sender))
     async with sender.phase(key, "measure") as terms:
         await players.connect()
         sender.admission.throttled_s = 0.0
@@ -64,4 +66,4 @@ async def play_here(context: RunContext, key: RoundKey, sender: Sender) -> ArmRo
     async def fetch(trace: int) -> Session:
         return context.session(key, trace)
 
-    return await conduct(player_of(context.share(key), sender, fetch), key, sender)
+    return await conduct(player_of(context.share(key), sender, fetch), context, key, sender)

@@ -29,6 +29,14 @@ class RoundFinished(_Event, frozen=True, kw_only=True, tag="round_finished"):
         return RoundKey(self.model, self.concurrency, self.round)
 
 
+class PrecisionReached(_Event, frozen=True, kw_only=True, tag="precision_reached"):
+    """After this round every overhead was known to within `precision_ms`, so its rung ended."""
+
+    model: str
+    concurrency: int
+    round: int
+
+
 class RoundVoided(_Event, frozen=True, kw_only=True, tag="round_voided"):
     """A worker was lost, so a round's records were set aside and the run took a new salt."""
 
@@ -81,7 +89,17 @@ class Noted(_Event, frozen=True, kw_only=True, tag="noted"):
     words: str
 
 
-Event = RoundFinished | RoundVoided | WorkerJoined | Stopped | Resumed | Quoted | Committed | Noted
+Event = (
+    RoundFinished
+    | PrecisionReached
+    | RoundVoided
+    | WorkerJoined
+    | Stopped
+    | Resumed
+    | Quoted
+    | Committed
+    | Noted
+)
 
 
 class History:
@@ -89,6 +107,7 @@ class History:
 
     def __init__(self) -> None:
         self.rounds: list[RoundFinished] = []
+        self.precise_after: set[RoundKey] = set()
         self.quotes: list[Quote] = []
         self.committed = Committed(tokens=0, usd=None)
         self.stop_reason: str | None = None
@@ -102,12 +121,15 @@ class History:
         match event:
             case RoundFinished():
                 self.rounds.append(event)
+            case PrecisionReached():
+                self.precise_after.add(RoundKey(event.model, event.concurrency, event.round))
             case RoundVoided():
                 self.attempt += 1
             case Stopped():
                 self.stop_reason = event.reason
             case Resumed():
                 self.rounds = self.rounds_within(event.records_bytes)
+                self.precise_after &= {finished.key for finished in self.rounds}
                 self.stop_reason = None
                 self.resumptions += 1
                 self.attempt += 1

@@ -17,6 +17,7 @@ from abreast.evidence.journal import (
     Committed,
     Event,
     Noted,
+    PrecisionReached,
     Quoted,
     RoundFinished,
     RoundVoided,
@@ -79,6 +80,11 @@ class Recorder:
             self._kept_bytes = size
             self._note(RoundFinished(**key._asdict(), arms=arms, records_bytes=size))
             self._write(self._folder.sync, layout.JOURNAL)
+
+    def precision_reached(self, key: RoundKey) -> None:
+        """Journal the choice, which a later method's intervals might not make again."""
+        self._note(PrecisionReached(**key._asdict()))
+        self._write(self._folder.sync, layout.JOURNAL)
 
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Set aside the records of a round that lost a worker, as resuming would."""

@@ -22,7 +22,7 @@ from abreast.recipe.load import RecipeFile, blanked_again, parse_recipe
 from abreast.recipe.places import Keys, spell
 from abreast.recipe.routes import routes_of
 from abreast.recipe.variants import expanded, lowered
-from abreast.records import Record
+from abreast.records import Record, RoundKey
 
 T = TypeVar("T")
 
@@ -124,6 +124,20 @@ class StoredRun:
     def records(self) -> Lines[Record]:
         """Return the records that count."""
         return Lines(locate(self.folder, layout.RECORDS), Record)
+
+    def rounds_due(self, model: str, concurrency: int) -> int:
+        """Return how many rounds complete a rung: the recipe's, or fewer with `precision_ms`."""
+        load, precise = self.recipe.load, self.history.precise_after
+        return next((n for n in load.looks if (model, concurrency, n - 1) in precise), load.rounds)
+
+    def every_round(self) -> list[RoundKey]:
+        """Return the rounds that complete the run, in the order of play."""
+        return [
+            RoundKey(model.name, concurrency, round_)
+            for model in self.recipe.models
+            for concurrency in self.recipe.load.concurrency
+            for round_ in range(self.rounds_due(model.name, concurrency))
+        ]
 
     def finished_rounds(self) -> list[RoundFinished]:
         """Return the rounds that the journal vouches for, less any whose records were cut short."""

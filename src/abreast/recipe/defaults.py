@@ -78,11 +78,14 @@ FIRST_PRESETS: dict[str | None, Document] = {
     "fast": _INFERENCEX | {"load": _ITS_LOAD | {"duration_s": 1200, "warmup_requests": 1}},
 }
 PRESETS = FIRST_PRESETS | {}  # today's: a preset that changes goes between the braces
+MOST_ROUNDS = 48  # with `precision_ms`: enough to halve the interval of the first look
 
 
 def resolved(document: Document, *, first: bool) -> Document:
     """Return a well-shaped recipe with its defaults filled in: the `first` ones, or today's."""
     engine = document.get("engine", _defaults_of(model.Recipe, first)["engine"])
+    if not first and (load := document.get("load")):
+        document = document | {"load": _implied(load, engine) | load}
     if engine != "native":
         preset = document.get("agentx", {}).get("preset") if engine == "agentx" else None
         document = _over((FIRST_PRESETS if first else PRESETS)[preset], document)
@@ -134,6 +137,14 @@ def _defaults_of(kind: type[Settings], first: bool) -> Document:
         for name, value in (first_defaults(kind) if first else today).items()
         if value is not None or today[name] is not None
     }
+
+
+def _implied(load: Document, engine: str | None) -> Document:
+    """Return those of today's defaults for [load] that depend on other settings."""
+    implied: Document = {"rounds": MOST_ROUNDS} if "precision_ms" in load else {}
+    if "duration_s" in load and engine == "native":
+        implied["start_ratio"] = "anywhere"
+    return implied
 
 
 def _over(preset: Document, document: Document) -> Document:

@@ -10,6 +10,9 @@ from abreast.pricing import Price
 RunClass = Literal["smoke", "fast", "canonical"]
 EngineName = Literal["native", "agentx", "nemo-gym"]
 ApiName = Literal["chat", "responses", "messages"]
+
+# With `precision_ms`: the fewest rounds, and how many more are played before each further look.
+FIRST_LOOK, ROUNDS_PER_LOOK = 12, 4
 LOCAL = "local"  # the `vendor` of a server that has no list price
 
 Name = Annotated[
@@ -21,6 +24,10 @@ SmallCount = Annotated[int, Meta(ge=1, le=100_000, description="a whole number f
 Seconds = Annotated[float, Meta(ge=0, le=10**7, description="a number of seconds from 0")]
 Duration = Annotated[float, Meta(gt=0, le=10**7, description="a number of seconds above 0")]
 Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
+StartRatios = Annotated[
+    tuple[Share, Share],
+    Meta(description='two numbers from 0 to 1, such as [0.25, 0.75], or "anywhere"'),
+]
 Digest = Annotated[
     str, Meta(pattern=r"^[0-9a-f]{64}\Z", description="a SHA-256 digest: 64 lower-case hex digits")
 ]
@@ -96,7 +103,7 @@ class WorkloadSettings(Settings, frozen=True, kw_only=True):
 
 
 class Load(Settings, frozen=True, kw_only=True):
-    """How much is sent, and for how long."""
+    """How much is sent, and for how long. Some defaults depend on other settings."""
 
     concurrency: Annotated[
         tuple[SmallCount, ...],
@@ -105,9 +112,11 @@ class Load(Settings, frozen=True, kw_only=True):
     rounds: SmallCount = 8
     duration_s: Duration | None = None
     sessions: Count | None = None
-    start_ratio: Annotated[
-        tuple[Share, Share], Meta(description="two numbers from 0 to 1, such as [0.25, 0.75]")
-    ] = (0.0, 0.0)
+    precision_ms: (
+        Annotated[float, Meta(gt=0, le=10**7, description="a number of milliseconds above 0")]
+        | None
+    ) = None
+    start_ratio: StartRatios | Literal["anywhere"] = (0.0, 0.0)
     warmup_requests: Annotated[int, Meta(ge=0, description="a whole number from 0")] = 0
     grace_s: Seconds = 30.0
     max_error_rate: Share = 0.1
@@ -116,6 +125,11 @@ class Load(Settings, frozen=True, kw_only=True):
     def round_s(self) -> float | None:
         """The measured time of one arm in one round, if the run is timed."""
         return None if self.duration_s is None else self.duration_s / self.rounds
+
+    @property
+    def looks(self) -> range:
+        """The numbers of rounds after which a rung may end early, if it has its precision."""
+        return range(FIRST_LOOK, self.rounds if self.precision_ms else 0, ROUNDS_PER_LOOK)
 
 
 class Switchyard(Settings, frozen=True, kw_only=True):

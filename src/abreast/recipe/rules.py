@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from abreast.errors import suggest
 from abreast.recipe.apis import check_api
 from abreast.recipe.ledgers import counters_of, parse_selector
-from abreast.recipe.model import Gate, Ledger, Load, Recipe, Service
+from abreast.recipe.model import FIRST_LOOK, Gate, Ledger, Load, Recipe, Service
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, strings_in
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import Route, complete_url, routes_of
@@ -25,7 +25,9 @@ def check_rules(recipe: Recipe) -> None:
         problem = "exactly one of `traces` and `tasks` is needed"
         raise SettingError(("workload",), problem, "Name the traces to replay, or the questions.")
     if recipe.workload.traces:
-        _check_replay(recipe.load)
+        _check_replay(recipe.load, recipe.engine)
+    if recipe.load.precision_ms:
+        _check_precision(recipe)
     check_unique(recipe.load.concurrency, ("load", "concurrency"))
     for table in ("arms", "models", "services"):
         check_unique([item.name for item in getattr(recipe, table)], (table,))
@@ -61,15 +63,33 @@ def check_unique(values: Sequence[object], keys: Keys) -> None:
         seen.add(value)
 
 
-def _check_replay(load: Load) -> None:
+def _check_replay(load: Load, engine: str) -> None:
     if (load.duration_s is None) == (load.sessions is None):
         problem = "exactly one of `duration_s` and `sessions` is needed"
         raise SettingError(("load",), problem, "Set seconds per point, or sessions per round.")
     if load.sessions is not None and load.sessions < (lanes := max(load.concurrency)):
         problem = f"{load.sessions} sessions cannot fill a concurrency of {lanes}"
         raise SettingError(("load", "sessions"), problem, f"Raise it to at least {lanes}.")
-    if load.start_ratio[0] > load.start_ratio[1]:
-        raise SettingError(("load", "start_ratio"), "the range is backwards", "Swap the numbers.")
+    keys = ("load", "start_ratio")
+    if load.start_ratio != "anywhere":
+        if load.start_ratio[0] > load.start_ratio[1]:
+            raise SettingError(keys, "the range is backwards", "Swap the numbers.")
+    elif load.sessions or engine != "native":
+        problem = '"anywhere" is for runs of the native engine with `duration_s`'
+        raise SettingError(keys, problem, "Remove it, or give a range such as [0.25, 0.75].")
+
+
+def _check_precision(recipe: Recipe) -> None:
+    keys = ("load", "precision_ms")
+    if recipe.workload.tasks:
+        problem = "rounds divide the tasks, so a run that ended early would leave some unasked"
+        raise SettingError(keys, problem, "Remove it: `limit` and `repeats` set how much is asked.")
+    if len(recipe.arms) == 1:
+        problem = "this is the precision of an overhead, and one arm has none"
+        raise SettingError(keys, problem, "Add an arm to compare, or remove it.")
+    if (rounds := recipe.load.rounds) < FIRST_LOOK:
+        problem = f"`precision_ms` needs {FIRST_LOOK} rounds or more, and {rounds} are the most"
+        raise SettingError(("load", "rounds"), problem, "Raise `rounds`, or leave it out.")
 
 
 def _check_route(route: Route, services: list[str]) -> None:

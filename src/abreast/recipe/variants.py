@@ -33,7 +33,7 @@ def lowered(recipe: Recipe, run_class: RunClass | None) -> Recipe:
     rounds, seconds = _MOST_ROUNDS_AND_SECONDS[run_class]
     load = recipe.load
     duration_s = load.duration_s and min(load.duration_s, seconds)
-    load = replace(load, rounds=min(load.rounds, rounds), duration_s=duration_s)
+    load = replace(load, rounds=min(load.rounds, rounds), duration_s=duration_s, precision_ms=None)
     workload, most = recipe.workload, _MOST_TASKS[run_class]
     if workload.tasks:
         workload = replace(workload, limit=min(workload.limit or most, most))

@@ -21,6 +21,19 @@ def _left_out(ids: list[str]) -> list[str]:
     return [f"{len(ids):,} left out as over the context limit: {shown}{more}."]
 
 
+def _priming(plan: Plan) -> Document:
+    if not (priming := plan.priming):
+        return []
+    cost = f", and {span(priming.cost_usd, dollars)}" if priming.cost_usd else ""
+    return [
+        Paragraph(
+            f"Of that, priming takes {span(priming.requests, count)} requests with "
+            f"{span(priming.tokens, _tokens)} tokens{cost}. It fills the cache before a lane "
+            "enters a session midway, and is not measured."
+        )
+    ]
+
+
 def plan_report(plan: Plan) -> Document:
     """Lay a plan out."""
     table = Table(["arm", "conc", "requests", "input tokens", "output tokens", "cost"])
@@ -47,11 +60,12 @@ def plan_report(plan: Plan) -> Document:
             "strong",
         ),
         table,
+        *_priming(plan),
         Paragraph(
             f"Ranges run from a slow server (first token after {SLOW.ttft_s:g} s, "
             f"{SLOW.tokens_per_s:g} tokens/s) to a fast one ({FAST.ttft_s:g} s, "
-            f"{FAST.tokens_per_s:g} tokens/s), and from a perfect cache to none. Priming is "
-            "included; starting services and a few tiny probes are not.",
+            f"{FAST.tokens_per_s:g} tokens/s), and from a perfect cache to none. Starting "
+            "services and a few tiny probes are not included.",
             "quiet",
         ),
         Items([("", note) for note in notes]),

@@ -12,7 +12,6 @@ from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, Record, RoundKey
 from abreast.report.progress import Progress
 from abreast.runner.outages import is_refused
-from abreast.runner.rounds import rounds_of
 from abreast.workload.protocol import Workload
 
 
@@ -25,8 +24,7 @@ class PacedRecorder(Recorder):
         super().__init__(folder, run, redactor, stop)
         self._round_s, arms = run.recipe.load.round_s, len(run.recipe.arms)
         self._left = {
-            key: (self._round_s or workload.requests_in(key)) * arms
-            for key in rounds_of(run.recipe)
+            key: (self._round_s or workload.requests_in(key)) * arms for key in run.every_round()
         }
         self._total = sum(self._left.values())
         self._forget([finished.key for finished in run.history.rounds])
@@ -74,6 +72,13 @@ class PacedRecorder(Recorder):
         super().round_finished(key, arms)
         self._forget([key])
         self._begin_round()
+
+    def precision_reached(self, key: RoundKey) -> None:
+        """Take the rung's other rounds out of the work too."""
+        super().precision_reached(key)
+        spared = sum(self._left.pop(later) for later in [*self._left] if later[:2] == key[:2])
+        self._total -= spared
+        self._left_at_start -= spared
 
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Take the round's progress back too."""

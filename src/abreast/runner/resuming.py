@@ -20,7 +20,6 @@ from abreast.recipe.load import RecipeFile
 from abreast.runner.fingerprints import Filled, check_fingerprints
 from abreast.runner.outages import rounds_of_outages
 from abreast.runner.preparation import Prepared
-from abreast.runner.rounds import rounds_of
 from abreast.runner.trust import actions_of, require_trust
 from abreast.services.gateway import GatewayOf
 
@@ -62,7 +61,7 @@ def check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
 def resumable(job: Prepared, path: Path, today: Receipt, filled: list[Filled]) -> StoredRun:
     """Return the run in a folder, unless its receipt would be untrue of the rest of it."""
     stored, fix = StoredRun(path), "Resume it exactly as it began, or start a new run."
-    check_same_recipe(job, stored, fix)
+    check_same_recipe(job, stored, f"{fix} Its folder, in place of a recipe, has its own defaults.")
     check_fingerprints(filled, stored.receipt.salt, known_fingerprints(stored))
     if today.versions.services != stored.receipt.versions.services:
         raise InputError("a service's version has changed since", place=str(path), fix=fix)
@@ -80,7 +79,7 @@ def rounds_to_keep(stored: StoredRun) -> list[RoundFinished]:
 def is_finished(stored: StoredRun, kept: list[RoundFinished], say: Callable[[str], None]) -> bool:
     """Tell whether nothing is left to do, and refuse a folder that going on would spoil."""
     folder = stored.folder
-    every_round = set(rounds_of(stored.recipe))
+    every_round = set(stored.every_round())
     was_sealed = bool(locate(folder, layout.DIGESTS) and locate(folder, layout.SUMMARY))
     changes = broken_digests(folder) if was_sealed else []
     if was_sealed and {each.key for each in stored.finished_rounds()} >= every_round:

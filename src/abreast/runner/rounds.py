@@ -2,19 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from time import monotonic
 
 from msgspec.structs import replace
 
+from abreast.analysis.precision import looks_of
 from abreast.engine.admission import Admission
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import Play, RoundLostError, RunContext
 from abreast.engine.probes import probe
 from abreast.engine.sender import Sender
 from abreast.engine.terms import OpenTerms
-from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.routes import Route, routes_of
 from abreast.recipe.target import resolve_target
@@ -45,16 +45,6 @@ class _OpenArm:
     router: RouterMeter | None
 
 
-def rounds_of(recipe: Recipe) -> list[RoundKey]:
-    """Return every round of a run, in the order of play."""
-    return [
-        RoundKey(model.name, concurrency, round_)
-        for model in recipe.models
-        for concurrency in recipe.load.concurrency
-        for round_ in range(recipe.load.rounds)
-    ]
-
-
 class Runner:
     """Plays the rounds that are not finished yet, until they are done or `stop` is requested."""
 
@@ -65,22 +55,23 @@ class Runner:
         services: ServiceGroup,
         account: BudgetAccount | None,
         open_terms: OpenTerms | None,
+        has_precision: Callable[[str, int], bool],  # of a model and concurrency, so far
     ) -> None:
         self._context, self._recipe = context, context.source.recipe
         self._observer, self._stop = context.observer, context.stop
         self._integrations, self._services = integrations, services
         self._account, self._open_terms = account, open_terms
+        self._has_precision, self._looks = has_precision, looks_of(self._recipe)
         self._routes = routes_of(self._recipe)
         self._admissions = {r.key: Admission(r, account, context.stop) for r in self._routes}
         if account:
             account.foresee(self._routes, self._recipe.prices.values())
 
-    async def run(self, finished: Collection[RoundKey], after_point: Callable[[], None]) -> None:
+    async def run(self, remaining: Iterable[RoundKey], after_point: Callable[[], None]) -> None:
         """Start the shared services, try every route, and play the remaining rounds."""
         points: dict[tuple[str, int], list[RoundKey]] = {}
-        for key in rounds_of(self._recipe):
-            if key not in finished:
-                points.setdefault((key.model, key.concurrency), []).append(key)
+        for key in remaining:
+            points.setdefault((key.model, key.concurrency), []).append(key)
         if not (first_rounds := [rounds[0] for rounds in points.values()]):
             return
         async with contextlib.AsyncExitStack() as stack:
@@ -90,9 +81,18 @@ class Runner:
             for rounds in points.values():
                 async with self._open_arms(rounds[0], PROBES_PER_POINT) as arms:
                     for key in rounds:
+                        if await self._is_needless(key):
+                            self._observer.precision_reached(key._replace(round=key.round - 1))
+                            break
                         await self._play_round(play, key, arms)
                 if not self._stop.reason:
                     await asyncio.to_thread(after_point)
+
+    async def _is_needless(self, key: RoundKey) -> bool:
+        """Tell whether the rounds before this one have given `precision_ms`."""
+        if key.round not in self._looks or self._stop.reason:
+            return False
+        return await asyncio.to_thread(self._has_precision, key.model, key.concurrency)
 
     async def _try_later_models(self, first_rounds: list[RoundKey]) -> None:
         """Find a wrong name or key now, and not an hour into the run."""
@@ -189,10 +189,7 @@ class Runner:
             self._observer.round_finished(key, reports)
 
     async def _play_share(self, play: Play, key: RoundKey, arm: _OpenArm) -> ArmRound:
-        self._observer.activity(
-            f"{key.model} × {key.concurrency}, round {key.round + 1} of "
-            f"{self._recipe.load.rounds}: {arm.sender.route.arm.name}"
-        )
+        self._observer.activity(self._context.step(key, arm.sender))
         before = await self._read_meter(arm, key, "before")
         if arm.router:
             await arm.router.begin(key)

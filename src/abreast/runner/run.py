@@ -11,6 +11,7 @@ from typing import Protocol
 import msgspec
 
 from abreast.analysis.arranged import Analysis
+from abreast.analysis.precision import has_precision
 from abreast.analysis.summarise import summarise
 from abreast.analysis.summary import Summary
 from abreast.control import Stop
@@ -187,12 +188,14 @@ class _Attempt:
             ServiceGroup(job.source, job.gateways, self._variables, recorder, stop, inherited),
             _account(stored, recorder, stop),
             provider.open_terms if provider else None,
+            lambda model, lanes: has_precision(StoredRun(folder.path), model, lanes),
         )
         finished = {each.key for each in stored.history.rounds}
+        remaining = [key for key in stored.every_round() if key not in finished]
         sync = ProviderSync(provider, folder.path, self.say)
         with sync.serving():
             interrupted = drive(
-                lambda: runner.run(finished, sync.point_finished),
+                lambda: runner.run(remaining, sync.point_finished),
                 stop,
                 lambda: listener.update(recorder.progress()) if listener is not None else None,
                 self.say,

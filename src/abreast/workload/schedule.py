@@ -17,40 +17,53 @@ class Draw(NamedTuple):
 
     number: int  # unique in its round
     trace: int  # an index into the corpus
-    start_ratio: float
+    start_ratio: float = 0.0
+    entry: int = 0  # the turn to start at, in place of a share of the time
 
 
 class Schedule:
-    """Deals traces to lanes from one seeded shuffle, without replacement until they run out."""
+    """Deals traces to lanes from one seeded shuffle, without replacement until they run out.
 
-    def __init__(self, load: Load, seed: int, trace_count: int) -> None:
-        self._load, self._seed = load, seed
-        self._shuffled = sorted(range(trace_count), key=lambda trace: self._uniform("trace", trace))
+    Where lanes enter "anywhere", they take their first trace and turn from `entries`, in order.
+    """
+
+    def __init__(
+        self, load: Load, seed: int, trace_count: int, entries: Sequence[tuple[int, int]] = ()
+    ) -> None:
+        self._load, self._seed, self._entries = load, seed, entries
+        self._shuffled = sorted(range(trace_count), key=lambda trace: uniform(seed, "trace", trace))
 
     def draws(self, concurrency: int, round_: int, lane: int) -> Iterator[Draw]:
         """Yield a lane's sessions in order. In a timed run they never end."""
         load, count = self._load, len(self._shuffled)
         # Each round starts in its own part of the shuffle, so that rounds see different traces.
         first = round_ * (load.sessions or max(concurrency, count // load.rounds))
-        low, high = load.start_ratio
-        ratio = low + (high - low) * self._uniform("start", round_, lane)
         for number in itertools.count(lane, concurrency):
             if load.sessions is not None and number >= load.sessions:
                 return
             trace = self._shuffled[(first + number) % count]
-            yield Draw(number, trace, ratio if number == lane else 0.0)
+            if number != lane:
+                yield Draw(number, trace)
+            elif load.start_ratio == "anywhere":
+                trace, turn = self._entries[(round_ * concurrency + lane) % len(self._entries)]
+                yield Draw(number, trace, entry=turn)
+            else:
+                low, high = load.start_ratio
+                ratio = low + (high - low) * uniform(self._seed, "start", round_, lane)
+                yield Draw(number, trace, ratio)
 
     def stagger_s(self, concurrency: int, round_: int, lane: int) -> float:
         """Return how late a lane starts, so that lanes do not all send at one instant."""
         span = min(_MOST_STAGGER_S, _STAGGER_PER_LANE_S * (concurrency - 1))
         if self._load.round_s is not None:
             span = min(span, self._load.round_s / 10)
-        return span * self._uniform("stagger", round_, lane)
+        return span * uniform(self._seed, "stagger", round_, lane)
 
-    def _uniform(self, *key: object) -> float:
-        # A hash, because `random` may draw differently in another version of Python.
-        digest = hashlib.blake2b(repr((self._seed, *key)).encode(), digest_size=6).digest()
-        return int.from_bytes(digest) / 2**48
+
+def uniform(*key: object) -> float:
+    """Return a number from 0 up to 1 that follows from the key alone."""
+    # A hash, because `random` may draw differently in another version of Python.
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=6).digest()) / 2**48
 
 
 def counterbalanced(arms: Sequence[T], round_: int) -> list[T]:

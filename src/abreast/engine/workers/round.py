@@ -129,7 +129,7 @@ class WorkerRound:
             worker.handle = functools.partial(self._hear, worker)
         stopping = asyncio.create_task(self._halt_on_stop())
         try:
-            return await conduct(self, self._key, self._sender)
+            return await conduct(self, self._context, self._key, self._sender)
         finally:
             stopping.cancel()
             for worker in self._workers:

@@ -260,7 +260,7 @@ def _load(phase: Table, rungs: list[int], scenario: str | None) -> dict[str, Any
         "rounds": 1,
         "duration_s": duration_s,
         "sessions": None if duration_s else max(sessions or 0, *rungs),
-        "start_ratio": ratios if replays else None,
+        "start_ratio": ratios if replays else [0, 0] if duration_s else None,
         "warmup_requests": phase.take("warmup_requests_per_lane", _Whole),
         "grace_s": phase.take("grace_period", Seconds),
         "max_error_rate": phase.take("failed_request_threshold", Share),

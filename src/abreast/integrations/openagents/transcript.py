@@ -103,7 +103,7 @@ def _events(run: StoredRun, summary: Summary | None, final: bool) -> Iterator[di
         return
     comparisons = {(c.model, c.arm, c.concurrency): c for c in summary.comparisons}
     for point in summary.points:
-        if point.rounds == run.recipe.load.rounds:
+        if point.rounds == run.rounds_due(point.model, point.concurrency):
             place = point.model, point.arm, point.concurrency
             brief = msgspec.structs.replace(point, error_examples={})
             yield _event("point", repr(place), point=brief, comparison=comparisons.get(place))

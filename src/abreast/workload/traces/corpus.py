@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import tempfile
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -15,6 +14,7 @@ from typing import IO, Self
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from abreast.errors import EvidenceError, InputError
 from abreast.files.hub import Fetched
@@ -27,6 +27,10 @@ from abreast.workload.traces.streams import Stream, find_streams
 from abreast.workload.traces.trace import SubagentTime, TimeBase, Trace
 
 _SESSION_DECODER = msgspec.msgpack.Decoder(Session)
+_TURN = np.dtype(
+    [(name, "i4") for name in ("trace", "turn", "input_tokens", "output_tokens")]
+    + [("pause_s", "f8")]  # before it
+)
 
 
 class TraceInfo(Struct, frozen=True, gc=False):
@@ -49,6 +53,7 @@ class Corpus(contextlib.AbstractContextManager["Corpus"]):
 
     _spool: IO[bytes]
     _extents: dict[str, tuple[int, int]]  # the size and offset of each trace's plan
+    _turns: dict[str, NDArray[np.void]]
     traces: list[TraceInfo]  # in file order
     left_out: list[TraceInfo]  # over the context limit
     notes: list[str]  # on anything else that is not replayed as written
@@ -58,6 +63,12 @@ class Corpus(contextlib.AbstractContextManager["Corpus"]):
         """Return the plan of `traces[index]`."""
         size, offset = self._extents[self.traces[index].id]
         return _SESSION_DECODER.decode(os.pread(self._spool.fileno(), size, offset))
+
+    def turns(self) -> NDArray[np.void]:
+        """Return a row for every request, in order, with its place, lengths and pause."""
+        turns = np.concatenate([self._turns[info.id] for info in self.traces])
+        turns["trace"] = np.cumsum(turns["turn"] == 0) - 1
+        return turns
 
     def within(self, max_context: int | None) -> Self:
         """Return a view of the traces that fit a smaller context. It closes with this corpus."""
@@ -95,7 +106,7 @@ def open_corpus(
     """
     reader = CorpusReader(source, scale, subagent_time)
     tally: dict[str, list[str]] = {note: [] for note in _Note}
-    traces, left_out, extents = [], [], {}
+    traces, left_out, extents, turns = [], [], {}, {}
     with _spooling() as spool:
         for _, trace in reader:
             streams = find_streams(trace)
@@ -108,11 +119,21 @@ def open_corpus(
             plan = msgspec.msgpack.encode(session)
             extents[trace.id] = len(plan), spool.tell()
             spool.write(plan)
+            turns[trace.id] = _turns_of(session)
             for note in _notes_on(trace, streams):
                 tally[note].append(trace.id)
         if max_context is not None and not traces:
             raise _nothing_fits(left_out, str(source), scale, max_context)
-    return Corpus(spool, extents, traces, left_out, sentences(tally) + reader.notes, reader.sha256)
+    notes = sentences(tally) + reader.notes
+    return Corpus(spool, extents, turns, traces, left_out, notes, reader.sha256)
+
+
+def _turns_of(session: Session) -> NDArray[np.void]:
+    rows = [
+        (0, index, t.input_tokens, t.output_tokens, max((w.delay_s for w in t.waits), default=0))
+        for index, t in enumerate(session.turns)
+    ]
+    return np.array(rows, _TURN)
 
 
 def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
@@ -179,12 +200,10 @@ class CorpusStats(Struct, frozen=True):
 def describe(corpus: Corpus) -> CorpusStats:
     """Return the figures of an open corpus."""
     traces = corpus.traces
-    inputs, outputs = array("i"), array("i")
+    inputs, outputs = (corpus.turns()[name].tolist() for name in ("input_tokens", "output_tokens"))
     streams = subagents = inner_requests = 0
     for index in range(len(traces)):
         turns = corpus.session(index).turns
-        inputs.extend(turn.input_tokens for turn in turns)
-        outputs.extend(turn.output_tokens for turn in turns)
         markers = [turn.outer_index for turn in turns if turn.inner_index is not None]
         inner_requests += len(markers)
         subagents += len(set(markers))

@@ -6,12 +6,14 @@ import math
 from typing import NamedTuple
 
 from abreast.recipe.model import Recipe
-from abreast.workload.schedule import Draw, Schedule
+from abreast.workload.schedule import Draw
 from abreast.workload.traces.corpus import Corpus
+from abreast.workload.traces.entries import schedule_of
 from abreast.workload.traces.player import Player, opening_of
 
 # About a second's work. A step is a session dealt or a turn played.
 _MOST_STEPS = 100_000
+_MOST_OPENINGS = 1000  # the other lanes' are taken to be like these
 
 
 class Speed(NamedTuple):
@@ -53,18 +55,40 @@ class Forecast:
     def __init__(self, recipe: Recipe, corpus: Corpus, speed: Speed) -> None:
         self.extrapolated = False
         self._recipe, self._corpus, self._speed = recipe, corpus, speed
-        self._schedule = Schedule(recipe.load, recipe.seed, len(corpus.traces))
+        self._schedule = schedule_of(recipe, corpus)
         self._whole_plays: dict[int, Volume] = {}
         self._steps_left = 0
 
-    def point(self, concurrency: int) -> Volume:
-        """Return the work of all rounds at one concurrency, priming included."""
+    def priming(self, concurrency: int, rounds: int) -> Volume:
+        """Return the unmeasured requests that open so many rounds at one concurrency."""
+        load, total = self._recipe.load, Volume()
+        lanes = min(concurrency * rounds, _MOST_OPENINGS)
+        for number in range(lanes):
+            draw = next(self._schedule.draws(concurrency, *divmod(number, concurrency)))
+            if draw.start_ratio or draw.entry or load.warmup_requests:
+                total = total.beside(self._warm_up(draw))
+        self.extrapolated |= bool(total.requests) and lanes < concurrency * rounds
+        return total.times(concurrency * rounds, per=lanes)._replace(seconds=total.seconds * rounds)
+
+    def _warm_up(self, draw: Draw) -> Volume:
+        session, extra = self._corpus.session(draw.trace), self._recipe.load.warmup_requests
+        warmup = opening_of(session, draw.start_ratio, extra, draw.entry).warmup
+        sizes, count = [session.turns[index].input_tokens for index in warmup], len(warmup)
+        cacheable = self._cacheable(draw, sum(sizes[1:]))  # the first finds the cache empty
+        return Volume(count, sum(sizes), count, cacheable, count * self._speed.ttft_s)
+
+    def _cacheable(self, draw: Draw, input_tokens: int) -> int:
+        info = self._corpus.traces[draw.trace]
+        return input_tokens * info.cacheable_tokens // info.input_tokens
+
+    def measured(self, concurrency: int, rounds: int) -> Volume:
+        """Return the measured work of so many rounds at one concurrency."""
         load, total = self._recipe.load, Volume()
         self._steps_left = _MOST_STEPS // len(load.concurrency)
-        for round_ in range(load.rounds):
+        for round_ in range(rounds):
             if round_ and self._steps_left <= 0:
                 self.extrapolated = True
-                return total.times(load.rounds, per=round_)
+                return total.times(rounds, per=round_)
             total = total.then(self._round(concurrency, round_))
         return total
 
@@ -99,7 +123,7 @@ class Forecast:
 
     def _session(self, draw: Draw, warmup_requests: int, left_s: float) -> Volume:
         self._steps_left -= 1
-        if not (draw.start_ratio or warmup_requests):
+        if not (draw.start_ratio or draw.entry or warmup_requests):
             if draw.trace not in self._whole_plays:
                 self._whole_plays[draw.trace] = self._play(draw, 0, math.inf)
             if (whole := self._whole_plays[draw.trace]).seconds < left_s:
@@ -108,10 +132,10 @@ class Forecast:
         return self._play(draw, warmup_requests, left_s)
 
     def _play(self, draw: Draw, warmup_requests: int, left_s: float) -> Volume:
-        session, info = self._corpus.session(draw.trace), self._corpus.traces[draw.trace]
-        opening = opening_of(session, draw.start_ratio, warmup_requests)
+        session = self._corpus.session(draw.trace)
+        opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry)
         player = Player(session, opening.past, 0.0, self._recipe.workload.idle_cap_s)
-        sent, output_tokens = [*opening.warmup], len(opening.warmup)
+        sent, output_tokens = list[int](), 0
         now, replies = 0.0, list[tuple[float, int]]()
         while not player.finished and now < left_s:
             while taken := player.take_due(now):
@@ -127,5 +151,5 @@ class Forecast:
                 now, index = heapq.heappop(replies)
                 player.ended(index, now)
         input_tokens = sum(session.turns[index].input_tokens for index in sent)
-        cacheable = input_tokens * info.cacheable_tokens // info.input_tokens
+        cacheable = self._cacheable(draw, input_tokens)
         return Volume(len(sent), input_tokens, output_tokens, cacheable, min(now, left_s))

@@ -16,16 +16,18 @@ class Opening(NamedTuple):
     past: frozenset[int] = frozenset()  # turns that the measured play leaves out
 
 
-def opening_of(session: Session, start_ratio: float, warmup_requests: int) -> Opening:
-    """Start at a share of the session's recorded time, then use up some turns as warm-up.
+def opening_of(
+    session: Session, start_ratio: float, warmup_requests: int, entry: int = 0
+) -> Opening:
+    """Start at a share of the session's recorded time or at an entry, then use up some turns.
 
     A stream that is under way at that instant first sends its last earlier turn, so that the
     server's cache is as warm as it would have been.
     """
     starts = [turn.recorded_start_s for turn in session.turns]
     instant = min(max(starts), min(starts) + start_ratio * (max(starts) - min(starts)))
-    past = [index for index, start in enumerate(starts) if start < instant]
-    ahead = [index for index, start in enumerate(starts) if start >= instant]
+    past = [index for index, start in enumerate(starts) if start < instant or index < entry]
+    ahead = [index for index, start in enumerate(starts) if start >= instant and index >= entry]
     unfinished = {session.turns[index].stream for index in ahead}
     last_past = {session.turns[index].stream: index for index in past}
     priming = sorted(index for stream, index in last_past.items() if stream in unfinished)

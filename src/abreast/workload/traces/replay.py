@@ -15,6 +15,7 @@ from abreast.workload.protocol import Share
 from abreast.workload.schedule import Schedule
 from abreast.workload.text import Vocabulary
 from abreast.workload.traces.corpus import Corpus
+from abreast.workload.traces.entries import schedule_of
 from abreast.workload.traces.session import Session
 
 _MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
@@ -41,10 +42,7 @@ class Replay:
         corpus, recipe = self.corpus, self._recipe
         self._fitting = {model.name: corpus.within(model.max_context) for model in recipe.models}
         self._notes = [*corpus.notes, *self._left_out_by_model()]
-        self._schedules = {
-            model: Schedule(recipe.load, recipe.seed, len(fitting.traces))
-            for model, fitting in self._fitting.items()
-        }
+        self._schedules = {model: schedule_of(recipe, own) for model, own in self._fitting.items()}
 
     def describe(self) -> Dataset:
         """Return what the receipt says about the traces."""
