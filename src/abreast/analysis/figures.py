@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import asdict, replace
 
+from abreast.analysis import ratios, summary
 from abreast.analysis import statistics as stats
-from abreast.analysis import summary
 from abreast.analysis.arranged import Analysis, PointData, Subject
 from abreast.analysis.facts import RungFacts, buffering_of
 from abreast.analysis.ledgers import covers
@@ -15,31 +15,37 @@ from abreast.analysis.reward_interval import estimate
 from abreast.analysis.routing import total_usd, with_mix, with_routing
 from abreast.analysis.statistics import add_up, difference, distribution, known, ratio, tidy, total
 from abreast.analysis.summary import Comparison, Difference, Distribution, Point
-from abreast.analysis.table import Pairs, Requests, key_of, pair
+from abreast.analysis.table import Pairs, Requests, answered_by_all, key_of, pair
 from abreast.analysis.view import ArmView, RungView
 from abreast.records import NO_ANSWER, ArmRound, HarnessReport
 
 PROMPT_SIZE_EDGES = (0, 256, 1024, 4096, 16384, 65536, 262144, None)
 
 
-def figures_of(rung: RungFacts, analysis: Analysis) -> RungView:
+def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = None) -> RungView:
     """Work out every figure of a rung."""
     baseline, subjects = rung.arms[0], analysis.subjects
     arms: list[ArmView] = []
-    for data in rung.arms:
+    round_s, commons = (
+        analysis.run.recipe.load.round_s,
+        answered_by_all([d.measured for d in rung.arms]),
+    )
+    for data, common in zip(rung.arms, commons, strict=True):
         pairs = None if data is baseline else pair(baseline.measured, data.measured)
         # Two models pace their tokens differently, so only a replay's pairs can show buffering.
         buffering = buffering_of(data, None if subjects or not baseline.route.arm.stream else pairs)
-        point = _point(data, rung, analysis.run.recipe.load.round_s, buffers=bool(buffering))
-        point = with_routing(point, data, analysis)
+        point = with_routing(_point(data, rung, round_s, buffers=bool(buffering)), data, analysis)
+        intervals = ratios.intervals_of(point, data.measured, round_lengths_s(data, round_s))
+        point = replace(point, intervals=intervals, paired=ratios.paired_figures(point, common))
         comparison = None if pairs is None else _comparison(point, arms[0].point, pairs, rung)
         if subjects:
             point = _with_rewards(point, data, rung.arms, subjects)
             comparison = comparison and _with_reward_deltas(comparison, baseline, data, subjects)
-        arms.append(ArmView(point, comparison, pairs, buffering, data))
+        arms.append(ArmView(point, comparison, pairs, buffering, common, data))
     if subjects:
         arms = [with_mix(arm, arms) for arm in arms]
-    return RungView(arms, bool(subjects), rung.queueing, [*analysis.routes.values()], rung.ledgers)
+    routes = [*analysis.routes.values()]
+    return RungView(arms, bool(subjects), rung.queueing, routes, rung.ledgers, lightest)
 
 
 def round_lengths_s(data: PointData, round_s: float | None) -> dict[int, float]:
@@ -201,6 +207,8 @@ def _comparison(arm: Point, baseline: Point, pairs: Pairs, rung: RungFacts) -> C
         hop_ttft_ms=hop_ttft if hop_ttft.pairs else None,
         hop_e2e_ms=hop_e2e if hop_e2e.pairs else None,
         counterbalanced=arm.rounds > 1,
+        cost_ratio=ratios.cost_ratio(arm, baseline, pairs),
+        error_rate=ratios.added_error_rate(pairs),
     )
 
 

@@ -12,7 +12,15 @@ from abreast.analysis.gates import judge_gates, obstacles_to_publishing, verdict
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.method import METHOD
 from abreast.analysis.statistics import known, median, percentiles
-from abreast.analysis.summary import Illustrations, ReceiptFacts, Spread, Summary, TypicalReply
+from abreast.analysis.summary import (
+    Illustrations,
+    LedgerCheck,
+    ReceiptFacts,
+    Spread,
+    Summary,
+    TypicalReply,
+)
+from abreast.analysis.view import RungView
 from abreast.evidence.ledgers import Export, stored_exports
 from abreast.evidence.receipt import stamp_of
 from abreast.evidence.stored import StoredRun
@@ -26,7 +34,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
     run = analysis.run
     ledgers = check_ledgers(analysis, [*stored_exports(run), *later_exports])
     with np.errstate(divide="ignore", invalid="ignore"):  # 0/0 is NaN, which means unknown
-        rungs = [figures_of(facts, analysis) for facts in facts_by_rung(analysis, ledgers)]
+        rungs = list(_rungs(analysis, ledgers))
         findings, objections = find_all(rungs)
     points = [arm.point for rung in rungs for arm in rung.arms]
     gates = judge_gates(analysis, rungs)
@@ -57,9 +65,17 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         warmup=analysis.warmup.spend(),
         discarded=discarded.spend(),
         notes=list(_notes(analysis)),
-        illustrations=_illustrations(analysis),
+        illustrations=_illustrations(rungs),
         receipt=_receipt_facts(run),
     )
+
+
+def _rungs(analysis: Analysis, ledgers: list[LedgerCheck]) -> Iterator[RungView]:
+    lightest: dict[str, RungView] = {}
+    for facts in facts_by_rung(analysis, ledgers):
+        model = facts.arms[0].key.model
+        yield (rung := figures_of(facts, analysis, lightest.get(model)))
+        lightest.setdefault(model, rung)
 
 
 def _notes(analysis: Analysis) -> Iterator[str]:
@@ -118,17 +134,17 @@ def _listed(items: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(items))
 
 
-def _illustrations(analysis: Analysis) -> Illustrations:
+def _illustrations(rungs: list[RungView]) -> Illustrations:
     """Return every point's spread, and a typical reply from each model's lightest rung."""
     spreads, replies = [], {}
-    for rung in analysis.rungs():
-        for data in rung:
-            p10, p25, p75 = percentiles(known(data.measured.succeeded().ttft_ms), 10, 25, 75)
-            spreads.append(Spread(**data.key._asdict(), p10=p10, p25=p25, p75=p75))
+    for rung in rungs:
+        for arm in rung.arms:
+            p10, p25, p75 = percentiles(known(arm.common.ttft_ms), 10, 25, 75)
+            spreads.append(Spread(**arm.data.key._asdict(), p10=p10, p25=p25, p75=p75))
         # Other models write other replies, so those to tasks cannot be laid side by side.
-        model = rung[0].key.model
-        if model not in replies and not analysis.subjects and any(data.arrivals for data in rung):
-            replies[model] = _typical_reply(rung)
+        model, arms = rung.baseline.point.model, [arm.data for arm in rung.arms]
+        if model not in replies and not rung.graded and any(data.arrivals for data in arms):
+            replies[model] = _typical_reply(arms)
     return Illustrations(ttft_ms=spreads, typical_replies=list(replies.values()))
 
 

@@ -106,6 +106,12 @@ class Requests:
         return self.take(shared)
 
     @property
+    def answered(self) -> Mask:
+        """Tell which gave a token or got a reward. A reply may end properly without either."""
+        answered: Mask = (self.ok == 1) & ~np.isnan(np.fmax(self.ttft_ms, self.reward))
+        return answered
+
+    @property
     def hop_ttft_ms(self) -> Floats:
         """The wait for the first token that the model server's own work does not explain."""
         return self.ttft_ms - self.upstream_ttft_ms
@@ -147,11 +153,16 @@ class Pairs:
 
     baseline: Requests
     arm: Requests
-    failed: int
+    sent: tuple[Requests, Requests]  # on both, answered or not: the baseline's, and the arm's
     unmatched: int
 
     def __len__(self) -> int:
         return len(self.arm)
+
+    @property
+    def failed(self) -> int:
+        """How many requests were sent on both arms, and failed or came back empty on either."""
+        return len(self.sent[0]) - len(self)
 
     def deltas(self, metric: str) -> Floats:
         """Return arm minus baseline for each pair, or NaN where that says nothing about the hop."""
@@ -160,6 +171,12 @@ class Pairs:
             # A route that cuts replies short has not become faster, unless they are graded too.
             deltas[self.unlike_lengths() & np.isnan(self.arm.reward)] = np.nan
         return deltas
+
+    def decode_ms(self) -> tuple[Floats, Floats]:
+        """Return the arm's time from first to last token, and the same at the baseline's pace."""
+        ours, theirs = (side.e2e_ms - side.ttft_ms for side in (self.arm, self.baseline))
+        stretched = self.baseline.tpot_ms * (self.arm.visible_tokens - 1)
+        return ours, np.where(self.unlike_lengths(), stretched, theirs)
 
     def unlike_lengths(self) -> Mask:
         """Tell where the replies differ in length. Without both counts, chunks have to tell."""
@@ -180,8 +197,11 @@ def pair(baseline: Requests, arm: Requests) -> Pairs:
     """Pair by round, session, stream and turn."""
     _, left, right = np.intersect1d(baseline.identities(), arm.identities(), return_indices=True)
     ours, theirs = arm.take(right), baseline.take(left)
-    # A reply without a token or a reward has nothing to compare, however properly it ended.
-    outcomes = np.fmax(ours.ttft_ms, ours.reward) + np.fmax(theirs.ttft_ms, theirs.reward)
-    answered = (ours.ok == 1) & (theirs.ok == 1) & ~np.isnan(outcomes)
-    failed, unmatched = int((~answered).sum()), len(baseline) + len(arm) - 2 * len(left)
-    return Pairs(theirs.take(answered), ours.take(answered), failed, unmatched)
+    both, unmatched = ours.answered & theirs.answered, len(baseline) + len(arm) - 2 * len(left)
+    return Pairs(theirs.take(both), ours.take(both), (theirs, ours), unmatched)
+
+
+def answered_by_all(arms: list[Requests]) -> list[Requests]:
+    """Return each arm's requests that every arm answered. One that answered none has no say."""
+    answered = [each.take(each.answered) for each in arms]
+    return [own.also_in(other for other in answered if other) for own in answered]

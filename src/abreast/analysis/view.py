@@ -31,6 +31,7 @@ class ArmView:
     comparison: Comparison | None  # its figures against the baseline; None on the baseline
     pairs: Pairs | None  # the requests answered here and on the baseline; None on the baseline
     buffering: Buffering | None
+    common: Requests  # those that every arm answered
     data: PointData  # its route's settings, its price, its records' notes and its rounds' reports
 
     @property
@@ -67,6 +68,7 @@ class RungView:
     queueing: Queueing | None  # if so, differences are net effects and not the hop's cost
     routes: list[Route]  # of the whole run
     ledgers: list[LedgerCheck]  # of the whole run
+    lightest: "RungView | None" = None  # of the same model, if that is not this rung
 
     @property
     def baseline(self) -> ArmView:
