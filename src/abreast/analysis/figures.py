@@ -26,10 +26,8 @@ def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = 
     """Work out every figure of a rung."""
     baseline, subjects = rung.arms[0], analysis.subjects
     arms: list[ArmView] = []
-    round_s, commons = (
-        analysis.run.recipe.load.round_s,
-        answered_by_all([d.measured for d in rung.arms]),
-    )
+    round_s = analysis.run.recipe.load.round_s
+    commons = answered_by_all([data.measured for data in rung.arms])
     for data, common in zip(rung.arms, commons, strict=True):
         pairs = None if data is baseline else pair(baseline.measured, data.measured)
         # Two models pace their tokens differently, so only a replay's pairs can show buffering.

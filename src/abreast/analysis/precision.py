@@ -6,10 +6,10 @@ Only the intervals' width is looked at. Stopping on where they lie would pick th
 from collections.abc import Iterable, Iterator
 
 from abreast.analysis.arranged import Analysis
-from abreast.analysis.gates import FEWEST_MEASURED_S
 from abreast.analysis.statistics import Floats, difference
 from abreast.analysis.summary import Comparison, Difference
 from abreast.analysis.table import PointKey, pair
+from abreast.analysis.verdict import FEWEST_MEASURED_S
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.model import Recipe
 

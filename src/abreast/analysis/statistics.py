@@ -165,11 +165,11 @@ def ratio_interval(
     if not wholes.sum() > 0 or np.isnan(value := parts.sum() / wholes.sum()):
         return Interval()
     units, excess = _units(parts, wholes, rounds), parts - value * wholes
-    parts, wholes = np.bincount(units, parts), np.bincount(units, wholes)
-    if np.count_nonzero(wholes) < 2:
+    excesses, weights = np.bincount(units, excess), np.bincount(units, wholes)
+    if np.count_nonzero(weights) < 2:
         return Interval(value=tidy(value))
     # How far the ratio moves when one unit is left out: the jackknife.
-    moves = (parts - value * wholes) / (wholes.sum() - wholes)
+    moves = excesses / (weights.sum() - weights)
     error = moves.std() * math.sqrt(len(moves) - 1)
     critical = critical_t(len(moves) - 1, confidence)
     # A sample tends to lack its long tail, so the interval reaches further that way (Johnson).

@@ -8,7 +8,7 @@ from abreast.analysis.arranged import Analysis, PointData, RequestKey, Tally
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.findings import find_all
-from abreast.analysis.gates import judge_gates, obstacles_to_publishing, verdict_of
+from abreast.analysis.gates import judge_gates
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.method import METHOD
 from abreast.analysis.statistics import known, median, percentiles
@@ -20,6 +20,7 @@ from abreast.analysis.summary import (
     Summary,
     TypicalReply,
 )
+from abreast.analysis.verdict import obstacles_to_publishing, verdict_of
 from abreast.analysis.view import RungView
 from abreast.evidence.ledgers import Export, stored_exports
 from abreast.evidence.receipt import stamp_of
