@@ -12,6 +12,7 @@ Phase = Literal["warmup", "measure"]
 TASK_STREAM = "task"  # a rollout's stream; its session is the task, and its turn the repeat
 NO_ANSWER = "no_answer"  # the note on a rollout in whose reply the grader found none
 PROBE_STREAM = "probe"  # the stream of the unmeasured requests that open a point
+NOT_SENT = ("connect", "tls", "proxy")  # the kinds of failure in which no server got the request
 OVER_BUDGET = "over_budget"  # the note on a reply that abreast closed, as the budget was spent
 
 

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 from support.faulty_gateway import Fault
+from support.forward_proxy import HOST, LOGIN, forward_proxy
 from support.in_process import command
 
 import abreast
@@ -51,6 +52,21 @@ def test_a_failure_exits_1_and_is_saved_in_every_format(gateway, tmp_path):
         assert "failed 3 of 4 checks: it changes requests." in (tmp_path / name).read_text()
     (suite,) = ElementTree.parse(tmp_path / "junit.xml").getroot()
     assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["6", "3", "2"]
+
+
+def test_a_check_takes_the_proxy_of_the_variables_and_says_so(gateway, monkeypatch):
+    (url, route), port = gateway.add(NO_EOS), free_port()
+    route.upstream, url = f"http://127.0.0.1:{port}/v1", url.replace("127.0.0.1", HOST)
+    arguments = ("check", url, "--model", "m", "--upstream-port", port, "--api", "chat", *TWO)
+    with forward_proxy() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url(""))
+        refused = command(*arguments)
+        monkeypatch.setenv("HTTP_PROXY", proxy.url())
+        ran = command(*arguments)
+
+    assert (refused.returncode, ran.returncode) == (2, 1)
+    assert "of HTTP_PROXY wants a user and password" in refused.stderr
+    assert "proxy of HTTP_PROXY" in " ".join(ran.stdout.split()) and LOGIN not in ran.stdout
 
 
 def test_waivers_excuse_only_what_they_name_and_a_needless_one_is_mentioned(gateway):

@@ -16,6 +16,7 @@ from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.prices import PriceBook
+from abreast.evidence.receipt import Proxied
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price, Rates, Usage
 from abreast.recipe.routes import Route, routes_of
@@ -121,6 +122,7 @@ class PointData:
     route: Route
     price: Price | None  # of the route's own model
     dataset: Dataset
+    proxy: Proxied | None
     finished: dict[int, ArmRound] = field(default_factory=dict)  # this arm's reports, by round
     measured: Requests = field(init=False)
     # The first request of each session, warm-up included: no cache can honestly serve these.
@@ -155,11 +157,13 @@ class Analysis:
         self.run, recipe = run, run.recipe
         self.routes = {route.key: route for route in routes_of(recipe)}
         self.points: dict[PointKey, PointData] = {}
+        proxies = {(each.model, each.arm): each for each in run.receipt.proxies}
         for model, lanes in itertools.product(recipe.models, recipe.load.concurrency):
             for arm in recipe.arms:
                 key = PointKey(model.name, arm.name, lanes)
                 price = run.prices.price(model.name, arm.name, None)
-                self.points[key] = PointData(key, self.routes[key[:2]], price, run.receipt.dataset)
+                route, proxy = self.routes[key[:2]], proxies.get(key[:2])
+                self.points[key] = PointData(key, route, price, run.receipt.dataset, proxy)
         self.warmup = Tally()
         self.served: dict[str | None, int] = {None: UNNAMED}  # the numbers in that column
         records = run.records()

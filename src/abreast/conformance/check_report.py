@@ -116,7 +116,9 @@ def _described(gateway: GatewayResult) -> str:
         for route in gateway.routes
     )
     version = f" {gateway.version}" if gateway.version else ""
-    return f"{tally or 'No checks'}, in {gateway.seconds:.0f} s. It forwards {routes}.{version}"
+    named_by = " and ".join(dict.fromkeys(route.proxy for route in gateway.routes if route.proxy))
+    took = f"in {gateway.seconds:.0f} s" + (named_by and f", through the HTTP proxy of {named_by}")
+    return f"{tally or 'No checks'}, {took}. It forwards {routes}.{version}"
 
 
 def _notes(report: CheckReport) -> Iterator[tuple[str, str]]:

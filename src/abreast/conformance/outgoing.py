@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from abreast.conformance.upstream import marker
 from abreast.recipe.placeholders import VARIABLE
+from abreast.recipe.proxies import AUTO, NONE, Proxy
 from abreast.serving.neutral import Api, Json
 
 # Small, in case a gateway sends the request to a model that is paid for.
@@ -90,6 +91,8 @@ class Endpoint:
     headers: dict[str, str] = field(repr=False)
     ca_file: str | None = None
     shown_ca_file: str | None = None
+    proxy: Proxy | None = None
+    shown_proxy: str = AUTO  # curl reads the variables itself
 
 
 class Outgoing:
@@ -111,6 +114,9 @@ class Outgoing:
         words = ["curl -sS -N", _with_variables(self.endpoint.shown_url)]
         if self.endpoint.shown_ca_file:
             words.append(f"--cacert {_with_variables(self.endpoint.shown_ca_file)}")
+        if (proxy := self.endpoint.shown_proxy) != AUTO:
+            through = f"'' --proxy {_with_variables(proxy)}"
+            words.append("--noproxy " + ("'*'" if proxy == NONE else through))
         for name, value in (self.endpoint.shown_headers | self.headers).items():
             words.append(f"-H {_with_variables(f'{name}: {value}')}")
         if not self.filler:

@@ -128,6 +128,7 @@ class Probe:
             endpoint.url,
             {"user-agent": "abreast-check", "accept": "*/*"} | endpoint.headers,
             ca_file=endpoint.ca_file,
+            proxy=endpoint.proxy,
             has_ended=lambda _: False,
         )
 

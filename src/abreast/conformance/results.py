@@ -77,6 +77,7 @@ class ApiRoute(Struct, frozen=True, kw_only=True):
     url: str
     model: str
     upstream_api: Api | None
+    proxy: str | None = None  # the variable or setting that put an HTTP proxy in the path
 
 
 class GatewayResult(Struct, frozen=True, kw_only=True):

@@ -76,6 +76,7 @@ class CheckRig:
         variables, service, used = self._variables, gateway.service, set[str]()
         for endpoint in endpoints_of(gateway, keys, self._source, variables, port=1):
             sent = {"url": endpoint.shown_url, "headers": endpoint.shown_headers}
+            used.update(endpoint.proxy.secrets if endpoint.proxy else ())
             any_port = {port_variable(gateway) or "": "1"}
             used.update(environment.secrets_of(sent, keys, variables | any_port))
         if service is None:

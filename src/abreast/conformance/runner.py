@@ -28,6 +28,11 @@ BUDGET_S = 56.0
 
 _LONGEST_REASON, _LONGEST_EVIDENCE = 400, 2400
 _POLL_S = 0.25
+_NOT_SENT = {
+    "connect": "Start the gateway, or correct its URL. --wait gives it longer to start.",
+    "tls": "Name its certificate's issuer as `ca_file`, or in SSL_CERT_FILE.",
+    "proxy": "Check the proxy's URL, and what the proxy allows.",
+}
 _STARTING = (502, 503)  # not 504, which may be a slow model at work
 _NO_SUCH_ROUTE = (400, 404, 405, 422, 501)
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "incomplete", "pass")
@@ -163,7 +168,11 @@ class _Run:
 def _route(probe: Probe, *, is_served: bool) -> ApiRoute:
     endpoint, upstream_api = probe.endpoint, probe.upstream_api if is_served else None
     return ApiRoute(
-        api=probe.api, url=endpoint.shown_url, model=endpoint.model, upstream_api=upstream_api
+        api=probe.api,
+        url=endpoint.shown_url,
+        model=endpoint.model,
+        upstream_api=upstream_api,
+        proxy=endpoint.proxy.named_by if endpoint.proxy else None,
     )
 
 
@@ -205,13 +214,13 @@ def _not_reached(probe: Probe, exchange: Exchange, redact: Callable[[str], str])
             "the gateway answered, but the request never arrived at the scripted upstream. "
             "A real model may be behind it, so nothing more was sent"
         )
-    elif failure and failure[0] in ("connect", "tls"):
-        problem = got
-        fix = "Start the gateway, or correct its URL. --wait gives it longer to start."
-        fix = fix if failure[0] == "connect" else "Name its certificate's issuer as `ca_file`."
+    elif failure and failure[0] in _NOT_SENT:
+        problem, fix = got, _NOT_SENT[failure[0]]
     else:
         problem = f"no request arrived at the scripted upstream, and the gateway's answer is: {got}"
         if status in (401, 403):
             how = "with --api-key-env or `api_key_env`"
             fix = f"Name the variable that holds its key, {how}. {fix}"
+    if proxy := probe.endpoint.proxy:
+        fix += f" The request had {proxy} in its path. {proxy.way_round}"
     return InputError(problem, place=probe.endpoint.shown_url, fix=fix)

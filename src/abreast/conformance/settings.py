@@ -19,12 +19,23 @@ from abreast.recipe import shape
 from abreast.recipe.apis import MESSAGES_VERSION
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile, parse_toml, read_text
-from abreast.recipe.model import Name, Recipe, Service, Settings, Text, Variable, WorkloadSettings
+from abreast.recipe.model import (
+    Name,
+    ProxySetting,
+    Recipe,
+    Service,
+    Settings,
+    Text,
+    Variable,
+    WorkloadSettings,
+)
 from abreast.recipe.placeholders import VARIABLE, fill
 from abreast.recipe.places import Keys, LocatedError, SettingError
+from abreast.recipe.proxies import AUTO, proxy_for
 from abreast.recipe.routes import complete_url
 from abreast.recipe.rules import (
     check_ports,
+    check_proxy,
     check_service,
     check_unique,
     check_url,
@@ -62,6 +73,7 @@ class Gateway(Settings, frozen=True, kw_only=True):
     api_key_env: Variable | None = None
     headers: dict[str, str] = field(default_factory=dict)
     ca_file: Text | None = None
+    proxy: ProxySetting = AUTO
     apis: Annotated[
         tuple[Api, ...], Meta(min_length=1, description='a list of "chat", "responses", "messages"')
     ] = ()  # those that it serves
@@ -152,6 +164,9 @@ def _check_gateway(gateway: Gateway, keys: Keys) -> None:
     check_unique(gateway.apis, (*keys, "apis"))
     if gateway.service:
         check_service(gateway.service, (*keys, "service"), [UPSTREAM])
+    check_proxy(gateway.proxy, place := (*keys, "proxy"))
+    check_ports([gateway.proxy], place, [], own_port=False)
+    _refuse_written_key(gateway.proxy, place)
     urls = {(*keys, api, "url"): getattr(gateway, api).url for api in APIS}
     for place, url in ({(*keys, "url"): gateway.url} | urls).items():
         if url is not None:
@@ -218,16 +233,19 @@ def endpoints_of(
         template = complete_url(own.url, api) if own.url else _under(gateway.url, api)
         _check_filled_url(own.url or gateway.url, gateway, url_keys, variables)
         headers = _headers(gateway, api)
+        url = fill(template, variables, {"port": str(port)}, url_keys)
         endpoints.append(
             Endpoint(
                 api=api,
                 model=own.model or gateway.model,
                 shown_url=re.sub(r"(?<!\$)\{port\}", shown_port, template),
                 shown_headers=headers,
-                url=fill(template, variables, {"port": str(port)}, url_keys),
+                url=url,
                 headers={name: fill(text, variables, {}, keys) for name, text in headers.items()},
                 ca_file=ca_file,
                 shown_ca_file=gateway.ca_file,
+                proxy=proxy_for(url, gateway.proxy, (*keys, "proxy"), variables, {}),
+                shown_proxy=gateway.proxy,
             )
         )
     return endpoints

@@ -17,7 +17,7 @@ from abreast.engine.worst_case import Size, Streamed, WorstSeen
 from abreast.pricing import SHARE_FOR_PROBES, Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
-from abreast.records import OVER_BUDGET, Record, RouterCounts
+from abreast.records import NOT_SENT, OVER_BUDGET, Record, RouterCounts
 
 # How far a reply is taken to run past its limit while nothing has shown where it ends.
 ASSUMED_OVERRUN_TOKENS = 16_000
@@ -247,7 +247,7 @@ class BudgetAccount:
 
     def _used(self, reserved: Reservation, record: Record) -> Amount:
         route, classifiers = reserved.route, self._classifiers[reserved.route.key]
-        if record.error_kind in ("connect", "tls") and record.status is None:
+        if record.error_kind in NOT_SENT and record.status is None:
             return Amount()  # nothing left this machine
         if not record.ok or record.input_tokens is None or record.output_tokens is None:
             classifiers.owe(self._seen[route.key].input_tokens(reserved.size))

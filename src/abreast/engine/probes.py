@@ -37,7 +37,8 @@ _CHECK_MODEL = "Check the model's name."
 _OTHER_LIMIT_FIELD = "Try the other `output_limit_field`."
 _FIXES = {
     "connect": "Check the arm's `url`, and that the server is running.",
-    "tls": "Check the scheme in `url`; for a private certificate, set `ca_file`.",
+    "tls": "Check the scheme in `url`; for a private certificate, set `ca_file` or SSL_CERT_FILE.",
+    "proxy": "Check the proxy's URL, and what the proxy allows.",
     "bad_http": _CHECK_SCHEME,
     "bad_reply": _CHECK_URL,
     "http_401": _CHECK_KEY,

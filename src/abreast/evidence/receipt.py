@@ -64,6 +64,15 @@ class Revision(Struct, frozen=True, kw_only=True):
     dirty: bool
 
 
+class Proxied(Struct, frozen=True, kw_only=True):
+    """A route that goes through an HTTP proxy, whose address may be private."""
+
+    model: str
+    arm: str
+    named_by: str  # a variable, or the setting
+    fingerprint: str  # of its address: the same for one proxy, throughout one run
+
+
 class Receipt(Struct, frozen=True, kw_only=True):
     """The content of `receipt.json`."""
 
@@ -80,6 +89,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     recipe_digest: str
     file_digests: dict[str, str] = {}  # of other files that the recipe names
     fingerprints: dict[str, str] = {}  # of the settings that hold a `${VARIABLE}`, once filled
+    proxies: list[Proxied] = []
     dataset: Dataset
     tokenizer: Tokenizer | None
     prices: list[Quote]

@@ -22,7 +22,7 @@ NAME = ("name",)  # a place where no blank can stand, so that only a key beyond 
 
 _URL_SETTINGS = (
     *("url", "ready_url", "stats_url", "metrics_url", "router_url", "prometheus"),
-    *("origin", "repo"),
+    *("origin", "repo", "proxy"),
 )
 _KEY_BY_ITS_START = re.compile(r"(?i)sk-|(?:bearer|basic) \S+$")
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+_=]{24,}")

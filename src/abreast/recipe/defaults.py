@@ -59,6 +59,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
         "output_limit_field": "max_completion_tokens",
         "limit_covers_reasoning": True,
         "gzip": True,
+        "proxy": "none",
         "timeout_s": 600.0,
     },
     model.Model: {"aliases": (), "arms": {}},

@@ -15,6 +15,7 @@ from abreast.recipe.defaults import first_defaults
 from abreast.recipe.model import Arm, Model, Recipe, Service
 from abreast.recipe.placeholders import VARIABLE
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
+from abreast.recipe.proxies import AUTO, NONE
 from abreast.recipe.routes import Route, complete_url, routes_of
 from abreast.recipe.shape import fields_of
 
@@ -79,6 +80,7 @@ def _meaning_of(route: Route) -> tuple[Model, Arm]:
             headers={name.lower(): value for name, value in arm.headers.items()},
             headers_env={name.lower(): value for name, value in arm.headers_env.items()},
             ca_file=_file_name(arm.ca_file),
+            proxy=NONE if arm.proxy == AUTO else arm.proxy,  # the variables are the machine's
             ledger=ledger and replace(ledger, file=_file_name(ledger.file)),
             service=arm.service and _without_interpreter(arm.service),
         ),

@@ -48,6 +48,7 @@ Version = Annotated[
 Interpreter = Annotated[
     str, Meta(min_length=1, description='a Python version, such as "3.13", or an interpreter')
 ]
+ProxySetting = Annotated[str, Meta(description='a proxy\'s URL, "none" or "auto"')]
 Temperature = Annotated[float, Meta(ge=0, le=100, description='a number from 0, or "unset"')]
 Command = Annotated[
     tuple[str, ...],
@@ -204,6 +205,7 @@ class Arm(Settings, frozen=True, kw_only=True):
     limit_covers_reasoning: bool = True
     gzip: bool = True
     ca_file: str | None = None
+    proxy: ProxySetting = "auto"
     timeout_s: Duration = 600.0
     price: Price | None = None
     service: Service | None = None

@@ -10,6 +10,7 @@ from abreast.recipe.ledgers import counters_of, parse_selector
 from abreast.recipe.model import FIRST_LOOK, Gate, Ledger, Load, Recipe, Service
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, strings_in
 from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.proxies import AUTO, proxy_for
 from abreast.recipe.routes import Route, complete_url, routes_of
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -97,6 +98,8 @@ def _check_route(route: Route, services: list[str]) -> None:
     if arm.url is not None:
         check_url(with_sample_values(arm.url), route.keys_of("url"))
         check_ports([arm.url], route.keys_of("url"), services, own_port=arm.service is not None)
+    check_proxy(arm.proxy, route.keys_of("proxy"))
+    check_ports([arm.proxy], route.keys_of("proxy"), services, own_port=arm.service is not None)
     _check_headers(route)
     if arm.service:
         check_service(arm.service, route.keys_of("service"), services)
@@ -153,6 +156,12 @@ def check_url(url: str, keys: Keys) -> None:
     if not usable or re.search(r"[\x00-\x20\x7f]", url):
         fix = "Write it like http://127.0.0.1:8000/v1/chat/completions."
         raise SettingError(keys, "this is not an HTTP or HTTPS URL", fix)
+
+
+def check_proxy(setting: str, keys: Keys) -> None:
+    """Refuse a `proxy` that is none, whatever its blanks hold."""
+    if setting != AUTO and not VARIABLE.fullmatch(setting):
+        proxy_for("", with_sample_values(setting), keys, {}, {})
 
 
 def with_sample_values(url: str) -> str:

@@ -14,6 +14,7 @@ from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill, map_strings, variable
 from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.proxies import Proxy, proxy_for
 from abreast.recipe.routes import Route, complete_url, is_loopback
 from abreast.recipe.rules import check_url
 
@@ -28,6 +29,7 @@ class Target:
     body_fields: dict[str, Any] = field(repr=False)
     ca_file: str | None
     least_output: int = 1  # the lowest output limit that is sent
+    proxy: Proxy | None = None
 
     def serves(self, url: str) -> bool:
         """Tell whether another URL is on the same server. A key goes to no other."""
@@ -79,6 +81,7 @@ def resolve_target(
         credentials=credentials,
         body_fields={"model": model} | extra_body,
         ca_file=ca_file_of(source, arm.ca_file, route.keys_of("ca_file")),
+        proxy=proxy_for(parts.geturl(), arm.proxy, route.keys_of("proxy"), variables, ports),
         least_output=least_output_of(source.recipe, route.model.name),
     )
 

@@ -6,8 +6,9 @@ from abreast.recipe.key_names import inherited_secrets
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import PORT_OF_SERVICE
 from abreast.recipe.portable import SECRET_PREFIX
-from abreast.recipe.routes import routes_of, services_of
-from abreast.recipe.target import resolve_target
+from abreast.recipe.proxies import passwords_in
+from abreast.recipe.routes import Route, routes_of, services_of
+from abreast.recipe.target import Target, resolve_target
 from abreast.services.environment import (
     add_random_keys,
     printable_values,
@@ -34,6 +35,7 @@ def check_environment(
     """Check that every blank can be filled, and return the values that must never be written."""
     recipe = source.recipe
     used, printable = {*_sent_secrets(source, variables)}, inherited_secrets(variables)
+    printable.update(passwords_in(variables))
     used.update(value for name, value in variables.items() if name.startswith(SECRET_PREFIX))
     for _, service, keys in services_of(recipe):
         used.update(secrets_of(service, keys, variables))
@@ -50,11 +52,16 @@ def check_environment(
     return used | worth_hiding(printable, names, variables)
 
 
+def target_before_start(source: RecipeFile, route: Route, variables: Mapping[str, str]) -> Target:
+    """Return a route's target, with any number for the ports that services do not have yet."""
+    blanks = PORT_OF_SERVICE.finditer(f"{route.arm.url} {route.arm.proxy}")
+    return resolve_target(source, route, variables, {blank[0][1:-1]: "1" for blank in blanks})
+
+
 def _sent_secrets(source: RecipeFile, variables: Mapping[str, str]) -> Iterator[str]:
     for route in routes_of(source.recipe):
-        arm = route.arm
-        any_ports = {match[0][1:-1]: "1" for match in PORT_OF_SERVICE.finditer(arm.url or "")}
-        target = resolve_target(source, route, variables, any_ports)
+        arm, target = route.arm, target_before_start(source, route, variables)
+        yield from target.proxy.secrets if target.proxy else ()
         yield target.credentials.get("authorization", "").partition(" ")[2]
         yield from (variables[name] for name in arm.headers_env.values())
         for setting in ("url", "headers", "extra_body", "ledger", "router_url"):

@@ -40,13 +40,13 @@ def filled_settings(job: Prepared, variables: Mapping[str, str]) -> Iterator[Fil
 
 def fingerprints_of(settings: list[Filled], salt: str, *, public: bool) -> dict[str, str]:
     """Return the fingerprints that may stand in a receipt, or else the others."""
-    return {s.name: _fingerprint(s.values, salt) for s in settings if s.is_public == public}
+    return {s.name: fingerprint(s.values, salt) for s in settings if s.is_public == public}
 
 
 def check_fingerprints(settings: list[Filled], salt: str, before: Mapping[str, str]) -> None:
     """Refuse to join rounds that went to different systems."""
     for name, keys, values, _ in settings:
-        if name in before and before[name] != _fingerprint(values, salt):
+        if name in before and before[name] != fingerprint(values, salt):
             fix = "Set it as it was when the run began, or start a new run."
             raise SettingError(keys, "a variable in this setting has changed since", fix)
 
@@ -77,6 +77,6 @@ def _without_keys(url: str) -> str:
 
 
 @functools.lru_cache
-def _fingerprint(text: str, salt: str) -> str:
+def fingerprint(text: str, salt: str) -> str:
     """Slow and short: enough to notice a change, and little to guess a value by."""
     return hashlib.scrypt(text.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=3).hex()

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from abreast.records import Record, RoundKey
+from abreast.records import NOT_SENT, Record, RoundKey
 
-_REFUSED = ("connect", "tls")
-_UNANSWERED = (*_REFUSED, "connection", "timeout", "truncated", "cut_off")
+_UNANSWERED = (*NOT_SENT, "connection", "timeout", "truncated", "cut_off")
 
 
 @dataclass
@@ -19,7 +18,7 @@ class _Streak:
 
 def is_refused(record: Record) -> bool:
     """Tell whether a request found nothing to connect to."""
-    return record.error_kind in _REFUSED
+    return record.error_kind in NOT_SENT
 
 
 def rounds_of_outages(records: Iterable[Record]) -> set[RoundKey]:

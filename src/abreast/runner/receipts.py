@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.evidence.receipt import (
+    Proxied,
     Receipt,
     Tokenizer,
     Tool,
@@ -43,6 +44,7 @@ def new_receipt(
     reproduces: str | None,
     salt: str,
     fingerprints: dict[str, str],
+    proxies: list[Proxied],
 ) -> Receipt:
     """Describe a run that starts now."""
     recipe, tokenizer_sha256 = job.recipe, job.workload.vocabulary.tokenizer_sha256
@@ -57,6 +59,7 @@ def new_receipt(
         recipe_digest=job.digest,
         file_digests=job.file_digests,
         fingerprints=fingerprints,
+        proxies=proxies,
         dataset=job.dataset,
         tokenizer=tokenizer,
         prices=job.quotes,

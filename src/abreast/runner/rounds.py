@@ -146,14 +146,18 @@ class Runner:
         began, was_stopped = monotonic(), self._stop.reason
         await probe(self._context, key, arm.sender, self._account, probes)
         if not was_stopped and self._admissions[arm.sender.route.key].last_failure >= began:
-            self._suspect_environment(arm)
+            self._name_suspects(arm)
         if self._account:
             await self._count_routing(arm, key, "warmed-up")
 
-    def _suspect_environment(self, arm: _OpenArm) -> None:
-        """A gateway that lacks its provider's key starts as usual, and fails every request."""
-        if service := arm.service or self._services.shared_at(arm.sender.target.url):
-            hint = f"The service `{service.name}` failed a probe. {HOW_TO_PASS}"
+    def _name_suspects(self, arm: _OpenArm) -> None:
+        """A proxy may answer in the server's place, and a gateway may lack its provider's key."""
+        target, hints = arm.sender.target, []
+        if proxy := target.proxy:
+            hints.append(f"A probe failed with {proxy} in its path. {proxy.way_round}")
+        if service := arm.service or self._services.shared_at(target.url):
+            hints.append(f"The service `{service.name}` failed a probe. {HOW_TO_PASS}")
+        for hint in hints:
             if error := self._stop.error:
                 fix = f"{error.fix or ''} {hint}".strip()
                 self._stop.error = type(error)(error.problem, place=error.place, fix=fix)

@@ -41,6 +41,7 @@ from abreast.runner.fingerprints import filled_settings, fingerprints_of
 from abreast.runner.preparation import Prepared, prepared
 from abreast.runner.progress import PacedRecorder
 from abreast.runner.providers import Host, ProviderSync
+from abreast.runner.proxies import check_proxies, in_words, proxied_routes
 from abreast.runner.receipts import command_line, new_receipt, new_salt
 from abreast.runner.resuming import (
     check_same_recipe,
@@ -139,7 +140,10 @@ class _Attempt:
         command = [clean(word) for word in command_line()]
         reproduces = repeats.receipt.run_id if repeats else None
         fingerprints = fingerprints_of(self._filled, salt := new_salt(), public=True)
-        return new_receipt(job, command, services, engine, tools, reproduces, salt, fingerprints)
+        proxies = proxied_routes(job.source, self._variables, salt)
+        return new_receipt(
+            job, command, services, engine, tools, reproduces, salt, fingerprints, proxies
+        )
 
     def begin(self, folder: RunFolder, receipt: Receipt) -> None:
         job = self._job
@@ -157,6 +161,7 @@ class _Attempt:
         if is_finished(stored, kept := rounds_to_keep(stored), self.say):
             self.say(f"{folder.path} is complete already, so nothing was sent.")
             return False
+        check_proxies(self._job.source, self._variables, stored.receipt)
         again = stored.finished_rounds()[len(kept) :]
         folder.resume(stored, today.salt, today.command, kept)
         if again:
@@ -178,6 +183,9 @@ class _Attempt:
             self.say(f"Warning: {warning}")
         stored, stop = StoredRun(folder.path), Stop()
         recorder = PacedRecorder(folder, stored, self.redactor, stop, job.workload)
+        for words in in_words(stored.receipt.proxies):
+            self.say(words)
+            recorder.remark(words)
         if provider:
             provider.attach(stored, Host(self.redactor.hide, recorder.remark))
         # Its first rounds' services inherited everything, and these must be the same systems.

@@ -11,6 +11,7 @@ from abreast.recipe.model import Service
 from abreast.recipe.placeholders import VARIABLE, placed_strings, strings_in
 from abreast.recipe.places import spell
 from abreast.recipe.portable import PATH_PREFIX
+from abreast.recipe.proxies import AUTO, NONE
 from abreast.recipe.routes import Route, routes_of, services_of
 from abreast.recipe.target import host_of
 from abreast.runner.providers import load_provider
@@ -70,6 +71,9 @@ def _of_service(name: str, service: Service, passed: list[str]) -> Iterator[str]
 
 def _of_route(route: Route, data: str) -> Iterator[str]:
     arm, host = route.arm, host_of(route.arm.url) if route.arm.url else "the provider"
+    if arm.proxy not in (AUTO, NONE):
+        yield from _sent_with(arm.proxy)
+        host += f" through the proxy {host_of(arm.proxy)}"
     yield f"send requests made from {data} to {host}"
     named = [*filter(None, [arm.api_key_env]), *arm.headers_env.values()]
     texts = strings_in([arm.url, route.requested_model, arm.headers, arm.extra_body])

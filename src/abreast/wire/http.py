@@ -1,6 +1,6 @@
 """A small HTTP/1.1 client that stamps bytes as they arrive and leaves parsing for later.
 
-It never retries, follows a redirect, uses a proxy or limits its pool.
+It never retries, follows a redirect or limits its pool.
 """
 
 import asyncio
@@ -15,8 +15,9 @@ from urllib.parse import quote, urlsplit
 
 import httptools
 
+from abreast.recipe.proxies import Proxy
 from abreast.wire.ask import Body, Piece
-from abreast.wire.link import Link, open_link
+from abreast.wire.link import Destination, Link, ProxyError, login_refused, open_link, reason_of
 from abreast.wire.poller import keep_up
 
 MAX_REPLY_BYTES = 64 << 20
@@ -266,19 +267,23 @@ class Client:
         *,
         ca_file: str | None,
         has_ended: Callable[[Response], bool],
+        proxy: Proxy | None = None,
     ) -> None:
         _allow_many_sockets()
         self.keep_alive = KeepAlive()
         parts = urlsplit(url)
-        secure = parts.scheme == "https"
-        self._host, self._port = parts.hostname or "", parts.port or (443 if secure else 80)
-        self._tls = ssl.create_default_context(cafile=ca_file) if secure else None
-        if self._tls:
-            self._tls.options |= ssl.OP_NO_RENEGOTIATION  # a link writes only requests
+        secure, context = parts.scheme == "https", None
+        if secure or (proxy and proxy.secure):
+            context = ssl.create_default_context(cafile=ca_file)
+            context.options |= ssl.OP_NO_RENEGOTIATION  # a link writes only requests
+        name, port = (parts.hostname or "").encode("idna"), parts.port or (443 if secure else 80)
+        self._to = Destination(name.decode(), port, secure, proxy, context)
         self._has_ended = has_ended
         self._idle: list[Connection] = []  # the next to be used is last
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         host = parts.netloc.rpartition("@")[2].encode("idna").decode()
+        if proxy and not secure:  # in a tunnel, the server would get the proxy's password
+            target, headers = f"http://{host}{target}", headers | proxy.headers
         lines = [f"POST {quote(target, safe='%/?&=:@!$()*+,;[]')} HTTP/1.1"]
         lines += [f"{name}: {value}" for name, value in ({"host": host} | headers).items()]
         self._head = "\r\n".join([*lines, ""]).encode()
@@ -307,6 +312,9 @@ class Client:
             elif connection:
                 connection.close()
             into.ended = into.ended or monotonic()
+        if into.status == 407 and (proxy := self._to.proxy) and not self._to.secure:
+            into.status, into.pieces = None, Arrivals()  # as with a tunnel, the server said nothing
+            into.failure = "proxy", f"{proxy} {login_refused(proxy)}"
 
     async def open_connections(self, count: int) -> None:
         """Replace the pool with fresh connections, so that every arm starts a round alike."""
@@ -335,14 +343,16 @@ class Client:
         return None
 
     async def _connect(self, into: Response) -> Connection | None:
-        began = monotonic()
+        began, to = monotonic(), self._to
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                link = await open_link(self._host, self._port, self._tls)
+            link = await open_link(to, CONNECT_TIMEOUT_S)
+        except ProxyError as error:
+            into.failure = "proxy", f"{to.proxy} {error}"
+            return None
         except OSError as error:
             kind = "tls" if isinstance(error, ssl.SSLError) else "connect"
-            reason = str(error) or f"no answer within {CONNECT_TIMEOUT_S:g} s"
-            into.failure = kind, f"cannot reach {self._host}:{self._port} ({reason})"
+            server = f"{to.host}:{to.port}{f' through {to.proxy}' if to.proxy else ''}"
+            into.failure = kind, f"cannot reach {server} ({reason_of(error, CONNECT_TIMEOUT_S)})"
             return None
         into.connect_s = monotonic() - began
         return Connection(link, self.keep_alive, self._has_ended)

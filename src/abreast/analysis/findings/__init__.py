@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-from abreast.analysis.findings import cache, context, replies, timing, tools
+from abreast.analysis.findings import cache, context, proxies, replies, timing, tools
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import RungView
 
@@ -23,6 +23,7 @@ class Row(NamedTuple):
 FINDERS = [
     Row(cache.find_lost_discount),
     Row(timing.find_unlike_streaming),
+    Row(proxies.find_unlike_proxies),
     Row(timing.find_buffering),
     Row(timing.find_client_saturation, bars_publishing=timing.TOO_BUSY),
     Row(context.find_context_overflow),

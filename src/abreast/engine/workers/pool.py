@@ -16,6 +16,7 @@ from abreast.engine.workers.protocol import Channel, GoneError, Hello, Link
 from abreast.engine.workers.round import WorkerRound
 from abreast.errors import AbreastError, InputError
 from abreast.recipe.placeholders import fill
+from abreast.recipe.proxies import proxy_for
 from abreast.recipe.routes import complete_url, is_loopback, routes_of
 from abreast.recipe.rules import with_sample_values, worker_count
 from abreast.records import ArmRound, RoundKey
@@ -90,9 +91,14 @@ class WorkerPool:
         here = host.identity()
         elsewhere = sorted(m.number for m in self._workers.values() if m.hello.host != here)
         for route in routes_of(self._context.source.recipe) if elsewhere else ():
-            url = with_sample_values(fill(route.arm.url or "", self._context.variables, {}, ()))
-            if is_loopback(urlsplit(complete_url(url)).hostname or ""):
-                problem = f"its URL is a loopback one, and worker {elsewhere[0]} is on another host"
+            url, setting = (
+                with_sample_values(fill(text, self._context.variables, {}, ()))
+                for text in (route.arm.url or "", route.arm.proxy)
+            )
+            proxy = proxy_for(url := complete_url(url), setting, (), {}, {})
+            if is_loopback(proxy.host if proxy else urlsplit(url).hostname or ""):
+                what, other = "proxy" if proxy else "URL", elsewhere[0]
+                problem = f"its {what} is a loopback one, and worker {other} is on another host"
                 fix = "Give an address that every node can reach; a service must listen there too."
                 self._stop.request(InputError(problem, place=f"arm `{route.arm.name}`", fix=fix))
 

@@ -28,6 +28,7 @@ from abreast.recipe.model import Recipe
 from abreast.records import ArmRound, Record, RoundKey
 from abreast.runner.engines import Engine
 from abreast.runner.preparation import tokenizer_of
+from abreast.runner.proxies import routes_with_proxies
 from abreast.services.environment import ESSENTIAL, inherit
 from abreast.services.programs import private_folder, run_program
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
@@ -90,6 +91,9 @@ class AgentXEngine(Engine):
         """Hold nothing between rounds: each starts the harness anew."""
         self._context, self._official = context, inputs.official_corpus(context.source)
         self._remarked: set[tuple[str, ...]] = set()
+        source = context.source
+        has_proxy = any(routes_with_proxies(source, context.variables))  # the harness knows none
+        self._is_relayed = has_proxy or config.is_relayed(source.recipe)
         return nullcontext(self._play)
 
     async def _play(self, key: RoundKey, sender: Sender) -> ArmRound:
@@ -130,7 +134,7 @@ class AgentXEngine(Engine):
 
         # Planned anew, because the harness labels hidden chains by their lengths after scaling.
         with await asyncio.to_thread(open_corpus, run.inputs / config.TRACES) as corpus:
-            if config.is_relayed(recipe):
+            if self._is_relayed:
                 async with Relay(context, key, sender) as relay:
                     endpoint = config.relayed_endpoint(route, relay.url, relay.token)
                     export = await against(endpoint, {"ABREAST_PHASE_HEADER": PHASE_HEADER})

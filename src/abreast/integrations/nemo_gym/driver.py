@@ -23,6 +23,8 @@ from abreast.recipe.places import SettingError
 from abreast.recipe.routes import API_PATHS, Route, complete_url, routes_of
 from abreast.records import ArmRound, RoundKey
 from abreast.runner.engines import Engine
+from abreast.runner.environment import run_variables
+from abreast.runner.proxies import routes_with_proxies
 from abreast.services.environment import ESSENTIAL, inherit
 from abreast.services.programs import private_folder, run_program
 from abreast.services.service import free_port
@@ -105,6 +107,10 @@ class GymEngine(Engine):
 
     def install(self, source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
         """Return the environment of the recipe's version."""
+        for route, proxy in routes_with_proxies(source, run_variables(source)):
+            problem = f"NeMo Gym's requests would not go through {proxy}"
+            fix = f"{proxy.way_round} To use it, remove `engine`."
+            raise SettingError(route.keys_of("proxy"), problem, fix)
         settings = source.recipe.gym
         python = interpreter_of(source, settings.python, ("gym", "python")) or DEFAULT_PYTHON
         requirement = f"nemo-gym=={settings.version}"
