@@ -155,18 +155,10 @@ def harness_of(
         official_corpus=all(each.official_corpus for each in rounds),
         context_overflows=add_up((each.context_overflows for each in rounds), 0),
         unrecorded_requests=add_up((each.unrecorded_requests for each in rounds), 0),
-        cut_off_on_pace=_cut_off_on_pace(measured) if measured else 0,
+        cut_off_on_pace=int(measured.cut_off_on_pace.sum()) if measured else 0,
         output_tokens_per_s=stats.mean(rates),
         theoretical_cache_hit_rate=stats.mean(hit_rates),
     )
-
-
-def _cut_off_on_pace(measured: Requests) -> int:
-    """Count the cut-off replies that were merely long: the slowest good pace would not be done."""
-    good = measured.succeeded()
-    ttft_ms, tpot_ms = (known(times).max(initial=0) for times in (good.ttft_ms, good.tpot_ms))
-    due_ms = ttft_ms + measured.planned_output_tokens * tpot_ms
-    return int(((measured.cut_off == 1) & (measured.total_ms < due_ms)).sum())
 
 
 def _worst(values: list[float | None]) -> float | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.analysis.statistics import Floats, Mask
+from abreast.analysis.statistics import Floats, Mask, known
 
 LENGTH_TOLERANCE = 0.05
 UNNAMED = 0  # in the column `served`: the reply named no model
@@ -110,6 +110,15 @@ class Requests:
         """Tell which gave a token or got a reward. A reply may end properly without either."""
         answered: Mask = (self.ok == 1) & ~np.isnan(np.fmax(self.ttft_ms, self.reward))
         return answered
+
+    @property
+    def cut_off_on_pace(self) -> Mask:
+        """Tell which were cut off for their length: the slowest good pace would not be done."""
+        good = self.succeeded()
+        ttft_ms, tpot_ms = (known(times).max(initial=0) for times in (good.ttft_ms, good.tpot_ms))
+        due_ms = ttft_ms + self.planned_output_tokens * tpot_ms
+        on_pace: Mask = (self.cut_off == 1) & (self.total_ms < due_ms)
+        return on_pace
 
     @property
     def hop_ttft_ms(self) -> Floats:

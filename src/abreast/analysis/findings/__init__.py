@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-from abreast.analysis.findings import cache, context, proxies, replies, timing, tools
+from abreast.analysis.findings import cache, context, harm, proxies, replies, timing, tools
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import RungView
 
@@ -21,6 +21,10 @@ class Row(NamedTuple):
 
 
 FINDERS = [
+    Row(harm.find_more_failures),
+    Row(harm.find_higher_cost),
+    Row(harm.find_slow_replies),
+    Row(harm.find_harm_under_load),
     Row(cache.find_lost_discount),
     Row(timing.find_unlike_streaming),
     Row(proxies.find_unlike_proxies),
