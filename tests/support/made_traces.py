@@ -16,8 +16,19 @@ BLOCK = 64
 
 class PlainPrompts(Prompts):
     def build(self, turn_index):
-        messages, _ = self.build_with_tail(turn_index, tools=False)
-        return [(role, b"".join(words)) for role, words in messages]
+        return [(role, b"".join(words)) for role, words in super().build(turn_index)]
+
+
+def in_whole_blocks(layout, size):
+    """Return each message's role and end, rounded down to a block, less those left empty by that.
+
+    The harness drops a prompt's partial block from the next one, so it differs from us by no more.
+    """
+    messages, end = {}, 0
+    for role, tokens in layout:
+        end += tokens
+        messages.setdefault(end // size, role)
+    return [(role, block) for block, role in messages.items() if block], end, role
 
 
 def call(t, ids, *, lasts=1.0, out=10, filler=5, model="m", block=BLOCK):

@@ -31,7 +31,7 @@ def body(api, messages, **options):
 def asks(written, *, tools, scale=1):
     session = plan(written, scale=scale)
     prompts = Prompts(session, VOCABULARY, seed=1, salt=SALT)
-    return [prompts.build_with_tail(index, tools=tools) for index in range(len(session.turns))]
+    return [prompts.build(index, tools=tools) for index in range(len(session.turns))]
 
 
 def blocks_of(sent):
@@ -76,23 +76,22 @@ def test_responses_gets_items_and_stores_nothing():
     }
 
 
-def test_messages_gets_blocks_with_the_tail_behind_the_last_marker():
+def test_messages_gets_blocks_with_markers():
     marked = {"cache_control": MARKER | {"ttl": "1h"}}
     use = {"type": "tool_use", "id": "call00000", "name": "read", "input": {"input": "c"}}
     result = {"type": "tool_result", "tool_use_id": "call00000", "content": "r"}
-    messages = [*AGENT[:-1], ("result", b"r tail")]
-    assert body("messages", messages, cache_lifetime="1h", tail_bytes=5) == {
+    assert body("messages", AGENT, marker="1h") == {
         "model": "m",
         "stream": True,
         "tools": [{"name": "read", "description": "d", "input_schema": SCHEMA}],
         "system": [{"type": "text", "text": "s"} | marked],
         "messages": [
-            {"role": "user", "content": [{"type": "text", "text": "u"}]},
-            {"role": "assistant", "content": [use | marked]},
-            {"role": "user", "content": [result | marked, {"type": "text", "text": " tail"}]},
+            {"role": "user", "content": [{"type": "text", "text": "u"} | marked]},
+            {"role": "assistant", "content": [use]},
+            {"role": "user", "content": [result | marked]},
         ],
     }
-    assert "cache_control" not in str(body("messages", messages, tail_bytes=5))
+    assert "cache_control" not in str(body("messages", AGENT))
 
 
 def test_messages_lifts_system_text_joins_roles_and_leaves_no_empty_block():
@@ -102,37 +101,16 @@ def test_messages_lifts_system_text_joins_roles_and_leaves_no_empty_block():
     assert [[b["text"] for b in each["content"]] for each in sent["messages"]] == [['"a', "b"]]
 
 
-@pytest.mark.parametrize("tools", [False, True])
-def test_a_prompt_of_filler_alone_is_not_cut_inside_its_salt(tools):
-    [(messages, tail)] = asks(trace(call(0, []) | {"in": 63}), tools=tools)
-    blocks = blocks_of(body("messages", messages, cache_lifetime="5m", tail_bytes=tail))
-    assert blocks[tools]["text"].startswith(SALT)
-
-
 def test_a_long_history_has_four_markers_and_no_gap_in_their_look_back():
     said = [("system", b"s"), *[("user", b"u"), ("assistant", b"a")] * 25, ("user", b"u")]
-    assert take_markers(blocks_of(body("messages", said, cache_lifetime="5m"))) == [0, 30, 50, 51]
-
-
-@pytest.mark.parametrize("tools", [False, True])
-def test_each_turn_repeats_all_that_the_last_one_marked(tools):
-    calls = [call(n, list(range(20 + 4 * n))) for n in range(4)]
-    turns = [
-        blocks_of(body("messages", messages, cache_lifetime="5m", tail_bytes=tail))
-        for messages, tail in asks(trace(*calls, system_tokens=1152), tools=tools)
-    ]
-    assert len(turns) == 4
-    ends = [take_markers(blocks)[-1] + 1 for blocks in turns]
-    for (earlier, later), end in zip(pairwise(turns), ends, strict=False):
-        assert later[:end] == earlier[:end]
-        assert [block["text"].count(" ") for block in earlier[end:]] == [5]
+    assert take_markers(blocks_of(body("messages", said, marker="5m"))) == [0, 29, 49, 51]
 
 
 def test_tools_take_the_start_of_the_system_prompt_and_the_planned_length_holds():
     written = trace(*(call(n, list(range(20 + 4 * n))) for n in range(3)), system_tokens=1152)
     turns = list(asks(written, tools=True))
     assert len(turns) == 3
-    for number, (pieces, _) in enumerate(turns):
+    for number, pieces in enumerate(turns):
         messages = [(kind, b"".join(words)) for kind, words in pieces]
         kinds = [kind for kind, _ in messages]
         assert kinds == ["definition"] * 2 + ["system", "user"] + ["call", "result"] * number
@@ -144,8 +122,8 @@ def test_tools_take_the_start_of_the_system_prompt_and_the_planned_length_holds(
 @settings(max_examples=20)
 @given(written=any_trace(), tools=st.booleans(), scale=st.sampled_from([1, 16, 64]))
 def test_any_trace_gives_requests_that_messages_accepts(written, tools, scale):
-    for messages, tail in asks(written, tools=tools, scale=scale):
-        sent = body("messages", messages, cache_lifetime="5m", tail_bytes=tail)
+    for messages in asks(written, tools=tools, scale=scale):
+        sent = body("messages", messages, marker="5m")
         blocks, roles = blocks_of(sent), [message["role"] for message in sent["messages"]]
         assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
         assert len(take_markers(blocks)) <= 4
@@ -161,8 +139,8 @@ def test_a_million_tokens_are_not_copied(api, tools):
     session = plan(trace(call(0, list(range(15_625))), system_tokens=1152))
     prompts = Prompts(session, VOCABULARY, seed=1, salt=SALT)
     tracemalloc.start()
-    messages, tail = prompts.build_with_tail(0, tools=tools)
-    built = WRITERS[api](Ask(messages, {}, cache_lifetime="5m", tail_bytes=tail))
+    messages = prompts.build(0, tools=tools)
+    built = WRITERS[api](Ask(messages, {}, marker="5m"))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (built.size > 5_000_000, peak < 100_000) == (True, True)

@@ -40,8 +40,8 @@ class _Play:
     succeeded: bool = False
 
     def prompt(self, index: int, *, tools: bool) -> Prompt:
-        messages, tail_bytes = self.prompts.build_with_tail(index, tools=tools, meanwhile=keep_up)
-        return Prompt(messages, self.prompts.mark_sent(index), tail_bytes=tail_bytes)
+        messages = self.prompts.build(index, tools=tools, meanwhile=keep_up)
+        return Prompt(messages, self.prompts.mark_sent(index))
 
 
 class Lanes(SharePlayer):
@@ -73,14 +73,12 @@ class Lanes(SharePlayer):
     async def _play_of(self, draw: Draw, lane: int) -> _Play:
         share, session = self._share, await self._fetch(draw.trace)
         name = f"{session.trace_id}#{draw.number}"
-        # Messages joins a role's turns by itself, as blocks that its cache can tell apart.
-        joins_roles = self._sender.route.arm.api == "messages" and not self._workload.tools
         prompts = Prompts(
             session,
             share.vocabulary,
             seed=share.seed,
             salt=share.salt(self._sender.route.arm.name, name),
-            merge_roles=self._workload.merge_roles and not joins_roles,
+            merge_roles=self._workload.merge_roles,
         )
         warmup_requests = self._load.warmup_requests if draw.number == lane else 0
         opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry)

@@ -34,7 +34,6 @@ class Prompt(NamedTuple):
     fields: Mapping[str, Any] = {}  # for the body, unless the arm's `extra_body` sets them
     grade: Callable[[Record, str], None] | None = None  # given a successful reply's text
     any_text: bool = False  # not made of a replay's words, so a byte may be a token
-    tail_bytes: int = 0  # the end of the last message, which no later request repeats
     may_cache: bool = True
 
 
@@ -194,7 +193,6 @@ class Sender:
             terms.rewrite(prompt.messages),
             {**prompt.fields, **self.target.body_fields, limit_field_of(arm): limit},
             stream=arm.stream,
-            cache_lifetime=arm.cache_markers if marked else None,
-            tail_bytes=prompt.tail_bytes,
+            marker=arm.cache_markers if marked and arm.api == "messages" else None,
         )
         return WRITERS[arm.api](ask)

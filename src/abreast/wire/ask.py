@@ -13,6 +13,13 @@ Pieces = tuple[Piece, ...]
 Text = bytes | Pieces
 
 TOOL_SCHEMA = b'{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}'
+# What follows a block's other members to end a cached prefix there: Anthropic's two, and OpenAI's.
+MARKERS = {
+    "5m": b',"cache_control":{"type":"ephemeral"}',
+    "1h": b',"cache_control":{"type":"ephemeral","ttl":"1h"}',
+    "breakpoint": b',"prompt_cache_breakpoint":{"mode":"explicit"}',
+}
+_LOOK_BACK_TURNS = 10  # Anthropic searches the 20 blocks up to a marker, and a turn adds two
 _TOOL_NAMES = (b"read", b"edit", b"shell", b"search", b"write", b"list", b"fetch", b"plan")
 
 
@@ -33,8 +40,10 @@ class Ask(NamedTuple):
     messages: Sequence[tuple[str, Text]]
     fields: Mapping[str, Any]  # the model, the output limit, and whatever else the body holds
     stream: bool = True
-    cache_lifetime: str | None = None  # for an API that caches only where it is told to
-    tail_bytes: int = 0  # the end of the last message, which no later request repeats
+    marker: str | None = (
+        None  # a key of `MARKERS`, for a cache that stores only where it is told
+    )
+    reasoning_field: str | None = None  # what a chat model wants with each call that it is shown
 
     def texts(self, kind: str) -> list[Pieces]:
         """Return the text of each message of one kind."""
@@ -47,14 +56,33 @@ class Ask(NamedTuple):
     def dialogue(self) -> Iterator["Said"]:
         """Yield all but the definitions. A call's id and tool depend only on what precedes it."""
         tools, calls, call_id, tool = len(self.texts("definition")), 0, b"", b""
-        for kind, text in self.messages:
+        markers = self._markers()
+        for index, (kind, text) in enumerate(self.messages):
             if kind == "call":
                 # Nine letters and digits, which is all that Mistral's templates accept.
                 call_id, tool = b"call%05d" % calls, _tool_name(calls % tools)
                 calls += 1
             if kind != "definition":
-                yield Said(kind, _pieces_of(text), call_id, tool)
+                yield Said(kind, _pieces_of(text), call_id, tool, markers.get(index, b""))
             keep_up()
+
+    def _markers(self) -> dict[int, bytes]:
+        """Return the markers by their message's index. Four may be written in one request.
+
+        Coding agents mark their system prompt, and where this prompt and the one before end. The
+        fourth, further back, serves a later prompt that drops more than its last turn.
+        """
+        if self.marker is None:
+            return {}
+        system, ends = [], []
+        for index, (kind, text) in enumerate(self.messages):
+            if text and kind in ("user", "result"):
+                ends.append(index)
+            elif text and kind == "system":
+                system = [index]
+        earlier = ends[-2::-_LOOK_BACK_TURNS][:2]
+        newest = [] if self.marker == "breakpoint" else ends[-1:]  # OpenAI marks that one itself
+        return dict.fromkeys(system + earlier + newest, MARKERS[self.marker])
 
 
 class Said(NamedTuple):
@@ -64,11 +92,18 @@ class Said(NamedTuple):
     text: Pieces
     call_id: bytes
     tool: bytes
+    marker: bytes  # or nothing
 
     @property
     def quoted_arguments(self) -> Pieces:
         """A call's arguments, as JSON inside a JSON string."""
         return b'"{\\"input\\":\\"', *self.text, b'\\"}"'
+
+    def content(self, part_type: bytes | None) -> Pieces:
+        """Return the text as a JSON string, or as a list of one part, which can hold a marker."""
+        if part_type is None:
+            return b'"', *self.text, b'"'
+        return b'[{"type":"%s","text":"' % part_type, *self.text, b'"%s}]' % self.marker
 
 
 def array(values: Iterable[Sequence[Piece]]) -> list[Piece]:
@@ -91,16 +126,6 @@ def body_of(fields: Mapping[str, Any], **members: Sequence[Piece] | None) -> Bod
     pieces.append(b"}")
     keep_up()
     return Body(pieces, sum(map(len, pieces)))
-
-
-def cut_tail(text: Pieces, tail_bytes: int) -> tuple[Pieces, Pieces]:
-    """Return what comes before a text's last bytes, and those bytes."""
-    for index in reversed(range(len(text))):
-        if (at := len(text[index]) - tail_bytes) > 0:
-            view = memoryview(text[index])
-            return (*text[:index], view[:at]), (view[at:], *text[index + 1 :])
-        tail_bytes = -at
-    return (), text
 
 
 def _pieces_of(text: Text) -> Pieces:

@@ -1,11 +1,13 @@
 """Play real traces through both engines, and compare what a server saw."""
 
+import itertools
 from time import sleep
 
 import pytest
 from support.command import write_recipe
 from support.harness import good_reply, keeping_requests, real_traces
 from support.lifecycle import PRICED, run_here
+from support.made_traces import in_whole_blocks
 
 from abreast.workload.traces.corpus import open_corpus
 
@@ -58,19 +60,32 @@ def unlabelled(stream):
     return stream.replace(":aux:", ":fa:")
 
 
+def whole_blocks(request):
+    """Return the roles that we sent, less the partial blocks that the harness does not repeat."""
+    layout = [(each["role"], each["content"].count(" ")) for each in request.body["messages"]]
+    if layout[-1][1] == 1 and sum(tokens for _, tokens in layout) % 8 == 0:
+        layout[-2] = layout[-2][0], layout[-2][1] + 1  # scaling lent this token to the last message
+    return [role for role, _ in in_whole_blocks(layout, 8)[0]]
+
+
+def history(roles):
+    """Return all but the user's messages at the end, of which the last may be a partial block."""
+    return list(itertools.dropwhile("user".__eq__, reversed(roles)))
+
+
 def test_the_same_streams_roles_and_output_limits(both):
     sessions, seen = both
-    ours, theirs = (
-        {turn: (request.roles, request.limit) for turn, request in seen[engine].items()}
-        for engine in ("native", "agentx")
-    )
+    ours, theirs = (seen[engine] for engine in ("native", "agentx"))
     streams = {stream for stream, _ in ours}
     subagents, chains = (sum(sign in stream for stream in streams) for sign in ("::sa:", ":fa:"))
     print(f"{len(sessions)} traces, {len(ours)} requests, {len(streams)} streams")
     print(f"{subagents} streams of subagents, {chains} hidden chains")
     assert len(sessions) >= 30 and subagents >= 20 and chains >= 30
     assert ours.keys() ^ theirs.keys() == set()
-    assert [turn for turn in ours if ours[turn] != theirs[turn]] == []
+    assert [turn for turn in ours if ours[turn].limit != theirs[turn].limit] == []
+    assert [
+        turn for turn in ours if history(whole_blocks(ours[turn])) != history(theirs[turn].roles)
+    ] == []
 
 
 @pytest.mark.parametrize("engine", ["native", "agentx"])

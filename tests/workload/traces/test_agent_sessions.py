@@ -47,6 +47,6 @@ def test_each_call_is_planned_once_on_its_own_stream_at_its_recorded_size(corpus
         assert (messages[-1][0], turn.output_tokens) == ("user", max(1, recorded["out"]))
         assert [wait.turn for wait in turn.waits if wait.turn >= index] == []
         assert bool(turn.waits) == (index > 0)
-        cached += prompts.mark_sent(index)
+        cached += prompts.mark_sent(index) // 64 * 64  # less the partial blocks
     assert len(set(streams.values())) == len(streams) == 1 + 4 + 6
     assert cached == ideal_hit_tokens(written)

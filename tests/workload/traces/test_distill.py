@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.agent_sessions import agent_session, calls_of
-from support.made_traces import any_trace, call, marker, plan, trace, write
+from support.made_traces import any_trace, call, in_whole_blocks, marker, plan, trace, write
 
 from abreast.errors import InputError
 from abreast.workload.traces.blocks import PerfectCache
@@ -46,7 +46,9 @@ def hits(session):
 
 
 def roles(session):
-    return [[role for role, _ in session.layout(index)] for index in range(len(session.turns))]
+    """Each turn's messages in whole blocks. What is shorter than a block may be scaled away."""
+    layouts = map(session.layout, range(len(session.turns)))
+    return [in_whole_blocks(layout, session.block_size)[0] for layout in layouts]
 
 
 def overlaps(session):
@@ -106,7 +108,7 @@ def test_with_time_left_alone_the_copy_plays_as_scale_does(written):
 
 
 @given(awkward_trace(), st.sampled_from([2, 8, 32]))
-def test_distilling_keeps_every_role(written, scale):
+def test_distilling_keeps_the_role_of_every_block(written, scale):
     copy, shrunk = distilled(written, scale)
     assert Departure.LONG_REPLY in shrunk.departures or roles(plan(copy)) == roles(plan(written))
 
@@ -222,7 +224,10 @@ def assert_replays_alike(source, out, count):
     with open_corpus(source, scale=8) as before, open_corpus(out) as after:
         assert len(before.traces) == len(after.traces) == count
         for index, (old, new) in enumerate(zip(before.traces, after.traces, strict=True)):
-            for view in (graph, hits, overlaps, roles):
+            for view in (graph, hits, overlaps):
                 assert view(after.session(index)) == view(before.session(index))
             assert 0 <= new.input_tokens - old.input_tokens < old.requests
             assert new.output_tokens == old.output_tokens
+    with open_corpus(source) as before, open_corpus(out) as after:
+        for index in range(count):
+            assert roles(after.session(index)) == roles(before.session(index))

@@ -13,7 +13,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from abreast.errors import InputError
 from abreast.workload.text import SALT_TOKENS, WORDS, load_vocabulary
-from abreast.workload.traces.prompts import probe_prompt
+from abreast.workload.traces.blocks import starts_with
+from abreast.workload.traces.prompts import Prompts, probe_prompt
 from abreast.workload.traces.session import Message, Session, Turn
 
 VOCABULARY = load_vocabulary(None)
@@ -45,6 +46,28 @@ def test_text_has_the_planned_length_and_shares_what_a_cache_is_said_to_hold(wri
         sent.append(messages)
 
 
+@given(any_trace(), st.sampled_from([1, 8, 64]), st.booleans(), st.booleans())
+def test_a_call_that_reuses_all_of_the_last_repeats_its_messages(
+    written, scale, tools, merge
+):
+    recorded, session = plan(written), plan(written, scale=scale)
+    prompts = Prompts(session, VOCABULARY, seed=1, salt=SALT, merge_roles=merge)
+    for index, turn in enumerate(recorded.turns):
+        for before in (wait.turn for wait in turn.waits if wait.reason == "previous"):
+            earlier = recorded.turns[before]
+            if not earlier.blocks or not starts_with(turn.blocks, earlier.blocks):
+                continue
+            # Where roles must alternate, one more token alone has to join the last message.
+            least = 2 if tools or merge else 0
+            growth = session.turns[index].input_tokens - session.turns[before].input_tokens
+            if turn.input_tokens >= earlier.input_tokens and growth >= least:
+                old, new = (
+                    [(kind, b"".join(text)) for kind, text in prompts.build(each, tools=tools)]
+                    for each in (before, index)
+                )
+                assert new[: len(old)] == old
+
+
 def test_the_salt_replaces_the_opening_of_the_system_message():
     salted, plain = play(GROWING).build(1), play(GROWING, salt="").build(1)
     assert salted[0][0] == "system"
@@ -73,7 +96,7 @@ def test_a_subagent_shares_equal_blocks_with_its_parent_but_no_filler():
 
 def test_only_turns_that_were_sent_count_as_cached():
     prompts = play(GROWING)
-    assert [prompts.mark_sent(1), prompts.mark_sent(0), prompts.mark_sent(1)] == [0, 128, 256]
+    assert [prompts.mark_sent(1), prompts.mark_sent(0), prompts.mark_sent(1)] == [0, 133, 261]
 
 
 @given(any_trace())
@@ -86,7 +109,7 @@ def test_merging_makes_roles_alternate_and_keeps_the_text(written):
 
 
 def test_a_prompt_may_be_longer_than_the_pool_and_a_turn_needs_no_blocks():
-    turn = Turn("t", 0, 0, 1, 2_500_000, 1, (), 0, None, (), 0)
+    turn = Turn("t", 0, 0, 1, 2_500_000, 1, (), 0, None, (), -1, 0)
     session = Session("t", (turn,), 1, (Message("user", 0, None),))
     [(role, text)] = PlainPrompts(session, VOCABULARY, seed=1, salt=SALT).build(0)
     assert (role, text.count(b" ")) == ("user", 2_500_000)

@@ -6,7 +6,7 @@ import lzma
 
 import numpy as np
 import pytest
-from support.made_traces import PlainPrompts
+from support.made_traces import PlainPrompts, in_whole_blocks
 from support.needs import unavailable
 from tokenizers import Tokenizer
 
@@ -61,14 +61,14 @@ def test_every_request_is_planned_as_the_harness_planned_it(sessions, requests):
             "source_kind": source_kind(session, turn),
             "source_outer_idx": turn.outer_index,
             "source_inner_idx": turn.inner_index,
-            "num_messages": len(messages),
-            "roles": [role for role, _ in messages],
             "max_tokens": turn.output_tokens,
             "recorded_in": turn.input_tokens,
-            "planned_message_tokens": [text.count(b" ") for _, text in messages],
-            "planned_lcp_tokens": prompts.mark_sent(index),
+            "planned_lcp_tokens": prompts.mark_sent(index) // 64 * 64,
         }
         assert ours == {field: row[field] for field in ours}
+        theirs = zip(row["roles"], row["planned_message_tokens"], strict=True)
+        layout = [(role, text.count(b" ")) for role, text in messages]
+        assert in_whole_blocks(layout, 64) == in_whole_blocks(theirs, 64)
 
 
 def test_lengths_and_shared_prefixes_hold_under_a_real_tokenizer(requests):
@@ -77,9 +77,10 @@ def test_lengths_and_shared_prefixes_hold_under_a_real_tokenizer(requests):
     except InputError as error:
         unavailable(str(error))
     vocabulary = load_vocabulary(TOKENIZER)
-    encoded, sent = {}, {}
+    encoded, sent, plays = {}, {}, {}
     for row, session, index in requests:
-        prompts = PlainPrompts(session, vocabulary, seed=42, salt=vocabulary.salt(session.trace_id))
+        new = PlainPrompts(session, vocabulary, seed=42, salt=vocabulary.salt(session.trace_id))
+        prompts = plays.setdefault(session.trace_id, new)
         texts = [text for _, text in prompts.build(index)]
         for text in set(texts) - encoded.keys():
             encoded[text] = np.array(tokenizer.encode(text.decode(), add_special_tokens=False).ids)
@@ -90,10 +91,10 @@ def test_lengths_and_shared_prefixes_hold_under_a_real_tokenizer(requests):
 
         assert len(tokens) == row["recorded_in"]
         assert len(tokens) == pytest.approx(row["prompt_tokens"], rel=0.02)
-        assert shared_tokens == pytest.approx(row["planned_lcp_tokens"], abs=SALT_TOKENS)
+        assert shared_tokens == pytest.approx(prompts.mark_sent(index), abs=SALT_TOKENS)
         # Here the harness's own text tokenizes differently where two streams split it differently.
         if (row["conversation_id"], row["turn_index"]) != ("trace_0489", 8):
-            assert shared_tokens == pytest.approx(row["lcp_tokens"], rel=0.025, abs=SALT_TOKENS)
+            assert shared_tokens == pytest.approx(row["lcp_tokens"], rel=0.025, abs=64)
 
 
 def common_prefix(one, other):

@@ -2,6 +2,12 @@
 
 from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
 
+# A made-up call has no reasoning. DeepSeek and Moonshot take a blank; Google documents this value.
+_BLANK_REASONING = b'"reasoning_content":" ",'
+_NO_SIGNATURE = (
+    b'"extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}},'
+)
+
 
 def request_body(ask: Ask) -> Body:
     """Return a request. A stream has usage only if that is asked for."""
@@ -10,7 +16,7 @@ def request_body(ask: Ask) -> Body:
     return body_of(
         {"stream": ask.stream, **options, **ask.fields},
         tools=array(_definition(*tool) for tool in tools) if tools else None,
-        messages=array(map(_message, ask.dialogue())),
+        messages=array(_message(said, ask) for said in ask.dialogue()),
     )
 
 
@@ -19,11 +25,20 @@ def _definition(name: bytes, description: Pieces) -> Pieces:
     return head, *description, b'","parameters":%s}}' % TOOL_SCHEMA
 
 
-def _message(said: Said) -> Pieces:
+def _message(said: Said, ask: Ask) -> Pieces:
     if said.kind == "call":
-        head = b'{"role":"assistant","content":null,"tool_calls":[{"id":"%s",' % said.call_id
-        function = b'"type":"function","function":{"name":"%s","arguments":' % said.tool
-        return head, function, *said.quoted_arguments, b"}}]}"
+        return _call(said, ask.reasoning_field)
     if said.kind == "result":
-        return b'{"role":"tool","tool_call_id":"%s","content":"' % said.call_id, *said.text, b'"}'
-    return b'{"role":"%s","content":"' % said.kind.encode(), *said.text, b'"}'
+        head = b'{"role":"tool","tool_call_id":"%s","content":' % said.call_id
+    else:
+        head = b'{"role":"%s","content":' % said.kind.encode()
+    # All that may be marked is in parts, so that a message keeps its form when a marker moves on.
+    return head, *said.content(b"text" if ask.marker and said.kind != "assistant" else None), b"}"
+
+
+def _call(said: Said, reasoning_field: str | None) -> Pieces:
+    reasoning = _BLANK_REASONING if reasoning_field == "reasoning_content" else b""
+    signature = _NO_SIGNATURE if reasoning_field == "thought_signature" else b""
+    head = b'{"role":"assistant","content":null,%s"tool_calls":[{%s' % (reasoning, signature)
+    call = b'"id":"%s","type":"function","function":{"name":"%s",' % (said.call_id, said.tool)
+    return head + call + b'"arguments":', *said.quoted_arguments, b"}}]}"

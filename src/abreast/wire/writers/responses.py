@@ -5,13 +5,15 @@ from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_o
 
 def request_body(ask: Ask) -> Body:
     """Return a request that carries its whole history, and leaves nothing on the server."""
-    tools, system = ask.tools(), ask.texts("system")
+    # `instructions` cannot hold a marker, and a developer's message can.
+    tools, system = ask.tools(), [] if ask.marker else ask.texts("system")
     lines = [piece for text in system for piece in (b"\\n", *text)][1:]
+    items = (said for said in ask.dialogue() if ask.marker or said.kind != "system")
     return body_of(
         {"stream": ask.stream, "store": False, **ask.fields},
         tools=array(_definition(*tool) for tool in tools) if tools else None,
         instructions=(b'"', *lines, b'"') if system else None,
-        input=array(_item(said) for said in ask.dialogue() if said.kind != "system"),
+        input=array(_item(said, b"input_text" if ask.marker else None) for said in items),
     )
 
 
@@ -20,12 +22,13 @@ def _definition(name: bytes, description: Pieces) -> Pieces:
     return head, *description, b'","parameters":%s,"strict":false}' % TOOL_SCHEMA
 
 
-def _item(said: Said) -> Pieces:
+def _item(said: Said, part_type: bytes | None) -> Pieces:
     if said.kind == "call":
         head = b'{"type":"function_call","call_id":"%s","name":"%s",' % (said.call_id, said.tool)
         return head, b'"arguments":', *said.quoted_arguments, b"}"
     if said.kind == "result":
-        head = b'{"type":"function_call_output","call_id":"%s","output":"' % said.call_id
+        head = b'{"type":"function_call_output","call_id":"%s","output":' % said.call_id
     else:
-        head = b'{"type":"message","role":"%s","content":"' % said.kind.encode()
-    return head, *said.text, b'"}'
+        role = b"developer" if said.kind == "system" else said.kind.encode()
+        head = b'{"type":"message","role":"%s","content":' % role
+    return head, *said.content(None if said.kind == "assistant" else part_type), b"}"

@@ -50,6 +50,15 @@ def head(blocks: Blocks, count: int) -> Blocks:
     return blocks
 
 
+def at(blocks: Blocks, index: int, default: int) -> int:
+    """Return the id at an index, or `default` if the list ends before it."""
+    for first, stop in blocks:
+        if index < stop - first:
+            return first + index
+        index -= stop - first
+    return default
+
+
 def common_prefix(one: Blocks, other: Blocks) -> int:
     """Return how many leading ids are equal."""
     shared = 0

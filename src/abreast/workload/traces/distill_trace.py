@@ -12,8 +12,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from abreast.workload.traces.distill_clock import Clock
-from abreast.workload.traces.plan import find_waits, scale_up, split_messages
-from abreast.workload.traces.session import Message
+from abreast.workload.traces.plan import find_steps, find_waits, scale_up
 from abreast.workload.traces.streams import (
     PREAMBLE_LIMIT_TOKENS,
     Stream,
@@ -103,12 +102,11 @@ def _emptied_prompts(trace: Trace, streams: list[Stream], scale: int) -> Iterato
 
     A replay would otherwise make a user message of the reply before it, and so change the roles.
     """
-    messages: list[Message] = []
     for stream in streams:
-        for call, _, prompt in split_messages(stream, trace.block_size, scale, messages):
-            start = messages[prompt[-1]].start
-            if 0 < _scale_input(call, trace.block_size, scale) <= start:
-                yield call, start + 1
+        for step in find_steps(stream, trace.block_size):
+            start = (step.kept + step.reply) * (trace.block_size // scale)
+            if step.room >= 0 and 0 < _scale_input(step.call, trace.block_size, scale) <= start:
+                yield step.call, start + 1
 
 
 def _shape(trace: Trace, streams: list[Stream]) -> object:

@@ -1,7 +1,9 @@
 """Turn a recorded trace into a session: each turn's lengths, its messages and what it waits for.
 
 A trace has lengths and hash ids but no roles. What a prompt adds to the one before is taken to be
-the previous reply, followed by whatever the user or a tool said next.
+the previous reply, followed by whatever the user or a tool said next. A prompt that has all the
+blocks of the one before repeats its messages unchanged, as an agent's does: a cache that stores
+whole messages would read nothing otherwise.
 """
 
 import heapq
@@ -20,36 +22,42 @@ from abreast.workload.traces.trace import TOLERANCE_S, Call, Position, Trace
 
 
 @dataclass(slots=True)
-class _Step:
-    """How one call changes its stream's prompt. Counts are in blocks."""
+class Step:
+    """How one call changes its stream's prompt. Counts are in blocks, so no scale changes them."""
 
+    call: Call
     blocks: Blocks  # the prompt's whole blocks
-    kept: int
+    kept: int  # of the prompt before
+    grows: bool  # it repeats all of that prompt, partial block included
     room: int  # for what comes before the user's new message; -1 if the prompt adds nothing
-    reply: int  # the most of that which the previous reply may take
+    reply: int  # how much of that is the previous reply, or at first the system message
 
 
 def plan_session(trace: Trace, streams: list[Stream], scale: int = 1) -> Session:
-    """Plan a trace's streams. Structure follows the recorded lengths, so no scale changes it."""
+    """Plan a trace's streams."""
     block_size = trace.block_size // scale
     waits = find_waits(streams)
     messages: list[Message] = []
     turns: dict[Call, Turn] = {}
     for stream in streams:
-        prompts = split_messages(stream, trace.block_size, scale, messages)
-        for number, (call, whole, prompt) in enumerate(prompts):
+        steps = find_steps(stream, trace.block_size)
+        lengths = [max(1, call.input_tokens // scale) for call in stream.calls]
+        lasts = _split_messages(steps, lengths, block_size, messages)
+        partials = _partial_blocks(steps, unused=-1 - len(turns))
+        for number, call in enumerate(stream.calls):
             turns[call] = Turn(
                 stream=stream.name,
                 number=number,
                 recorded_start_s=call.start_s,
                 recorded_end_s=call.end_s,
-                input_tokens=max(call.input_tokens // scale, len(prompt)),  # a token a message
+                input_tokens=lengths[number],
                 output_tokens=max(1, scale_up(call.output_tokens, scale)),  # no server takes 0
                 waits=waits[call],
                 outer_index=call.position[0],
                 inner_index=call.position[1],
-                blocks=whole,
-                last_message=prompt[-1],
+                blocks=steps[number].blocks,
+                partial_block=partials[number],
+                last_message=lasts[number],
             )
     return Session(trace.id, tuple(turns[call] for call in waits), block_size, tuple(messages))
 
@@ -59,51 +67,70 @@ def scale_up(tokens: int, scale: int) -> int:
     return -(-tokens // scale)
 
 
-def _steps(stream: Stream, block_size: int) -> list[_Step]:
-    steps: list[_Step] = []
+def find_steps(stream: Stream, block_size: int) -> list[Step]:
+    """Return a step for each call of a stream."""
+    steps: list[Step] = []
     previous: Blocks = ()
-    reply = 0
+    reply, system, previous_tokens = stream.system_blocks, 0, 0
     for call in stream.calls:
         size = min(call.block_count, call.input_tokens // block_size)
         whole = call.blocks if size == call.block_count else blocks.head(call.blocks, size)
         kept = blocks.common_prefix(previous, whole)
-        # A prompt ends with a user message, so without filler its last block is the user's.
+        grows = 0 < kept == previous_tokens // block_size and previous_tokens <= call.input_tokens
+        # A prompt ends with a user message, so if it has no partial block, its last is the user's.
         room = size - kept - (max(1, call.input_tokens) == size * block_size)
         if room < 0:  # so keep that block out of the earlier reply that would hold it
             origin = next(step for step in reversed(steps) if step.kept < size)
-            origin.reply = min(origin.reply, size - 1 - origin.kept)
-        steps.append(_Step(whole, kept, room, reply))
-        previous, reply = whole, scale_up(call.output_tokens, block_size)
+            if origin is not steps[0]:
+                origin.reply = min(origin.reply, size - 1 - origin.kept)
+        system = min(system, kept - (room < 0)) if steps else min(reply, room)
+        answers = not steps or kept > system  # a reply needs a user message before it
+        steps.append(Step(call, whole, kept, grows, room, max(0, min(reply * answers, room))))
+        previous, previous_tokens = whole, call.input_tokens
+        reply = scale_up(call.output_tokens, block_size)
     return steps
 
 
-def split_messages(
-    stream: Stream, recorded_block_size: int, scale: int, messages: list[Message]
-) -> Iterator[tuple[Call, Blocks, list[int]]]:
-    """Add to `messages`, and yield each call with its whole blocks and its messages' indices."""
-    steps, block_size = _steps(stream, recorded_block_size), recorded_block_size // scale
-    prompt: list[int] = []
+def _partial_blocks(steps: list[Step], unused: int) -> list[int]:
+    """Return the id of each prompt's partial block: that of the block which a later one completes.
 
-    def cut(block: int) -> None:
-        while prompt and messages[prompt[-1]].start >= block * block_size:
+    One that is never completed gets an id of its own, from `unused` down.
+    """
+    ids = list(range(unused, unused - len(steps), -1))
+    for number in reversed(range(1, len(steps))):
+        if (step := steps[number]).grows:
+            ids[number - 1] = blocks.at(step.blocks, step.kept, default=ids[number])
+    return ids
+
+
+def _split_messages(
+    steps: list[Step], lengths: list[int], block_size: int, messages: list[Message]
+) -> list[int]:
+    """Add a stream's messages to `messages`, and return the index of each prompt's last."""
+    prompt: list[int] = []
+    lasts: list[int] = []
+
+    def cut(at: int) -> None:
+        while prompt and messages[prompt[-1]].start >= at:
             prompt.pop()
 
-    def begin(role: Role, block: int) -> None:
-        messages.append(Message(role, block * block_size, prompt[-1] if prompt else None))
+    def begin(role: Role, start: int) -> None:
+        cut(start)
+        messages.append(Message(role, start, prompt[-1] if prompt else None))
         prompt.append(len(messages) - 1)
 
-    for call, step in zip(stream.calls, steps, strict=True):
-        cut(step.kept)
-        has_user = bool(prompt) and messages[prompt[-1]].role != "system"
-        share = min(stream.system_blocks if step is steps[0] else step.reply * has_user, step.room)
-        if share > 0:
-            begin("system" if step is steps[0] else "assistant", step.kept)
-        if step.room >= 0:
-            begin("user", step.kept + share)
+    for step, (previous_end, end) in zip(steps, pairwise([0, *lengths]), strict=True):
+        start = previous_end if step.grows else step.kept * block_size
+        cut(start)
+        if start < end or (step.room >= 0 and not step.grows):
+            if step.reply:
+                begin("system" if step is steps[0] else "assistant", start)
+            # However far a prompt is scaled down, its last token is the user's.
+            begin("user", min(max(start, (step.kept + step.reply) * block_size), end - 1))
         elif messages[prompt[-1]].role != "user":
-            cut(step.kept - 1)
-            begin("user", step.kept - 1)
-        yield call, step.blocks, prompt
+            begin("user", end - block_size)
+        lasts.append(prompt[-1])
+    return lasts
 
 
 class _Need(NamedTuple):

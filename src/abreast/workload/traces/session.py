@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from abreast.workload.traces.blocks import Blocks
+from abreast.workload.traces.blocks import Blocks, length
 
 Role = Literal["system", "user", "assistant"]
+Layout = list[tuple[Role, int]]  # each message's role, and its length in tokens
 Event = Literal["sent", "ended"]
 # previous: the stream's own last turn. spawn: the turn that started this stream.
 # join: a child's last turn. order: a turn of another stream that had ended in the recording.
@@ -45,7 +46,8 @@ class Turn(Struct, frozen=True, array_like=True, gc=False):
     waits: tuple[Wait, ...]  # all must hold; with none, the turn is due when the session starts
     outer_index: int  # the source call's (or its marker's) position in the trace's `requests`
     inner_index: int | None  # the source call's position in its marker's `requests`
-    blocks: Blocks  # the prompt's whole blocks; the rest of `input_tokens` is filler
+    blocks: Blocks  # the prompt's whole blocks
+    partial_block: int  # the id of the block whose first words are the rest of `input_tokens`
     last_message: int  # an index into `Session.messages`
 
 
@@ -62,17 +64,24 @@ class Session(Struct, frozen=True):
         """The largest input plus output of one turn."""
         return max(turn.input_tokens + turn.output_tokens for turn in self.turns)
 
-    def layout(self, turn_index: int) -> list[tuple[Role, int]]:
+    def layout(self, turn_index: int) -> Layout:
         """Return the role and the length in tokens of each message of a turn."""
         turn = self.turns[turn_index]
-        layout: list[tuple[Role, int]] = []
+        layout: Layout = []
         end = turn.input_tokens
         index: int | None = turn.last_message
         while index is not None:
             message = self.messages[index]
-            # A message that scaling would empty takes a token from the one before it.
-            start = message.start if message.start < end else end - 1
-            layout.append((message.role, end - start))
-            end, index = start, message.previous
+            layout.append((message.role, end - message.start))
+            end, index = message.start, message.previous
         layout.reverse()
         return layout
+
+    def words(self, turn_index: int) -> Blocks:
+        """Return a prompt as runs of numbered words. Block `n` starts at `n * block_size`."""
+        turn, size = self.turns[turn_index], self.block_size
+        runs = [(first * size, stop * size) for first, stop in turn.blocks]
+        if rest := turn.input_tokens - length(turn.blocks) * size:
+            start = turn.partial_block * size
+            runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, start + rest))
+        return tuple(runs)
