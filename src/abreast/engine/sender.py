@@ -67,7 +67,9 @@ class Sender:
     ) -> None:
         self.route, self.target, self.api = route, target, READERS[route.arm.api]
         ended = functools.partial(has_ended, api=self.api)
-        self.client = Client(target.url, target.headers, ca_file=target.ca_file, has_ended=ended)
+        self.client = Client(
+            target.url, target.headers, ca_file=target.ca_file, proxy=target.proxy, has_ended=ended
+        )
         self.admission, self._stop, self._on_record = admission, stop, on_record
         self._keep_replies, self._open_terms = keep_replies, open_terms
         self.terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}

@@ -40,9 +40,7 @@ class Ask(NamedTuple):
     messages: Sequence[tuple[str, Text]]
     fields: Mapping[str, Any]  # the model, the output limit, and whatever else the body holds
     stream: bool = True
-    marker: str | None = (
-        None  # a key of `MARKERS`, for a cache that stores only where it is told
-    )
+    marker: str | None = None  # a key of `MARKERS`, for a cache that stores only where it is told
     reasoning_field: str | None = None  # what a chat model wants with each call that it is shown
 
     def texts(self, kind: str) -> list[Pieces]:

@@ -28,7 +28,6 @@ def test_the_figures_are_the_files(corpus):
     assert stats.total_input_tokens == sum(each["in"] for each in calls)
     assert stats.total_output_tokens == sum(each["out"] for each in calls)
     assert stats.sha256 == hashlib.sha256(TEXT).hexdigest()
-    assert [info.cacheable_tokens for info in corpus.traces] == list(map(ideal_hit_tokens, WRITTEN))
 
 
 @pytest.mark.parametrize("number", range(len(WRITTEN)))
@@ -36,7 +35,7 @@ def test_each_call_is_planned_once_on_its_own_stream_at_its_recorded_size(corpus
     session, written, vocabulary = corpus.session(number), WRITTEN[number], load_vocabulary(None)
     prompts = PlainPrompts(session, vocabulary, seed=42, salt=vocabulary.salt(written["id"]))
     assert len(session.turns) == len(calls_of(written))
-    streams, cached = {}, 0
+    streams, cached = {}, []
     for index, turn in enumerate(session.turns):
         entry = written["requests"][turn.outer_index]
         recorded = entry if turn.inner_index is None else entry["requests"][turn.inner_index]
@@ -47,6 +46,7 @@ def test_each_call_is_planned_once_on_its_own_stream_at_its_recorded_size(corpus
         assert (messages[-1][0], turn.output_tokens) == ("user", max(1, recorded["out"]))
         assert [wait.turn for wait in turn.waits if wait.turn >= index] == []
         assert bool(turn.waits) == (index > 0)
-        cached += prompts.mark_sent(index) // 64 * 64  # less the partial blocks
+        cached.append(prompts.mark_sent(index))
     assert len(set(streams.values())) == len(streams) == 1 + 4 + 6
-    assert cached == ideal_hit_tokens(written)
+    assert sum(tokens // 64 * 64 for tokens in cached) == ideal_hit_tokens(written)
+    assert sum(cached) == corpus.traces[number].cacheable_tokens

@@ -89,7 +89,7 @@ def test_figures(tmp_path):
     assert (stats.traces, stats.streams, stats.hidden_chains) == (2, 3, 0)
     assert (stats.main_turns, stats.subagent_groups, stats.subagent_inner_requests) == (3, 1, 1)
     assert (stats.total_input_tokens, stats.total_output_tokens) == (133 + 197 + 645 + 197, 30)
-    assert stats.ideal_cache_hit_rate == 256 / 1172
+    assert stats.ideal_cache_hit_rate == (256 + 5) / 1172  # one partial block is sent again
     assert stats.peak_context == Distribution(p50=426.5, p90=609.3, max=655)
     assert (stats.block_sizes, stats.subagent_time_bases) == ([64], ["relative"])
 

@@ -51,7 +51,7 @@ def test_a_registered_format_is_told_by_content_and_can_be_described_and_distill
     (logs / "2.json.gz").write_bytes(gzip.compress(second.encode()))
     stats = abreast.trace_stats(logs)
     assert (stats.traces, stats.total_input_tokens) == (2, 6 * 64 + 3 * 5)
-    assert (stats.ideal_cache_hit_rate, stats.notes) == (64 / 399, ["Torn lines: 1."])
+    assert (stats.ideal_cache_hit_rate, stats.notes) == (69 / 399, ["Torn lines: 1."])
     assert stats.sha256 == hashlib.sha256((first + second).encode()).hexdigest()
     made = abreast.distill(logs, out=tmp_path / "mini", scale=1)
     assert (made.stats.total_input_tokens, made.notes) == (399, ["Torn lines: 1."])

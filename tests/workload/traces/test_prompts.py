@@ -47,9 +47,7 @@ def test_text_has_the_planned_length_and_shares_what_a_cache_is_said_to_hold(wri
 
 
 @given(any_trace(), st.sampled_from([1, 8, 64]), st.booleans(), st.booleans())
-def test_a_call_that_reuses_all_of_the_last_repeats_its_messages(
-    written, scale, tools, merge
-):
+def test_a_call_that_reuses_all_of_the_last_repeats_its_messages(written, scale, tools, merge):
     recorded, session = plan(written), plan(written, scale=scale)
     prompts = Prompts(session, VOCABULARY, seed=1, salt=SALT, merge_roles=merge)
     for index, turn in enumerate(recorded.turns):

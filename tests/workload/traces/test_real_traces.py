@@ -102,9 +102,10 @@ def common_prefix(one, other):
     return int(np.append(one[:size] != other[:size], True).argmax())
 
 
-def test_the_ideal_hit_count_is_the_harness_s(shared):
+def test_the_ideal_hit_count_is_the_harness_s_and_the_partial_blocks(shared):
     with open_corpus(shared / "data/weka/oracle") as corpus:
-        assert sum(info.cacheable_tokens for info in corpus.traces) == 79_669 * 64
+        partial_blocks = sum(info.cacheable_tokens for info in corpus.traces) - 79_669 * 64
+        assert 0 < partial_blocks < (115 - 13) * 64
         assert describe(corpus).streams == 13
 
 

@@ -144,7 +144,7 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         requests=len(turns),
         input_tokens=sum(turn.input_tokens for turn in turns),
         output_tokens=sum(turn.output_tokens for turn in turns),
-        cacheable_tokens=session.block_size * sum(cache.add(turn.blocks) for turn in turns),
+        cacheable_tokens=sum(cache.add(session.words(index)) for index in range(len(turns))),
         peak_context=session.peak_context,
         block_size=session.block_size,
         empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
