@@ -123,6 +123,7 @@ class PointData:
     price: Price | None  # of the route's own model
     dataset: Dataset
     proxy: Proxied | None
+    run_points: int  # how many the run has: each is one more chance of a false alarm
     finished: dict[int, ArmRound] = field(default_factory=dict)  # this arm's reports, by round
     measured: Requests = field(init=False)
     # The first request of each session, warm-up included: no cache can honestly serve these.
@@ -158,14 +159,16 @@ class Analysis:
         self.routes = {route.key: route for route in routes_of(recipe)}
         self.points: dict[PointKey, PointData] = {}
         proxies = {(each.model, each.arm): each for each in run.receipt.proxies}
+        count = len(self.routes) * len(recipe.load.concurrency)
         for model, lanes in itertools.product(recipe.models, recipe.load.concurrency):
             for arm in recipe.arms:
                 key = PointKey(model.name, arm.name, lanes)
                 price = run.prices.price(model.name, arm.name, None)
                 route, proxy = self.routes[key[:2]], proxies.get(key[:2])
-                self.points[key] = PointData(key, route, price, run.receipt.dataset, proxy)
+                self.points[key] = PointData(key, route, price, run.receipt.dataset, proxy, count)
         self.warmup = Tally()
         self.served: dict[str | None, int] = {None: UNNAMED}  # the numbers in that column
+        self.plays: dict[tuple[str, str], int] = {}  # those in `play`, by session and stream
         records = run.records()
         sessions = self._fold(records)
         self.torn = records.torn
@@ -187,7 +190,7 @@ class Analysis:
     def _fold(self, records: Iterable[Record]) -> dict[str, int]:
         """Add each record to its point, and return the number that each session got."""
         building = {tuple(key): (data, _Rows(), _Rows()) for key, data in self.points.items()}
-        plays: dict[tuple[str, str], int] = {}
+        plays = self.plays
         sessions: dict[str, int] = {}
         for record in records:
             found = building.get((record.model, record.arm, record.concurrency))

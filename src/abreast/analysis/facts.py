@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from abreast.analysis.arranged import Analysis, PointData
+from abreast.analysis.chance import beyond_chance
 from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import LedgerCheck
 from abreast.analysis.table import Pairs, Requests
@@ -15,10 +16,10 @@ SHORTEST_BLOCK_GAP_MS, CLEAR_BLOCK_GAP_MS = 5.0, 25.0
 # Speculative decoding sends a few events at once, so alone it takes more than that to tell.
 EVENTS_IN_A_BLOCK = 8
 BASELINE_BURSTS_PER_BLOCK = 2
+BUNCHED_EVENTS, BLOCK_SLACK, NEARLY_ALL = 1.5, 1.2, 0.95
 
 SMALLEST_SLOWDOWN_MS = {"ttft_ms": 5.0, "tpot_ms": 0.5}
-# The fewer quiet requests there are to go by, the plainer the slowdown must be.
-SLOWDOWN, SLOWDOWN_BY_FEW = 1.5, {1: 3.0, 2: 2.0, 3: 2.0}
+SLOWDOWN, PLAIN_SLOWDOWN = 1.5, 2.5
 SIMILAR_SIZE, SIZE_SLACK_TOKENS = 1.25, 64
 MOST_QUIET, MOST_BUSY = 200, 20_000
 
@@ -74,7 +75,7 @@ def buffering_of(data: PointData, pairs: Pairs | None) -> Buffering | None:
     """Judge how an arm's tokens arrived, against the baseline's if it streams the same replies."""
     good = data.measured.succeeded()
     replies = good.take((good.visible_tokens >= SHORTEST_TELLING_REPLY) & (good.bursts >= 1))
-    if not (replies and data.route.arm.stream):
+    if not (replies and data.route.arm.stream and _by_rule(replies)):
         return None
     overhead_ms = held_ms = None
     if pairs:
@@ -91,12 +92,25 @@ def buffering_of(data: PointData, pairs: Pairs | None) -> Buffering | None:
     return None
 
 
+def _by_rule(replies: Requests) -> bool:
+    """Tell whether the replies that came bunched all did so alike, as behind a buffer.
+
+    A process that waits for a CPU bunches tokens too, but each reply's to another degree.
+    """
+    bunched = replies.take(replies.chunks / replies.bursts >= BUNCHED_EVENTS)
+    # A reply's last block may be short, so its count of bursts only brackets the size of a block.
+    least, most = bunched.chunks / bunched.bursts, bunched.chunks / (bunched.bursts - 1)
+    least, most, needed = least / BLOCK_SLACK, most * BLOCK_SLACK, NEARLY_ALL * len(bunched)
+    opened = np.searchsorted(np.sort(least), least, side="right")
+    of_one_size = (opened - np.searchsorted(np.sort(most), least)).max(initial=0)
+    large = (bunched.bursts == 1) | (bunched.chunks / bunched.bursts >= EVENTS_IN_A_BLOCK)
+    return bool(max(of_one_size, large.sum()) >= needed)
+
+
 def _squeezed_ms(pairs: Pairs) -> Floats:
     """Return how much sooner the arm's tokens were all there than the baseline's pace allows."""
-    ours, theirs = (side.e2e_ms - side.ttft_ms for side in (pairs.arm, pairs.baseline))
-    # Replies may differ in length, so the baseline's time is stretched to the arm's.
-    at_their_pace = pairs.baseline.tpot_ms * (pairs.arm.visible_tokens - 1)
-    return np.where(pairs.unlike_lengths(), at_their_pace, theirs) - ours
+    ours, at_their_pace = pairs.decode_ms()
+    return at_their_pace - ours
 
 
 def _coarser(pairs: Pairs, held_ms: float) -> bool:
@@ -126,28 +140,33 @@ def _slowdown(baseline: PointData, lightest: PointData) -> Slowdown | None:
     quiet = quiet.take(np.s_[:: len(quiet) // MOST_QUIET + 1])
     busy = busy.take(np.s_[:: len(busy) // MOST_BUSY + 1])
     for metric, smallest_ms in SMALLEST_SLOWDOWN_MS.items():
-        alone, in_company = _like_for_like(quiet, busy, metric)
+        alone, in_company, rounds = _like_for_like(quiet, busy, metric)
         before, after = median(alone), median(in_company)
-        factor = SLOWDOWN_BY_FEW.get(len(alone), SLOWDOWN)
-        if before is not None and after and after > max(factor * before, before + smallest_ms):
+        if not (before and after and after > max(SLOWDOWN * before, before + smallest_ms)):
+            continue
+        tries = len(SMALLEST_SLOWDOWN_MS) * baseline.run_points
+        if beyond_chance(np.log(in_company / alone), rounds, np.log(PLAIN_SLOWDOWN), tries):
             return Slowdown(metric, before, after, lightest.key.concurrency)
     return None
 
 
 def _like_for_like(quiet: Requests, busy: Requests, metric: str) -> Floats:
-    """Set each quiet request beside the busy ones of its size, so that size cannot pass for load.
+    """Set each quiet request beside the busy ones of its size and round, and give that round.
 
-    Where there are none of its size, smaller ones stand in, which can only understate a slowdown.
+    Then neither size nor a slow spell, in which requests pile up, can pass for load. Where there
+    are none of its size, smaller ones stand in, which can only understate a slowdown.
     """
-    busy_sizes, busy_values = _sizes(busy), getattr(busy, metric)
+    busy_sizes, busy_rounds, busy_values = _sizes(busy), busy.round, getattr(busy, metric)
+    if metric == "ttft_ms":  # abreast's own lateness grows with the load too
+        busy_values -= np.nan_to_num(busy.clock_lag_ms)
     matched = []
-    for size, value in zip(_sizes(quiet), getattr(quiet, metric), strict=True):
-        no_larger = (busy_sizes <= SIMILAR_SIZE * size).all(axis=1)
+    for size, round_, value in zip(_sizes(quiet), quiet.round, getattr(quiet, metric), strict=True):
+        no_larger = (busy_rounds == round_) & (busy_sizes <= SIMILAR_SIZE * size).all(axis=1)
         alike = no_larger & (busy_sizes >= size / SIMILAR_SIZE).all(axis=1)
-        theirs = median(busy_values[alike if alike.any() else no_larger])
-        if theirs is not None and not np.isnan(value):
-            matched.append((value, theirs))
-    return np.array(matched).reshape(-1, 2).T
+        theirs = median(busy_values[alike if alike.any() else no_larger]) or 0
+        if theirs > 0 and value > 0:
+            matched.append((value, theirs, round_))
+    return np.array(matched).reshape(-1, 3).T
 
 
 def _sizes(requests: Requests) -> Floats:

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from abreast.analysis.chance import beyond_chance
 from abreast.analysis.ledgers import covers
-from abreast.analysis.statistics import Floats, difference
+from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Finding, LedgerCheck
 from abreast.analysis.table import Requests, pair
 from abreast.analysis.view import ArmView, RungView
 from abreast.pricing import Price, Usage
 
-# Shares of the best arm's reads. A small loss must also hold from round to round.
+# Shares of what could have been read.
 SMALL_LOSS, PLAIN_LOSS = 0.05, 0.25
 LOW_SHARE_OF_ALLOWED = 0.5
 # Chat templates open every prompt with some tokens of their own, ahead of the salt.
@@ -35,9 +36,9 @@ def find_cache_loss(rung: RungView) -> Iterator[Finding]:
     best = next(arm for arm, share in reporting if share >= good_enough)
     for arm, share in reporting:
         if arm is not best:
-            yield from _loss(arm, best, by_markers=by_markers)
+            yield from _loss(arm, best, len(rung.arms) - 1, by_markers=by_markers)
         elif share < LOW_SHARE_OF_ALLOWED:
-            yield _below_trace(arm, alone=len(rung.arms) == 1)
+            yield from _below_trace(arm, alone=len(rung.arms) == 1)
 
 
 def find_contamination(rung: RungView) -> Iterator[Finding]:
@@ -133,15 +134,17 @@ def _share_of_allowed(good: Requests) -> float | None:
     return float(np.nansum(reads) / allowed) if allowed > TEMPLATE_TOKENS else None
 
 
-def _loss(arm: ArmView, best: ArmView, *, by_markers: bool) -> Iterator[Finding]:
+def _loss(arm: ArmView, best: ArmView, rivals: int, *, by_markers: bool) -> Iterator[Finding]:
     pairs, price = pair(best.requests, arm.requests), arm.data.price
     # In shares of each prompt, because two routes may count tokens differently.
     their_share = _honest_reads(pairs.baseline) / np.maximum(pairs.baseline.input_tokens, 1)
     reachable = pairs.arm.input_tokens * their_share
     lost = reachable - _honest_reads(pairs.arm)
-    usable, steady = ~np.isnan(lost), (difference(lost, pairs.arm.round, np.mean).low or 0) > 0
-    needed = (SMALL_LOSS if steady else PLAIN_LOSS) * reachable[usable].sum()
-    if lost[usable].sum() < max(TEMPLATE_TOKENS, needed):
+    usable, either = ~np.isnan(lost), np.maximum(reachable, _honest_reads(pairs.arm))
+    if lost[usable].sum() < max(TEMPLATE_TOKENS, SMALL_LOSS * reachable[usable].sum()):
+        return
+    # Any of its rivals could have been the best by luck. A pair that read nothing has no say.
+    if not beyond_chance(lost / either, pairs.arm.round, PLAIN_LOSS, rivals * arm.data.run_points):
         return
     ours, theirs, writes_usd = pairs.arm.take(usable), pairs.baseline.take(usable), 0.0
     if price and by_markers:
@@ -158,10 +161,14 @@ def _loss(arm: ArmView, best: ArmView, *, by_markers: bool) -> Iterator[Finding]
     yield arm.finding("cache_loss", gist, f"`{arm.name}` {words}.", next_step, **figures)
 
 
-def _below_trace(arm: ArmView, *, alone: bool) -> Finding:
+def _below_trace(arm: ArmView, *, alone: bool) -> Iterator[Finding]:
     good = arm.requests.succeeded()
     good = good.take(~np.isnan(_honest_reads(good)))
-    words, figures = _told(good, good.allowed_cache_reads - _honest_reads(good), arm.data.price)
+    reachable, reads = good.allowed_cache_reads, _honest_reads(good)
+    short = np.where(reachable > TEMPLATE_TOKENS, LOW_SHARE_OF_ALLOWED * reachable - reads, np.nan)
+    if not beyond_chance(short, good.round, PLAIN_LOSS * reachable, arm.data.run_points):
+        return
+    words, figures = _told(good, reachable - reads, arm.data.price)
     who = f"`{arm.name}`" if alone else f"Even the best arm, `{arm.name}`,"
     next_step = (
         "Check that the server's prefix cache is on and large enough, and that scaled prompts "
@@ -170,7 +177,7 @@ def _below_trace(arm: ArmView, *, alone: bool) -> Finding:
     code = "cache_loss" if alone else "cache_unused"
     read, allowed = _read_share(good), _allowed_share(good)
     gist = f"reads {read:.0%} from the cache where the trace allows {allowed:.0%}"
-    return arm.finding(code, gist, f"{who} {words}.", next_step, **figures)
+    yield arm.finding(code, gist, f"{who} {words}.", next_step, **figures)
 
 
 def _told(

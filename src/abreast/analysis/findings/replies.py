@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from abreast.analysis.chance import beyond_chance
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import median
 from abreast.analysis.summary import Finding
@@ -113,17 +114,26 @@ def _wrong_lengths(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
             planned_tokens=planned,
             output_tokens=actual,
         )
-    elif pairs and np.isnan(pairs.arm.planned_output_tokens).all():
-        factor = median(pairs.arm.output_tokens / pairs.baseline.output_tokens)
-        if factor is not None and not 1 / UNLIKE_LENGTH_FACTOR < factor < UNLIKE_LENGTH_FACTOR:
-            yield arm.finding(
-                "output_length_ignored",
-                f"writes replies {factor:.2g} times as long as the baseline's",
-                f"On `{arm.name}`, a typical reply is {factor:.2g} times as long as the "
-                "baseline's. The arms did not do the same work, so their throughput and cost "
-                "cannot be compared.",
-                "Check that both routes give the model the same output cap.",
-            )
+    elif pairs and (factor := _unlike_length_factor(pairs, arm.data.run_points)):
+        yield arm.finding(
+            "output_length_ignored",
+            f"writes replies {factor:.2g} times as long as the baseline's",
+            f"On `{arm.name}`, a typical reply is {factor:.2g} times as long as the "
+            "baseline's. The arms did not do the same work, so their throughput and cost "
+            "cannot be compared.",
+            "Check that both routes give the model the same output cap.",
+        )
+
+
+def _unlike_length_factor(pairs: Pairs, tries: int) -> float | None:
+    """A model that samples writes replies of any length, so a few pairs may differ by chance."""
+    factors = np.maximum(pairs.arm.output_tokens, 1) / np.maximum(pairs.baseline.output_tokens, 1)
+    factor = median(factors[np.isnan(pairs.arm.planned_output_tokens)])
+    if factor is None or 1 / UNLIKE_LENGTH_FACTOR < factor < UNLIKE_LENGTH_FACTOR:
+        return None
+    that_way = np.sign(factor - 1) * np.log(factors)
+    plain = np.log(UNLIKE_LENGTH_FACTOR)
+    return factor if beyond_chance(that_way, pairs.arm.round, plain, 2 * tries) else None
 
 
 def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ def find_upstream_saturation(rung: RungView) -> Iterator[Finding]:
         metric, quiet_ms, busy_ms, lightest = rung.queueing.slowdown
         when = "in quiet moments" if lightest == lanes else f"at concurrency {lightest}"
         evidence = (
-            f"median {metric.removesuffix('_ms').upper()} on `{baseline.name}` is "
+            f"median {metric.removesuffix('_ms').upper()} is "
             f"{busy_ms:,.1f} ms, against {quiet_ms:,.1f} ms {when}, for prompts of like size"
         )
         gist = (
@@ -36,8 +36,9 @@ def find_upstream_saturation(rung: RungView) -> Iterator[Finding]:
     yield baseline.finding(
         "upstream_saturated",
         gist,
-        f"At concurrency {lanes} requests slow each other down: {evidence}. A hop's delay then "
-        "only shortens the queue, so differences here are net effects and not the hop's cost.",
+        f"At concurrency {lanes} requests on `{baseline.name}` slow each other down: {evidence}. "
+        "A hop's delay then only shortens the queue, so differences here are net effects and not "
+        "the hop's cost.",
         "Read the overhead at a lower concurrency." + _stall_hint(figures.get("busy_ttft_ms")),
         **figures,
     )
@@ -146,12 +147,13 @@ def find_buffering(rung: RungView) -> Iterator[Finding]:
             low = arm.comparison.ttft_ms.low
             words += f" That explains {held_ms:,.1f} ms of its {overhead_ms:,.1f} ms TTFT overhead"
             words += "." if low is None or low > 0 else ", which is itself within the noise."
+        or_else = " A route whose CPU is rationed looks the same." * (holds == "blocks")
         yield arm.finding(
             "buffering",
             gist,
             f"{words} Its TPOT is undefined.",
             "Turn response buffering and compression off for event streams (in nginx: "
-            f"proxy_buffering off; gzip off).{_stall_hint(median(replies.ttft_ms))}",
+            f"proxy_buffering off; gzip off).{or_else}{_stall_hint(median(replies.ttft_ms))}",
             one_burst_share=in_one_burst / len(replies),
             ttft_overhead_ms=overhead_ms,
             explained_ms=held_ms,
