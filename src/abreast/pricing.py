@@ -12,6 +12,11 @@ STANDARD_TIERS = (None, "default", "standard", "auto", "on_demand")
 SHARE_FOR_PROBES = Decimal("0.1")
 
 
+def in_the_us(service_tier: str | None) -> str:
+    """Return the name of a tier for inference that is kept in the US, which costs more."""
+    return "us" if service_tier in STANDARD_TIERS else f"{service_tier}_us"
+
+
 class Usage(NamedTuple):
     """Token counts that do not overlap. Reasoning is part of `output`."""
 

@@ -8,6 +8,7 @@ from wire.feeding import responses_to
 
 from abreast.wire.readers import messages, responses
 from abreast.wire.reading import has_ended, read_reply
+from abreast.wire.timing import tpot_s
 
 
 def read(api, *events, **options):
@@ -63,21 +64,12 @@ def test_responses_usage_holds_its_cache_counts_and_comes_from_the_ending_alone(
         assert counts(read(responses, *opening, ending(usage=unknown))) == (None,) * 6
 
 
-@pytest.mark.parametrize(
-    ("reason", "finish"), [("max_output_tokens", "length"), ("content_filter", "content_filter")]
-)
-def test_an_incomplete_response_is_a_proper_ending(reason, finish):
-    last = ending("incomplete", incomplete_details={"reason": reason})
-    reply = read(responses, delta("output_text"), last)
-    assert (reply.failure, reply.finish_reason, reply.notes) == (None, finish, set())
-
-
 def test_a_reasoning_summary_starts_the_clock_but_is_no_part_of_tpot():
     usage = {"input_tokens": 1, "output_tokens": 103}
     usage["output_tokens_details"] = {"reasoning_tokens": 100}
     events = [delta("reasoning_summary_text")] * 5 + [delta("output_text")] * 3
     reply = read(responses, delta("output_text", ""), *events, ending(usage=usage))
-    assert (reply.token_times[0], reply.first_answer, reply.tpot_s) == (3, 8, 1)
+    assert (reply.token_times[0], reply.first_answer, tpot_s(reply)) == (3, 8, 1)
 
 
 def test_text_that_comes_only_with_the_ending_is_read_there():

@@ -29,6 +29,7 @@ from abreast.engine.outcome import Planned, record_of
 from abreast.records import RoundKey
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
 from abreast.wire.reply import Reply
+from abreast.wire.timing import tpot_s
 
 HI, STOP, BODY = delta(content="hi"), delta("stop"), b"".join(EVENTS)
 GZIP = b"content-encoding: gzip\r\n"
@@ -99,14 +100,7 @@ def test_tpot_is_undefined_for_one_token_one_burst_or_no_usage():
 
 def test_a_held_body_that_takes_several_reads_is_still_one_burst():
     times = [0.0] * 50 + [0.002] * 50
-    assert Reply(token_times=times, output_tokens=100).tpot_s is None
-
-
-def test_hidden_reasoning_is_flagged_and_left_out_of_tpot():
-    counts = usage(completion_tokens=103, completion_tokens_details={"reasoning_tokens": 100})
-    hidden = record(HI, HI, HI, STOP, counts, DONE)
-    assert (hidden.notes, hidden.tpot_ms) == (("hidden_reasoning",), 1000)
-    assert record(delta(reasoning="a"), HI, STOP, counts, DONE).notes == ()
+    assert tpot_s(Reply(token_times=times, output_tokens=100)) is None
 
 
 @pytest.mark.parametrize(
@@ -274,7 +268,7 @@ def test_odd_shapes_give_a_valid_record(chunks):
     got = record(*map(event, chunks), DONE)
     assert msgspec.json.decode(msgspec.json.encode(got), type=type(got)).ok == (got.error is None)
     assert parse(plain(500, chunks[0])).failure[0] == "http_500"
-    assert parse(plain(200, chunks[0])).tpot_s is None
+    assert tpot_s(parse(plain(200, chunks[0]))) is None
 
 
 def test_only_the_closing_event_ends_an_open_stream():

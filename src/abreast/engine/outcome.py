@@ -5,6 +5,7 @@ from typing import NamedTuple
 from abreast.records import Phase, Record, RoundKey
 from abreast.wire.http import Response
 from abreast.wire.reply import Reply
+from abreast.wire.timing import bursts, gaps_s, tpot_s
 
 MOST_ARRIVALS = 48
 _CLOCK_RATE_MARGIN = 1.001  # two machines' clocks do not tick quite alike
@@ -64,14 +65,14 @@ def record_of(planned: Planned, arm: str, response: Response, reply: Reply) -> R
         first_byte_ms=since_sending(response.first_byte),
         ttft_ms=ttft_ms,
         first_answer_ms=since_sending(reply.first_answer),
-        tpot_ms=_ms(reply.tpot_s if ok else None),
+        tpot_ms=_ms(tpot_s(reply) if ok else None),
         e2e_ms=e2e_ms,
         total_ms=since_sending(response.ended) or 0.0,
         upstream_ttft_ms=_part_of(ttft_ms, reply.upstream_first_ms),
         upstream_e2e_ms=_part_of(e2e_ms, reply.upstream_last_ms),
         chunks=len(times),
-        bursts=reply.bursts,
-        longest_stall_ms=_ms(max(reply.gaps_s, default=None)),
+        bursts=bursts(times),
+        longest_stall_ms=_ms(max(gaps_s(times), default=None)),
         arrivals_ms=_arrivals(times, response.started) if ok and not planned.lane else None,
         planned_input_tokens=planned.input_tokens,
         planned_output_tokens=planned.output_tokens,

@@ -13,15 +13,27 @@ from abreast.wire.framing import EventFramer, TooLargeError, Unpacker
 from abreast.wire.http import Arrivals, Response
 from abreast.wire.poller import keep_up
 from abreast.wire.readers import Reader, chat, read_event
-from abreast.wire.reply import Reply, as_amount, decode_json, error_words
+from abreast.wire.reply import Reply
+from abreast.wire.timing import hidden_tokens
+from abreast.wire.usage import billed_tier
+from abreast.wire.values import as_amount, decode_json, error_words
 
 # Gateways that echo the requested alias in the body name the true model in these.
 _MODEL_HEADERS = ("x-model-router-selected-model", "x-litellm-model-name")
 _REQUEST_ID_HEADERS = ("x-litellm-call-id", "x-request-id", "request-id")
-_OVERFLOW = re.compile(
-    r"(?i)context[ _](length|size|window)|maximum context|prompt is too long|contextwindowexceeded"
-    r"|exceed context limit"
+_OVERFLOW_WORDS = (
+    r"context[ _](length|size|window)|maximum context|contextwindowexceeded",
+    r"prompt is too long|exceed context limit",  # Anthropic
+    r"longer than the maximum model length",  # vLLM
+    r"tokens\) exceeds the maximum allowed length",  # SGLang
+    r"input token count.{0,40} exceeds the maximum",  # Gemini
+    r"maximum prompt length is",  # xAI
+    r"reduce the length of the messages",  # Groq
+    r"input is too long",  # Bedrock
+    r"exceeded model token limit",  # Moonshot
+    r'"model_length"',  # Mistral, as a finish reason
 )
+_OVERFLOW = re.compile("|".join(_OVERFLOW_WORDS), re.IGNORECASE)
 
 _LONGEST_PIECE = 2048
 _LONGEST_RUN = 512  # read in under 0.5 ms
@@ -64,8 +76,9 @@ def read_reply(response: Response, api: Reader = chat, *, streamed: bool = True)
         reply.failure = "too_large", str(error)
     except zlib.error as error:
         reply.failure = "bad_encoding", f"the reply cannot be unpacked ({error})"
-    _judge(reply, response, api)
     reply.served_model = _header(response, _MODEL_HEADERS) or reply.served_model
+    reply.service_tier = billed_tier(reply)
+    _judge(reply, response, api)
     reply.gateway_request_id = _header(response, _REQUEST_ID_HEADERS)
     if reply.claimed_cost_usd is None:
         reply.claimed_cost_usd = as_amount(response.headers.get("x-litellm-response-cost"))
@@ -169,12 +182,16 @@ def _judge(reply: Reply, response: Response, api: Reader) -> None:
         ended_early = "truncated", f"the stream ended without a finish reason or {last}"
         reply.failure = response.failure or ended_early
     else:
+        hidden = hidden_tokens(reply)
+        unanswered = reply.finish_reason == "length" and reply.first_answer is None
         remarks = {
             "no_done": not reply.closed,
             "no_finish_reason": not reply.finish_reason,
             "held_open": response.held_open,
             "no_tokens": not reply.token_times,
-            "hidden_reasoning": reply.hidden_tokens > 0,
+            "hidden_reasoning": bool(hidden),
+            "uncounted_reasoning": hidden is None,
+            "limit_spent_on_reasoning": unanswered and hidden != 0,
         }
         reply.notes.update(note for note, applies in remarks.items() if applies)
 
@@ -199,10 +216,12 @@ def read_lookalikes(api: Reader, pieces: Arrivals, last: int, reply: Reply) -> i
         return 0
     bounds = pieces.bounds[following : following + _LONGEST_RUN]
     matches = map(run.pattern.fullmatch, itertools.repeat(pieces.body), bounds, bounds[1:])
-    texts = [match[1] for match in itertools.takewhile(bool, matches) if match]
+    quoted = [match[1] for match in itertools.takewhile(bool, matches) if match]
+    texts = decode_json(b"[%s]" % b",".join(quoted))
     reply.token_times += pieces.times[following : following + len(texts)]
+    reply.texts += texts
     if run.is_answer:
-        reply.text += decode_json(b"[%s]" % b",".join(texts))
+        reply.text += texts
     return len(texts)
 
 
@@ -221,7 +240,7 @@ def _run_of(api: Reader, shape: bytes) -> _Run | None:
         return None
     read_event(api, events[0], 0.0, trial)
     does_more = trial.failure or trial.closed or trial.raw_usage
-    if does_more or not trial.token_times or trial.text not in ([], [_MARK]):
+    if does_more or trial.texts != [_MARK]:
         return None
     parts = (_PATTERNS.get(part) or re.escape(part) for part in _STAND_INS.split(shape))
     return _Run(re.compile(b"".join(parts)), is_answer=bool(trial.text))

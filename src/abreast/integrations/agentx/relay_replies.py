@@ -19,7 +19,8 @@ from abreast.wire.framing import Event, EventFramer, TooLargeError, Unpacker
 from abreast.wire.http import Response
 from abreast.wire.readers import Reader, chat, read_event
 from abreast.wire.reading import read_reply
-from abreast.wire.reply import Reply, decode_json
+from abreast.wire.reply import Reply
+from abreast.wire.values import decode_json
 
 STOPPED = "abreast has stopped the run, and sends nothing more"
 

@@ -10,6 +10,7 @@ from abreast.records import Record, RoundKey
 from abreast.wire.http import Arrivals, Response
 from abreast.wire.reading import read_reply
 from abreast.wire.reply import Reply
+from abreast.wire.timing import hidden_tokens, tpot_s
 
 T = TypeVar("T")
 
@@ -174,7 +175,7 @@ def as_reported(row: Row, key: RoundKey, arm: str) -> Request:
         cached_tokens=_count(metrics.usage_prompt_cache_read_tokens),
         cache_write_tokens=_count(metrics.usage_prompt_cache_write_tokens),
     )
-    if first is not None and reply.hidden_tokens:
+    if first is not None and hidden_tokens(reply):
         reply.notes.add("hidden_reasoning")
     if first is None:
         reply.notes.add(NOT_STREAMED)
@@ -227,7 +228,7 @@ def _request(
     if record.ok and reply.token_times:
         # Unrounded, so that percentiles are the harness's own to the last digit.
         record.ttft_ms, record.e2e_ms = reply.token_times[0] * 1e3, reply.token_times[-1] * 1e3
-        record.tpot_ms = reply.tpot_s and reply.tpot_s * 1e3
+        record.tpot_ms = (seconds := tpot_s(reply)) and seconds * 1e3
     if NOT_STREAMED in reply.notes or not reply.token_times:
         record.chunks = record.bursts = None
     return Request(about, record)

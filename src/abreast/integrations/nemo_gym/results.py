@@ -15,7 +15,7 @@ from msgspec import Meta, Struct, field
 from abreast.errors import EvidenceError
 from abreast.files.compression import READ_ERRORS, locate, open_bytes
 from abreast.records import NO_ANSWER, TASK_STREAM, Record, RoundKey
-from abreast.wire.reply import decode_json, error_words
+from abreast.wire.values import decode_json, error_words
 from abreast.workload.echoes import Quotes
 
 INPUTS = "rollouts_materialized_inputs.jsonl"

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 from abreast.wire.framing import Event
 from abreast.wire.readers import chat, messages, responses
-from abreast.wire.reply import Reply, decode_json, error_words
+from abreast.wire.reply import Reply
+from abreast.wire.values import decode_json, error_words
 
 
 class Reader(Hashable, Protocol):

@@ -3,17 +3,10 @@
 import re
 from typing import Any
 
-from abreast.wire.reply import (
-    Reply,
-    as_amount,
-    count_in,
-    error_words,
-    quantity_in,
-    table_in,
-    text_in,
-    text_of,
-    text_under,
-)
+from abreast.endings import failure_of
+from abreast.wire.reply import Reply
+from abreast.wire.usage import read_usage
+from abreast.wire.values import error_words, quantity_in, table_in, text_in, text_of, text_under
 
 REPLY_NAME = "a chat completion"
 LAST_EVENT = re.compile(rb"[\r\n]data: *\[DONE\]")
@@ -39,7 +32,7 @@ def read_chunk(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
         if len(reply.token_times) > earlier_events:
             reply.note_upstream_time(_worked_ms(chunk) if "timings" in chunk else None)
     if usage := table_in(chunk, "usage"):
-        _read_usage(usage, reply)
+        read_usage(usage, reply)
 
 
 def _worked_ms(chunk: dict[str, Any]) -> float | None:
@@ -50,24 +43,50 @@ def _worked_ms(chunk: dict[str, Any]) -> float | None:
 
 
 def _read_choice(choice: dict[str, Any], arrived: float, reply: Reply) -> None:
-    reply.finish_reason = text_in(choice, "finish_reason") or reply.finish_reason
-    if choice.get("error") or reply.finish_reason == "error":
-        reply.fail(error_words(choice) if choice.get("error") else 'the finish reason is "error"')
-    answer, reasoning = _tokens_in(table_in(choice, "delta") or table_in(choice, "message"))
-    reply.add_tokens(arrived, answer=answer, reasoning=reasoning)
-
-
-def _tokens_in(delta: dict[str, Any]) -> tuple[str, str]:
-    """Return the answer's text and the reasoning's."""
+    delta = table_in(choice, "delta") or table_in(choice, "message")
     if len(delta) == 1 and isinstance(content := delta.get("content"), str):  # most chunks
-        return content, ""
-    answer = text_of(delta.get("content"), "text") or text_in(delta, "refusal") or _calls(delta)
+        reply.add_tokens(arrived, answer=content)
+    else:
+        _read_delta(delta, arrived, reply)
+    if choice.get("error"):
+        reply.fail(error_words(choice))
+    if reason := text_in(choice, "finish_reason"):
+        reply.finish(_native_failure(choice) or reason)
+    if "usage" in choice:  # Moonshot
+        read_usage(table_in(choice, "usage"), reply)
+
+
+def _native_failure(choice: dict[str, Any]) -> str | None:
+    """Return a bad reason that OpenRouter or LiteLLM has put a word of its own in the place of."""
+    holders = choice, table_in(choice, "provider_specific_fields")
+    natives = (text_in(holder, "native_finish_reason") for holder in holders)
+    return next((native for native in natives if native and failure_of(native)), None)
+
+
+def _read_delta(delta: dict[str, Any], arrived: float, reply: Reply) -> None:
+    content, details = delta.get("content"), delta.get("reasoning_details")
+    if refusal := text_of(delta.get("refusal")):
+        reply.refuse()
+    # OpenRouter repeats a summary under `reasoning`.
+    summary = text_of(details, "summary")
     reasoning = (
-        text_in(delta, "reasoning_content")
-        or text_in(delta, "reasoning")
-        or text_of(delta.get("reasoning_details"), "text", "summary")
+        ""
+        if summary
+        else (
+            text_of(delta.get("reasoning_content"))
+            or text_of(delta.get("reasoning"))
+            or text_of(details, "text")
+            or _thinking(content)
+        )
     )
-    return answer, reasoning
+    answer = text_of(content, "text") or refusal or _calls(delta)
+    reply.add_tokens(arrived, answer=answer, reasoning=reasoning, summary=summary)
+
+
+def _thinking(content: Any) -> str:
+    """Return the thinking among a list of parts. Mistral's is a list of parts again."""
+    parts = content if isinstance(content, list) else ()
+    return "".join(text_of(part.get("thinking"), "text") for part in parts if type(part) is dict)
 
 
 def _calls(delta: dict[str, Any]) -> str:
@@ -76,32 +95,3 @@ def _calls(delta: dict[str, Any]) -> str:
         return ""
     tables = [call.get("function") or call.get("custom") for call in calls if type(call) is dict]
     return text_of(tables, "name", "arguments", "input")
-
-
-def _read_usage(usage: dict[str, Any], reply: Reply) -> None:
-    usage = reply.update_usage(usage)
-    reply.claimed_cost_usd = as_amount(usage.get("cost"))
-    if count_in(usage, "prompt_tokens") == 0:  # a gateway's way of not knowing
-        reply.output_tokens = count_in(usage, "completion_tokens") or reply.output_tokens
-        return
-    details = table_in(usage, "prompt_tokens_details")
-    reply.input_tokens = count_in(usage, "prompt_tokens")
-    reply.output_tokens = count_in(usage, "completion_tokens")
-    reply.cached_tokens = _first_known(
-        count_in(details, "cached_tokens"),
-        count_in(usage, "prompt_cache_hit_tokens"),  # DeepSeek
-        count_in(usage, "cache_read_input_tokens"),  # gateways in front of Anthropic
-    )
-    reply.cache_write_tokens = _first_known(
-        count_in(details, "cache_write_tokens"), count_in(usage, "cache_creation_input_tokens")
-    )
-    reply.long_cache_write_tokens = count_in(  # LiteLLM in front of Anthropic
-        table_in(details, "cache_creation_token_details"), "ephemeral_1h_input_tokens"
-    )
-    reply.reasoning_tokens = count_in(
-        table_in(usage, "completion_tokens_details"), "reasoning_tokens"
-    )
-
-
-def _first_known(*counts: int | None) -> int | None:
-    return next((count for count in counts if count is not None), None)

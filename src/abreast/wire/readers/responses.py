@@ -3,16 +3,10 @@
 import re
 from typing import Any
 
-from abreast.wire.reply import (
-    Reply,
-    as_amount,
-    count_in,
-    error_words,
-    table_in,
-    text_in,
-    text_of,
-    text_under,
-)
+from abreast.endings import ABORTED
+from abreast.wire.reply import Reply
+from abreast.wire.usage import read_usage
+from abreast.wire.values import error_words, table_in, text_in, text_of, text_under
 
 REPLY_NAME = "a Responses object"
 LAST_EVENT = re.compile(rb'"type": *"response\.(?:completed|incomplete|failed)"[^\r\n]*[\r\n]')
@@ -32,16 +26,18 @@ def read_chunk(chunk: dict[str, Any], arrived: float, reply: Reply) -> None:
     """Add the object of one event to the reply."""
     kind = text_in(chunk, "type")
     if kind in _ANSWER_DELTAS:
-        reply.add_tokens(arrived, answer=text_in(chunk, "delta"))
+        reply.add_tokens(arrived, answer=text_in(chunk, "delta") or "")
+        if kind == "response.refusal.delta":
+            reply.refuse()
     elif kind in _REASONING_DELTAS:
-        reply.add_tokens(arrived, reasoning=text_in(chunk, "delta"))
+        reply.add_tokens(arrived, reasoning=text_in(chunk, "delta") or "")
     elif kind == "response.reasoning_summary_text.delta":
-        reply.add_tokens(arrived, summary=text_in(chunk, "delta"))
+        reply.add_tokens(arrived, summary=text_in(chunk, "delta") or "")
     elif kind == "error" or chunk.get("error"):
         reply.fail(error_words(chunk))
     elif kind == "response.output_item.added":
         if (item := table_in(chunk, "item")).get("type") in _CALLS:
-            reply.add_tokens(arrived, answer=text_in(item, "name"))
+            reply.add_tokens(arrived, answer=text_in(item, "name") or "")
     elif kind in _ENDINGS:
         response = table_in(chunk, "response")
         # The event's name is believed unless the object inside admits to worse.
@@ -65,16 +61,19 @@ def _read_ending(response: dict[str, Any], arrived: float, reply: Reply) -> None
     items = [item for item in output if type(item) is dict] if type(output) is list else []
     if reply.first_answer is None:  # it was not streamed, or its deltas were lost on the way
         _read_output(items, arrived, reply)
-    if usage := table_in(response, "usage"):
-        _read_usage(usage, reply)
+    read_usage(table_in(response, "usage"), reply)
+    if any(text_of(parts, "refusal") for i in items if type(parts := i.get("content")) is list):
+        reply.refuse()
     if response.get("error"):
         reply.fail(error_words(response))
     elif status == "incomplete":
-        reason = text_in(table_in(response, "incomplete_details"), "reason") or status
-        reply.finish_reason = "length" if reason in ("max_output_tokens", "max_tokens") else reason
+        reply.finish(text_in(table_in(response, "incomplete_details"), "reason") or status)
+        # Without a reason, it may be a gateway's way of saying that the limit was reached.
+        if reply.finish_reason not in ("length", status):
+            reply.fail(f'it is incomplete, for "{reply.finish_reason}"', ABORTED)
     elif status == "completed":
         called = any(item.get("type") in _CALLS for item in items)
-        reply.finish_reason = "tool_calls" if called else "stop"
+        reply.finish("tool_calls" if called else "stop")
     else:
         reply.fail(f'the status is "{status}"')
 
@@ -92,18 +91,3 @@ def _read_output(items: list[dict[str, Any]], arrived: float, reply: Reply) -> N
     if reply.token_times:  # the reasoning has been streamed
         reasoning = summary = ""
     reply.add_tokens(arrived, answer=answer, reasoning=reasoning, summary=summary)
-
-
-def _read_usage(usage: dict[str, Any], reply: Reply) -> None:
-    reply.raw_usage = usage
-    reply.claimed_cost_usd = as_amount(usage.get("cost"))
-    if count_in(usage, "input_tokens") == 0:  # a translating gateway's way of not knowing
-        return
-    details = table_in(usage, "input_tokens_details")
-    reply.input_tokens = count_in(usage, "input_tokens")
-    reply.output_tokens = count_in(usage, "output_tokens")
-    reply.cached_tokens = count_in(details, "cached_tokens")
-    reply.cache_write_tokens = count_in(details, "cache_write_tokens")
-    by_lifetime = table_in(details, "cache_write_tokens_details")
-    reply.long_cache_write_tokens = count_in(by_lifetime, "ttl_12h_tokens")
-    reply.reasoning_tokens = count_in(table_in(usage, "output_tokens_details"), "reasoning_tokens")
