@@ -171,6 +171,20 @@ class ArmRound(Struct, frozen=True, kw_only=True):
     harness: HarnessReport | None = None
 
 
+class CorpusTotals(Struct, frozen=True, kw_only=True):
+    """What one play of every trace sends. Lengths are planned tokens, after scaling."""
+
+    traces: int
+    requests: int
+    input_tokens: int
+    cacheable_tokens: int
+    output_tokens: int
+    input_p50: float  # of a request
+    input_p90: float
+    input_p99: float
+    input_max: int
+
+
 class Dataset(Struct, frozen=True, kw_only=True):
     """The traces or tasks, and what was left out of them."""
 
@@ -179,6 +193,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     traces: int  # or tasks
     tasks: dict[str, list[str]] | None = None  # the ids that every arm is asked, by subject
     left_out: list[str] = []  # over `max_context`
+    totals: dict[str, CorpusTotals] = {}  # by model, of the traces that fit its context
     peak_by_scale: dict[int, int] = {}  # the largest request's tokens, at this scale and each above
     notes: list[str] = []
 

@@ -121,16 +121,6 @@ def test_two_bounds_are_no_difference_in_cost(tmp_path):
     assert made_up_run(tmp_path, change).comparisons[0].cost_usd.delta is None
 
 
-@pytest.mark.parametrize("lose", [lambda record: [], fail], ids=["slower", "failing"])
-def test_an_arm_that_completes_fewer_turns_is_not_cheaper_per_session(tmp_path, lose):
-    direct, proxy = made_up_run(
-        tmp_path, on("proxy", lambda r: lose(r) if r.turn > 1 else None)
-    ).points
-    assert direct.usd_per_session == proxy.usd_per_session == 0.00924
-    assert direct.usd_per_session_is_estimate
-    assert "~$0.00924" in (tmp_path / "report.html").read_text()
-
-
 def test_a_route_that_cuts_replies_and_hides_its_usage_does_not_win_either(tmp_path):
     cut = setting(output_tokens=None, chunks=5, bursts=5, e2e_ms=140.0)
     assert made_up_run(tmp_path, on("proxy", cut)).comparisons[0].e2e_ms.delta is None

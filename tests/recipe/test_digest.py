@@ -1,6 +1,7 @@
 import json
 import tomllib
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 import tomlkit
@@ -8,7 +9,7 @@ from support.recipes import PROXY, RECIPE, edited, saved
 
 import abreast
 from abreast.recipe.digest import recipe_digest
-from abreast.recipe.load import load_recipe
+from abreast.recipe.load import load_recipe, parse_recipe
 from abreast.recipe.variants import lowered
 from abreast.workload.text import WORDS
 
@@ -18,8 +19,10 @@ def digest(tmp_path):
     return lambda text: recipe_digest(load_recipe(saved(tmp_path, text)).recipe, "a" * 64, None)
 
 
-def test_the_digest_never_changes_because_stored_runs_depend_on_it(digest):
-    assert digest(RECIPE) == "c999cba5b3b8df9527a8bc8cf105eb47257f7014080254f478a9efb04d3d2254"
+def test_the_digest_never_changes_because_stored_runs_depend_on_it():
+    recipe = parse_recipe(RECIPE, name="", folder=Path(), stored=True).recipe
+    pinned = "c999cba5b3b8df9527a8bc8cf105eb47257f7014080254f478a9efb04d3d2254"
+    assert recipe_digest(recipe, "a" * 64, None) == pinned
 
 
 def _backwards(value):

@@ -29,7 +29,7 @@ def test_each_setting_that_the_starter_suggests_is_valid(tmp_path):
     assert abreast.plan(starter).warnings == []
     text, count = re.subn(r"(?m)^# (?=[\w.]+ = |\[\[)", "", starter.read_text())
     assert count > 15
-    text = text.replace("\nsessions =", "\n#")  # `duration_s` stands instead of it
+    text = re.sub(r"\n(sessions|rounds) =", "\n#", text)  # others stand instead of these
     assert load_recipe(saved(tmp_path, text)).recipe.workload.tokenizer
     offline = text.replace("\ntokenizer =", "\n#")
     assert abreast.plan(saved(tmp_path, offline)).cost_usd

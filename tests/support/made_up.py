@@ -99,7 +99,7 @@ def made_up_run(
     source = parse_recipe(tomlkit.dumps(document), name="recipe.toml", folder=folder)
     recipe = lowered(source.recipe, run_class)
     with RunFolder(folder) as run:
-        run.begin(source.portable_text, _receipt(recipe, source.recipe, folder.name))
+        run.begin(source.portable_text, made_up_receipt(recipe, source.recipe, folder.name))
         remember_origin(StoredRun(folder), source, {})
         for model, lanes, round_ in itertools.product(
             recipe.models, recipe.load.concurrency, range(recipe.load.rounds)
@@ -140,7 +140,7 @@ def arm(name, **settings):
     return {"name": name, "url": "http://127.0.0.1:1/v1", "owned": True} | settings
 
 
-def _receipt(recipe, declared, run_id):
+def made_up_receipt(recipe, declared, run_id):
     return Receipt(
         run_id=run_id,
         started_at=datetime(2026, 1, 1, tzinfo=UTC),

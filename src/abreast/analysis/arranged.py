@@ -171,6 +171,7 @@ class Analysis:
         self.plays: dict[tuple[str, str], int] = {}  # those in `play`, by session and stream
         records = run.records()
         sessions = self._fold(records)
+        self.sessions = list(sessions)  # their names, by the numbers in that column
         self.torn = records.torn
         self.subjects = self._subjects(sessions) if recipe.workload.tasks else {}  # none: a replay
         for finished in run.history.rounds_within(records.whole_bytes):

@@ -13,6 +13,7 @@ from abreast.analysis.facts import RungFacts, buffering_of
 from abreast.analysis.ledgers import covers
 from abreast.analysis.reward_interval import estimate
 from abreast.analysis.routing import total_usd, with_mix, with_routing
+from abreast.analysis.sessions import with_sessions
 from abreast.analysis.statistics import add_up, difference, distribution, known, ratio, tidy, total
 from abreast.analysis.summary import Comparison, Difference, Distribution, Point
 from abreast.analysis.table import Pairs, Requests, answered_by_all, key_of, pair
@@ -40,8 +41,7 @@ def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = 
             point = _with_rewards(point, data, rung.arms, subjects)
             comparison = comparison and _with_reward_deltas(comparison, baseline, data, subjects)
         arms.append(ArmView(point, comparison, pairs, buffering, common, data))
-    if subjects:
-        arms = [with_mix(arm, arms) for arm in arms]
+    arms = [with_mix(arm, arms) for arm in arms] if subjects else with_sessions(arms, analysis)
     routes = [*analysis.routes.values()]
     return RungView(arms, bool(subjects), rung.queueing, routes, rung.ledgers, lightest)
 
@@ -71,7 +71,6 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
     cost = spend.cost_usd if measured else None
     usd = None if cost is None else float(cost)
     tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
-    per_session, from_parts = (None, False) if usd is None else _usd_per_session(good, rung.arms)
     relay = None
     if (added := distribution(measured.relay_ms)).count:
         relay = summary.Relay(added_ms=added, slot_wait_ms=distribution(measured.throttled_ms))
@@ -104,8 +103,8 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
         cost_usd=cost,
         cost_is_upper_bound=data.tally.cost_is_upper_bound and not confirmed,
         usd_per_million_tokens=ratio(usd, tokens / 1e6),
-        usd_per_session=per_session,
-        usd_per_session_is_estimate=from_parts,
+        usd_per_session=None,  # see `with_sessions`
+        usd_per_session_is_estimate=False,
         claimed_cost_usd=data.tally.claimed_usd,
         throttled_s=tidy(sum(report.throttled_s for report in reports)),
         loop_lag_p90_ms=_worst([report.loop_lag_p90_ms for report in reports]),
@@ -115,17 +114,6 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
         harness=harness_of(reports, measured),
         relay=relay,
     )
-
-
-def _usd_per_session(good: Requests, rung: list[PointData]) -> tuple[float | None, bool]:
-    """Return the cost of a session, and whether it was scaled up from parts of sessions.
-
-    Later turns cost more, so an arm that reached fewer would look cheaper on its own requests.
-    """
-    common = good.also_in(filter(None, (other.measured.succeeded() for other in rung)))
-    sessions = tidy((1 / known(common.session_requests)).sum())
-    begun = len(np.unique(common.session + 1j * common.round))
-    return ratio(float(common.cost_usd.sum()), sessions), 0 < sessions < begun
 
 
 def _lane_seconds(measured: Requests) -> float:

@@ -11,6 +11,7 @@ from abreast.analysis.findings import find_all
 from abreast.analysis.gates import judge_gates
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.method import METHOD
+from abreast.analysis.precision import notes_on_precision
 from abreast.analysis.statistics import known, median, percentiles
 from abreast.analysis.summary import (
     Illustrations,
@@ -38,6 +39,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         rungs = list(_rungs(analysis, ledgers))
         findings, objections = find_all(rungs)
     points = [arm.point for rung in rungs for arm in rung.arms]
+    comparisons = [arm.comparison for rung in rungs for arm in rung.arms if arm.comparison]
     gates = judge_gates(analysis, rungs)
     verdict, reasons = verdict_of(gates)
     obstacles = [*obstacles_to_publishing(run.recipe, run.receipt, verdict, points), *objections]
@@ -59,13 +61,13 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         publishable=not obstacles,
         not_publishable_because=obstacles,
         points=points,
-        comparisons=[arm.comparison for rung in rungs for arm in rung.arms if arm.comparison],
+        comparisons=comparisons,
         ledgers=ledgers,
         findings=findings,
         gates=gates,
         warmup=analysis.warmup.spend(),
         discarded=discarded.spend(),
-        notes=list(_notes(analysis)),
+        notes=[*notes_on_precision(run, comparisons), *_notes(analysis)],
         illustrations=_illustrations(rungs),
         receipt=_receipt_facts(run),
     )
@@ -176,6 +178,7 @@ def _receipt_facts(run: StoredRun) -> ReceiptFacts:
         reproduces=receipt.reproduces,
         seed=run.recipe.seed,
         rounds=run.recipe.load.rounds,
+        precision_ms=run.recipe.load.precision_ms,
         dataset=receipt.dataset.source,
         dataset_sha256=receipt.dataset.sha256,
         dataset_size=receipt.dataset.traces,

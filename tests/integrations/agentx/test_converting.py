@@ -86,7 +86,8 @@ def test_every_key_is_carried_over_or_named(tmp_path):
         [{"name": "small"}],
     )
     assert recipe["workload"] == {"traces": "trace.json", "max_context": 9000, "idle_cap_s": 0}
-    assert recipe["load"] == {"concurrency": [2], "rounds": 1, "duration_s": 120, "grace_s": 5}
+    timed = {"duration_s": 120, "start_ratio": [0, 0], "grace_s": 5}
+    assert recipe["load"] == {"concurrency": [2], "rounds": 1} | timed
     [arm] = recipe["arms"]
     assert (arm["url"], arm["api_key_env"]) == ("http://127.0.0.1:9/gateway/chat", "MY_KEY")
     assert (arm["headers"], arm["owned"]) == ({"X-Team": "blue"}, False)

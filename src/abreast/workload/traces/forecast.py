@@ -10,6 +10,7 @@ from abreast.workload.schedule import Draw
 from abreast.workload.traces.corpus import Corpus
 from abreast.workload.traces.entries import schedule_of
 from abreast.workload.traces.player import Player, opening_of
+from abreast.workload.traces.session import Session
 
 # About a second's work. A step is a session dealt or a turn played.
 _MOST_STEPS = 100_000
@@ -135,21 +136,27 @@ class Forecast:
         session = self._corpus.session(draw.trace)
         opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry)
         player = Player(session, opening.past, 0.0, self._recipe.workload.idle_cap_s)
-        sent, output_tokens = list[int](), 0
-        now, replies = 0.0, list[tuple[float, int]]()
-        while not player.finished and now < left_s:
-            while taken := player.take_due(now):
-                tokens = session.turns[taken[0]].output_tokens
-                sent.append(taken[0])
-                output_tokens += tokens
-                ends = now + self._speed.ttft_s + tokens / self._speed.tokens_per_s
-                heapq.heappush(replies, (ends, taken[0]))
-            due = player.next_due()
-            if due is not None and (not replies or due < replies[0][0]):
-                now = due
-            else:
-                now, index = heapq.heappop(replies)
-                player.ended(index, now)
+        sent, seconds = imagine(session, player, self._speed, left_s)
+        output_tokens = sum(session.turns[index].output_tokens for index in sent)
         input_tokens = sum(session.turns[index].input_tokens for index in sent)
         cacheable = self._cacheable(draw, input_tokens)
-        return Volume(len(sent), input_tokens, output_tokens, cacheable, min(now, left_s))
+        return Volume(len(sent), input_tokens, output_tokens, cacheable, seconds)
+
+
+def imagine(
+    session: Session, player: Player, speed: Speed, most_s: float
+) -> tuple[list[int], float]:
+    """Play a session from time 0, and return the turns that were sent and the time that it took."""
+    now, sent, replies = 0.0, list[int](), list[tuple[float, int]]()
+    while not player.finished and now < most_s:
+        while taken := player.take_due(now):
+            sent.append(index := taken[0])
+            reply_s = speed.ttft_s + session.turns[index].output_tokens / speed.tokens_per_s
+            heapq.heappush(replies, (now + reply_s, index))
+        due = player.next_due()
+        if due is not None and (not replies or due < replies[0][0]):
+            now = due
+        else:
+            now, index = heapq.heappop(replies)
+            player.ended(index, now)
+    return sent, min(now, most_s)

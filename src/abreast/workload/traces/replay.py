@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from abreast.files.hub import Fetched
 from abreast.recipe.model import Recipe
 from abreast.recipe.places import SettingError
-from abreast.records import Dataset, RoundKey
+from abreast.records import CorpusTotals, Dataset, RoundKey
 from abreast.workload.echoes import without_generated_text
 from abreast.workload.protocol import Share
 from abreast.workload.schedule import Schedule
@@ -52,6 +54,7 @@ class Replay:
             traces=len(self.corpus.traces),
             left_out=[trace.id for trace in self.corpus.left_out],
             peak_by_scale=self._peak_by_scale(),
+            totals={model: _totals_of(own) for model, own in self._fitting.items()},
             notes=self._notes,
         )
 
@@ -95,3 +98,19 @@ class Replay:
                 raise SettingError(("models",), f"no trace fits {limit}", fix)
             if left_out := len(traces) - fitting:
                 yield f"{left_out:,} of {len(traces):,} traces are over {limit}, and left out."
+
+
+def _totals_of(corpus: Corpus) -> CorpusTotals:
+    traces, sizes = corpus.traces, corpus.turns()["input_tokens"]
+    p50, p90, p99 = np.percentile(sizes, [50, 90, 99]).round(1).tolist()
+    return CorpusTotals(
+        traces=len(traces),
+        requests=len(sizes),
+        input_tokens=sum(info.input_tokens for info in traces),
+        cacheable_tokens=sum(info.cacheable_tokens for info in traces),
+        output_tokens=sum(info.output_tokens for info in traces),
+        input_p50=p50,
+        input_p90=p90,
+        input_p99=p99,
+        input_max=int(sizes.max()),
+    )
