@@ -8,6 +8,7 @@ from statistics import median
 import pytest
 from support.agent_sessions import agent_session, calls_of
 from support.command import Run, read_lines, run_recipe, small_trace, write_recipe
+from support.made_traces import in_whole_blocks
 from support.servers import YARDSTICK, running_yardstick
 
 import abreast
@@ -264,15 +265,19 @@ def test_the_oracles_requests_arrive_as_the_harness_sent_them(shared, yardstick,
         workload={"traces": str(shared / "data/weka/oracle"), "idle_cap_s": 0},
         load={"rounds": 1, "sessions": 6},
     )
-    arrived = Counter(
-        (r["stream"], r["turn"], row["max_tokens"], *(m["role"] for m in row["body"]["messages"]))
+    arrived = {
+        (r["stream"], r["turn"], row["max_tokens"]): in_whole_blocks(
+            [(m["role"], m["content"].count(" ")) for m in row["body"]["messages"]], 64
+        )
         for r, row in joined(done, yardstick)
-    )
-    assert arrived == Counter(
-        (row["conversation_id"], row["turn_index"], row["max_tokens"], *row["roles"])
+    }
+    assert arrived == {
+        (row["conversation_id"], row["turn_index"], row["max_tokens"]): in_whole_blocks(
+            zip(row["roles"], row["planned_message_tokens"], strict=True), 64
+        )
         for row in read_lines(shared / "data/agentx/harness-requests.jsonl")
-    )
-    assert (arrived.total(), len(yardstick.log())) == (115, 115 + 2)
+    }
+    assert (len(arrived), len(yardstick.log())) == (115, 115 + 2)
 
 
 def test_a_run_in_which_everything_failed_gets_a_report_and_exits_3(server, tmp_path):

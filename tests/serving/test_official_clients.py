@@ -80,7 +80,7 @@ def test_openai_reads_chat_completions_whole_and_streamed(gpt):
         assert reply.usage.prompt_tokens_details.cached_tokens == cached
     with pytest.raises(openai.BadRequestError, match="followed by a `tool` message"):
         gpt.chat.completions.create(**request | {"messages": messages[:2]})
-    assert [model.id for model in gpt.models.list()] == ["sim-small", "sim-large"]
+    assert [model.id for model in gpt.models.list()][:2] == ["sim-small", "sim-large"]
 
 
 def test_openai_reads_responses_whole_and_streamed(gpt):

@@ -70,7 +70,14 @@ def test_it_is_healthy(client):
 @every_route
 def test_models_are_listed(client, route):
     listed = client.get(f"{route}/v1/models").json()["data"]
-    assert [model["id"] for model in listed] == ["sim-small", "sim-large"]
+    assert [model["id"] for model in listed] == [
+        "sim-small",
+        "sim-large",
+        "sim-gpt-5",
+        "sim-gpt-5.5",
+        "sim-gpt-5.6",
+        "sim-claude",
+    ]
 
 
 @every_route
@@ -150,7 +157,7 @@ def test_metrics_add_up_the_usage(client):
 def test_an_unknown_model_is_refused_with_the_known_ones(client, route):
     reply = client.post(route + CHAT, json=chat(model="sim-huge", stream=True))
     assert (reply.status_code, reply.json()["error"]["code"]) == (404, "model_not_found")
-    assert "sim-small or sim-large" in reply.json()["error"]["message"]
+    assert "sim-small, sim-large" in reply.json()["error"]["message"]
 
 
 @pytest.mark.parametrize("route", ["", "/cache-breaking"])

@@ -4,15 +4,16 @@ import time
 import pytest
 
 from abreast.serving.neutral import Message
-from abreast.simulator.model import SPEEDS, Model, Speed, tokenize
+from abreast.simulator.caches import BlockCache, Prompt
+from abreast.simulator.model import SPEEDS, Model, Speed
 
 SPEED = Speed(prefill_base_ms=10, prefill_ms_per_1k_tokens=2, decode_ms_per_token=3)
 QUICK = Speed(prefill_base_ms=1, prefill_ms_per_1k_tokens=0, decode_ms_per_token=1)
-PROMPT = tokenize([Message("user", "word " * 100)])
+PROMPT = Prompt([Message("user", "word " * 100)])
 
 
-async def complete(model, output_tokens=2):
-    async with model.generate(PROMPT, output_tokens) as generation:
+async def complete(model, output_tokens=2, cache=None):
+    async with model.generate(PROMPT, output_tokens, cache) as generation:
         async for _ in generation.steps:
             pass
     return generation
@@ -38,8 +39,8 @@ def test_requests_beyond_the_slots_are_served_in_order_of_arrival():
 
 def test_a_prefix_is_available_only_once_it_is_prefilled():
     async def scenario():
-        model = Model(QUICK, slots=2)
-        return await asyncio.gather(complete(model), complete(model), complete(model))
+        model, cache = Model(QUICK, slots=2), BlockCache(32)
+        return await asyncio.gather(*(complete(model, cache=cache) for _ in range(3)))
 
     assert [generation.usage.cached for generation in asyncio.run(scenario())] == [0, 0, 96]
 
@@ -57,9 +58,9 @@ def test_the_speed_is_asked_about_uncached_tokens_and_the_present_load():
             return 0
 
     async def scenario():
-        model = Model(Watched(0, 0, 0), slots=2)
-        await asyncio.gather(complete(model), complete(model))
-        await complete(model)
+        model, cache = Model(Watched(0, 0, 0), slots=2), BlockCache(32)
+        await asyncio.gather(complete(model, cache=cache), complete(model, cache=cache))
+        await complete(model, cache=cache)
 
     asyncio.run(scenario())
     assert prefills == [(103, 1), (103, 2), (7, 1)]

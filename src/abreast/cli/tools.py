@@ -97,7 +97,7 @@ def simulate(
         complain(
             "Simulated models sim-small and sim-large: direct at /v1, and through gateways at "
             "/streaming/v1, /buffering/v1, /blocks/v1, /cache-breaking/v1 and /marker-dropping/v1. "
-            "A router is at /router/v1."
+            "A router is at /router/v1. /v1/models lists more, with other kinds of cache."
         )
 
     abreast.simulate(

@@ -1,8 +1,9 @@
 """A request and its reply apart from any API, and what the dialects share to convert them."""
 
+import itertools
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -14,13 +15,17 @@ Lifetime = Literal["short", "long"]  # of what is written to a cache
 Limit = Annotated[int, msgspec.Meta(ge=1)]
 Stop = Literal["end", "limit", "tools"]
 
+MOST_MARKERS = 4
+
 
 class Message(NamedTuple):
     """A tool's definition, a message, or one block of a message."""
 
-    role: str
+    role: str  # or `definition`; a developer's message is `system`
     text: str
-    marker: Lifetime | None = None  # asks to cache the prompt up to its end
+    marker: Lifetime | None = None  # asks Anthropic to cache the prompt up to its end
+    breakpoint: Lifetime | None = None  # asks OpenAI to
+    is_last_part: bool = True  # of its message, on OpenAI's APIs
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Request:
     messages: Sequence[Message] = ()  # in the order in which they are cached
     limit: int | None = None
     use_cache: bool = True
+    cache_key: str = ""
+    implicit_breakpoint: Lifetime | None = "short"  # OpenAI's own, unless it is turned off
     streams_usage: bool = False  # a chat stream has usage only if that is asked for
     schema_name: str | None = None  # of the JSON that a chat reply must be
     reply_id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -93,10 +100,69 @@ def event(data: Json, *, is_piece: bool = False) -> Event:
     return Event(b"%bdata: %b\n\n" % (name, msgspec.json.encode(data)), is_piece)
 
 
+class Marker(msgspec.Struct):
+    """Anthropic's `cache_control`."""
+
+    type: Literal["ephemeral"]
+    ttl: Literal["5m", "1h"] = "5m"
+
+
+class Breakpoint(msgspec.Struct):
+    """OpenAI's `prompt_cache_breakpoint`."""
+
+    mode: Literal["explicit"]
+    ttl: Literal["30m", "12h"] | None = None  # or else the request's
+
+
+class CacheOptions(msgspec.Struct, frozen=True):
+    """OpenAI's `prompt_cache_options`."""
+
+    mode: Literal["implicit", "explicit"] = "implicit"
+    ttl: Literal["30m", "12h"] = "30m"
+
+    @property
+    def implicit(self) -> Lifetime | None:
+        """The lifetime of the breakpoint that the server adds, if it does."""
+        return lifetime_of(self) if self.mode == "implicit" else None
+
+
 class TextPart(msgspec.Struct):
     """A part of a message's content."""
 
     text: str = ""
+    cache_control: Marker | None = None  # as gateways take it for Claude
+    prompt_cache_breakpoint: Breakpoint | None = None
+
+
+def lifetime_of(asked: Marker | Breakpoint | CacheOptions | None) -> Lifetime | None:
+    """Return which of a provider's two lifetimes is asked for."""
+    return None if asked is None else "long" if asked.ttl in ("1h", "12h") else "short"
+
+
+def parts_of(
+    role: str, content: str | list[TextPart] | None, options: CacheOptions
+) -> Iterator[Message]:
+    """Yield a message of OpenAI's APIs, as one for each of its parts."""
+    parts = content if content and isinstance(content, list) else [TextPart(text_of(content))]
+    for part in parts:
+        if (asked := part.prompt_cache_breakpoint) and role == "assistant":
+            raise ValueError("an assistant's message cannot have a `prompt_cache_breakpoint`")
+        yield Message(
+            "system" if role == "developer" else role,
+            part.text,
+            marker=lifetime_of(part.cache_control),
+            breakpoint=lifetime_of(asked if asked is None or asked.ttl else options),
+            is_last_part=part is parts[-1],
+        )
+
+
+def check_markers(messages: Sequence[Message]) -> None:
+    """Raise `ValueError` for markers that Anthropic refuses, whatever API they came by."""
+    markers = [message.marker for message in messages if message.marker]
+    if len(markers) > MOST_MARKERS:
+        raise ValueError(f"{len(markers)} blocks have `cache_control`, and {MOST_MARKERS} may")
+    if ("short", "long") in itertools.pairwise(markers):
+        raise ValueError("a marker for 1h must not follow one for 5m")
 
 
 def text_of(content: str | list[TextPart] | None) -> str:

@@ -47,9 +47,10 @@ def add_timestamp(request: Any) -> None:
 
 
 def drop_markers(value: Any) -> None:
-    """Drop every `cache_control`, as a gateway does that rebuilds requests from what it knows."""
+    """Drop every cache marker, as a gateway does that rebuilds requests from what it knows."""
     if isinstance(value, dict):
         value.pop("cache_control", None)
+        value.pop("prompt_cache_breakpoint", None)
         value = list(value.values())
     for item in value if isinstance(value, list) else ():
         drop_markers(item)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
@@ -16,7 +17,8 @@ from abreast.serving.dialects import DIALECTS, Dialect, messages, refusal
 from abreast.serving.hosting import bind, hosting, url_of
 from abreast.serving.neutral import Event, Json, Part, Reply
 from abreast.simulator import answers, gateways, router
-from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, METRICS, SPEEDS, Model, Prompt, tokenize
+from abreast.simulator.caches import BlockCache, Cache, Prompt, breakpoint_cache, marker_cache
+from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, METRICS, SPEEDS, Model
 
 MAX_BODY_BYTES = 128 * 2**20
 
@@ -70,8 +72,31 @@ async def listening(
             yield base_url
 
 
+class _Served(NamedTuple):
+    """A model, and how it caches."""
+
+    model: Model
+    cache: Cache
+    messages_cache: Cache | None = None  # if it has another for that API
+    refuses_breakpoints: bool = False
+
+
+def _models(slots: int) -> dict[str, _Served]:
+    """Return two models like a local server's, and a small one for each hosted kind of cache."""
+    small = partial(Model, SPEEDS["sim-small"], slots)
+    return {
+        name: _Served(Model(speed, slots), BlockCache(32), marker_cache(least_tokens=0))
+        for name, speed in SPEEDS.items()
+    } | {
+        "sim-gpt-5": _Served(small(), BlockCache(128, 1024), refuses_breakpoints=True),
+        "sim-gpt-5.5": _Served(small(), BlockCache(2048), refuses_breakpoints=True),
+        "sim-gpt-5.6": _Served(small(), breakpoint_cache()),
+        "sim-claude": _Served(small(), marker_cache()),
+    }
+
+
 def _application(slots: int, upstream: ClientSession, gateway_delay_ms: float) -> web.Application:
-    models = {name: Model(speed, slots) for name, speed in SPEEDS.items()}
+    models = _models(slots)
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     listed = [{"id": m, "object": "model", "created": 0, "owned_by": "simulator"} for m in models]
     app.router.add_get("/health", partial(_page, {"status": "ok"}))
@@ -88,29 +113,31 @@ async def _page(page: Json, _: web.Request) -> web.Response:
     return web.json_response(page)
 
 
-async def _metrics(models: Mapping[str, Model], _: web.Request) -> web.Response:
+async def _metrics(models: Mapping[str, _Served], _request: web.Request) -> web.Response:
     page = ""
     for series, meaning in METRICS.items():
         page += f"# HELP simulator_{series} {meaning}\n"
         page += f"# TYPE simulator_{series} {'counter' if series.endswith('_total') else 'gauge'}\n"
-        for name, model in models.items():
+        for name, (model, *_) in models.items():
             page += f'simulator_{series}{{model="{name}"}} {model.counts[series]}\n'
     return web.Response(text=page)
 
 
 async def _answer(
-    dialect: Dialect, models: Mapping[str, Model], http: web.Request
+    dialect: Dialect, models: Mapping[str, _Served], http: web.Request
 ) -> web.StreamResponse:
     try:
         request = dialect.read(await http.read(), http.headers)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         return refusal(dialect, 400, f"Invalid request body: {error}.", "invalid_request")
-    if (model := models.get(request.model)) is None:
-        problem = f"The model `{request.model}` does not exist. Use {' or '.join(models)}."
+    if (served := models.get(request.model)) is None:
+        problem = f"The model `{request.model}` does not exist. Use one of {', '.join(models)}."
         return refusal(dialect, 404, problem, "model_not_found")
-    prompt = tokenize(request.messages, by_markers=dialect is messages)
-    if not request.use_cache:
-        prompt = Prompt(prompt.tokens)
+    if served.refuses_breakpoints and any(message.breakpoint for message in request.messages):
+        problem = "`prompt_cache_breakpoint` is not supported on this model."
+        return refusal(dialect, 400, problem, "invalid_parameter")
+    prompt = Prompt(request.messages, request.cache_key, request.implicit_breakpoint)
+    cache = (dialect is messages and served.messages_cache) or served.cache
     words, tokens, stop = answers.reply_to(request)
     if prompt.tokens + tokens > CONTEXT_WINDOW_TOKENS:
         problem = (
@@ -119,9 +146,10 @@ async def _answer(
         )
         return refusal(dialect, 400, problem, "context_length_exceeded")
     parts = [Part("text", list(islice(cycle(words), tokens)))]
+    generation = served.model.generate(prompt, tokens, cache if request.use_cache else None)
 
     if not request.stream:
-        async with model.generate(prompt, tokens) as (usage, steps):
+        async with generation as (usage, steps):
             async for _ in steps:
                 pass
         return web.json_response(dialect.whole(request, Reply(parts, stop, usage)))
@@ -129,7 +157,7 @@ async def _answer(
     with suppress(ConnectionError):  # The client left.
         await response.prepare(http)
         await response.write(b"".join(event.data for event in dialect.opening(request)))
-        async with model.generate(prompt, tokens) as (usage, steps):
+        async with generation as (usage, steps):
             events = dialect.events(request, Reply(parts, stop, usage))
             async for _ in steps:
                 await response.write(_through_next_piece(events))

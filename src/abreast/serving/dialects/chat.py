@@ -30,6 +30,7 @@ class _Message(msgspec.Struct):
     content: str | list[neutral.TextPart] | None = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
+    cache_control: neutral.Marker | None = None  # LiteLLM takes it here too
 
 
 class _StreamOptions(msgspec.Struct):
@@ -46,6 +47,8 @@ class _Request(msgspec.Struct):
     max_tokens: neutral.Limit | None = None
     response_format: Any = None
     cache_prompt: Any = None
+    prompt_cache_key: str | None = None
+    prompt_cache_options: neutral.CacheOptions = neutral.CacheOptions()
 
 
 def read(body: bytes, headers: Mapping[str, str]) -> Request:
@@ -55,19 +58,22 @@ def read(body: bytes, headers: Mapping[str, str]) -> Request:
     match request.response_format:
         case {"json_schema": {"name": str(name)}}:
             schema_name = name
+    neutral.check_markers(messages := list(_messages(request)))
     return Request(
         model=request.model,
         stream=bool(request.stream),
-        messages=list(_messages(request)),
+        messages=messages,
         limit=request.max_completion_tokens or request.max_tokens,
         use_cache=request.cache_prompt is not False,
+        cache_key=request.prompt_cache_key or "",
+        implicit_breakpoint=request.prompt_cache_options.implicit,
         streams_usage=bool(request.stream_options and request.stream_options.include_usage),
         schema_name=schema_name,
     )
 
 
 def _messages(request: _Request) -> Iterator[Message]:
-    yield from (Message("tool", neutral.words_of(tool)) for tool in request.tools or ())
+    yield from (Message("definition", neutral.words_of(tool)) for tool in request.tools or ())
     unanswered: set[str | None] = set()
     for message in request.messages:
         if message.role == "tool":
@@ -79,7 +85,9 @@ def _messages(request: _Request) -> Iterator[Message]:
         calls = message.tool_calls or ()
         unanswered.update(call.id for call in calls)
         called = (f" {call.function.name} {call.function.arguments}" for call in calls)
-        yield Message(message.role, neutral.text_of(message.content) + "".join(called))
+        *parts, last = neutral.parts_of(message.role, message.content, request.prompt_cache_options)
+        marker = neutral.lifetime_of(message.cache_control) or last.marker
+        yield from (*parts, last._replace(text=last.text + "".join(called), marker=marker))
     if unanswered:
         raise ValueError("`tool_calls` must be followed by a `tool` message for each")
 

@@ -12,7 +12,6 @@ from abreast.serving.neutral import Event, Json, Message, Part, Reply, Request, 
 PATH = "/messages"
 STOPS: dict[neutral.Stop, str] = {"end": "end_turn", "limit": "max_tokens", "tools": "tool_use"}
 VERSION_HEADER = "anthropic-version"
-MOST_MARKERS = 4
 
 _LIFETIMES: dict[str, neutral.Lifetime] = {"5m": "short", "1h": "long"}
 _DELTAS = {
@@ -23,11 +22,6 @@ _DELTAS = {
 _ERRORS = {404: "not_found_error", 429: "rate_limit_error", 500: "api_error"}
 
 
-class _Marker(msgspec.Struct):
-    type: Literal["ephemeral"]
-    ttl: Literal["5m", "1h"] = "5m"
-
-
 class _Block(msgspec.Struct):
     type: Literal["text", "tool_use", "tool_result"]
     text: str = ""
@@ -36,14 +30,14 @@ class _Block(msgspec.Struct):
     input: Json = {}
     tool_use_id: str | None = None
     content: str | list[neutral.TextPart] | None = None
-    cache_control: _Marker | None = None
+    cache_control: neutral.Marker | None = None
 
 
 class _Tool(msgspec.Struct):
     name: str
     input_schema: Json
     description: str = ""
-    cache_control: _Marker | None = None
+    cache_control: neutral.Marker | None = None
 
 
 class _Turn(msgspec.Struct):
@@ -58,7 +52,7 @@ class _Request(msgspec.Struct):
     system: str | list[_Block] = []
     tools: list[_Tool] = []
     stream: bool | None = None
-    cache_control: _Marker | None = None  # marks the last block
+    cache_control: neutral.Marker | None = None  # marks the last block
     cache_prompt: Any = None
 
 
@@ -70,12 +64,8 @@ def read(body: bytes, headers: Mapping[str, str]) -> Request:
     _check_tool_results(request.messages)
     messages = list(_messages(request))
     if request.cache_control:
-        messages[-1] = messages[-1]._replace(marker=_lifetime(request.cache_control))
-    markers = [message.marker for message in messages if message.marker]
-    if len(markers) > MOST_MARKERS:
-        raise ValueError(f"{len(markers)} blocks have `cache_control`, and {MOST_MARKERS} may")
-    if ("short", "long") in itertools.pairwise(markers):
-        raise ValueError("a marker for 1h must not follow one for 5m")
+        messages[-1] = messages[-1]._replace(marker=neutral.lifetime_of(request.cache_control))
+    neutral.check_markers(messages)
     use_cache = request.cache_prompt is not False
     return Request(request.model, bool(request.stream), messages, request.max_tokens, use_cache)
 
@@ -83,7 +73,7 @@ def read(body: bytes, headers: Mapping[str, str]) -> Request:
 def _messages(request: _Request) -> Iterator[Message]:
     for tool in request.tools:
         text = neutral.words_of([tool.name, tool.description, tool.input_schema])
-        yield Message("tool", text, _lifetime(tool.cache_control))
+        yield Message("definition", text, neutral.lifetime_of(tool.cache_control))
     turns = ((turn.role, turn.content) for turn in request.messages)
     for role, content in (("system", request.system or []), *turns):
         for block in _blocks(content):
@@ -91,15 +81,11 @@ def _messages(request: _Request) -> Iterator[Message]:
                 raise ValueError("a text block is empty")
             text = block.text or neutral.text_of(block.content)
             text = text or neutral.words_of([block.name, block.input])
-            yield Message(role, text, _lifetime(block.cache_control))
+            yield Message(role, text, neutral.lifetime_of(block.cache_control))
 
 
 def _blocks(content: str | list[_Block]) -> list[_Block]:
     return [_Block("text", content)] if isinstance(content, str) else content
-
-
-def _lifetime(marker: _Marker | None) -> neutral.Lifetime | None:
-    return _LIFETIMES[marker.ttl] if marker else None
 
 
 def _check_tool_results(turns: list[_Turn]) -> None:

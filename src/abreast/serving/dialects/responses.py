@@ -37,23 +37,33 @@ class _Request(msgspec.Struct):
     stream: bool | None = None
     max_output_tokens: Annotated[int, msgspec.Meta(ge=LEAST_OUTPUT_LIMIT)] | None = None
     cache_prompt: Any = None
+    prompt_cache_key: str | None = None
+    prompt_cache_options: neutral.CacheOptions = neutral.CacheOptions()
 
 
 def read(body: bytes, headers: Mapping[str, str]) -> Request:
     """Return a request, unless it is malformed."""
     request = msgspec.json.decode(body, type=_Request)
-    limit, use_cache = request.max_output_tokens, request.cache_prompt is not False
-    return Request(request.model, bool(request.stream), list(_messages(request)), limit, use_cache)
+    neutral.check_markers(messages := list(_messages(request)))
+    return Request(
+        model=request.model,
+        stream=bool(request.stream),
+        messages=messages,
+        limit=request.max_output_tokens,
+        use_cache=request.cache_prompt is not False,
+        cache_key=request.prompt_cache_key or "",
+        implicit_breakpoint=request.prompt_cache_options.implicit,
+    )
 
 
 def _messages(request: _Request) -> Iterator[Message]:
-    yield from (Message("tool", neutral.words_of(tool)) for tool in request.tools)
+    yield from (Message("definition", neutral.words_of(tool)) for tool in request.tools)
     if request.instructions:
         yield Message("system", request.instructions)
     if isinstance(request.input, str):
         yield Message("user", request.input)
         return
-    unanswered = set()
+    unanswered, options = set(), request.prompt_cache_options
     for item in request.input:
         if item.type == "function_call":
             unanswered.add(item.call_id)
@@ -62,11 +72,11 @@ def _messages(request: _Request) -> Iterator[Message]:
             if item.call_id not in unanswered:
                 raise ValueError("a `function_call_output` answers no earlier call")
             unanswered.remove(item.call_id)
-            yield Message("tool", neutral.text_of(item.output))
+            yield from neutral.parts_of("tool", item.output, options)
         elif item.role is None:
             raise ValueError("a message has no `role`")
         else:
-            yield Message(item.role, neutral.text_of(item.content))
+            yield from neutral.parts_of(item.role, item.content, options)
     if unanswered:
         raise ValueError("a `function_call` has no `function_call_output`")
 
