@@ -1,10 +1,13 @@
+import re
 from decimal import Decimal
 
 import pytest
 from support.command import Run, small_trace, write_recipe
+from support.imagined import growing_traces
 from support.servers import running_simulator
 
 import abreast
+from abreast.report.previews import plan_report
 
 NOWHERE = {"direct": "127.0.0.1:9"}
 # Two traces of 3 requests: 1,152 and 1,728 input tokens, and 24 output tokens each.
@@ -79,3 +82,21 @@ def test_a_run_that_may_not_fit_its_budget_gets_a_warning(tmp_path, budget, warn
     models = [{"name": "m", "price": {"input": 1, "output": 1}}]
     warnings = plan(tmp_path, budget=budget, models=models).warnings
     assert ["may not fit its budget" in warning for warning in warnings] == [True] * warned
+
+
+def test_priming_is_shown_and_the_rounds_that_its_warning_suggests_end_the_warning(tmp_path):
+    def planned(rounds):
+        load = {"sessions": None, "duration_s": 1, "rounds": rounds, "concurrency": 2}
+        models = [{"name": "m", "price": {"input": 1, "cached_input": 0.1, "output": 0}}]
+        traces, budget = growing_traces(), {"usd": 0.3}
+        return abreast.plan(
+            write_recipe(tmp_path, NOWHERE, traces=traces, load=load, models=models, budget=budget)
+        )
+
+    many = planned(20)
+    (requests, _), (tokens, _) = many.priming.requests, many.priming.tokens
+    assert many.priming.cost_usd == (Decimal(tokens - requests) / 10**6,) * 2  # none is cached
+    assert f"priming takes {requests} requests" in str(plan_report(many))
+    [fewer] = re.findall(r"Priming may take 12\d% .* set rounds = (\d+)", many.warnings[-1])
+    assert "Priming" not in str(planned(int(fewer)).warnings)
+    assert plan(tmp_path).priming is None

@@ -22,6 +22,7 @@ from abreast.workload.traces.forecast import Speed, imagine
 from abreast.workload.traces.player import Player, opening_of
 from abreast.workload.traces.prompts import Prompts
 from abreast.workload.traces.replay import Replay
+from support.made_traces import call, trace
 from support.made_up import PRICE, arm, made_up_receipt, typical
 
 SPEED = Speed(ttft_s=0.5, tokens_per_s=60)
@@ -85,3 +86,12 @@ def _lane(replay, share, lane, speed):
             )
         if (left_s := left_s - seconds) <= 0:
             return
+
+
+def growing_traces(pause_s=4.0):
+    """Six sessions of 20 to 40 turns, whose prompts grow from 128 tokens by 640 a turn."""
+
+    def calls(turns):
+        return (call(n * (1 + pause_s), range(2 + 10 * n), out=8, filler=0) for n in range(turns))
+
+    return [trace(*calls(turns), id=f"t{turns}") for turns in range(20, 41, 4)]
