@@ -12,8 +12,8 @@ from abreast.evidence.prices import PriceBook
 from abreast.recipe.routes import Route
 from abreast.records import PROBE_STREAM, ArmRound, Record
 
-# Ledgers round each request's cost, commonly to a millionth of a dollar.
-ROUNDING_USD = Decimal("0.000001")
+# Ledgers round to a millionth of a dollar: a request's cost, or each of its three parts upwards.
+ROUNDING_USD = Decimal("0.000003")
 MOST_IDS_LISTED = 20
 
 Counts = Mapping[str, Decimal | None]

@@ -75,7 +75,7 @@ def publish_run(
         service = None
     if stored.recipe.provider and not dry_run and (service or (repo, token) != asked):
         require_trust(stored, provider_actions(stored.declared), trust=trust)
-    if repo is None and service is None:
+    if repo is None and not (service and service.publish(stored, summary, dry_run=True)):
         fix = "Name a git repository with --repo."
         raise InputError("there is nowhere to send this run", place=str(run), fix=fix)
     if service:

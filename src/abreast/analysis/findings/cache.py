@@ -91,8 +91,8 @@ def find_lost_discount(rung: RungView) -> Iterator[Finding]:
 def _lost_discount(arm: ArmView, check: LedgerCheck) -> Iterator[Finding]:
     """A route that hides its cache reads is taken to have had the baseline's."""
     pairs, price = arm.pairs, arm.data.price
-    if check.source == "provider":  # its arm's own price may lack the listed discount
-        price = arm.data.route.model.price or price
+    if check.source == "provider" and (price is None or price.cached_input is None):
+        price = arm.data.route.model.price or price  # which may list the discount that it lacks
     names = ("input_tokens", "output_tokens", "cost_usd")
     inputs, outputs, usd = (check.figures[n].metered if n in check.figures else None for n in names)
     if price is None or inputs is None or outputs is None or not usd:

@@ -1,7 +1,5 @@
 """Where the service is, and the account's JSON API: its calls, threads and failures."""
 
-import functools
-import ssl
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,11 +12,13 @@ from msgspec import Meta
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence.folder import compact_json
 from abreast.evidence.redaction import Redactor
-from abreast.recipe.model import Count, Name, Settings, Variable
+from abreast.recipe.model import Count, Name, ProxySetting, Settings, Text, Variable
 from abreast.recipe.placeholders import fill, variable
 from abreast.recipe.places import SettingError
+from abreast.recipe.proxies import AUTO, Proxy, proxy_for
 from abreast.recipe.routes import is_loopback
 from abreast.recipe.rules import check_url
+from abreast.services.pages import httpx_options, why_unread
 
 DEFAULT_ORIGIN = "https://openagents.com"
 ORIGIN_VARIABLE = "OPENAGENTS_ORIGIN"
@@ -32,6 +32,7 @@ _LONGEST_WORDS = 300
 _LONGEST_REPORT = 32_768
 
 Deployment = Literal["buffered", "streamed"]
+Dollars = Annotated[str, Meta(pattern=r"^-?\d{1,15}(\.\d{1,15})?\Z")]
 T = TypeVar("T")
 
 
@@ -47,10 +48,16 @@ class OpenAgentsSettings(Settings, frozen=True, kw_only=True):
     models: Annotated[
         tuple[Name, ...], Meta(description="a list of catalog ids; leave it out for all")
     ] = ()
+    proxy: ProxySetting = AUTO  # for these calls: each arm has its own
+    repo: str | None = None
+    # For the key API:
+    workspace: Annotated[str, Meta(pattern=r"^[\w.-]+\Z", description="its id")] | None = None
+    upstreams: dict[str, Text] = msgspec.field(default_factory=dict)  # by model
+    privacy: Literal["strict", "standard"] = "strict"
+    # For the grant API:
     deployment: Deployment | None = None  # default: told by the first reply
     buffered_output_cap: Count = 4096
     visibility: Literal["dark", "ledger"] = "dark"
-    repo: str | None = None
 
 
 class OutageError(EvidenceError):
@@ -121,7 +128,8 @@ class Client:
         keys = ("provider", "origin")
         written = settings.origin or variables.get(ORIGIN_VARIABLE) or DEFAULT_ORIGIN
         self.origin = fill(written.rstrip("/"), variables, {}, keys)
-        self._prefix = variables.get(PREFIX_VARIABLE) or settings.api_prefix
+        self.written_origin = (settings.origin or self.origin).rstrip("/")  # with its blanks
+        self.prefix = variables.get(PREFIX_VARIABLE) or settings.api_prefix
         check_url(self.origin, keys)
         parts = urlsplit(self.origin)
         if parts.path or parts.query or parts.username or not parts.hostname:
@@ -129,6 +137,12 @@ class Client:
             raise SettingError(keys, "this is not an origin", fix)
         if parts.scheme != "https" and not is_loopback(parts.hostname):
             raise SettingError(keys, "the token would travel unencrypted", "Use https://.")
+
+    @property
+    def proxy(self) -> Proxy | None:
+        """The HTTP proxy that calls go through."""
+        keys = ("provider", "proxy")
+        return proxy_for(self.origin, self.settings.proxy, keys, self._variables, {})
 
     @property
     def token(self) -> str:
@@ -140,23 +154,31 @@ class Client:
             raise SettingError(keys, problem, "Check that it was pasted whole and alone.")
         return token
 
+    @property
+    def secrets(self) -> set[str]:
+        """What must never be written."""
+        return {self.token, *(self.proxy.secrets if self.proxy else ())}
+
     def call(self, method: str, path: str, answer: type[T], body: object = None) -> T:
         """Make one call. Raises `RefusalError` or `OutageError`, and never tries again."""
-        place = f"{method} {self._prefix}{path.partition('?')[0]} at {self.origin}"
+        place = f"{method} {self.prefix}{path.partition('?')[0]} at {self.origin}"
         headers = {"authorization": f"Bearer {self.token}", "content-type": "application/json"}
+        if self.settings.workspace:
+            headers["x-workspace-id"] = self.settings.workspace
         try:
             response = httpx.request(
                 method,
-                self.origin + self._prefix + path,
+                self.origin + self.prefix + path,
                 content=None if body is None else compact_json(body),
                 headers=headers,
                 timeout=TIMEOUT_S,
-                verify=_certificates(),
-                trust_env=self.origin.startswith("https"),  # a proxy is never for loopback
+                **httpx_options(self.origin, proxy := self.proxy),
             )
         except httpx.HTTPError as error:
-            problem = f"no answer ({self._quoted(str(error) or type(error).__name__)})"
-            raise OutageError(problem, place=place, fix="Check `origin`, or try later.") from None
+            through = f" through {proxy}" if proxy else ""
+            problem = f"no answer{through} ({self._quoted(why_unread(error))})"
+            fix = "Check `origin` and the provider's `proxy`, or try later."
+            raise OutageError(problem, place=place, fix=fix) from None
         if not response.is_success:
             raise self._failure(response, place, path)
         try:
@@ -192,6 +214,8 @@ class Client:
             envelope = msgspec.json.decode(response.content, type=_Envelope)
         except (msgspec.DecodeError, UnicodeDecodeError):
             envelope = _Envelope(message=response.text)
+        if isinstance(inner := envelope.error, dict):  # the key API's
+            envelope = _Envelope(code=str(inner.get("type")), message=str(inner.get("message")))
         status = response.status_code
         code = envelope.code or (envelope.error if isinstance(envelope.error, str) else "")
         fields = (f"{name} {reasons}" for name, reasons in envelope.errors.items())
@@ -210,13 +234,20 @@ class Client:
             404: f"Check `api_prefix`, or set {PREFIX_VARIABLE}: /api/v1 and /api/v3 both exist.",
             422: "Change what it names in the recipe; the service's rules may have moved on.",
         }
+        if isinstance(inner, dict):
+            fixes = {
+                400: "If the key has several workspaces, name one as the provider's `workspace`.",
+                401: f"Put an API key, which starts with oak_, in {self.settings.token_env}.",
+            }
+        if status == 404 and path.startswith("/gym"):
+            fixes[404] = f"{fixes.get(404, '')} The key API has no Gym: pass --repo-only.".strip()
         fix = fixes.get(code) or fixes.get(status, "Check `origin` and `api_prefix`.")
         refusal = RefusalError(problem, place=place, fix=fix)
         refusal.status, refusal.code = status, code
         return refusal
 
     def _quoted(self, words: str) -> str:
-        return Redactor([self.token]).hide_secrets(words)[:_LONGEST_WORDS]
+        return Redactor(self.secrets).hide_secrets(words)[:_LONGEST_WORDS]
 
 
 def within_bytes(text: str, limit: int) -> str:
@@ -232,9 +263,3 @@ def patiently(step: Callable[[], T], pauses_s: Sequence[float] | None = None) ->
         except OutageError:
             time.sleep(pause_s)
     return step()
-
-
-@functools.cache
-def _certificates() -> ssl.SSLContext:
-    """Loading them takes far longer than a call does."""
-    return httpx.create_ssl_context()
