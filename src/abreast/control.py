@@ -5,8 +5,20 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Protocol
 
+from msgspec import Struct
+
 from abreast.errors import AbreastError
 from abreast.records import ArmRound, Machine, Record, RoundKey
+
+
+class Adaptation(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A change to a model's requests, and the arm whose probes called for it."""
+
+    model: str
+    arm: str
+    limit_field: str | None = None  # on this arm alone; the rest on all, so that they stay alike
+    left_out: tuple[str, ...] = ()  # body fields
+    least_output: int = 1
 
 
 class Observer(Protocol):
@@ -26,6 +38,9 @@ class Observer(Protocol):
 
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Learn that a round's records do not count, and that the run goes on with a new salt."""
+
+    def adapted(self, adaptation: Adaptation) -> None:
+        """Learn how requests are written from now on, in a resumed run too."""
 
     def worker_joined(self, worker: int, node: int | None, machine: Machine) -> None:
         """Learn of a worker that has started, perhaps in the place of a lost one."""

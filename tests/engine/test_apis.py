@@ -12,7 +12,7 @@ from support.scripted import event, plain, refusal, scripted, stream
 from support.simulated import running_simulator
 
 import abreast
-from abreast.engine import probes
+from abreast.engine import probe_requests
 from abreast.evidence.prices import quote_for
 from abreast.integrations.agentx.config import is_relayed
 from abreast.pricing import Price, Usage
@@ -42,7 +42,7 @@ def message(**usage):
 @pytest.fixture(scope="module", autouse=True)
 def _no_pause_after_probes():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(probes, "PAUSE_AFTER_PROBE_S", 0)
+        patch.setattr(probe_requests, "PAUSE_AFTER_PROBE_S", 0)
         yield
 
 
@@ -142,7 +142,7 @@ def test_compare_takes_the_api_from_a_full_url_and_else_from_the_flag(simulator,
     done = command("compare", *urls, *flags.split(), "--out", "run", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     saved = tomllib.loads((tmp_path / "run/recipe.toml").read_text())
-    assert [arm.get("api") for arm in saved["arms"]] == [None, "messages", "responses"]
+    assert [arm.get("api") for arm in saved["arms"]] == ["chat", "messages", "responses"]
     assert saved["workload"]["tools"]
     assert [r["chunks"] for r in Run(tmp_path / "run").records(phase="measure")] == [1] * 3
 

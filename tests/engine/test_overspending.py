@@ -12,7 +12,7 @@ from support.lifecycle import PRICED, events, run_here
 from support.relaying import run_relayed
 
 import abreast
-from abreast.engine import probes
+from abreast.engine import probe_requests
 from abreast.integrations.switchyard import meter
 from abreast.workload.schedule import Schedule
 
@@ -53,7 +53,7 @@ HABITS = {
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(probes, "PAUSE_AFTER_PROBE_S", 0)
+    monkeypatch.setattr(probe_requests, "PAUSE_AFTER_PROBE_S", 0)
     monkeypatch.setattr(meter, "SETTLE_S", 0)
     monkeypatch.setattr(Schedule, "stagger_s", lambda *_: 0.0)
 

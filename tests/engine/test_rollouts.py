@@ -57,7 +57,7 @@ def played(tmp_path_factory):
             folder, served.url(), workload=workload, load={"rounds": 2, "concurrency": 2}
         )
         done = command("run", recipe, "--out", folder / "run")
-        bodies = [request.body for request in served.requests if "temperature" in request.body]
+        bodies = [each.body for each in served.requests if "Count from" not in str(each.body)]
     return Run(folder / "run", done.returncode, done.stdout, done.stderr), bodies
 
 

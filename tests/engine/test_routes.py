@@ -87,7 +87,7 @@ def test_an_untrusted_or_misnamed_certificate_is_refused(tmp_path, authority, na
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with scripted(tls=tls_for(authority, name)) as served:
         message = refused(tmp_path, {"url": served.url()} | trust)
-    assert "certificate verify failed" in message and "`ca_file`" in message
+    assert "certificate is not trusted" in message and "`ca_file`" in message
     assert served.requests == []
 
 
@@ -110,12 +110,11 @@ def test_a_port_that_nothing_listens_on_is_refused(tmp_path):
     [
         (refusal(404, "The model `m` does not exist"), "`m` does not exist", "model's name"),
         (refusal(400, "Unsupported model: m"), "Unsupported model: m", "model's name"),
-        (refusal(400, "Unknown field max_completion_tokens"), "Unknown", "`output_limit_field`"),
         (refusal(400, "Unrecognized argument: ignore_eos"), "ignore_eos", "`extra_body`"),
         (plain(308, b"", b"location: /new\r\n"), "redirected to /new", "final address"),
         (plain(200, b"<img src='data:,'>Welcome"), "Welcome", "`url`"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_mistake_stops_the_run_at_the_first_probe(tmp_path, reply, words, fix):
     with scripted(lambda _: reply) as served:

@@ -22,7 +22,7 @@ class Request:
 
     @property
     def is_probe(self):
-        return self.body["max_completion_tokens"] == 16
+        return "Count from one to twenty" in str(self.body["messages"][-1])
 
 
 @dataclass
@@ -40,7 +40,8 @@ class Answer:
         head = {"id": f"r{request.number}", "model": self.model or request.body["model"]}
         head["service_tier"] = self.service_tier
         details = {"cached_tokens": self.cached, "cache_write_tokens": self.written}
-        usage = {"prompt_tokens": self.prompt, "completion_tokens": self.output}
+        output = 1 if request.body.get("max_completion_tokens") == 1 else self.output
+        usage = {"prompt_tokens": self.prompt, "completion_tokens": output}
         events = [
             head | {"choices": [{"delta": {"content": "ok"}, "finish_reason": "length"}]},
             head | {"choices": [], "usage": usage | {"prompt_tokens_details": details}},

@@ -275,3 +275,9 @@ def _budget_warnings(
     unpriced = dict.fromkeys(f"{p.model} on {p.arm}" for p in points if p.cost_usd is None)
     if budget.usd is not None and unpriced:
         yield f"The budget in dollars does not cover what has no price: {', '.join(unpriced)}."
+    routes = (route for route in routes_of(recipe) if not route.arm.limit_covers_reasoning)
+    if unbounded := [" on ".join(r.key) for r in routes if not r.model.max_output_tokens]:
+        yield (
+            f"The output limit does not bound the reasoning of {', '.join(unbounded)}, so requests "
+            "in flight can overspend the budget. The model's `max_output_tokens` reserves for that."
+        )

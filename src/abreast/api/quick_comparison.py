@@ -69,7 +69,7 @@ def compare(
     sessions: int | None = None,
     duration_s: float | None = None,
     api_key_env: Sequence[str] = (),
-    api: ApiName = "chat",
+    api: ApiName | None = None,
     stream: bool = True,
     tools: bool = False,
     owned: bool = False,
@@ -88,7 +88,8 @@ def compare(
     one server. Unless the servers are `owned`, the run gets a small budget. Its recipe is saved in
     the run folder.
 
-    A URL that ends in an API's path is spoken to in that API, and any other in `api`.
+    A URL that ends in an API's path is spoken to in that API, and any other in `api`: by
+    default its profile's, or else chat.
 
     One URL makes a plain benchmark. With `traces="agentx-mini"`, the defaults are those of that
     corpus's own run: `max_tokens`, pauses of up to 1 s and, for local or owned servers,
@@ -102,12 +103,15 @@ def compare(
     address = None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
     is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
     apis = [api_named_by(url) or api for url in urls]
-    if output_limit_field and "chat" not in apis:
+    if output_limit_field and not {"chat", None}.intersection(apis):
         problem = "this is for chat completions, which none of the URLs speaks"
         raise InputError(problem, place="--output-limit-field", fix="Leave it out.")
-    output_limit_field = output_limit_field or (
-        "max_tokens" if is_mini else "max_completion_tokens"
-    )
+    on_chat: dict[str, Any] = {}
+    if output_limit_field:
+        on_chat = {"output_limit_field": output_limit_field}
+    elif is_mini:  # our choice, so probes may still change it
+        adapt = ["output_limit_field", "least_output"]
+        on_chat = {"output_limit_field": "max_tokens", "adapt": adapt}
     remarks = []
     if ignore_eos is None and is_mini and (owned or all(map(_is_local, urls))):
         ignore_eos = True
@@ -117,7 +121,8 @@ def compare(
     keys = itertools.cycle(api_key_env or [""])
     arms: list[dict[str, Any]] = [
         {"name": name, "url": url, "owned": owned}
-        | ({"output_limit_field": output_limit_field} if its_api == "chat" else {"api": its_api})
+        | ({"api": its_api} if its_api else {})
+        | (on_chat if its_api in ("chat", None) else {})
         | ({} if stream else {"stream": False})
         | ({"api_key_env": key} if key else {})
         | ({"extra_body": {"ignore_eos": True}} if ignore_eos else {})

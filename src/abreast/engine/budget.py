@@ -13,7 +13,7 @@ from decimal import Decimal
 
 from abreast.control import Observer, Stop
 from abreast.engine.watch import Allowance
-from abreast.engine.worst_case import Size, Streamed, WorstSeen
+from abreast.engine.worst_case import RAN_ON, Size, Streamed, WorstSeen
 from abreast.pricing import SHARE_FOR_PROBES, Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
@@ -205,6 +205,10 @@ class BudgetAccount:
         self._close(reserved)
         has_risen = seen.learn(record, reserved.size, streamed)
         self._hold(reserved, self._used(reserved, record))
+        if ran_on := RAN_ON in record.notes:
+            longest = route.model.max_output_tokens or streamed.tokens + ASSUMED_OVERRUN_TOKENS
+            at_most = self._max_cost(route, seen.input_tokens(reserved.size), longest)
+            self._hold(reserved, at_most.at_least(reserved.held))
         if record.error_kind in ("cut_off", "timeout"):
             self._hung_up.append(reserved)
         if has_risen:
@@ -213,7 +217,7 @@ class BudgetAccount:
             for other in self._hung_up:
                 self._hold(other, self._worst_now(other))
         cause = f"arm `{route.arm.name}` used more than a request asked for"
-        if seen.end_unknown:
+        if seen.end_unknown or ran_on:
             cause += ", and a reply that broke off counts as the longest that it may have been"
         self._halt_if_overspent(cause)
 

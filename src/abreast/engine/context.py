@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
-from abreast.control import Observer, Stop
+from abreast.control import Adaptation, Observer, Stop
 from abreast.engine.sender import Sender
 from abreast.recipe.load import RecipeFile
 from abreast.records import ArmRound, RoundKey
@@ -29,6 +29,7 @@ class RunContext:
     observer: Observer
     stop: Stop
     salt: str  # a new one is drawn whenever a round is played again
+    adaptations: list[Adaptation] = field(default_factory=list)  # of earlier tries too
 
     def share(self, key: RoundKey, worker: int = 0, workers: int = 1) -> Share:
         """Return one worker's part of a round."""

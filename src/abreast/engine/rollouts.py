@@ -13,7 +13,9 @@ import msgspec
 from abreast.engine.measuring import SharePlayer
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender
+from abreast.recipe.model import Arm
 from abreast.records import NO_ANSWER, TASK_STREAM, Record
+from abreast.workload.protocol import Share
 from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.loading import TaskShare
 from abreast.workload.tasks.model import Task
@@ -58,20 +60,25 @@ class Rollouts(SharePlayer):
             await asyncio.wait([self._sender.launch(planned, prompt)])
 
     def _prompt(self, task: Task, repeat: int) -> Prompt:
-        workload, arm = self._workload, self._sender.route.arm
-        fields: dict[str, Any] = {}
-        if workload.temperature != "unset":
-            fields["temperature"] = workload.temperature
-        # A salt in the text could change the answer, so the server is asked instead: llama-server
-        # knows the first field, vLLM and SGLang the second. Hosted APIs refuse both.
-        if workload.prompt_cache == "off" and arm.owned:
-            salt = self._share.salt(arm.name, f"{task.id}#{repeat}")
-            fields["cache_prompt"] = False
-            fields["cache_salt"] = hashlib.sha256(salt.encode()).hexdigest()[:32]
+        fields = task_fields(self._share, self._sender.route.arm, f"{task.id}#{repeat}")
         text = msgspec.json.encode(task.prompt)[1:-1]
         grader = functools.partial(_grade, task)
-        may_cache = workload.prompt_cache == "on"
+        may_cache = self._workload.prompt_cache == "on"
         return Prompt([("user", text)], None, fields, grader, any_text=True, may_cache=may_cache)
+
+
+def task_fields(share: Share, arm: Arm, rollout: str) -> dict[str, Any]:
+    """Return the body fields that say how a question is to be answered."""
+    fields: dict[str, Any] = {}
+    if share.settings.temperature != "unset":
+        fields["temperature"] = share.settings.temperature
+    # A salt in the text could change the answer, so the server is asked instead: llama-server
+    # knows the first field, vLLM and SGLang the second. Hosted APIs refuse both.
+    if share.settings.prompt_cache == "off" and arm.owned:
+        fields["cache_prompt"] = False
+        salt = share.salt(arm.name, rollout)
+        fields["cache_salt"] = hashlib.sha256(salt.encode()).hexdigest()[:32]
+    return fields
 
 
 def _grade(task: Task, record: Record, reply: str) -> None:

@@ -12,10 +12,9 @@ from abreast.control import Stop
 from abreast.engine.admission import AnyAdmission, Ending
 from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
 from abreast.engine.terms import Messages, OpenTerms, Terms
-from abreast.engine.watch import StreamWatch
-from abreast.engine.worst_case import Size, Streamed
+from abreast.engine.watch import StreamWatch, closing_watch
+from abreast.engine.worst_case import RAN_ON, Size, Streamed
 from abreast.errors import AbreastError
-from abreast.recipe.apis import limit_field_of
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
 from abreast.records import OVER_BUDGET, Phase, Record, RoundKey
@@ -35,6 +34,7 @@ class Prompt(NamedTuple):
     grade: Callable[[Record, str], None] | None = None  # given a successful reply's text
     any_text: bool = False  # not made of a replay's words, so a byte may be a token
     may_cache: bool = True
+    close_at: int | None = None  # the output after which a probe's stream is closed
 
 
 class Passage(NamedTuple):
@@ -155,6 +155,7 @@ class Sender:
 
             headers, response = passage or ({"x-request-id": str(uuid.uuid4())}, Response())
             watch = allowance and StreamWatch(response, self.api, limit, allowance, turn.extend)
+            guard = prompt.close_at and closing_watch(response, self.api, limit, prompt.close_at)
             self._in_flight.add(asyncio.current_task())
             in_flight = len(self._in_flight)
             try:
@@ -164,12 +165,16 @@ class Sender:
             finally:
                 self._in_flight.discard(asyncio.current_task())
 
+            ran_on = guard.finish().tokens if guard else 0
             streamed = watch.finish() if watch else Streamed()
             reply = read_reply(response, self.api, streamed=self.route.arm.stream)
             if watch and watch.closed_it and reply.failure:
                 words = f"abreast closed it after about {streamed.tokens:,} tokens"
                 reply.failure = "cut_off", f"{words}, since the budget was spent"
                 reply.notes.add(OVER_BUDGET)
+            elif guard and guard.closed_it and reply.failure:
+                reply.failure = "cut_off", f"abreast closed it after about {ran_on:,} tokens"
+                reply.notes.add(RAN_ON)
             record = record_of(planned, self.route.arm.name, response, reply)
             assume_lifetime(record, self.route.arm.cache_markers)
             if self.route.arm.api == "messages":
@@ -191,9 +196,10 @@ class Sender:
     def _body(self, prompt: Prompt, terms: Terms, limit: int) -> Body:
         arm = self.route.arm
         marked = prompt.may_cache and arm.cache_markers != "off"
+        wanted = {k: v for k, v in prompt.fields.items() if k not in self.target.left_out}
         ask = Ask(
             terms.rewrite(prompt.messages),
-            {**prompt.fields, **self.target.body_fields, limit_field_of(arm): limit},
+            {**wanted, **self.target.body_fields, self.target.limit_field: limit},
             stream=arm.stream,
             marker=arm.cache_markers if marked and arm.api == "messages" else None,
         )

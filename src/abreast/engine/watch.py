@@ -1,6 +1,6 @@
 """Count a reply's tokens as it streams, so that one which outruns the budget can be closed.
 
-Only a request under a budget is watched. Nothing is decoded: one pattern finds each event's text.
+Only probes and requests under a budget are watched. Nothing is decoded: a pattern finds the text.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from abreast.engine.worst_case import Streamed
+from abreast.engine.worst_case import USUAL_TOKENS_PER_BYTE, Streamed
 from abreast.wire.framing import TooLargeError, Unpacker
 from abreast.wire.http import Response
 from abreast.wire.readers import Reader
@@ -110,3 +110,12 @@ class StreamWatch:
             self._last_read_bytes = len(text) or self._last_read_bytes
         else:
             lines += fresh
+
+
+def closing_watch(response: Response, api: Reader, limit: int, tokens: int) -> StreamWatch:
+    """Return a watch that closes its stream after about so many tokens, whatever the budget."""
+
+    async def refuse(_: int) -> bool:
+        return False
+
+    return StreamWatch(response, api, limit, Allowance(tokens, USUAL_TOKENS_PER_BYTE), refuse)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from abreast.records import OVER_BUDGET, PROBE_STREAM, Record
 
+RAN_ON = "ran_on"  # the note on a probe that abreast closed, as it had run far past its limit
+
 # A replay's prompts are one-token words of over four bytes, so this leaves a wide margin.
 BYTES_PER_TOKEN_AT_WORST = 3
 # A probe asks for this many, so it cannot show whether a server respects a lower limit.
@@ -12,7 +14,7 @@ LEAST_OUTPUT_RESERVED = 16
 
 # Records keep no body's size. These are on the low side, so that a resumed run errs high.
 PROBE_BYTES, _BYTES_PER_WORD = 240, 4
-_USUAL_TOKENS_PER_BYTE = 0.25
+USUAL_TOKENS_PER_BYTE = 0.25
 
 
 class Size(NamedTuple):
@@ -55,7 +57,7 @@ class WorstSeen:
     def tokens_per_byte(self) -> float:
         """How many tokens it has billed for each byte of streamed text."""
         if not self._text_bytes:
-            return _USUAL_TOKENS_PER_BYTE
+            return USUAL_TOKENS_PER_BYTE
         return min(1.0, self._output_tokens / self._text_bytes)
 
     def input_tokens(self, size: Size) -> int:
@@ -71,7 +73,8 @@ class WorstSeen:
         """Take in a request that has ended, and return whether the worst case has risen."""
         before = self._worst_so_far()
         self._note(record)
-        output = record.output_tokens or streamed.tokens
+        # A probe that ran on tells nothing of later requests, whose limit goes in another field.
+        output = 0 if RAN_ON in record.notes else record.output_tokens or streamed.tokens
         if output > self.output_tokens(size):
             # One that the budget closed has stopped the run, and counts by what came.
             self.end_unknown = not (record.ok or OVER_BUDGET in record.notes)

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from abreast.control import Adaptation
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import Build
 from abreast.records import ArmRound, Machine, RoundKey
@@ -76,6 +77,12 @@ class Quoted(_Event, frozen=True, kw_only=True, tag="quoted"):
     quote: Quote
 
 
+class Adapted(_Event, frozen=True, kw_only=True, tag="adapted"):
+    """A probe showed that a server wants its requests written otherwise, and from here they are."""
+
+    adaptation: Adaptation
+
+
 class Committed(_Event, frozen=True, kw_only=True, tag="committed"):
     """How much of the budget is spent or reserved so far. Only a dollar budget counts dollars."""
 
@@ -97,6 +104,7 @@ Event = (
     | Stopped
     | Resumed
     | Quoted
+    | Adapted
     | Committed
     | Noted
 )
@@ -109,6 +117,7 @@ class History:
         self.rounds: list[RoundFinished] = []
         self.precise_after: set[RoundKey] = set()
         self.quotes: list[Quote] = []
+        self.adaptations: list[Adaptation] = []
         self.committed = Committed(tokens=0, usd=None)
         self.stop_reason: str | None = None
         self.resumptions = 0
@@ -136,6 +145,8 @@ class History:
                 self.last_resumed = event
             case Quoted():
                 self.quotes.append(event.quote)
+            case Adapted():
+                self.adaptations.append(event.adaptation)
             case Noted():
                 self.notes[event.words] = None
             case Committed():

@@ -9,11 +9,12 @@ from typing import TypeVar, TypeVarTuple
 import msgspec
 from msgspec.structs import replace
 
-from abreast.control import Stop
+from abreast.control import Adaptation, Stop
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import (
+    Adapted,
     Committed,
     Event,
     Noted,
@@ -96,6 +97,10 @@ class Recorder:
             f"Round {key.round + 1} of {key.model} × {key.concurrency} was set aside, because "
             f"{reason}. The run went on with new salts."
         )
+
+    def adapted(self, adaptation: Adaptation) -> None:
+        """Journal a change to the requests."""
+        self._note(Adapted(adaptation=adaptation))
 
     def worker_joined(self, worker: int, node: int | None, machine: Machine) -> None:
         """Note a worker's machine."""

@@ -58,6 +58,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
         "extra_body": {},
         "output_limit_field": "max_completion_tokens",
         "limit_covers_reasoning": True,
+        "adapt": (),
         "gzip": True,
         "proxy": "none",
         "timeout_s": 600.0,

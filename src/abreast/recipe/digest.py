@@ -75,6 +75,7 @@ def _meaning_of(route: Route) -> tuple[Model, Arm]:
             arm,
             url=url if VARIABLE.match(url) else complete_url(url, arm.api, _FIRST_BASES),
             profile=None,  # what it set counts
+            adapt=(),  # it changes nothing where the recipe could run as written
             model=route.requested_model,
             price=route.price,
             headers={name.lower(): value for name, value in arm.headers.items()},

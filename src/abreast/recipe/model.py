@@ -13,6 +13,7 @@ ApiName = Literal["chat", "responses", "messages"]
 
 # With `precision_ms`: the fewest rounds, and how many more are played before each further look.
 FIRST_LOOK, ROUNDS_PER_LOOK = 12, 4
+Adaptable = Literal["output_limit_field", "least_output", "temperature", "prompt_cache"]
 LOCAL = "local"  # the `vendor` of a server that has no list price
 
 Name = Annotated[
@@ -203,6 +204,7 @@ class Arm(Settings, frozen=True, kw_only=True):
     extra_body: dict[str, Any] = {}
     output_limit_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
     limit_covers_reasoning: bool = True
+    adapt: tuple[Adaptable, ...] = ()  # left out, it is filled in with the profile
     gzip: bool = True
     ca_file: str | None = None
     proxy: ProxySetting = "auto"

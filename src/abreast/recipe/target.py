@@ -3,13 +3,14 @@
 import base64
 import re
 import ssl
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from abreast.recipe.apis import MESSAGES_VERSION, check_path, least_output_of
+from abreast.control import Adaptation
+from abreast.recipe.apis import MESSAGES_VERSION, check_path, least_output_of, limit_field_of
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill, map_strings, variable
@@ -28,8 +29,21 @@ class Target:
     credentials: dict[str, str] = field(repr=False)  # those headers that the recipe asked for
     body_fields: dict[str, Any] = field(repr=False)
     ca_file: str | None
+    limit_field: str = "max_completion_tokens"
     least_output: int = 1  # the lowest output limit that is sent
+    left_out: frozenset[str] = frozenset()  # of the body fields that a workload would add
     proxy: Proxy | None = None
+
+    def adapted(self, route: Route, adaptations: Iterable[Adaptation]) -> "Target":
+        """Return it with those of a run's adaptations that bear on its route."""
+        ours = [each for each in adaptations if each.model == route.model.name]
+        own = (each.limit_field for each in ours if each.arm == route.arm.name)
+        return replace(
+            self,
+            limit_field=next(filter(None, own), self.limit_field),
+            least_output=max([self.least_output, *(each.least_output for each in ours)]),
+            left_out=self.left_out.union(*(each.left_out for each in ours)),
+        )
 
     def serves(self, url: str) -> bool:
         """Tell whether another URL is on the same server. A key goes to no other."""
@@ -82,6 +96,7 @@ def resolve_target(
         body_fields={"model": model} | extra_body,
         ca_file=ca_file_of(source, arm.ca_file, route.keys_of("ca_file")),
         proxy=proxy_for(parts.geturl(), arm.proxy, route.keys_of("proxy"), variables, ports),
+        limit_field=limit_field_of(arm),
         least_output=least_output_of(source.recipe, route.model.name),
     )
 

@@ -12,7 +12,7 @@ from abreast.analysis.precision import looks_of
 from abreast.engine.admission import Admission
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import Play, RoundLostError, RunContext
-from abreast.engine.probes import probe
+from abreast.engine.probes import Occasion, probe
 from abreast.engine.sender import Sender
 from abreast.engine.terms import OpenTerms
 from abreast.recipe.placeholders import fill
@@ -112,6 +112,8 @@ class Runner:
                     if route.model.name == key.model and not self._stop.reason:
                         arms.append(arm := await self._open_arm(route, key, stack))
                         await self._warm_up(key, arm, probes)
+            for sender in (arm.sender for arm in arms):  # by what the later arms have shown
+                sender.target = sender.target.adapted(sender.route, self._context.adaptations)
             if arms and self._stop.reason:
                 await self._save_pages(key, arms)  # they may tell why the warm-up failed
             yield arms
@@ -122,9 +124,10 @@ class Runner:
         source, variables = self._context.source, self._context.variables
         service = await self._services.start_own(route, key, stack)
         blanks = service.blanks if service else self._services.ports
+        target = resolve_target(source, route, variables, blanks)
         sender = Sender(
             route,
-            resolve_target(source, route, variables, blanks),
+            target.adapted(route, self._context.adaptations),
             self._admissions[route.key],
             self._stop,
             on_record=self._observer.record,
@@ -143,9 +146,9 @@ class Runner:
 
     async def _warm_up(self, key: RoundKey, arm: _OpenArm, probes: int) -> None:
         self._observer.activity(f"warming up {key.model} through {arm.sender.route.arm.name}")
-        began, was_stopped = monotonic(), self._stop.reason
-        await probe(self._context, key, arm.sender, self._account, probes)
-        if not was_stopped and self._admissions[arm.sender.route.key].last_failure >= began:
+        is_first = (key.concurrency, key.round) == (self._recipe.load.concurrency[0], 0)
+        occasion = Occasion(probes, may_adapt=is_first)
+        if await probe(self._context, key, arm.sender, self._account, occasion):
             self._name_suspects(arm)
         if self._account:
             await self._count_routing(arm, key, "warmed-up")

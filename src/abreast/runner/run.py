@@ -190,8 +190,10 @@ class _Attempt:
             provider.attach(stored, Host(self.redactor.hide, recorder.remark))
         # Its first rounds' services inherited everything, and these must be the same systems.
         inherited = [*os.environ] if stored.format == 1 and is_own(stored) else []
+        context = RunContext(job.source, job.workload, self._variables, recorder, stop, salt)
+        context.adaptations += stored.history.adaptations
         runner = Runner(
-            RunContext(job.source, job.workload, self._variables, recorder, stop, salt),
+            context,
             self._integrations,
             ServiceGroup(job.source, job.gateways, self._variables, recorder, stop, inherited),
             _account(stored, recorder, stop),

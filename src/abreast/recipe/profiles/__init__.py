@@ -71,7 +71,10 @@ def profile_told_by(url: str) -> str | None:
 
 
 def with_profiles(document: Document, recipe: Recipe, variables: Mapping[str, str]) -> Document:
-    """Return a recipe's tables with what each arm's profile sets and the arm itself leaves out."""
+    """Return a recipe's tables with what each arm's profile sets and the arm itself leaves out.
+
+    Only here can a user's settings still be told from a profile's, so `adapt` is filled in too.
+    """
     document, routes = copy.deepcopy(document), routes_of(recipe)
     for index, arm in enumerate(document["arms"]):
         name, added = arm["name"], []
@@ -81,6 +84,8 @@ def with_profiles(document: Document, recipe: Recipe, variables: Mapping[str, st
             settings = _settings_of(route, written, variables)
             if recipe.engine != "native":
                 settings = {key: settings[key] for key in _FOR_EVERY_ENGINE if key in settings}
+            elif "adapt" not in written:
+                settings["adapt"] = _adaptable(recipe, written | document["workload"].keys())
             added.append(settings)
         shared = {k: v for k, v in added[0].items() if all(each.get(k) == v for each in added)}
         arm |= shared
@@ -88,6 +93,11 @@ def with_profiles(document: Document, recipe: Recipe, variables: Mapping[str, st
             if rest := {key: value for key, value in settings.items() if key not in shared}:
                 model.setdefault("arms", {}).setdefault(name, {}).update(rest)
     return document
+
+
+def _adaptable(recipe: Recipe, written: set[str]) -> list[str]:
+    own = ("temperature", "prompt_cache") if recipe.workload.tasks else ("least_output",)
+    return [name for name in ("output_limit_field", *own) if name not in written]
 
 
 def _settings_of(route: Route, written: set[str], variables: Mapping[str, str]) -> dict[str, Any]:
