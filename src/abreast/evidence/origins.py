@@ -16,7 +16,7 @@ from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.stored import StoredRun, read_whole
 from abreast.files.compression import locate
-from abreast.recipe.load import RecipeFile, blanked_again, load_recipe
+from abreast.recipe.load import RecipeFile, blanked_again, load_recipe, with_defaults_of
 from abreast.recipe.placeholders import strings_in
 from abreast.recipe.portable import PATH_PREFIX, values_by_place
 
@@ -106,7 +106,8 @@ def _values_of_original(stored: RecipeFile, folder: Path) -> dict[str, str]:
         with contextlib.suppress(InputError):
             original = load_recipe(path)
             known, own = stored.private_values, original.private_values
-            if found := values_by_place(stored.recipe, known, original.recipe, own):
+            as_then = with_defaults_of(stored.recipe, original)
+            if found := values_by_place(stored.recipe, known, as_then, own):
                 alike.append(found)
     values = alike[0].items() if alike else ()
     return {blank: value for blank, value in values if all(a.get(blank) == value for a in alike)}

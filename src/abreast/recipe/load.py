@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tomlkit
 
 from abreast.errors import InputError
@@ -126,6 +127,24 @@ def blanked_again(stored: RecipeFile) -> RecipeFile:
     text = tomlkit.dumps(portable)
     again = parse_recipe(text, name=stored.name, folder=stored.folder, stored=True)
     return replace(again, text=stored.text, private_values=values)
+
+
+def with_defaults_of(stored: Recipe, source: RecipeFile) -> Recipe:
+    """Return a user's recipe with the first defaults, wherever a stored one still has those."""
+    written, _ = make_portable(parse_toml(source.text, source.name))
+    first = msgspec.convert(resolved(written, first=True), Recipe)
+    return msgspec.convert(_nearer(*msgspec.to_builtins([stored, source.recipe, first])), Recipe)
+
+
+def _nearer(then: Any, today: Any, first: Any) -> Any:
+    if then == first:
+        return first
+    if all(isinstance(each, dict) for each in (then, today, first)):
+        kept = (key for key in today if key in then or key in first)
+        return {key: _nearer(then.get(key), today[key], first.get(key)) for key in kept}
+    if all(isinstance(each, tuple) and len(each) == len(then) for each in (then, today, first)):
+        return tuple(map(_nearer, then, today, first))
+    return today
 
 
 def parse_toml(text: str, name: str) -> Any:
