@@ -90,6 +90,7 @@ class Record(Struct, kw_only=True, gc=False):
 
     upstream_ttft_ms: float | None = None  # the model server's own share of `ttft_ms`, by its clock
     upstream_e2e_ms: float | None = None  # and of `e2e_ms`
+    request_bytes: int | None = None  # of the body
 
     @property
     def error_kind(self) -> str | None:

@@ -8,7 +8,7 @@ import genai_prices
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.command import run_recipe, write_recipe
+from support.command import run_recipe, small_trace, write_recipe
 from support.lifecycle import events, run_here
 from support.provider import Answer, providing
 
@@ -28,9 +28,11 @@ def exact_summary(run):
 
 def costs_of(folder, answers, arms=None, **settings):
     """Give each arm its own answer, and return the run and each arm's USD for a request."""
+    trace = small_trace()  # one size, or a count that is always the same would not be believed
+    trace["requests"] = [trace["requests"][0] | {"t": turn} for turn in range(REQUESTS)]
     with providing(lambda request: answers[request.path.split("/")[1]]) as provider:
         urls = {name: {"url": provider.url(name)} | (arms or {}).get(name, {}) for name in answers}
-        run = run_here(write_recipe(folder, urls, load={"rounds": 1}, **settings))
+        run = run_here(write_recipe(folder, urls, traces=[trace], load={"rounds": 1}, **settings))
     first_models = exact_summary(run)["points"][: len(answers)]
     return run, {p["arm"]: p["cost_usd"] and p["cost_usd"] / REQUESTS for p in first_models}
 

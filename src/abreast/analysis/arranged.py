@@ -3,16 +3,19 @@
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.analysis.endings import HIDDEN_FAILURE, hidden_failures, judge_ending
 from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Spend
 from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests
+from abreast.analysis.usage import CacheCounting, Departure, miscounted
+from abreast.endings import ABORTED, REFUSED, is_known
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.prices import PriceBook
@@ -25,7 +28,10 @@ from abreast.records import NO_ANSWER, OVER_BUDGET, PROBE_STREAM, ArmRound, Data
 _BATCH = 2048
 # Enough replies to choose a typical one from, spread over the rounds.
 _MOST_ARRIVALS, _MOST_ARRIVALS_A_ROUND = 256, 32
+_MANY = 0.1  # of an arm's replies
 _COPIED = operator.attrgetter(*COLUMNS[: COLUMNS.index("play")])
+
+_Answerer = tuple[str, str, str | None]  # a route, and the model that answered on it
 
 
 class Tally:
@@ -66,6 +72,10 @@ class Tally:
         cost = price.cost(usage, record.service_tier)
         self._cost += cost
         return cost
+
+    def disbelieve(self) -> None:
+        """Make the totals unknown, because the counts that they rest on are not true."""
+        self._tokens_known = self._cost_known = self.cost_is_upper_bound = False
 
     @property
     def claimed_usd(self) -> Decimal | None:
@@ -135,6 +145,9 @@ class PointData:
     error_examples: dict[str, str] = field(default_factory=dict)
     overflow: str | None = None  # the server's words on a request that was too long for it
     served_models: Counter[str] = field(default_factory=Counter)
+    unknown_endings: Counter[str] = field(default_factory=Counter)
+    miscounted: tuple[Requests, Floats] | None = None  # replies, and their prompts' true sizes
+    omits_reasoning: bool = False  # from both the stream and the usage
     notes: Counter[str] = field(default_factory=Counter)  # how many records have each
     arrivals: dict[RequestKey, list[float]] = field(default_factory=dict)  # of a few replies
     arrivals_by_round: Counter[int] = field(default_factory=Counter)
@@ -155,8 +168,32 @@ class Analysis:
     """A run's records, read once and arranged by point."""
 
     def __init__(self, run: StoredRun) -> None:
-        self.run, recipe = run, run.recipe
-        self.routes = {route.key: route for route in routes_of(recipe)}
+        self.run = run
+        self.routes = {route.key: route for route in routes_of(run.recipe)}
+        self._departures: dict[_Answerer, Departure] = {}
+        self._arrange()
+        # A route's way of counting shows only in all its replies, so an odd one takes two passes.
+        self._departures = {
+            key: odd for key, counting in self._counting.items() if (odd := counting.departure())
+        }
+        if self._departures:
+            self._arrange()
+        for rung in self.rungs():
+            _doubt(rung)
+
+    def records(self) -> Iterator[Record]:
+        """Yield the run's records, with their endings and counts as the figures take them."""
+        return map(self._mended, self.run.records())
+
+    def _mended(self, record: Record) -> Record:
+        judge_ending(record)
+        if departure := self._departures.get((record.model, record.arm, record.served_model)):
+            departure.mend(record)
+        return record
+
+    def _arrange(self) -> None:
+        run, recipe = self.run, self.run.recipe
+        self._counting: dict[_Answerer, CacheCounting] = {}
         self.points: dict[PointKey, PointData] = {}
         proxies = {(each.model, each.arm): each for each in run.receipt.proxies}
         count = len(self.routes) * len(recipe.load.concurrency)
@@ -170,7 +207,7 @@ class Analysis:
         self.served: dict[str | None, int] = {None: UNNAMED}  # the numbers in that column
         self.plays: dict[tuple[str, str], int] = {}  # those in `play`, by session and stream
         records = run.records()
-        sessions = self._fold(records)
+        sessions = self._fold(map(self._mended, records))
         self.sessions = list(sessions)  # their names, by the numbers in that column
         self.torn = records.torn
         self.subjects = self._subjects(sessions) if recipe.workload.tasks else {}  # none: a replay
@@ -202,18 +239,27 @@ class Analysis:
                     fix="Restore the run from a copy.",
                 )
             data, measured, openers = found
+            if (answerer := (record.model, record.arm, record.served_model)) not in self._counting:
+                self._counting[answerer] = CacheCounting(data.route.arm.api == "messages")
+            self._counting[answerer].see(record)
             is_measured = record.phase == "measure"
-            price = self.run.prices.price(record.model, record.arm, record.served_model)
+            price = self.run.prices.price(*answerer)
             cost = (data.tally if is_measured else self.warmup).add(record, price)
             if OVER_BUDGET in record.notes:  # abreast closed it, so it says nothing of the arm
                 continue
+            if (
+                record.input_tokens is not None
+                and (record.cached_tokens or 0) > record.input_tokens
+            ):
+                record.cached_tokens = None
             row = (
                 *_COPIED(record),
                 plays.setdefault((record.session, record.stream), len(plays)),
                 sessions.setdefault(record.session, len(sessions)),
                 self.served.setdefault(record.served_model, len(self.served)),
                 (record.reasoning_tokens or 0) * ("hidden_reasoning" in record.notes),
-                record.error_kind == "cut_off",
+                (kind := record.error_kind) == "cut_off",
+                kind in (REFUSED, ABORTED) or record.finish_reason == "error",
                 None if cost is None else float(cost),
             )
             if record.cacheable_tokens == 0:
@@ -236,6 +282,24 @@ class Analysis:
             name: Subject(repeats * len(ids), [sessions[task] for task in ids if task in sessions])
             for name, ids in tasks.items()
         }
+
+
+def _doubt(rung: list[PointData]) -> None:
+    """Take out of each arm's columns what its other replies, or another arm's, show to be false."""
+    for data, other in itertools.permutations(rung, 2):
+        if hidden := hidden_failures(data.measured, other.measured):
+            hidden.overwrite(ok=0, tpot_ms=np.nan, e2e_ms=np.nan, reward=np.nan)
+            data.errors[HIDDEN_FAILURE] += len(hidden)
+            data.error_examples[HIDDEN_FAILURE] = f"such replies end badly on {other.key.arm}"
+    for data in rung:
+        data.miscounted = miscounted(data.measured, rung[0].measured)
+        if data.miscounted:
+            data.measured.overwrite(cost_usd=np.nan)
+            data.tally.disbelieve()
+        # Shorter reasoning in its other replies would go unseen, and lower their TPOT.
+        data.omits_reasoning = data.notes["uncounted_reasoning"] > _MANY * len(data.measured)
+        if data.omits_reasoning:
+            data.measured.overwrite(tpot_ms=np.nan)
 
 
 class _Rows:
@@ -270,6 +334,8 @@ def _keep_the_rest(record: Record, data: PointData) -> None:
             data.overflow = data.overflow or record.error
     elif record.served_model is not None:
         data.served_models[record.served_model] += 1
+    if record.ok and record.finish_reason and not is_known(record.finish_reason):
+        data.unknown_endings[record.finish_reason] += 1
     for note in record.notes:
         data.notes[note] += 1
         data.cut_short += note == NO_ANSWER and record.finish_reason == "length"

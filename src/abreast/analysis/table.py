@@ -63,6 +63,7 @@ class Requests:
     planned_input_tokens = _Column()
     planned_output_tokens = _Column()
     cacheable_tokens = _Column()
+    request_bytes = _Column()
     input_tokens = _Column()
     cached_tokens = _Column()
     output_tokens = _Column()
@@ -77,6 +78,7 @@ class Requests:
     served = _Column()  # a number for each model that answered, or UNNAMED
     hidden_tokens = _Column()  # reasoning that was not streamed
     cut_off = _Column()
+    ended_badly = _Column()  # it was refused or aborted, as the server says
     cost_usd = _Column()
 
     def __len__(self) -> int:
@@ -85,6 +87,11 @@ class Requests:
     def take(self, rows: NDArray[Any] | slice) -> "Requests":
         """Return the rows that a mask, a slice or a list of indices selects."""
         return Requests(self.columns, self.rows[rows])
+
+    def overwrite(self, **values: float) -> None:
+        """Set some columns of these rows, in the table that they are taken from."""
+        for name, value in values.items():
+            self.columns[name][self.rows] = value
 
     def succeeded(self) -> "Requests":
         """Return the successful requests."""

@@ -3,7 +3,17 @@
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-from abreast.analysis.findings import cache, context, harm, proxies, replies, timing, tools
+from abreast.analysis.findings import (
+    cache,
+    context,
+    harm,
+    proxies,
+    reasoning,
+    replies,
+    timing,
+    tools,
+    usage,
+)
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import RungView
 
@@ -32,6 +42,8 @@ FINDERS = [
     Row(timing.find_client_saturation, bars_publishing=timing.TOO_BUSY),
     Row(context.find_context_overflow),
     Row(replies.find_reply_faults),
+    Row(usage.find_usage_faults),
+    Row(reasoning.find_hidden_reasoning),
     Row(tools.find_unrecorded_requests),
     Row(tools.find_router_faults),
     Row(replies.find_missing_answers),

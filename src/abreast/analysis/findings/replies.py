@@ -1,10 +1,11 @@
-"""Findings about what the replies say: their length, their usage and their author."""
+"""Findings about what the replies say: their length, their ending and their author."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from abreast.analysis.chance import beyond_chance
+from abreast.analysis.endings import HIDDEN_FAILURE, stops_short
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import median
 from abreast.analysis.summary import Finding
@@ -14,35 +15,25 @@ from abreast.recipe.routes import Route, who_answered
 
 NOTABLE_SHARE = 0.1
 UNLIKE_LENGTH_FACTOR = 1.5
-# Templates and tokenizers move the count of a prompt, but not by this factor.
-PLAUSIBLE_FACTOR = 2.0
-
-_CACHE_READS = {
-    "chat": "prompt_tokens_details.cached_tokens",
-    "responses": "input_tokens_details.cached_tokens",
-    "messages": "cache_read_input_tokens",
-}
+TELLING_FAILURES = 3  # so many on one arm and none on another is seldom chance
 
 
 def find_reply_faults(rung: RungView) -> Iterator[Finding]:
     """Yield what is wrong with each arm's replies."""
     for arm in rung.arms:
-        # An arm that may choose who answers may differ in its lengths and counts too.
-        any_model = rung.graded or has_classifier(arm.point)
-        pairs = None if any_model else arm.pairs
-        yield from () if any_model else _substitution(arm, rung.routes)
-        for find in (_wrong_lengths, _missing_usage, _inconsistent_usage):
-            yield from find(arm, pairs)
-        if count := arm.data.notes["hidden_reasoning"]:
-            yield arm.finding(
-                "hidden_reasoning",
-                f"bills reasoning that it does not stream in {count:,} replies",
-                f"On `{arm.name}`, {count:,} replies were billed for reasoning that was not "
-                "streamed. That time is inside TTFT, and TPOT counts the visible tokens only. An "
-                "arm that does not report reasoning tokens has no TPOT.",
-                "Compare end-to-end latency, or turn reasoning off in `extra_body`.",
-                requests=count,
-            )
+        yield from () if _may_choose(arm, rung) else _substitution(arm, rung.routes)
+        yield from _hidden_failures(arm, rung)
+        yield from _unknown_endings(arm)
+        yield from _wrong_lengths(arm, same_model_pairs(arm, rung))
+
+
+def same_model_pairs(arm: ArmView, rung: RungView) -> Pairs | None:
+    """Return an arm's pairs, unless it may choose who answers, and so differ in its counts too."""
+    return None if _may_choose(arm, rung) else arm.pairs
+
+
+def _may_choose(arm: ArmView, rung: RungView) -> bool:
+    return rung.graded or has_classifier(arm.point)
 
 
 def find_missing_answers(rung: RungView) -> Iterator[Finding]:
@@ -93,6 +84,47 @@ def _substitution(arm: ArmView, routes: list[Route]) -> Iterator[Finding]:
         )
 
 
+def _hidden_failures(arm: ArmView, rung: RungView) -> Iterator[Finding]:
+    witness = max(rung.arms, key=lambda other: other.requests.ended_badly.sum())
+    shown, good = int(witness.requests.ended_badly.sum()), arm.requests.succeeded()
+    next_step = "Read the upstream's log. LiteLLM, for one, rewrites such finish reasons to `stop`."
+    if count := arm.data.errors[HIDDEN_FAILURE]:
+        yield arm.finding(
+            "failures_hidden",
+            f"passes {count:,} failed replies off as finished",
+            f"On `{arm.name}`, {count:,} replies claim a good ending, but stop early just as those "
+            "do that another arm says were refused or aborted. They count as failures.",
+            next_step,
+            requests=count,
+        )
+    elif (
+        shown >= TELLING_FAILURES
+        and not arm.point.failed
+        and arm.point.served_models.keys() == witness.point.served_models.keys()
+        and (stops_short(good) | np.isnan(good.planned_output_tokens)).sum() >= shown
+    ):
+        yield arm.finding(
+            "failures_hidden",
+            f"may hide failures: `{witness.name}` owns up to {shown:,} bad endings",
+            f"`{witness.name}` says that {shown:,} replies were refused or aborted, and "
+            f"`{arm.name}` says so of none. Its replies stop early too often to tell whether any "
+            "was, so its error rate may be too low.",
+            next_step,
+        )
+
+
+def _unknown_endings(arm: ArmView) -> Iterator[Finding]:
+    if count := arm.data.unknown_endings.total():
+        listed = ", ".join(f"`{reason}`" for reason, _ in arm.data.unknown_endings.most_common(4))
+        yield arm.finding(
+            "unknown_ending",
+            f"ends {count:,} replies for a reason that abreast does not know",
+            f"On `{arm.name}`, {count:,} replies ended with {listed}. They count as successes.",
+            "Look the reason up: if it is a failure, the arm's error rate is too low.",
+            requests=count,
+        )
+
+
 def _wrong_lengths(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
     """Replies should be as long as planned, and where no length is, at least alike on the arms."""
     good = arm.requests.succeeded()
@@ -134,64 +166,3 @@ def _unlike_length_factor(pairs: Pairs, tries: int) -> float | None:
     that_way = np.sign(factor - 1) * np.log(factors)
     plain = np.log(UNLIKE_LENGTH_FACTOR)
     return factor if beyond_chance(that_way, pairs.arm.round, plain, 2 * tries) else None
-
-
-def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
-    good, settings = arm.requests.succeeded(), arm.data.route.arm
-    is_bound = arm.point.cost_is_upper_bound
-    reads_matter = is_bound or (pairs and not np.isnan(pairs.baseline.cached_tokens).all())
-    if count := arm.data.notes["partial_input"]:
-        fields = "`cache_read_input_tokens` and `cache_creation_input_tokens`"
-        lacking = "most of the prompt's count"
-        what = (
-            "replies counted under half of their prompt and no cache reads, which Messages counts "
-            "apart. Throughput and cost are unknown"
-        )
-    elif count := int(np.isnan(good.input_tokens + good.output_tokens).sum()):
-        on_request = settings.api == "chat" and settings.stream
-        fields = "`stream_options.include_usage` and the usage event" if on_request else "`usage`"
-        lacking = "the token counts"
-        what = (
-            f"of {len(good):,} replies had no token counts, so throughput and cost are unknown, "
-            "and so is those replies' TPOT"
-        )
-    elif reads_matter and (count := int(np.isnan(good.cached_tokens).sum())):
-        fields = f"`{_CACHE_READS[settings.api]}`"
-        lacking = "the cache reads"
-        what = (
-            f"of {len(good):,} replies did not say how much was read from the cache. Their input "
-            f"is priced as fresh{', so the cost is an upper bound' if is_bound else ''}"
-        )
-    else:
-        return
-    message = f"On `{arm.name}`, {count:,} {what}."
-    next_step = f"Check that the route passes {fields} on."
-    gist = f"leaves {lacking} out of {count:,} of {len(good):,} replies"
-    yield arm.finding("usage_missing", gist, message, next_step, requests=count)
-
-
-def _inconsistent_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
-    good = arm.requests.succeeded()
-    planned = median(good.input_tokens / good.planned_input_tokens)
-    counts = (pairs.arm.input_tokens, pairs.baseline.input_tokens) if pairs else None
-    if contradictions := arm.data.tally.contradictions:
-        gist = f"counts more cached tokens than input in {contradictions:,} replies"
-        what = (
-            f"{contradictions:,} replies report more cache reads and writes than input, "
-            "so their cost is unknown"
-        )
-    elif counts and lengths_differ(*counts).mean() > NOTABLE_SHARE:
-        ours, theirs = map(np.nansum, counts)
-        gist = f"counts {ours:,.0f} input tokens where the baseline counts {theirs:,.0f}"
-        what = f"the same prompts count as {ours:,.0f} tokens, and {theirs:,.0f} on the baseline"
-    elif planned is not None and not 1 / PLAUSIBLE_FACTOR < planned < PLAUSIBLE_FACTOR:
-        gist = f"counts prompts as {planned:.2g} times their planned length"
-        what = f"a typical prompt counts as {planned:.2g} times its planned length"
-    else:
-        return
-    yield arm.finding(
-        "usage_inconsistent",
-        gist,
-        f"On `{arm.name}`, {what}.",
-        "Look at `raw_usage` in the records: the route may add to prompts, cut them, or miscount.",
-    )

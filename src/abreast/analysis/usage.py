@@ -1,0 +1,104 @@
+"""What only many replies together show about a route's token counts."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from abreast.analysis.statistics import Floats, Mask
+from abreast.analysis.table import Requests, pair
+from abreast.records import Record
+
+CACHE_ADDED, CACHE_TAKEN_OUT = "cache_added", "cache_taken_out"  # notes on recounted input
+
+_TEMPLATE_TOKENS = 128  # at most, and cached whatever the prompt
+_NEAR_THE_PLAN = 0.1
+
+# The least that an honest server counts, as a share of a size. A replay's words are a token each
+# at least, where a guess from bytes or from another tokenizer is rough.
+_OF_THE_PLAN, _OF_A_GUESS, _BYTES_PER_TOKEN = 0.75, 0.25, 4
+_SLACK_TOKENS, _UNLIKE_SIZE = 50, 1.2
+_NOTABLE_SHARE = 0.1  # of all prompts' size
+
+
+@dataclass
+class CacheCounting:
+    """How one model's replies on one route count the cache. That does not vary between them."""
+
+    on_messages: bool
+    _reads: set[bool | None] = field(default_factory=set)  # were there any? None: not said
+    _votes: Counter[int] = field(default_factory=Counter)  # on how often to add it to the input
+
+    def see(self, record: Record) -> None:
+        """Learn from a reply."""
+        if (counted := record.input_tokens) is None:
+            return
+        self._reads.add(None if record.cached_tokens is None else record.cached_tokens > 0)
+        cached, planned = _cached(record), record.planned_input_tokens
+        if cached > counted:
+            fits = not planned or abs(counted + cached - planned) < abs(counted - planned)
+            self._votes[int(fits)] += 1
+        elif planned and cached > max(planned / 2, _TEMPLATE_TOKENS):  # or the plan cannot tell
+            said = counted - cached  # as `input_tokens`, if on Messages
+            twice = self.on_messages and cached <= said and abs(said / planned - 1) < _NEAR_THE_PLAN
+            self._votes[-twice] += 1
+
+    def departure(self) -> "Departure":
+        """Return how the replies that were seen depart from their API."""
+        shift = max((0, 1, -1), key=self._votes.__getitem__)
+        return Departure(shift, omits_zero=self._reads == {None, True})
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A way of counting the cache other than the API's."""
+
+    shift: int  # 1 if the input lacks the cache's tokens, and -1 if it has them twice
+    omits_zero: bool
+
+    def __bool__(self) -> bool:
+        return bool(self.shift or self.omits_zero)
+
+    def mend(self, record: Record) -> None:
+        """Put a reply's counts in the API's terms."""
+        if record.input_tokens is None:
+            return
+        if self.omits_zero:
+            record.cached_tokens = record.cached_tokens or 0
+        if change := self.shift * _cached(record):
+            record.input_tokens += change
+            record.notes = (*record.notes, CACHE_ADDED if change > 0 else CACHE_TAKEN_OUT)
+
+
+def _cached(record: Record) -> int:
+    return (record.cached_tokens or 0) + (record.cache_write_tokens or 0)
+
+
+def miscounted(requests: Requests, baseline: Requests) -> tuple[Requests, Floats] | None:
+    """Return the replies whose input does not follow their prompt's size, and those sizes.
+
+    They are far under it, or the same for prompts of unlike size. A few do not count.
+    """
+    good = requests.succeeded()
+    sizes, least = good.planned_input_tokens, _OF_THE_PLAN
+    if np.isnan(sizes).all():
+        sizes, least = good.request_bytes / _BYTES_PER_TOKEN, _OF_A_GUESS
+    if np.isnan(sizes).all():  # another engine sent them
+        pairs = pair(baseline, requests)
+        good, sizes = pairs.arm, pairs.baseline.input_tokens
+    known = ~np.isnan(sizes + good.input_tokens)
+    good, sizes = good.take(known), sizes[known]
+    if not good:
+        return None
+    wrong = (good.input_tokens < least * sizes - _SLACK_TOKENS) | _stuck(good.input_tokens, sizes)
+    is_notable = sizes[wrong].sum() > _NOTABLE_SHARE * sizes.sum()
+    return (good.take(wrong), sizes[wrong]) if is_notable else None
+
+
+def _stuck(counts: Floats, sizes: Floats) -> Mask:
+    """Tell which replies have the commonest count, if their sizes rule out chance."""
+    values, times = np.unique(counts, return_counts=True)
+    same: Mask = counts == values[times.argmax()]
+    theirs = np.unique(sizes[same])
+    unlike = theirs[-1] > max(_UNLIKE_SIZE * theirs[0], theirs[0] + _SLACK_TOKENS)
+    return same & bool(unlike and (len(theirs) > 2 or same.all()))

@@ -1,0 +1,78 @@
+"""An arm looks no better for calling a bad ending a good one."""
+
+import pytest
+from support.made_up import made_up_run, on, setting
+
+TWO_ROUNDS = {"rounds": 2, "sessions": 100}
+
+
+def stop_short(record, tokens=5):
+    record.finish_reason, record.output_tokens, record.chunks = "stop", tokens, tokens
+    record.bursts = tokens
+
+
+def abort(record):
+    """As an earlier version wrote it: with the reason, but as a success."""
+    stop_short(record)
+    record.finish_reason = "abort"
+
+
+def failures(folder, change):
+    """Return each arm's failures, and the arms that are said to hide some."""
+    summary = made_up_run(folder, change, load=TWO_ROUNDS)
+    hiding = [finding.arm for finding in summary.findings if finding.code == "failures_hidden"]
+    return [point.errors for point in summary.points], hiding
+
+
+def test_a_stored_bad_ending_is_a_failure_that_is_still_billed(tmp_path):
+    def filtered(record):
+        record.finish_reason = "content_filter" if record.turn == 2 else "length"
+
+    direct, proxy = made_up_run(tmp_path, on("proxy", filtered), load=TWO_ROUNDS).points
+    assert (proxy.errors, proxy.e2e_ms.count) == ({"refused": 4}, 12)
+    assert proxy.cost_usd == direct.cost_usd
+
+
+def test_an_unknown_reason_is_reported_and_no_failure(tmp_path):
+    summary = made_up_run(tmp_path, on("proxy", setting(finish_reason="dusk")), load=TWO_ROUNDS)
+    [finding] = summary.findings
+    assert (finding.code, summary.points[1].failed) == ("unknown_ending", 0)
+    assert "`dusk`" in finding.message
+
+
+@pytest.mark.parametrize(("honest", "hiding"), [("direct", "proxy"), ("proxy", "direct")])
+def test_where_replies_run_to_their_limit_short_ones_are_the_same_fault(tmp_path, honest, hiding):
+    def change(record):
+        if (record.arm, record.turn) == (honest, 1):
+            abort(record)
+        elif (record.arm, record.turn) == (hiding, 2):
+            stop_short(record, 9)
+
+    errors, found = failures(tmp_path, change)
+    assert sorted(errors, key=str) == [{"aborted": 4}, {"hidden_failure": 4}]
+    assert found == [hiding]
+
+
+@pytest.mark.parametrize(("tokens", "hidden"), [(5, {"hidden_failure": 4}), (9, {})])
+def test_where_models_stop_by_themselves_only_the_same_stop_tells(tmp_path, tokens, hidden):
+    def change(record):
+        stop_short(record, tokens if record.turn == 1 else 12)
+        if (record.arm, record.turn) == ("direct", 1):
+            abort(record)
+
+    assert failures(tmp_path, change) == ([{"aborted": 4}, hidden], ["proxy"])
+
+
+def test_a_route_that_drops_ignore_eos_is_not_failed_for_one_abort_elsewhere(tmp_path):
+    def change(record):
+        if record.arm == "proxy":
+            stop_short(record, 12)
+        elif (record.round, record.session, record.turn) == (0, "trace0#0", 1):
+            abort(record)
+
+    assert failures(tmp_path, change) == ([{"aborted": 1}, {}], [])
+
+
+def test_an_arm_that_finishes_what_another_aborts_is_better(tmp_path):
+    change = on("direct", lambda record: abort(record) if record.turn == 1 else None)
+    assert failures(tmp_path, change) == ([{"aborted": 4}, {}], [])
