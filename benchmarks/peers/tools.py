@@ -51,7 +51,8 @@ class Abreast:
         idle_cap = {"idle_cap_s": case.idle_cap_s} if case.idle_cap_s else {}
         recipe = {
             "workload": {"traces": str(traces), **idle_cap},
-            "load": {"concurrency": [case.lanes], "rounds": 1, "duration_s": case.seconds},
+            "load": {"concurrency": [case.lanes], "rounds": 1, "duration_s": case.seconds}
+            | {"start_ratio": [0, 0]},  # as the other tools do
             "arms": [{"name": "direct", "url": f"{url}/v1/chat/completions", "owned": True}],
             "models": [{"name": MODEL}],
         }

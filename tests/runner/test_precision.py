@@ -57,6 +57,14 @@ def test_each_rung_ends_at_the_first_look_that_has_the_precision_and_is_complete
     assert len(provider.requests) == sent
 
 
+def test_compare_takes_a_precision_in_place_of_its_usual_rounds(early, provider, tmp_path):
+    urls, traces = [provider.url()] * 2, early.folder.with_name("traces.jsonl")
+    usual = {"model": "m", "traces": traces, "prices": {"m": PRICED[0]["price"]}, "out": tmp_path}
+    with pytest.raises(abreast.InputError, match=r"^--rounds: --precision-ms needs 12 rounds"):
+        abreast.compare(urls, precision_ms=10_000, rounds=4, **usual)
+    assert abreast.compare(urls, precision_ms=10_000, **usual).summary.points[1].rounds == 12
+
+
 def test_a_run_that_broke_off_at_a_look_is_incomplete_until_resuming_has_looked(early, tmp_path):
     folder = cut_journal(early, tmp_path, lambda event: event["event"] != "precision_reached")
     assert abreast.summarise(folder).reasons == ["incomplete"]

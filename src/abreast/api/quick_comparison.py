@@ -28,6 +28,7 @@ TOKENS_PER_URL = 250_000
 MINI_TOKENS_PER_URL = 10_000_000  # a session of agentx-mini averages 640,000, and four are played
 
 _DEFAULT_TRACES = "builtin:smoke"
+_ROUNDS = 4
 _FLAGS = {
     "api": "--api",
     "api_key_env": "--api-key-env",
@@ -38,6 +39,7 @@ _FLAGS = {
     "max_context": "--max-context",
     "models": "--model",
     "output_limit_field": "--output-limit-field",
+    "precision_ms": "--precision-ms",
     "rounds": "--rounds",
     "scale": "--scale",
     "sessions": "--sessions",
@@ -65,7 +67,8 @@ def compare(
     scale: int = 1,
     max_context: int | None = None,
     concurrency: Sequence[int] = (1,),
-    rounds: int = 4,
+    rounds: int | None = None,
+    precision_ms: float | None = None,
     sessions: int | None = None,
     duration_s: float | None = None,
     api_key_env: Sequence[str] = (),
@@ -87,6 +90,8 @@ def compare(
     `api_key_env` names a variable for each URL, where "" means no key; one is enough for URLs on
     one server. Unless the servers are `owned`, the run gets a small budget. Its recipe is saved in
     the run folder.
+
+    There are 4 `rounds`; with `precision_ms`, as many as it takes, up to `rounds` or 48.
 
     A URL that ends in an API's path is spoken to in that API, and any other in `api`: by
     default its profile's, or else chat.
@@ -131,13 +136,16 @@ def compare(
     ]
     if sessions is None and duration_s is None:
         sessions = max(concurrency, default=1)
-    length = {"sessions": sessions, "duration_s": duration_s}
+    if rounds is None and precision_ms is None:
+        rounds = _ROUNDS
+    length = {"rounds": rounds, "precision_ms": precision_ms}
+    length |= {"sessions": sessions, "duration_s": duration_s}
     document: dict[str, Any] = {
         "name": "compare",
         "workload": {"traces": traces, "scale": scale, "idle_cap_s": 1 if is_mini else 0.2}
         | ({"tools": True} if tools else {})
         | ({} if max_context is None else {"max_context": max_context}),
-        "load": {"concurrency": list(concurrency), "rounds": rounds}
+        "load": {"concurrency": list(concurrency)}
         | {key: value for key, value in length.items() if value is not None},
         "arms": arms,
         "models": [{"name": model} | priced.get(model, {})],

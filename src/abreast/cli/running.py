@@ -106,7 +106,16 @@ def compare(
     concurrency: Annotated[
         list[int] | None, typer.Option(help="Sessions at once; may be repeated. Default: 1.")
     ] = None,
-    rounds: Annotated[int, typer.Option(help="More rounds narrow the interval.")] = 4,
+    rounds: Annotated[
+        int | None, typer.Option(help="More rounds narrow the interval. Default: 4.")
+    ] = None,
+    precision_ms: Annotated[
+        float | None,
+        typer.Option(
+            help="Add rounds until each TTFT overhead is known to within this. "
+            "--rounds is then the most, by default 48."
+        ),
+    ] = None,
     sessions: Annotated[
         int | None, typer.Option(help="Sessions per round. Default: the highest concurrency.")
     ] = None,
@@ -133,6 +142,7 @@ def compare(
             max_context=max_context,
             concurrency=concurrency or [1],
             rounds=rounds,
+            precision_ms=precision_ms,
             sessions=sessions,
             duration_s=duration,
             api_key_env=api_key_env or [],

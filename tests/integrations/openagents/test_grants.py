@@ -191,7 +191,7 @@ def test_a_slow_probe_is_waited_for_and_a_cut_off_call_ends_before_the_next_roun
 ):
     monkeypatch.setattr(probes, "PROBE_TIMEOUT_S", 0.2)
     service = start_service("--upstream", f"{yardstick.base}/ttft=500")
-    load = {"sessions": None, "duration_s": 0.4, "grace_s": 0}
+    load = {"sessions": None, "duration_s": 0.4, "grace_s": 0, "start_ratio": [0, 0]}
     run = run_here(catalog_recipe(tmp_path, service, yardstick.base, load=load))
     assert run.point("proxy")["errors"] == {"cut_off": 2}
     assert [grant["call_count"] for grant in grants(service)] == [2, 1, 1]
