@@ -193,6 +193,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     sha256: str
     traces: int  # or tasks
     tasks: dict[str, list[str]] | None = None  # the ids that every arm is asked, by subject
+    chance_reward: float | None = None  # what guessing earns on the tasks
     left_out: list[str] = []  # over `max_context`
     totals: dict[str, CorpusTotals] = {}  # by model, of the traces that fit its context
     peak_by_scale: dict[int, int] = {}  # the largest request's tokens, at this scale and each above

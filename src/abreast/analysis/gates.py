@@ -1,105 +1,151 @@
 """A recipe's gates, on figures and on findings. What is unknown never passes."""
 
-import functools
 import re
-from collections.abc import Iterator
-from decimal import Decimal
-from typing import Any, get_args
+from collections.abc import Iterable, Iterator
 
-import msgspec
+import numpy as np
+from msgspec.structs import replace
 
-from abreast.analysis.arranged import Analysis
+from abreast.analysis.metrics import COMPARISON_METRICS, ends_of, figure_at, metric_of
+from abreast.analysis.reward_interval import estimate
 from abreast.analysis.routing import has_classifier
-from abreast.analysis.summary import Comparison, Figures, GateResult, Point
-from abreast.analysis.table import key_of
-from abreast.analysis.verdict import standing_gates
-from abreast.analysis.view import RungView
-from abreast.errors import suggest
-from abreast.recipe.model import Gate, Recipe
-from abreast.recipe.places import SettingError
+from abreast.analysis.statistics import Mask, difference, distribution
+from abreast.analysis.summary import Comparison, Finding, GateResult, Point
+from abreast.analysis.table import Requests, key_of
+from abreast.analysis.verdict import MARGINS
+from abreast.analysis.view import ArmView, RungView
+from abreast.recipe.model import Gate
+
+_COSTS_OF_ANSWERS = re.compile(r"\b(cost_usd|usd_per_million_tokens|usd_per_session)\b(?!\.pairs)")
+_COSTS_WITH_CLASSIFIER = re.compile(r"\b(usd_per_correct|usd_per_rollout|cost_ratio)\b")
+_LATENCY = re.compile(r"((?:hop_)?(?:ttft|e2e)_ms|tpot_ms|longest_stall_ms)\.(?!count|pairs)")
+# A failure's latency, and the least that a mean or a percentile which it touches can come to.
+# Infinity would turn those into NaN.
+_NEVER_MS, _UNBOUNDED_MS = 1e30, 1e15
 
 
-def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
-    for field in msgspec.structs.fields(kind):
-        bare = get_args(field.type)[0] if type(None) in get_args(field.type) else field.type
-        if bare in Figures.__subclasses__():
-            yield from _figures_of(bare, f"{prefix}{field.name}.")
-        elif bare in (int, float, Decimal):
-            yield prefix + field.name
-
-
-POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency"}
-COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency"}
-_OF_TASKS = re.compile("answer_tokens|coverage|mean_reward|mix|reward|unanswered|usd_per_correct")
-_COSTS_OF_ANSWERS = ("cost_usd", "usd_per_million_tokens", "usd_per_session")
-_COSTS_WITH_CLASSIFIER = ("usd_per_correct", "mix.usd_per_rollout")
-
-
-def check_gate_metrics(recipe: Recipe) -> None:
-    """Refuse, before a run, a gate that could never be judged."""
-    for index, gate in enumerate(recipe.gates):
-        keys = ("gates", index, "metric")
-        if gate.metric not in POINT_METRICS | COMPARISON_METRICS:
-            fix = suggest(gate.metric, POINT_METRICS | COMPARISON_METRICS)
-            raise SettingError(keys, f"there is no figure `{gate.metric}`", fix)
-        if gate.interval and not gate.metric.endswith(".delta"):
-            fix = "Use a figure that ends in `.delta`, or remove `interval`."
-            raise SettingError(keys, "only a difference has an interval", fix)
-        if _OF_TASKS.fullmatch(gate.metric.partition(".")[0]) and not recipe.workload.tasks:
-            problem = f"a replay has no `{gate.metric}`: its replies are not graded"
-            raise SettingError(keys, problem, "Remove the gate, or set `tasks` in [workload].")
-        on_baseline = gate.arm == recipe.arms[0].name or len(recipe.arms) == 1
-        if gate.metric in COMPARISON_METRICS and on_baseline:
-            problem = "this gate matches nothing: the baseline is not compared with itself"
-            raise SettingError(keys, problem, "Name another arm, or a figure such as ttft_ms.p50.")
-        if gate.metric.startswith("mix.") and (len(recipe.arms) < 3 or gate.arm is None):
-            problem = "a mix is worked out only for a router, beside two arms of one model each"
-            raise SettingError(keys, problem, "Give all three arms, and name the router in `arm`.")
-
-
-def judge_gates(analysis: Analysis, rungs: list[RungView]) -> list[GateResult]:
-    """Judge the gates that every point must pass, and then the recipe's own."""
-    arms = [(arm, rung.baseline.point) for rung in rungs for arm in rung.arms]
-    results = [result for arm, _ in arms for result in standing_gates(arm, analysis)]
-    unqueued = {rung.baseline.point.model for rung in rungs if not rung.queueing}
-    for gate in analysis.run.recipe.gates:
+def judge_gates(
+    gates: Iterable[Gate], rungs: list[RungView], findings: list[Finding]
+) -> Iterator[GateResult]:
+    """Judge each of the recipe's gates on every point or comparison that it matches."""
+    for gate in gates:
         name, wanted = gate_name(gate), key_of(gate)
         matched = [
-            _judge(gate, subject, _objection(gate, arm.point, baseline, unqueued))
-            for arm, baseline in arms
-            if (subject := arm.comparison if gate.metric in COMPARISON_METRICS else arm.point)
+            _judge_finding(gate, subject, findings)
+            if gate.finding
+            else _judge_figure(gate, subject, arm, _objection(gate, arm, rung, rungs))
+            for rung in rungs
+            for arm in rung.arms
+            if (subject := arm.comparison if metric_of(gate) in COMPARISON_METRICS else arm.point)
             if all(part in (None, own) for part, own in zip(wanted, arm.data.key, strict=True))
         ]
         unmatched = GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
-        results += matched or [unmatched]
-    return results
+        yield from matched or [unmatched]
 
 
 def gate_name(gate: Gate) -> str:
-    """Write a gate as the inequality that must hold."""
+    """Write a gate as what must hold."""
+    if gate.finding:
+        return f"no {gate.finding}"
     floor = "" if gate.min is None else f"{gate.min:g} <= "
     ceiling = "" if gate.max is None else f" <= {gate.max:g}"
     return f"{floor}{gate.metric}{' (whole interval)' if gate.interval else ''}{ceiling}"
 
 
-def _objection(gate: Gate, own: Point, baseline: Point, unqueued: set[str]) -> str | None:
-    """Say why a figure cannot pass, whatever its value. `unqueued` models have a quiet rung."""
-    compares = gate.metric in COMPARISON_METRICS
-    # A gate that names its concurrency asks for the net effect there, and gets it.
-    on_hop = compares and "_ms." in gate.metric and gate.concurrency is None
-    if on_hop and own.model not in unqueued:
-        return "but the upstream is saturated at every rung, which hides the hop's cost"
-    # What leaves a classifier out is too low: it can be held to a floor, but not to a ceiling.
+def _result(
+    gate: Gate, subject: Point | Comparison, passed: bool, words: str, value: float | None = None
+) -> GateResult:
+    name, place = gate_name(gate), key_of(subject)._asdict()
+    return GateResult(kind="recipe", name=name, **place, passed=passed, value=value, message=words)
+
+
+def _judge_finding(gate: Gate, subject: Point | Comparison, findings: list[Finding]) -> GateResult:
+    places = key_of(subject), (subject.model, subject.arm, None)
+    if raised := [f for f in findings if f.code == gate.finding and key_of(f) in places]:
+        return _result(gate, subject, False, f"it {raised[0].gist}")
+    if figure_at(subject, needed := metric_of(gate)) is None:
+        return _result(gate, subject, False, f"it cannot be ruled out, as `{needed}` is unknown")
+    return _result(gate, subject, True, "it was not found")
+
+
+def _judge_figure(
+    gate: Gate, subject: Point | Comparison, arm: ArmView, objection: str | None
+) -> GateResult:
+    metric = metric_of(gate)
+    if (own := figure_at(subject, metric)) is None:
+        return _result(gate, subject, False, "the figure is unknown")
+    failures, counted = 0, ""
+    if gate.max is not None and (latency := _LATENCY.match(metric)):
+        subject, failures = _with_failures(subject, arm, latency[1])
+        counted = f" with its {failures:,} failures, each slower than any bound" * bool(failures)
+    value = low = high = float(figure_at(subject, metric))
+    if failures and value >= _UNBOUNDED_MS:
+        return _result(gate, subject, False, f"it is {own:.6g}, but unbounded{counted}")
+    words = f"it is {value:.6g}"
+    if gate.interval and (ends := ends_of(metric)):
+        low, high = (figure_at(subject, end) for end in ends)
+        if low is None or high is None:
+            return _result(gate, subject, False, f"{words}, with no interval", value)
+        is_unbounded = failures and high >= _UNBOUNDED_MS
+        words += ", with no upper end" if is_unbounded else f", from {low:.6g} to {high:.6g}"
+    holds = (gate.min is None or low >= gate.min) and (gate.max is None or high <= gate.max)
+    words += counted + (f", {objection}" if objection else "")
+    return _result(gate, subject, holds and not objection, words, value)
+
+
+def _with_failures(
+    subject: Point | Comparison, arm: ArmView, column: str
+) -> tuple[Point | Comparison, int]:
+    """Return a subject whose latency holds the arm's failures too, and their number.
+
+    A difference holds those that the baseline answered.
+    """
+    if isinstance(subject, Comparison) and (pairs := arm.pairs):
+        theirs, ours = pairs.sent
+        lost = ours.take(theirs.answered & ~ours.answered & ~_excused(arm, ours))
+        deltas = np.append(pairs.deltas(column), np.full(len(lost), _NEVER_MS))
+        figures = {column: difference(deltas, np.append(pairs.arm.round, lost.round))}
+        return replace(subject, **figures), len(lost)
+    failures = int(((arm.requests.ok == 0) & ~_excused(arm, arm.requests)).sum())
+    times = np.append(getattr(arm.requests.succeeded(), column), np.full(failures, _NEVER_MS))
+    return replace(subject, **{column: distribution(times)}), failures
+
+
+def _excused(arm: ArmView, requests: Requests) -> Mask:
+    """The harness does not hold the end of a timed run against an arm that was keeping pace."""
+    return requests.cut_off_on_pace & bool(arm.point.harness)
+
+
+def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) -> str | None:
+    """Say why a figure cannot pass, whatever its value."""
+    metric, own, baseline = metric_of(gate), arm.point, rung.baseline.point
+    compares = metric in COMPARISON_METRICS
     has_floor, has_ceiling = gate.min is not None, gate.max is not None
-    if gate.metric.partition(".")[0] in _COSTS_OF_ANSWERS and not gate.metric.endswith(".pairs"):
+    # A gate that names its concurrency asks for the net effect there, and gets it.
+    on_hop = compares and "_ms." in metric and gate.concurrency is None
+    if on_hop and all(r.queueing for r in rungs if r.baseline.point.model == own.model):
+        return "but the upstream is saturated at every rung, which hides the hop's cost"
+    if has_ceiling and own.failed and re.match(r"paired\.\w+_ms\.|per_session\.wait_s", metric):
+        return f"without its {own.failed:,} failures, each slower than any bound"
+    if has_floor and MARGINS.fullmatch(metric) and not _beats_chance(rung.baseline):
+        return f"but `{baseline.arm}` is itself no better than chance, so a margin shows nothing"
+    # What leaves a classifier out is too low: it can be held to a floor, but not to a ceiling.
+    if _COSTS_OF_ANSWERS.search(metric):
         too_high = has_floor and compares and _pays_classifier(baseline)
         if too_high or (has_ceiling and _pays_classifier(own)):
             return "without the classifier, which `routing.classifier_cost_usd` holds"
-    too_low = has_ceiling and gate.metric in _COSTS_WITH_CLASSIFIER
-    too_high = has_floor and gate.metric.startswith("mix.over_mix.")
+    too_low = has_ceiling and _COSTS_WITH_CLASSIFIER.search(metric)
+    too_high = has_floor and metric.startswith("mix.over_mix.")
     if (too_low or too_high) and own.usd_per_correct_is_lower_bound:
         return "without the classifier, whose calls were not seen"
     return None
+
+
+def _beats_chance(baseline: ArmView) -> bool:
+    """Tell whether the whole interval of an arm's reward lies above what guessing earns."""
+    done, chance = baseline.requests.graded(), baseline.data.dataset.chance_reward or 0
+    low = estimate(2 * done.reward - 1, done.session).low  # it takes values from -1 to 1
+    return low is not None and (low + 1) / 2 > chance
 
 
 def _pays_classifier(point: Point) -> bool:
@@ -107,27 +153,3 @@ def _pays_classifier(point: Point) -> bool:
     if point.routing:
         return has_classifier(point) and point.routing.classifier_cost_usd != 0
     return point.usd_per_correct_is_lower_bound
-
-
-def _judge(gate: Gate, subject: Point | Comparison, objection: str | None) -> GateResult:
-    def figure(end: str) -> float | None:
-        found = figure_at(subject, gate.metric.replace("delta", end))
-        return float(found) if isinstance(found, int | float | Decimal) else None
-
-    value = low = high = figure("delta")
-    words = "the figure is unknown" if value is None else f"it is {value:.6g}"
-    if gate.interval and value is not None:
-        low, high = figure("low"), figure("high")
-        words += ", with no interval" if low is None else f", from {low:.6g} to {high:.6g}"
-    if objection:
-        words += f", {objection}"
-    passed = False
-    if not objection and low is not None and high is not None:
-        passed = (gate.min is None or low >= gate.min) and (gate.max is None or high <= gate.max)
-    name, place = gate_name(gate), key_of(subject)._asdict()
-    return GateResult(kind="recipe", name=name, **place, passed=passed, value=value, message=words)
-
-
-def figure_at(subject: Point | Comparison | None, metric: str) -> Any:
-    """Return the figure that a name such as `ttft_ms.p50` stands for, or None if there is none."""
-    return functools.reduce(lambda at, name: getattr(at, name, None), metric.split("."), subject)

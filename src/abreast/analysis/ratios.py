@@ -1,16 +1,13 @@
 """Throughput, cache share, cost and failures with their intervals, alone and side by side."""
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
 from abreast.analysis import statistics as stats
-from abreast.analysis.statistics import Floats, distribution, ratio, ratio_interval, tidy, total
+from abreast.analysis.statistics import Floats, distribution, ratio, ratio_interval, total
 from abreast.analysis.summary import Estimate, Interval, Intervals, Paired, Point
 from abreast.analysis.table import Pairs, Requests
-
-_CRITICAL = NormalDist().inv_cdf((1 + stats.CONFIDENCE) / 2)
 
 
 def intervals_of(point: Point, measured: Requests, seconds: dict[int, float]) -> Intervals:
@@ -55,20 +52,9 @@ def cost_ratio(arm: Point, baseline: Point, pairs: Pairs) -> Interval:
 
 
 def added_error_rate(pairs: Pairs) -> Estimate:
-    """Return how much more often an arm left a request unanswered than the baseline did.
-
-    Rounds without a failure show no scatter, so the interval also holds Agresti and Min's, which
-    allows for failures that were too rare to be seen.
-    """
+    """Return how much more often an arm left a request unanswered than the baseline did."""
     theirs, ours = pairs.sent
-    deltas = 1.0 * theirs.answered - ours.answered
-    found, count = stats.mean_estimate(deltas, ours.round), len(deltas) + 2
-    if found.low is None or found.high is None:
-        return found
-    centre = deltas.sum() / count
-    half = _CRITICAL * math.sqrt(((deltas @ deltas + 1) / count - centre**2) / count)
-    low, high = max(-1, min(found.low, centre - half)), min(1, max(found.high, centre + half))
-    return Estimate(delta=found.delta, low=tidy(low), high=tidy(high))
+    return stats.share_estimate(1.0 * theirs.answered - ours.answered, ours.round)
 
 
 def _throughput(good: Requests, seconds: dict[int, float]) -> Interval:

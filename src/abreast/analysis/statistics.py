@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
@@ -156,6 +157,21 @@ def mean_estimate(deltas: Floats, rounds: Floats, confidence: float = CONFIDENCE
     rounds, deltas = rounds[~np.isnan(deltas)], known(deltas)
     found = ratio_interval(deltas, np.ones(len(deltas)), rounds, confidence)
     return Estimate(delta=found.value, low=found.low, high=found.high)
+
+
+def share_estimate(deltas: Floats, rounds: Floats, confidence: float = CONFIDENCE) -> Estimate:
+    """Return how much more often something happens on an arm, from differences of 1, 0 and -1.
+
+    Rounds in which it never happens show no scatter. So the interval also holds Agresti and Min's,
+    which allows for what was too rare to be seen.
+    """
+    found, count = mean_estimate(deltas, rounds, confidence), len(deltas) + 2
+    if found.low is None or found.high is None:
+        return found
+    centre, critical = deltas.sum() / count, NormalDist().inv_cdf((1 + confidence) / 2)
+    half = critical * math.sqrt(((deltas @ deltas + 1) / count - centre**2) / count)
+    low, high = max(-1, min(found.low, centre - half)), min(1, max(found.high, centre + half))
+    return Estimate(delta=found.delta, low=tidy(low), high=tidy(high))
 
 
 def ratio_interval(

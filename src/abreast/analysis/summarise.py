@@ -21,7 +21,7 @@ from abreast.analysis.summary import (
     Summary,
     TypicalReply,
 )
-from abreast.analysis.verdict import obstacles_to_publishing, verdict_of
+from abreast.analysis.verdict import obstacles_to_publishing, standing_gates, verdict_of
 from abreast.analysis.view import RungView
 from abreast.evidence.ledgers import Export, stored_exports
 from abreast.evidence.receipt import stamp_of
@@ -40,7 +40,8 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         findings, objections = find_all(rungs)
     points = [arm.point for rung in rungs for arm in rung.arms]
     comparisons = [arm.comparison for rung in rungs for arm in rung.arms if arm.comparison]
-    gates = judge_gates(analysis, rungs)
+    gates = [gate for rung in rungs for arm in rung.arms for gate in standing_gates(arm, analysis)]
+    gates += judge_gates(run.recipe.gates, rungs, findings)
     verdict, reasons = verdict_of(gates)
     obstacles = [*obstacles_to_publishing(run.recipe, run.receipt, verdict, points), *objections]
     discarded = Tally()

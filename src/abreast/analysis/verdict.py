@@ -100,7 +100,7 @@ def obstacles_to_publishing(
     if len(recipe.arms) > 1 and recipe.load.rounds < FEWEST_ROUNDS:
         yield f"a comparison needs {FEWEST_ROUNDS} rounds, and it has {recipe.load.rounds}"
     # A margin for non-inferiority is a floor too, though it lies below zero.
-    floors = [(gate.metric, gate.min) for gate in recipe.gates if gate.min is not None]
+    floors = [(g.metric, g.min) for g in recipe.gates if g.metric and g.min is not None]
     if not any(floor > (-1 if MARGINS.fullmatch(metric) else 0) for metric, floor in floors):
         yield "no gate sets a floor above zero"
     if receipt.overrides:

@@ -234,9 +234,14 @@ class Budget(Settings, frozen=True, kw_only=True):
 
 
 class Gate(Settings, frozen=True, kw_only=True):
-    """A floor or ceiling on a figure of the summary."""
+    """A floor or ceiling on a figure of the summary, or a finding that must not be raised."""
 
-    metric: Annotated[str, Meta(description="a figure, such as ttft_ms.delta")]
+    metric: (
+        Annotated[str, Meta(min_length=1, description="a figure, such as ttft_ms.delta")] | None
+    ) = None
+    finding: Annotated[str, Meta(min_length=1, description="a code, such as costs_more")] | None = (
+        None
+    )
     model: Name | None = None
     arm: Name | None = None
     concurrency: SmallCount | None = None

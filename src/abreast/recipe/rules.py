@@ -234,7 +234,13 @@ def _check_ledger(ledger: Ledger, keys: Keys) -> None:
 
 
 def _check_gate(gate: Gate, keys: Keys, recipe: Recipe) -> None:
-    if gate.min is None and gate.max is None:
+    if (gate.metric is None) == (gate.finding is None):
+        fix = 'Write metric = "ttft_ms.delta" with a bound, or finding = "costs_more".'
+        raise SettingError(keys, "a gate needs exactly one of `metric` and `finding`", fix)
+    has_bound = gate.min is not None or gate.max is not None
+    if gate.finding and (has_bound or gate.interval):
+        raise SettingError(keys, "a finding has no bound", "Remove `min`, `max` and `interval`.")
+    if gate.metric and not has_bound:
         raise SettingError(keys, "this gate has no bound", "Add `min` or `max`.")
     if gate.min is not None and gate.max is not None and gate.min > gate.max:
         raise SettingError(keys, "`min` is above `max`", "Swap them.")

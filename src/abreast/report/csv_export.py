@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, fields
 
 from abreast.analysis.arranged import cost_of
-from abreast.analysis.gates import figure_at
+from abreast.analysis.metrics import figure_at
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.analysis.table import key_of
 from abreast.evidence.folder import compact_json

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from abreast.analysis.gates import check_gate_metrics
+from abreast.analysis.metrics import check_gates
 from abreast.analysis.plan import Plan, make_plan
 from abreast.evidence.prices import Quote, quote_for, stated_quote
 from abreast.evidence.stored import StoredRun
@@ -76,7 +76,7 @@ def prepared(
         read_before = earlier.receipt.dataset.source
     with source.locating_errors():
         integrations.engine.check(recipe)
-        check_gate_metrics(recipe)
+        check_gates(recipe)
         expansion = None
         if provider := load_provider(recipe.provider, source.variables):
             expansion = provider.expand(recipe, catalog)

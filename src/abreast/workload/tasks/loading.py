@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import msgspec
 
@@ -148,6 +149,7 @@ class Questions:
             sha256=self.tasks.sha256,
             traces=len(self.tasks.tasks),
             tasks=self.tasks.ids_by_subject(),
+            chance_reward=fmean(1 / len(t.options) if t.options else 0 for t in self.tasks.tasks),
             notes=self.tasks.notes,
         )
 

@@ -1,0 +1,93 @@
+"""The names by which a gate refers to figures, and which gates could never be judged."""
+
+import functools
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, get_args
+
+import msgspec
+
+from abreast.analysis.method import METHOD, known_findings
+from abreast.analysis.summary import Comparison, Figures, Point
+from abreast.errors import suggest
+from abreast.recipe.model import Gate, Recipe
+from abreast.recipe.places import Keys, SettingError
+
+
+def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
+    for field in msgspec.structs.fields(kind):
+        bare = get_args(field.type)[0] if type(None) in get_args(field.type) else field.type
+        if bare in Figures.__subclasses__():
+            yield from _figures_of(bare, f"{prefix}{field.name}.")
+        elif bare in (int, float, Decimal):
+            yield prefix + field.name
+
+
+POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency"}
+COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency"}
+_METRICS = POINT_METRICS | COMPARISON_METRICS
+_OF_TASKS = re.compile(
+    r"(paired\.)?(answer_tokens|coverage|(mean_)?reward|mix|unanswered|usd_per_(correct|rollout))\b"
+)
+# Without this figure a finding cannot be raised, so its absence would say nothing.
+_RESTS_ON = {
+    "more_failures": "error_rate.delta",
+    "costs_more": "cost_ratio.value",
+    "slow_minority": "ttft_ms.delta",
+    "slower_decode": "tpot_ms.delta",
+    "worse_under_load": "ttft_ms.delta",
+    "cache_loss": "cache_read_share",
+    "cache_unused": "cache_read_share",
+    "cache_contamination": "cache_read_share",
+}
+
+
+def metric_of(gate: Gate) -> str:
+    """Return the figure that a gate needs."""
+    return gate.metric or _RESTS_ON.get(gate.finding or "", "requests")
+
+
+def figure_at(subject: Point | Comparison | None, metric: str) -> Any:
+    """Return the figure that a name such as `ttft_ms.p50` stands for, or None if there is none."""
+    return functools.reduce(lambda at, name: getattr(at, name, None), metric.split("."), subject)
+
+
+def ends_of(metric: str) -> tuple[str, str] | None:
+    """Return the names of the two ends of a figure's interval, if it has one."""
+    stem = re.sub("(delta|value)$", "", metric)
+    stem = f"intervals.{metric}." if stem == metric else stem
+    return (f"{stem}low", f"{stem}high") if f"{stem}low" in _METRICS else None
+
+
+def check_gates(recipe: Recipe) -> None:
+    """Refuse, before a run, a gate that could never be judged."""
+    for index, gate in enumerate(recipe.gates):
+        keys, metric = ("gates", index, "finding" if gate.finding else "metric"), metric_of(gate)
+        _check_finding(gate, keys, recipe)
+        if metric not in _METRICS:
+            raise SettingError(keys, f"there is no figure `{metric}`", suggest(metric, _METRICS))
+        if gate.interval and not ends_of(metric):
+            fix = "Use a difference, such as ttft_ms.delta, or remove `interval`."
+            raise SettingError(keys, f"`{metric}` has no interval", fix)
+        if _OF_TASKS.match(metric) and not recipe.workload.tasks:
+            problem = f"a replay has no `{metric}`: its replies are not graded"
+            raise SettingError(keys, problem, "Remove the gate, or set `tasks` in [workload].")
+        on_baseline = gate.arm == recipe.arms[0].name or len(recipe.arms) == 1
+        if metric in COMPARISON_METRICS and on_baseline:
+            problem = "this gate matches nothing: the baseline is not compared with itself"
+            raise SettingError(keys, problem, "Name another arm, or a figure such as ttft_ms.p50.")
+        if metric.startswith("mix.") and (len(recipe.arms) < 3 or gate.arm is None):
+            problem = "a mix is worked out only for a router, beside two arms of one model each"
+            raise SettingError(keys, problem, "Give all three arms, and name the router in `arm`.")
+
+
+def _check_finding(gate: Gate, keys: Keys, recipe: Recipe) -> None:
+    # Only a listed finding is one that `verify` holds every summary to.
+    if gate.finding and gate.finding not in (codes := known_findings(METHOD)):
+        problem = f"there is no finding `{gate.finding}`"
+        raise SettingError(keys, problem, suggest(gate.finding, codes))
+    rungs = recipe.load.concurrency
+    if gate.finding == "worse_under_load" and (gate.concurrency or max(rungs)) == min(rungs):
+        problem = "this gate cannot fail: there is no lighter load to compare with"
+        raise SettingError(keys, problem, "Add a lower `concurrency` in [load].")
