@@ -1,6 +1,7 @@
 """What the reasons mean that servers give for ending a reply, on any API."""
 
-REFUSED, ABORTED = "refused", "aborted"  # kinds of failure, whose tokens are billed all the same
+# Kinds of failure in which the server itself ended the reply. Its usage is the whole bill.
+ENDED_BADLY = REFUSED, ABORTED = "refused", "aborted"
 
 _IN_CHAT_WORDS = {
     "end_turn": "stop",

@@ -7,6 +7,7 @@ import pytest
 from support.command import run_recipe, small_trace, write_recipe
 from support.lifecycle import PRICED, events, run_here, started, wait_until
 from support.provider import Answer, providing
+from support.scripted import DONE, delta, scripted, stream, usage
 
 import abreast
 from abreast.control import Stop
@@ -69,6 +70,19 @@ def test_a_tokenizer_that_counts_every_byte_is_allowed_for(tmp_path):
             endless(tmp_path, provider.url(), {"tokens": 6000}, traces=[small_trace(blocks=9)])
         )
     assert 3000 < sum(size(request) + 4 for request in provider.requests) <= 6000
+
+
+def test_a_filtered_reply_takes_what_it_was_billed_and_not_its_worst_case(tmp_path):
+    reply = (
+        delta(content="So"),
+        delta("content_filter"),
+        usage(prompt_tokens=300, completion_tokens=1),
+    )
+    with scripted(lambda _: stream(*reply, DONE)) as server:
+        recipe = write_recipe(tmp_path, {"a": server.url()}, budget={"tokens": BUDGET})
+        run = run_here(recipe)
+    assert run.point("a")["errors"] == {"refused": 6}
+    assert events(run.folder, "committed")[-1]["tokens"] == 301 * len(server.requests)
 
 
 def test_the_budget_holds_across_a_kill_and_resume(tmp_path, yardstick):

@@ -89,7 +89,8 @@ def test_times_and_counts_are_the_servers_own(options, server, arm):
         assert (record["input_tokens"], record["output_tokens"]) == counts
         assert record["chunks"] == row["tokens"] // (4 if arm == "group" else 1)
     if arm not in ("buffer", "nousage"):
-        truth = [(row["last"] - row["first"]) * 1000 / (row["tokens"] - 1) for _, row in pairs]
+        first = 4 if arm == "group" else 1  # tokens, which took no time after the first chunk
+        truth = [(row["last"] - row["first"]) * 1000 / (row["tokens"] - first) for _, row in pairs]
         assert options.point(arm)["tpot_ms"]["p50"] == pytest.approx(median(truth), abs=0.75)
 
 

@@ -15,7 +15,7 @@ from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Spend
 from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests
 from abreast.analysis.usage import CacheCounting, Departure, miscounted
-from abreast.endings import ABORTED, REFUSED, is_known
+from abreast.endings import ENDED_BADLY, is_known
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.prices import PriceBook
@@ -259,7 +259,7 @@ class Analysis:
                 self.served.setdefault(record.served_model, len(self.served)),
                 (record.reasoning_tokens or 0) * ("hidden_reasoning" in record.notes),
                 (kind := record.error_kind) == "cut_off",
-                kind in (REFUSED, ABORTED) or record.finish_reason == "error",
+                kind in ENDED_BADLY or record.finish_reason == "error",
                 None if cost is None else float(cost),
             )
             if record.cacheable_tokens == 0:

@@ -141,7 +141,7 @@ def check_ledgers(analysis: Analysis, exports: Iterable[Export]) -> list[LedgerC
             by_counters[key].add_rounds(data.finished.values())
     latest = {(export.model, export.arm): export for export in exports}
     by_export = {key: _Check("file", analysis.routes[key], each) for key, each in latest.items()}
-    for record in run.records() if by_counters or by_export else ():
+    for record in analysis.records() if by_counters or by_export else ():
         key = key_of(record)
         if (check := by_counters.get(key)) and record.round in analysis.points[key].finished:
             check.add_request(record, run.prices)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from abreast.control import Observer, Stop
+from abreast.endings import ENDED_BADLY
 from abreast.engine.watch import Allowance
 from abreast.engine.worst_case import RAN_ON, Size, Streamed, WorstSeen
 from abreast.pricing import SHARE_FOR_PROBES, Price
@@ -253,7 +254,8 @@ class BudgetAccount:
         route, classifiers = reserved.route, self._classifiers[reserved.route.key]
         if record.error_kind in NOT_SENT and record.status is None:
             return Amount()  # nothing left this machine
-        if not record.ok or record.input_tokens is None or record.output_tokens is None:
+        has_ended = record.ok or record.error_kind in ENDED_BADLY
+        if not has_ended or record.input_tokens is None or record.output_tokens is None:
             classifiers.owe(self._seen[route.key].input_tokens(reserved.size))
             return self._worst_now(reserved)
         usd = self._billed(route, record) if self._budget.usd else Decimal(0)

@@ -1,7 +1,9 @@
 """Turn a planned request and its response into a record."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from abreast.pricing import STANDARD_TIERS
 from abreast.records import Phase, Record, RoundKey
 from abreast.wire.http import Response
 from abreast.wire.reply import Reply
@@ -92,6 +94,19 @@ def assume_lifetime(record: Record, asked: str) -> None:
     if asked == "1h" and record.cache_write_tokens and record.long_cache_write_tokens is None:
         record.long_cache_write_tokens = record.cache_write_tokens
         record.notes = (*record.notes, "lifetime_assumed")
+
+
+def assume_tier(record: Record, asked: Mapping[str, Any]) -> None:
+    """Take a reply that names no service tier to be in the one that the request's body asked for.
+
+    A gateway that drops the name from its replies is billed for the tier all the same.
+    """
+    if asked.get("speed") == "fast" and "speed" not in (record.raw_usage or {}):
+        tier = "fast" if record.service_tier in STANDARD_TIERS else None
+    else:
+        tier = None if record.service_tier else asked.get("service_tier")
+    if record.usage and isinstance(tier, str) and tier not in (*STANDARD_TIERS, "standard_only"):
+        record.service_tier, record.notes = tier, (*record.notes, "tier_assumed")
 
 
 def _part_of(seen_ms: float | None, claimed_ms: float | None) -> float | None:

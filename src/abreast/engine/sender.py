@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 
 from abreast.control import Stop
 from abreast.engine.admission import AnyAdmission, Ending
-from abreast.engine.outcome import Planned, assume_lifetime, doubt_partial_input, record_of
+from abreast.engine.outcome import (
+    Planned,
+    assume_lifetime,
+    assume_tier,
+    doubt_partial_input,
+    record_of,
+)
 from abreast.engine.terms import Messages, OpenTerms, Terms
 from abreast.engine.watch import StreamWatch, closing_watch
 from abreast.engine.worst_case import RAN_ON, Size, Streamed
@@ -177,9 +183,10 @@ class Sender:
                 reply.notes.add(RAN_ON)
             record = record_of(planned, self.route.arm.name, response, reply)
             assume_lifetime(record, self.route.arm.cache_markers)
+            assume_tier(record, self.route.arm.extra_body)
             if self.route.arm.api == "messages":
                 doubt_partial_input(record)
-            record.request_id = headers["x-request-id"]
+            record.request_id, record.request_bytes = headers["x-request-id"], body.size
             record.cacheable_tokens = prompt.cacheable_tokens
             record.in_flight = in_flight
             record.reply_text = "".join(reply.text) if self._keep_replies else None

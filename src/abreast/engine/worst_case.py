@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from abreast.endings import ENDED_BADLY
 from abreast.records import OVER_BUDGET, PROBE_STREAM, Record
 
 RAN_ON = "ran_on"  # the note on a probe that abreast closed, as it had run far past its limit
@@ -77,7 +78,8 @@ class WorstSeen:
         output = 0 if RAN_ON in record.notes else record.output_tokens or streamed.tokens
         if output > self.output_tokens(size):
             # One that the budget closed has stopped the run, and counts by what came.
-            self.end_unknown = not (record.ok or OVER_BUDGET in record.notes)
+            has_ended = record.ok or record.error_kind in ENDED_BADLY
+            self.end_unknown = not (has_ended or OVER_BUDGET in record.notes)
         self.extra_output = max(self.extra_output, output - size.output_limit)
         if record.output_tokens and streamed.text_bytes:
             self._output_tokens += record.output_tokens

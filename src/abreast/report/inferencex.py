@@ -48,7 +48,7 @@ def to_inferencex(
     """Return an aggregate for each point of the summary."""
     records, warmup = Counter[PointKey](), Counter[PointKey]()
     errors: dict[PointKey, Counter[str]] = defaultdict(Counter)
-    for record in analysis.run.records():
+    for record in analysis.records():
         key = key_of(record)
         records[key] += 1
         warmup[key] += record.phase == "warmup"

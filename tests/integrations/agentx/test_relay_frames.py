@@ -50,6 +50,8 @@ def test_the_frames_do_not_depend_on_where_the_bytes_are_split(encoding, body):
         event({"error": {"message": "secret"}}),
         event({"choices": [{"error": "secret"}]}),
         b"event: error\ndata: secret\n\n",
+        delta("abort"),
+        delta(refusal="secret"),
     ],
 )
 def test_nothing_follows_an_error_and_its_words_stay_behind(fault):
