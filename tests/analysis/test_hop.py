@@ -10,7 +10,6 @@ from support.made_up import delay, made_up_run
 from support.scripted import DONE, chunk, delta, event, scripted, stream, usage
 
 import abreast
-from abreast.report.sections.opening import headline
 
 
 def noisy_upstream(hop_ms, seed=0, *, reports=lambda record: True):
@@ -36,7 +35,7 @@ def test_a_hop_is_seen_through_noise_that_hides_it_from_the_plain_overhead(tmp_p
     for format in ("markdown", "html"):
         report = abreast.render(summary, format)
         assert "cannot tell proxy from direct" in report.lower()
-        assert "own time, the difference is +20.0 ms" in report
+        assert "own time: +20.0 ms" in report
         assert "The hop alone" in report
 
 
@@ -90,10 +89,3 @@ def test_the_time_that_a_server_reports_reaches_the_records_and_the_summary(tmp_
         recipe = write_recipe(tmp_path, {"direct": served.url(), "proxy": served.url()})
         [found] = abreast.run(recipe, out=tmp_path / "run").summary.comparisons
     assert found.hop_ttft_ms.pairs == found.hop_e2e_ms.pairs == found.pairs > 0
-
-
-@pytest.mark.parametrize("all_report", [True, False])
-def test_the_page_sums_several_routes_up_only_if_nothing_qualifies_that(tmp_path, all_report):
-    change = noisy_upstream(20, reports=lambda record: all_report or record.turn)
-    summary = made_up_run(tmp_path / "run", change, models=[{"name": "a"}, {"name": "b"}])
-    assert ("own time, both routes add 20.0 ms." in headline(summary)) == all_report

@@ -122,7 +122,7 @@ def test_the_report_answers_first_and_accounts_before_it_scores(three_arms):
     summary, folder = three_arms
     text = (folder / "report.md").read_text()
     assert "router beats a random mix of equal cost" in text
-    assert text.index("cannot tell router") < text.index("## Coverage") < text.index("## Reward")
+    assert text.index("Cannot tell router") < text.index("## Coverage") < text.index("## Reward")
     assert "3 fail-opens for" in text
     assert "2 unusable verdicts" in text
     assert codes(summary, "router") == {"classifier_failed"}

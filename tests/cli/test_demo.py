@@ -10,6 +10,7 @@ def test_the_demo_finds_each_fault_where_it_is_and_reproduces_itself(tmp_path):
     assert "The stack is simulated" in done.stdout
     assert "Reproduction" in done.stdout
     assert max(map(len, done.stdout.splitlines())) <= 100
+    assert len(done.stdout.splitlines()) + 2 <= 50  # standard error ends with where the runs are
     first, again = Run(tmp_path / "demo"), Run(tmp_path / "demo-again")
     assert again.receipt["reproduces"] == first.receipt["run_id"]
     for run in (first, again):

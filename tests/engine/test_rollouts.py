@@ -91,7 +91,7 @@ def test_failed_rollouts_make_the_run_invalid_with_its_figures_and_no_hint_to_re
     run, _ = played
     assert (run.status, run.summary["reasons"]) == (3, ["incomplete"])
     assert run.comparison("rude")["reward"]["losses"] == 6
-    assert "0/4/6" in run.stdout
+    assert "0/4/6" in (run.folder / "report.md").read_text()
     assert "--resume" not in run.stderr
     assert abreast.verify(run.folder).intact
     assert not [p for p in run.folder.rglob("*") if p.is_file() and b"{odd}" in p.read_bytes()]

@@ -2,7 +2,6 @@
 
 from support.made_up import arm, made_up_run
 
-from abreast.report.sections.arms import cost_charts
 from abreast.report.sections.overhead import route_charts, rung_charts, size_charts
 
 
@@ -11,14 +10,3 @@ def test_only_first_token_charts_warn_of_an_unstreamed_arm(tmp_path):
     for charts in (route_charts(summary, "ttft_ms"), size_charts(summary)):
         assert "is not the hop's cost" in next(charts).caption
     assert "hop's cost" not in next(rung_charts(summary)).caption
-
-
-def test_the_cost_chart_says_when_the_arms_did_other_work(tmp_path):
-    def one_turn_short(record):
-        return [] if (record.arm, record.turn) == ("proxy", 3) else None
-
-    models = [{"name": "m", "price": {"input": 1, "output": 2}}]
-    alike = made_up_run(tmp_path / "alike", models=models)
-    unlike = made_up_run(tmp_path / "unlike", one_turn_short, models=models)
-    assert "different turns" not in next(cost_charts(alike)).caption
-    assert "different turns" in next(cost_charts(unlike)).caption

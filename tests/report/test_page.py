@@ -11,11 +11,11 @@ from support.made_up import arm, delay, fail, made_up_run, on, setting
 from support.pages import HOSTILE, Page, crowded_run, routed_run, stream
 
 import abreast
+from abreast.report.answer import route_answers
 from abreast.report.chart import Axis, Bar, Box, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Charts, blocks_of
 from abreast.report.drawing import draw, fit
 from abreast.report.run_report import run_report
-from abreast.report.sections.opening import caveats, headline
 
 STORED = sorted((Path(__file__).parents[1] / "stored_runs").glob("format-1*"))
 
@@ -49,11 +49,13 @@ def test_the_sections_come_in_the_order_of_a_readers_questions(buffered):
     assert re.findall("<h2>(.*)</h2>", abreast.render(buffered, "html")) == [
         "Findings",
         "Overhead against direct",
+        "Overhead per session",
         "Overhead by prompt size",
-        "Throughput and interactivity",
         "Latency",
         "Token arrivals",
-        "Throughput, cache and cost",
+        "Throughput and cache",
+        "Cost",
+        "What was measured",
         "Failed requests",
         "Notes",
         "Receipt",
@@ -153,46 +155,42 @@ def test_what_is_unknown_gets_words_and_no_shape(tmp_path):
 
 
 def test_a_run_in_which_everything_failed_opens_with_its_failures(tmp_path):
-    summary = made_up_run(tmp_path, fail)
+    made_up_run(tmp_path, fail)
     page = (tmp_path / "report.html").read_text()
-    assert headline(summary) == "No request succeeded, so this run measures nothing."
+    assert "No request succeeded, so this run measures nothing." in page
     assert set(re.findall("<figure>\n<h3>(.*)</h3>", page)) == {"Requests that failed"}
     assert page.index("32 of 32") < page.index("</header>")
 
 
-@pytest.mark.parametrize(
-    ("added", "sentence"),
-    [
-        ([(5, 5)], "hop0 adds 5.0 ms to the first token (95% interval 5.0 to 5.0)."),
-        ([(5, 5), (9, 9)], "Against direct, both routes add 5.0 to 9.0 ms to the first token."),
-        (
-            [(5, 5), (-9, -9), (40, 80)],
-            "Against direct, 1 of 3 routes adds 5.0 ms to the first token, 1 saves 9.0 ms, "
-            "and 1 cannot be told from it.",
-        ),
-        ([(40, 80), (-1, 1)], "No route can be told from direct at the first token."),
-        (
-            [(5,), (-9,)],
-            "Against direct, the first token moved by -9.0 to +5.0 ms, with no interval.",
-        ),
-        (
-            [],
-            "direct at concurrency 1 gives a median first token after 100 ms "
-            "and 84.0 output tokens/s.",
-        ),
-    ],
-)
-def test_the_headline_claims_no_more_than_the_intervals(tmp_path, added, sentence):
-    by_round = {f"hop{n}": ms for n, ms in enumerate(added)}
-    summary = made_up_run(
-        tmp_path,
-        lambda record: delay(record, by_round.get(record.arm, (0, 0))[record.round]),
-        arms=[arm("direct"), *map(arm, by_round)],
-        load={"rounds": len(added[0]) if added else 1, "sessions": 2},
-    )
-    assert headline(summary) == sentence
-    one_round = ["Not counterbalanced"] * any(len(ms) == 1 for ms in added)
-    assert [caveat.partition(":")[0] for caveat in caveats(summary)] == one_round
+def test_a_faithful_gateway_that_reached_fewer_turns_is_drawn_like_its_baseline(tmp_path):
+    def change(record):
+        delay(record, 100 * record.turn)
+        return [] if record.arm == "proxy" and record.turn > 1 else None
+
+    summary = made_up_run(tmp_path, change, turns=8, load={"rounds": 4, "duration_s": 4})
+    direct, proxy = summary.points
+    assert proxy.usd_per_million_tokens > 1.5 * direct.usd_per_million_tokens
+    for title in (
+        "Cost of a million tokens",
+        "Input read from the cache",
+        "Time to the first token",
+    ):
+        assert rows(summary, title)["proxy"] == rows(summary, title)["direct"], title
+    [frontier] = charts(summary, "Throughput against interactivity")
+    assert frontier.series[0].dots == frontier.series[1].dots != []
+    costs = abreast.render(summary).partition("## Cost")[2]
+    [theirs, ours] = re.findall(r"\| m \| \w+ \| 1 \| (\S.*? \| .*?) \|", costs)[:2]
+    assert theirs == ours and "$1.52" in ours  # $0.00462 for the 3,042 tokens of two turns
+
+
+def test_an_arm_that_fails_the_dear_tasks_does_not_look_cheaper(tmp_path):
+    def alike(task, _):
+        return "big" if task % 2 else "small", 1.0
+
+    arms = {"all": alike, "some": lambda task, _: ("big", None) if task % 2 else alike(task, 0)}
+    summary = graded_run(tmp_path, arms, tasks=8, workload={"max_missing": 0.5})
+    assert [bar.value for _, bar in rows(summary, "Cost of a correct answer").values()] == [1, 1]
+    assert "costs $0.00100, against ≥$0.00100." in route_answers(summary)[0].text
 
 
 def test_a_large_run_says_which_models_and_routes_have_no_chart(tmp_path):
@@ -205,16 +203,19 @@ def test_a_large_run_says_which_models_and_routes_have_no_chart(tmp_path):
     assert "The first 6 of 7 models have charts." in (tmp_path / "report.html").read_text()
 
 
-def test_an_unfinished_run_makes_no_claim(tmp_path):
-    summary = made_up_run(tmp_path, on("proxy", lambda record: delay(record, 25)), unfinished=[3])
-    assert headline(summary) == "This run is invalid, so its figures are no result."
+def test_an_unfinished_run_first_says_that_it_is_no_result(tmp_path):
+    made_up_run(tmp_path, on("proxy", lambda record: delay(record, 25)), unfinished=[3])
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("This run is invalid, so its figures are no result.") < page.index(
+        "proxy adds"
+    )
 
 
 def test_saturated_rungs_are_hollow_and_lost_pairs_stand_beside_the_headline(crowded):
-    summary, _ = crowded
+    summary, markup = crowded
     [by_load] = charts(summary, "Time added to the first token, by load")
     assert [dot.hollow for dot in by_load.series[0].dots] == [False, False, True, True]
-    assert list(caveats(summary)) == ["That leaves out 1 failed or missing pair."]
+    assert "litellm: Latency leaves out the pairs that failed" in markup.partition("</header>")[0]
 
 
 def test_a_router_is_drawn_against_the_line_between_its_models(tmp_path):
@@ -223,21 +224,15 @@ def test_a_router_is_drawn_against_the_line_between_its_models(tmp_path):
     drawn = {s.name: [(round(d.x, 3), round(d.y, 3)) for d in s.dots] for s in chart.series}
     assert drawn["random mix"] == [(1, 0.667), (10, 0.9)]
     assert drawn["routed"] == [(4.1, 0.967)]  # of which the classifier costs 0.1
-    assert headline(summary) == (
-        "routed cannot be told from strong (reward 0.967 vs 0.900); "
-        "a correct answer costs $0.00424 vs $0.0111."
-    )
+    said = route_answers(summary)[0].text
+    assert said.startswith("Cannot tell routed from strong in reward: on 30 tasks it loses at most")
+    assert "A correct answer costs $0.00424, classifier included, against $0.0111." in said
 
 
 def test_an_arm_that_got_nothing_right_is_drawn_at_its_cost(tmp_path):
     arms = {"right": lambda *_: ("big", 1.0), "wrong": lambda *_: ("small", 0.0)}
     [chart] = charts(graded_run(tmp_path, arms, tasks=4), "Quality against cost")
     assert [(s.dots[0].x, s.dots[0].y) for s in chart.series] == [(10, 1), (1, 0)]
-
-
-def test_the_headline_warns_when_abreast_itself_fell_behind(tmp_path):
-    summary = made_up_run(tmp_path, report={"loop_lag_p90_ms": 40.0})
-    assert list(caveats(summary)) == ["abreast itself fell behind, so do not rely on this."]
 
 
 def test_hostile_names_and_errors_add_no_tag_or_attribute_even_inside_charts(crowded):

@@ -33,8 +33,8 @@ def in_terminal(summary):
             "proxy adds 25.0 ms to the first token (95% interval 24.7 to 25.3).",
         ),
         ((-9, -9.2, -8.8, -9), "proxy saves 9.0 ms to the first token (95% interval 8.7 to 9.3)."),
-        ((-9, 20, 4, 6), "cannot tell proxy from direct at the first token: +5.0 ms"),
-        ((25,), "proxy was 25.0 ms slower than direct to the first token, but one round gives no"),
+        ((-9, 20, 4, 6), "Cannot tell proxy from direct at the first token: it adds at most 24.1"),
+        ((25,), "proxy added 25.0 ms to the first token (one round gives no interval)."),
     ],
 )
 def test_the_answer_comes_first_and_claims_no_more_than_the_interval(tmp_path, by_round, sentence):
@@ -52,7 +52,7 @@ def test_the_headline_is_a_rung_without_queueing(tmp_path):
         tmp_path, change, load={"concurrency": [16, 1], "rounds": 2, "sessions": 16}
     )
     [(_, sentence)] = answers(summary)
-    assert sentence.startswith("at concurrency 1, proxy adds 25.0 ms")
+    assert sentence.startswith("proxy adds 25.0 ms to the first token at concurrency 1 (")
     assert "16*" in in_terminal(summary)
 
 

@@ -25,6 +25,8 @@ def paired_figures(point: Point, common: Requests) -> Paired:
     tpot_ms = stats.median(common.tpot_ms) if point.tpot_ms.count else None
     allowed = ratio(total(common.cacheable_tokens), total(common.planned_input_tokens))
     seconds = stats.by_round(common.ended_s, common.round, np.max)
+    reward = stats.mean(common.reward)
+    usd = None if reward is None else stats.mean(_bills_or_bounds(point, common))
     return Paired(
         requests=len(common),
         ttft_ms=distribution(common.ttft_ms),
@@ -34,13 +36,20 @@ def paired_figures(point: Point, common: Requests) -> Paired:
         cache_read_share=_cache_share(point, common),
         cache_allowed_share=allowed,
         usd_per_million_tokens=_usd_per_million(point, common),
+        mean_reward=reward,
+        usd_per_rollout=usd,
+        usd_per_correct=ratio(usd, reward),
     )
 
 
 def bills(point: Point, requests: Requests) -> Floats:
     """Return what each request cost, with an even share of the arm's classifier."""
+    return _bills_or_bounds(point, requests) * (np.nan if point.cost_is_upper_bound else 1)
+
+
+def _bills_or_bounds(point: Point, requests: Requests) -> Floats:
     classifier_usd = point.routing.classifier_cost_usd if point.routing else 0
-    if point.cost_usd is None or point.cost_is_upper_bound or classifier_usd is None:
+    if point.cost_usd is None or classifier_usd is None:
         return np.full(len(requests), np.nan)
     return requests.cost_usd + float(classifier_usd) / point.requests
 

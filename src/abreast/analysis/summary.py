@@ -173,6 +173,10 @@ class Paired(Figures, frozen=True, kw_only=True):
     cache_read_share: Interval = Interval()
     cache_allowed_share: float | None = None
     usd_per_million_tokens: Interval = Interval()
+    # For tasks, with an even share of the classifier:
+    mean_reward: float | None = None
+    usd_per_rollout: float | None = None
+    usd_per_correct: float | None = None
 
 
 class Sample(Figures, frozen=True, kw_only=True):

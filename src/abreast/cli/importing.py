@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import abreast
-from abreast.cli.shell import EXIT_BY_VERDICT, Json, app, parse_prices, say_where, show
+from abreast.cli.shell import EXIT_BY_VERDICT, Json, app, parse_prices, say_where, show_run
 
 importers = typer.Typer(
     help="Turn other tools' output into a run.", no_args_is_help=True, rich_markup_mode=None
@@ -83,8 +83,6 @@ def parse_folders(words: list[str]) -> dict[str, Path]:
 
 def _show_import(result: "abreast.RunResult", as_json: bool) -> NoReturn:
     """Print an imported run's report, and exit by its verdict."""
-    from abreast.report.run_report import run_report
-
-    show(result.summary, run_report(result.summary), as_json)
+    show_run(result, as_json)
     say_where(result)
     raise typer.Exit(EXIT_BY_VERDICT[result.summary.verdict])

@@ -17,6 +17,7 @@ from abreast.cli import EXIT_FAILED, EXIT_INVALID
 from abreast.errors import EvidenceError, UntrustedError
 
 if TYPE_CHECKING:
+    from abreast.analysis.diff import Diff
     from abreast.report.document import Document
     from abreast.report.progress import ProgressLine
     from abreast.runner.run import RunResult
@@ -129,6 +130,17 @@ def show(value: object, document: "Document", as_json: bool) -> None:
 
         with _printing():
             print_document(document, sys.stdout)
+
+
+def show_run(result: "RunResult", as_json: bool, repeat: "Diff | None" = None) -> None:
+    """Print a run's summary for programs, or one screen of it for people."""
+    if as_json:
+        emit_json(result.summary)
+        return
+    from abreast.report.screen import screen
+    from abreast.report.terminal import width_of
+
+    show(None, screen(result.summary, result.folder, width_of(sys.stdout), repeat), False)
 
 
 def emit_json(value: object) -> None:

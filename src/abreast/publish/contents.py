@@ -12,9 +12,10 @@ from abreast.evidence import layout
 from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import JSON_ERRORS
 from abreast.publish.clone import Clone
-from abreast.report.answer import answers, verdict_line
+from abreast.report.answer import answers
 from abreast.report.document import Heading, Items, Paragraph
 from abreast.report.markdown import to_markdown
+from abreast.report.verdict import verdict_line
 
 FORMAT = 1
 
@@ -33,8 +34,9 @@ _DIGEST_SHOWN = 12
 _INTRODUCTION = """\
 # Benchmark results
 
-Newest first. Runs with the same digest played the same recipe on the same data. To check one, clone
-this repository and run `abreast verify` on its folder. `abreast publish` writes this page.
+Newest first. Runs with the same digest played the same recipe on the same data. A verdict follows
+that recipe's gates, and endorses no route. To check a run, clone this repository and run
+`abreast verify` on its folder. `abreast publish` writes this page.
 """
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from abreast.report.chart import AnyChart
 
-Tone = Literal["plain", "strong", "quiet", "good", "bad"]
+Tone = Literal["plain", "strong", "quiet", "good", "wary", "bad"]
 Outcome = Literal["pass", "fail", "not tested", "waived", "warning"]
 
 _SIGNS = {"pass": "✓", "fail": "✗", "not tested": "?", "waived": "!", "warning": "!"}

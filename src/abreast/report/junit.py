@@ -7,8 +7,8 @@ from junitparser import Failure, JUnitXml, TestCase, TestSuite
 from junitparser.junitparser import FinalResult
 
 from abreast.analysis.summary import GateResult, Summary
-from abreast.report.answer import verdict_line
 from abreast.report.document import printable
+from abreast.report.verdict import verdict_line
 
 
 def junit_case(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from abreast.analysis.summary import Difference, Estimate, RewardDifference
+from abreast.analysis.summary import Difference, Estimate, Interval, RewardDifference
 
 UNKNOWN = "-"
 
@@ -68,15 +68,40 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
+def first_few(names: Sequence[str], most: int) -> str:
+    """Write a list, and count what it has beyond the `most`."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
 def span(values: Sequence[Any], write: Callable[[Any], str]) -> str:
     """Write the first and the last value as `3 to 7`, or as one if they read the same."""
     return " to ".join(dict.fromkeys([write(values[0]), write(values[-1])]))
 
 
-def with_interval(difference: Difference) -> str:
+def with_interval(difference: Estimated) -> str:
     """Write a difference as `+25.1 [24.6, 25.6]`."""
     if difference.low is None or difference.high is None:
         return number(difference.delta, signed=True)
     like = max(abs(difference.low), abs(difference.high))
     low, high = (number(end, like=like) for end in (difference.low, difference.high))
     return f"{number(difference.delta, signed=True, like=like)} [{low}, {high}]"
+
+
+def within(figure: Interval, write: Callable[[float | None], str] = number) -> str:
+    """Write a figure as `866 [850, 881]`."""
+    ends = "" if figure.low is None else f" [{write(figure.low)}, {write(figure.high)}]"
+    return write(figure.value) + ends
+
+
+def dollars_with_interval(added: Estimate) -> str:
+    """Write a difference in cost as `+$0.93 [$0.81, $1.05]`."""
+    ends = "" if added.low is None else f" [{dollars(added.low)}, {dollars(added.high)}]"
+    return dollars(added.delta, signed=True) + ends
+
+
+def side_of(found: Estimated | None) -> int:
+    """Return on which side of 0 an interval lies, and 0 if there is none or it holds 0."""
+    if found is None or found.low is None or found.high is None:
+        return 0
+    return (found.low > 0) - (found.high < 0)

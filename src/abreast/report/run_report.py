@@ -2,33 +2,43 @@
 
 import re
 import shlex
-from collections.abc import Iterator
 from datetime import UTC
 
 from abreast.analysis.statistics import add_up
-from abreast.analysis.summary import Point, Summary
+from abreast.analysis.summary import Summary
 from abreast.report import document as doc
+from abreast.report.answer import route_answers
 from abreast.report.chart import AnyChart
 from abreast.report.document import Document
-from abreast.report.numbers import dollars, duration, number
+from abreast.report.numbers import dollars
 from abreast.report.sections import arms, overhead, quality, tools
-from abreast.report.sections.grouping import drawable, place_of, rungs_of, with_charts
+from abreast.report.sections.grouping import (
+    MOST_MODELS,
+    drawable,
+    models_of,
+    place_of,
+    rungs_of,
+    with_charts,
+)
 from abreast.report.sections.opening import opening
+from abreast.report.sections.remarks import failed_gates, remarks
+from abreast.report.sections.sample import sample_section
 
 _MOST_OPEN_FINDINGS, _MOST_OPEN_PLACES = 6, 2
-_NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS = 100.0, 10
-_FULL_LOAD = 0.8
 
 
 def run_report(summary: Summary) -> Document:
     """Lay a summary out."""
     leading, figures = _graded(summary) if summary.workload == "tasks" else _replayed(summary)
     return [
-        *opening(summary, leading or drawable(arms.failure_charts(summary))[:1]),
+        *opening(summary, route_answers(summary), summary.description),
+        doc.Charts(leading or drawable(arms.failure_charts(summary))[:1]),
+        *_uncharted(summary),
         *_failed_gates(summary),
         *quality.coverage_section(summary),
         *_findings(summary),
         *figures,
+        *sample_section(summary),
         *tools.metered_cost_section(summary),
         *tools.ledger_section(summary),
         *arms.failures_section(summary),
@@ -47,11 +57,12 @@ def _replayed(summary: Summary) -> tuple[list[AnyChart], Document]:
     return leading[:2], [
         *overhead.overhead_section(summary),
         *overhead.hop_section(summary),
+        *overhead.session_section(summary),
         *with_charts(overhead.size_section(summary), overhead.size_charts(summary)),
-        *_on_page("Throughput and interactivity", drawable(arms.throughput_charts(summary))),
         *arms.latency_section(summary),
         doc.OnPage([doc.Heading("Token arrivals"), shown]),
-        *arms.tokens_section(summary),
+        *arms.throughput_section(summary),
+        *arms.cost_section(summary),
         *tools.calls_section(summary),
         *tools.router_section(summary),
         *tools.harness_section(summary),
@@ -79,15 +90,17 @@ def _on_page(title: str, charts: list[AnyChart]) -> Document:
     return [doc.OnPage([doc.Heading(title), doc.Charts(charts)])] if charts else []
 
 
+def _uncharted(summary: Summary) -> Document:
+    models = len(models_of(summary))
+    words = f"The first {MOST_MODELS} of {models} models have charts. The tables hold them all."
+    return [doc.OnPage([doc.Paragraph(words, "quiet")])] if models > MOST_MODELS else []
+
+
 def _failed_gates(summary: Summary) -> Document:
-    items, absent = [], set()
-    for gate in summary.gates:
-        place = place_of(gate)
-        # A point that fails a gate on its evidence needs no further complaints.
-        if not gate.passed and place not in absent:
-            items.append((gate.name, f"{place}: {gate.message}." if place else f"{gate.message}."))
-            if gate.kind == "evidence":
-                absent.add(place)
+    items = [
+        (gate.name, ": ".join(filter(None, [place_of(gate), f"{gate.message}."])))
+        for gate in failed_gates(summary)
+    ]
     return [doc.Heading("Failed gates"), doc.Items(items)] if items else []
 
 
@@ -122,45 +135,12 @@ def _requoted(words: str) -> str:
     return re.sub(r"`([^`\s][^`]*[^`\s])`", r"“\1”", words)
 
 
-def _remarks_on(point: Point) -> Iterator[str]:
-    if point.throttled_s:
-        yield f"throttled for {number(point.throttled_s)} s of {duration(point.measured_s)}"
-    if point.failed_priming:
-        yield f"{point.failed_priming:,} priming requests failed, which left the cache colder"
-    if not point.coverage and (empty := point.requests - point.failed - point.ttft_ms.count):
-        yield f"{empty:,} replies ended properly but held no token"
-    stall_ms = point.longest_stall_ms.max or 0
-    if stall_ms > max(_NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS * (point.tpot_ms.p50 or 0)):
-        yield f"the longest stall inside a reply was {number(stall_ms)} ms"
-    lanes = None if point.coverage or point.concurrency == 1 else point.playing_lanes
-    if lanes and lanes < _FULL_LOAD * point.concurrency:
-        yield (
-            f"only {number(lanes)} lanes were playing on average, so throughput is understated "
-            "(`duration_s` keeps them all busy)"
-        )
-    if point.abandoned_turns:
-        yield f"{point.abandoned_turns:,} turns were not sent after a context overflow"
-    if point.failed and point.requests_without_usage and point.cost_usd is not None:
-        yield f"{point.requests_without_usage:,} failures may be billed on top of the cost"
-    if point.claimed_cost_usd:
-        yield f"the route itself claims a cost of {dollars(point.claimed_cost_usd)}"
-
-
 def _notes(summary: Summary) -> Document:
     """Say what was left out, and what qualifies the figures."""
-    notes = list(summary.notes)
-    for point in summary.points:
-        if remarks := "; ".join(_remarks_on(point)):
-            notes.append(f"{place_of(point)}: {remarks}.")
-    for c in summary.comparisons:
-        if c.e2e_ms.pairs < c.pairs and not c.reward:
-            notes.append(
-                f"{place_of(c)}: the end-to-end overhead rests on the "
-                f"{c.e2e_ms.pairs:,} of {c.pairs:,} pairs whose replies are equally long."
-            )
-    for check in summary.ledgers:
-        if check.other_rows:
-            notes.append(f"{check.other_rows:,} ledger rows of {check.arm} are not from this run.")
+    notes = [*remarks(summary)]
+    if usd := sum(point.cost_usd or 0 for point in summary.points):
+        known = "" if all(p.cost_usd is not None for p in summary.points) else " that have a cost"
+        notes.append(f"The measured requests of all arms{known} came to {dollars(usd)}.")
     for what, spend in (("Warm-up", summary.warmup), ("Broken rounds", summary.discarded)):
         if spend.requests:
             failed = f" ({spend.failed:,} failed)" if spend.failed else ""
@@ -186,11 +166,14 @@ def _receipt(summary: Summary) -> Document:
     cores = f"{machine.cores} cores" if machine.cores else None
     memory, system = f"{machine.memory_gib:g} GiB", f"{machine.system} on {machine.architecture}"
     services = (f"{name} {v or '(version unknown)'}" for name, v in facts.services.items())
+    rounds = str(facts.rounds)
+    if facts.precision_ms:
+        rounds = f"until ±{facts.precision_ms:g} ms, at most {rounds}"
     items = {
         "Run": summary.run_id + repeats,
         "Started": f"{facts.started_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
         "Command": shlex.join(facts.command),
-        "Method": f"engine {summary.engine}, rounds {facts.rounds}, seed {facts.seed}",
+        "Method": f"engine {summary.engine}, rounds {rounds}, seed {facts.seed}",
         "Recipe digest": summary.recipe_digest,
         "Git revision": git and git.revision + ", with uncommitted changes" * git.dirty,
         summary.workload.capitalize(): f"{facts.dataset_size:,} from {facts.dataset}",

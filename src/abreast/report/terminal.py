@@ -1,5 +1,6 @@
 """Print a document in at most 100 columns."""
 
+import io
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -13,17 +14,35 @@ from abreast.report.document import Document, blocks_of, printable
 WIDTH = 100
 
 _GAP = "  "
-_STYLES = {"plain": "", "strong": "bold", "quiet": "dim", "good": "bold green", "bad": "bold red"}
+_STYLES = {
+    "plain": "",
+    "strong": "bold",
+    "quiet": "dim",
+    "good": "bold green",
+    "wary": "bold yellow",
+    "bad": "bold red",
+}
 _MARK_STYLES = {"pass": "green", "fail": "bold red", "not tested": "dim"}
 
 
 def print_document(document: Document, file: TextIO) -> None:
     """Write a document, in colour if the file is a terminal."""
-    console = Console(file=file, highlight=False)
-    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    file.writelines(f"{line}\n" for line in lines_of(document, width_of(file), file))
+
+
+def width_of(file: TextIO) -> int:
+    """Return how many columns a document gets in this file."""
+    console = Console(file=file)
+    return min(console.width, WIDTH) if console.is_terminal else WIDTH
+
+
+def lines_of(document: Document, width: int, file: TextIO | None = None) -> list[str]:
+    """Return a document's lines, with the colours that `file` can show."""
+    console = Console(file=file or io.StringIO(), highlight=False)
+    console.width = width
     with console.capture() as captured:
         _print(document, console)
-    file.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    return [line.rstrip() for line in captured.get().splitlines()]
 
 
 def _print(document: Document, console: Console) -> None:

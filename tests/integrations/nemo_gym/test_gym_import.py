@@ -96,7 +96,8 @@ def test_a_run_gives_the_figures_of_its_folders(made):
     assert {name: routed["routing"][name] for name in wanted} == wanted
     assert {record["e2e_ms"] for record in run.records(ok=True)} == {500}
     assert (fixed["cost_usd"], routed["cost_usd"]) == (16 * (100 + 10 * 10) / 1e6, None)
-    assert "4/11/1" in run.stdout and "3,520" in run.stdout
+    report = (run.folder / "report.md").read_text()
+    assert "4/11/1" in report and "3,520" in report
 
 
 @pytest.mark.real_data
@@ -144,14 +145,15 @@ def test_a_real_run_gives_its_published_figures(real):
     }
     assert run.point("strong-only")["cost_usd"] == (1820 * 1 + 112 * 10) / 1e6
     assert run.point("policy-model")["cost_usd"] is None
-    assert "4/12/0" in run.stdout and "3,786" in run.stdout
+    report = (run.folder / "report.md").read_text()
+    assert "4/12/0" in report and "3,786" in report
 
 
 def test_missing_rollouts_make_it_invalid_unless_they_are_allowed(either, tmp_path):
     run, folders = either
     assert (run.status, run.summary["verdict"]) == (3, "invalid")
     assert run.summary["reasons"] == ["incomplete"]
-    assert "cannot show an advantage" in " ".join(run.stdout.split())
+    assert "in reward: on 8 tasks it loses at most" in " ".join(run.stdout.split())
     assert abreast.verify(run.folder).intact
     allowed = abreast.import_gym(folders, out=tmp_path / "allowed", max_missing=0.12)
     assert allowed.summary.verdict == "pass"

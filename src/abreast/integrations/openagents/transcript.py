@@ -14,7 +14,8 @@ from abreast.errors import AbreastError, EvidenceError
 from abreast.evidence.stored import StoredRun
 from abreast.integrations.openagents.client import PAGE, Client, Granted, Thread, within_bytes
 from abreast.recipe.model import Recipe
-from abreast.report.answer import answers, verdict_line
+from abreast.report.answer import answers
+from abreast.report.verdict import verdict_line
 from abreast.runner.execution import INTERRUPTED
 
 BATCH = 100

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import key_of
 from abreast.report.chart import AnyChart, Axis, Bar, Box, Chart, Dot, Row, Rows, Series, Steps
 from abreast.report.document import Document, Heading, Items, OnPage, Paragraph, Table, section
-from abreast.report.numbers import count, dollars, number, percent
+from abreast.report.numbers import UNKNOWN, count, dollars, number, percent, within
 from abreast.report.sections import grouping
+
+
+def _paired(summary: Summary) -> str:
+    return " Over the requests that every arm answered." if summary.comparisons else ""
 
 
 def latency_section(summary: Summary) -> Document:
@@ -17,7 +23,10 @@ def latency_section(summary: Summary) -> Document:
         spreads = p.ttft_ms, p.tpot_ms, p.e2e_ms
         latencies = (" / ".join(map(number, (s.p50, s.p90, s.p99))) for s in spreads)
         table.add(*grouping.row_of(p), count(p.requests), count(p.failed), *latencies)
-    legend = "p50 / p90 / p99. A dash is unknown, undefined, or more than the sample supports."
+    legend = (
+        "p50 / p90 / p99 of each arm's own requests, paired or not. A dash is unknown, undefined, "
+        "or more than the sample supports."
+    )
     return grouping.with_charts(section("Latency", table, legend), ttft_charts(summary))
 
 
@@ -26,7 +35,7 @@ def ttft_charts(summary: Summary) -> Iterator[AnyChart]:
     spreads = {key_of(s): s for s in summary.illustrations.ttft_ms}
 
     def box(point: Point) -> tuple[str, Box | None]:
-        ttft, s = point.ttft_ms, spreads.get(key_of(point))
+        ttft, s = point.paired.ttft_ms, spreads.get(key_of(point))
         if ttft.p50 is None:
             return "unknown", None
         p10, p25, p75 = (s.p10, s.p25, s.p75) if s else (None, None, None)
@@ -37,10 +46,12 @@ def ttft_charts(summary: Summary) -> Iterator[AnyChart]:
         "p99, each where the sample supports it."
     )
     x = Axis("TTFT, ms", may_be_log=True)
-    return grouping.point_charts(summary, "Time to the first token", x, caption, box)
+    return grouping.point_charts(
+        summary, "Time to the first token", x, caption + _paired(summary), box
+    )
 
 
-def throughput_charts(summary: Summary) -> Iterator[AnyChart]:
+def _throughput_charts(summary: Summary) -> Iterator[AnyChart]:
     """Set all users' tokens against one user's pace, as AgentX's frontier does."""
     looks, several = grouping.looks_of(summary), len(grouping.rungs_of(summary)) > 1
     x, y = Axis("output tokens/s for one user"), Axis("output tokens/s in all")
@@ -49,13 +60,18 @@ def throughput_charts(summary: Summary) -> Iterator[AnyChart]:
         for arm, look in looks.items():
             dots, labelled = [], several and not any(each.dots for each in series)
             for point in (point for point in points if point.arm == arm):
-                pace, total = point.output_tokens_per_s_per_user, point.output_tokens_per_s
-                if pace is None or total is None:
+                pace, total = (
+                    point.paired.output_tokens_per_s_per_user,
+                    point.paired.output_tokens_per_s,
+                )
+                if pace is None or total.value is None:
                     unknown.append(grouping.name_of(summary, point))
                 else:
-                    dots.append(Dot(pace, total, label=f"×{point.concurrency}" * labelled))
+                    label = f"×{point.concurrency}" * labelled
+                    dots.append(Dot(pace, total.value, total.low, total.high, label=label))
             series.append(Series(arm, dots, look))
         caption = "Up and to the right is better. One user's pace is 1 over the median TPOT."
+        caption += _paired(summary)
         caption += grouping.left_out(unknown, "since TPOT or throughput is undefined")
         scope = grouping.scope_of(points)
         yield Chart("Throughput against interactivity", x, y, series, caption, scope)
@@ -84,38 +100,54 @@ def arrival_charts(summary: Summary) -> Iterator[AnyChart]:
         yield Rows(title, x, rows, caption, scope)
 
 
-def tokens_section(summary: Summary) -> Document:
-    """Show the throughput, cache reads and cost of a replay."""
-    columns = ["arm", "conc", "out tok/s", "per user", "cached", "allowed", "cost", "per M tok"]
-    table = Table([*columns, "per session"])
+def throughput_section(summary: Summary) -> Document:
+    """Show the throughput and the cache reads of a replay."""
+    columns = ["arm", "conc", "out tok/s", "per user", "cached", "allowed"]
+    differ = any(p.paired.requests < p.requests - p.failed for p in summary.points)
+    table = Table(columns + ["own out tok/s"] * differ)
     for p in summary.points:
-        bound = "≤" if p.cost_is_upper_bound and p.cost_usd is not None else ""
-        rates = map(number, (p.output_tokens_per_s, p.output_tokens_per_s_per_user))
-        shares = map(percent, (p.cache_read_share, p.cache_allowed_share))
-        per_session = "~" * p.usd_per_session_is_estimate + dollars(p.usd_per_session)
-        costs = dollars(p.cost_usd), dollars(p.usd_per_million_tokens), per_session
-        table.add(*grouping.row_of(p), *rates, *shares, *(bound + cost for cost in costs))
+        both = p.paired
+        rates = within(both.output_tokens_per_s), number(both.output_tokens_per_s_per_user)
+        shares = within(both.cache_read_share, percent), percent(both.cache_allowed_share)
+        own = [within(p.intervals.output_tokens_per_s)] * differ
+        table.add(*grouping.row_of(p), *rates, *shares, *own)
     legend = (
-        "Cached: the share of input read from the cache. Allowed: what a perfect cache would read. "
-        "Per M tok: per million tokens, input plus output."
+        f"With 95% intervals.{_paired(summary)} Cached: the share of input read from the cache. "
+        "Allowed: what a perfect cache would read."
     )
-    if any(p.usd_per_session_is_estimate for p in summary.points):
-        legend += " ~ Scaled up from parts of sessions."
-    if any(c.unmatched for c in summary.comparisons):
-        legend += " The arms reached different turns, so compare them by the paired cost above."
-    tables = section("Throughput, cache and cost", table, legend)
-    document = grouping.with_charts(tables, _cache_charts(summary), cost_charts(summary))
+    legend += " Own: with the requests that not every arm reached." * differ
+    tables = section("Throughput and cache", table, legend)
+    return grouping.with_charts(tables, _throughput_charts(summary), _cache_charts(summary))
+
+
+def cost_section(summary: Summary) -> Document:
+    """Show what the same work of a replay costs on each arm."""
     if all(point.cost_usd is None for point in summary.points):
         words = "Cost is unknown: a price or the replies' usage is missing."
-        document.append(OnPage([Paragraph(words, "quiet")]))
-    return document
+        return [Heading("Cost"), Paragraph(words)]
+    ratios = {key_of(c): within(c.cost_ratio, _times) for c in summary.comparisons}
+    table = Table(["arm", "conc", "per M tokens", "per session"] + ["× baseline"] * bool(ratios))
+    for p in summary.points:
+        rate = within(p.paired.usd_per_million_tokens, dollars)
+        session = within(replace(p.intervals.usd_per_session, value=p.usd_per_session), dollars)
+        costs = rate, "~" * (p.usd_per_session_is_estimate and session != UNKNOWN) + session
+        cells = ["≤" * (p.cost_is_upper_bound and cost != UNKNOWN) + cost for cost in costs]
+        table.add(*grouping.row_of(p), *cells, *[ratios.get(key_of(p), UNKNOWN)] * bool(ratios))
+    legend = f"With 95% intervals.{_paired(summary)} Tokens are input plus output."
+    if any(p.usd_per_session_is_estimate for p in summary.points):
+        legend += " ~ Scaled to a whole session of the corpus."
+    return grouping.with_charts(section("Cost", table, legend), cost_charts(summary))
+
+
+def _times(factor: float | None) -> str:
+    return UNKNOWN if factor is None else f"{factor:,.2f}"
 
 
 def _cache_charts(summary: Summary) -> Iterator[AnyChart]:
     """Set the cache reads that each arm reported against those that the traces allow."""
 
     def reads(point: Point) -> tuple[str, Bar | None]:
-        seen, allowed = point.cache_read_share, point.cache_allowed_share
+        seen, allowed = point.paired.cache_read_share.value, point.paired.cache_allowed_share
         words = "unknown" if seen is None else f"{percent(seen)} seen"
         if allowed is not None:
             words += f", {percent(allowed)} expected"
@@ -124,22 +156,22 @@ def _cache_charts(summary: Summary) -> Iterator[AnyChart]:
 
     x = Axis("share of input tokens", unit="share", most=1)
     words = "The bar is what the replies reported; the outline is what a perfect cache would read."
-    return grouping.point_charts(summary, "Input read from the cache", x, words, reads)
+    return grouping.point_charts(
+        summary, "Input read from the cache", x, words + _paired(summary), reads
+    )
 
 
 def cost_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show what a million tokens cost on each arm."""
 
     def cost(point: Point) -> tuple[str, Bar | None]:
-        if (usd := point.usd_per_million_tokens) is None:
+        if (usd := point.paired.usd_per_million_tokens.value) is None:
             return "unknown", None
         return "≤" * point.cost_is_upper_bound + dollars(usd), Bar(usd)
 
-    caption = "The replies' own usage, at the prices in the receipt."
+    caption = "The replies' own usage, at the prices in the receipt." + _paired(summary)
     if any(point.cost_is_upper_bound for point in summary.points):
         caption += " ≤ Cache reads were not reported, so all input is priced as fresh."
-    if any(comparison.unmatched for comparison in summary.comparisons):
-        caption += " The arms reached different turns: the paired cost compares the same work."
     x = Axis("USD per million tokens, input plus output", unit="dollars")
     return grouping.point_charts(summary, "Cost of a million tokens", x, caption, cost)
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from abreast.analysis.diff import HOP_LATENCIES
-from abreast.analysis.summary import Comparison, Difference, Summary
-from abreast.report.answer import headlines, is_hop_partial, warnings
+from abreast.analysis.summary import Comparison, Difference, Estimate, Summary
+from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Chart, Dot, Interval, Row, Rows, Series
+from abreast.report.claims import is_hop_partial, warnings
 from abreast.report.document import Document, Table, section
-from abreast.report.numbers import count, dollars, number, short_count, with_interval
+from abreast.report.numbers import count, dollars_with_interval, short_count, with_interval
 from abreast.report.sections import grouping
 
 _ADDED = Axis("ms added")
@@ -23,13 +26,13 @@ _TITLES = {
 def overhead_section(summary: Summary) -> Document:
     """Show the paired differences."""
     table = Table(["arm", "conc", "pairs", "lost", "TTFT ms", "TPOT ms", "end to end ms"])
-    tail = Table(["arm", "conc", "TTFT mean ms", "TTFT p90 ms", "TTFT p99 ms", "mean cost/request"])
+    means = Table(["arm", "conc", "TTFT ms", "end to end ms", "failed, % of requests"])
     for c in summary.comparisons:
         lost = f"{c.failed_pairs}+{c.unmatched}" if c.failed_pairs or c.unmatched else "0"
         differences = map(with_interval, (c.ttft_ms, c.tpot_ms, c.e2e_ms))
         table.add(*_row_of(c), count(c.pairs), lost, *differences)
-        spread = _signed(c.ttft_ms.mean_delta, c.ttft_ms.p90_delta, c.ttft_ms.p99_delta)
-        tail.add(*_row_of(c), *spread, dollars(c.cost_usd.delta, signed=True))
+        failed = {end: share and 100 * share for end, share in asdict(c.error_rate).items()}
+        means.add(*_row_of(c), _mean(c.ttft_ms), _mean(c.e2e_ms), with_interval(Estimate(**failed)))
     legend = (
         "Medians of paired differences [95% interval]. Lost: failed pairs + unmatched requests."
     )
@@ -41,18 +44,17 @@ def overhead_section(summary: Summary) -> Document:
     if summary.workload == "tasks":  # other models answer, so the difference is no hop's overhead
         return section(f"Latency against {baseline}", table, legend)
     tables = section(f"Overhead against {baseline}", table, legend)
-    tables += section("Mean and tail of the paired differences", tail)
+    tables += section("Means of the paired differences", means)
     return grouping.with_charts(tables, rung_charts(summary))
 
 
 def hop_section(summary: Summary) -> Document:
     """Show the paired differences without the model server's own time."""
-    columns = ["arm", "conc", "pairs", "TTFT ms", "TTFT mean ms", "TTFT p99 ms", "end to end ms"]
-    table = Table(columns)
+    table = Table(["arm", "conc", "pairs", "TTFT ms", "TTFT mean ms", "end to end ms"])
     for c in summary.comparisons:
         if ttft := c.hop_ttft_ms:
-            tail, e2e = _signed(ttft.mean_delta, ttft.p99_delta), c.hop_e2e_ms or Difference()
-            cells = count(ttft.pairs), with_interval(ttft), *tail, with_interval(e2e)
+            e2e = c.hop_e2e_ms or Difference()
+            cells = count(ttft.pairs), with_interval(ttft), _mean(ttft), with_interval(e2e)
             table.add(*_row_of(c), *cells)
     legend = (
         "Paired differences, less the time that the model server reports for each request. That "
@@ -63,6 +65,18 @@ def hop_section(summary: Summary) -> Document:
         legend += " * The upstream was saturated, and the wait in its queue is still inside."
     charts = route_charts(summary, "hop_e2e_ms")
     return grouping.with_charts(section("The hop alone", table, legend), charts)
+
+
+def session_section(summary: Summary) -> Document:
+    """Show what each arm adds to a whole session."""
+    table = Table(["arm", "conc", "waiting, s", "cost"])
+    for c in summary.comparisons:
+        if added := c.per_session:
+            table.add(
+                *_row_of(c), with_interval(added.wait_s), dollars_with_interval(added.cost_usd)
+            )
+    legend = "The paired differences, added up over a whole session of the corpus [95% interval]."
+    return section("Overhead per session", table, legend)
 
 
 def size_section(summary: Summary) -> Document:
@@ -81,8 +95,8 @@ def _row_of(c: Comparison) -> tuple[str, str, str]:
     return c.model, c.arm, f"{c.concurrency}{'*' * c.upstream_saturated}"
 
 
-def _signed(*values: float | None) -> list[str]:
-    return [number(value, signed=True) for value in values]
+def _mean(found: Difference) -> str:
+    return with_interval(Estimate(delta=found.mean_delta, low=found.mean_low, high=found.mean_high))
 
 
 def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from abreast.analysis.routing import total_usd
 from abreast.analysis.summary import Mix, Point, RewardDifference, Summary, points_beside
-from abreast.report.answer import headlines, marked_cost, per_correct
+from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Bar, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Document, Table, section
 from abreast.report.numbers import count, dollars, number, percent, score, score_with_interval, span
+from abreast.report.reward_claims import marked_cost, per_correct
 from abreast.report.sections import grouping
 
 _ROLLOUTS = 1000
@@ -39,8 +39,9 @@ def reward_section(summary: Summary) -> Document:
         cells = score(p.mean_reward), *counts, number(p.e2e_ms.mean), per_correct(p)
         arms.add(*grouping.row_of(p), *cells)
     legend = (
-        "Means over completed rollouts. Per correct: all that the arm cost, its classifier "
-        "included, over its correct answers. A dash is unknown or undefined."
+        "Means over each arm's completed rollouts. Per correct: what those that every arm "
+        "completed cost, the classifier included, over the correct ones among them. A dash is "
+        "unknown or undefined."
     )
     tables = section("Reward and cost", arms, legend)
 
@@ -119,8 +120,11 @@ def frontier_charts(summary: Summary) -> Iterator[AnyChart]:
             [(router, mix)] = mixes.items()
             series, caption = _against_the_mix(router, mix, rung, looks)
         else:
-            series = [_arm(p, _usd_per_rollout(p), p.mean_reward, looks) for p in rung.values()]
-            caption = "Each arm over its own completed rollouts, with its classifier's cost."
+            series = [
+                _arm(p, p.paired.usd_per_rollout, p.paired.mean_reward, looks)
+                for p in rung.values()
+            ]
+            caption = "Over the rollouts that every arm completed, with its classifier's cost."
         if any(dot.hollow for each in series for dot in each.dots):
             caption += " A hollow mark's cost is only a bound."
         absent = (each.name for each in series if not each.dots)
@@ -164,11 +168,6 @@ def _dots(usd: float | None, reward: float | None, *, hollow: bool) -> list[Dot]
     return [] if usd is None or reward is None else [Dot(usd * _ROLLOUTS, reward, hollow=hollow)]
 
 
-def _usd_per_rollout(point: Point) -> float | None:
-    usd, completed = total_usd(point), point.coverage.completed if point.coverage else 0
-    return usd / completed if usd is not None and completed else None
-
-
 def reward_charts(summary: Summary) -> Iterator[AnyChart]:
     """Show each paired difference in reward, and what a correct answer costs."""
     looks = grouping.looks_of(summary)
@@ -180,12 +179,12 @@ def reward_charts(summary: Summary) -> Iterator[AnyChart]:
         yield Rows(title, _DIFFERENCE, rows, _INTERVALS, grouping.scope_of(comparisons))
 
     def cost(point: Point) -> tuple[str, Bar | None]:
-        if point.usd_per_correct is None:
+        if (usd := point.paired.usd_per_correct) is None:
             return "unknown or undefined", None
-        return f"{per_correct(point)} each", Bar(point.usd_per_correct * _ROLLOUTS)
+        return f"{per_correct(point)} each", Bar(usd * _ROLLOUTS)
 
     x = Axis(f"USD per {_ROLLOUTS:,} correct answers", unit="dollars")
-    caption = "All that an arm cost, its classifier included, over its correct answers."
+    caption = "Over the rollouts that every arm completed, with its classifier's cost."
     yield from grouping.point_charts(summary, "Cost of a correct answer", x, caption, cost)
 
 

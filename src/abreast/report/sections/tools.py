@@ -1,7 +1,8 @@
 """What others counted, beside our own figures: the official harness, routers and meters."""
 
 from abreast.analysis.routing import has_classifier
-from abreast.analysis.summary import Summary
+from abreast.analysis.summary import Summary, points_beside
+from abreast.analysis.table import key_of
 from abreast.report.document import Document, Table, section
 from abreast.report.numbers import UNKNOWN, count, dollars, number, percent
 from abreast.report.sections.grouping import row_of
@@ -74,8 +75,11 @@ def calls_section(summary: Summary) -> Document:
             cells = *counts, number(to.mean_latency_ms), dollars(to.cost_usd)
             table.add(p.model, p.arm, called, str(p.concurrency), *cells)
     is_apart = summary.workload != "tasks" and any(map(has_classifier, summary.points))
-    legend = "A classifier's tokens and cost are in no other figure of this report."
-    return section("Calls by model", table, legend * is_apart)
+    legend = "Each arm's own calls, paired or not."
+    legend += (
+        " A classifier's tokens and cost are in no other figure but a bill's ratio." * is_apart
+    )
+    return section("Calls by model", table, legend)
 
 
 def router_section(summary: Summary) -> Document:
@@ -117,12 +121,16 @@ def ledger_section(summary: Summary) -> Document:
 
 
 def metered_cost_section(summary: Summary) -> Document:
-    """Set each ledger's rate beside our own and the baseline's."""
+    """Set each ledger's rate beside our own, and the baseline's if that did the same work."""
     table = Table(["arm", "conc", "by its ledger", "by our count", "baseline"])
-    rates = {(p.model, p.arm, p.concurrency): p.usd_per_million_tokens for p in summary.points}
+    points = {key_of(point): point for point in summary.points}
     for check in summary.ledgers:
-        if "cost_usd" in check.figures and (lanes := check.concurrency):
-            ours = (rates[check.model, arm, lanes] for arm in (check.arm, summary.points[0].arm))
-            cells = map(dollars, (check.usd_per_million_tokens, *ours))
-            table.add(check.model, check.arm, str(lanes), *cells)
-    return section("Cost per million tokens, input plus output", table)
+        if "cost_usd" in check.figures and check.concurrency:
+            own = points[key_of(check)]
+            baseline = points_beside(own, summary.points)[summary.points[0].arm]
+            is_paired = own.paired.requests == own.requests
+            theirs = baseline.paired.usd_per_million_tokens.value if is_paired else None
+            cells = map(dollars, (check.usd_per_million_tokens, own.usd_per_million_tokens, theirs))
+            table.add(check.model, check.arm, str(check.concurrency), *cells)
+    legend = "A ledger counts all of an arm's requests. The baseline is shown if it had them too."
+    return section("Cost per million tokens, input plus output", table, legend)

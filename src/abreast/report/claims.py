@@ -1,0 +1,131 @@
+"""What a replay shows about a route, in words that claim no more than its intervals do."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.report.numbers import count, number, percent, side_of
+
+# An interval is sharp enough within so many ms, or this share of the baseline's median.
+USEFUL_MS, USEFUL_SHARE = 1.0, 0.05
+_MOST_GROWTH = 10  # an estimate that would take more than ten times the sample is about 0
+
+
+class Claim(NamedTuple):
+    """A clause that follows the arm's name, if there is one to make, and whole sentences."""
+
+    clause: str | None
+    sentences: list[str]
+
+
+def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Claim:
+    """Say what an arm adds to the first token. The sentences call it `name`."""
+    ttft, hop = c.ttft_ms, [*_hop_alone(c)]
+    if ttft.delta is None:
+        why = f"no request gave a token on both it and {c.baseline}"
+        return Claim(None, [f"Cannot tell what {name} adds: {why}."])
+    size = f"{number(abs(ttft.delta))} ms to the first token{where}"
+    if ttft.low is None or ttft.high is None:
+        why = "one round gives" if baseline.rounds <= 1 else "so few pairs give"
+        return Claim(f"{'saved' if ttft.delta < 0 else 'added'} {size} ({why} no interval)", hop)
+    if side := side_of(ttft):
+        low, high = map(number, sorted([side * ttft.low, side * ttft.high]))
+        return Claim(
+            f"{'adds' if side > 0 else 'saves'} {size} (95% interval {low} to {high})", hop
+        )
+    unclear = (
+        f"Cannot tell {name} from {c.baseline} at the first token{where}: it adds at most "
+        f"{number(ttft.high)} ms and saves at most {number(-ttft.low)}."
+    )
+    return Claim(None, [unclear, *_more_rounds(ttft.delta, ttft.low, ttft.high, baseline), *hop])
+
+
+def sample_to_tell(sample: int, delta: float, low: float, high: float) -> int | None:
+    """Return the sample whose interval would leave 0 out, unless `delta` is about 0 itself."""
+    reach = delta - low if delta > 0 else high - delta
+    if not delta or (reach / delta) ** 2 > _MOST_GROWTH:
+        return None
+    return sample_to_narrow(sample, reach, abs(delta))
+
+
+def sample_to_narrow(sample: int, reach: float, wanted: float) -> int:
+    """Return the sample needed, to two digits. An interval narrows with the root of its sample."""
+    needed = max(sample + 2, math.ceil(sample * (reach / wanted) ** 2))
+    step: int = 10 ** max(0, len(str(needed)) - 2)
+    return math.ceil(needed / step) * step
+
+
+def _more_rounds(delta: float, low: float, high: float, baseline: Point) -> Iterator[str]:
+    useful_ms = float(f"{max(USEFUL_MS, USEFUL_SHARE * (baseline.ttft_ms.p50 or 0)):.1g}")
+    if rounds := sample_to_tell(baseline.rounds, delta, low, high):
+        yield f"About {rounds:,} rounds would tell."
+    elif (reach := (high - low) / 2) > useful_ms:
+        rounds = sample_to_narrow(baseline.rounds, reach, useful_ms)
+        yield (
+            f"About {rounds:,} rounds would narrow that to ±{useful_ms:g} ms, "
+            f"as precision_ms = {useful_ms:g} does."
+        )
+
+
+def is_hop_partial(comparison: Comparison) -> bool:
+    """Tell whether only some of the pairs report the model server's own time."""
+    return comparison.hop_ttft_ms is not None and comparison.hop_ttft_ms.pairs < comparison.pairs
+
+
+def _hop_alone(c: Comparison) -> Iterator[str]:
+    if (hop := c.hop_ttft_ms) is None or hop.delta is None:
+        return
+    words = f"Without the model server's own time: {number(hop.delta, signed=True)} ms"
+    if hop.low is not None and hop.high is not None:
+        words += f" ({number(hop.low)} to {number(hop.high)})"
+    if is_hop_partial(c):
+        words += f", over the {count(hop.pairs)} pairs that report that time"
+    if c.upstream_saturated:
+        words += ", with the wait in its queue still inside"
+    yield f"{words}."
+
+
+def lone_clauses(points: list[Point]) -> Iterator[str]:
+    """Describe a route that is compared with none, at its lightest and its heaviest rung."""
+
+    def where(point: Point) -> str:
+        return f" at concurrency {point.concurrency}" * (len(points) > 1)
+
+    if (worst := max(points, key=lambda point: point.error_rate or 0)).failed:
+        yield f"fails {percent(worst.error_rate)} of requests{where(worst)}"
+    opening = "gives a median first token after"
+    for point in {each.concurrency: each for each in (points[0], points[-1])}.values():
+        if (ms := point.ttft_ms.p50) is None:
+            yield f"returned no token{where(point)}"
+            continue
+        speed = point.output_tokens_per_s
+        rate = "" if speed is None else f" and {number(speed)} output tokens/s"
+        yield f"{opening} {number(ms)} ms{rate}{where(point)}"
+        opening = "after"
+
+
+def caveats_on(c: Comparison) -> Iterator[str]:
+    """Yield what the way of measuring leaves inside a difference, or out of it."""
+    if c.ttft_ms.delta is None:
+        return
+    if not c.counterbalanced:
+        yield "The arms ran one after another, not counterbalanced, so drift is inside this."
+    if c.upstream_saturated:
+        yield "The upstream was saturated: this is the net effect, not the hop's cost."
+    if c.failed_pairs:
+        yield "Latency leaves out the pairs that failed or were empty."
+
+
+def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
+    """Yield a sentence for each finding that would make a figure of latency mislead."""
+    rung = subject.model, subject.concurrency
+    here = {(f.code, f.arm) for f in summary.findings if (f.model, f.concurrency) == rung}
+    if ("unstreamed", subject.arm) in here:
+        yield (
+            f"Only one of {subject.arm} and the baseline streams, so their difference holds the "
+            "time to generate a reply, and is not the hop's cost."
+        )
+    arms = subject.arm, getattr(subject, "baseline", None)
+    if any(("client_saturated", arm) in here for arm in arms):
+        yield "abreast itself fell behind, so do not rely on this."

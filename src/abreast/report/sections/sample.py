@@ -1,0 +1,51 @@
+"""What was measured: how much, and how like the corpus it is."""
+
+from collections.abc import Iterable
+
+from abreast.analysis.summary import Distribution, Summary
+from abreast.report.document import Document, Table, section
+from abreast.report.numbers import UNKNOWN, count, span
+from abreast.report.sections.grouping import models_of, row_of
+
+
+def sample_line(summary: Summary) -> str:
+    """Sum the sample up in a sentence or two, with a range where the points differ."""
+    points, models = summary.points, models_of(summary)
+    words = f"Measured {models[0] if len(models) == 1 else f'{len(models)} models'}"
+    words += f" at concurrency {_range(point.concurrency for point in points)}: "
+    if summary.workload == "tasks":
+        done = _range(point.coverage.completed for point in points if point.coverage)
+        tasks = f" of {summary.receipt.dataset_size:,} tasks" if summary.receipt else ""
+        return f"{words}{done} rollouts{tasks} on each arm."
+    words += f"{_range(point.requests for point in points)} requests on each arm"
+    rounds = _range(point.rounds for point in points)
+    words += f" in {rounds} round{'s' * (rounds != '1')}"
+    if not (samples := [point.sample for point in points if point.sample]):
+        return f"{words}."
+    words += f", from {_range(sample.traces for sample in samples)} of "
+    words += f"{_range(sample.corpus_traces for sample in samples)} traces."
+    if (ours := _range(sample.prompt_tokens.mean for sample in samples)) == UNKNOWN:
+        return words
+    theirs = _range(s.corpus_prompt_tokens.mean for s in samples if s.corpus_prompt_tokens)
+    beside = "" if theirs == UNKNOWN else f", and the corpus's {theirs}"
+    return f"{words} Prompts average {ours} tokens{beside}."
+
+
+def sample_section(summary: Summary) -> Document:
+    """Set each point's prompts beside the corpus's."""
+    table = Table(["arm", "conc", "traces", "prompt tokens", "the corpus's"])
+    for p in summary.points:
+        if sample := p.sample:
+            traces = f"{sample.traces:,} of {sample.corpus_traces:,}"
+            sizes = map(_sizes, (sample.prompt_tokens, sample.corpus_prompt_tokens))
+            table.add(*row_of(p), traces, *sizes)
+    return section("What was measured", table, "Mean / p50 / p90, as planned after scaling.")
+
+
+def _range(values: Iterable[float | None]) -> str:
+    known = sorted(value for value in values if value is not None)
+    return span(known, count) if known else UNKNOWN
+
+
+def _sizes(tokens: Distribution | None) -> str:
+    return " / ".join(map(count, (tokens.mean, tokens.p50, tokens.p90))) if tokens else UNKNOWN
