@@ -83,7 +83,7 @@ def test_a_report_asks_for_nothing_but_itself_and_logs_nothing(opened):
 
 
 def test_a_phone_shows_the_answer_at_once_and_never_scrolls_sideways(page):
-    answer = page.locator("h1 + .strong").bounding_box()
+    answer = page.locator("h1 + .strong, h1 + ul > li").first.bounding_box()
     assert answer["y"] + answer["height"] < PHONE["height"] / 2
     unfold = "open => document.querySelectorAll('details').forEach(each => each.open = open)"
     page.evaluate(unfold, True)

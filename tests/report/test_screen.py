@@ -167,13 +167,11 @@ def test_six_arms_of_graded_tasks_fit(tmp_path):
 def test_cannot_tell_says_what_it_rules_out_and_what_would_tell(tmp_path, by_round, advice):
     summary = made_up_run(tmp_path, on("proxy", lambda r: delay(r, by_round[r.round])))
     [answer], ttft = route_answers(summary), summary.comparisons[0].ttft_ms
-    ruled_out = (
-        r"Cannot tell proxy from direct .*: it adds at most (.*) ms and saves at most ([\d.]+)\."
-    )
+    ruled_out = r"Cannot tell .* adds at most (.*) ms and saves at most (.*) \(95% interval\)\."
     found = re.fullmatch(f"{ruled_out} {advice}".strip(), answer.text)
     assert [*map(float, found.groups())] == pytest.approx([ttft.high, -ttft.low], rel=0.02)
 
 
-def test_an_interval_twice_as_wide_as_its_estimate_needs_four_times_the_rounds():
-    assert sample_to_tell(8, 10, -10, 50) == sample_to_tell(8, -10, -50, 10) == 32
+def test_an_interval_twice_as_wide_as_its_estimate_needs_eight_times_the_rounds():
+    assert sample_to_tell(8, 10, -10, 50) == sample_to_tell(8, -10, -50, 10) == 64
     assert sample_to_tell(8, 1, -10, 12) is None

@@ -9,7 +9,9 @@ from abreast.report.numbers import count, number, percent, side_of
 
 # An interval is sharp enough within so many ms, or this share of the baseline's median.
 USEFUL_MS, USEFUL_SHARE = 1.0, 0.05
-_MOST_GROWTH = 10  # an estimate that would take more than ten times the sample is about 0
+_ABOUT_ZERO = 1 / 3  # of the interval's reach: such an estimate says nothing even of its sign
+# An interval that would just reach 0 holds it half the time, and one this much narrower 1 in 5.
+_POWER_MARGIN = math.sqrt(2)
 
 
 class Claim(NamedTuple):
@@ -36,7 +38,7 @@ def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Cla
         )
     unclear = (
         f"Cannot tell {name} from {c.baseline} at the first token{where}: it adds at most "
-        f"{number(ttft.high)} ms and saves at most {number(-ttft.low)}."
+        f"{number(ttft.high)} ms and saves at most {number(-ttft.low)} (95% interval)."
     )
     return Claim(None, [unclear, *_more_rounds(ttft.delta, ttft.low, ttft.high, baseline), *hop])
 
@@ -44,14 +46,14 @@ def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Cla
 def sample_to_tell(sample: int, delta: float, low: float, high: float) -> int | None:
     """Return the sample whose interval would leave 0 out, unless `delta` is about 0 itself."""
     reach = delta - low if delta > 0 else high - delta
-    if not delta or (reach / delta) ** 2 > _MOST_GROWTH:
+    if abs(delta) <= _ABOUT_ZERO * reach:
         return None
-    return sample_to_narrow(sample, reach, abs(delta))
+    return sample_to_narrow(sample, reach, abs(delta) / _POWER_MARGIN)
 
 
 def sample_to_narrow(sample: int, reach: float, wanted: float) -> int:
     """Return the sample needed, to two digits. An interval narrows with the root of its sample."""
-    needed = max(sample + 2, math.ceil(sample * (reach / wanted) ** 2))
+    needed = max(sample + 2, round(sample * (reach / wanted) ** 2))
     step: int = 10 ** max(0, len(str(needed)) - 2)
     return math.ceil(needed / step) * step
 

@@ -22,7 +22,7 @@ def reward_claim(c: Comparison, points: Mapping[str, Point], where: str, name: s
         return Claim(f"answers {how}: {_change(reward)} on {reward.tasks:,} tasks", rest)
     unclear = (
         f"Cannot tell {name} from {c.baseline} in reward{where}: on {reward.tasks:,} tasks it "
-        f"loses at most {score(-reward.low)} and gains at most {score(reward.high)}."
+        f"loses at most {score(-reward.low)} and gains at most {score(reward.high)} (95% interval)."
     )
     more = _more_tasks(reward.tasks, reward.delta or 0, reward.low, reward.high)
     return Claim(None, [unclear, *more, *rest])

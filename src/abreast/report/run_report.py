@@ -32,6 +32,7 @@ def run_report(summary: Summary) -> Document:
     leading, figures = _graded(summary) if summary.workload == "tasks" else _replayed(summary)
     return [
         *opening(summary, route_answers(summary), summary.description),
+        *_finding_codes(summary),
         doc.Charts(leading or drawable(arms.failure_charts(summary))[:1]),
         *_uncharted(summary),
         *_failed_gates(summary),
@@ -88,6 +89,12 @@ def _graded(summary: Summary) -> tuple[list[AnyChart], Document]:
 
 def _on_page(title: str, charts: list[AnyChart]) -> Document:
     return [doc.OnPage([doc.Heading(title), doc.Charts(charts)])] if charts else []
+
+
+def _finding_codes(summary: Summary) -> Document:
+    """Name the findings above the page's first charts, which push their section out of sight."""
+    codes = ", ".join(sorted({finding.code for finding in summary.findings}))
+    return [doc.OnPage([doc.Paragraph(doc.Mark("warning", f"Findings: {codes}"))])] if codes else []
 
 
 def _uncharted(summary: Summary) -> Document:
