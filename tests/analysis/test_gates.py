@@ -1,7 +1,11 @@
 import pytest
+from support.graded import graded_run
 from support.made_up import TRACES_SHA256, delay, fail, made_up_run, on, setting
 
 import abreast
+from abreast.analysis.metrics import check_gates
+from abreast.evidence.stored import StoredRun
+from abreast.recipe.places import SettingError
 
 FLOOR = {"metric": "output_tokens_per_s", "min": 0.1}
 CANONICAL = {
@@ -31,6 +35,10 @@ def drifting(record):
         ({"metric": "pairs", "min": 33}, False),
         ({"metric": "ttft_ms.p99", "max": 1e9}, False),  # too few requests for a p99
         ({"metric": "claimed_cost_usd", "min": 0}, False),
+        ({"metric": "ttft_ms.mean_delta", "max": 30, "interval": True}, False),
+        ({"metric": "cost_ratio.value", "max": 1, "interval": True}, True),
+        ({"metric": "cache_read_share", "min": 0.59, "interval": True}, True),
+        ({"finding": "buffering"}, True),
     ],
 )
 def test_a_gate_judges_its_figure(tmp_path, gate, passes):
@@ -127,3 +135,89 @@ def test_a_queue_that_hides_the_hop_cannot_pass_a_gate_on_it(tmp_path, rungs, na
     load = {"concurrency": rungs, "rounds": 4, "sessions": 16}
     gates = [{"metric": "ttft_ms.delta", "max": 10} | narrowed]
     assert made_up_run(tmp_path, queue, load=load, gates=gates).verdict == verdict
+
+
+def hangs_once_in_twenty(record):
+    if (record.turn, record.stream) == (3, "trace0"):
+        fail(record, "timeout: no reply in 600 s")
+
+
+def test_in_a_latency_gate_a_failed_request_is_slower_than_any_bound(tmp_path):
+    passes = {
+        "ttft_ms.max": False,
+        "ttft_ms.mean": False,
+        "e2e_ms.p99": False,
+        "ttft_ms.p99_delta": False,
+        "e2e_ms.mean_delta": False,
+        "paired.ttft_ms.max": False,
+        "ttft_ms.p90": True,
+        "ttft_ms.delta": True,
+        "ttft_ms.count": True,
+    }
+    gates = [{"metric": metric, "max": 1000, "arm": "proxy"} for metric in passes]
+    gates.append({"metric": "ttft_ms.max", "max": 1000, "arm": "direct"})
+    load = {"rounds": 8, "sessions": 5}
+    change = on("proxy", hangs_once_in_twenty)
+    summary = made_up_run(tmp_path, change, sessions=5, gates=gates, load=load)
+    results = [gate for gate in summary.gates if gate.kind == "recipe"]
+    assert [gate.passed for gate in results] == [*passes.values(), True]
+    assert (results[0].value, results[0].message) == (
+        None,
+        "it is 100, but unbounded with its 8 failures, each slower than any bound",
+    )
+
+
+def test_failures_move_a_median_up_and_those_of_both_arms_are_in_no_difference(tmp_path):
+    def change(record):
+        if record.arm == "proxy":
+            delay(record, 10 * record.turn)
+        if record.turn == 4 or (record.arm, record.turn) == ("proxy", 0):
+            fail(record)
+
+    gates = [{"metric": "ttft_ms.delta", "max": 22}]
+    load = {"rounds": 4, "sessions": 2, "max_error_rate": 1}
+    summary = made_up_run(tmp_path, change, turns=5, gates=gates, load=load)
+    gate = summary.gates[-1]
+    assert (summary.comparisons[0].ttft_ms.delta, gate.value, gate.passed) == (20, 25, False)
+
+
+def test_a_finding_that_could_not_have_been_raised_is_not_ruled_out(tmp_path):
+    gates, unpriced = [{"finding": "costs_more"}], [{"name": "m"}]
+    gate = made_up_run(tmp_path, gates=gates, models=unpriced).gates[-1]
+    assert (gate.name, gate.passed) == ("no costs_more", False)
+    assert "`cost_ratio.value` is unknown" in gate.message
+
+
+@pytest.mark.parametrize(
+    ("gate", "words"),
+    [
+        ({"finding": "cost_more"}, "Did you mean `costs_more`"),
+        ({"finding": "costs_more", "arm": "direct"}, "not compared with itself"),
+        ({"finding": "worse_under_load"}, "no lighter load"),
+        ({"metric": "ttft_ms.p50", "max": 1, "interval": True}, "has no interval"),
+    ],
+)
+def test_a_gate_that_could_never_be_judged_is_refused(tmp_path, gate, words):
+    made_up_run(tmp_path, gates=[gate], load={"rounds": 1, "sessions": 1})
+    with pytest.raises(SettingError) as refusal:
+        check_gates(StoredRun(tmp_path).recipe)
+    assert words in f"{refusal.value.problem} {refusal.value.fix}"
+
+
+@pytest.mark.parametrize(
+    "gate", [{"max": 1}, {"finding": "buffering", "max": 1}, {"finding": "a", "metric": "b"}]
+)
+def test_a_gate_is_on_a_figure_or_on_a_finding(tmp_path, gate):
+    with pytest.raises(abreast.InputError, match="finding"):
+        made_up_run(tmp_path, gates=[gate])
+
+
+@pytest.mark.parametrize(
+    ("right", "chance", "passes"),
+    [(60, 0.25, True), (30, 0.25, False), (30, 0, True), (0, 0, False), (0, None, False)],
+)
+def test_a_margin_on_reward_needs_a_baseline_that_beats_chance(tmp_path, right, chance, passes):
+    arms = dict.fromkeys(("strong", "router"), lambda task, _: ("big", float(task < right)))
+    gates = [{"metric": "reward.delta", "min": -0.1, "interval": True}]
+    gate = graded_run(tmp_path, arms, tasks=100, chance=chance, gates=gates).gates[-1]
+    assert (gate.passed, "no better than chance" in gate.message) == (passes, not passes)

@@ -11,7 +11,7 @@ ARMS = [arm("direct"), arm("twin"), arm("harmful")]
 
 def run(folder, harm, *, rounds=8, concurrency=(1,), **settings):
     random = np.random.default_rng(7)
-    drift = {a["name"]: random.normal(0, 3, rounds) for a in ARMS}
+    drift = {a["name"]: random.normal(0, 3, rounds).tolist() for a in ARMS}
 
     def change(record):
         delay(record, random.lognormal(2.5, 0.8) + drift[record.arm][record.round])

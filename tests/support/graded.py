@@ -49,7 +49,7 @@ def router(**counts):
     return RouterCounts(**nothing | rest | counts)
 
 
-def graded_run(folder, arms, *, tasks, repeats=1, routers=None, change=None, **settings):
+def graded_run(folder, arms, *, tasks, repeats=1, routers=None, change=None, chance=None, **settings):
     """Write a run and return its summary.
 
     Each arm is a function from task and repeat to the model that answers and its reward. A reward
@@ -74,6 +74,7 @@ def graded_run(folder, arms, *, tasks, repeats=1, routers=None, change=None, **s
         sha256="5" * 64,
         traces=tasks,
         tasks={"even": ids[::2], "odd": ids[1::2]},
+        chance_reward=chance,
     )
     imported = Imported("made-up", recipe, dataset, imported_arms)
     return save_import(imported, folder, []).summary
