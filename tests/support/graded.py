@@ -49,7 +49,9 @@ def router(**counts):
     return RouterCounts(**nothing | rest | counts)
 
 
-def graded_run(folder, arms, *, tasks, repeats=1, routers=None, change=None, chance=None, **settings):
+def graded_run(
+    folder, arms, *, tasks, repeats=1, routers=None, change=None, chance=None, **settings
+):
     """Write a run and return its summary.
 
     Each arm is a function from task and repeat to the model that answers and its reward. A reward

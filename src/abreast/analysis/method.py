@@ -49,6 +49,12 @@ METHODS = [
             comparisons.reward comparisons.by_subject comparisons.mix
         """,
     ),
+    Method(
+        why="harm is named",
+        findings="""
+            costs_more more_failures slow_minority slower_decode worse_under_load
+        """,
+    ),
 ]
 METHOD = len(METHODS) - 1
 
