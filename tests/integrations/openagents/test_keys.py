@@ -1,6 +1,7 @@
 """The key API, against its stand-in."""
 
 import copy
+import os
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -14,6 +15,10 @@ from support.real_stack import files_holding
 from support.servers import serving_warm
 
 import abreast
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.summarise import summarise
+from abreast.evidence.stored import StoredRun
+from abreast.runner.providers import load_provider
 
 STANDIN = Path(__file__).parents[3] / "examples/openagents/key_standin.py"
 KEY = "oak_k1.standin-test-secret"
@@ -167,6 +172,25 @@ def test_the_accounts_limit_stops_the_run_and_is_no_failure_of_the_hop(
     state(limits={}, balance_usd=10)
     resumed = run_here(path, resume=True)
     assert (resumed.point("proxy")["failed"], resumed.summary["verdict"]) == (0, "pass")
+
+
+def test_a_stream_that_was_cut_off_is_no_mismatch_but_its_hold_is_noted(recipe):
+    load = {"rounds": 1, "sessions": None, "duration_s": 0.3, "grace_s": 0, "start_ratio": [0, 0]}
+    run = run_here(recipe(traces=[small_trace(out=2000)], load=load))
+    assert run.point("proxy")["errors"] == {"cut_off": 1}
+    assert "ledger_mismatch" not in run.codes("proxy") and "on hold" in notes_of(run)
+
+
+def test_a_run_has_no_gym_to_go_to_and_is_not_repeated_on_the_other_api(
+    recipe, shared_service, monkeypatch, tmp_path
+):
+    stored = StoredRun(run_here(recipe()).folder)
+    provider = load_provider(stored.recipe.provider, os.environ)
+    assert provider.publish(stored, summarise(Analysis(stored)), dry_run=False) == []
+    monkeypatch.setenv("OPENAGENTS_ORIGIN", shared_service.base)
+    monkeypatch.setenv("OPENAGENTS_TOKEN", shared_service.token)
+    with pytest.raises(abreast.InputError, match="another API than when this run was made"):
+        abreast.reproduce(stored.folder, out=tmp_path / "again")
 
 
 def test_the_accounts_calls_take_the_providers_proxy(recipe):
