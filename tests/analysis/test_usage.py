@@ -1,9 +1,13 @@
 """Counts that depart from their API are put right, and counts that are false give no cost."""
 
+import csv
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from support.made_up import arm, made_up_run, on, setting
 
+import abreast
 from abreast.analysis.table import COLUMNS, Requests
 from abreast.analysis.usage import miscounted
 
@@ -46,6 +50,8 @@ def test_another_way_to_count_the_cache_gives_the_same_figures(tmp_path, change,
     summary, found = summarised(tmp_path, change, api)
     direct, proxy = summary.points
     assert (usage_of(proxy), found) == (usage_of(direct), codes)
+    rows = csv.DictReader("".join(abreast.export_records_csv(tmp_path)).splitlines())
+    assert sum(Decimal(row["cost_usd"]) for row in rows) == 2 * direct.cost_usd
     assert (proxy.cache_read_share, summary.comparisons[0].cost_usd.delta) == (0.6, 0)
 
 
@@ -112,7 +118,7 @@ SIZES = np.array([200, 260, 330, 400, 520, 800])
         (SIZES * 1.4 + 3000, 0),  # another tokenizer, and a system prompt of the route's own
         (np.full(6, 5000), 6),
         (np.minimum(SIZES, 330), 4),
-        (np.arange(6) + 1, 5),
+        (np.arange(6) + 1, 4),
     ],
 )
 def test_counts_are_held_against_whatever_tells_a_prompts_size(size_from, counts, wrong):
@@ -121,6 +127,12 @@ def test_counts_are_held_against_whatever_tells_a_prompts_size(size_from, counts
         requests(input_tokens=counts, **sizes.get(size_from, {})), requests(input_tokens=SIZES)
     )
     assert len(found[0]) >= wrong > 0 if found else not wrong
+
+
+def test_an_outside_engines_text_may_count_far_under_its_plan():
+    coarse = requests(input_tokens=0.3 * SIZES, planned_input_tokens=SIZES)
+    assert miscounted(coarse, coarse)
+    assert miscounted(coarse, coarse, own_words=False) is None
 
 
 def test_honest_counts_of_mixed_questions_are_never_doubted():

@@ -142,7 +142,11 @@ def test_dollars_are_reserved_for_the_dearest_model_that_has_answered(tmp_path):
     ("model", "answer", "words"),
     [
         (PRICED[0], Answer(model="stranger"), "`stranger` answered on arm `a` and has no price,"),
-        ({"name": "gpt-4.1"}, Answer(service_tier="gold"), "no price in service tier `gold`"),
+        (
+            {"name": "gpt-4.1", "arms": {"a": {"vendor": "openai"}}},
+            Answer(service_tier="gold"),
+            "no price in service tier `gold`",
+        ),
     ],
 )
 def test_a_reply_without_a_price_stops_a_budget_in_dollars(tmp_path, model, answer, words):

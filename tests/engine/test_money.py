@@ -13,10 +13,7 @@ from support.lifecycle import events, run_here
 from support.provider import Answer, providing
 
 import abreast
-from abreast.evidence.prices import quote_for
-from abreast.pricing import ContextTier, Price, Tariff, Usage, split_usage
-from abreast.recipe.model import Arm, Model
-from abreast.recipe.routes import Route
+from abreast.pricing import ContextTier, Price, Tariff, Usage
 
 USAGE = {"prompt": 1000, "cached": 600, "written": 300, "output": 10}
 REQUESTS = 3
@@ -121,7 +118,7 @@ def test_a_reply_is_priced_by_the_model_that_answered(tmp_path):
     run, costs = costs_of(
         tmp_path,
         {arm: Answer(**USAGE, model=model) for arm, model in names.items()},
-        arms={"resold": {"price": flat(2)}},
+        arms={"resold": {"price": flat(2)}, "catalog": {"vendor": "openai"}},
         models=[
             {"name": "m", "price": flat(1)},
             {"name": "big", "aliases": ["huge"], "price": flat(5)},
@@ -148,8 +145,12 @@ def catalog_run(tmp_path_factory):
         "dated": Answer(**USAGE, model="gpt-4o-2024-05-13"),
         "priority": Answer(**USAGE, service_tier="priority"),
         "gold": Answer(**USAGE, service_tier="gold"),
+        "unsaid": Answer(**USAGE),
+        "gateway": Answer(**USAGE, model="gpt-4o-2024-05-13"),
     }
-    return costs_of(tmp_path_factory.mktemp("catalog"), answers, models=[{"name": "gpt-4o"}])
+    arms = {name: {"vendor": "openai"} for name in answers if name != "gateway"}
+    arms["unsaid"]["extra_body"] = {"service_tier": "priority"}
+    return costs_of(tmp_path_factory.mktemp("catalog"), answers, arms, models=[{"name": "gpt-4o"}])
 
 
 def test_list_prices_follow_the_snapshot_and_tier_that_answered(catalog_run):
@@ -159,6 +160,11 @@ def test_list_prices_follow_the_snapshot_and_tier_that_answered(catalog_run):
     assert costs["priority"] == listed("gpt-4o", "priority", **USAGE) != costs["plain"]
 
 
+def test_a_gateway_costs_no_less_for_being_on_this_machine_or_for_not_naming_the_tier(catalog_run):
+    _, costs = catalog_run
+    assert (costs["gateway"], costs["unsaid"]) == (costs["dated"], costs["priority"])
+
+
 def test_a_tier_that_the_catalog_lacks_is_unknown_and_not_standard(catalog_run):
     assert catalog_run[1]["gold"] is None
 
@@ -166,46 +172,14 @@ def test_a_tier_that_the_catalog_lacks_is_unknown_and_not_standard(catalog_run):
 def test_list_prices_are_frozen_so_that_verify_needs_no_catalog(catalog_run):
     run, _ = catalog_run
     source = f"genai-prices {genai_prices.__version__}: openai/gpt-4o"
-    assert {quote["source"] for quote in run.receipt["prices"]} == {source}
-    [later] = [event["quote"] for event in events(run.folder, "quoted")]
-    assert (later["arm"], later["source"]) == ("dated", f"{source}-2024-05-13")
+    assert {quote["source"] for quote in run.receipt["prices"]} == {
+        source,
+        f"{source}, as on plain",
+    }
+    later = {event["quote"]["arm"]: event["quote"] for event in events(run.folder, "quoted")}
+    assert ([*later], later["dated"]["source"]) == (["dated", "gateway"], f"{source}-2024-05-13")
     without = "import sys; sys.modules['genai_prices'] = None; import abreast.__main__"
     subprocess.run([sys.executable, "-c", without, "verify", run.folder], check=True)
-
-
-def quoted(name, url=None):
-    arm = Arm(name="a", url=url)
-    return quote_for(Route(model=Model(name=name), arm=arm, arm_keys=(), override_keys=())).price
-
-
-@pytest.mark.parametrize(
-    ("provider", "model"),
-    [
-        (None, "gpt-4o-mini"),
-        (None, "gpt-5.4"),
-        (None, "claude-sonnet-4-5"),
-        (None, "gemini-1.5-pro"),
-        ("x-ai", "grok-4.5"),
-        ("openrouter", "anthropic/claude-sonnet-4.5"),
-        ("azure", "gpt-4.1"),
-    ],
-)
-def test_a_quote_equals_the_catalogs_own_calculation(provider, model):
-    price = quoted(f"{provider}/{model}" if provider else model)
-    edges = [tier.above_input_tokens + step for tier in price.context_tiers for step in (0, 1)]
-    for prompt in (1000, 128_001, 900_000, *edges):
-        for tier in (None, *price.service_tiers):
-            ours = price.cost(split_usage(prompt, 600, 300, 10), tier)
-            assert ours == listed(model, tier, **USAGE | {"prompt": prompt}, provider=provider)
-    assert price.covers("default")
-    assert not price.covers("gold")
-
-
-def test_a_providers_address_selects_its_own_price():
-    price = quoted("llama-3.3-70b-versatile", "https://api.groq.com/openai/v1/chat/completions")
-    expected = listed("llama-3.3-70b-versatile", **USAGE, provider="groq")
-    assert price.cost(Usage(100, 600, 300, 10)) == expected
-    assert quoted("nobody-knows") is None
 
 
 def test_a_price_without_tiers_holds_for_any_tier():

@@ -179,7 +179,7 @@ class Analysis:
         if self._departures:
             self._arrange()
         for rung in self.rungs():
-            _doubt(rung)
+            _doubt(rung, own_words=run.recipe.engine == "native")
 
     def records(self) -> Iterator[Record]:
         """Yield the run's records, with their endings and counts as the figures take them."""
@@ -284,7 +284,7 @@ class Analysis:
         }
 
 
-def _doubt(rung: list[PointData]) -> None:
+def _doubt(rung: list[PointData], *, own_words: bool) -> None:
     """Take out of each arm's columns what its other replies, or another arm's, show to be false."""
     for data, other in itertools.permutations(rung, 2):
         if hidden := hidden_failures(data.measured, other.measured):
@@ -292,7 +292,7 @@ def _doubt(rung: list[PointData]) -> None:
             data.errors[HIDDEN_FAILURE] += len(hidden)
             data.error_examples[HIDDEN_FAILURE] = f"such replies end badly on {other.key.arm}"
     for data in rung:
-        data.miscounted = miscounted(data.measured, rung[0].measured)
+        data.miscounted = miscounted(data.measured, rung[0].measured, own_words=own_words)
         if data.miscounted:
             data.measured.overwrite(cost_usd=np.nan)
             data.tally.disbelieve()

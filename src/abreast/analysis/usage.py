@@ -16,7 +16,7 @@ _NEAR_THE_PLAN = 0.1
 
 # The least that an honest server counts, as a share of a size. A replay's words are a token each
 # at least, where a guess from bytes or from another tokenizer is rough.
-_OF_THE_PLAN, _OF_A_GUESS, _BYTES_PER_TOKEN = 0.75, 0.25, 4
+_OF_THE_PLAN, _OF_A_GUESS, _BYTES_PER_TOKEN = 0.75, 0.2, 4
 _SLACK_TOKENS, _UNLIKE_SIZE = 50, 1.2
 _NOTABLE_SHARE = 0.1  # of all prompts' size
 
@@ -74,13 +74,16 @@ def _cached(record: Record) -> int:
     return (record.cached_tokens or 0) + (record.cache_write_tokens or 0)
 
 
-def miscounted(requests: Requests, baseline: Requests) -> tuple[Requests, Floats] | None:
+def miscounted(
+    requests: Requests, baseline: Requests, *, own_words: bool = True
+) -> tuple[Requests, Floats] | None:
     """Return the replies whose input does not follow their prompt's size, and those sizes.
 
     They are far under it, or the same for prompts of unlike size. A few do not count.
+    `own_words` says that abreast wrote a replay's prompts, and no outside engine.
     """
     good = requests.succeeded()
-    sizes, least = good.planned_input_tokens, _OF_THE_PLAN
+    sizes, least = good.planned_input_tokens, _OF_THE_PLAN if own_words else _OF_A_GUESS
     if np.isnan(sizes).all():
         sizes, least = good.request_bytes / _BYTES_PER_TOKEN, _OF_A_GUESS
     if np.isnan(sizes).all():  # another engine sent them

@@ -1,6 +1,5 @@
 """Which price applies to a reply: that of the model that really answered, frozen with the run."""
 
-import contextlib
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -10,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
-from abreast.pricing import ContextTier, Price, Tariff
-from abreast.recipe.model import Recipe
+from abreast.errors import suggest
+from abreast.pricing import ContextTier, Price, Tariff, in_the_us
+from abreast.recipe.model import LOCAL, Recipe
+from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, routes_of, who_answered, without_provider
 from abreast.recipe.variants import Expansion
 
@@ -20,7 +21,7 @@ FROM_PROVIDER = "provider"  # what it bills on its own arm
 FROM_CATALOG = "provider's catalog"  # the vendor's rates as it lists them, lent to another arm
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
-    from genai_prices.types import ModelInfo, ModelPrice, Provider
+    from genai_prices.types import ModelPrice, Provider
 
 _RATE_NAMES = {
     "input": "input_mtok",
@@ -29,6 +30,9 @@ _RATE_NAMES = {
     "cache_write": "cache_write_mtok",
     "long_cache_write": "cache_write_1h_mtok",
 }
+_TIER_KEYS = ("service_tier", "speed")  # what the catalog's other prices depend on
+_LOCAL_ENDINGS = (".gguf", ":latest")  # of names that otherwise pass for a hosted model's
+_US_ONLY_FACTOR = Decimal("1.1")  # on every rate of Anthropic's; the catalog lacks it
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -129,13 +133,28 @@ def stated_quote(
     return Quote(model=route.key[0], arm=route.key[1], price=price, source=source)
 
 
-def quote_for(route: Route, served_model: str | None = None) -> Quote:
-    """Return today's list price for the route's own model, or for another that answered on it."""
+def quote_for(route: Route, routes: Iterable[Route], served_model: str | None = None) -> Quote:
+    """Return today's list price for the route's own model, or for another that answered on it.
+
+    A name alone does not say who bills: anyone can serve a `deepseek-r1`. So a route to an unknown
+    host has a price only if one of the run's `routes` asks a known vendor for the same model.
+    """
     names = [served_model] if served_model else [route.requested_model, route.model.name]
-    price, source = _listed_price(names, route.arm.url or "")
+    vendor, lent = _vendor_of(route), ""
+    if vendor is None and route.arm.vendor != LOCAL and not names[0].endswith(_LOCAL_ENDINGS):
+        for other in routes:
+            is_same = other.model.name == route.model.name and other.asked_for(names[0])
+            if is_same and (vendor := _vendor_of(other)):
+                lent = f", as on {other.arm.name}"
+                break
+    price, source = _listed_price(vendor, names) if vendor else (None, None)
     model, arm = route.key
     return Quote(
-        model=model, arm=arm, served_model=served_model, price=price, source=source or None
+        model=model,
+        arm=arm,
+        served_model=served_model,
+        price=price,
+        source=source and source + lent,
     )
 
 
@@ -151,45 +170,47 @@ def _catalog() -> "DataSnapshot":
     return get_snapshot()
 
 
-def _listed_price(names: list[str], url: str) -> tuple[Price | None, str]:
-    found = next(filter(None, (_find(name, url) for name in names)), None)
-    if found is None:
-        return None, ""
-    provider, model = found
-    now = datetime.now(UTC)
-    standard = _tariff(model.get_prices(now))
-    if standard is None:
-        return None, ""
-    # A reseller borrows the maker's list price, but not its service tiers.
-    is_own_model = any(model is listed for listed in provider.models)
-    # Naming one tier makes every tier that is not named unknown.
-    service_tiers = {"default": standard} | {
-        tier: tariff
-        for variant in (model.price_variants or () if is_own_model else ())
-        if (tier := variant.when.get("service_tier"))
-        and (tariff := _tariff(model.get_prices(now, {"service_tier": tier})))
-    }
-    price = Price(**msgspec.structs.asdict(standard), service_tiers=service_tiers)
-    return price, f"genai-prices {version('genai-prices')}: {provider.id}/{model.id}"
-
-
-def _find(name: str, url: str) -> "tuple[Provider, ModelInfo] | None":
-    catalog = _catalog()
+def _vendor_of(route: Route) -> "Provider | None":
+    """Return who lists the prices for a route, going by its `vendor` or else by its address."""
+    vendor = route.arm.vendor
+    if vendor == LOCAL:
+        return None
     try:
-        provider = catalog.find_provider(None, None, url)
+        return _catalog().find_provider(None, vendor, route.arm.url or "")
     except LookupError:
-        provider = None  # a gateway; the name has to tell whose model it is
-    prefix, _, rest = name.partition("/")
-    attempts: list[tuple[str, str | None]] = [(name, None)]
-    if rest:
-        attempts.insert(1 if provider else 0, (rest, prefix))
-    for reference, provider_id in attempts:
-        with contextlib.suppress(LookupError):
-            return catalog.find_provider_model(reference, provider, provider_id, None)
-    return None
+        if vendor is None:
+            return None
+    fix = suggest(vendor, [LOCAL, *(provider.id for provider in _catalog().providers)])
+    raise SettingError(route.keys_of("vendor"), f"no prices are listed for `{vendor}`", fix)
 
 
-def _tariff(listed: "ModelPrice") -> Tariff | None:
+def _listed_price(vendor: "Provider", names: list[str]) -> tuple[Price | None, str | None]:
+    # A gateway puts a provider in front of a name.
+    spellings = (each.lower() for name in names for each in (name, name.partition("/")[2]) if each)
+    found = (vendor.find_model(each, all_providers=_catalog().providers) for each in spellings)
+    model, now = next(filter(None, found), None), datetime.now(UTC)
+    if model is None or (standard := _tariff(model.get_prices(now))) is None:
+        return None, None
+    # Naming one tier makes every tier that is not named unknown.
+    tiers = {"default": standard}
+    # A reseller borrows the maker's list price, but not its service tiers.
+    if any(model is listed for listed in vendor.models):
+        contexts = {"default": {}} | {
+            variant.when[key]: {key: variant.when[key]}
+            for variant in model.price_variants or ()
+            for key in _TIER_KEYS
+            if key in variant.when
+        }
+        for tier, context in contexts.items():
+            listed = model.get_prices(now, context)
+            tiers[tier] = _tariff(listed) or standard
+            if vendor.id == "anthropic":
+                tiers[in_the_us(tier)] = _tariff(listed, _US_ONLY_FACTOR) or standard
+    price = Price(**msgspec.structs.asdict(standard), service_tiers=tiers)
+    return price, f"genai-prices {version('genai-prices')}: {vendor.id}/{model.id}"
+
+
+def _tariff(listed: "ModelPrice", factor: int | Decimal = 1) -> Tariff | None:
     rates: dict[str, Any] = {ours: getattr(listed, theirs) for ours, theirs in _RATE_NAMES.items()}
     if rates["input"] is None or rates["output"] is None:
         return None
@@ -197,7 +218,9 @@ def _tariff(listed: "ModelPrice") -> Tariff | None:
 
     def above(tokens: int) -> dict[str, Any]:
         known = {
-            name: _rate_above(rate, tokens) for name, rate in rates.items() if rate is not None
+            name: factor * _rate_above(rate, tokens)
+            for name, rate in rates.items()
+            if rate is not None
         }
         return known | {"per_request": per_request}
 

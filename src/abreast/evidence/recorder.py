@@ -190,7 +190,7 @@ class Recorder:
         while self._new_models:
             route, name = self._new_models.pop(0)
             if self._run.prices.lacks_quote(*route.key, name):
-                quote = quote_for(route, name)
+                quote = quote_for(route, self._routes.values(), name)
                 self._run.prices.add(quote)
                 self._note(Quoted(quote=quote))
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,7 +82,7 @@ def prepared(
             expansion = provider.expand(recipe, catalog)
             check_rules(recipe := expanded(recipe, expansion))
         running = dataclasses.replace(source, recipe=recipe)
-        quotes = quotes_of(recipe, expansion)
+        quotes = quotes_of(recipe, expansion, earlier.receipt.prices if earlier else ())
         gateways = _gateways_of(running, integrations.gateway_of)
         files = {name: sha for each in gateways.values() for name, sha in each.file_digests.items()}
         with open_workload(running, read_before) as workload:
@@ -133,18 +133,23 @@ def _check_pin(setting: str, pinned: str | None, found: str | None, what: str) -
         )
 
 
-def quotes_of(recipe: Recipe, expansion: Expansion | None) -> list[Quote]:
-    """Return today's price for every route."""
-    quotes = []
-    for route in routes_of(recipe):
-        quotes.append(quote := stated_quote(route, recipe.prices, expansion) or quote_for(route))
+def quotes_of(
+    recipe: Recipe, expansion: Expansion | None, earlier: Iterable[Quote] = ()
+) -> list[Quote]:
+    """Return today's price for every route. A hosted one that has none keeps an `earlier` run's."""
+    quotes, routes, before = [], routes_of(recipe), {(q.model, q.arm): q for q in earlier}
+    for route in routes:
+        quote = stated_quote(route, recipe.prices, expansion) or quote_for(route, routes)
+        if quote.price is None and not route.arm.owned:
+            quote = before.get(route.key, quote)
+        quotes.append(quote)
         dollars_only = recipe.budget is not None and recipe.budget.tokens is None
         if quote.price is None and dollars_only and not route.arm.owned:
             raise SettingError(
                 ("budget", "usd"),
                 f"`{route.model.name}` has no price on arm `{route.arm.name}`, so a budget in "
                 "dollars cannot be held",
-                "Give the model a `price`, or add `tokens` to the budget.",
+                "Give the arm a `vendor` or the model a `price`, or add `tokens` to the budget.",
             )
     return quotes
 
