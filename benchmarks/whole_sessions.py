@@ -25,11 +25,12 @@ from support.made_up import arm
 from support.servers import serving
 
 import abreast
+from abreast.analysis.plan import FAST, SLOW
 from abreast.engine.terms import joined
 from abreast.pricing import Price, Usage
 from abreast.records import Record
 from abreast.serving.neutral import Message
-from abreast.simulator.model import CACHE_CAPACITY_TOKENS, PrefixCache, tokenize
+from abreast.simulator.caches import BlockCache, Prompt
 from abreast.workload.text import load_vocabulary
 from abreast.workload.traces.corpus import Corpus, open_corpus
 from abreast.workload.traces.prompts import Prompts
@@ -39,7 +40,9 @@ PRICE = Price(**{name: Decimal(rate) for name, rate in RATES.items()})
 PAUSES = {"recorded": {}, "none": {"idle_cap_s": 0}}
 DURATIONS_S = (30, 300)
 MISSES = {"perfect": 0, "rare misses": 0.02, "no cache": 1}  # each arm's share of requests
+SPEEDS = {"slow": SLOW, "fast": FAST}
 TOLERANCE = 0.25
+BLOCK_TOKENS = 32  # of the simulator's cache
 
 
 def load_of(duration_s: float) -> dict[str, object]:
@@ -63,8 +66,8 @@ def imagined(corpus: Corpus, seeds: int, scratch: Path) -> None:
             record.cached_tokens = 0
 
     print("Errors are the mean, and the worst; then the share within 25%, and in the interval.\n")
-    print(f"| Pauses | Seconds | Mean prompt | {' | '.join(MISSES)} |\n|---|--:|{'---|' * 4}")
-    for pauses, duration_s in itertools.product(PAUSES, DURATIONS_S):
+    print(f"| Server, pauses, seconds | Mean prompt | {' | '.join(MISSES)} |\n|{'---|' * 5}")
+    for speed, pauses, duration_s in itertools.product(SPEEDS, PAUSES, DURATIONS_S):
         prompts, costs = [], []
         for seed in range(seeds):
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -72,6 +75,7 @@ def imagined(corpus: Corpus, seeds: int, scratch: Path) -> None:
                     Path(folder),
                     corpus,
                     miss,
+                    speed=SPEEDS[speed],
                     seed=seed,
                     workload=PAUSES[pauses],
                     load=load_of(duration_s),
@@ -83,7 +87,8 @@ def imagined(corpus: Corpus, seeds: int, scratch: Path) -> None:
         values, lows, highs = np.array(costs).T / truths_usd[:, None] - 1
         held = ((lows <= 0) & (highs >= 0)).mean(axis=1)
         cells = (f"{told(errors)}, {share:.0%}" for errors, share in zip(values, held, strict=True))
-        print(f"| {pauses} | {duration_s} | {told(np.array(prompts))} | {' | '.join(cells)} |")
+        case = f"{speed}, {pauses}, {duration_s}"
+        print(f"| {case} | {told(np.array(prompts))} | {' | '.join(cells)} |")
 
 
 def told(errors: np.ndarray) -> str:
@@ -97,12 +102,11 @@ def simulated_cost(corpus: Corpus) -> float:
     vocabulary, usd = load_vocabulary(None), Decimal(0)
     for session in map(corpus.session, range(len(corpus.traces))):
         prompts = Prompts(session, vocabulary, seed=0, salt=vocabulary.salt(session.trace_id))
-        cache = PrefixCache(CACHE_CAPACITY_TOKENS)
+        cache = BlockCache(BLOCK_TOKENS)
         for index, turn in enumerate(session.turns):
-            messages, _ = prompts.build_with_tail(index, tools=False)
-            prompt = tokenize([Message(role, joined(text).decode()) for role, text in messages])
-            read = cache.cached_tokens(prompt)
-            cache.store(prompt)
+            messages = [Message(role, joined(text).decode()) for role, text in prompts.build(index)]
+            read, store = cache.look_up(prompt := Prompt(messages))
+            store()
             usd += PRICE.bill(Usage(prompt.tokens - read, read, 0, turn.output_tokens))
     return float(usd) / len(corpus.traces)
 
