@@ -183,6 +183,12 @@ def test_a_faithful_gateway_that_reached_fewer_turns_is_drawn_like_its_baseline(
     assert theirs == ours and "$1.52" in ours  # $0.00462 for the 3,042 tokens of two turns
 
 
+def test_an_arm_whose_usage_cannot_be_believed_has_no_place_among_the_costs(tmp_path):
+    summary = made_up_run(tmp_path, on("proxy", setting(input_tokens=7, cached_tokens=0)))
+    assert rows(summary, "Cost of a million tokens")["proxy"] == ("unknown", None)
+    assert "| m | proxy | 1 | - | - | - |" in abreast.render(summary).partition("## Cost")[2]
+
+
 def test_an_arm_that_fails_the_dear_tasks_does_not_look_cheaper(tmp_path):
     def alike(task, _):
         return "big" if task % 2 else "small", 1.0

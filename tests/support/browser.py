@@ -50,7 +50,7 @@ def _take_picture(folder):
             "width": 1120,
             "height": charts["y"] + charts["height"] + 18,
         }
-        page.screenshot(path=PICTURE, clip=first_screen)
+        page.screenshot(path=PICTURE, clip=first_screen, full_page=True)
 
 
 if __name__ == "__main__":
