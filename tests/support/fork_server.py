@@ -41,7 +41,8 @@ def fill_caches():
     from abreast.workload.text import load_vocabulary
 
     source_digest()
-    prices._find("m", "http://127.0.0.1")
+    with contextlib.suppress(LookupError):  # compiles the pattern of every address
+        prices._catalog().find_provider(None, None, "http://127.0.0.1")
     html._template()
     load_vocabulary(None)
 

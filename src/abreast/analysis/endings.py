@@ -23,7 +23,8 @@ def judge_ending(record: Record) -> None:
 def stops_short(requests: Requests) -> Mask:
     """Tell which replies are empty, or shorter than they were planned."""
     actual, planned = requests.output_tokens, requests.planned_output_tokens
-    return (requests.chunks == 0) | ((actual < planned) & lengths_differ(actual, planned))
+    shorter: Mask = (actual < planned) & lengths_differ(actual, planned)
+    return np.where(requests.chunks == 0, True, shorter)
 
 
 def hidden_failures(arm: Requests, other: Requests) -> Requests:

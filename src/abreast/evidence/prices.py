@@ -195,7 +195,7 @@ def _listed_price(vendor: "Provider", names: list[str]) -> tuple[Price | None, s
     tiers = {"default": standard}
     # A reseller borrows the maker's list price, but not its service tiers.
     if any(model is listed for listed in vendor.models):
-        contexts = {"default": {}} | {
+        contexts: dict[str, dict[str, Any]] = {"default": {}} | {
             variant.when[key]: {key: variant.when[key]}
             for variant in model.price_variants or ()
             for key in _TIER_KEYS
