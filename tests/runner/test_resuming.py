@@ -194,3 +194,16 @@ def test_the_services_of_ones_own_run_of_format_1_go_on_as_they_began(tmp_path, 
         origin.write_text(json.dumps({"folder": str(tmp_path), "paths": {}}))
         assert run_here(recipe, resume=True).summary["verdict"] == "pass"
     assert (tmp_path / "seen").read_text() == "100\n"
+
+
+def test_a_recipe_resumes_its_run_with_the_defaults_that_the_run_began_with(tmp_path):
+    timed = {"rounds": 2, "sessions": None, "duration_s": 0.2}
+    with providing(interrupting_at(PROBES + 1)) as provider:
+        began = recipe_for(tmp_path, provider.url(), load=timed | {"start_ratio": [0, 0]})
+        assert run_here(began).summary["reasons"] == ["incomplete"]
+        with pytest.raises(abreast.InputError, match="another recipe"):
+            moved = timed | {"start_ratio": "anywhere"}
+            run_here(recipe_for(tmp_path, provider.url(), load=moved), resume=True)
+        run = run_here(recipe_for(tmp_path, provider.url(), load=timed), resume=True)
+    assert run.point("only")["rounds"] == 2
+    assert {record["stream"] for record in run.records(phase="warmup")} == {"probe"}

@@ -26,6 +26,7 @@ SLOW, FAST = Speed(ttft_s=2.0, tokens_per_s=20), Speed(ttft_s=0.05, tokens_per_s
 
 # A request starts only if its worst case fits the budget: up to about twice its planned size.
 _RESERVED_PER_TOKEN = 2
+_FEW_ROUNDS = 4  # fewer are not suggested, since their interval says little
 _TASK_RANGES = (
     "A prompt is taken to have a token for every 2 to 5 bytes, and a reply from one token up to "
     "`max_output_tokens`. A router's classifier calls come on top."
@@ -238,7 +239,8 @@ def _priming_warnings(recipe: Recipe, primed: list[PlannedPoint]) -> Iterator[st
     share = float(max(usd / budget.usd if budget.usd else 0, tokens / (budget.tokens or math.inf)))
     if share > 0.5:
         ways = "lower `concurrency`, or shorten the prompts with `scale` or `max_context`"
-        if (fewer := int(rounds / 2 / share)) >= (FIRST_LOOK if recipe.load.precision_ms else 2):
+        fewest = FIRST_LOOK if recipe.load.precision_ms else _FEW_ROUNDS
+        if (fewer := int(rounds / 2 / share)) >= fewest:
             ways = f"set rounds = {fewer}, {ways}"
         yield (
             f"Priming may take {share:.0%} of the budget, since every lane of every arm is primed "

@@ -61,7 +61,7 @@ def check_same_recipe(job: Prepared, stored: StoredRun, fix: str) -> None:
 def resumable(job: Prepared, path: Path, today: Receipt, filled: list[Filled]) -> StoredRun:
     """Return the run in a folder, unless its receipt would be untrue of the rest of it."""
     stored, fix = StoredRun(path), "Resume it exactly as it began, or start a new run."
-    check_same_recipe(job, stored, f"{fix} Its folder, in place of a recipe, has its own defaults.")
+    check_same_recipe(job, stored, fix)
     check_fingerprints(filled, stored.receipt.salt, known_fingerprints(stored))
     if today.versions.services != stored.receipt.versions.services:
         raise InputError("a service's version has changed since", place=str(path), fix=fix)

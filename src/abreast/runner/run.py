@@ -29,7 +29,7 @@ from abreast.evidence.receipt import Receipt
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath
-from abreast.recipe.load import RecipeFile
+from abreast.recipe.load import RecipeFile, with_defaults_of
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
 from abreast.report.formats import result_files
@@ -90,6 +90,8 @@ def execute(
     """Run a recipe that is loaded already. With `repeats`, it must mean what that run's meant."""
     refuse_running_loop("run")
     earlier = repeats or (likely_run(source, out) if resume else None)
+    if resume and earlier and (then := earlier.declared.recipe) != source.recipe:
+        source = dataclasses.replace(source, recipe=with_defaults_of(then, source))
     with prepared(source, integrations, run_class, earlier) as job:
         if repeats:
             check_same_recipe(job, repeats, "Restore the data and tokenizer in its receipt.")
