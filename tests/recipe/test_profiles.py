@@ -7,6 +7,7 @@ import tomlkit
 
 from abreast.errors import InputError
 from abreast.recipe import profiles as module
+from abreast.recipe.apis import marker_of
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.profiles import profile_told_by, profiles
@@ -118,3 +119,37 @@ def test_a_base_url_is_completed(base):
 @pytest.mark.parametrize("path", ["/generate/v2", "/api/v2", "/llm/openai", "/v1/chat"])
 def test_what_may_be_an_endpoint_itself_is_left_alone(path):
     assert complete_url(f"http://host{path}") == f"http://host{path}"
+
+
+KEY = {"cache_key_field": "prompt_cache_key"}
+
+
+@pytest.mark.parametrize(
+    ("model", "arm", "expected"),
+    [
+        ("us.anthropic.claude-opus-5", {}, {"marker_style": "litellm"}),
+        ("anthropic/claude-opus-5", {"profile": "openrouter"}, {"marker_style": "openrouter"}),
+        ("alias", {"cache_markers": "5m"}, {"marker_style": "litellm"}),
+        ("claude-opus-5", {"extra_body": {"cache_control": {"type": "ephemeral"}}}, {}),
+        ("claude-opus-5", {"api": "messages"}, {}),
+        ("claude-opus-5", {"profile": "none"}, {}),
+        ("qwen-claude-distilled", {"profile": "ollama"}, {}),
+        ("gpt-5.5", {"api": "responses"}, KEY),
+        ("openai/gpt-5.6-sol", {}, KEY | {"marker_style": "openai"}),
+        ("gpt-6.1", {"cache_markers": "5m"}, KEY | {"marker_style": "openai"}),
+        ("gpt-5.6", {"api": "messages"}, {}),
+        ("gpt-oss-120b", {}, {}),
+        ("mistral-large", {"profile": "mistral"}, KEY),
+        ("deepseek-v4", {}, {}),
+        ("deepseek-v4", {"profile": "deepseek"}, {"reasoning_field": "reasoning_content"}),
+    ],
+)
+def test_markers_keys_and_reasoning_go_only_where_they_are_wanted(model, arm, expected):
+    (found,) = arms_of([{"name": model}], **arm)
+    names = ("marker_style", "cache_key_field", "reasoning_field")
+    assert {n: v for n in names if (v := getattr(found, n)) not in (None, "off")} == expected
+
+
+def test_a_stored_chat_arm_that_stated_a_lifetime_still_sends_no_markers():
+    text = text_of([{"name": "claude-opus-5"}], cache_markers="5m")
+    assert marker_of(parsed(text, stored=True).recipe.arms[0]) is None

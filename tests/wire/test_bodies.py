@@ -94,6 +94,24 @@ def test_messages_gets_blocks_with_markers():
     assert "cache_control" not in str(body("messages", AGENT))
 
 
+def test_chat_has_markers_on_parts_and_for_litellm_on_a_result_itself():
+    marked = {"cache_control": MARKER}
+    *_, result = messages = body("chat", AGENT, marker="5m")["messages"]
+    parts = [[{"type": "text", "text": text} | marked] for text in "sur"]
+    assert [message["content"] for message in messages] == [*parts[:2], None, parts[2]]
+    outside = body("chat", AGENT, marker="5m", marks_results_outside=True)["messages"]
+    assert outside == [*messages[:-1], result | {"content": "r"} | marked]
+
+
+def test_responses_has_breakpoints_but_for_the_one_that_openai_adds():
+    sent = body("responses", AGENT, marker="breakpoint")
+    system, user, _, result = sent["input"]
+    part, explicit = {"type": "input_text"}, {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    assert (system["role"], "instructions" in sent) == ("developer", False)
+    assert system["content"] + user["content"] == [part | {"text": t} | explicit for t in "su"]
+    assert result["output"] == [part | {"text": "r"}]
+
+
 def test_messages_lifts_system_text_joins_roles_and_leaves_no_empty_block():
     said = [("user", b'\\"a'), ("system", b"s"), ("assistant", b""), ("user", b"b")]
     sent = body("messages", said)

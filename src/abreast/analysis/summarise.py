@@ -26,7 +26,7 @@ from abreast.analysis.view import RungView
 from abreast.evidence.ledgers import Export, stored_exports
 from abreast.evidence.receipt import stamp_of
 from abreast.evidence.stored import StoredRun
-from abreast.recipe.apis import LEAST_RESPONSES_OUTPUT
+from abreast.recipe.apis import LEAST_RESPONSES_OUTPUT, marker_of
 
 TELLING_CHUNKS = 8  # fewer do not show whether a reply streamed
 
@@ -130,6 +130,13 @@ def _api_notes(analysis: Analysis) -> Iterator[str]:
         )
     if unmarked := _listed(f"`{arm.name}`" for arm in arms if arm.cache_markers == "off"):
         yield f"No cache markers were sent on {unmarked}."
+    marked = {route.model.name for route in routes if marker_of(route.arm)}
+    beside = (r.arm for r in routes if r.model.name in marked and r.arm.cache_markers != "off")
+    if bare := _listed(f"`{arm.name}`" for arm in beside if not marker_of(arm)):
+        yield (
+            f"Cache markers were sent on other arms and not on {bare}, which may read less from "
+            "the cache for that reason alone. `marker_style` on an arm sends them."
+        )
     if recipe.workload.tools:
         yield "Prompts are tool-shaped, so their lengths depend on how the server renders tools."
 

@@ -22,10 +22,14 @@ _SETTING_OF = {
     "temperature": "temperature",
     "cache_prompt": "prompt_cache",
     "cache_salt": "prompt_cache",
+    "prompt_cache_breakpoint": "marker_style",
+    "prompt_cache_key": "cache_key_field",
 }
 _WHAT_IT_MEANS = {
     "temperature": "Each server then samples as it sees fit, so answers may vary between runs.",
     "prompt_cache": "A server may then read a question from its cache.",
+    "marker_style": "Prompts that do more than grow may then read less from the cache.",
+    "cache_key_field": "A session's requests may then miss the machine that has its cache.",
 }
 
 
@@ -108,7 +112,8 @@ class Adapter:
 
     def _optional_fields(self) -> list[str]:
         settled = self._sender.target.left_out | self._arm.extra_body.keys()
-        sent = (field for field in self._prober.optional_fields() if field not in settled)
+        fields = *self._prober.optional_fields(), "prompt_cache_breakpoint", "prompt_cache_key"
+        sent = (field for field in fields if field not in settled)
         return [field for field in sent if _SETTING_OF.get(field) in self._arm.adapt]
 
     def _obedience(self, record: Record) -> _Obedience:

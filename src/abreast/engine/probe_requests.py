@@ -12,7 +12,6 @@ from abreast.engine.context import RunContext
 from abreast.engine.outcome import Planned
 from abreast.engine.rollouts import task_fields
 from abreast.engine.sender import Prompt, Sender
-from abreast.engine.terms import Messages
 from abreast.engine.worst_case import PROBE_BYTES, Size
 from abreast.records import PROBE_STREAM, Record, RoundKey
 from abreast.workload.tasks.loading import TaskShare
@@ -24,7 +23,6 @@ PROBE_TIMEOUT_S = 30.0
 PAUSE_AFTER_PROBE_S = 0.03  # lets the client see whether the server hangs up after a reply
 PROBE_OUTPUT_TOKENS = 16  # some reasoning models refuse a lower limit
 
-_SMALL_WORDS = 24
 _FEWEST_WORDS, _LEAST_OUTPUT = 96, 32  # of a full-size probe, which has to differ from a small one
 _LANES_READ = 8  # to find the largest request, and the usual one
 
@@ -63,11 +61,10 @@ class Prober:
             input_tokens=length.words,
             output_tokens=length.output_tokens,
         )
-        salt = share.salt(arm.name, name)
-        filler = share.vocabulary.text(1, length.words - _SMALL_WORDS) if length.words else b""
-        messages: Messages = probe_prompt(share.vocabulary, salt + filler.decode())
-        if share.settings.tools:  # so that a server which takes none says so at once
-            messages = [("definition", salt.encode()), *messages]
+        salt, history = share.salt(arm.name, name), isinstance(share, TraceShare)
+        messages = probe_prompt(
+            share.vocabulary, salt, length.words, history=history, tools=share.settings.tools
+        )
         fields = self.optional_fields(name)
         prompt = functools.partial(Prompt, messages, None, fields, close_at=length.close_at)
         timeout_s = None if length.words else min(arm.timeout_s, PROBE_TIMEOUT_S)

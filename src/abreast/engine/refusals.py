@@ -11,6 +11,7 @@ _CHECK_URL = "Check the arm's `url`, path included."
 _CHECK_KEY = "Check the key that `api_key_env` or `headers_env` names."
 _CHECK_MODEL = "Check the model's name."
 _OTHER_LIMIT_FIELD = "Try the other `output_limit_field`."
+_OR_NO_TOOLS = "or remove `tools` from [workload]."
 _FIXES = {
     "connect": "Check the arm's `url`, and that the server is running.",
     "tls": "Check the scheme in `url`; for a private certificate, set `ca_file` or SSL_CERT_FILE.",
@@ -28,8 +29,22 @@ _FIXES_BY_WORDS = {
     r"max_(completion_)?tokens": _OTHER_LIMIT_FIELD,
     r"temperature": 'Set temperature = "unset" in [workload], and none in `extra_body`.',
     r"cache_(prompt|salt)": 'Set prompt_cache = "on" in [workload].',
-    r"cache_control": 'Set cache_markers = "off" on the arm.',
-    r"\btool": "Turn tool calling on at the server, or remove `tools` from [workload].",
+    r"cache_control|prompt_cache_breakpoint": 'Set cache_markers = "off" on the arm.',
+    r"prompt_cache_key": 'Set cache_key_field = "off" on the arm.',
+    r"reasoning_content.{0,40}(missing|passed back)|missing.{0,9}reasoning_content": (
+        f'Set reasoning_field = "reasoning_content" on a chat arm, {_OR_NO_TOOLS}'
+    ),
+    r"thought.?signature": (
+        f'Set reasoning_field = "thought_signature" on a chat arm, {_OR_NO_TOOLS}'
+    ),
+    r"reasoning_content|extra_content": 'Set reasoning_field = "off" on the arm.',
+    r"tools with reasoning_effort": (
+        'Set api = "responses" on the arm, or reasoning_effort = "none" in `extra_body`.'
+    ),
+    r"thinking.{0,40}(block|passed back)": (
+        f"A replayed call has no thinking block: turn thinking off in `extra_body`, {_OR_NO_TOOLS}"
+    ),
+    r"\btool": f"Turn tool calling on at the server, {_OR_NO_TOOLS}",
     r"unrecognized|unsupported|unexpected field|not permitted|unknown (field|param)": (
         "Check `extra_body`."
     ),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import hashlib
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ from abreast.engine.terms import Messages, OpenTerms, Terms
 from abreast.engine.watch import StreamWatch, closing_watch
 from abreast.engine.worst_case import RAN_ON, Size, Streamed
 from abreast.errors import AbreastError
+from abreast.recipe.apis import marker_of
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
 from abreast.records import OVER_BUDGET, Phase, Record, RoundKey
@@ -155,7 +157,8 @@ class Sender:
             await turn.enter()
             prompt, terms = build(), self.terms[planned.phase]
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
-            planned, body = planned._replace(output_tokens=limit), self._body(prompt, terms, limit)
+            planned = planned._replace(output_tokens=limit)
+            body, own_headers = self._request(planned, prompt, terms)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
             allowance = await turn.reserve(planned, Size(body.size, limit, prompt.any_text))
 
@@ -165,7 +168,7 @@ class Sender:
             self._in_flight.add(asyncio.current_task())
             in_flight = len(self._in_flight)
             try:
-                await self.client.post(body, terms.headers | headers, timeout_s, response)
+                await self.client.post(body, own_headers | headers, timeout_s, response)
             except asyncio.CancelledError:
                 response.failure = "cut_off", "still running when the grace period ended"
             finally:
@@ -200,14 +203,26 @@ class Sender:
                 self._on_record(record)
             return Sent(record, response.ended)
 
-    def _body(self, prompt: Prompt, terms: Terms, limit: int) -> Body:
-        arm = self.route.arm
-        marked = prompt.may_cache and arm.cache_markers != "off"
-        wanted = {k: v for k, v in prompt.fields.items() if k not in self.target.left_out}
+    def _request(
+        self, planned: Planned, prompt: Prompt, terms: Terms
+    ) -> tuple[Body, dict[str, str]]:
+        """Return a request's body, and the headers that its terms and its session add."""
+        arm, target = self.route.arm, self.target
+        fields, headers = dict(prompt.fields), dict(terms.headers)
+        if arm.cache_key_field != "off":
+            session = repr((*planned.key, arm.name, planned.session)).encode()
+            holder = headers if arm.cache_key_field.startswith("x-") else fields
+            holder[arm.cache_key_field] = hashlib.sha256(session).hexdigest()[:32]
+        marker = marker_of(arm) if prompt.may_cache else None
+        if marker == "breakpoint" and "prompt_cache_breakpoint" in target.left_out:
+            marker = None
+        wanted = {name: value for name, value in fields.items() if name not in target.left_out}
         ask = Ask(
             terms.rewrite(prompt.messages),
-            {**wanted, **self.target.body_fields, self.target.limit_field: limit},
+            {**wanted, **target.body_fields, target.limit_field: planned.output_tokens},
             stream=arm.stream,
-            marker=arm.cache_markers if marked and arm.api == "messages" else None,
+            marker=marker,
+            marks_results_outside=arm.marker_style == "litellm",
+            reasoning_field=arm.reasoning_field,
         )
-        return WRITERS[arm.api](ask)
+        return WRITERS[arm.api](ask), headers

@@ -9,6 +9,14 @@ from abreast.recipe.routes import API_PATHS, Route, routes_of
 MESSAGES_VERSION = "2023-06-01"
 LEAST_RESPONSES_OUTPUT = 16  # OpenAI refuses a lower `max_output_tokens`
 
+# The arm settings that do not go with every API.
+APIS_OF: dict[str, tuple[ApiName, ...]] = {
+    "output_limit_field": ("chat",),
+    "reasoning_field": ("chat",),
+    "marker_style": ("chat", "responses"),
+    "cache_key_field": ("chat", "responses"),
+}
+
 _WORKLOAD_WRITES = "The workload writes the messages: remove it."
 _NO_STATE = "Each request carries its whole history, and nothing is stored: remove it."
 _CHAT_LIMIT = "The workload sets the limit; `output_limit_field` chooses the field."
@@ -47,6 +55,13 @@ def limit_field_of(arm: Arm) -> str:
     return fields.get(arm.api, arm.output_limit_field)
 
 
+def marker_of(arm: Arm) -> str | None:
+    """Return the arm's cache marker: Anthropic's `5m` or `1h`, OpenAI's `breakpoint`, or None."""
+    if arm.cache_markers == "off" or not (arm.api == "messages" or arm.marker_style):
+        return None
+    return "breakpoint" if arm.marker_style == "openai" else arm.cache_markers
+
+
 def least_output_of(recipe: Recipe, model: str) -> int:
     """Return the lowest limit that all of a model's arms take, so that they do the same work."""
     apis = {route.arm.api for route in routes_of(recipe) if route.model.name == model}
@@ -60,7 +75,7 @@ def check_api(route: Route, recipe: Recipe) -> None:
     own = dict(OWN_BODY_FIELDS[arm.api])
     if recipe.workload.tools:
         own["tools"] = "The workload writes them: remove it, or `tools` in [workload]."
-    if arm.api == "messages" and arm.cache_markers != "off":
+    if marker_of(arm) in ("5m", "1h"):
         own["cache_control"] = 'Remove it, or set cache_markers = "off" on the arm.'
     for name in sorted(arm.extra_body.keys() & own.keys()):
         keys = (*route.keys_of("extra_body"), name)

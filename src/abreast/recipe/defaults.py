@@ -52,6 +52,8 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
         "api": "chat",
         "stream": True,
         "cache_markers": "5m",
+        "cache_key_field": "off",
+        "reasoning_field": "off",
         "owned": False,
         "headers": {},
         "headers_env": {},

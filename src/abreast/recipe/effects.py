@@ -3,10 +3,11 @@
 A stored recipe is not held to this, since it may state the defaults of its day.
 """
 
+from abreast.recipe.apis import APIS_OF, marker_of
 from abreast.recipe.defaults import changed
 from abreast.recipe.model import AgentX, Arm, Gym, Load, Recipe, WorkloadSettings
 from abreast.recipe.places import SettingError
-from abreast.recipe.routes import routes_of
+from abreast.recipe.routes import Route, routes_of
 
 _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
     "traces": {
@@ -39,7 +40,6 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
         ),
     },
 }
-_API_OF = {"output_limit_field": "chat", "cache_markers": "messages"}
 _COUNTERPARTS = {
     "duration_s": "`limit` and `repeats` in [workload] set how much is asked",
     "sessions": "`limit` and `repeats` in [workload] set how much is asked",
@@ -56,12 +56,34 @@ def check_effects(recipe: Recipe) -> None:
             fix = f"Remove it: {_COUNTERPARTS[name]}." if name in _COUNTERPARTS else "Remove it."
             raise SettingError((table, name), f"this setting is for `{other}` only", fix)
     for route in routes_of(recipe):
-        for name in changed(arm := route.arm, Arm(name=arm.name), _API_OF):
-            if arm.api != (api := _API_OF[name]):
-                problem = f'this setting is for api = "{api}" only, and the arm speaks `{arm.api}`'
-                raise SettingError(route.keys_of(name), problem, "Remove it.")
+        _check_route(route, recipe)
     for table, engine, unset in (("agentx", "agentx", AgentX()), ("gym", "nemo-gym", Gym())):
         is_set = changed(getattr(recipe, table), unset, unset.__struct_fields__)
         if is_set and recipe.engine != engine:
             fix = f'Set engine = "{engine}" at the top of the recipe, or remove the table.'
             raise SettingError((table,), f"these settings are for the engine `{engine}`", fix)
+
+
+def _check_route(route: Route, recipe: Recipe) -> None:
+    arm, workload = route.arm, recipe.workload
+    for name in changed(arm, Arm(name=arm.name), APIS_OF):
+        if arm.api not in APIS_OF[name]:
+            apis = " or ".join(f'"{api}"' for api in APIS_OF[name])
+            problem = f"this setting is for api = {apis} only, and the arm speaks `{arm.api}`"
+            raise SettingError(route.keys_of(name), problem, "Remove it.")
+        if name != "output_limit_field" and recipe.engine != "native":
+            problem = "this setting is for the native engine only"
+            raise SettingError(route.keys_of(name), problem, "Remove it, or `engine`.")
+    if workload.tasks and arm.cache_key_field != "off":
+        problem = "this setting is for `traces` only"
+        raise SettingError(route.keys_of("cache_key_field"), problem, "Remove it.")
+    if arm.cache_markers == "1h" and marker_of(arm) != "1h":
+        problem = "this lifetime is for Anthropic's markers, and the arm sends none"
+        fix = 'Remove it, or set marker_style = "litellm" if the model is Claude.'
+        raise SettingError(route.keys_of("cache_markers"), problem, fix)
+    thinking = arm.extra_body.get("thinking")
+    has_budget = isinstance(thinking, dict) and "budget_tokens" in thinking
+    if has_budget and workload.tools and "claude" in route.requested_model.lower():
+        problem = "Claude turns this kind of thinking off after a call that it has not signed"
+        fix = 'Use thinking.type = "adaptive", or remove `tools` from [workload].'
+        raise SettingError((*route.keys_of("extra_body"), "thinking"), problem, fix)

@@ -13,7 +13,14 @@ ApiName = Literal["chat", "responses", "messages"]
 
 # With `precision_ms`: the fewest rounds, and how many more are played before each further look.
 FIRST_LOOK, ROUNDS_PER_LOOK = 12, 4
-Adaptable = Literal["output_limit_field", "least_output", "temperature", "prompt_cache"]
+Adaptable = Literal[
+    "output_limit_field",
+    "least_output",
+    "temperature",
+    "prompt_cache",
+    "marker_style",
+    "cache_key_field",
+]
 LOCAL = "local"  # the `vendor` of a server that has no list price
 
 Name = Annotated[
@@ -195,6 +202,9 @@ class Arm(Settings, frozen=True, kw_only=True):
     api: ApiName = "chat"
     stream: bool = True
     cache_markers: Literal["5m", "1h", "off"] = "5m"
+    marker_style: Literal["litellm", "openrouter", "openai"] | None = None  # on OpenAI's APIs
+    cache_key_field: Literal["prompt_cache_key", "x-grok-conv-id", "off"] = "off"
+    reasoning_field: Literal["reasoning_content", "thought_signature", "off"] = "off"
     model: Name | None = None
     owned: bool = False
     consent: Consent | None = None

@@ -41,6 +41,7 @@ class Ask(NamedTuple):
     fields: Mapping[str, Any]  # the model, the output limit, and whatever else the body holds
     stream: bool = True
     marker: str | None = None  # a key of `MARKERS`, for a cache that stores only where it is told
+    marks_results_outside: bool = False  # on chat: on a tool's message, and not on its part
     reasoning_field: str | None = None  # what a chat model wants with each call that it is shown
 
     def texts(self, kind: str) -> list[Pieces]:
@@ -72,12 +73,9 @@ class Ask(NamedTuple):
         """
         if self.marker is None:
             return {}
-        system, ends = [], []
-        for index, (kind, text) in enumerate(self.messages):
-            if text and kind in ("user", "result"):
-                ends.append(index)
-            elif text and kind == "system":
-                system = [index]
+        kinds = [kind if text else "" for kind, text in self.messages]
+        system = [index for index, kind in enumerate(kinds) if kind == "system"][-1:]
+        ends = [index for index, kind in enumerate(kinds) if kind in ("user", "result")]
         earlier = ends[-2::-_LOOK_BACK_TURNS][:2]
         newest = [] if self.marker == "breakpoint" else ends[-1:]  # OpenAI marks that one itself
         return dict.fromkeys(system + earlier + newest, MARKERS[self.marker])
@@ -97,10 +95,8 @@ class Said(NamedTuple):
         """A call's arguments, as JSON inside a JSON string."""
         return b'"{\\"input\\":\\"', *self.text, b'\\"}"'
 
-    def content(self, part_type: bytes | None) -> Pieces:
-        """Return the text as a JSON string, or as a list of one part, which can hold a marker."""
-        if part_type is None:
-            return b'"', *self.text, b'"'
+    def as_part(self, part_type: bytes) -> Pieces:
+        """Return the text as a list of one part, which unlike a string can hold a marker."""
         return b'[{"type":"%s","text":"' % part_type, *self.text, b'"%s}]' % self.marker
 
 

@@ -121,11 +121,20 @@ def test_salts_have_one_length_and_differ_from_the_first_word():
     assert len({salt.split()[0] for salt in salts}) ** SALT_TOKENS >= 2**48
 
 
-def test_a_probe_is_one_short_salted_message():
-    [(role, text)] = probe_prompt(VOCABULARY, SALT)
-    assert role == "user"
-    assert text.startswith(SALT.encode())
-    assert 20 <= len(text.split()) <= 24
+@pytest.mark.parametrize(
+    ("history", "tools", "kinds"),
+    [
+        (False, False, "user"),
+        (True, False, "system user assistant user"),
+        (True, True, "definition system user call result"),
+    ],
+)
+def test_a_probe_is_salted_and_has_the_workload_s_kinds_of_message(history, tools, kinds):
+    for tokens in (None, 500):
+        messages = probe_prompt(VOCABULARY, SALT, tokens, history=history, tools=tools)
+        assert [kind for kind, _ in messages] == kinds.split()
+        assert all(text.startswith(SALT.encode()) for _, text in messages[: 1 + tools])
+        assert len(words(messages[tools:])) == (tokens or 24) - 1  # a full stop is a token too
 
 
 def save_tokenizer(folder, known_words):

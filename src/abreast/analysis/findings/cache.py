@@ -30,7 +30,9 @@ def find_cache_loss(rung: RungView) -> Iterator[Finding]:
     if rung.graded or not reporting:
         return
     # Where an arm caches by markers, a loss also changes how much is billed as written.
-    by_markers = any(arm.data.route.arm.api == "messages" for arm in rung.arms)
+    by_markers = any(
+        arm.data.route.arm.api == "messages" or arm.data.route.arm.marker_style for arm in rung.arms
+    )
     # The baseline comes first, and stays the reference unless another arm is clearly better.
     good_enough = (1 - SMALL_LOSS) * max(share for _, share in reporting)
     best = next(arm for arm, share in reporting if share >= good_enough)

@@ -7,7 +7,7 @@ import copy
 import functools
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from importlib import resources
 from typing import Any
@@ -16,15 +16,16 @@ from urllib.parse import urlsplit
 import msgspec
 
 from abreast.errors import suggest
-from abreast.recipe.apis import api_named_by
+from abreast.recipe.apis import APIS_OF, api_named_by
 from abreast.recipe.defaults import Document
-from abreast.recipe.model import ApiName, Recipe
+from abreast.recipe.model import LOCAL, ApiName, Recipe
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE
 from abreast.recipe.places import SettingError
 from abreast.recipe.routes import Route, complete_url, routes_of
 
 NO_PROFILE = "none"
 
+_MODELS = "_models"  # no provider: the habits that go with a model's name
 _FOR_EVERY_ENGINE = ("profile", "vendor")  # an outside engine writes its own requests
 _MADE_FOR_CHAT = {"output_limit_field", "extra_body"}
 
@@ -52,11 +53,14 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 def profiles() -> dict[str, Profile]:
     """Return every profile by its name."""
     files = sorted(resources.files(__name__).iterdir(), key=lambda file: file.name)
-    return {
-        file.name.removesuffix(".toml"): msgspec.convert(tomllib.loads(file.read_text()), Profile)
-        for file in files
-        if file.name.endswith(".toml")
-    }
+    names = (file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+    return {name: _read(name) for name in names if name != _MODELS}
+
+
+@functools.cache
+def _read(name: str) -> Profile:
+    text = resources.files(__name__).joinpath(f"{name}.toml").read_text()
+    return msgspec.convert(tomllib.loads(text), Profile)
 
 
 def profile_told_by(url: str) -> str | None:
@@ -81,11 +85,12 @@ def with_profiles(document: Document, recipe: Recipe, variables: Mapping[str, st
         own_routes = routes[index :: len(recipe.arms)]
         for model, route in zip(document["models"], own_routes, strict=True):
             written = arm.keys() | model.get("arms", {}).get(name, {}).keys()
-            settings = _settings_of(route, written, variables)
+            settings = _settings_of(route, recipe, written, variables)
             if recipe.engine != "native":
                 settings = {key: settings[key] for key in _FOR_EVERY_ENGINE if key in settings}
             elif "adapt" not in written:
                 settings["adapt"] = _adaptable(recipe, written | document["workload"].keys())
+                settings["adapt"] += _optional_for_caching(settings)
             added.append(settings)
         shared = {k: v for k, v in added[0].items() if all(each.get(k) == v for each in added)}
         arm |= shared
@@ -100,23 +105,38 @@ def _adaptable(recipe: Recipe, written: set[str]) -> list[str]:
     return [name for name in ("output_limit_field", *own) if name not in written]
 
 
-def _settings_of(route: Route, written: set[str], variables: Mapping[str, str]) -> dict[str, Any]:
+def _optional_for_caching(settings: dict[str, Any]) -> Iterator[str]:
+    """Anthropic's markers are not optional: without them a run would cost several times as much."""
+    optional = {"marker_style": "openai", "cache_key_field": "prompt_cache_key"}
+    return (name for name, value in optional.items() if settings.get(name) == value)
+
+
+def _settings_of(
+    route: Route, recipe: Recipe, written: set[str], variables: Mapping[str, str]
+) -> dict[str, Any]:
     def filled(text: str) -> str:
         return VARIABLE.sub(lambda blank: variables.get(blank[1], "").strip(), text)
 
     url, api = filled(route.arm.url or ""), route.arm.api
     name = route.arm.profile or profile_told_by(url)
-    if name is None or name == NO_PROFILE:
-        return {}
-    if name not in profiles():
-        fix = suggest(name, [*profiles(), NO_PROFILE])
+    if name not in (None, NO_PROFILE, *profiles()):
+        fix = suggest(name or "", [*profiles(), NO_PROFILE])
         raise SettingError(route.keys_of("profile"), f"there is no profile `{name}`", fix)
-    profile = profiles()[name]
-    settings = {"profile": name} | profile.arm
-    if profile.api and not ({"api", *_MADE_FOR_CHAT} & written or api_named_by(url) == "chat"):
-        settings["api"] = api = profile.api
+    settings: dict[str, Any] = {}
+    habits = [] if name == NO_PROFILE or recipe.provider else [*_read(_MODELS).when]
+    if profile := profiles().get(name or ""):
+        settings["profile"] = name
+        if profile.api and not ({"api", *_MADE_FOR_CHAT} & written or api_named_by(url) == "chat"):
+            settings["api"] = api = profile.api
+        habits = [] if profile.arm.get("vendor") == LOCAL else habits
+        habits += Habit(arm=profile.arm), *profile.when
+    if api == "chat" and "cache_markers" in written and route.arm.cache_markers != "off":
+        settings["marker_style"] = "litellm"
     model = filled(route.requested_model).lower()
-    for habit in profile.when:
+    for habit in habits:
         if habit.api in (None, api) and re.search(habit.model, model):
             settings |= habit.arm
-    return {key: value for key, value in settings.items() if key not in written}
+    unwanted = written | {name for name, apis in APIS_OF.items() if api not in apis}
+    unwanted |= {"cache_key_field"} if recipe.workload.tasks else set()
+    unwanted |= {"marker_style"} if "cache_control" in route.arm.extra_body else set()
+    return {key: value for key, value in settings.items() if key not in unwanted}

@@ -1,7 +1,12 @@
 """OpenAI chat completions: the request body."""
 
+from itertools import repeat
+
 from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
 
+_HEADS = {
+    role: b'{"role":"%s","content":' % role.encode() for role in ("system", "user", "assistant")
+}
 # A made-up call has no reasoning. DeepSeek and Moonshot take a blank; Google documents this value.
 _BLANK_REASONING = b'"reasoning_content":" ",'
 _NO_SIGNATURE = (
@@ -16,7 +21,7 @@ def request_body(ask: Ask) -> Body:
     return body_of(
         {"stream": ask.stream, **options, **ask.fields},
         tools=array(_definition(*tool) for tool in tools) if tools else None,
-        messages=array(_message(said, ask) for said in ask.dialogue()),
+        messages=array(map(_message, ask.dialogue(), repeat(ask))),
     )
 
 
@@ -30,10 +35,14 @@ def _message(said: Said, ask: Ask) -> Pieces:
         return _call(said, ask.reasoning_field)
     if said.kind == "result":
         head = b'{"role":"tool","tool_call_id":"%s","content":' % said.call_id
+        if ask.marks_results_outside:
+            return head + b'"', *said.text, b'"%s}' % said.marker
     else:
-        head = b'{"role":"%s","content":' % said.kind.encode()
+        head = _HEADS[said.kind]
     # All that may be marked is in parts, so that a message keeps its form when a marker moves on.
-    return head, *said.content(b"text" if ask.marker and said.kind != "assistant" else None), b"}"
+    if ask.marker and said.kind != "assistant":
+        return head, *said.as_part(b"text"), b"}"
+    return head + b'"', *said.text, b'"}'
 
 
 def _call(said: Said, reasoning_field: str | None) -> Pieces:

@@ -2,6 +2,11 @@
 
 from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
 
+_HEADS = {
+    kind: b'{"type":"message","role":"%s","content":' % role
+    for kind, role in {"system": b"developer", "user": b"user", "assistant": b"assistant"}.items()
+}
+
 
 def request_body(ask: Ask) -> Body:
     """Return a request that carries its whole history, and leaves nothing on the server."""
@@ -13,7 +18,7 @@ def request_body(ask: Ask) -> Body:
         {"stream": ask.stream, "store": False, **ask.fields},
         tools=array(_definition(*tool) for tool in tools) if tools else None,
         instructions=(b'"', *lines, b'"') if system else None,
-        input=array(_item(said, b"input_text" if ask.marker else None) for said in items),
+        input=array(_item(said, ask) for said in items),
     )
 
 
@@ -22,13 +27,14 @@ def _definition(name: bytes, description: Pieces) -> Pieces:
     return head, *description, b'","parameters":%s,"strict":false}' % TOOL_SCHEMA
 
 
-def _item(said: Said, part_type: bytes | None) -> Pieces:
+def _item(said: Said, ask: Ask) -> Pieces:
     if said.kind == "call":
         head = b'{"type":"function_call","call_id":"%s","name":"%s",' % (said.call_id, said.tool)
         return head, b'"arguments":', *said.quoted_arguments, b"}"
     if said.kind == "result":
         head = b'{"type":"function_call_output","call_id":"%s","output":' % said.call_id
     else:
-        role = b"developer" if said.kind == "system" else said.kind.encode()
-        head = b'{"type":"message","role":"%s","content":' % role
-    return head, *said.content(None if said.kind == "assistant" else part_type), b"}"
+        head = _HEADS[said.kind]
+    if ask.marker and said.kind != "assistant":
+        return head, *said.as_part(b"input_text"), b"}"
+    return head + b'"', *said.text, b'"}'

@@ -8,7 +8,7 @@ from abreast.workload.text import Vocabulary, Words
 from abreast.workload.traces import blocks
 from abreast.workload.traces.session import Layout, Role, Session
 
-_PROBE_WORDS = 10
+_PROBE_TOKENS, _PROBE_WORDS = 24, 10
 _PROBE_REQUEST = b". Count from one to twenty."  # so that a real model has something to say
 Kind = Literal[Role, "definition", "call", "result"]
 
@@ -102,9 +102,25 @@ def _alternating(layout: Layout) -> Layout:
     return result
 
 
-def probe_prompt(vocabulary: Vocabulary, salt: str) -> list[tuple[Role, bytes]]:
-    """Return one user message of about 24 tokens, for a request that is not measured."""
-    return [("user", salt.encode() + vocabulary.text(0, _PROBE_WORDS) + _PROBE_REQUEST)]
+def probe_prompt(
+    vocabulary: Vocabulary, salt: str, tokens: int | None, *, history: bool, tools: bool
+) -> list[tuple[Kind, bytes]]:
+    """Return a prompt of `tokens`, or of about 24, for a request that is not measured.
+
+    With `history` it has each kind of message that a replay has, so that a server which refuses one
+    says so before money is spent.
+    """
+    opening = salt.encode() + vocabulary.text(1, (tokens or _PROBE_TOKENS) - _PROBE_TOKENS)
+    words = vocabulary.text(0, _PROBE_WORDS - 2 * history)
+    if not history:
+        return [("user", opening + words + _PROBE_REQUEST)]
+    said: list[tuple[Kind, bytes]] = [
+        ("system", opening),
+        ("user", b" go"),
+        ("call" if tools else "assistant", b" now"),
+        ("result" if tools else "user", words + _PROBE_REQUEST),
+    ]
+    return [("definition", salt.encode()), *said] if tools else said
 
 
 def _position(key: str) -> int:
