@@ -180,7 +180,8 @@ def test_the_reply_says_how_long_writes_live_or_else_the_markers_do(
     counts = {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 100}
     with scripted(lambda _: message(**counts, **split)) as served:
         arm = {"url": served.url(""), "api": "messages", "cache_markers": markers, "price": price}
-        run = run_here(write_recipe(tmp_path, {"a": arm}, load=ONE_ROUND))
+        alike = {"traces": [small_trace(turns=1, blocks=2)], "load": ONE_ROUND | {"sessions": 3}}
+        run = run_here(write_recipe(tmp_path, {"a": arm}, **alike))
     assert run.point("a")["cost_usd"] == usd
 
 
@@ -195,9 +196,9 @@ def test_a_plan_allows_for_hourly_writes_and_the_raised_limit(tmp_path):
 
 
 def test_list_prices_and_reservations_know_the_longer_lifetime(tmp_path):
-    models = [{"name": "claude-haiku-4-5"}]
-    recipe = load_recipe(write_recipe(tmp_path, {"a": "127.0.0.1:9"}, models=models)).recipe
-    price = quote_for(routes_of(recipe)[0]).price
+    arms = {"a": {"url": "127.0.0.1:9", "vendor": "anthropic"}}
+    recipe = load_recipe(write_recipe(tmp_path, arms, models=[{"name": "claude-haiku-4-5"}])).recipe
+    price = quote_for(routes_of(recipe)[0], []).price
     assert price.cost(Usage(0, 0, 0, 0, 10**6)) == 2 * price.input
     price = Price(**{name: Decimal(str(rate)) for name, rate in PRICE.items()})
     assert [price.worst_case(10**6, 0, long_writes=long) for long in (False, True)] == [5, 8]

@@ -47,7 +47,9 @@ _FLAGS = {
 }
 _PHRASES = {
     r"`tools` from \[workload\]": "--tools",
-    r'Set (cache_markers = "off") on': r"Write a recipe with \1 on",
+    r'Set ((?:cache_markers|cache_key_field|reasoning_field) = "\w+") on': (
+        r"Write a recipe with \1 on"
+    ),
     r"the arm's `url`|`url`": "the URL",
     r" or `headers_env`": "",
     r"set `owned = true`": "pass --owned",
