@@ -14,7 +14,7 @@ _OTHER_LIMIT_FIELD = "Try the other `output_limit_field`."
 _OR_NO_TOOLS = "or remove `tools` from [workload]."
 _FIXES = {
     "connect": "Check the arm's `url`, and that the server is running.",
-    "tls": "Check the scheme in `url`; for a private certificate, set `ca_file` or SSL_CERT_FILE.",
+    "tls": "Check the scheme in `url`; for a private issuer, set SSL_CERT_FILE or set `ca_file`.",
     "proxy": "Check the proxy's URL, and what the proxy allows.",
     "bad_http": CHECK_SCHEME,
     "bad_reply": _CHECK_URL,
