@@ -79,7 +79,7 @@ def test_the_command_refuses_unlike_recipes_unless_it_looks_for_a_regression(tmp
     assert (refused.returncode, "--regression" in refused.stderr) == (2, True)
     worse = command("diff", first, slower, "--regression")
     assert worse.returncode == 1
-    assert worse.stdout.split().count("worse") == 6  # a row for each of the proxy's latencies
+    assert "A regression, in 4 of 9 figures." in worse.stdout  # two medians and two means
     assert "bring-up evidence, not publishable" in worse.stdout
     better = command("diff", slower, first, "--regression", "--json")
     assert (better.returncode, json.loads(better.stdout)["agreement"]) == (0, "differ")

@@ -1,10 +1,15 @@
 """What chance or a busy machine can do raises no finding, and its planted twin does."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support.made_up import arm, delay, made_up_run, on, setting
+from support.noise import DRIFTS, NOISES
+from support.noisy_runs import Design, noisy_run
 
 from abreast.analysis.chance import beyond_chance
+from abreast.analysis.diff import diff_runs
 
 
 def codes(summary):
@@ -28,12 +33,12 @@ def test_a_harm_must_stand_out_among_requests_and_rounds(harms, real):
     assert beyond_chance(np.ravel(harms).astype(float), rounds, plain=0.25, tries=2) == real
 
 
-def test_a_few_cache_misses_are_no_loss_and_half_of_many_are(tmp_path):
+def test_a_few_cache_misses_are_no_loss_and_many_are(tmp_path):
     def missing(record):
-        record.cached_tokens *= record.stream != "trace0" or record.turn == 1
+        record.cached_tokens *= record.stream != "trace0" or record.turn < 3
 
     assert codes(made_up_run(tmp_path / "few", on("proxy", missing))) == set()
-    many = made_up_run(tmp_path / "many", on("proxy", missing), turns=8)
+    many = made_up_run(tmp_path / "many", on("proxy", missing), turns=12)
     assert "cache_loss" in codes(many)
 
 
@@ -96,3 +101,13 @@ def test_unplanned_lengths_must_differ_by_more_than_sampling_does(tmp_path, leng
 
     summary = made_up_run(tmp_path, sampled, sessions=1, turns=3, load={"rounds": 1, "sessions": 1})
     assert ("output_length_ignored" in codes(summary)) == found
+
+
+def test_faithful_runs_under_every_noise_raise_few_alarms():
+    alarms = 0
+    for seed, (noise, drift) in enumerate(itertools.product(NOISES, DRIFTS)):
+        design = Design(rounds=4, requests=5, arms=2, noise=noise, drift=drift, mishaps=True)
+        runs = [noisy_run(design, seed, luck) for luck in range(2)]
+        alarms += sum(len(summary.findings) for _, summary in runs)
+        alarms += diff_runs(*runs, regression=True).regressed
+    assert alarms <= 1

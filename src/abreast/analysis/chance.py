@@ -7,8 +7,13 @@ import numpy as np
 
 from abreast.analysis.statistics import Floats, by_round, mean_estimate
 
-RISK = 0.003  # of a false alarm from one finder, in a whole run
+RISK = 0.005  # of a false alarm from one finder, in a whole run
 MOST_ROUNDS = 0.75
+
+
+def stands_out(harms: Floats, risk: float) -> bool:
+    """Tell whether the harms add up to more than they would if each one's sign were a coin's."""
+    return bool(harms.sum() > NormalDist().inv_cdf(1 - risk) * math.sqrt(harms @ harms))
 
 
 def beyond_chance(harms: Floats, rounds: Floats, plain: Floats | float, tries: int) -> bool:
@@ -23,7 +28,7 @@ def beyond_chance(harms: Floats, rounds: Floats, plain: Floats | float, tries: i
     if len(harms) > 1 and (over_plain >= 0).all():
         return True
     risk = RISK / tries
-    if harms.sum() <= NormalDist().inv_cdf(1 - risk) * math.sqrt(harms @ harms):
+    if not stands_out(harms, risk):
         return False
     harmed = np.array([*by_round(harms, rounds, np.sum).values()]) > 0
     if over_plain.sum() >= 0 and harmed.mean() > MOST_ROUNDS:

@@ -1,7 +1,7 @@
-"""What the figures depend on besides the records: buffering and queueing."""
+"""What the figures depend on besides the records: whether the baseline queues."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,28 +9,12 @@ from abreast.analysis.arranged import Analysis, PointData
 from abreast.analysis.chance import beyond_chance
 from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import LedgerCheck
-from abreast.analysis.table import Pairs, Requests
-
-SHORTEST_TELLING_REPLY = 4  # tokens
-SHORTEST_BLOCK_GAP_MS, CLEAR_BLOCK_GAP_MS = 5.0, 25.0
-# Speculative decoding sends a few events at once, so alone it takes more than that to tell.
-EVENTS_IN_A_BLOCK = 8
-BASELINE_BURSTS_PER_BLOCK = 2
-BUNCHED_EVENTS, BLOCK_SLACK, NEARLY_ALL = 1.5, 1.2, 0.95
+from abreast.analysis.table import Requests
 
 SMALLEST_SLOWDOWN_MS = {"ttft_ms": 5.0, "tpot_ms": 0.5}
 SLOWDOWN, PLAIN_SLOWDOWN = 1.5, 2.5
 SIMILAR_SIZE, SIZE_SLACK_TOKENS = 1.25, 64
 MOST_QUIET, MOST_BUSY = 200, 20_000
-
-
-class Buffering(NamedTuple):
-    """A route holds tokens back and releases them together."""
-
-    holds: Literal["all", "most", "blocks"]  # all replies whole, most of them whole, or blocks
-    replies: Requests  # those that are long enough to tell
-    overhead_ms: float | None  # in TTFT, if the baseline streams the same replies
-    held_ms: float | None  # the part of that which went on generating the held tokens
 
 
 class Slowdown(NamedTuple):
@@ -61,76 +45,17 @@ def facts_by_rung(analysis: Analysis, ledgers: list[LedgerCheck]) -> Iterator[Ru
     """Yield the facts of each rung, in the order of `Analysis.rungs`."""
     lightest: dict[str, PointData] = {}
     queued_since: dict[str, int] = {}
-    for rung in analysis.rungs():
+    for rung in (rungs := analysis.rungs()):
         model, _, concurrency = rung[0].key
         reference, queueing = lightest.setdefault(model, rung[0]), None
         if (rung[0].measured.succeeded().in_flight > 1).any():
-            slowdown = _slowdown(rung[0], reference)
+            slowdown = _slowdown(rung[0], reference, len(rungs))
             if slowdown or model in queued_since:
                 queueing = Queueing(queued_since.setdefault(model, concurrency), slowdown)
         yield RungFacts(rung, queueing, ledgers)
 
 
-def buffering_of(data: PointData, pairs: Pairs | None) -> Buffering | None:
-    """Judge how an arm's tokens arrived, against the baseline's if it streams the same replies."""
-    good = data.measured.succeeded()
-    replies = good.take((good.visible_tokens >= SHORTEST_TELLING_REPLY) & (good.bursts >= 1))
-    if not (replies and data.route.arm.stream and _by_rule(replies)):
-        return None
-    overhead_ms = held_ms = None
-    if pairs:
-        ttft = pairs.deltas("ttft_ms")
-        overhead_ms = median(ttft)
-        held_ms = median(np.clip(_squeezed_ms(pairs), 0, np.maximum(ttft, 0)))
-    if (in_one_burst := (replies.bursts == 1).mean()) >= 0.5:
-        return Buffering("all" if in_one_burst >= 0.9 else "most", replies, overhead_ms, held_ms)
-    events_per_burst = median(replies.chunks / replies.bursts) or 0
-    gap_ms = median(replies.longest_stall_ms) or 0
-    in_blocks = events_per_burst >= EVENTS_IN_A_BLOCK and gap_ms >= SHORTEST_BLOCK_GAP_MS
-    if in_blocks or (pairs and _coarser(pairs, held_ms or 0)):
-        return Buffering("blocks", replies, overhead_ms, held_ms)
-    return None
-
-
-def _by_rule(replies: Requests) -> bool:
-    """Tell whether the replies that came bunched all did so alike, as behind a buffer.
-
-    A process that waits for a CPU bunches tokens too, but each reply's to another degree.
-    """
-    bunched = replies.take(replies.chunks / replies.bursts >= BUNCHED_EVENTS)
-    # A reply's last block may be short, so its count of bursts only brackets the size of a block.
-    least, most = bunched.chunks / bunched.bursts, bunched.chunks / (bunched.bursts - 1)
-    least, most, needed = least / BLOCK_SLACK, most * BLOCK_SLACK, NEARLY_ALL * len(bunched)
-    opened = np.searchsorted(np.sort(least), least, side="right")
-    of_one_size = (opened - np.searchsorted(np.sort(most), least)).max(initial=0)
-    large = (bunched.bursts == 1) | (bunched.chunks / bunched.bursts >= EVENTS_IN_A_BLOCK)
-    return bool(max(of_one_size, large.sum()) >= needed)
-
-
-def _squeezed_ms(pairs: Pairs) -> Floats:
-    """Return how much sooner the arm's tokens were all there than the baseline's pace allows."""
-    ours, at_their_pace = pairs.decode_ms()
-    return at_their_pace - ours
-
-
-def _coarser(pairs: Pairs, held_ms: float) -> bool:
-    """Tell whether the arm's bursts are far fewer than the baseline's, because tokens waited.
-
-    Packing several tokens into each chunk without holding the first one back is not buffering.
-    """
-    ours, theirs = pairs.arm, pairs.baseline
-    fewer = median((ours.visible_tokens / ours.bursts) / (theirs.visible_tokens / theirs.bursts))
-    if (fewer or 0) < BASELINE_BURSTS_PER_BLOCK:
-        return False
-    # Whole events that lay waiting for each other, a visible time apart.
-    events = median((ours.chunks / ours.bursts) / (theirs.chunks / theirs.bursts)) or 0
-    gap_ms = median(ours.longest_stall_ms) or 0
-    if events >= BASELINE_BURSTS_PER_BLOCK and gap_ms >= CLEAR_BLOCK_GAP_MS:
-        return True
-    return held_ms >= max(SHORTEST_BLOCK_GAP_MS, 0.9 * (median(_squeezed_ms(pairs)) or 0))
-
-
-def _slowdown(baseline: PointData, lightest: PointData) -> Slowdown | None:
+def _slowdown(baseline: PointData, lightest: PointData, rungs: int) -> Slowdown | None:
     """Tell whether load slows the baseline, judged by the lightest rung or by quiet moments."""
     quiet, busy = lightest.measured.succeeded(), baseline.measured.succeeded()
     if lightest is baseline:
@@ -144,7 +69,7 @@ def _slowdown(baseline: PointData, lightest: PointData) -> Slowdown | None:
         before, after = median(alone), median(in_company)
         if not (before and after and after > max(SLOWDOWN * before, before + smallest_ms)):
             continue
-        tries = len(SMALLEST_SLOWDOWN_MS) * baseline.run_points
+        tries = len(SMALLEST_SLOWDOWN_MS) * rungs
         if beyond_chance(np.log(in_company / alone), rounds, np.log(PLAIN_SLOWDOWN), tries):
             return Slowdown(metric, before, after, lightest.key.concurrency)
     return None

@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 from abreast.analysis import ratios, summary
 from abreast.analysis import statistics as stats
 from abreast.analysis.arranged import Analysis, PointData, Subject
-from abreast.analysis.facts import RungFacts, buffering_of
+from abreast.analysis.buffering import buffering_of
+from abreast.analysis.facts import RungFacts
 from abreast.analysis.ledgers import covers
 from abreast.analysis.reward_interval import estimate
 from abreast.analysis.routing import total_usd, with_mix, with_routing

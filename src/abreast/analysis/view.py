@@ -16,7 +16,8 @@ and the columns in `table.py`. `pairs.deltas(column)` is arm minus baseline for 
 from dataclasses import dataclass
 
 from abreast.analysis.arranged import PointData
-from abreast.analysis.facts import Buffering, Queueing
+from abreast.analysis.buffering import Buffering
+from abreast.analysis.facts import Queueing
 from abreast.analysis.statistics import tidy
 from abreast.analysis.summary import Comparison, Finding, LedgerCheck, Point
 from abreast.analysis.table import Pairs, Requests

@@ -32,8 +32,9 @@ def summarise(run: AnyPath, *, ledgers: Mapping[str, AnyPath] | None = None) -> 
 def diff(first: AnyPath, second: AnyPath, *, regression: bool = False) -> Diff:
     """Say for each figure whether two runs agree.
 
-    Runs of unlike recipes are refused unless `regression` is set, which compares the points that
-    they share. A run that is incomplete or was changed after it ended is always refused.
+    With `regression` the recipes may differ, and the result's `verdict` says whether an arm got
+    worse (`fail`), did not (`pass`), or could not be judged (`invalid`, with `reasons`). A run
+    that is invalid or was changed after it ended is always refused.
     """
     runs = [StoredRun(Path(first)), StoredRun(Path(second))]
     if not regression and runs[0].digests().isdisjoint(runs[1].digests()):

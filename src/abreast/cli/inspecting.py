@@ -103,7 +103,10 @@ def diff(
     second: Annotated[Path, typer.Argument(help="The later run.", metavar="RUN")],
     regression: Annotated[
         bool,
-        typer.Option("--regression", help="Allow unlike recipes; fail only on what got worse."),
+        typer.Option(
+            "--regression",
+            help="Allow unlike recipes. Exit 1 if an arm got worse, and 3 if the runs cannot tell.",
+        ),
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on `cannot tell` too.")] = False,
     format: Annotated[
@@ -119,6 +122,7 @@ def diff(
         show(found, diff_report(found), as_json)
     else:
         emit(abreast.render(found, format).encode())
-    failed = found.regressed if regression else found.agreement == "differ"
-    unsure = strict and any(figure.agreement == "cannot tell" for figure in found.figures)
-    raise typer.Exit(EXIT_FAILED if failed or unsure else 0)
+    verdict = found.verdict or ("fail" if found.agreement == "differ" else "pass")
+    counted = (figure for figure in found.figures if figure.verdict or not regression)
+    unsure = strict and any(figure.agreement == "cannot tell" for figure in counted)
+    raise typer.Exit(EXIT_BY_VERDICT[verdict] or (EXIT_FAILED if unsure else 0))

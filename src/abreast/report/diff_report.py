@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from abreast.analysis.diff import Diff, FigureDiff
+from abreast.analysis.diff_figures import bad_way
 from abreast.report import document as doc
 from abreast.report.chart import Axis, Interval, Row, Rows
 from abreast.report.document import Document
-from abreast.report.numbers import UNKNOWN
+from abreast.report.numbers import UNKNOWN, number, percent
 
 _HEADLINES = {
     "agree": "The runs agree",
@@ -19,8 +20,18 @@ _RESULTS: dict[str, tuple[doc.Outcome, int]] = {
     "worse": ("fail", 2),
     "differ": ("warning", 1),
     "cannot tell": ("not tested", 0),
+    "may be worse": ("warning", 1),
     "agree": ("pass", 3),
+    "no worse": ("pass", 3),
 }
+_BY_VERDICT = {"fail": "worse", "invalid": "cannot tell", "pass": "no worse"}
+# What the smallest visible regression is given for, and the figures that stand for each.
+_TIMES = {
+    "the first token": ("ttft_ms.delta", "ttft_ms.p50"),
+    "the whole reply": ("e2e_ms.delta", "e2e_ms.p50"),
+}
+_FAILURES = ("error_rate.delta", "error_rate")
+_BILLS = ("cost_ratio", "usd_per_request")
 _HOP_ALONE = {"ttft_ms.delta": "hop_ttft_ms.delta", "e2e_ms.delta": "hop_e2e_ms.delta"}
 _MOST_DRAWN = 8
 _THE_REST = " `abreast diff` on the two folders lists every figure."
@@ -28,17 +39,15 @@ _THE_REST = " `abreast diff` on the two folders lists every figure."
 
 def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = None) -> Document:
     """Lay a diff out. With `only_metric`, list only that, its hop alone, and what differs."""
+    if diff.verdict:
+        return _regression_report(diff)
     tally = Counter[str](figure.agreement for figure in diff.figures)
     counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in _HEADLINES)
     answer = _HEADLINES[diff.agreement]
     wanted = only_metric, _HOP_ALONE.get(only_metric or "")
     chosen = [f for f in diff.figures if f.metric in wanted or f.agreement == "differ"]
     listed = chosen if only_metric else diff.figures
-    caveats: Document = []
-    if not diff.same_recipe:
-        caveats.append(doc.Paragraph("The recipes are not the same, which may explain any change."))
-    if diff.stamp:
-        caveats.append(doc.Paragraph(f"This is {diff.stamp}."))
+    caveats = _caveats(diff)
     text: Document = [
         doc.Paragraph(f"{answer}: {counts}.", "bad" if diff.agreement == "differ" else "strong"),
         *caveats,
@@ -49,13 +58,67 @@ def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = No
         doc.Paragraph(f"{answer}. Of {len(diff.figures):,} figures, {counts}.", "strong"),
         _verdict(diff),
         *caveats,
-        *_largest_changes(diff),
+        *_largest_changes(diff.figures),
         *_by_result(listed),
         doc.Heading("The rule"),
         doc.Paragraph(diff.rule),
     ]
     heading = doc.Heading(f"{title}: {diff.first} against {diff.second}", level=1)
     return [heading, doc.OnPage(page, otherwise=text)]
+
+
+def _regression_report(diff: Diff) -> Document:
+    judged = [figure for figure in diff.figures if figure.verdict]
+    moved = [f for f in diff.figures if not f.verdict and f.agreement == "differ"]
+    worse = sum(figure.worse for figure in judged)
+    answer = {
+        "fail": doc.Paragraph(f"A regression, in {worse:,} of {len(judged):,} figures.", "bad"),
+        "invalid": doc.Paragraph("Could not judge whether anything regressed.", "bad"),
+        "pass": doc.Paragraph(
+            f"No regression is shown in {len(judged):,} figures, and a large one is ruled out.",
+            "good",
+        ),
+    }[diff.verdict or "invalid"]
+    document: Document = [doc.Heading(f"Diff: {diff.first} against {diff.second}", level=1), answer]
+    if diff.reasons:
+        document.append(doc.Items([("", reason) for reason in diff.reasons]))
+    document += [*_sensitivity(judged), *_caveats(diff)]
+    document.append(doc.OnPage(_largest_changes(judged), otherwise=[]))
+    document += _table(judged, _result, detectable=True)
+    if moved:
+        words = "These changed too. They hold the upstream's doing, or follow from the above."
+        document += [doc.Paragraph(words), *_table(moved, lambda _: "not judged")]
+    return [*document, doc.Paragraph(diff.rule, "quiet")]
+
+
+def _sensitivity(judged: list[FigureDiff]) -> Document:
+    """Say what the runs could have shown, at the point where they could show the least."""
+
+    def among(metrics: tuple[str, ...]) -> list[tuple[float, float | None]]:
+        own = [f for f in judged if f.metric.removesuffix(".bound") in metrics]
+        sizes = [(f.detectable, f.first) for f in own if f.detectable is not None]
+        return sizes if len(sizes) == len(own) else []
+
+    seen = [
+        f"{number(max(ms)[0])} ms in {what}" for what, of in _TIMES.items() if (ms := among(of))
+    ]
+    if shares := among(_FAILURES):
+        seen.append(f"{percent(max(shares)[0])} of requests failing")
+    if shares_of_bill := [usd / bill for usd, bill in among(_BILLS) if bill]:
+        seen.append(f"{percent(max(shares_of_bill))} on the bill")
+    words = f"The smallest regression that these runs could have seen: {', '.join(seen)}."
+    if not any(f.metric.startswith(_BILLS) for f in judged):
+        words += " Neither run knows its cost."
+    return [doc.Paragraph(words)] if seen else []
+
+
+def _caveats(diff: Diff) -> Document:
+    caveats: Document = []
+    if not diff.same_recipe:
+        caveats.append(doc.Paragraph("The recipes are not the same, which may explain any change."))
+    if diff.stamp:
+        caveats.append(doc.Paragraph(f"This is {diff.stamp}."))
+    return caveats
 
 
 def _verdict(diff: Diff) -> doc.Paragraph:
@@ -67,11 +130,11 @@ def _verdict(diff: Diff) -> doc.Paragraph:
     return doc.Paragraph("No figure is worse in the second run.", "good")
 
 
-def _largest_changes(diff: Diff) -> Document:
+def _largest_changes(figures: list[FigureDiff]) -> Document:
     """Show the largest changes. Figures have unlike units, so each counts in its own tolerance."""
     changes = [
         (f, Interval(f.change / f.tolerance, f.low / f.tolerance, f.high / f.tolerance))
-        for f in diff.figures
+        for f in figures
         if f.tolerance and f.change is not None and f.low is not None and f.high is not None
     ]
     changes.sort(key=lambda each: (list(_RESULTS).index(_result(each[0])), -abs(each[1].value)))
@@ -88,7 +151,7 @@ def _largest_changes(diff: Diff) -> Document:
         Axis("second run minus first, in tolerances"),
         rows,
         "With 95% intervals. The runs agree on a figure whose interval lies inside the band.",
-        f"{len(drawn)} of {len(diff.figures):,} figures",
+        f"{len(drawn)} of {len(figures):,} figures",
         band=(-1, 1),
     )
     return [doc.Charts([chart]), told]
@@ -104,19 +167,35 @@ def _by_result(figures: list[FigureDiff]) -> Document:
     return [doc.Heading("Every figure"), *document] if document else []
 
 
-def _table(figures: list[FigureDiff], result: Callable[[FigureDiff], str]) -> Document:
-    columns = ["arm", "figure", "conc", "first", "second", "change [95%]", "result"]
-    table = doc.Table(columns, labels=2)
+def _table(
+    figures: list[FigureDiff], result: Callable[[FigureDiff], str], *, detectable: bool = False
+) -> Document:
+    columns = ["arm", "figure", "conc", "first", "second", "change [95%]"]
+    table = doc.Table([*columns, *["could see"] * detectable, "result"], labels=2)
     for f in figures:
         change, low, high = (_short(n, f) for n in (f.change, f.low, f.high))
         change += "" if f.change is None else f" [{low}, {high}]"
-        values = _short(f.first, f), _short(f.second, f), change
+        values = (
+            _short(f.first, f),
+            _short(f.second, f),
+            change,
+            *[_short(f.detectable, f)] * detectable,
+        )
         table.add(f.model, f.arm, f.metric, str(f.concurrency), *values, result(f))
     return [table] if figures else []
 
 
 def _result(figure: FigureDiff) -> str:
+    if figure.verdict == "pass" and figure.agreement != "agree" and _leans_worse(figure):
+        return "may be worse"
+    if figure.verdict:
+        return _BY_VERDICT[figure.verdict]
     return "worse" if figure.worse else figure.agreement
+
+
+def _leans_worse(figure: FigureDiff) -> bool:
+    """Tell whether its own interval shows a change for the worse, if not one that fails."""
+    return min(bad_way(figure.metric) * (end or 0) for end in (figure.low, figure.high)) > 0
 
 
 def _mark(figure: FigureDiff) -> doc.Mark:

@@ -117,8 +117,8 @@ def _lost_discount(arm: ArmView, check: LedgerCheck) -> Iterator[Finding]:
             "cache_discount_lost",
             f"bills cache reads in full, {billed / (billed - extra):.1f} times as much in all",
             f"The ledger of `{arm.name}` charges all input at the full rate. The "
-            f"{reads.sum():,.0f} cache reads that {whose} would have saved {_dollars(extra)} of "
-            f"their {_dollars(billed)}.",
+            f"{reads.sum():,.0f} cache reads that {whose} would have saved {dollars(extra)} of "
+            f"their {dollars(billed)}.",
             "Ask the provider to meter cache reads at the cached rate.",
             lost_tokens=round(reads.sum()),
             extra_cost_usd=extra,
@@ -193,7 +193,7 @@ def _told(
         why = "fewer cache writes are billed" if writes_usd else "the price has no cache discount"
         cost = f"cost time only: {why}"
     else:
-        cost, paid = f"cost {_dollars(extra)}", requests.cost_usd.sum()
+        cost, paid = f"cost {dollars(extra)}", requests.cost_usd.sum()
         if paid > extra:
             cost += f", which makes the bill {paid / (paid - extra):.1f} times as high"
     words = (
@@ -211,7 +211,8 @@ def _discount_usd(reads: Floats, requests: Requests, price: Price) -> float:
     return float((reads * np.array(discounts, dtype=float)[size_index]).sum() / 1e6)
 
 
-def _dollars(usd: float) -> str:
+def dollars(usd: float) -> str:
+    """Write an amount for a finding, to the cent or as far as a small one needs."""
     return f"${usd:,.2f}" if usd >= 1 else f"${usd:.6f}".rstrip("0").rstrip(".")
 
 

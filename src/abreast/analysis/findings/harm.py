@@ -6,11 +6,11 @@ bill or to the time of a whole reply, as a share of the baseline's.
 
 import math
 from collections.abc import Iterator
-from statistics import NormalDist
 
 import numpy as np
 
-from abreast.analysis.findings.cache import _dollars as dollars
+from abreast.analysis.chance import stands_out
+from abreast.analysis.findings.cache import dollars
 from abreast.analysis.ratios import bills
 from abreast.analysis.statistics import Floats, by_round, known, mean_estimate, median
 from abreast.analysis.summary import Finding
@@ -177,8 +177,7 @@ def _holds(harms: Floats, rounds: Floats, least: float, rung: RungView) -> bool:
     if not len(harms) or harms.mean() <= least:
         return False
     rivals = len(rung.arms) - 1
-    critical = NormalDist().inv_cdf(1 - CHANCE_BY_REQUESTS / rivals)
-    if harms.sum() < critical * math.sqrt(harms @ harms):
+    if not stands_out(harms, CHANCE_BY_REQUESTS / rivals):
         return False
     low = mean_estimate(harms, rounds, 1 - 2 * CHANCE_BY_ROUNDS / rivals).low
     return (low or 0) > 0 or min(by_round(harms, rounds, np.mean).values()) > least

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from abreast.analysis.diff import HOP_LATENCIES
+from abreast.analysis.diff_figures import HOP_LATENCIES
 from abreast.analysis.summary import Comparison, Difference, Estimate, Summary
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Chart, Dot, Interval, Row, Rows, Series
