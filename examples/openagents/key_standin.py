@@ -51,7 +51,7 @@ state = {
     "surcharge": 1,  # a factor on what is charged
     "usage_status": 200,  # with another, that is all that /usage answers
     "usage": {},
-    "calls": [],  # the time and the `openagents` field of each
+    "calls": [],  # each one's time, `openagents` field, and other fields' names
 }
 
 
@@ -103,7 +103,7 @@ async def call(request):
     """Admit a call, relay it to the first upstream that it may use, and charge for it."""
     size, body, now = len(await request.read()), await request.json(), time.time()
     options, name = body.pop("openagents", {}), body["model"]
-    state["calls"].append({"at": now, "openagents": options})
+    state["calls"].append({"at": now, "openagents": options, "fields": list(body)})
     most = state["limits"].get("requests_per_minute", math.inf)
     if sum(each["at"] > now - 60 for each in state["calls"]) > most:
         return refusal(403, "limit_reached", f"The key's cap is {most} requests a minute.")

@@ -115,7 +115,7 @@ def test_a_changed_preset_changes_no_stored_recipe(monkeypatch):
     def parsed(text, stored=False):
         return parse_recipe(text, name="", folder=Path(), stored=stored)
 
-    before = parsed(text).recipe
+    before = parsed(text, stored=True).recipe
     fast = defaults.PRESETS["fast"]
     monkeypatch.setitem(defaults.PRESETS, "fast", fast | {"load": fast["load"] | {"grace_s": 5}})
     after = parsed(text)

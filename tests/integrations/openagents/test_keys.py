@@ -68,10 +68,12 @@ def notes_of(run):
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
-def test_a_pinned_upstream_is_priced_by_its_own_rates_and_metered(recipe, state, api):
+def test_a_pinned_upstream_is_priced_by_its_own_rates_and_metered(recipe, state, upstream, api):
     state(workspace="ws_1")
     provider = {"upstreams": {"sim/large": "vertex"}, "workspace": "ws_1"}
-    run = run_here(recipe("large", {"api": api}, provider))
+    direct = {"name": "direct", "url": f"{upstream}/v1", "cache_key_field": "prompt_cache_key"}
+    run = run_here(recipe("large", None, provider, arms=[direct, {"name": "proxy", "api": api}]))
+    assert "prompt_cache_key" in state()["calls"][-1]["fields"]
     pins = [call["openagents"] for call in state()["calls"]]
     assert pins == [{"route": {"only": ["vertex"]}, "privacy": "strict"}] * len(pins)
     assert [(quote["source"], quote["price"]) for quote in run.receipt["prices"]] == [

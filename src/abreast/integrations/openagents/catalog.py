@@ -27,7 +27,7 @@ class Entry(Protocol):
     def obstacle(self, direct: list[Arm], client: Client) -> str | None:
         """Say why it cannot be run beside these arms."""
 
-    def settings_for(self, arm: Arm, client: Client) -> dict[str, Any]:
+    def settings_for(self, arm: Arm, direct: list[Arm], client: Client) -> dict[str, Any]:
         """Return what it overrides of an arm's settings."""
 
     def limit(self, model: Model, client: Client) -> Model:
@@ -94,7 +94,7 @@ def expand(recipe: Recipe, catalog: Catalog, kind: type[Entry], client: Client) 
         if obstacle := entry.obstacle(direct, client) or unmapped:
             notes.append(f"Catalog entry `{name}` was not run: {obstacle}.")
             continue
-        arms = {route.arm.name: _overrides(entry, route, client) for route in own}
+        arms = {route.arm.name: _overrides(entry, route, direct, client) for route in own}
         models.append(entry.limit(replace(own[0].model, arms=arms), client))
         notes += entry.notes(client)
     for model in recipe.models:
@@ -115,8 +115,8 @@ def expand(recipe: Recipe, catalog: Catalog, kind: type[Entry], client: Client) 
     )
 
 
-def _overrides(entry: Entry, route: Route, client: Client) -> dict[str, Any]:
-    own = route.model.arms.get(route.arm.name, {}) | entry.settings_for(route.arm, client)
+def _overrides(entry: Entry, route: Route, direct: list[Arm], client: Client) -> dict[str, Any]:
+    own = route.model.arms.get(route.arm.name, {}) | entry.settings_for(route.arm, direct, client)
     # The recipe's own price is the vendor's, and says nothing of the provider's arm.
     if route.price and route.arm.name != client.settings.arm:
         own["price"] = msgspec.to_builtins(route.price)

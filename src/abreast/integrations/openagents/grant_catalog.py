@@ -113,7 +113,7 @@ class GrantEntry(msgspec.Struct, frozen=True, kw_only=True):
                 return f"the proxy reaches it through `{self.api}`, but {ours}"
         return None
 
-    def settings_for(self, arm: Arm, client: Client) -> dict[str, Any]:
+    def settings_for(self, arm: Arm, direct: list[Arm], client: Client) -> dict[str, Any]:
         """Have a direct arm ask as the proxy asks its upstream."""
         own: dict[str, Any] = {"output_limit_field": "max_tokens"}
         if arm.name == client.settings.arm:

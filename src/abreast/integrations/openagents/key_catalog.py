@@ -99,7 +99,7 @@ class KeyEntry(Struct, frozen=True):
             return f'`{offer.upstream}` may keep prompts, which needs privacy = "standard"'
         return None
 
-    def settings_for(self, arm: Arm, client: Client) -> dict[str, Any]:
+    def settings_for(self, arm: Arm, direct: list[Arm], client: Client) -> dict[str, Any]:
         """Pin the upstream, or else up to three would be tried within the first token's time."""
         settings, offer = client.settings, self._offer(client)
         if arm.name != settings.arm:
@@ -110,6 +110,8 @@ class KeyEntry(Struct, frozen=True):
             "api_key_env": settings.token_env,
             "extra_body": arm.extra_body | {"openagents": options},
         }
+        if any(each.cache_key_field != "off" for each in direct):  # or they would cache better
+            own["cache_key_field"] = "prompt_cache_key"
         if settings.workspace:
             own["headers"] = arm.headers | {"x-workspace-id": settings.workspace}
         if row := offer.row("promotion") or offer.row("list"):
