@@ -65,7 +65,7 @@ def test_a_named_build_is_measured_and_joined_to_the_endpoints_log(peers, tmp_pa
     rows = read_lines(tmp_path / "endpoint.jsonl")
     assert (found.requests, found.unjoined) == (len(rows) - 2, 0)  # all but the probes
     assert len({row["prompt_tokens"] for row in rows}) == len(rows)
-    assert {row["tokens"] for row in rows} == {10}
+    assert {row["tokens"] for row in rows[2:]} == {10}
     assert any(row["arrived"] < row["began"] for row in rows)
 
 

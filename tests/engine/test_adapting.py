@@ -89,7 +89,7 @@ def adaptations(done):
     [
         (Server(reads=(OLD,)), "ignores"),
         (Server(reads=(OLD,), writes=9), "ignores"),
-        (Server(reads=(OLD,), writes=9, thinks=0, refuses=(NEW,)), "refuses"),
+        (Server(reads=(OLD,), writes=9, refuses=(NEW,)), "refuses"),
         (like_mistral, "refuses"),
         (lambda r: plain(400, b"Bad Request") if NEW in r.body else Server()(r), "refuses"),
     ],
@@ -110,6 +110,13 @@ def test_a_profiles_field_is_only_the_first_that_is_tried(tmp_path):
     with scripted(Server(refuses=(OLD,))) as served:
         done = run(tmp_path, {"a": {"url": served.url(), "profile": "ollama"}})
     assert OLD in served.requests[0].body and limits(served, done) == {(NEW, 5)}
+
+
+@pytest.mark.parametrize("loading", [refusal(503, "Loading"), None], ids=["503", "no reply"])
+def test_a_server_that_first_has_to_load_its_model_is_adapted_to(tmp_path, monkeypatch, loading):
+    monkeypatch.setattr(probe_requests, "PROBE_TIMEOUT_S", 0.5)
+    with scripted(lambda r: Server(reads=(OLD,))(r) if r.number else loading) as served:
+        assert limits(served, run(tmp_path, {"a": served.url()})) == {(OLD, 5)}
 
 
 def test_nothing_changes_where_neither_field_holds(tmp_path):

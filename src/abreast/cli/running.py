@@ -71,9 +71,9 @@ def compare(
         ),
     ] = None,
     api: Annotated[
-        Literal["chat", "responses", "messages"],
-        typer.Option(help="The API for URLs whose path does not name one."),
-    ] = "chat",
+        Literal["chat", "responses", "messages"] | None,
+        typer.Option(help="The API for URLs whose path names none: by default, usually chat."),
+    ] = None,
     stream: Annotated[bool, typer.Option(help="Ask for streamed replies.")] = True,
     tools: Annotated[
         bool, typer.Option("--tools", help="Send tool definitions, calls and results.")

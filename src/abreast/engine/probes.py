@@ -6,7 +6,7 @@ from abreast.engine.adapting import Adapter
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import RunContext
 from abreast.engine.probe_requests import PROBE_OUTPUT_TOKENS, Length, Prober
-from abreast.engine.refusals import CHECK_SCHEME, fix_for, had_no_room
+from abreast.engine.refusals import CHECK_SCHEME, fix_for, had_no_room, is_refusal
 from abreast.engine.sender import Sender
 from abreast.errors import InputError
 from abreast.records import Record, RoundKey
@@ -40,7 +40,7 @@ async def probe(
     probing = _Probing(Prober(context, key, sender), account, occasion)
     async with sender.phase(key, "warmup"):
         await sender.supervise(probing.send_all(), context.source.recipe.load.grace_s)
-    return not all(record.ok for record in probing.standing)
+    return not all(record.ok or had_no_room(record) for record in probing.standing)
 
 
 class _Probing:
@@ -52,12 +52,9 @@ class _Probing:
 
     async def send_all(self) -> None:
         """They end with one as large as a measured request, if the budget has to know its cost."""
-        standing, adapter = self.standing, Adapter(self._prober) if self._may_adapt else None
-        await self._take_in(first := await (adapter.fit() if adapter else self._prober.send()))
-        if adapter and not self._stop.reason:
-            await self._check_room(first)
-        if adapter and self._count > 1 and not self._stop.reason:
-            await adapter.fit_low_limit(first)
+        standing = self.standing
+        if self._may_adapt:
+            await self._adapt()
         while not self._is_over() and self._needs_more():
             await self._take_in(await self._prober.send())
         if self._is_over():
@@ -68,6 +65,19 @@ class _Probing:
         if all(record.planned_input_tokens is None for record in self._prober.sent):
             await self._send_full_size()
 
+    async def _adapt(self) -> None:
+        adapter = Adapter(self._prober)
+        await self._take_in(small := await adapter.fit())
+        is_unanswered = not (small.ok or small.chunks or is_refusal(small))
+        if is_unanswered and self._count > 1 and not self._stop.reason:
+            # Ollama and others load a model at its first request, which may take long or fail.
+            await self._take_in(small := await adapter.fit())
+        if not self._stop.reason:
+            await self._check_room(small)
+        takes_limits = not self._prober.sender.terms["warmup"].ignores_limit
+        if takes_limits and self._count > 1 and not self._stop.reason:
+            await adapter.fit_low_limit(small)
+
     async def _take_in(self, small: Record) -> None:
         self.standing.append(small)
         if fix := fix_for(small, self._route.arm.api):
@@ -76,7 +86,7 @@ class _Probing:
             await self._send_full_size()  # each probe costs, so it replaces a small one
 
     def _is_over(self) -> bool:
-        return bool(self._stop.reason) or self.standing[-1].error_kind == "timeout"
+        return bool(self._stop.reason) or any(r.error_kind == "timeout" for r in self.standing[-1:])
 
     def _needs_more(self) -> bool:
         if self._count > 1 and self._prober.sender.client.keep_alive.in_doubt:

@@ -11,7 +11,7 @@ from support.catalog_runs import PROXY, catalog_recipe, grants, live_grants
 from support.command import Run
 from support.lifecycle import contents, run_here
 
-from abreast.engine import probes
+from abreast.engine import probe_requests
 from abreast.evidence.redaction import Redactor
 from abreast.integrations.openagents import client
 from abreast.integrations.openagents import grants as grants_module
@@ -189,7 +189,7 @@ def test_a_wrong_cap_shows_as_unlike_work(tmp_path, start_service, upstream):
 def test_a_slow_probe_is_waited_for_and_a_cut_off_call_ends_before_the_next_round(
     tmp_path, start_service, yardstick, monkeypatch
 ):
-    monkeypatch.setattr(probes, "PROBE_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(probe_requests, "PROBE_TIMEOUT_S", 0.2)
     service = start_service("--upstream", f"{yardstick.base}/ttft=500")
     load = {"sessions": None, "duration_s": 0.4, "grace_s": 0, "start_ratio": [0, 0]}
     run = run_here(catalog_recipe(tmp_path, service, yardstick.base, load=load))
