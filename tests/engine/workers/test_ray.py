@@ -1,6 +1,5 @@
 """A real Ray cluster. It is only ever started in a network that has nothing but loopback."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -8,12 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-
-ONLY_LOOPBACK = [
-    *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), "sh", "-c"),
-    'ip link set lo up && [ "$(ip -o link | wc -l)" = 1 ] && exec "$@"',
-    "sh",
-]
+from support.needs import ONLY_LOOPBACK
 
 
 @pytest.mark.long

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import tomllib
 
@@ -13,6 +12,7 @@ from support import gym_upstream
 from support.command import ABREAST, Run, read_lines
 from support.gym_folders import text_under, write_lines
 from support.lifecycle import wait_until
+from support.needs import ONLY_LOOPBACK
 from support.real_stack import EXAMPLES, require_stack
 
 import abreast
@@ -26,11 +26,6 @@ pytestmark = pytest.mark.long
 
 EXAMPLE = EXAMPLES.parent / "nemo-gym"
 PYTHON = EXAMPLE / ".stack/bin/python"
-ONLY_LOOPBACK = [
-    *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), "sh", "-c"),
-    'ip link set lo up && [ "$(ip -o link | wc -l)" = 1 ] && exec "$@"',
-    "sh",
-]
 # The right answer is A each time.
 REPLIES = {
     "\\boxed{A}": 1,
