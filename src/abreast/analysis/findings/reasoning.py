@@ -13,14 +13,14 @@ def find_hidden_reasoning(rung: RungView) -> Iterator[Finding]:
     for arm in rung.arms:
         notes, replies = arm.data.notes, len(arm.requests.succeeded())
         if count := notes["limit_spent_on_reasoning"]:
-            otherwise = "Raise `max_output_tokens`" if rung.graded else "Lower `scale`"
+            longer = "raise `max_output_tokens`" if rung.graded else "replay longer replies"
             yield arm.finding(
                 "limit_spent_on_reasoning",
                 f"spends the whole output limit on reasoning in {count:,} of {replies:,} replies",
                 f"On `{arm.name}`, {count:,} of {replies:,} replies reached the output limit "
                 "before any answer, in reasoning that was not streamed. They are billed, but have "
                 "no TPOT, and no TTFT unless a summary came.",
-                f"{otherwise}, or {_LOWER_THE_EFFORT}, as with `reasoning_effort`.",
+                f"Either {_LOWER_THE_EFFORT}, as with `reasoning_effort`, or {longer}.",
                 requests=count,
             )
         if count := notes["hidden_reasoning"]:
