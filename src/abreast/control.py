@@ -5,20 +5,8 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Protocol
 
-from msgspec import Struct
-
 from abreast.errors import AbreastError
-from abreast.records import ArmRound, Machine, Record, RoundKey
-
-
-class Adaptation(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A change to a model's requests, and the arm whose probes called for it."""
-
-    model: str
-    arm: str
-    limit_field: str | None = None  # on this arm alone; the rest on all, so that they stay alike
-    left_out: tuple[str, ...] = ()  # body fields
-    least_output: int = 1
+from abreast.records import Adaptation, ArmRound, Machine, Record, RoundKey
 
 
 class Observer(Protocol):

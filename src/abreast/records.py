@@ -14,6 +14,7 @@ NO_ANSWER = "no_answer"  # the note on a rollout in whose reply the grader found
 PROBE_STREAM = "probe"  # the stream of the unmeasured requests that open a point
 NOT_SENT = ("connect", "tls", "proxy")  # the kinds of failure in which no server got the request
 OVER_BUDGET = "over_budget"  # the note on a reply that abreast closed, as the budget was spent
+RAN_ON = "ran_on"  # the note on a probe that abreast closed, as it had run far past its limit
 
 
 class RoundKey(NamedTuple):
@@ -107,6 +108,16 @@ class Record(Struct, kw_only=True, gc=False):
             self.output_tokens,
             self.long_cache_write_tokens,
         )
+
+
+class Adaptation(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A change to a model's requests, and the arm whose probes called for it."""
+
+    model: str
+    arm: str
+    limit_field: str | None = None  # on this arm alone; the rest on all, so that they stay alike
+    left_out: tuple[str, ...] = ()  # body fields
+    least_output: int = 1
 
 
 class ModelUse(Struct, frozen=True, kw_only=True):

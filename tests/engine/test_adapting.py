@@ -227,6 +227,13 @@ def test_compare_adapts_too(tmp_path):
     assert limits(served, Run(result.folder)) == {(OLD, 5)}
 
 
+def test_compare_gives_a_next_step_that_needs_no_flag_it_lacks(tmp_path):
+    traces = recipe_in(tmp_path, {}).with_name("traces.jsonl")
+    with scripted(Server(thinks=100)) as served, pytest.raises(abreast.InputError) as error:
+        abreast.compare([served.url()], model="m", traces=traces, out=tmp_path / "run")
+    assert "in a recipe's extra_body" in error.value.fix and "--" not in error.value.fix
+
+
 def no_room(request):
     words = "Could not finish the message because max_tokens or model output limit was reached."
     return refusal(400, words) if request.body[NEW] < 100 else Server()(request)

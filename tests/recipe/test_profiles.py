@@ -153,3 +153,27 @@ def test_markers_keys_and_reasoning_go_only_where_they_are_wanted(model, arm, ex
 def test_a_stored_chat_arm_that_stated_a_lifetime_still_sends_no_markers():
     text = text_of([{"name": "claude-opus-5"}], cache_markers="5m")
     assert marker_of(parsed(text, stored=True).recipe.arms[0]) is None
+
+
+def habits_of(profile):
+    """Yield what a reader would look for: a setting's value, or its name if that is no word."""
+    yield from filter(None, [profile.api])
+    for settings in (profile.arm, *(habit.arm for habit in profile.when)):
+        yield from (v if isinstance(v, str) else k for k, v in settings.items() if k != "vendor")
+
+
+def test_the_table_of_providers_says_what_the_profiles_do():
+    page = (Path(__file__).parents[2] / "docs/providers.md").read_text()
+    table = page.partition("## Profiles")[2].partition("\n## ")[0]
+    cells = (line.split("|")[1:-1] for line in table.splitlines() if line.startswith("| `"))
+    rows = {name.strip("` "): [cell.strip() for cell in rest] for name, *rest in cells}
+    del rows["profile"]
+    assert rows.keys() == profiles().keys()
+    every_habit = {habit for profile in profiles().values() for habit in habits_of(profile)}
+    for name, (title, told_by, checked, does) in rows.items():
+        profile = profiles()[name]
+        assert title == profile.title
+        assert told_by.split("`")[1:2] == [host.removesuffix(":*") for host in profile.hosts[:1]]
+        assert checked == ("Tried for real" if profile.tried else "From its docs"), name
+        assert {habit for habit in every_habit if f"`{habit}`" in does} == {*habits_of(profile)}
+        assert ("No list price" in does) == (profile.arm["vendor"] == "local"), name

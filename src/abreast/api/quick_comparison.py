@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 import tomlkit
@@ -16,7 +16,7 @@ from abreast.files.hub import HubAddress
 from abreast.integrations.registry import integrations_for
 from abreast.recipe.apis import api_named_by
 from abreast.recipe.load import parse_recipe
-from abreast.recipe.model import ApiName
+from abreast.recipe.model import Adaptable, ApiName
 from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
 from abreast.recipe.target import host_of
@@ -51,6 +51,7 @@ _PHRASES = {
         r"Write a recipe with \1 on"
     ),
     r"the arm's `url`|`url`": "the URL",
+    r"in `extra_body`": "in a recipe's extra_body",
     r" or `headers_env`": "",
     r"set `owned = true`": "pass --owned",
     r"on the arm: consent": "in a recipe: consent",
@@ -117,8 +118,7 @@ def compare(
     if output_limit_field:
         on_chat = {"output_limit_field": output_limit_field}
     elif is_mini:  # our choice, so probes may still change it
-        adapt = ["output_limit_field", "least_output"]
-        on_chat = {"output_limit_field": "max_tokens", "adapt": adapt}
+        on_chat = {"output_limit_field": "max_tokens", "adapt": list(get_args(Adaptable))}
     remarks = []
     if ignore_eos is None and is_mini and (owned or all(map(_is_local, urls))):
         ignore_eos = True

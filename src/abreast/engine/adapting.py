@@ -5,12 +5,10 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from abreast.control import Adaptation
 from abreast.engine.probe_requests import PROBE_OUTPUT_TOKENS, Length, Prober
 from abreast.engine.refusals import is_refusal, may_concern_limit_field, refused_fields
-from abreast.engine.worst_case import RAN_ON
 from abreast.recipe.apis import LEAST_RESPONSES_OUTPUT
-from abreast.records import Record
+from abreast.records import RAN_ON, Adaptation, Record
 
 CLOSE_AT_TOKENS = 256
 # A reply that ends tells its cost, and one that we close counts as far more. So few are closed.

@@ -14,11 +14,11 @@ from decimal import Decimal
 from abreast.control import Observer, Stop
 from abreast.endings import ENDED_BADLY
 from abreast.engine.watch import Allowance
-from abreast.engine.worst_case import RAN_ON, Size, Streamed, WorstSeen
+from abreast.engine.worst_case import Size, Streamed, WorstSeen
 from abreast.pricing import SHARE_FOR_PROBES, Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
-from abreast.records import NOT_SENT, OVER_BUDGET, Record, RouterCounts
+from abreast.records import NOT_SENT, OVER_BUDGET, RAN_ON, Record, RouterCounts
 
 # How far a reply is taken to run past its limit while nothing has shown where it ends.
 ASSUMED_OVERRUN_TOKENS = 16_000

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
-from abreast.control import Adaptation, Observer, Stop
+from abreast.control import Observer, Stop
 from abreast.engine.sender import Sender
 from abreast.recipe.load import RecipeFile
-from abreast.records import ArmRound, RoundKey
+from abreast.records import Adaptation, ArmRound, RoundKey
 from abreast.workload.protocol import Share, Workload
 from abreast.workload.traces.replay import Replay
 from abreast.workload.traces.session import Session

@@ -14,7 +14,7 @@ from abreast.records import Record, RoundKey
 MOST_EXTRA_PROBES = 3  # enough to lose two to a server that hangs up late
 
 _LESS_REASONING = (
-    "Turn its reasoning down alike on every arm, in a recipe's `extra_body` "
+    "Turn its reasoning down alike on every arm, in `extra_body` "
     '(on most chat APIs, reasoning_effort = "none" or "low")'
 )
 
@@ -108,7 +108,7 @@ class _Probing:
                 f"answer; the workload's usual limit is {usual:,}"
             )
             or_else = "use traces with longer replies" if is_replay else "raise `max_output_tokens`"
-            anyway = "With adapt = [] on the arm, it runs as it is."
+            anyway = "A recipe with adapt = [] on the arm runs as it is."
             self._refuse(problem, f"{_LESS_REASONING}, or {or_else}. {anyway}")
         elif is_replay:
             self._prober.context.observer.remark(

@@ -20,12 +20,12 @@ from abreast.engine.outcome import (
 )
 from abreast.engine.terms import Messages, OpenTerms, Terms
 from abreast.engine.watch import StreamWatch, closing_watch
-from abreast.engine.worst_case import RAN_ON, Size, Streamed
+from abreast.engine.worst_case import Size, Streamed
 from abreast.errors import AbreastError
 from abreast.recipe.apis import marker_of
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
-from abreast.records import OVER_BUDGET, Phase, Record, RoundKey
+from abreast.records import OVER_BUDGET, RAN_ON, Phase, Record, RoundKey
 from abreast.wire.ask import Ask, Body
 from abreast.wire.http import Client, Response
 from abreast.wire.readers import READERS

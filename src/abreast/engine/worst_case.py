@@ -4,9 +4,7 @@ import math
 from typing import NamedTuple
 
 from abreast.endings import ENDED_BADLY
-from abreast.records import OVER_BUDGET, PROBE_STREAM, Record
-
-RAN_ON = "ran_on"  # the note on a probe that abreast closed, as it had run far past its limit
+from abreast.records import OVER_BUDGET, PROBE_STREAM, RAN_ON, Record
 
 # A replay's prompts are one-token words of over four bytes, so this leaves a wide margin.
 BYTES_PER_TOKEN_AT_WORST = 3

@@ -5,10 +5,9 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from abreast.control import Adaptation
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import Build
-from abreast.records import ArmRound, Machine, RoundKey
+from abreast.records import Adaptation, ArmRound, Machine, RoundKey
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):

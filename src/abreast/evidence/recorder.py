@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 import msgspec
 from msgspec.structs import replace
 
-from abreast.control import Adaptation, Stop
+from abreast.control import Stop
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
@@ -30,7 +30,7 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
 from abreast.recipe.routes import Route, routes_of, who_answered
-from abreast.records import ArmRound, Machine, Record, RoundKey
+from abreast.records import Adaptation, ArmRound, Machine, Record, RoundKey
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")

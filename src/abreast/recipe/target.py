@@ -9,7 +9,6 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from abreast.control import Adaptation
 from abreast.recipe.apis import MESSAGES_VERSION, check_path, least_output_of, limit_field_of
 from abreast.recipe.credentials import secrets_in
 from abreast.recipe.load import RecipeFile
@@ -18,6 +17,7 @@ from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.proxies import Proxy, proxy_for
 from abreast.recipe.routes import Route, complete_url, is_loopback
 from abreast.recipe.rules import check_url
+from abreast.records import Adaptation
 
 
 @dataclass(frozen=True)
