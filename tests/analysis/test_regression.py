@@ -171,6 +171,16 @@ def test_what_cannot_be_judged_is_no_pass(tmp_path, usual, change, settings, wor
     assert (status, words in output) == (UNJUDGED, True)
 
 
+@pytest.mark.parametrize(("rungs", "expected"), [([8], UNJUDGED), ([1, 8], PASS)])
+def test_a_hop_is_not_judged_behind_a_queue_alone(tmp_path, rungs, expected):
+    def queue(record):
+        record.in_flight = record.concurrency if record.stream == "trace0" else 1
+        delay(record, 100 * (record.in_flight - 1))
+
+    queued = run(tmp_path, queue, load={"concurrency": rungs, "rounds": 4, "sessions": 8})
+    assert said(queued, queued)[0] == expected
+
+
 def test_a_regression_outranks_what_cannot_be_judged(tmp_path, usual):
     change = both(setting(cached_tokens=None), lambda record: delay(record, 30))
     diff = abreast.diff(usual[False], run(tmp_path, on("proxy", change)), regression=True)

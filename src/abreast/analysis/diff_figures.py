@@ -82,6 +82,7 @@ class RunSeries:
     def __init__(self, analysis: Analysis, summary: Summary, *, regression: bool) -> None:
         self.analysis = analysis
         self.baselines = {key_of(each): each.baseline for each in summary.comparisons}
+        self.unqueued = {(c.model, c.arm) for c in summary.comparisons if not c.upstream_saturated}
         self.series: dict[Name, Series] = {}
         self._points = {key_of(point): point for point in summary.points}
         self._plays = np.array([zlib.crc32(repr(play).encode()) for play in analysis.plays], float)

@@ -15,6 +15,7 @@ LARGE = 0.5  # of the arm's own figure in the first run: a pass must rule such a
 # A change in a count by so many requests may be chance, even if every round shows the same.
 FEWEST_REQUESTS = 3
 _COUNTED = ("error_rate", "reward", "mean_reward")
+_QUEUED = "needs a lighter rung, since the upstream's queue can hide any delay of a hop."
 _ONE_SIDED = 0.9  # each end of this interval is a 95% bound
 
 
@@ -69,6 +70,8 @@ def judge(
             bars |= (own := _bars(key, figures, has_baseline=has_baseline))
             if not any(name.family in ("e2e_ms", "tpot_ms") for name in own):
                 reasons.append(f"{_place(key)} has no time for whole replies in either run.")
+            if has_baseline and key[:2] not in first.unqueued & second.unqueued:
+                reasons.append(f"{_place(key)} {_QUEUED}")
     # Each figure that chance could move by its tolerance is one more risk of a false alarm.
     tries = max(1, sum(figures[name].is_noisy for name in bars))
     found = {name: _judged(name, figures[name], bar, tries) for name, bar in bars.items()}
