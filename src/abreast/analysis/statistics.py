@@ -1,7 +1,7 @@
 """Totals, percentiles, and intervals that treat a round as the unit of chance."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from statistics import NormalDist
 from typing import TypeVar
@@ -119,21 +119,20 @@ def median_estimate(deltas: Floats, rounds: Floats, confidence: float = CONFIDEN
         return Estimate()
     order = np.argsort(deltas)
     deltas, rounds, delta = deltas[order], rounds[order], float(np.median(deltas))
-    units = _units(np.sign(deltas - delta), np.ones(len(deltas)), rounds)
-    if not units.any():
+    if (count := len(np.unique(rounds))) < 2:
         return Estimate(delta=tidy(delta))
-    sizes = np.bincount(units).astype(float)  # uneven units count for fewer
-    critical = critical_t(max(1, round(sizes.sum() ** 2 / (sizes**2).sum()) - 1), confidence)
-    low = min(delta, _lowest_median(deltas, units, critical))
-    high = max(delta, -_lowest_median(-deltas[::-1], units[::-1], critical))
-    if units.max() + 1 < FEWEST_FOR_SIGNS:
+    low = high = delta
+    for units in _units(np.sign(deltas - delta), rounds):
+        low = min(low, _lowest_median(deltas, units, confidence))
+        high = max(high, -_lowest_median(-deltas[::-1], units[::-1], confidence))
+    if count < FEWEST_FOR_SIGNS:
         medians = np.array(list(by_round(deltas, rounds).values()))
         half = half_width(medians, confidence) or 0
         low, high = min(low, medians.mean() - half), max(high, medians.mean() + half)
     return Estimate(delta=tidy(delta), low=tidy(low), high=tidy(high))
 
 
-def _lowest_median(ascending: Floats, units: Units, critical: float) -> float:
+def _lowest_median(ascending: Floats, units: Units, confidence: float) -> float:
     """Return the least candidate above which the differences do not lie too often.
 
     A unit's score is its differences above the candidate less the others. It falls by 2 as the
@@ -147,6 +146,8 @@ def _lowest_median(ascending: Floats, units: Units, critical: float) -> float:
     squares = squared_sizes - 4 * np.cumsum(own - 2 * passed + 1)
     products, usual = squared_sizes - 2 * np.cumsum(own), totals / len(units)
     scatter = np.maximum(0, squares - 2 * usual * products + usual**2 * squared_sizes)
+    # Uneven units count for fewer.
+    critical = critical_t(max(1, round(len(units) ** 2 / squared_sizes) - 1), confidence)
     kept = totals <= critical * np.sqrt(scatter * len(sizes) / (len(sizes) - 1))
     is_last_of_its_value = np.append(np.diff(ascending) > 0, True)
     return float(ascending[np.argmax(kept & is_last_of_its_value)])
@@ -180,26 +181,31 @@ def ratio_interval(
     """Return one total over another, and its interval. It is unknown if any term is."""
     if not wholes.sum() > 0 or np.isnan(value := parts.sum() / wholes.sum()):
         return Interval()
-    units, excess = _units(parts, wholes, rounds), parts - value * wholes
-    excesses, weights = np.bincount(units, excess), np.bincount(units, wholes)
-    if np.count_nonzero(weights) < 2:
+    if len(np.unique(rounds[wholes > 0])) < 2:
         return Interval(value=tidy(value))
-    # How far the ratio moves when one unit is left out: the jackknife.
-    moves = excesses / (weights.sum() - weights)
-    error = moves.std() * math.sqrt(len(moves) - 1)
-    critical = critical_t(len(moves) - 1, confidence)
+    excess, low, high = parts - value * wholes, value, value
     # A sample tends to lack its long tail, so the interval reaches further that way (Johnson).
-    skew = (excess**3).sum() / (excess @ excess) ** 1.5 if excess.any() else 0.0
-    lean = skew * (1 + 2 * critical**2) / 6
-    low, high = value - error * (critical - min(lean, 0)), value + error * (critical + max(lean, 0))
+    skew = (excess**3).sum() / (excess @ excess) ** 1.5 if excess @ excess else 0.0
+    for units in _units(excess, rounds):
+        # How far the ratio moves when one unit is left out: the jackknife.
+        moves = np.bincount(units, excess) / (wholes.sum() - np.bincount(units, wholes))
+        error, critical = (
+            moves.std() * math.sqrt(len(moves) - 1),
+            critical_t(len(moves) - 1, confidence),
+        )
+        lean = skew * (1 + 2 * critical**2) / 6
+        low = min(low, value - error * (critical - min(lean, 0)))
+        high = max(high, value + error * (critical + max(lean, 0)))
     return Interval(value=tidy(value), low=tidy(low), high=tidy(high))
 
 
-def _units(parts: Floats, wholes: Floats, rounds: Floats) -> Units:
-    """Number each value's unit of chance: its round, or a batch of rounds if drift carries over."""
+def _units(residuals: Floats, rounds: Floats) -> Iterator[Units]:
+    """Number each value's unit of chance, in each way that an interval has to allow for.
+
+    That is by round; and by batch of rounds too, where neighbours err alike as drift carries over.
+    """
     _, units = np.unique(rounds, return_inverse=True)
-    if (count := units.max() + 1) < FEWEST_TO_BATCH:
-        return units
-    excess = np.bincount(units, parts - wholes * parts.sum() / wholes.sum())
-    carries_over = excess[1:] @ excess[:-1] > 0
-    return units * BATCHES // count if carries_over else units
+    yield units
+    errors = np.bincount(units, residuals - residuals.mean())
+    if len(errors) >= FEWEST_TO_BATCH and errors[1:] @ errors[:-1] > 0:
+        yield units * BATCHES // len(errors)
