@@ -5,7 +5,7 @@ from abreast.report.diff_report import diff_report
 from abreast.report.markdown import to_markdown
 
 
-def report_of(metrics, first, second, **options):
+def report_of(metrics, first, second):
     figures = [
         FigureDiff(model="m", arm="proxy", concurrency=1, metric=metric, first=first, second=second)
         for metric in metrics
@@ -19,14 +19,8 @@ def report_of(metrics, first, second, **options):
         regressed=False,
         figures=figures,
     )
-    return to_markdown(diff_report(diff, **options))
+    return to_markdown(diff_report(diff))
 
 
 def test_a_small_cost_is_not_rounded_to_nothing():
     assert "| 2.15e-05 | 0.000143 |" in report_of(["usd_per_correct"], 0.0000215, 0.000143)
-
-
-def test_the_hop_alone_is_listed_with_the_overhead():
-    metrics = ["ttft_ms.delta", "hop_ttft_ms.delta", "hop_e2e_ms.delta"]
-    report = report_of(metrics, 20.0, 21.0, only_metric="ttft_ms.delta")
-    assert [f"| {metric} |" in report for metric in metrics] == [True, True, False]

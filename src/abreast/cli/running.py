@@ -19,11 +19,10 @@ from abreast.cli.shell import (
     Trust,
     app,
     complain,
-    emit,
     parse_prices,
     progress_line,
     say_where,
-    show,
+    show_run,
     with_trust,
 )
 
@@ -39,9 +38,7 @@ def demo(
     """Do the whole job on a built-in simulated stack. Needs no key, model or network."""
     with progress_line() as line:
         first, again = abreast.demo(routing=routing, out=out, listener=line)
-    _show_run(first, as_json)
-    if again:
-        _show_agreement(again, as_json)
+    show_run(first, as_json, again.diff if again else None)
     _leave(first, *([again.result] if again else []))
 
 
@@ -156,7 +153,7 @@ def compare(
             out=out,
             listener=line,
         )
-    _show_run(result, as_json)
+    show_run(result, as_json)
     _leave(result)
 
 
@@ -181,7 +178,7 @@ def run(
             abreast.run, recipe, out=out, resume=resume, run_class=run_class, listener=line
         )
         result = with_trust(start, trust)
-    _show_run(result, as_json)
+    show_run(result, as_json)
     lowered = ["--class", run_class] if run_class else []
     _leave(result, resume_with=[str(recipe), "--out", str(result.folder), *lowered])
 
@@ -203,25 +200,8 @@ def reproduce(
             abreast.reproduce, run, out=out, recipe_dir=recipe_dir, listener=line
         )
         again = with_trust(start, trust)
-    _show_run(again.result, as_json)
-    _show_agreement(again, as_json)
+    show_run(again.result, as_json, again.diff)
     _leave(again.result)
-
-
-def _show_run(result: "abreast.RunResult", as_json: bool) -> None:
-    from abreast.report.run_report import run_report
-
-    show(result.summary, run_report(result.summary), as_json)
-
-
-def _show_agreement(again: "abreast.Reproduction", as_json: bool) -> None:
-    from abreast.report.diff_report import diff_report
-
-    if again.diff and not as_json:
-        has_overhead = again.result.summary.comparisons
-        headline = "ttft_ms.delta" if has_overhead else "ttft_ms.p50"
-        emit(b"\n")
-        show(None, diff_report(again.diff, title="Reproduction", only_metric=headline), False)
 
 
 def _can_resume(result: "abreast.RunResult") -> bool:

@@ -32,38 +32,33 @@ _TIMES = {
 }
 _FAILURES = ("error_rate.delta", "error_rate")
 _BILLS = ("cost_ratio", "usd_per_request")
-_HOP_ALONE = {"ttft_ms.delta": "hop_ttft_ms.delta", "e2e_ms.delta": "hop_e2e_ms.delta"}
 _MOST_DRAWN = 8
-_THE_REST = " `abreast diff` on the two folders lists every figure."
 
 
-def diff_report(diff: Diff, *, title: str = "Diff", only_metric: str | None = None) -> Document:
-    """Lay a diff out. With `only_metric`, list only that, its hop alone, and what differs."""
+def diff_report(diff: Diff) -> Document:
+    """Lay a diff out."""
     if diff.verdict:
         return _regression_report(diff)
     tally = Counter[str](figure.agreement for figure in diff.figures)
     counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in _HEADLINES)
     answer = _HEADLINES[diff.agreement]
-    wanted = only_metric, _HOP_ALONE.get(only_metric or "")
-    chosen = [f for f in diff.figures if f.metric in wanted or f.agreement == "differ"]
-    listed = chosen if only_metric else diff.figures
     caveats = _caveats(diff)
     text: Document = [
         doc.Paragraph(f"{answer}: {counts}.", "bad" if diff.agreement == "differ" else "strong"),
         *caveats,
-        *_table(listed, _result),
-        doc.Paragraph(diff.rule + _THE_REST * (len(listed) < len(diff.figures)), "quiet"),
+        *_table(diff.figures, _result),
+        doc.Paragraph(diff.rule, "quiet"),
     ]
     page: Document = [
         doc.Paragraph(f"{answer}. Of {len(diff.figures):,} figures, {counts}.", "strong"),
         _verdict(diff),
         *caveats,
         *_largest_changes(diff.figures),
-        *_by_result(listed),
+        *_by_result(diff.figures),
         doc.Heading("The rule"),
         doc.Paragraph(diff.rule),
     ]
-    heading = doc.Heading(f"{title}: {diff.first} against {diff.second}", level=1)
+    heading = doc.Heading(f"Diff: {diff.first} against {diff.second}", level=1)
     return [heading, doc.OnPage(page, otherwise=text)]
 
 

@@ -30,7 +30,7 @@ def check_example(folder, deployment):
     done = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
     run = Run(folder)
     assert done.returncode == 0, done.stderr
-    assert "by its ledger" in done.stdout
+    assert "by its ledger" in (folder / "report.md").read_text()
     for check, rate in zip(run.summary["ledgers"], (0.15, 0.75), strict=True):
         direct, proxy = (run.point(arm, model=check["model"]) for arm in ("direct", "proxy"))
         lost = run.finding("cache_discount_lost", "proxy", model=check["model"])["figures"]
