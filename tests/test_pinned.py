@@ -15,7 +15,7 @@ from abreast.analysis.method import METHOD, known_findings
 
 REPOSITORY = Path(__file__).parents[1]
 RUNS = sorted([*REPOSITORY.glob("tests/stored_runs/*/"), *REPOSITORY.glob("results/runs/*/*/")])
-WORDING = {"message", "next_step", "notes", "not_publishable_because"}
+WORDING = {"gist", "message", "next_step", "notes", "not_publishable_because"}
 RAISE_THE_METHOD = (
     "The same records now give another figure, finding or verdict. If that is meant, add an entry "
     "to METHODS in src/abreast/analysis/method.py that names these fields and says why, and then "
@@ -57,6 +57,18 @@ def test_every_figure_of_a_stored_run_is_unchanged(run):
     found = figures(json.loads(abreast.render(abreast.summarise(run), "json")))
     changed = [p for p in pinned | found if found.get(p, "absent") != pinned.get(p, "absent")]
     assert changed == [], RAISE_THE_METHOD
+
+
+@pytest.mark.parametrize(
+    "run", [RUNS[0], REPOSITORY / "tests/stored_runs/format-1"], ids=["result", "1"]
+)
+def test_a_released_run_verifies_with_its_old_intervals_superseded(run):
+    found = abreast.verify(run)
+    ends = [d for d in found.superseded if d.place.endswith(("].ttft_ms.low", "].ttft_ms.high"))]
+    assert (found.standing, found.problems) == ("superseded", [])
+    assert ends
+    assert all(d.stored != d.recomputed and "interval" in d.reason for d in ends)
+    assert not [d for d in found.superseded if d.place.endswith("ttft_ms.delta")]
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What `verify` says of a summary and reports that another build or method may have written."""
 
+import fnmatch
 import json
 import shutil
 from pathlib import Path
@@ -119,6 +120,9 @@ def test_a_figure_that_a_later_method_changed_is_superseded(run, later):
     [
         ({"changed": "comparisons.tpot_ms"}, set_delta, "not intact"),
         ({"changed": "comparisons.ttft"}, set_delta, "not intact"),
+        ({"changed": "comparisons.*.delta"}, set_delta, "superseded"),
+        ({"changed": "comparisons", "given": "usage_missing"}, set_delta, "superseded"),
+        ({"changed": "comparisons", "given": "refused"}, set_delta, "not intact"),
         ({"added": "comparisons.ttft_ms"}, set_delta, "not intact"),
         ({"changed": "comparisons"}, lambda s: s.pop("comparisons"), "not intact"),
         ({"changed": "comparisons"}, lambda s: s["comparisons"][0].pop("pairs"), "not intact"),
@@ -223,13 +227,13 @@ def test_a_new_finding_needs_no_new_method(tmp_path, monkeypatch):
     assert [d.place for d in found.superseded] == ["summary.publishable", "summary.findings[new]"]
 
 
-def test_the_methods_name_only_fields_that_exist_and_four_kinds_of_sentence_are_wording():
+def test_the_methods_name_only_fields_that_exist_and_only_sentences_are_wording():
     named = {name for entry in METHODS for name in f"{entry.added} {entry.changed}".split()}
     codes = {f"findings.{code}" for code in method.known_findings(METHOD)}
-    assert named - codes - set(summary_fields()) == set()
+    assert [name for name in named - codes if not fnmatch.filter(summary_fields(), name)] == []
     assert {name for name, is_wording in summary_fields().items() if is_wording} == {
         *("notes", "not_publishable_because"),
-        *("findings.message", "findings.next_step", "gates.message"),
+        *("findings.gist", "findings.message", "findings.next_step", "gates.message"),
     }
 
 

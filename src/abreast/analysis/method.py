@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Iterator
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,12 +17,13 @@ from abreast.analysis.summary import Summary
 
 
 class Method(NamedTuple):
-    """What one number changed. A field is named by its path, as in `points.ttft_ms.p90`."""
+    """What one number changed. A field is named by its path, as in `points.*.p90`."""
 
     why: str
     changed: str = ""  # fields that may have had another value; `findings.CODE` for one finding
     added: str = ""  # fields that may have been absent
     findings: str = ""  # the codes that every summary is held to from this number on
+    given: str = ""  # if any: it changed only runs with one of these findings or kinds of error
 
 
 # Add an entry whenever the same records give another figure, finding or verdict. A finding with a
@@ -50,10 +52,52 @@ METHODS = [
         """,
     ),
     Method(
-        why="harm is named",
-        findings="""
-            costs_more more_failures slow_minority slower_decode worse_under_load
+        why="an interval is for the figure that is shown, and arms are compared on paired requests",
+        changed="comparisons.*.low comparisons.*.high illustrations.ttft_ms",
+        added="""
+            comparisons.*.mean_low comparisons.*.mean_high comparisons.cost_ratio
+            comparisons.error_rate points.intervals points.paired receipt.precision_ms
         """,
+    ),
+    Method(
+        why="figures per session are for whole sessions, which their openings do not show",
+        changed="points.usd_per_session points.usd_per_session_is_estimate",
+        added="points.sample comparisons.per_session",
+    ),
+    Method(
+        why="a finding needs evidence beyond chance",
+        changed="""
+            findings.buffering findings.cache_loss findings.cache_unused
+            findings.output_length_ignored findings.upstream_saturated
+            comparisons.upstream_saturated points.tpot_ms points.output_tokens_per_s_per_user
+            comparisons.tpot_ms
+        """,
+        added="findings.gist",
+        findings="""
+            context_overflow costs_more failures_hidden limit_spent_on_reasoning more_failures
+            slow_minority slower_decode uncounted_reasoning unknown_ending unlike_proxies
+            usage_ignores_prompt usage_recounted worse_under_load
+        """,
+    ),
+    Method(
+        why="gates judge today's figures, count a failure as slow, and need a baseline over chance",
+        changed="gates.passed gates.value verdict reasons publishable",
+    ),
+    Method(
+        why="cache counts that are left out when 0 are 0, and a meter may round each charge up",
+        changed="""
+            points.cached_tokens points.cache_read_share points.cost_is_upper_bound
+            comparisons.cost_usd ledgers findings.usage_missing findings.usage_inconsistent
+            findings.hidden_reasoning findings.ledger_mismatch findings.cache_discount_lost
+        """,
+    ),
+    Method(
+        why="a reply that ended badly is a failure, and counts that cannot be true are not used",
+        given="""
+            aborted refused failures_hidden uncounted_reasoning usage_ignores_prompt
+            usage_inconsistent usage_recounted
+        """,
+        changed="points comparisons findings gates illustrations warmup discarded",
     ),
 ]
 METHOD = len(METHODS) - 1
@@ -79,10 +123,17 @@ class Discrepancy(msgspec.Struct, frozen=True, kw_only=True):
 def discrepancies(stored: Any, fresh: dict[str, Any], method: int) -> Iterator[Discrepancy]:
     """Compare two summaries both ways, as parsed JSON. The stored one was made by `method`."""
     fields = summary_fields()
-    newer = {finding["code"] for finding in fresh["findings"]} - known_findings(method)
+    codes = {finding["code"] for finding in fresh["findings"]}
+    newer = codes - known_findings(method)
+    shown = codes | {kind for point in fresh["points"] for kind in point["errors"]}
+    later = [
+        (number, entry)
+        for number, entry in enumerate(METHODS)
+        if number > method and (not entry.given or shown.intersection(entry.given.split()))
+    ]
     for place, field, code, old, new in _differences(stored, fresh, "summary", "", None):
         lacks_field = old is _ABSENT and field in fields
-        reason = _reason(field, code, method, lacks_field)
+        reason = _reason(field, code, later, lacks_field)
         if code in newer and field == "findings" and old == []:
             reason = f"the finding `{code}` is newer than the summary"
         elif newer and field == "publishable" and old is True:
@@ -118,14 +169,16 @@ def _fields_in(kind: msgspec.inspect.Type, path: str) -> Iterator[tuple[str, boo
         yield from _fields_in(inner_kind, path)
 
 
-def _reason(field: str, code: str | None, method: int, lacks_field: bool) -> str | None:
+def _reason(
+    field: str, code: str | None, later: list[tuple[int, Method]], lacks_field: bool
+) -> str | None:
     """A change explains any value in or below its field, but never that a field is missing."""
-    for number, entry in list(enumerate(METHODS))[method + 1 :]:
+    for number, entry in later:
         if lacks_field:
-            explains = field in entry.added.split()
+            explains = any(fnmatchcase(field, name) for name in entry.added.split())
         else:
             paths = f"{field}.", f"findings.{code}."
-            explains = any(p.startswith(f"{n}.") for n in entry.changed.split() for p in paths)
+            explains = any(fnmatchcase(p, f"{n}.*") for n in entry.changed.split() for p in paths)
         if explains:
             return f"method {number}: {entry.why}"
     return None
