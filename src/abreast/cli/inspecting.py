@@ -87,7 +87,10 @@ def _verification_report(found: "abreast.Verification") -> "Document":
         return [Paragraph(opening, "good")]
     document: Document = [Paragraph(opening, "strong")]
     for reason in dict.fromkeys(each.reason for each in found.superseded):
-        changes = [("", str(each)) for each in found.superseded if each.reason == reason]
+        own = [each for each in found.superseded if each.reason == reason]
+        changes = [("", str(each)) for each in own if not each.absent]
+        if new := dict.fromkeys(each.place.rpartition(".")[2] for each in own if each.absent):
+            changes.append(("New since", ", ".join(new)))
         document += [Paragraph(f"Superseded ({reason}):"), Items(changes)]
     if found.unconfirmed:
         words = "Unconfirmed, since this build does not write them so:"
