@@ -3,7 +3,16 @@ from decimal import Decimal
 import pytest
 from support.made_up import PRICE, arm, delay, made_up_run, on, setting
 
+from abreast.analysis import findings
+from abreast.analysis.findings import harm
 from abreast.records import HarnessReport
+
+
+@pytest.fixture(autouse=True)
+def _causes_only(monkeypatch):
+    """A planted fault often does harm too, which test_harm.py looks at."""
+    rows = [row for row in findings.FINDERS if row.find.__module__ != harm.__name__]
+    monkeypatch.setattr(findings, "FINDERS", rows)
 
 
 def found(summary):
@@ -207,8 +216,8 @@ def test_queueing_is_seen_without_a_lighter_rung(tmp_path):
         delay(record, 30 * (record.in_flight - 1))
 
     load = {"concurrency": [16, 17], "rounds": 2, "sessions": 17}
-    findings = made_up_run(tmp_path, queue, load=load).findings
-    assert [(f.code, f.concurrency) for f in findings] == [
+    raised = made_up_run(tmp_path, queue, load=load).findings
+    assert [(f.code, f.concurrency) for f in raised] == [
         ("upstream_saturated", 16),
         ("upstream_saturated", 17),
     ]
@@ -229,8 +238,8 @@ def test_a_fault_is_reported_at_every_rung_that_shows_it(tmp_path):
             record.served_model = "other"
 
     load = {"concurrency": [1, 2], "rounds": 4, "sessions": 2}
-    findings = made_up_run(tmp_path, on("proxy", change), load=load).findings
-    assert [(f.concurrency, f.figures["requests"]) for f in findings] == [(1, 2), (2, 32)]
+    raised = made_up_run(tmp_path, on("proxy", change), load=load).findings
+    assert [(f.concurrency, f.figures["requests"]) for f in raised] == [(1, 2), (2, 32)]
     assert "model_substituted, m, concurrency 2" in (tmp_path / "report.md").read_text()
 
 

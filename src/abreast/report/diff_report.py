@@ -79,7 +79,7 @@ def _regression_report(diff: Diff) -> Document:
         document.append(doc.Items([("", reason) for reason in diff.reasons]))
     document += [*_sensitivity(judged), *_caveats(diff)]
     document.append(doc.OnPage(_largest_changes(judged), otherwise=[]))
-    document += _table(judged, _result, detectable=True)
+    document += _table(judged, _result)
     if moved:
         words = "These changed too. They hold the upstream's doing, or follow from the above."
         document += [doc.Paragraph(words), *_table(moved, lambda _: "not judged")]
@@ -162,20 +162,13 @@ def _by_result(figures: list[FigureDiff]) -> Document:
     return [doc.Heading("Every figure"), *document] if document else []
 
 
-def _table(
-    figures: list[FigureDiff], result: Callable[[FigureDiff], str], *, detectable: bool = False
-) -> Document:
-    columns = ["arm", "figure", "conc", "first", "second", "change [95%]"]
-    table = doc.Table([*columns, *["could see"] * detectable, "result"], labels=2)
+def _table(figures: list[FigureDiff], result: Callable[[FigureDiff], str]) -> Document:
+    columns = ["arm", "figure", "conc", "first", "second", "change [95%]", "result"]
+    table = doc.Table(columns, labels=2)
     for f in figures:
         change, low, high = (_short(n, f) for n in (f.change, f.low, f.high))
         change += "" if f.change is None else f" [{low}, {high}]"
-        values = (
-            _short(f.first, f),
-            _short(f.second, f),
-            change,
-            *[_short(f.detectable, f)] * detectable,
-        )
+        values = _short(f.first, f), _short(f.second, f), change
         table.add(f.model, f.arm, f.metric, str(f.concurrency), *values, result(f))
     return [table] if figures else []
 
