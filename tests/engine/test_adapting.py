@@ -88,7 +88,7 @@ def adaptations(done):
     ("server", "habit"),
     [
         (Server(reads=(OLD,)), "ignores"),
-        (Server(reads=(OLD,), writes=9), "ignores"),
+        (Server(reads=(OLD,), writes=3), "ignores"),
         (Server(reads=(OLD,), writes=9, refuses=(NEW,)), "refuses"),
         (like_mistral, "refuses"),
         (lambda r: plain(400, b"Bad Request") if NEW in r.body else Server()(r), "refuses"),
@@ -99,7 +99,7 @@ def test_only_the_arm_that_needs_the_other_limit_field_gets_it(tmp_path, server,
     with scripted(Server()) as usual, scripted(server) as odd:
         done = run(tmp_path, {"usual": usual.url(), "odd": odd.url()})
     assert (limits(usual, done), limits(odd, done)) == ({(NEW, 5)}, {(OLD, 5)})
-    assert {record["output_tokens"] for record in done.records(phase="measure")} == {5}
+    assert max(record["output_tokens"] for record in done.records(phase="measure")) == 5
     assert adaptations(done) == [{"model": "m", "arm": "odd", "limit_field": OLD}]
     assert f"arm `odd` {habit} `{NEW}`" in " ".join(done.summary["notes"])
     assert len(done.records(arm="usual", stream="probe")) == 2

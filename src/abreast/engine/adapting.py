@@ -14,7 +14,7 @@ CLOSE_AT_TOKENS = 256
 # A reply that ends tells its cost, and one that we close counts as far more. So few are closed.
 CLOSE_AT_UNDER_BUDGET = 2048
 
-_SPARE_TOKENS = 2  # servers differ in whether they count the marks that open and end a reply
+_SPARE_TOKENS = 2  # in a reply that was cut: servers differ in which of its marks they count
 _OTHER_FIELD = {"max_completion_tokens": "max_tokens", "max_tokens": "max_completion_tokens"}
 _SETTING_OF = {
     "temperature": "temperature",
@@ -119,7 +119,7 @@ class Adapter:
             return _Obedience(False, False, False)
         if record.planned_output_tokens is None or self._sender.terms["warmup"].ignores_limit:
             return _Obedience(True, True, True)  # a provider's own terms hold
-        most = record.planned_output_tokens + _SPARE_TOKENS
+        most = record.planned_output_tokens + _SPARE_TOKENS * (record.finish_reason != "stop")
         total = record.output_tokens or record.chunks or 0
         answer = 0 if record.first_answer_ms is None else total - (record.reasoning_tokens or 0)
         return _Obedience(True, answer <= most, total <= most and RAN_ON not in record.notes)
