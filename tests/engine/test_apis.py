@@ -215,7 +215,7 @@ def test_list_prices_and_reservations_know_the_longer_lifetime(tmp_path):
         ({"api": "messages", "extra_body": {"system": "s"}}, {}, "sets `system` itself"),
         ({"api": "messages", "extra_body": {"cache_control": {}}}, {}, 'cache_markers = "off"'),
         ({"api": "messages", "output_limit_field": "max_tokens"}, {}, 'api = "chat" only'),
-        ({"api": "responses", "cache_markers": "1h"}, {}, "the arm sends none"),
+        ({"marker_style": "openai", "cache_markers": "1h"}, {}, "the arm sends none"),
         ({"api": "messages", "marker_style": "openai"}, {}, 'api = "chat" or "responses" only'),
         ({"cache_key_field": "prompt_cache_key"}, {"engine": "agentx"}, "native engine only"),
         ({"extra_body": {"stream": False}}, {}, "the arm has stream = false"),

@@ -20,8 +20,9 @@ ROUTES = [
     ("sim-gpt-5.5", "responses"),
     ("sim-gpt-5.6", "chat"),
     ("sim-gpt-5.6", "responses"),
-    ("sim-claude", "messages"),
+    ("sim-claude", "responses"),
     ("sim-claude", "chat"),
+    ("sim-claude", "messages"),
 ]
 
 

@@ -140,9 +140,9 @@ def lifetime_of(asked: Marker | Breakpoint | CacheOptions | None) -> Lifetime | 
 
 
 def parts_of(
-    role: str, content: str | list[TextPart] | None, options: CacheOptions
+    role: str, content: str | list[TextPart] | None, options: CacheOptions, marker: Marker | None
 ) -> Iterator[Message]:
-    """Yield a message of OpenAI's APIs, as one for each of its parts."""
+    """Yield a message of OpenAI's APIs, as one for each part. Its own marker goes to the last."""
     parts = content if content and isinstance(content, list) else [TextPart(text_of(content))]
     for part in parts:
         if (asked := part.prompt_cache_breakpoint) and role == "assistant":
@@ -150,7 +150,7 @@ def parts_of(
         yield Message(
             "system" if role == "developer" else role,
             part.text,
-            marker=lifetime_of(part.cache_control),
+            marker=lifetime_of(part.cache_control or (marker if part is parts[-1] else None)),
             breakpoint=lifetime_of(asked if asked is None or asked.ttl else options),
             is_last_part=part is parts[-1],
         )

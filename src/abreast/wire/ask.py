@@ -41,7 +41,7 @@ class Ask(NamedTuple):
     fields: Mapping[str, Any]  # the model, the output limit, and whatever else the body holds
     stream: bool = True
     marker: str | None = None  # a key of `MARKERS`, for a cache that stores only where it is told
-    marks_results_outside: bool = False  # on chat: on a tool's message, and not on its part
+    marks_results_outside: bool = False  # on a result's message, where LiteLLM wants it
     reasoning_field: str | None = None  # what a chat model wants with each call that it is shown
 
     def texts(self, kind: str) -> list[Pieces]:

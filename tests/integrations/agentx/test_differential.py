@@ -28,7 +28,7 @@ def uneven_reply(request):
 
 @pytest.fixture(scope="module")
 def both(shared, tmp_path_factory):
-    """Return the plans, and what arrived from each engine by stream and turn."""
+    """Return the scaled and the recorded plans, and what each engine sent, by stream and turn."""
     folder = tmp_path_factory.mktemp("differential")
     traces = real_traces(shared, (*WITH_SUBAGENTS, *WITH_HIDDEN_CHAINS))
     # The harness would drop the last session's background subagents, so that one has none.
@@ -51,21 +51,16 @@ def both(shared, tmp_path_factory):
             (unlabelled(r["stream"]), r["turn"]): arrived[r["request_id"]] for r in records
         }
         assert len(seen[engine]) == len(records)
-    with open_corpus(folder / "native/traces.jsonl", scale=8) as corpus:
-        return [corpus.session(index) for index in range(len(traces))], seen
+    plans = []
+    for scale in (8, 1):
+        with open_corpus(folder / "native/traces.jsonl", scale=scale) as corpus:
+            plans.append([corpus.session(index) for index in range(len(traces))])
+    return *plans, seen
 
 
 def unlabelled(stream):
     """The harness labels a chain `aux` or `fa` by its scaled length, and we by the recorded one."""
     return stream.replace(":aux:", ":fa:")
-
-
-def whole_blocks(request):
-    """Return the roles that we sent, less the partial blocks that the harness does not repeat."""
-    layout = [(each["role"], each["content"].count(" ")) for each in request.body["messages"]]
-    if layout[-1][1] == 1 and sum(tokens for _, tokens in layout) % 8 == 0:
-        layout[-2] = layout[-2][0], layout[-2][1] + 1  # scaling lent this token to the last message
-    return [role for role, _ in in_whole_blocks(layout, 8)[0]]
 
 
 def history(roles):
@@ -74,7 +69,7 @@ def history(roles):
 
 
 def test_the_same_streams_roles_and_output_limits(both):
-    sessions, seen = both
+    sessions, recorded, seen = both
     ours, theirs = (seen[engine] for engine in ("native", "agentx"))
     streams = {stream for stream, _ in ours}
     subagents, chains = (sum(sign in stream for stream in streams) for sign in ("::sa:", ":fa:"))
@@ -83,14 +78,19 @@ def test_the_same_streams_roles_and_output_limits(both):
     assert len(sessions) >= 30 and subagents >= 20 and chains >= 30
     assert ours.keys() ^ theirs.keys() == set()
     assert [turn for turn in ours if ours[turn].limit != theirs[turn].limit] == []
-    assert [
-        turn for turn in ours if history(whole_blocks(ours[turn])) != history(theirs[turn].roles)
-    ] == []
+    for session, unscaled in zip(sessions, recorded, strict=True):
+        for index, turn in enumerate(session.turns):
+            key = unlabelled(turn.stream), turn.number
+            sent = [(m["role"], m["content"].count(" ")) for m in ours[key].body["messages"]]
+            assert sent == session.layout(index), key
+            # The harness drops the messages that lie within a prompt's partial block.
+            whole, *_ = in_whole_blocks(unscaled.layout(index), unscaled.block_size)
+            assert history([role for role, _ in whole]) == history(theirs[key].roles), key
 
 
 @pytest.mark.parametrize("engine", ["native", "agentx"])
 def test_no_turn_arrives_before_what_it_depends_on(both, engine):
-    sessions, seen = both
+    sessions, _, seen = both
     early, checked = [], 0
     for session in sessions:
         requests = [seen[engine][unlabelled(turn.stream), turn.number] for turn in session.turns]

@@ -130,7 +130,7 @@ def _settings_of(
             settings["api"] = api = profile.api
         habits = [] if profile.arm.get("vendor") == LOCAL else habits
         habits += Habit(arm=profile.arm), *profile.when
-    if api == "chat" and "cache_markers" in written and route.arm.cache_markers != "off":
+    if "cache_markers" in written and route.arm.cache_markers != "off":
         settings["marker_style"] = "litellm"
     model = filled(route.requested_model).lower()
     for habit in habits:

@@ -85,9 +85,9 @@ def _messages(request: _Request) -> Iterator[Message]:
         calls = message.tool_calls or ()
         unanswered.update(call.id for call in calls)
         called = (f" {call.function.name} {call.function.arguments}" for call in calls)
-        *parts, last = neutral.parts_of(message.role, message.content, request.prompt_cache_options)
-        marker = neutral.lifetime_of(message.cache_control) or last.marker
-        yield from (*parts, last._replace(text=last.text + "".join(called), marker=marker))
+        options, marker = request.prompt_cache_options, message.cache_control
+        *parts, last = neutral.parts_of(message.role, message.content, options, marker)
+        yield from (*parts, last._replace(text=last.text + "".join(called)))
     if unanswered:
         raise ValueError("`tool_calls` must be followed by a `tool` message for each")
 

@@ -27,6 +27,7 @@ class _Item(msgspec.Struct):
     name: str = ""
     arguments: str = ""
     output: str | list[neutral.TextPart] | None = None
+    cache_control: neutral.Marker | None = None  # LiteLLM takes it here too
 
 
 class _Request(msgspec.Struct):
@@ -72,11 +73,11 @@ def _messages(request: _Request) -> Iterator[Message]:
             if item.call_id not in unanswered:
                 raise ValueError("a `function_call_output` answers no earlier call")
             unanswered.remove(item.call_id)
-            yield from neutral.parts_of("tool", item.output, options)
+            yield from neutral.parts_of("tool", item.output, options, item.cache_control)
         elif item.role is None:
             raise ValueError("a message has no `role`")
         else:
-            yield from neutral.parts_of(item.role, item.content, options)
+            yield from neutral.parts_of(item.role, item.content, options, item.cache_control)
     if unanswered:
         raise ValueError("a `function_call` has no `function_call_output`")
 

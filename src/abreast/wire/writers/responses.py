@@ -33,6 +33,8 @@ def _item(said: Said, ask: Ask) -> Pieces:
         return head, b'"arguments":', *said.quoted_arguments, b"}"
     if said.kind == "result":
         head = b'{"type":"function_call_output","call_id":"%s","output":' % said.call_id
+        if ask.marks_results_outside:
+            return head + b'"', *said.text, b'"%s}' % said.marker
     else:
         head = _HEADS[said.kind]
     if ask.marker and said.kind != "assistant":
