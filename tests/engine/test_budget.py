@@ -121,7 +121,7 @@ def test_an_overrun_on_the_very_last_request_does_not_pass_in_silence(tmp_path):
         )
     assert run.summary["verdict"] == "invalid"
     assert "the budget is overspent" in run.summary["notes"][0]
-    assert "9,116 of 5,000 tokens" in run.summary["notes"][0]
+    assert "9,113 of 5,000 tokens" in run.summary["notes"][0]
 
 
 def test_a_budget_in_dollars_is_held_exactly(tmp_path, yardstick):

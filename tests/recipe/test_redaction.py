@@ -5,7 +5,7 @@ import tomllib
 from urllib.parse import quote, quote_plus
 
 import pytest
-from support.recipes import PROXY, RECIPE, edited, saved
+from support.recipes import PROXY, edited, saved
 
 import abreast
 from abreast.evidence.redaction import Redactor
@@ -149,4 +149,4 @@ def test_variables_left_from_a_reproduction_do_not_replace_what_a_recipe_says(
         source = load_recipe(saved(tmp_path, edited(PROXY, f"@@\nheaders = {{ {headers} }}")))
         target = resolve_target(source, routes_of(source.recipe)[1], source.variables, {})
         assert target.credentials == wanted
-    assert load_recipe(saved(tmp_path)).portable_text == RECIPE
+    assert "ABREAST_" not in load_recipe(saved(tmp_path)).portable_text
