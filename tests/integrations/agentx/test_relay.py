@@ -21,7 +21,7 @@ from support.scripted import (
     stream,
 )
 
-from abreast.engine import probes
+from abreast.engine import probe_requests
 from abreast.integrations.agentx import relay
 from abreast.integrations.agentx.config import is_relayed
 from abreast.recipe.load import load_recipe
@@ -32,7 +32,7 @@ CONSENT = {"max_in_flight": 2, "note": "a test"}
 
 @pytest.fixture(autouse=True)
 def _no_pause_after_probes(monkeypatch):
-    monkeypatch.setattr(probes, "PAUSE_AFTER_PROBE_S", 0)
+    monkeypatch.setattr(probe_requests, "PAUSE_AFTER_PROBE_S", 0)
 
 
 def hosted(folder, url, tokens=10**9, **arm):
