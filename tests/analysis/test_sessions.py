@@ -140,6 +140,7 @@ def test_short_rounds_on_workers_measure_whole_sessions_on_a_warm_cache(tmp_path
     assert direct.usd_per_session == pytest.approx(usd, rel=0.03)
     assert proxy.usd_per_session == pytest.approx(uncached_usd, rel=0.03)
     assert "cache_contamination" not in {finding.code for finding in summary.findings}
+    assert "round 4 of 4: direct, priming" in (tmp_path / "run/logs/abreast.log").read_text()
     records = map(json.loads, (tmp_path / "run/records.jsonl").read_text().splitlines())
     primed = [r for r in records if r["phase"] == "warmup" and r["stream"] != "probe"]
     priming = abreast.plan(recipe).priming

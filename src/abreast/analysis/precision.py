@@ -3,6 +3,7 @@
 Only the intervals' width is looked at. Stopping on where they lie would pick the answer.
 """
 
+import decimal
 from collections.abc import Iterable, Iterator
 
 from abreast.analysis.arranged import Analysis
@@ -12,6 +13,9 @@ from abreast.analysis.table import PointKey, pair
 from abreast.analysis.verdict import FEWEST_MEASURED_S
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.model import Recipe
+
+# So that a width which just missed the precision does not read as equal to it.
+_ROUNDING_UP = decimal.Context(prec=3, rounding=decimal.ROUND_UP)
 
 
 def looks_of(recipe: Recipe) -> list[int]:
@@ -44,12 +48,13 @@ def notes_on_precision(run: StoredRun, comparisons: Iterable[Comparison]) -> Ite
     for c in comparisons:
         is_over = (c.model, c.concurrency, load.rounds - 1) in played
         if load.precision_ms and is_over and not _is_within(c.ttft_ms, load.precision_ms):
-            half_ms = _half_width(c.ttft_ms)
-            known = "has no interval" if half_ms is None else f"is known to ±{half_ms:.3g} ms"
+            known = "has no interval"
+            if (half_ms := _half_width(c.ttft_ms)) is not None:
+                known = f"is known to ±{_ROUNDING_UP.create_decimal(str(half_ms)):f} ms"
             yield (
                 f"precision_ms = {load.precision_ms:g} was not reached in {load.rounds} rounds: "
                 f"the TTFT overhead of `{c.arm}` on {c.model} × {c.concurrency} {known}. "
-                "Raise `rounds`."
+                f"Raise `rounds`{' and `duration_s`' if load.duration_s else ''}."
             )
 
 
