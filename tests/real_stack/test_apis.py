@@ -5,7 +5,6 @@ from support.command import Run, small_trace, write_recipe
 from support.real_stack import example, link_stack, require_stack
 
 import abreast
-from abreast.engine import probe_requests
 from abreast.recipe import apis
 from abreast.recipe.routes import API_PATHS
 
@@ -29,7 +28,6 @@ def test_every_api_counts_the_same_prompts_as_the_server_does(tmp_path, monkeypa
     require_stack()
     # This server takes any limit, and decoding is most of the test's time.
     monkeypatch.setattr(apis, "LEAST_RESPONSES_OUTPUT", 1)
-    monkeypatch.setattr(probe_requests, "PROBE_OUTPUT_TOKENS", 1)
     arms = {api: {"api": api, "stream": api in STREAMED[tools]} for api in API_PATHS}
     link_stack(tmp_path)
     service = example("recipe.toml")["services"][0]

@@ -105,7 +105,7 @@ def test_llama_server_computed_every_token_that_was_counted_so_none_came_from_it
         assert re.findall(
             rf"(?m)^llamacpp:{counter}_total (\d+)$", page(run, f"{server}.metrics")
         ) == [str(tokens)]
-    # Probes do not ask for the cache to be off. Like NeMo Gym's requests, they rely on the routes.
+    # The judge's calls are Switchyard's own, so only the routes turn the cache off for them.
     assert {record["cached_tokens"] for record in run.records()} == {judge["cached_tokens"]} == {0}
 
 
