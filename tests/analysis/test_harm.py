@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support.made_up import arm, delay, fail, made_up_run
+from support.made_up import arm, delay, fail, made_up_run, on
 
 from abreast.analysis.harm import harms_of
+from abreast.report.answer import route_answers
 
 ARMS = [arm("direct"), arm("twin"), arm("harmful")]
 
@@ -81,6 +82,21 @@ def test_a_harm_is_named_with_its_size_and_comes_first(tmp_path, harm, code, fig
 def test_a_plain_harm_needs_no_eight_rounds(tmp_path, rounds):
     found = run(tmp_path, delays_three_in_ten, rounds=rounds).findings
     assert [(finding.code, finding.arm) for finding in found] == [("slow_minority", "harmful")]
+
+
+@pytest.mark.parametrize(
+    ("late", "words"),
+    [
+        (6, "proxy delays 30% of first tokens by about 500 ms"),
+        (3, "Some first tokens came far later: the mean is +75.0 ms"),
+    ],
+)
+def test_twenty_pairs_name_a_slow_minority_or_at_least_give_the_mean(tmp_path, late, words):
+    def change(record):
+        delay(record, 500 * (4 * record.turn + record.round < late))
+
+    summary = made_up_run(tmp_path, on("proxy", change), sessions=1, turns=5)
+    assert words in route_answers(summary)[0].text
 
 
 def test_an_outage_in_one_round_may_be_the_upstreams_and_is_no_slow_minority(tmp_path):

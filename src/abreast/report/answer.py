@@ -70,6 +70,8 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
         rank = 0 if side_of(c.reward) < 0 else len(harms)
     else:
         claim = claims.overhead_claim(c, points[c.baseline], where, name)
+        if not any(finding.code == "slow_minority" for finding in harms):
+            claim.sentences.extend(claims.lopsided(c))
         caveats = [*claims.caveats_on(c), *claims.warnings(summary, c)]
         rank = [harm.finding for harm in ranked].index(None)
     if claim.clause:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from abreast.analysis.findings.harm import FELT_MS
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.report.numbers import count, number, percent, side_of
 
@@ -41,6 +42,15 @@ def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Cla
         f"{number(ttft.high)} ms and saves at most {number(-ttft.low)} (95% interval)."
     )
     return Claim(None, [unclear, *_more_rounds(ttft.delta, ttft.low, ttft.high, baseline), *hop])
+
+
+def lopsided(c: Comparison) -> Iterator[str]:
+    """Give the mean where it lies far above the median, though no finding says why."""
+    ttft, mean_ms = c.ttft_ms, c.ttft_ms.mean_delta or 0
+    if ttft.delta is not None and mean_ms > max(ttft.high or 0, ttft.delta + FELT_MS):
+        words = f"Some first tokens came far later: the mean is {number(mean_ms, signed=True)} ms"
+        ends = f" ({number(ttft.mean_low)} to {number(ttft.mean_high)})"
+        yield f"{words}{ends * (ttft.mean_low is not None)}."
 
 
 def sample_to_tell(sample: int, delta: float, low: float, high: float) -> int | None:

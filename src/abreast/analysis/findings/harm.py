@@ -6,25 +6,34 @@ bill or to the time of a whole reply, as a share of the baseline's.
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from abreast.analysis.chance import stands_out
+from abreast.analysis.chance import beyond_chance
 from abreast.analysis.findings.cache import dollars
 from abreast.analysis.ratios import bills
-from abreast.analysis.statistics import Floats, by_round, known, mean_estimate, median
+from abreast.analysis.statistics import Floats, known, mean, median
 from abreast.analysis.summary import Finding
 from abreast.analysis.table import Pairs
 from abreast.analysis.view import ArmView, RungView
 
-LEAST_SHARE = 0.01  # of requests that fail, or are slow
-LEAST_EXTRA_COST, LEAST_DECODE_FACTOR = 0.05, 1.25
+
+class Size(NamedTuple):
+    """How large a harm has to be to matter, and to be plain."""
+
+    least: float
+    plain: float
+
+
+SHARE_OF_REQUESTS, EXTRA_COST = Size(0.01, 0.03), Size(0.05, 0.25)
+DECODE_FACTOR, LEAST_DECODE_MS = Size(1.25, 2.0), 10.0
 # A delay is felt from so many ms and from this share of the baseline's median.
 FELT_MS, FELT_SHARE = 50.0, 0.1
-LEAST_DECODE_MS = 10.0  # added to a typical reply
 NOISE_WIDTHS = 3
-# The chances of a false alarm, which a run's arms share.
-CHANCE_BY_REQUESTS, CHANCE_BY_ROUNDS = 0.005, 0.02
+MOST_TELLING = 4  # a larger factor is no more evidence, and would drown the other pairs
+# Higher than other findings': a missed harm misleads, and few harms reach their size by chance.
+RISK = 0.03
 
 
 def find_more_failures(rung: RungView) -> Iterator[Finding]:
@@ -33,7 +42,7 @@ def find_more_failures(rung: RungView) -> Iterator[Finding]:
         if arm.pairs is None:
             continue
         theirs, ours = arm.pairs.sent
-        if not _holds(1.0 * theirs.answered - ours.answered, ours.round, LEAST_SHARE, rung):
+        if not _holds(1.0 * theirs.answered - ours.answered, ours.round, SHARE_OF_REQUESTS, arm):
             continue
         share, usual = 1 - ours.answered.mean(), 1 - theirs.answered.mean()
         kind = next(iter(arm.point.errors), None)
@@ -58,7 +67,7 @@ def find_higher_cost(rung: RungView) -> Iterator[Finding]:
             continue
         ours = bills(arm.point, arm.pairs.arm)
         theirs = bills(rung.baseline.point, arm.pairs.baseline)
-        if not _holds((ours - theirs) / theirs.mean(), arm.pairs.arm.round, LEAST_EXTRA_COST, rung):
+        if not _holds((ours - theirs) / theirs.mean(), arm.pairs.arm.round, EXTRA_COST, arm):
             continue
         ends = "" if ratio.low is None else f" (95% interval {ratio.low:.2f} to {ratio.high:.2f})"
         extra = ratio.value - 1
@@ -97,9 +106,10 @@ def _slower_decode(arm: ArmView, pairs: Pairs, rung: RungView) -> Finding | None
     added = np.where(theirs > 0, ours - theirs + np.minimum(0, pairs.deltas("ttft_ms")), np.nan)
     factors = 1 + added / theirs
     factor, added_ms = median(factors) or 0, median(added) or 0
-    if factor < LEAST_DECODE_FACTOR or added_ms < LEAST_DECODE_MS:
+    if factor < DECODE_FACTOR.least or added_ms < LEAST_DECODE_MS:
         return None
-    if not _holds(np.sign(factors - math.sqrt(LEAST_DECODE_FACTOR)), pairs.arm.round, 0, rung):
+    slower = np.log(np.clip(factors, 1 / MOST_TELLING, MOST_TELLING))
+    if not _holds(slower, pairs.arm.round, Size(0, math.log(DECODE_FACTOR.plain)), arm):
         return None
     return arm.finding(
         "slower_decode",
@@ -124,7 +134,7 @@ def _slow_minority(arm: ArmView, pairs: Pairs, rung: RungView, metric: str) -> F
     noise_ms = -np.percentile(known(beyond), 16)  # a standard deviation, from the fast side
     far_ms = max(_felt_ms(pairs, metric), NOISE_WIDTHS * noise_ms)
     sides = np.sign(beyond) * (np.abs(beyond) > far_ms)
-    if not _holds(sides, pairs.arm.round, LEAST_SHARE, rung):
+    if not _holds(sides, pairs.arm.round, SHARE_OF_REQUESTS, arm):
         return None
     share, delay_ms = known(sides).mean(), float(np.median(deltas[sides > 0]))
     what = "first tokens" if metric == "ttft_ms" else "whole replies"
@@ -152,7 +162,8 @@ def find_harm_under_load(rung: RungView) -> Iterator[Finding]:
         if before_ms is None or now_ms is None:
             continue
         bound_ms = 2 * max(before_ms, 0) + _felt_ms(arm.pairs, "ttft_ms")
-        if _holds(np.sign(arm.pairs.deltas("ttft_ms") - bound_ms), arm.pairs.arm.round, 0, rung):
+        over = np.clip(arm.pairs.deltas("ttft_ms") / bound_ms - 1, -1, 1)
+        if now_ms > bound_ms and _holds(over, arm.pairs.arm.round, Size(0, plain=0.75), arm):
             few, many = light.point.concurrency, arm.point.concurrency
             yield arm.finding(
                 "worse_under_load",
@@ -167,20 +178,10 @@ def find_harm_under_load(rung: RungView) -> Iterator[Finding]:
             )
 
 
-def _holds(harms: Floats, rounds: Floats, least: float, rung: RungView) -> bool:
-    """Tell whether the mean harm to a pair is over `least`, and no accident.
-
-    It must stand out among the requests, where a harmless arm gives each sign alike. And since a
-    round's requests share its luck, it must show in every round or stand out among those too.
-    """
-    rounds, harms = rounds[~np.isnan(harms)], known(harms)
-    if not len(harms) or harms.mean() <= least:
-        return False
-    rivals = len(rung.arms) - 1
-    if not stands_out(harms, CHANCE_BY_REQUESTS / rivals):
-        return False
-    low = mean_estimate(harms, rounds, 1 - 2 * CHANCE_BY_ROUNDS / rivals).low
-    return (low or 0) > 0 or min(by_round(harms, rounds, np.mean).values()) > least
+def _holds(harms: Floats, rounds: Floats, size: Size, arm: ArmView) -> bool:
+    """Tell whether the mean harm to a pair is large enough to matter, and no accident."""
+    is_large = (mean(known(harms)) or 0) > size.least
+    return is_large and beyond_chance(harms, rounds, size.plain, arm.data.run_points, RISK)
 
 
 def _share_of_reply(ms: float, pairs: Pairs) -> float | None:
