@@ -14,15 +14,13 @@ from abreast.engine import probe_requests
 from abreast.errors import InputError
 
 PRICE = {"input": 4, "cached_input": 0.4, "cache_write": 5, "output": 20}
+# The test of priming has the last two models on chat.
 ROUTES = [
-    ("sim-small", "responses"),
-    ("sim-gpt-5", "chat"),
-    ("sim-gpt-5.5", "responses"),
-    ("sim-gpt-5.6", "chat"),
-    ("sim-gpt-5.6", "responses"),
-    ("sim-claude", "responses"),
-    ("sim-claude", "chat"),
-    ("sim-claude", "messages"),
+    ("sim-small", "responses", "merge_roles"),
+    ("sim-gpt-5", "chat", "tools"),
+    ("sim-gpt-5.5", "responses", "merge_roles"),
+    ("sim-gpt-5.6", "responses", "tools"),
+    ("sim-claude", "messages", "merge_roles"),
 ]
 
 
@@ -71,18 +69,16 @@ def points_lost(run, arm):
     return 100 * (allowed / planned - read / inputs)
 
 
-@pytest.mark.parametrize(("number", "route"), list(enumerate(ROUTES)), ids=str)
-def test_a_replay_reads_what_the_trace_allows(simulator, tmp_path, number, route):
-    model, api = route
-    shape = {"tools" if number % 2 else "merge_roles": True}
-    run = replay(tmp_path, {"a": {"url": simulator, "api": api}}, model, AGENT, **shape)
+@pytest.mark.parametrize(("model", "api", "shape"), ROUTES)
+def test_a_replay_reads_what_the_trace_allows(simulator, tmp_path, model, api, shape):
+    run = replay(tmp_path, {"a": {"url": simulator, "api": api}}, model, AGENT, **{shape: True})
     assert abs(points_lost(run, "a")) < 3
 
 
 @pytest.mark.parametrize("model", ["sim-gpt-5.6", "sim-claude"])
 def test_one_priming_call_also_serves_a_prompt_that_drops_its_end(simulator, tmp_path, model):
     arms = {"marked": simulator, "dropped": f"{simulator}/marker-dropping/v1"}
-    run = replay(tmp_path, arms, model, AGENT, load={"start_ratio": [0.4, 0.4]})
+    run = replay(tmp_path, arms, model, AGENT, load={"start_ratio": [0.4, 0.4]}, tools=True)
     assert [r["turn"] for r in run.records(arm="marked", stream="t", phase="warmup")] == [2]
     assert points_lost(run, "marked") < 3 < 15 < points_lost(run, "dropped")
     assert run.point("marked")["cost_usd"] < run.point("dropped")["cost_usd"]
