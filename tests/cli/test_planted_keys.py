@@ -150,6 +150,7 @@ def test_no_planted_key_is_stored_shown_or_published(tmp_path):
 
     for arm in (document["arms"][0], document["models"][0]["arms"]["second"]):
         del arm["router_url"]  # a run would not start without Switchyard's pages there
+        del arm["proxy"]  # nor without a proxy
     keys += [comment := drawn("", 12)(chance), inherited := drawn("", 12)(chance)]
     path.write_text(f"# {comment}\n{tomlkit.dumps(document)}")
     run = run_recipe(path, env={"CACHE_PW": inherited, "PLAIN": inherited})

@@ -96,10 +96,10 @@ def test_neither_prompts_nor_replies_are_stored(planted):
     texts = everything_in(run.folder)
     assert holding("[prompt]", texts)
     assert holding(echo.REPLY, texts) == {}
-    sent = read_lines(home / "spy.jsonl")
-    assert sent
-    for line in sent:
-        assert holding(" ".join(line["prompt"].split()[8:12]), texts) == {}
+    sent = {" ".join(line["prompt"].split()[8:12]) for line in read_lines(home / "spy.jsonl")}
+    assert sent - {""}  # a probe's first message is shorter
+    for words in sent - {""}:
+        assert holding(words, texts) == {}
 
 
 def test_no_absolute_path_is_stored_and_the_server_still_gets_its_own(planted):

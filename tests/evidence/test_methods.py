@@ -156,7 +156,7 @@ def test_a_lowered_method_earns_at_best_superseded(run):
     done = command("verify", run)
     assert done.returncode == 0
     assert "Superseded (method 1: early summaries lack" in done.stdout
-    assert "- summary.illustrations is missing, but the records give" in done.stdout
+    assert "- New since: illustrations" in done.stdout
     edit(run, "summary.json", set_delta)
     assert verify(run, "another").standing == "not intact"
 

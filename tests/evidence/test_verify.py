@@ -113,7 +113,7 @@ def test_the_command_exits_3_and_names_the_changed_file(copy):
     [
         ("summary.json", '"verdict": "fail"', '"verdict": "pass"', "summary.verdict is pass"),
         ("summary.json", '"publishable": false', '"publishable": true', "summary.publishable"),
-        ("summary.json", '"cost_usd": 0.00018', '"cost_usd": 0.00018000000001', "cost_usd"),
+        ("summary.json", '"cost_usd": 0.0001\n', '"cost_usd": 0.00010000000000001\n', "cost_usd"),
         ("summary.json", '"message": "', '"message": "all is well: ', ".message is all is well"),
         ("summary.json", "{", "[" * 100_000, "summary.json: cannot be read"),
         ("report.md", "proxy", "other", "report.md is not the report"),
@@ -128,7 +128,7 @@ def test_the_command_exits_3_and_names_the_changed_file(copy):
             "receipt.json",
             '\n        "input": 1',
             '\n        "input": 3',
-            "cost_usd is 0.00018, but",
+            "cost_usd is 0.0001, but",
         ),
     ],
     ids=lambda value: value[:24],

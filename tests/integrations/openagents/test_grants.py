@@ -51,7 +51,8 @@ def test_both_arms_reach_the_upstream_alike_and_warm_up_is_on_other_grants(
     service = start_service("--upstream", yardstick.base, "--deployment", deployment)
     load = {"start_ratio": [0.5, 0.5]}
     run = run_here(catalog_recipe(tmp_path, service, yardstick.base, load=load))
-    measured = [row["body"] for row in yardstick.log() if len(row["body"]["messages"]) > 2]
+    played = [row["body"] for row in yardstick.log()[4:]]  # after two probes on each arm
+    measured = [body for number, body in enumerate(played) if number % 3]  # after its priming
     shapes = [
         body | {"messages": [(m["role"], len(m["content"])) for m in body["messages"]]}
         for body in measured

@@ -44,7 +44,8 @@ PRICES = {name: {"input": 1, "output": 2} for name in ("weak", "judge", "fixed",
 
 def arm(name, script=None, **settings):
     service = {"switchyard": BUILD, "env": {"STANDIN": json.dumps(script or {})}}
-    usual = {"model": name, "owned": True, "service": service}
+    # Without adapting there are exactly two probes, which the scripts count on.
+    usual = {"model": name, "owned": True, "service": service, "adapt": []}
     return {"name": name} | usual | settings
 
 
