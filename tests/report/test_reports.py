@@ -33,7 +33,10 @@ def in_terminal(summary):
             "proxy adds 25.0 ms to the first token (95% interval 24.7 to 25.3).",
         ),
         ((-9, -9.2, -8.8, -9), "proxy saves 9.0 ms to the first token (95% interval 8.7 to 9.3)."),
-        ((-9, 20, 4, 6), "Cannot tell proxy from direct at the first token: it adds at most 24.1"),
+        (
+            (-9, 20, 4, 6),
+            "Cannot tell proxy from direct at the median first token: it adds at most 24.1",
+        ),
         ((25,), "proxy added 25.0 ms to the first token (one round gives no interval)."),
     ],
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 from support.graded import graded_run
-from support.made_up import PRICE, arm, delay, fail, made_up_run, on
+from support.made_up import PRICE, arm, delay, fail, made_up_run, on, setting
 from support.pages import crowded_run
 
 import abreast
@@ -125,6 +125,53 @@ def test_with_many_models_every_arm_keeps_an_answer_and_the_harmed_model_comes_f
     assert f"Not shown: {30 - text.count('ms to the first token')} answers" in text
 
 
+def test_an_arms_answer_and_the_table_are_of_the_model_that_it_slows_most(tmp_path):
+    def change(record):
+        delay(record, 2000 if record.model == "m5" else 5)
+
+    models = [{"name": f"m{n}", "price": PRICE} for n in range(6)]
+    summary = made_up_run(
+        tmp_path,
+        lambda record: change(record) if record.arm != "direct" else None,
+        arms=[*map(arm, ARMS)],
+        models=models,
+    )
+    text = shown(summary, 80)
+    assert all(f"m5: {name} adds 2,000 ms" in text for name in ARMS[1:])
+    assert "m5 direct 0% 100" in text
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (setting(cached_tokens=0), "reads 0% from the cache where direct reads 60%"),
+        (setting(output_tokens=6), "writes 192 tokens where the trace asks for 672"),
+        (setting(served_model="other"), "answers 32 of 32 requests with another model"),
+        (
+            setting(bursts=1, ttft_ms=300.0, tpot_ms=None),
+            "holds whole replies back until they end",
+        ),
+    ],
+)
+def test_a_fault_opens_the_answer_unless_the_baseline_has_it_too(tmp_path, fault, words):
+    unpriced = {"models": [{"name": "m"}]}
+    text = shown(made_up_run(tmp_path / "arm", on("proxy", fault), **unpriced))
+    assert text.startswith(f"made-up - proxy {words}")
+    assert "PASS (with harm that no gate forbids)" in text
+    text = shown(made_up_run(tmp_path / "both", fault, **unpriced))
+    assert text.startswith("made-up - Cannot tell proxy from direct") and "PASS. " in text
+
+
+def test_failures_too_few_for_a_finding_are_counted_in_the_answer(tmp_path):
+    def once(record):
+        return fail(record) if (record.round, record.turn) == (1, 2) else None
+
+    summary = made_up_run(tmp_path / "arm", on("proxy", once), sessions=1)
+    assert summary.findings == []
+    assert "proxy failed 1 of 16 requests, against 0 of 16. Cannot tell it" in shown(summary)
+    assert "failed 1 of" not in shown(made_up_run(tmp_path / "both", once, sessions=1))
+
+
 def test_a_reproduction_shares_the_screen(ladder, tmp_path):
     made_up_run(tmp_path / "a")
     made_up_run(tmp_path / "b", on("proxy", lambda record: delay(record, 40)))
@@ -156,11 +203,9 @@ def test_six_arms_of_graded_tasks_fit(tmp_path):
 @pytest.mark.parametrize(
     ("by_round", "advice"),
     [
-        ((-5, 30, 12, 19), r"About \d+ rounds would tell\."),
-        (
-            (-40, 40, -20, 21),
-            r"About \d+ rounds would narrow that to ±5 ms, as precision_ms = 5 does\.",
-        ),
+        ((-5, 30, 12, 19), r"About \d+ rounds of this length would tell\."),
+        ((-40, 40, -20, 21), r"About \d+ rounds of this length would narrow that to ±5 ms\."),
+        ((-95, 95, -90, 91), r"It would take over 1,000 rounds of this length to narrow .* ms\."),
         ((-0.4, 0.4, -0.2, 0.2), ""),
     ],
 )

@@ -1,18 +1,24 @@
 """Put a route's harms in order, the worst first."""
 
-import math
 from typing import NamedTuple
 
 from abreast.analysis.summary import Comparison, Finding, Summary, points_beside
 
-HARMS = ("more_failures", "costs_more", "slow_minority", "slower_decode", "worse_under_load")
+# An arm that does other work than it was asked to may look faster and cheaper for it.
+_OTHER_WORK = ("failures_hidden", "model_substituted", "output_length_ignored")
+_MEASURED = ("costs_more", "slow_minority", "slower_decode", "worse_under_load")
+_CAUSES = ("cache_discount_lost", "cache_loss", "buffering")
+HARMS = ("more_failures", *_OTHER_WORK, *_MEASURED, *_CAUSES)
+_CAUSE_SHARE = (
+    1.0  # a cause has no size of its own, and ranks as if it doubled the bill or the time
+)
 
 
 class Harm(NamedTuple):
     """A finding of harm or, without one, the overhead to the first token."""
 
     finding: Finding | None
-    comparison: Comparison
+    size: tuple[int, float]  # its kind's rank, and how much it adds
 
 
 def headline_rung(comparisons: list[Comparison]) -> Comparison:
@@ -21,30 +27,33 @@ def headline_rung(comparisons: list[Comparison]) -> Comparison:
 
 
 def harms_of(summary: Summary, model: str, arm: str) -> list[Harm]:
-    """Return the overhead, and each kind of harm at the rung where it is worst.
+    """Return the overhead, and each kind of harm that the baseline lacks, where it is worst.
 
-    They rank by how much they add to the bill or to a reply's time. A failure outranks both.
+    They rank by how much they add to the bill or to a reply's time. Failures outrank both, and so
+    does other work than was asked for.
     """
-    rungs = {c.concurrency: c for c in summary.comparisons if (c.model, c.arm) == (model, arm)}
-    harms = [
-        Harm(finding, rungs[finding.concurrency])
-        for finding in summary.findings
-        if (finding.model, finding.arm) == (model, arm)
-        if finding.code in HARMS and finding.concurrency
-    ]
-    harms.append(Harm(None, headline_rung([*rungs.values()])))
+    rungs = [c for c in summary.comparisons if (c.model, c.arm) == (model, arm)]
+    found = [f for f in summary.findings if f.model == model and f.code in HARMS]
+    shared = {f.code for f in found if f.arm == rungs[0].baseline}
+    harms = [Harm(f, _size(f)) for f in found if f.arm == arm and f.code not in shared]
+    harms.append(Harm(None, (0, _overhead_share(headline_rung(rungs), summary))))
     worst: dict[str | None, Harm] = {}
-    for harm in sorted(harms, key=lambda each: _size(each, summary), reverse=True):
+    for harm in sorted(harms, key=lambda each: each.size, reverse=True):
         worst.setdefault(harm.finding.code if harm.finding else None, harm)
+    if "costs_more" in worst:  # which says what the loss comes to
+        worst.pop("cache_loss", None)
     return [*worst.values()]
 
 
-def _size(harm: Harm, summary: Summary) -> tuple[float, float]:
-    finding, comparison = harm
-    if finding and finding.code == "more_failures":
-        return math.inf, finding.figures["share"] or 0
-    if finding:
-        return finding.figures["worse_by"] or 0, 0
+def _size(finding: Finding) -> tuple[int, float]:
+    if finding.code == "more_failures":
+        return 2, finding.figures["share"] or 0
+    if finding.code in _MEASURED:
+        return 0, finding.figures["worse_by"] or 0
+    return (1, 0) if finding.code in _OTHER_WORK else (0, _CAUSE_SHARE)
+
+
+def _overhead_share(comparison: Comparison, summary: Summary) -> float:
     ttft = comparison.ttft_ms
     reply_ms = points_beside(comparison, summary.points)[comparison.baseline].e2e_ms.mean
-    return ((ttft.delta or 0) / reply_ms if reply_ms and (ttft.low or 0) > 0 else -1), 0
+    return (ttft.delta or 0) / reply_ms if reply_ms and (ttft.low or 0) > 0 else -1

@@ -20,6 +20,7 @@ class Answer(NamedTuple):
     text: str
     caveats: list[str]  # without which the text would mislead; routes often share them
     harms: list[Finding]  # those that the text names
+    worst: tuple[int, float] = (0, 0)  # the size of its worst harm, or of its overhead
 
 
 def route_answers(summary: Summary) -> list[Answer]:
@@ -57,27 +58,36 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
     c, is_ladder = headline_rung(rungs), len(rungs) > 1
     points, ranked = points_beside(c, summary.points), harms_of(summary, c.model, c.arm)
     harms = [harm.finding for harm in ranked if harm.finding]
-    # The harm of load names its rungs itself, and the claim names the headline rung.
-    clauses = [
-        f.gist
-        if f.concurrency == c.concurrency or f.code == "worse_under_load"
-        else f"{f.gist} (concurrency {f.concurrency})"
-        for f in harms
-    ]
-    where, name = f" at concurrency {c.concurrency}" * is_ladder, "it" if harms else c.arm
+    clauses = [_clause(finding, c.concurrency) for finding in harms]
+    named = {finding.code for finding in harms}
+    # Too few failures to be a finding are a fact all the same, and no latency shows them.
+    failures = [] if "more_failures" in named else [*claims.failure_clause(rungs, summary)]
+    where = f" at concurrency {c.concurrency}" * is_ladder
+    name, worst = "it" if harms or failures else c.arm, ranked[0].size
     if c.reward:
         claim, caveats = reward_claim(c, points, where, name), []
         rank = 0 if side_of(c.reward) < 0 else len(harms)
+        if side_of(c.reward) < 0:
+            worst = max(worst, (1, -(c.reward.delta or 0)))
     else:
         claim = claims.overhead_claim(c, points[c.baseline], where, name)
-        if not any(finding.code == "slow_minority" for finding in harms):
+        if not harms:  # beside which a sharper overhead would change nothing
+            claim.sentences.extend(claims.more_rounds(c.ttft_ms, points[c.baseline]))
+        claim.sentences.extend(claims.hop_alone(c))
+        if "slow_minority" not in named:
             claim.sentences.extend(claims.lopsided(c))
         caveats = [*claims.caveats_on(c), *claims.warnings(summary, c)]
         rank = [harm.finding for harm in ranked].index(None)
     if claim.clause:
         clauses.insert(rank, claim.clause)
-    text = " ".join([*_sentence(c.arm, clauses), *claim.sentences])
-    return Answer(c.model, c.arm, text, caveats, harms)
+    text = " ".join([*_sentence(c.arm, clauses + failures), *claim.sentences])
+    return Answer(c.model, c.arm, text, caveats, harms, worst)
+
+
+def _clause(harm: Finding, headline: int) -> str:
+    """The harm of load names its rungs itself, and the claim names the headline rung."""
+    is_placed = harm.concurrency in (headline, None) or harm.code == "worse_under_load"
+    return harm.gist.replace("`", "") + f" (concurrency {harm.concurrency})" * (not is_placed)
 
 
 def _alone(summary: Summary, rungs: list[Point]) -> Answer:

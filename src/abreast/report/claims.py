@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from abreast.analysis.findings.harm import FELT_MS
-from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.analysis.summary import Comparison, Difference, Point, Summary, points_beside
 from abreast.report.numbers import count, number, percent, side_of
 
 # An interval is sharp enough within so many ms, or this share of the baseline's median.
@@ -13,6 +13,7 @@ USEFUL_MS, USEFUL_SHARE = 1.0, 0.05
 _ABOUT_ZERO = 1 / 3  # of the interval's reach: such an estimate says nothing even of its sign
 # An interval that would just reach 0 holds it half the time, and one this much narrower 1 in 5.
 _POWER_MARGIN = math.sqrt(2)
+_MOST_ROUNDS = 1000  # a few rounds cannot foretell more
 
 
 class Claim(NamedTuple):
@@ -24,24 +25,33 @@ class Claim(NamedTuple):
 
 def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Claim:
     """Say what an arm adds to the first token. The sentences call it `name`."""
-    ttft, hop = c.ttft_ms, [*_hop_alone(c)]
+    ttft = c.ttft_ms
     if ttft.delta is None:
         why = f"no request gave a token on both it and {c.baseline}"
         return Claim(None, [f"Cannot tell what {name} adds: {why}."])
     size = f"{number(abs(ttft.delta))} ms to the first token{where}"
     if ttft.low is None or ttft.high is None:
         why = "one round gives" if baseline.rounds <= 1 else "so few pairs give"
-        return Claim(f"{'saved' if ttft.delta < 0 else 'added'} {size} ({why} no interval)", hop)
+        return Claim(f"{'saved' if ttft.delta < 0 else 'added'} {size} ({why} no interval)", [])
     if side := side_of(ttft):
         low, high = map(number, sorted([side * ttft.low, side * ttft.high]))
-        return Claim(
-            f"{'adds' if side > 0 else 'saves'} {size} (95% interval {low} to {high})", hop
-        )
+        return Claim(f"{'adds' if side > 0 else 'saves'} {size} (95% interval {low} to {high})", [])
     unclear = (
-        f"Cannot tell {name} from {c.baseline} at the first token{where}: it adds at most "
+        f"Cannot tell {name} from {c.baseline} at the median first token{where}: it adds at most "
         f"{number(ttft.high)} ms and saves at most {number(-ttft.low)} (95% interval)."
     )
-    return Claim(None, [unclear, *_more_rounds(ttft.delta, ttft.low, ttft.high, baseline), *hop])
+    return Claim(None, [unclear])
+
+
+def failure_clause(rungs: list[Comparison], summary: Summary) -> Iterator[str]:
+    """Count a route's failures, where their share is above the baseline's."""
+    beside = [points_beside(c, summary.points) for c in rungs]
+    (ours, sent), (theirs, asked) = (
+        (sum(each[name].failed for each in beside), sum(each[name].requests for each in beside))
+        for name in (rungs[0].arm, rungs[0].baseline)
+    )
+    if ours * asked > theirs * sent:
+        yield f"failed {ours:,} of {sent:,} requests, against {theirs:,} of {asked:,}"
 
 
 def lopsided(c: Comparison) -> Iterator[str]:
@@ -68,16 +78,26 @@ def sample_to_narrow(sample: int, reach: float, wanted: float) -> int:
     return math.ceil(needed / step) * step
 
 
-def _more_rounds(delta: float, low: float, high: float, baseline: Point) -> Iterator[str]:
+def more_rounds(ttft: Difference, baseline: Point) -> Iterator[str]:
+    """Say what would sharpen an interval that holds 0.
+
+    The rounds must keep their length: `duration_s` split into more of them measures no more.
+    """
+    delta, low, high = ttft.delta, ttft.low, ttft.high
+    if delta is None or low is None or high is None or side_of(ttft):
+        return
     useful_ms = float(f"{max(USEFUL_MS, USEFUL_SHARE * (baseline.ttft_ms.p50 or 0)):.1g}")
     if rounds := sample_to_tell(baseline.rounds, delta, low, high):
-        yield f"About {rounds:,} rounds would tell."
+        aim = "tell"
     elif (reach := (high - low) / 2) > useful_ms:
         rounds = sample_to_narrow(baseline.rounds, reach, useful_ms)
-        yield (
-            f"About {rounds:,} rounds would narrow that to ±{useful_ms:g} ms, "
-            f"as precision_ms = {useful_ms:g} does."
-        )
+        aim = f"narrow that to ±{useful_ms:g} ms"
+    else:
+        return
+    if rounds > _MOST_ROUNDS:
+        yield f"It would take over {_MOST_ROUNDS:,} rounds of this length to {aim}."
+    else:
+        yield f"About {rounds:,} rounds of this length would {aim}."
 
 
 def is_hop_partial(comparison: Comparison) -> bool:
@@ -85,7 +105,8 @@ def is_hop_partial(comparison: Comparison) -> bool:
     return comparison.hop_ttft_ms is not None and comparison.hop_ttft_ms.pairs < comparison.pairs
 
 
-def _hop_alone(c: Comparison) -> Iterator[str]:
+def hop_alone(c: Comparison) -> Iterator[str]:
+    """Give the overhead without the model server's own time, where that is known."""
     if (hop := c.hop_ttft_ms) is None or hop.delta is None:
         return
     words = f"Without the model server's own time: {number(hop.delta, signed=True)} ms"

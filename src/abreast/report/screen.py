@@ -49,7 +49,7 @@ class _Parts:
         self._summary, self._folder, self._repeat = summary, folder, repeat
         self._in_order = route_answers(summary)
         self._answers = _each_arm_first(self._in_order)
-        self._rungs = _rungs(summary)
+        self._rungs = _rungs(summary, [answer.model for answer in self._answers])
         self._findings = _alike_findings(summary, [f for a in self._answers for f in a.harms])
         steps = {alike[0].next_step: alike[0].code for alike in self._findings}
         self._items: dict[str, list[Item]] = {
@@ -129,19 +129,23 @@ def _listed(title: str, items: list[Item]) -> Document:
 
 def _each_arm_first(answers: list[Answer]) -> list[Answer]:
     """Put each arm's most harmed model before any arm's second."""
-    ranked = sorted(answers, key=lambda answer: -len(answer.harms))
+    ranked = sorted(answers, key=lambda answer: answer.worst, reverse=True)
     worst = {answer.arm: answer for answer in reversed(ranked)}
     return sorted(ranked, key=lambda answer: answer is not worst[answer.arm])
 
 
-def _rungs(summary: Summary) -> list[list[Point]]:
-    """Return the points by rung: those that the answers speak of, and then the heaviest."""
+def _rungs(summary: Summary, models: list[str]) -> list[list[Point]]:
+    """Return the points by rung: those that the answers speak of, and then the heaviest.
+
+    Among equals, the order of `models` decides.
+    """
     rungs: dict[tuple[str, int], list[Point]] = {}
     for point in summary.points:
         rungs.setdefault((point.model, point.concurrency), []).append(point)
     spoken = {(c.model, c.concurrency) for c in headlines(summary)}
     spoken = spoken or {(model, rungs_of(summary)[0]) for model in models_of(summary)}
-    return [rungs[key] for key in sorted(rungs, key=lambda key: (key not in spoken, -key[1]))]
+    order = sorted(rungs, key=lambda key: (key not in spoken, -key[1], models.index(key[0])))
+    return [rungs[key] for key in order]
 
 
 def _gates(summary: Summary) -> Iterator[Item]:

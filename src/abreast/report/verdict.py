@@ -1,6 +1,6 @@
 """The verdict in words. It follows gates alone, so it says what they left unjudged."""
 
-from abreast.analysis.harm import HARMS
+from abreast.analysis.harm import HARMS, harms_of
 from abreast.analysis.summary import Summary
 from abreast.report.numbers import first_few
 
@@ -16,7 +16,9 @@ _REASONS = {
 
 def harms_found(summary: Summary) -> list[str]:
     """Return the codes of the harms that any arm shows."""
-    return [code for code in HARMS if any(finding.code == code for finding in summary.findings)]
+    routes = {(c.model, c.arm) for c in summary.comparisons}
+    found = {h.finding.code for route in routes for h in harms_of(summary, *route) if h.finding}
+    return [code for code in HARMS if code in found]
 
 
 def verdict_line(summary: Summary) -> str:
