@@ -55,14 +55,26 @@ def test_another_way_to_count_the_cache_gives_the_same_figures(tmp_path, change,
     assert (proxy.cache_read_share, summary.comparisons[0].cost_usd.delta) == (0.6, 0)
 
 
-def test_a_tokenizer_that_makes_more_tokens_is_not_taken_for_counting_twice(tmp_path):
-    def finer(record):  # so that at one turn, what was not cached is as much as the plan
-        record.input_tokens *= 2
-        record.cached_tokens *= 2
+@pytest.mark.parametrize("is_twice", [False, True])
+@pytest.mark.parametrize("tokens_per_word", [1, 1.25, 1.7, 2])
+def test_counting_twice_is_told_from_a_finer_tokenizer(tmp_path, tokens_per_word, is_twice):
+    def finer(record):
+        record.cached_tokens = round(record.cached_tokens * tokens_per_word)
+        record.input_tokens = round(record.input_tokens * tokens_per_word)
+        record.input_tokens += is_twice * record.cached_tokens
 
     summary, found = summarised(tmp_path, finer, "messages")
-    assert summary.points[1].input_tokens == 2 * summary.points[0].input_tokens
-    assert "usage_recounted" not in found
+    assert summary.points[1].input_tokens == tokens_per_word * summary.points[0].input_tokens
+    assert ("usage_recounted" in found) == is_twice
+
+
+@pytest.mark.parametrize(("own", "tokens_per_word"), [(True, 1), (False, 1.5), (False, 2)])
+def test_a_cached_system_prompt_is_not_taken_for_counting_twice(tmp_path, own, tokens_per_word):
+    def change(record):  # it is the route's own, or else all of ours that the route caches
+        record.input_tokens = round(record.input_tokens * tokens_per_word) + 1100 * own
+        record.cached_tokens = 1100 if own or record.turn else 0
+
+    assert "usage_recounted" not in summarised(tmp_path, change, "messages")[1]
 
 
 def test_reads_above_an_input_that_fits_the_plan_give_no_share(tmp_path):
@@ -92,10 +104,12 @@ def test_a_server_that_cuts_prompts_has_no_cost_to_compare(tmp_path):
 
     summary, found = summarised(tmp_path, cuts)
     (direct, proxy), [comparison] = summary.points, summary.comparisons
-    assert "usage_ignores_prompt" in found
+    assert (found, proxy.cache_read_share) == ({"usage_ignores_prompt"}, None)
     assert direct.cost_usd > 0
     assert {proxy.cost_usd, proxy.usd_per_million_tokens, proxy.usd_per_session} == {None}
     assert comparison.cost_usd.delta is None
+    rows = csv.DictReader("".join(abreast.export_records_csv(tmp_path)).splitlines())
+    assert {row["arm"] for row in rows if row["cost_usd"]} == {"direct"}
 
 
 def requests(**given):

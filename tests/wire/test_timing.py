@@ -78,6 +78,14 @@ def test_what_is_called_a_summary_is_one_for_any_model(api):
     assert timed(api, pieces, 60) == (None, "uncounted_reasoning")
 
 
+@pytest.mark.parametrize(("billed", "notes"), [(58, ()), (400, ("uncounted_reasoning",))])
+def test_the_tags_around_a_tool_call_are_no_reasoning(billed, notes):
+    call = [delta(tool_calls=[{"function": {"arguments": part}}]) for part in ('{"a":', "1}")]
+    last = usage(**counted("chat", 100, billed)), delta("tool_calls"), DONE
+    record = record_of_bytes("chat", [*call, *last])
+    assert (record.tpot_ms, record.notes) == (None, notes)
+
+
 def test_thinking_as_a_list_of_parts_is_the_first_token():
     thought = delta(content=[{"type": "thinking", "thinking": [{"type": "text", "text": " hm"}]}])
     answer = delta(content=[{"type": "text", "text": " so"}])

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.analysis.endings import HIDDEN_FAILURE, hidden_failures, judge_ending
+from abreast.analysis.endings import HIDDEN_FAILURE, fail, hidden_failures, judge_ending
 from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Spend
-from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests
+from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests, identity, key_of
 from abreast.analysis.usage import CacheCounting, Departure, miscounted
 from abreast.endings import ENDED_BADLY, is_known
 from abreast.errors import EvidenceError
@@ -146,6 +146,7 @@ class PointData:
     overflow: str | None = None  # the server's words on a request that was too long for it
     served_models: Counter[str] = field(default_factory=Counter)
     unknown_endings: Counter[str] = field(default_factory=Counter)
+    hidden: dict[complex, str] = field(default_factory=dict)  # those failures' words, by identity
     miscounted: tuple[Requests, Floats] | None = None  # replies, and their prompts' true sizes
     omits_reasoning: bool = False  # from both the stream and the usage
     notes: Counter[str] = field(default_factory=Counter)  # how many records have each
@@ -183,7 +184,17 @@ class Analysis:
 
     def records(self) -> Iterator[Record]:
         """Yield the run's records, with their endings and counts as the figures take them."""
-        return map(self._mended, self.run.records())
+        for record in map(self._mended, self.run.records()):
+            data = self.points[key_of(record)]
+            if data.hidden and record.phase == "measure":
+                play = self.plays.get((record.session, record.stream), -1)
+                if error := data.hidden.get(identity(play, record.round, record.turn)):
+                    fail(record, HIDDEN_FAILURE, error)
+            yield record
+
+    def believed_cost(self, record: Record) -> Decimal | None:
+        """Return what a request cost, unless that is unknown or its point's counts are false."""
+        return None if self.points[key_of(record)].miscounted else cost_of(record, self.run.prices)
 
     def _mended(self, record: Record) -> Record:
         judge_ending(record)
@@ -290,11 +301,13 @@ def _doubt(rung: list[PointData], *, own_words: bool) -> None:
         if hidden := hidden_failures(data.measured, other.measured):
             hidden.overwrite(ok=0, tpot_ms=np.nan, e2e_ms=np.nan, reward=np.nan)
             data.errors[HIDDEN_FAILURE] += len(hidden)
-            data.error_examples[HIDDEN_FAILURE] = f"such replies end badly on {other.key.arm}"
+            words = f"such replies end badly on {other.key.arm}"
+            data.error_examples[HIDDEN_FAILURE] = words
+            data.hidden |= dict.fromkeys(hidden.identities().tolist(), words)
     for data in rung:
         data.miscounted = miscounted(data.measured, rung[0].measured, own_words=own_words)
         if data.miscounted:
-            data.measured.overwrite(cost_usd=np.nan)
+            data.measured.overwrite(cost_usd=np.nan, cached_tokens=np.nan)
             data.tally.disbelieve()
         # Shorter reasoning in its other replies would go unseen, and lower their TPOT.
         data.omits_reasoning = data.notes["uncounted_reasoning"] > _MANY * len(data.measured)

@@ -26,6 +26,11 @@ def key_of(subject: Any) -> PointKey:
     return PointKey(subject.model, subject.arm, subject.concurrency)
 
 
+def identity(play: Any, round_: Any, turn: Any) -> Any:
+    """Return what stands for a request on every arm, from numbers or from columns of them."""
+    return play + 1j * (round_ * 2**32 + turn)
+
+
 class _Column:
     """Copies one column's rows when it is read, so that a selection costs only its row numbers."""
 
@@ -103,7 +108,7 @@ class Requests:
 
     def identities(self) -> NDArray[np.complex128]:
         """Return a sortable value for each request that is equal on every arm."""
-        return self.play + 1j * (self.round * 2**32 + self.turn)
+        return np.asarray(identity(self.play, self.round, self.turn))
 
     def also_in(self, others: Iterable["Requests"]) -> "Requests":
         """Return the requests that each of the others holds too."""

@@ -12,13 +12,48 @@ from abreast.records import Record
 CACHE_ADDED, CACHE_TAKEN_OUT = "cache_added", "cache_taken_out"  # notes on recounted input
 
 _TEMPLATE_TOKENS = 128  # at most, and cached whatever the prompt
-_NEAR_THE_PLAN = 0.1
+_NEAR, _AS_STEADY = 0.1, 0.02  # both as shares
 
 # The least that an honest server counts, as a share of a size. A replay's words are a token each
 # at least, where a guess from bytes or from another tokenizer is rough.
 _OF_THE_PLAN, _OF_A_GUESS, _BYTES_PER_TOKEN = 0.75, 0.2, 4
 _SLACK_TOKENS, _UNLIKE_SIZE = 50, 1.2
 _NOTABLE_SHARE = 0.1  # of all prompts' size
+
+
+class _CountingTwice:
+    """Whether Messages' `input_tokens` holds the cached tokens, which that API counts apart.
+
+    If so it is the whole prompt, by any tokenizer: it keeps step with the plan, and the cache reads
+    reach that share of it which the trace allows. A route's own system prompt, cached whatever
+    follows it, would pass for that too.
+    """
+
+    def __init__(self) -> None:
+        self._for = self._against = 0
+        self._moments = np.zeros((3, 2))  # of the log of tokens per planned one, by either reading
+        self._cached: set[int] = set()  # two are enough to show that they vary
+        self._planned: set[int] = set()
+
+    def see(self, record: Record, counted: int, planned: int) -> None:
+        cached, read = _cached(record), record.cached_tokens or 0
+        if (said := counted - cached) < max(cached, _OF_THE_PLAN * planned):
+            self._against += 1
+            return
+        if cached and len(self._cached) < 2:
+            self._cached.add(cached)
+            self._planned.add(planned)
+        allowed = said * (record.cacheable_tokens or 0) / planned
+        reads_all = read >= (1 - _NEAR) * allowed - _TEMPLATE_TOKENS
+        self._for += reads_all and cached > max(said / 2, _TEMPLATE_TOKENS)
+        self._moments += np.log([said / planned, counted / planned]) ** np.c_[:3]
+
+    def is_evident(self) -> bool:
+        if self._against >= _NEAR * self._for or len(self._cached) == 1 < len(self._planned):
+            return False
+        _, mean, square = self._moments / self._moments[0]
+        if_twice, if_once = np.sqrt(np.abs(square - mean**2))
+        return bool(if_twice <= if_once + _AS_STEADY)
 
 
 @dataclass
@@ -28,6 +63,7 @@ class CacheCounting:
     on_messages: bool
     _reads: set[bool | None] = field(default_factory=set)  # were there any? None: not said
     _votes: Counter[int] = field(default_factory=Counter)  # on how often to add it to the input
+    _twice: _CountingTwice = field(default_factory=_CountingTwice)
 
     def see(self, record: Record) -> None:
         """Learn from a reply."""
@@ -39,13 +75,13 @@ class CacheCounting:
             fits = not planned or abs(counted + cached - planned) < abs(counted - planned)
             self._votes[int(fits)] += 1
         elif planned and cached > max(planned / 2, _TEMPLATE_TOKENS):  # or the plan cannot tell
-            said = counted - cached  # as `input_tokens`, if on Messages
-            twice = self.on_messages and cached <= said and abs(said / planned - 1) < _NEAR_THE_PLAN
-            self._votes[-twice] += 1
+            self._votes[0] += 1
+        if self.on_messages and planned:
+            self._twice.see(record, counted, planned)
 
     def departure(self) -> "Departure":
         """Return how the replies that were seen depart from their API."""
-        shift = max((0, 1, -1), key=self._votes.__getitem__)
+        shift = -1 if self._twice.is_evident() else int(self._votes[1] > self._votes[0])
         return Departure(shift, omits_zero=self._reads == {None, True})
 
 

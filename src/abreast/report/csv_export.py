@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
-from abreast.analysis.arranged import Analysis, cost_of
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.metrics import figure_at
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.analysis.table import key_of
@@ -42,7 +42,8 @@ def points_csv(summary: Summary) -> str:
 def records_csv(run: StoredRun) -> Iterator[str]:
     """Yield a row for each record, with its cost, in pieces: a run may have millions."""
     yield _lines([[*Record.__struct_fields__, "cost_usd"]])
-    rows = ([*astuple(record), cost_of(record, run.prices)] for record in Analysis(run).records())
+    analysis = Analysis(run)
+    rows = ([*astuple(record), analysis.believed_cost(record)] for record in analysis.records())
     while piece := _lines(itertools.islice(rows, _ROWS_AT_ONCE)):
         yield piece
 

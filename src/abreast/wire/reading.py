@@ -14,7 +14,7 @@ from abreast.wire.http import Arrivals, Response
 from abreast.wire.poller import keep_up
 from abreast.wire.readers import Reader, chat, read_event
 from abreast.wire.reply import Reply
-from abreast.wire.timing import hidden_tokens
+from abreast.wire.timing import hidden_tokens, lacks_only_markup
 from abreast.wire.usage import billed_tier
 from abreast.wire.values import as_amount, decode_json, error_words
 
@@ -190,7 +190,7 @@ def _judge(reply: Reply, response: Response, api: Reader) -> None:
             "held_open": response.held_open,
             "no_tokens": not reply.token_times,
             "hidden_reasoning": bool(hidden),
-            "uncounted_reasoning": hidden is None,
+            "uncounted_reasoning": hidden is None and not lacks_only_markup(reply),
             "limit_spent_on_reasoning": unanswered and hidden != 0,
         }
         reply.notes.update(note for note, applies in remarks.items() if applies)

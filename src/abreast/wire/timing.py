@@ -14,6 +14,7 @@ SHORTEST_WINDOW_S = 0.001
 # Fewer tokens in a first arrival cannot be told from one long word.
 MANY_FIRST_TOKENS = 4
 MARKUP_TOKENS = 8  # billed without being text: the end of the turn, the tags around thinking
+CALL_MARKUP_TOKENS = 128  # the same around tool calls, which are streamed as bare JSON
 
 # Tokenizers make fewer tokens of a text than it has of these.
 _SHORT_TOKEN = re.compile(rb"(?s) ?[A-Z]?[a-z]{1,3}|.")
@@ -42,6 +43,12 @@ def hidden_tokens(reply: Reply) -> int | None:
     if not has_texts or output <= len(reply.texts) + MARKUP_TOKENS:
         return 0
     return None if (reply.reasoned and not in_full) or not _can_hold(reply.texts, output) else 0
+
+
+def lacks_only_markup(reply: Reply) -> bool:
+    """Tell whether what a reply was billed for beyond its text may be just its tool calls' tags."""
+    called = reply.finish_reason == "tool_calls" and not (reply.reasoned or reply.reasoning_tokens)
+    return called and _can_hold(reply.texts, (reply.output_tokens or 0) - CALL_MARKUP_TOKENS)
 
 
 def tpot_s(reply: Reply) -> float | None:

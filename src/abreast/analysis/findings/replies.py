@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from abreast.analysis.chance import beyond_chance
-from abreast.analysis.endings import HIDDEN_FAILURE, stops_short
+from abreast.analysis.endings import HIDDEN_FAILURE, TELLING_FAILURES, stops_short
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import median
 from abreast.analysis.summary import Finding
@@ -15,7 +15,6 @@ from abreast.recipe.routes import Route, who_answered
 
 NOTABLE_SHARE = 0.1
 UNLIKE_LENGTH_FACTOR = 1.5
-TELLING_FAILURES = 3  # so many on one arm and none on another is seldom chance
 
 
 def find_reply_faults(rung: RungView) -> Iterator[Finding]:
@@ -104,11 +103,11 @@ def _hidden_failures(arm: ArmView, rung: RungView) -> Iterator[Finding]:
         and (stops_short(good) | np.isnan(good.planned_output_tokens)).sum() >= shown
     ):
         yield arm.finding(
-            "failures_hidden",
-            f"may hide failures: `{witness.name}` owns up to {shown:,} bad endings",
+            "unlike_endings",
+            f"reports no bad ending, where `{witness.name}` reports {shown:,}",
             f"`{witness.name}` says that {shown:,} replies were refused or aborted, and "
-            f"`{arm.name}` says so of none. Its replies stop early too often to tell whether any "
-            "was, so its error rate may be too low.",
+            f"`{arm.name}` says so of none. Its replies do not show whether it had none or "
+            "does not report them.",
             next_step,
         )
 

@@ -89,7 +89,7 @@ def _missing_usage(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
             f"of {len(good):,} replies had no token counts, so throughput and cost are unknown, "
             "and so is those replies' TPOT"
         )
-    elif reads_matter and (count := unsaid_reads) > 0:
+    elif reads_matter and not arm.data.miscounted and (count := unsaid_reads) > 0:
         fields = f"`{_CACHE_READS[settings.api]}`"
         flags = _CACHE_FLAGS if count == len(good) else ""
         lacking = "the cache reads"
