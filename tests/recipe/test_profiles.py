@@ -150,6 +150,22 @@ def test_markers_keys_and_reasoning_go_only_where_they_are_wanted(model, arm, ex
     assert {n: v for n in names if (v := getattr(found, n)) not in (None, "off")} == expected
 
 
+@pytest.mark.parametrize(
+    ("model", "direct", "expected"),
+    [
+        ("claude-opus-5", "anthropic", ("litellm", "off")),
+        ("gpt-5.6", "openai", ("openai", "prompt_cache_key")),
+        ("mistral-large", "mistral", (None, "prompt_cache_key")),
+        ("llama3", "ollama", (None, "off")),
+    ],
+)
+def test_a_gateway_with_its_own_name_for_a_model_caches_as_the_direct_arm(model, direct, expected):
+    document = tomlkit.parse(text_of(profile=direct, model=model))
+    document["arms"].append({"name": "b", "url": LOCAL_URL, "owned": True, "model": "team-default"})
+    gateway = routes_of(parsed(tomlkit.dumps(document)).recipe)[1].arm
+    assert (gateway.marker_style, gateway.cache_key_field) == expected
+
+
 def test_a_stored_chat_arm_that_stated_a_lifetime_still_sends_no_markers():
     text = text_of([{"name": "claude-opus-5"}], cache_markers="5m")
     assert marker_of(parsed(text, stored=True).recipe.arms[0]) is None

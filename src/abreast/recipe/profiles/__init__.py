@@ -27,6 +27,7 @@ NO_PROFILE = "none"
 
 _MODELS = "_models"  # no provider: the habits that go with a model's name
 _FOR_EVERY_ENGINE = ("profile", "vendor")  # an outside engine writes its own requests
+_KEY = "cache_key_field"
 _MADE_FOR_CHAT = {"output_limit_field", "extra_body"}
 
 
@@ -85,7 +86,7 @@ def with_profiles(document: Document, recipe: Recipe, variables: Mapping[str, st
         own_routes = routes[index :: len(recipe.arms)]
         for model, route in zip(document["models"], own_routes, strict=True):
             written = arm.keys() | model.get("arms", {}).get(name, {}).keys()
-            settings = _settings_of(route, recipe, written, variables)
+            settings = _settings_of(route, routes, recipe, written, variables)
             if recipe.engine != "native":
                 settings = {key: settings[key] for key in _FOR_EVERY_ENGINE if key in settings}
             elif "adapt" not in written:
@@ -111,14 +112,40 @@ def _optional_for_caching(settings: dict[str, Any]) -> Iterator[str]:
     return (name for name, value in optional.items() if settings.get(name) == value)
 
 
-def _settings_of(
-    route: Route, recipe: Recipe, written: set[str], variables: Mapping[str, str]
-) -> dict[str, Any]:
-    def filled(text: str) -> str:
-        return VARIABLE.sub(lambda blank: variables.get(blank[1], "").strip(), text)
+def _filled(text: str, variables: Mapping[str, str]) -> str:
+    return VARIABLE.sub(lambda blank: variables.get(blank[1], "").strip(), text)
 
-    url, api = filled(route.arm.url or ""), route.arm.api
-    name = route.arm.profile or profile_told_by(url)
+
+def _profile_of(route: Route, variables: Mapping[str, str]) -> str | None:
+    return route.arm.profile or profile_told_by(_filled(route.arm.url or "", variables))
+
+
+def _as_a_gateway(
+    route: Route, routes: list[Route], variables: Mapping[str, str]
+) -> tuple[str, list[Habit]]:
+    """Return the model that an unknown host is taken to lead to, and its provider's cache key.
+
+    A gateway often has a name of its own for the model. Were it sent no markers or key where the
+    direct arm is, it would be blamed for the cache that it lost.
+    """
+    peers = [other for other in routes if other.model.name == route.model.name]
+    names = [each.requested_model for each in (route, *peers)] + [route.model.name]
+    names = [_filled(name, variables).lower() for name in names]
+    known = (n for n in names if any(re.search(habit.model, n) for habit in _read(_MODELS).when))
+    theirs = filter(None, (profiles().get(_profile_of(peer, variables) or "") for peer in peers))
+    keys = [Habit(arm={_KEY: profile.arm[_KEY]}) for profile in theirs if _KEY in profile.arm]
+    return next(known, names[0]), keys
+
+
+def _settings_of(
+    route: Route,
+    routes: list[Route],
+    recipe: Recipe,
+    written: set[str],
+    variables: Mapping[str, str],
+) -> dict[str, Any]:
+    url, api = _filled(route.arm.url or "", variables), route.arm.api
+    name, model = _profile_of(route, variables), _filled(route.requested_model, variables).lower()
     if name not in (None, NO_PROFILE, *profiles()):
         fix = suggest(name or "", [*profiles(), NO_PROFILE])
         raise SettingError(route.keys_of("profile"), f"there is no profile `{name}`", fix)
@@ -130,9 +157,11 @@ def _settings_of(
             settings["api"] = api = profile.api
         habits = [] if profile.arm.get("vendor") == LOCAL else habits
         habits += Habit(arm=profile.arm), *profile.when
+    elif habits:
+        model, keys = _as_a_gateway(route, routes, variables)
+        habits += keys
     if "cache_markers" in written and route.arm.cache_markers != "off":
         settings["marker_style"] = "litellm"
-    model = filled(route.requested_model).lower()
     for habit in habits:
         if habit.api in (None, api) and re.search(habit.model, model):
             settings |= habit.arm
