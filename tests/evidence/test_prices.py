@@ -18,7 +18,6 @@ from abreast.recipe.routes import Route
 from abreast.runner.preparation import quotes_of
 
 HERE = "http://127.0.0.1:4000/v1/chat/completions"
-DEEPSEEK = "https://api.deepseek.com/v1/chat/completions"
 
 
 def route(model, name="a", **arm):
@@ -102,22 +101,29 @@ def test_a_name_alone_gets_no_price(name, url):
 @pytest.mark.parametrize(
     ("asked", "served", "vendor", "is_priced"),
     [
-        ("deepseek-reasoner", None, None, True),
-        ("deepseek/deepseek-reasoner", None, None, True),
-        ("alias", "deepseek-reasoner", None, True),
-        ("deepseek-reasoner", None, "local", False),
-        ("deepseek-r1:8b", None, None, False),
-        ("deepseek-reasoner:latest", None, None, False),
-        ("deepseek-reasoner", "deepseek-r1:8b", None, False),  # a fallback
+        ("gpt-4o", None, None, True),
+        ("openai/gpt-4o", None, None, True),
+        ("alias", "gpt-4o", None, True),
+        ("gpt-4o", None, "local", False),
+        ("gpt-4o:latest", None, None, False),
+        ("gpt-4o", "deepseek-r1:8b", None, False),  # a fallback
     ],
 )
 def test_an_unknown_host_takes_the_price_of_the_very_model_that_another_arm_buys(
     asked, served, vendor, is_priced
 ):
-    routes = [route(asked, url=HERE, vendor=vendor), route("deepseek-reasoner", "b", url=DEEPSEEK)]
+    routes = [route(asked, url=HERE, vendor=vendor), route("gpt-4o", "b", vendor="openai")]
     theirs = quote_for(routes[1], routes).price
     assert theirs.input > 0
     assert quote_for(routes[0], routes, served).price == (theirs if is_priced else None)
+
+
+@pytest.mark.parametrize(
+    ("model", "vendor"), [("deepseek-reasoner", "deepseek"), ("openai/gpt-oss-120b", "groq")]
+)
+def test_a_model_that_anyone_can_serve_takes_no_price_from_another_arm(model, vendor):
+    routes = [route(model, url=HERE), route(model, "b", vendor=vendor)]
+    assert [bool(quote_for(each, routes).price) for each in routes] == [False, True]
 
 
 def test_the_catalog_knows_every_profiles_vendor_and_a_misspelt_one_is_refused():

@@ -1,5 +1,6 @@
 """Which price applies to a reply: that of the model that really answered, frozen with the run."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -31,7 +32,10 @@ _RATE_NAMES = {
     "long_cache_write": "cache_write_1h_mtok",
 }
 _TIER_KEYS = ("service_tier", "speed")  # what the catalog's other prices depend on
-_LOCAL_ENDINGS = (".gguf", ":latest")  # of names that otherwise pass for a hosted model's
+# Models that nobody can serve from a machine of their own, and so without paying their vendor.
+_CLOSED = re.compile(
+    r"\b(claude|gemini|grok|gpt-\d|o[134]\b)(?!.*(\.gguf|:latest)$)", re.IGNORECASE
+)
 _US_ONLY_FACTOR = Decimal("1.1")  # on every rate of Anthropic's; the catalog lacks it
 
 
@@ -137,11 +141,12 @@ def quote_for(route: Route, routes: Iterable[Route], served_model: str | None = 
     """Return today's list price for the route's own model, or for another that answered on it.
 
     A name alone does not say who bills: anyone can serve a `deepseek-r1`. So a route to an unknown
-    host has a price only if one of the run's `routes` asks a known vendor for the same model.
+    host has a price only if one of the run's `routes` asks a known vendor for the same model, and
+    that model is a closed one.
     """
     names = [served_model] if served_model else [route.requested_model, route.model.name]
     vendor, lent = _vendor_of(route), ""
-    if vendor is None and route.arm.vendor != LOCAL and not names[0].endswith(_LOCAL_ENDINGS):
+    if vendor is None and route.arm.vendor != LOCAL and _CLOSED.search(names[0]):
         for other in routes:
             is_same = other.model.name == route.model.name and other.asked_for(names[0])
             if is_same and (vendor := _vendor_of(other)):
