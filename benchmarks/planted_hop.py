@@ -19,7 +19,7 @@ from pathlib import Path
 import tomlkit
 
 import abreast
-from abreast.report.numbers import with_interval
+from abreast.analysis.numbers import with_interval
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples/real-stack"
 PLANTED_MS = 10

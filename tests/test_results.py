@@ -12,8 +12,8 @@ import pytest
 from support.made_up import TRACES_SHA256, made_up_run
 
 import abreast
+from abreast.analysis.numbers import with_interval
 from abreast.files.compression import open_bytes
-from abreast.report.numbers import with_interval
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"

@@ -48,7 +48,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "Remove it."
 
 
-def some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str], most: int = 3) -> str:
     """List the first few names for a message, and count the rest."""
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -10,7 +10,7 @@ from support.made_up import made_up_run
 import abreast
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.diff import diff_runs
-from abreast.analysis.reward_interval import estimate
+from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.summarise import summarise
 from abreast.analysis.table import Requests
 from abreast.evidence.stored import StoredRun
@@ -35,7 +35,7 @@ def codes(summary, arm):
 
 def interval(wins, ties, losses, repeats=1):
     deltas = np.repeat([1.0] * wins + [0.0] * ties + [-1.0] * losses, repeats)
-    return estimate(deltas, np.arange(len(deltas)) // repeats)
+    return reward_estimate(deltas, np.arange(len(deltas)) // repeats)
 
 
 @pytest.mark.parametrize(("wins", "ties", "losses"), [(0, 100, 0), (2, 6, 0), (12, 70, 18)])

@@ -9,11 +9,11 @@ from support.made_up import PRICE, arm, delay, made_up_run, on
 
 import abreast
 from abreast.analysis.arranged import Analysis
+from abreast.analysis.numbers import dollars, duration, number, percent
 from abreast.analysis.summary import Finding
 from abreast.evidence.stored import StoredRun
 from abreast.report.answer import answers
 from abreast.report.inferencex import Deployment, to_inferencex
-from abreast.report.numbers import dollars, duration, number, percent
 from abreast.report.run_report import run_report
 from abreast.report.terminal import print_document
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from abreast.analysis.reward_interval import estimate
+from abreast.analysis.reward_interval import reward_estimate
 from abreast.records import TASK_STREAM, ArmRound, Dataset, ModelUse, Record, RouterCounts
 from abreast.runner.importing import Imported, ImportedArm, save_import
 
@@ -94,7 +94,7 @@ def simulate_misses(tasks, wins, losses, *, repeats=1, alike=1.0, trials=2000):
     for _ in range(trials):
         own, fresh = (random.choice([1.0, 0, -1], n, p=chances) for n in (tasks, len(task_of)))
         deltas = np.where(random.random(len(task_of)) < alike, np.repeat(own, repeats), fresh)
-        found = estimate(deltas, task_of)
+        found = reward_estimate(deltas, task_of)
         above += found.low > wins - losses
         below += found.high < wins - losses
     return above / trials, below / trials

@@ -76,7 +76,7 @@ def diff_runs(
     # Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni).
     sure = 1 - (1 - CONFIDENCE) / max(1, sum(figure.is_noisy for figure in both.values()))
     figures = [
-        _listed(name, figure, sure, None if judged is None else judged.get(name, Judgement()))
+        _figure_diff(name, figure, sure, None if judged is None else judged.get(name, Judgement()))
         for name, figure in both.items()
     ]
     outcomes, regressed = {each.agreement for each in figures}, any(each.worse for each in figures)
@@ -96,7 +96,7 @@ def diff_runs(
     )
 
 
-def _listed(name: Name, figure: Figure, sure: float, judged: Judgement | None) -> FigureDiff:
+def _figure_diff(name: Name, figure: Figure, sure: float, judged: Judgement | None) -> FigureDiff:
     """Return the outcome for one figure. A noisy one differs only if that is this `sure`."""
     change, span = figure.change, figure.change.span()
     strict = change.span(sure) if figure.is_noisy else span

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.figures import round_lengths_s
 from abreast.analysis.metrics import figure_at
-from abreast.analysis.ratios import bills
+from abreast.analysis.ratios import bills_or_bounds
 from abreast.analysis.series import Change, Series
 from abreast.analysis.statistics import Floats, by_round
 from abreast.analysis.summary import Comparison, Point, Summary
@@ -114,7 +113,7 @@ class RunSeries:
     def _own(self, point: Point) -> dict[str, Series]:
         sent = self._measured(point)
         good, millions = sent.succeeded(), (sent.input_tokens + sent.output_tokens) / 1e6
-        usd = np.nan_to_num(_bills(point, sent))  # a failure may have no usage
+        usd = np.nan_to_num(bills_or_bounds(point, sent))  # a failure may have no usage
         found = {
             **{f"{m}.p50": self._over(good, np.median, getattr(good, m)) for m in LATENCIES},
             "ttft_ms.p90": self._over(good, lambda ms: np.percentile(ms, 90), good.ttft_ms),
@@ -136,7 +135,7 @@ class RunSeries:
         ours, theirs = pairs.arm, pairs.baseline
         reads = ours.cached_tokens, ours.input_tokens, theirs.cached_tokens, theirs.input_tokens
         unanswered = pairs.sent[0].answered.astype(float) - pairs.sent[1].answered
-        usd = _bills(point, ours), _bills(baseline, theirs)
+        usd = bills_or_bounds(point, ours), bills_or_bounds(baseline, theirs)
         return {
             "e2e_ms.mean_delta": self._over(ours, np.mean, pairs.deltas("e2e_ms")),
             "wall_ms_per_token.delta": self._over_rounds(_less(_ms_per_token), point, baseline),
@@ -149,11 +148,12 @@ class RunSeries:
         """Its error rate counts empty replies too."""
         sent = self._measured(point)
         good = sent.succeeded()
+        usd = bills_or_bounds(point, good)
         return {
             "ttft_ms.mean": self._over(good, np.mean, good.ttft_ms),
             "e2e_ms.mean": self._over(good, np.mean, good.e2e_ms),
             "wall_ms_per_token": self._over_rounds(_ms_per_token, point),
-            f"usd_per_request{_if_bound(point)}": self._over(good, np.mean, _bills(point, good)),
+            f"usd_per_request{_if_bound(point)}": self._over(good, np.mean, usd),
             "error_rate": self._over(sent, np.mean, 1 - sent.answered.astype(float)),
         }
 
@@ -194,10 +194,6 @@ def _ms_per_token(tokens: Floats, seconds: Floats) -> Any:
 def _less(statistic: Callable[[Floats, Floats], Any]) -> Callable[..., Any]:
     """Return the statistic of an arm's two columns, less that of the baseline's two."""
     return lambda *columns: statistic(*columns[:2]) - statistic(*columns[2:])
-
-
-def _bills(point: Point, requests: Requests) -> Floats:
-    return bills(replace(point, cost_is_upper_bound=False), requests)
 
 
 def _if_bound(*points: Point) -> str:

@@ -12,7 +12,7 @@ from abreast.analysis.arranged import Analysis, PointData, Subject
 from abreast.analysis.buffering import buffering_of
 from abreast.analysis.facts import RungFacts
 from abreast.analysis.ledgers import covers
-from abreast.analysis.reward_interval import estimate
+from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.routing import total_usd, with_mix, with_routing
 from abreast.analysis.sessions import with_sessions
 from abreast.analysis.statistics import add_up, difference, distribution, known, ratio, tidy, total
@@ -238,7 +238,7 @@ def _reward_delta(expected: int, baseline: Requests, arm: Requests) -> summary.R
     return summary.RewardDifference(
         pairs=len(pairs),
         tasks=len(np.unique(pairs.arm.session)),
-        **asdict(estimate(deltas, pairs.arm.session)),
+        **asdict(reward_estimate(deltas, pairs.arm.session)),
         wins=int((deltas > 0).sum()),
         ties=int((deltas == 0).sum()),
         losses=int((deltas < 0).sum()),

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from abreast.analysis.metrics import COMPARISON_METRICS, ends_of, figure_at, metric_of
-from abreast.analysis.reward_interval import estimate
+from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.statistics import Mask, difference, distribution
 from abreast.analysis.summary import Comparison, Finding, GateResult, Point
@@ -144,7 +144,7 @@ def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) 
 def _beats_chance(baseline: ArmView) -> bool:
     """Tell whether the whole interval of an arm's reward lies above what guessing earns."""
     done, chance = baseline.requests.graded(), baseline.data.dataset.chance_reward or 0
-    low = estimate(2 * done.reward - 1, done.session).low  # it takes values from -1 to 1
+    low = reward_estimate(2 * done.reward - 1, done.session).low  # it takes values from -1 to 1
     return low is not None and (low + 1) / 2 > chance
 
 

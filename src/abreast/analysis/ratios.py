@@ -26,7 +26,7 @@ def paired_figures(point: Point, common: Requests) -> Paired:
     allowed = ratio(total(common.cacheable_tokens), total(common.planned_input_tokens))
     seconds = stats.by_round(common.ended_s, common.round, np.max)
     reward = stats.mean(common.reward)
-    usd = None if reward is None else stats.mean(_bills_or_bounds(point, common))
+    usd = None if reward is None else stats.mean(bills_or_bounds(point, common))
     return Paired(
         requests=len(common),
         ttft_ms=distribution(common.ttft_ms),
@@ -44,10 +44,11 @@ def paired_figures(point: Point, common: Requests) -> Paired:
 
 def bills(point: Point, requests: Requests) -> Floats:
     """Return what each request cost, with an even share of the arm's classifier."""
-    return _bills_or_bounds(point, requests) * (np.nan if point.cost_is_upper_bound else 1)
+    return bills_or_bounds(point, requests) * (np.nan if point.cost_is_upper_bound else 1)
 
 
-def _bills_or_bounds(point: Point, requests: Requests) -> Floats:
+def bills_or_bounds(point: Point, requests: Requests) -> Floats:
+    """Return the same, even where the point's cost is only an upper bound."""
     classifier_usd = point.routing.classifier_cost_usd if point.routing else 0
     if point.cost_usd is None or classifier_usd is None:
         return np.full(len(requests), np.nan)

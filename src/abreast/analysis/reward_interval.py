@@ -11,7 +11,7 @@ _CRITICAL = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _HALVINGS = 40
 
 
-def estimate(deltas: Floats, tasks: Floats) -> Estimate:
+def reward_estimate(deltas: Floats, tasks: Floats) -> Estimate:
     """Return the mean of differences in reward, and its interval. A task's repeats are one draw.
 
     Student's interval takes its width from the differences that were seen, so a sample of ties

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from abreast.analysis.arranged import Analysis, PointData, plain
-from abreast.analysis.reward_interval import estimate
+from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.statistics import (
     add_up,
     known,
@@ -186,8 +186,8 @@ def _mix(router: ArmView, first: ArmView, second: ArmView) -> Mix | None:
         strong_share=None if np.isnan(share) else tidy(share),
         mix_reward=mean(mix_reward),
         mix_usd_per_rollout=mean(mix_usd),
-        over_mix=Estimate() if np.isnan(share) else estimate(gains, ours.session),
+        over_mix=Estimate() if np.isnan(share) else reward_estimate(gains, ours.session),
         perfect_reward=tidy(perfect_reward.mean()),
         perfect_usd_per_rollout=mean(np.where(strong_won, strong.cost_usd, cheap.cost_usd)),
-        below_perfect=estimate(perfect_reward - ours.reward, ours.session),
+        below_perfect=reward_estimate(perfect_reward - ours.reward, ours.session),
     )

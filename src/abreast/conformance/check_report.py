@@ -8,6 +8,7 @@ from pathlib import Path
 
 from junitparser import Error, Failure, Skipped, TestCase
 
+from abreast.analysis.numbers import with_interval
 from abreast.analysis.summary import Difference
 from abreast.conformance.results import CheckReport, CheckResult, GatewayResult
 from abreast.errors import EvidenceError, InputError
@@ -29,7 +30,6 @@ from abreast.report.document import (
 )
 from abreast.report.junit import junit_case, junit_xml
 from abreast.report.markdown import to_markdown
-from abreast.report.numbers import with_interval
 
 # In the order of what they cost a user.
 _HARMS = {

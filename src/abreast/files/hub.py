@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from abreast.errors import InputError, some, suggest
+from abreast.errors import InputError, first_few, suggest
 
 HUB_PREFIX = "hf://"
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -142,15 +142,17 @@ def _from_hub(where: HubAddress, wanted: _Chooser) -> Fetched:
     cached = partial(try_to_load_from_cache, revision=info.sha, repo_type="dataset")
     if missing := [name for name in names if not cached(where.repository, name)]:
         size_mb = sum(sizes[name] for name in missing) / 1e6
-        _say(f"Downloading {some(missing)} ({size_mb:,.1f} MB) from {where.repository}.")
+        _say(f"Downloading {first_few(missing)} ({size_mb:,.1f} MB) from {where.repository}.")
     snapshot = _snapshot(where, [*names, DATA_CARD])
     if snapshot.name != info.sha:  # the client falls back to an older commit without a word
         raise ConnectionError("it stopped answering")
     if damaged := _damaged(snapshot, names):
-        _say(f"The copy of {some(damaged)} is damaged, and must be downloaded again.")
+        _say(f"The copy of {first_few(damaged)} is damaged, and must be downloaded again.")
         _snapshot(where._replace(revision=info.sha), damaged, force_download=True)
     if damaged := _damaged(snapshot, damaged):
-        problem = f"{some(damaged)} arrived damaged: the digest is not the one that the hub gives"
+        problem = (
+            f"{first_few(damaged)} arrived damaged: the digest is not the one that the hub gives"
+        )
         fix = "Try again. If it recurs, check any proxy or mirror (HF_ENDPOINT)."
         raise InputError(problem, place=str(where), fix=fix)
     return _fetched(where, snapshot, names)
@@ -165,7 +167,9 @@ def _choose(where: HubAddress, listed: Collection[str], wanted: _Chooser) -> lis
         problem = f"this data set has no `{where.path}`"
         raise InputError(problem, place=str(where), fix=suggest(where.path, top_level))
     if not (chosen := wanted(names)):
-        problem = f"no file here is of a kind that can be read{f': {some(names)}' if names else ''}"
+        problem = (
+            f"no file here is of a kind that can be read{f': {first_few(names)}' if names else ''}"
+        )
         fix = "Check the name of the data set, or end the address with the /PATH of a file."
         raise InputError(problem, place=str(where), fix=fix)
     return chosen

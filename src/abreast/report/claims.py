@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from abreast.analysis.findings.harm import FELT_MS
+from abreast.analysis.numbers import count, number, percent, side_of
 from abreast.analysis.summary import Comparison, Difference, Point, Summary, points_beside
-from abreast.report.numbers import count, number, percent, side_of
 
 # An interval is sharp enough within so many ms, or this share of the baseline's median.
 USEFUL_MS, USEFUL_SHARE = 1.0, 0.05

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from abreast.analysis.diff import Diff, FigureDiff
 from abreast.analysis.diff_figures import bad_way
+from abreast.analysis.numbers import UNKNOWN, number, percent
 from abreast.report import document as doc
 from abreast.report.chart import Axis, Interval, Row, Rows
 from abreast.report.document import Document
-from abreast.report.numbers import UNKNOWN, number, percent
 
 _HEADLINES = {
     "agree": "The runs agree",

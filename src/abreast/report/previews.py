@@ -1,9 +1,10 @@
 """Reports that need no run: a plan, a corpus's statistics and a calibration."""
 
 from abreast.analysis.calibration import MOST_MEDIAN_ERROR_MS, MOST_P99_ERROR_MS, Calibration, Step
+from abreast.analysis.numbers import count, dollars, duration, number, percent, span
 from abreast.analysis.plan import FAST, SLOW, Plan
+from abreast.errors import first_few
 from abreast.report.document import Document, Heading, Items, Mark, Paragraph, Table
-from abreast.report.numbers import count, dollars, duration, number, percent, span
 from abreast.workload.traces.corpus import CorpusStats
 
 _MOST_IDS_SHOWN = 8
@@ -16,9 +17,8 @@ def _tokens(tokens: int) -> str:
 def _left_out(ids: list[str]) -> list[str]:
     if not ids:
         return []
-    more = f" and {len(ids) - _MOST_IDS_SHOWN:,} more" if len(ids) > _MOST_IDS_SHOWN else ""
-    shown = ", ".join(ids[:_MOST_IDS_SHOWN])
-    return [f"{len(ids):,} left out as over the context limit: {shown}{more}."]
+    shown = first_few(ids, _MOST_IDS_SHOWN)
+    return [f"{len(ids):,} left out as over the context limit: {shown}."]
 
 
 def _priming(plan: Plan) -> Document:

@@ -5,8 +5,8 @@ import os
 from time import monotonic
 from typing import NamedTuple, TextIO
 
+from abreast.analysis.numbers import duration
 from abreast.report.document import printable
-from abreast.report.numbers import duration
 
 # A log gets a line this often, whereas a terminal's line is redrawn on every update.
 _LOG_EVERY_S = 5.0

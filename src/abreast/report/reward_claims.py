@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from abreast.analysis.numbers import Estimated, dollars, percent, score, side_of
 from abreast.analysis.summary import Comparison, Mix, Point, RewardDifference
 from abreast.report.claims import Claim, sample_to_narrow, sample_to_tell
-from abreast.report.numbers import Estimated, dollars, percent, score, side_of
 
 USEFUL_REWARD = 0.02  # an interval within this is sharp enough
 

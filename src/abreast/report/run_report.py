@@ -4,13 +4,13 @@ import re
 import shlex
 from datetime import UTC
 
+from abreast.analysis.numbers import dollars
 from abreast.analysis.statistics import add_up
 from abreast.analysis.summary import Summary
 from abreast.report import document as doc
 from abreast.report.answer import route_answers
 from abreast.report.chart import AnyChart
 from abreast.report.document import Document
-from abreast.report.numbers import dollars
 from abreast.report.sections import arms, overhead, quality, tools
 from abreast.report.sections.grouping import (
     MOST_MODELS,

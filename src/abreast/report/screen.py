@@ -8,10 +8,10 @@ from pathlib import Path
 from abreast.analysis.diff import Diff
 from abreast.analysis.summary import Finding, Point, Summary
 from abreast.analysis.table import key_of
+from abreast.errors import first_few
 from abreast.report import document as doc
 from abreast.report.answer import Answer, headlines, route_answers
 from abreast.report.document import Document
-from abreast.report.numbers import first_few
 from abreast.report.sections.glance import glance
 from abreast.report.sections.grouping import models_of, place_of, rungs_of
 from abreast.report.sections.opening import opening
@@ -97,12 +97,14 @@ class _Parts:
         answers = [a for a in self._in_order if a in self._answers[: shown["answers"]]]
         points = {key_of(point) for rung in self._rungs[: shown["rungs"]] for point in rung}
         document = opening(summary, answers, summary.description if shown["description"] else None)
-        document += _listed("Failed gates", items["gates"])
+        document += _section("Failed gates", items["gates"])
         document += glance(summary, [p for p in summary.points if key_of(p) in points])
-        document += _listed("Findings", items["findings"] + items["errors"])
-        document += _listed("Next steps", items["steps"]) + _listed("Notes", items["notes"])
+        document += _section("Findings", items["findings"] + items["errors"])
+        document += _section("Next steps", items["steps"]) + _section("Notes", items["notes"])
         if self._repeat:
-            document += _listed("Reproduction", [("", _agreement(self._repeat)), *items["changes"]])
+            document += _section(
+                "Reproduction", [("", _agreement(self._repeat)), *items["changes"]]
+            )
         rest = f"Everything: abreast report {shlex.quote(str(self._folder))}"
         return [*document, doc.Paragraph(self._left_out(shown) + rest)]
 
@@ -113,7 +115,7 @@ class _Parts:
             (left["gates"], "failed gate", ""),
             (left["answers"], "answer", ""),
             (sum(map(len, self._rungs[shown["rungs"] :])), "row", ""),
-            (left["findings"], "finding", f" ({first_few([*codes], 3)})"),
+            (left["findings"], "finding", f" ({first_few([*codes])})"),
             (left["errors"], "error", ""),
             (left["steps"], "next step", ""),
             (left["notes"] + left["description"] * bool(self._summary.description), "note", ""),
@@ -123,7 +125,7 @@ class _Parts:
         return f"Not shown: {', '.join(words)}. " if words else ""
 
 
-def _listed(title: str, items: list[Item]) -> Document:
+def _section(title: str, items: list[Item]) -> Document:
     return [doc.Heading(title), doc.Items(items)] if items else []
 
 
@@ -189,7 +191,7 @@ def _errors(summary: Summary) -> Iterator[Item]:
             kinds.setdefault(kind, []).append(point)
     times = {kind: sum(point.errors[kind] for point in points) for kind, points in kinds.items()}
     for kind in sorted(kinds, key=lambda kind: -times[kind]):
-        arms = first_few([*dict.fromkeys(point.arm for point in kinds[kind])], 3)
+        arms = first_few([*dict.fromkeys(point.arm for point in kinds[kind])])
         example = kinds[kind][0].error_examples[kind]
         cut = "..." * (len(example) > _LONGEST_ERROR)
         yield f"{times[kind]:,} × {kind} on {arms}", example[:_LONGEST_ERROR] + cut

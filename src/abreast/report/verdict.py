@@ -2,7 +2,7 @@
 
 from abreast.analysis.harm import HARMS, harms_of
 from abreast.analysis.summary import Summary
-from abreast.report.numbers import first_few
+from abreast.errors import first_few
 
 _REASONS = {
     "incomplete": "the run is incomplete",

@@ -7,6 +7,7 @@ import numpy as np
 
 from abreast.analysis.chance import beyond_chance
 from abreast.analysis.ledgers import covers
+from abreast.analysis.numbers import dollars
 from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Finding, LedgerCheck
 from abreast.analysis.table import Requests, pair
@@ -209,11 +210,6 @@ def _discount_usd(reads: Floats, requests: Requests, price: Price) -> float:
     rates = (price.rates_for(int(size)) for size in sizes)
     discounts = [0 if r.cached_input is None else r.input - r.cached_input for r in rates]
     return float((reads * np.array(discounts, dtype=float)[size_index]).sum() / 1e6)
-
-
-def dollars(usd: float) -> str:
-    """Write an amount for a finding, to the cent or as far as a small one needs."""
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.6f}".rstrip("0").rstrip(".")
 
 
 def _allowed_share(requests: Requests) -> float:

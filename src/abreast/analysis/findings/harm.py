@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.analysis.chance import beyond_chance
-from abreast.analysis.findings.cache import dollars
+from abreast.analysis.numbers import dollars, percent
 from abreast.analysis.ratios import bills
 from abreast.analysis.statistics import Floats, known, mean, median
 from abreast.analysis.summary import Finding
@@ -48,7 +48,7 @@ def find_more_failures(rung: RungView) -> Iterator[Finding]:
         kind = next(iter(arm.point.errors), None)
         yield arm.finding(
             "more_failures",
-            f"fails {_percent(share)} of requests, against {_percent(usual)}",
+            f"fails {percent(share)} of requests, against {percent(usual)}",
             f"`{arm.name}` failed, or answered with nothing, {(~ours.answered).sum():,} of the "
             f"{len(ours):,} requests that both were sent, and `{rung.baseline.name}` "
             f"{(~theirs.answered).sum():,}.{f' Its commonest error is `{kind}`.' if kind else ''} "
@@ -140,7 +140,7 @@ def _slow_minority(arm: ArmView, pairs: Pairs, rung: RungView, metric: str) -> F
     what = "first tokens" if metric == "ttft_ms" else "whole replies"
     return arm.finding(
         "slow_minority",
-        f"delays {_percent(share)} of {what} by about {delay_ms:,.0f} ms",
+        f"delays {percent(share)} of {what} by about {delay_ms:,.0f} ms",
         f"On `{arm.name}`, {(sides > 0).sum():,} of {len(known(sides)):,} {what} came over "
         f"{far_ms:,.0f} ms later than its median overhead of {usual:+,.1f} ms explains, and "
         f"{(sides < 0).sum():,} as much sooner. A typical late one took {delay_ms:,.0f} ms longer "
@@ -191,7 +191,3 @@ def _share_of_reply(ms: float, pairs: Pairs) -> float | None:
 
 def _felt_ms(pairs: Pairs, metric: str) -> float:
     return max(FELT_MS, FELT_SHARE * (median(getattr(pairs.baseline, metric)) or 0))
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}"

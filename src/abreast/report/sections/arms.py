@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from abreast.analysis.numbers import UNKNOWN, count, dollars, number, percent, within
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import key_of
 from abreast.report.chart import AnyChart, Axis, Bar, Box, Chart, Dot, Row, Rows, Series, Steps
 from abreast.report.document import Document, Heading, Items, OnPage, Paragraph, Table, section
-from abreast.report.numbers import UNKNOWN, count, dollars, number, percent, within
 from abreast.report.sections import grouping
 
 

@@ -2,11 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from abreast.analysis.routing import has_classifier
-from abreast.analysis.summary import Comparison, Point, Summary
-from abreast.analysis.table import key_of
-from abreast.report.document import Document, Paragraph, Table
-from abreast.report.numbers import (
+from abreast.analysis.numbers import (
     UNKNOWN,
     number,
     percent,
@@ -14,6 +10,10 @@ from abreast.report.numbers import (
     score_with_interval,
     with_interval,
 )
+from abreast.analysis.routing import has_classifier
+from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.analysis.table import key_of
+from abreast.report.document import Document, Paragraph, Table
 from abreast.report.reward_claims import marked_cost, per_correct
 from abreast.report.sections.grouping import models_of, rungs_of
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from abreast.analysis.diff_figures import HOP_LATENCIES
+from abreast.analysis.numbers import count, dollars_with_interval, short_count, with_interval
 from abreast.analysis.summary import Comparison, Difference, Estimate, Summary
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.claims import is_hop_partial, warnings
 from abreast.report.document import Document, Table, section
-from abreast.report.numbers import count, dollars_with_interval, short_count, with_interval
 from abreast.report.sections import grouping
 
 _ADDED = Axis("ms added")

@@ -4,11 +4,19 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from abreast.analysis.numbers import (
+    count,
+    dollars,
+    number,
+    percent,
+    score,
+    score_with_interval,
+    span,
+)
 from abreast.analysis.summary import Mix, Point, RewardDifference, Summary, points_beside
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Bar, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Document, Table, section
-from abreast.report.numbers import count, dollars, number, percent, score, score_with_interval, span
 from abreast.report.reward_claims import marked_cost, per_correct
 from abreast.report.sections import grouping
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from abreast.analysis.numbers import dollars, duration, number
 from abreast.analysis.summary import GateResult, Point, Summary
-from abreast.report.numbers import dollars, duration, number
 from abreast.report.sections.grouping import place_of
 
 _NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS = 100.0, 10

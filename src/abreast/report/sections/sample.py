@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from abreast.analysis.numbers import UNKNOWN, count, span
 from abreast.analysis.summary import Distribution, Summary
 from abreast.report.document import Document, Table, section
-from abreast.report.numbers import UNKNOWN, count, span
 from abreast.report.sections.grouping import models_of, row_of
 
 

@@ -1,10 +1,10 @@
 """What others counted, beside our own figures: the official harness, routers and meters."""
 
+from abreast.analysis.numbers import UNKNOWN, count, dollars, number, percent
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.summary import Summary, points_beside
 from abreast.analysis.table import key_of
 from abreast.report.document import Document, Table, section
-from abreast.report.numbers import UNKNOWN, count, dollars, number, percent
 from abreast.report.sections.grouping import row_of
 
 _FLAGS = {True: "true", False: "false", None: UNKNOWN}

@@ -11,7 +11,7 @@ from statistics import fmean
 
 import msgspec
 
-from abreast.errors import InputError, some, suggest
+from abreast.errors import InputError, first_few, suggest
 from abreast.files.hub import Fetched
 from abreast.recipe.model import Recipe, WorkloadSettings
 from abreast.records import Dataset, RoundKey
@@ -44,7 +44,7 @@ def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: i
         rows = left_out.total() + len(usable)
         notes.insert(0, f"Rows left out: {left_out.total():,} of {rows:,} ({reasons}).")
     if remarks.unused:
-        notes.append(f"Columns that are not used: {some(sorted(remarks.unused))}.")
+        notes.append(f"Columns that are not used: {first_few(sorted(remarks.unused))}.")
     if exact := sum(not question.options for question in usable.values()):
         notes.append(f"Questions without options, whose answers must be exact: {exact:,}.")
     pool = _narrowed(usable, workload.subjects)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 
-from abreast.errors import InputError, some
+from abreast.errors import InputError, first_few
 from abreast.files.compression import unpacked_name
 from abreast.files.hub import COMMIT, HUB_PREFIX, Fetched, fetch_dataset
 from abreast.files.text import unreadable
@@ -55,11 +55,11 @@ def task_files(source: Path | Fetched, notes: list[str]) -> list[TaskFile]:
     tables = names if isinstance(source, Fetched) else _tables(names)  # chosen before the download
     others = [str(name) for name in sorted({*names} - {*tables}) if name.name not in _BOOKKEEPING]
     if not tables:
-        problem = f"this folder has no task files{f', only {some(others)}' if others else ''}"
+        problem = f"this folder has no task files{f', only {first_few(others)}' if others else ''}"
         fix = f"Give a folder of {', '.join(_SUFFIXES)} files, or one file of any name."
         raise InputError(problem, place=str(path), fix=fix)
     if others:
-        notes.append(f"Files not read, being no tables or of another split: {some(others)}.")
+        notes.append(f"Files not read, being no tables or of another split: {first_few(others)}.")
     return [TaskFile(path / table, _subject(table, whole.name)) for table in tables]
 
 

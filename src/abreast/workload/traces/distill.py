@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
-from abreast.errors import InputError, some
+from abreast.errors import InputError, first_few
 from abreast.files.hub import DATA_CARD, Fetched
 from abreast.workload.traces.corpus import CorpusStats, sentences
 from abreast.workload.traces.distill_trace import Departure, output_tokens, shrink
@@ -95,7 +95,7 @@ def rewrite(
         raise _nothing_kept(str(source), rules, over_output, over_context)
     notes = sentences(tally)
     if dropped_keys:
-        keys = some(sorted(dropped_keys))
+        keys = first_few(sorted(dropped_keys))
         notes.append(f"Keys dropped where the format does not allow them: {keys}.")
     return Rewritten(reader.sha256, kept, [*over_output], [*over_context], notes, reader.notes)
 

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from abreast.errors import InputError, some
+from abreast.errors import InputError, first_few
 from abreast.files.compression import unpacked_name
 from abreast.files.hub import DATA_CARD, HUB_PREFIX, Fetched, fetch_dataset
 from abreast.files.text import stream_text, unreadable
@@ -115,7 +115,7 @@ def fetch_traces(address: str) -> Fetched:
         lines = [path for path in paths if {".jsonl", ".ndjson"} & set(path.suffixes)]
         found = [path for path in lines if path.name == "traces.jsonl"] or lines or paths
         if len(folders := sorted({str(path.parent) for path in found})) > 1:
-            problem = f"there are traces in several folders: {some(folders)}"
+            problem = f"there are traces in several folders: {first_few(folders)}"
             fix = "End the address with the one that you want, as /PATH."
             raise InputError(problem, place=address, fix=fix)
         return list(map(str, found))
@@ -134,7 +134,9 @@ def find_files(source: Path, notes: list[str]) -> list[Path]:
         raise unreadable(source, error) from None
     ignored = sorted(entry.name for entry in {*entries} - {*files})
     if not files:
-        problem = f"this folder has no trace files{f', only {some(ignored)}' if ignored else ''}"
+        problem = (
+            f"this folder has no trace files{f', only {first_few(ignored)}' if ignored else ''}"
+        )
         fix = f"Give the folder that directly holds the {', '.join(_SUFFIXES)} files."
         raise InputError(problem, place=str(source), fix=fix)
     if _COMPANIONS.issubset(ignored):
@@ -142,7 +144,7 @@ def find_files(source: Path, notes: list[str]) -> list[Path]:
     if ignored:
         notes.append(
             "Entries of the folder ignored because they are not trace files: "
-            f"{len(ignored):,} ({some(ignored)})."
+            f"{len(ignored):,} ({first_few(ignored)})."
         )
     return files
 

@@ -1,4 +1,4 @@
-"""Write figures for people. Unknown is a dash, never 0."""
+"""Write figures for people, in findings and reports alike. Unknown is a dash, never 0."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -66,12 +66,6 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
-
-
-def first_few(names: Sequence[str], most: int) -> str:
-    """Write a list, and count what it has beyond the `most`."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def span(values: Sequence[Any], write: Callable[[Any], str]) -> str:
