@@ -158,6 +158,18 @@ def test_honest_counts_of_mixed_questions_are_never_doubted():
         assert miscounted(asked, asked) is None
 
 
+@pytest.mark.parametrize(
+    ("tokens", "body"),
+    [
+        ([150, 150, 150, 150, 90], [900, 901, 1300, 1301, 600]),  # each is asked twice
+        ([150, 150, 150, 90, 110, 200, 260], [900, 1000, 1300, 600, 700, 1200, 1500]),
+    ],
+)
+def test_a_few_questions_may_count_alike_by_chance(tokens, body):
+    asked = requests(input_tokens=tokens, request_bytes=body)
+    assert miscounted(asked, asked) is None
+
+
 def test_an_arm_that_often_leaves_reasoning_uncounted_has_no_tpot(tmp_path):
     def reasons(record):
         if record.turn == 0:

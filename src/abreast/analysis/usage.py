@@ -135,9 +135,11 @@ def miscounted(
 
 
 def _stuck(counts: Floats, sizes: Floats) -> Mask:
-    """Tell which replies have the commonest count, if their sizes rule out chance."""
+    """Tell which replies have the commonest count, if it is a constant or a cap and no chance."""
     values, times = np.unique(counts, return_counts=True)
     same: Mask = counts == values[times.argmax()]
     theirs = np.unique(sizes[same])
     unlike = theirs[-1] > max(_UNLIKE_SIZE * theirs[0], theirs[0] + _SLACK_TOKENS)
-    return same & bool(unlike and (len(theirs) > 2 or same.all()))
+    prompts = 1 + (np.diff(theirs) > 1).sum()  # a question's repeats differ by a few bytes
+    is_cap_or_most = same[counts.argmax()] or same.mean() > 1 / 2
+    return same & bool(unlike and (same.all() or (prompts > 2 and is_cap_or_most)))
