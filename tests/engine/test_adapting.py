@@ -150,6 +150,19 @@ def test_a_probe_whose_limit_is_ignored_is_closed_and_the_run_goes_on(tmp_path, 
     assert closed_at / 2 < sum(written) < closed_at + 2_000
 
 
+def test_a_budget_that_an_ignored_limit_uses_up_names_the_setting(tmp_path):
+    def endless(request):
+        request.send(stream(end=False))
+        while True:
+            request.send(chunk(delta(content=" on") * 64))
+            time.sleep(0.001)
+
+    with scripted(endless) as served:
+        arms = {"a": {"url": served.url(), "owned": False}}
+        done = run(tmp_path, arms, budget={"tokens": 15_000})
+    assert "set the other `output_limit_field`" in " ".join(done.summary["notes"])
+
+
 @pytest.mark.parametrize("gateway", [Server(least=16), Server(refuses_under=16)], ids=str)
 def test_all_arms_get_a_least_limit_where_a_gateway_has_one(tmp_path, gateway):
     with scripted(Server()) as direct, scripted(gateway) as hop:

@@ -220,7 +220,8 @@ class BudgetAccount:
         cause = f"arm `{route.arm.name}` used more than a request asked for"
         if seen.end_unknown or ran_on:
             cause += ", and a reply that broke off counts as the longest that it may have been"
-        self._halt_if_overspent(cause)
+        fix = ". It ignored its limit: set the other `output_limit_field` on it" if ran_on else ""
+        self._halt_if_overspent(cause, fix)
 
     def release(self, reserved: Reservation) -> None:
         """Give back all of a reservation, because its request never left."""
@@ -341,9 +342,9 @@ class BudgetAccount:
             self._committed += change
             self._observer.committed(self._committed.tokens, self._committed.usd)
 
-    def _halt_if_overspent(self, cause: str) -> None:
+    def _halt_if_overspent(self, cause: str, fix: str = "") -> None:
         if not self._open and (used := self._exceeds(self._committed)):
-            self._halt(f"the budget is overspent, because {cause}: {used}")
+            self._halt(f"the budget is overspent, because {cause}: {used}{fix}")
 
     def _halt(self, reason: str) -> None:
         self._stop.request(reason, by_budget=True)
