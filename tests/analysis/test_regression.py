@@ -132,6 +132,12 @@ def test_a_regression_shows_beside_a_faster_upstream(tmp_path):
     assert said(first, run(tmp_path / "b", on("proxy", lambda r: delay(r, 30))))[0] == WORSE
 
 
+def test_no_smallest_regression_is_given_for_what_did_regress(tmp_path, usual):
+    status, words = said(usual[False], run(tmp_path, on("proxy", HARMS["a slow minority"][0])))
+    assert status == WORSE
+    assert "could have seen: 9% of requests failing, 10% on the bill." in words
+
+
 def test_a_pass_says_what_it_could_have_seen(usual):
     status, words = said(usual[False], usual[False])
     assert status == PASS

@@ -7,6 +7,7 @@ from support.imagined import growing_traces
 from support.servers import running_simulator
 
 import abreast
+from abreast.analysis.numbers import dollars
 from abreast.report.previews import plan_report
 
 NOWHERE = {"direct": "127.0.0.1:9"}
@@ -82,6 +83,13 @@ def test_a_run_that_may_not_fit_its_budget_gets_a_warning(tmp_path, budget, warn
     models = [{"name": "m", "price": {"input": 1, "output": 1}}]
     warnings = plan(tmp_path, budget=budget, models=models).warnings
     assert ["may not fit its budget" in warning for warning in warnings] == [True] * warned
+
+
+def test_the_budgets_warning_gives_the_least_cost_too(tmp_path):
+    models = [{"name": "m", "price": {"input": 1000, "cached_input": 100, "output": 1000}}]
+    planned = plan(tmp_path, budget={"usd": 0.01}, models=models)
+    least, most = planned.cost_usd
+    assert f"its budget: {dollars(least)} to {dollars(most)}, and $" in planned.warnings[0]
 
 
 def test_priming_is_shown_and_the_rounds_that_its_warning_suggests_end_the_warning(tmp_path):

@@ -134,4 +134,4 @@ def test_numbers_are_written_without_false_zeros(written, expected):
 
 def test_the_answer_warns_when_abreast_itself_fell_behind(tmp_path):
     [(_, sentence)] = answers(made_up_run(tmp_path, report={"loop_lag_p90_ms": 40.0}))
-    assert sentence.endswith("abreast itself fell behind, so do not rely on this.")
+    assert sentence.endswith("abreast itself fell behind, so do not rely on these times.")

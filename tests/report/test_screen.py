@@ -172,6 +172,20 @@ def test_failures_too_few_for_a_finding_are_counted_in_the_answer(tmp_path):
     assert "failed 1 of" not in shown(made_up_run(tmp_path / "both", once, sessions=1))
 
 
+def test_the_screen_says_when_cost_is_unknown_and_when_traces_are_made_up(tmp_path, ladder):
+    summary = made_up_run(tmp_path, models=[{"name": "m"}])
+    built_in = replace(ladder, receipt=replace(ladder.receipt, dataset="builtin:smoke"))
+    assert "Cost is unknown." in shown(summary) and "Cost is unknown." not in shown(ladder)
+    assert "made-up traces" in shown(built_in) and "made-up traces" not in shown(ladder)
+
+
+@pytest.mark.parametrize("late_ms", [0, 100])
+def test_a_pace_that_a_late_first_token_flatters_is_not_shown_as_a_gain(tmp_path, late_ms):
+    change = setting(ttft_ms=100.0 + late_ms, e2e_ms=200.0 + late_ms, tpot_ms=5.0)
+    page = abreast.render(made_up_run(tmp_path, on("proxy", change)), "html")
+    assert page.count("The lower TPOT of proxy need be no gain") == (3 if late_ms else 0)
+
+
 def test_a_reproduction_shares_the_screen(ladder, tmp_path):
     made_up_run(tmp_path / "a")
     made_up_run(tmp_path / "b", on("proxy", lambda record: delay(record, 40)))

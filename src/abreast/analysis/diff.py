@@ -26,7 +26,8 @@ RULE = _RULE.format(
 )
 REGRESSION_RULE = _RULE.format(
     "An arm answers for its overhead, or without a baseline for its own figures. One is worse if "
-    f"its change {_BEYOND}. It passes only if its interval rules out a large regression."
+    f"its change {_BEYOND}. It passes only if its interval rules out a large regression: half "
+    "as much again as the arm's own time or bill, 20 points of failures, or 0.1 of reward."
 )
 
 

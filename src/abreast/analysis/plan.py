@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct, field
 
 from abreast.analysis.gates import gate_name
+from abreast.analysis.numbers import count, dollars, span
 from abreast.analysis.precision import looks_of
 from abreast.evidence.layout import OUTPUT_FORMAT
 from abreast.evidence.prices import Quote
@@ -253,15 +254,15 @@ def _budget_warnings(
 ) -> Iterator[str]:
     if (budget := recipe.budget) is None:
         return
-    tokens = sum(point.input_tokens[1] + point.output_tokens[1] for point in points)
-    usd = sum((point.cost_usd[1] for point in points if point.cost_usd), Decimal())
+    fewest, tokens = _total(points, "input_tokens", "output_tokens")
+    least, usd = (sum((p.cost_usd[n] for p in points if p.cost_usd), Decimal()) for n in (0, 1))
     risk, outcome = "The run may not fit its budget", "It stops as incomplete if that runs out."
     longest_reply = max(model.max_output_tokens or 0 for model in recipe.models)
     # Each route may open with one probe of full size.
     probes = min(len(quotes) * peak, int((budget.tokens or 0) * SHARE_FOR_PROBES))
     room = _RESERVED_PER_TOKEN * peak + longest_reply + probes
     if budget.tokens is not None and tokens + room > budget.tokens:
-        need = f"up to {tokens:,} tokens, and {room:,} in reserve,"
+        need = f"{span([fewest, tokens], count)} tokens, and {room:,} in reserve,"
         yield f"{risk}: {need} against {budget.tokens:,}. {outcome}"
     prices = [*(quote.price for quote in quotes if quote.price), *recipe.prices.values()]
 
@@ -272,7 +273,7 @@ def _budget_warnings(
     room_usd = dearest(_RESERVED_PER_TOKEN * peak, longest_reply)
     room_usd += min(len(quotes) * probe_usd, (budget.usd or 0) * SHARE_FOR_PROBES)
     if budget.usd is not None and usd + room_usd > budget.usd:
-        need = f"up to ${usd:f}, and ${room_usd:.6f} in reserve,"
+        need = f"{span([least, usd], dollars)}, and {dollars(room_usd)} in reserve,"
         yield f"{risk}: {need} against ${budget.usd:f}. {outcome}"
     unpriced = dict.fromkeys(f"{p.model} on {p.arm}" for p in points if p.cost_usd is None)
     if budget.usd is not None and unpriced:

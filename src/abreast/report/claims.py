@@ -1,7 +1,7 @@
 """What a replay shows about a route, in words that claim no more than its intervals do."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from abreast.analysis.findings.harm import FELT_MS
@@ -150,6 +150,16 @@ def caveats_on(c: Comparison) -> Iterator[str]:
         yield "Latency leaves out the pairs that failed or were empty."
 
 
+def flattered_pace(comparisons: Iterable[Comparison]) -> Iterator[str]:
+    """Name the arms whose TPOT is lower while their first token is later."""
+    arms = {c.arm: None for c in comparisons if side_of(c.tpot_ms) < 0 < side_of(c.ttft_ms)}
+    if arms:
+        yield (
+            f"The lower TPOT of {', '.join(arms)} need be no gain: tokens that pile up behind a "
+            "late first one arrive faster. Judge by the whole reply."
+        )
+
+
 def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
     """Yield a sentence for each finding that would make a figure of latency mislead."""
     rung = subject.model, subject.concurrency
@@ -161,4 +171,4 @@ def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
         )
     arms = subject.arm, getattr(subject, "baseline", None)
     if any(("client_saturated", arm) in here for arm in arms):
-        yield "abreast itself fell behind, so do not rely on this."
+        yield "abreast itself fell behind, so do not rely on these times."

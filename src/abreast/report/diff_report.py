@@ -87,9 +87,15 @@ def _regression_report(diff: Diff) -> Document:
 
 
 def _sensitivity(judged: list[FigureDiff]) -> Document:
-    """Say what the runs could have shown, at the point where they could show the least."""
+    """Say what the runs could have shown, at the point where they could show the least.
+
+    Where they did show a regression, its own spread is in that size, which then says nothing.
+    """
+    shown = {figure.metric.partition(".")[0] for figure in judged if figure.worse}
 
     def among(metrics: tuple[str, ...]) -> list[tuple[float, float | None]]:
+        if any(metric.partition(".")[0] in shown for metric in metrics):
+            return []
         own = [f for f in judged if f.metric.removesuffix(".bound") in metrics]
         sizes = [(f.detectable, f.first) for f in own if f.detectable is not None]
         return sizes if len(sizes) == len(own) else []

@@ -8,6 +8,7 @@ from abreast.analysis.numbers import UNKNOWN, count, dollars, number, percent, w
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import key_of
 from abreast.report.chart import AnyChart, Axis, Bar, Box, Chart, Dot, Row, Rows, Series, Steps
+from abreast.report.claims import flattered_pace
 from abreast.report.document import Document, Heading, Items, OnPage, Paragraph, Table, section
 from abreast.report.sections import grouping
 
@@ -71,7 +72,8 @@ def _throughput_charts(summary: Summary) -> Iterator[AnyChart]:
                     dots.append(Dot(pace, total.value, total.low, total.high, label=label))
             series.append(Series(arm, dots, look))
         caption = "Up and to the right is better. One user's pace is 1 over the median TPOT."
-        caption += _paired(summary)
+        compared = (c for c in summary.comparisons if c.model == points[0].model)
+        caption = " ".join([caption, *flattered_pace(compared)]) + _paired(summary)
         caption += grouping.left_out(unknown, "since TPOT or throughput is undefined")
         scope = grouping.scope_of(points)
         yield Chart("Throughput against interactivity", x, y, series, caption, scope)

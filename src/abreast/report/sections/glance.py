@@ -54,6 +54,8 @@ def _lanes(point: Point, summary: Summary) -> str:
 def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterable[str]:
     if "first token ms" in columns:
         yield f"Medians: {points[0].arm}'s own, and what each arm adds [95% interval]."
+    if "first token ms" in columns and not {"$/session", "$/M tok"} & {*columns}:
+        yield "Cost is unknown."
     if "difference" in columns:
         yield "Over the rollouts that every arm completed [95% interval]."
     if "conc" in columns and any(_queues(point, summary) for point in points):

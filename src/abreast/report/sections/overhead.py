@@ -9,7 +9,7 @@ from abreast.analysis.numbers import count, dollars_with_interval, short_count, 
 from abreast.analysis.summary import Comparison, Difference, Estimate, Summary
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Chart, Dot, Interval, Row, Rows, Series
-from abreast.report.claims import is_hop_partial, warnings
+from abreast.report.claims import flattered_pace, is_hop_partial, warnings
 from abreast.report.document import Document, Table, section
 from abreast.report.sections import grouping
 
@@ -43,6 +43,7 @@ def overhead_section(summary: Summary) -> Document:
     baseline = summary.points[0].arm
     if summary.workload == "tasks":  # other models answer, so the difference is no hop's overhead
         return section(f"Latency against {baseline}", table, legend)
+    legend = " ".join([legend, *flattered_pace(summary.comparisons)])
     tables = section(f"Overhead against {baseline}", table, legend)
     tables += section("Means of the paired differences", means)
     return grouping.with_charts(tables, rung_charts(summary))
@@ -178,6 +179,8 @@ def _caption(
         sentences.append("Not counterbalanced.")
     if any(c.upstream_saturated for c in comparisons):
         sentences.append("A hollow mark is the net effect under queueing, not the hop's cost.")
+    if metric == "tpot_ms":
+        sentences += flattered_pace(comparisons)
     if metric in HOP_LATENCIES:
         sentences.append("The model server's own time is taken out.")
         if any(map(is_hop_partial, comparisons)):

@@ -23,7 +23,10 @@ def sample_line(summary: Summary) -> str:
     if not (samples := [point.sample for point in points if point.sample]):
         return f"{words}."
     words += f", from {_range(sample.traces for sample in samples)} of "
-    words += f"{_range(sample.corpus_traces for sample in samples)} traces."
+    # Prompts that are like the corpus's are not yet like a real agent's.
+    is_built_in = summary.receipt and summary.receipt.dataset.startswith("builtin:")
+    kind = "made-up traces" if is_built_in else "traces"
+    words += f"{_range(sample.corpus_traces for sample in samples)} {kind}."
     if (ours := _range(sample.prompt_tokens.mean for sample in samples)) == UNKNOWN:
         return words
     theirs = _range(s.corpus_prompt_tokens.mean for s in samples if s.corpus_prompt_tokens)
