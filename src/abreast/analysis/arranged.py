@@ -2,156 +2,30 @@
 
 import itertools
 import operator
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.analysis.endings import HIDDEN_FAILURE, fail, hidden_failures, judge_ending
+from abreast.analysis.doubts import doubt
+from abreast.analysis.endings import HIDDEN_FAILURE, fail, judge_ending
+from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats
-from abreast.analysis.summary import Spend
 from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests, identity, key_of
-from abreast.analysis.usage import CacheCounting, Departure, miscounted
-from abreast.endings import ENDED_BADLY, is_known
+from abreast.analysis.tally import Tally, cost_of
+from abreast.analysis.usage import CacheCounting, Departure
+from abreast.endings import ENDED_BADLY
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
-from abreast.evidence.prices import PriceBook
-from abreast.evidence.receipt import Proxied
 from abreast.evidence.stored import StoredRun
-from abreast.pricing import Price, Rates, Usage
-from abreast.recipe.routes import Route, routes_of
-from abreast.records import NO_ANSWER, OVER_BUDGET, PROBE_STREAM, ArmRound, Dataset, Record
+from abreast.recipe.routes import routes_of
+from abreast.records import OVER_BUDGET, PROBE_STREAM, Record
 
 _BATCH = 2048
-# Enough replies to choose a typical one from, spread over the rounds.
-_MOST_ARRIVALS, _MOST_ARRIVALS_A_ROUND = 256, 32
-_MANY = 0.1  # of an arm's replies
 _COPIED = operator.attrgetter(*COLUMNS[: COLUMNS.index("play")])
 
 _Answerer = tuple[str, str, str | None]  # a route, and the model that answered on it
-
-
-class Tally:
-    """Running totals. One successful request without usage or price makes a total unknown."""
-
-    def __init__(self) -> None:
-        self.cost_is_upper_bound = False
-        self.contradictions = 0  # replies with more cache reads and writes than input
-        self._requests = self._failed = self._without_usage = self._input = self._output = 0
-        self._written = self._written_long = 0
-        self._tokens_known = self._cost_known = True
-        self._cost, self._claimed, self._claims = Decimal(0), Decimal(0), 0
-
-    def add(self, record: Record, price: Price | None) -> Decimal | None:
-        """Count a request, and return its own cost if that is known."""
-        self._requests += 1
-        self._failed += not record.ok and OVER_BUDGET not in record.notes
-        if record.claimed_cost_usd is not None:
-            self._claimed += record.claimed_cost_usd
-            self._claims += 1
-        if record.input_tokens is None or record.output_tokens is None:
-            self._without_usage += 1
-            if record.ok:
-                self._tokens_known = self._cost_known = False
-            return None
-        self._input += record.input_tokens
-        self._output += record.output_tokens
-        usage = record.usage
-        self.contradictions += usage is None
-        if usage:
-            self._written += usage.cache_write
-            self._written_long += usage.long_cache_write
-        if price is None or usage is None or not price.covers(record.service_tier, usage):
-            self._cost_known = False
-            return None
-        if record.cached_tokens is None and price.cached_input not in (None, price.input):
-            self.cost_is_upper_bound = True
-        cost = price.cost(usage, record.service_tier)
-        self._cost += cost
-        return cost
-
-    def disbelieve(self) -> None:
-        """Make the totals unknown, because the counts that they rest on are not true."""
-        self._tokens_known = self._cost_known = self.cost_is_upper_bound = False
-
-    @property
-    def claimed_usd(self) -> Decimal | None:
-        """What the gateway says these requests cost, if it says so for every one with usage."""
-        complete = self._claims and self._claims >= self._requests - self._without_usage
-        return plain(self._claimed) if complete else None
-
-    def write_premium(self, rates: Rates) -> float:
-        """Return the USD that cache writes add to the average input token, at some rates."""
-        as_written = Usage(0, 0, self._written, 0, self._written_long)
-        premium = rates.bill(as_written) - rates.bill(Usage(sum(as_written), 0, 0, 0))
-        return float(premium) / max(1, self._input)
-
-    def spend(self) -> Spend:
-        """Return the totals."""
-        seen_any = not self._requests or self._without_usage < self._requests
-        tokens_known = seen_any and self._tokens_known
-        return Spend(
-            requests=self._requests,
-            failed=self._failed,
-            requests_without_usage=self._without_usage,
-            input_tokens=self._input if tokens_known else None,
-            output_tokens=self._output if tokens_known else None,
-            cost_usd=plain(self._cost) if seen_any and self._cost_known else None,
-        )
-
-
-def cost_of(record: Record, prices: PriceBook) -> Decimal | None:
-    """Return what one request cost, if that is known."""
-    usage, price = record.usage, prices.price(record.model, record.arm, record.served_model)
-    is_priced = price and price.covers(record.service_tier, usage)
-    return price.cost(usage, record.service_tier) if usage and price and is_priced else None
-
-
-def plain(amount: Decimal) -> Decimal:
-    """Return an amount without trailing zeros or an exponent."""
-    return Decimal(f"{amount.normalize():f}")
-
-
-class RequestKey(NamedTuple):
-    """A request's identity, which is the same on every arm."""
-
-    round: int
-    session: str
-    stream: str
-    turn: int
-
-
-@dataclass
-class PointData:
-    """What the evidence holds about one point."""
-
-    key: PointKey
-    route: Route
-    price: Price | None  # of the route's own model
-    dataset: Dataset
-    proxy: Proxied | None
-    run_points: int  # how many the run has: each is one more chance of a false alarm
-    finished: dict[int, ArmRound] = field(default_factory=dict)  # this arm's reports, by round
-    measured: Requests = field(init=False)
-    # The first request of each session, warm-up included: no cache can honestly serve these.
-    openers: Requests = field(init=False)
-    failed_priming: int = 0
-    cut_short: int = 0  # rollouts that reached the output limit without an answer
-    tally: Tally = field(default_factory=Tally)
-    errors: Counter[str] = field(default_factory=Counter)
-    error_examples: dict[str, str] = field(default_factory=dict)
-    overflow: str | None = None  # the server's words on a request that was too long for it
-    served_models: Counter[str] = field(default_factory=Counter)
-    unknown_endings: Counter[str] = field(default_factory=Counter)
-    hidden: dict[complex, str] = field(default_factory=dict)  # those failures' words, by identity
-    miscounted: tuple[Requests, Floats] | None = None  # replies, and their prompts' true sizes
-    omits_reasoning: bool = False  # from both the stream and the usage
-    notes: Counter[str] = field(default_factory=Counter)  # how many records have each
-    arrivals: dict[RequestKey, list[float]] = field(default_factory=dict)  # of a few replies
-    arrivals_by_round: Counter[int] = field(default_factory=Counter)
 
 
 class Subject(NamedTuple):
@@ -180,7 +54,7 @@ class Analysis:
         if self._departures:
             self._arrange()
         for rung in self.rungs():
-            _doubt(rung, own_words=run.recipe.engine == "native")
+            doubt(rung, own_words=run.recipe.engine == "native")
 
     def records(self) -> Iterator[Record]:
         """Yield the run's records, with their endings and counts as the figures take them."""
@@ -277,7 +151,7 @@ class Analysis:
                 openers.add(row)
             if is_measured:
                 measured.add(row)
-                _keep_the_rest(record, data)
+                data.keep_the_rest(record)
             elif not record.ok and record.stream != PROBE_STREAM:
                 data.failed_priming += 1
         for data, measured, openers in building.values():
@@ -293,26 +167,6 @@ class Analysis:
             name: Subject(repeats * len(ids), [sessions[task] for task in ids if task in sessions])
             for name, ids in tasks.items()
         }
-
-
-def _doubt(rung: list[PointData], *, own_words: bool) -> None:
-    """Take out of each arm's columns what its other replies, or another arm's, show to be false."""
-    for data, other in itertools.permutations(rung, 2):
-        if hidden := hidden_failures(data.measured, other.measured):
-            hidden.overwrite(ok=0, tpot_ms=np.nan, e2e_ms=np.nan, reward=np.nan)
-            data.errors[HIDDEN_FAILURE] += len(hidden)
-            words = f"such replies end badly on {other.key.arm}"
-            data.error_examples[HIDDEN_FAILURE] = words
-            data.hidden |= dict.fromkeys(hidden.identities().tolist(), words)
-    for data in rung:
-        data.miscounted = miscounted(data.measured, rung[0].measured, own_words=own_words)
-        if data.miscounted:
-            data.measured.overwrite(cost_usd=np.nan, cached_tokens=np.nan)
-            data.tally.disbelieve()
-        # Shorter reasoning in its other replies would go unseen, and lower their TPOT.
-        data.omits_reasoning = data.notes["uncounted_reasoning"] > _MANY * len(data.measured)
-        if data.omits_reasoning:
-            data.measured.overwrite(tpot_ms=np.nan)
 
 
 class _Rows:
@@ -335,25 +189,3 @@ class _Rows:
         table = np.empty((len(COLUMNS), sum(map(len, blocks))))  # each column in one piece
         np.concatenate(blocks, out=table.T)
         return Requests(dict(zip(COLUMNS, table, strict=True)), np.arange(table.shape[1]))
-
-
-def _keep_the_rest(record: Record, data: PointData) -> None:
-    """Keep what fits no column: errors, names, notes, and when a few replies' chunks arrived."""
-    if not record.ok:
-        kind = record.error_kind or "unknown"
-        data.errors[kind] += 1
-        data.error_examples.setdefault(kind, (record.error or "").partition(":")[2].strip())
-        if "context_overflow" in record.notes:
-            data.overflow = data.overflow or record.error
-    elif record.served_model is not None:
-        data.served_models[record.served_model] += 1
-    if record.ok and record.finish_reason and not is_known(record.finish_reason):
-        data.unknown_endings[record.finish_reason] += 1
-    for note in record.notes:
-        data.notes[note] += 1
-        data.cut_short += note == NO_ANSWER and record.finish_reason == "length"
-    if record.arrivals_ms and record.ok and len(data.arrivals) < _MOST_ARRIVALS:
-        data.arrivals_by_round[record.round] += 1
-        if data.arrivals_by_round[record.round] <= _MOST_ARRIVALS_A_ROUND:
-            key = RequestKey(record.round, record.session, record.stream, record.turn)
-            data.arrivals[key] = record.arrivals_ms

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from abreast.analysis.arranged import PointData
+from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats, median
 from abreast.analysis.table import Pairs, Requests
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.analysis.arranged import Analysis, PointData
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.chance import beyond_chance
+from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import LedgerCheck
 from abreast.analysis.table import Requests

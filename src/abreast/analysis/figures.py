@@ -8,10 +8,11 @@ from msgspec.structs import asdict, replace
 
 from abreast.analysis import ratios, summary
 from abreast.analysis import statistics as stats
-from abreast.analysis.arranged import Analysis, PointData, Subject
+from abreast.analysis.arranged import Analysis, Subject
 from abreast.analysis.buffering import buffering_of
 from abreast.analysis.facts import RungFacts
 from abreast.analysis.ledgers import covers
+from abreast.analysis.point_data import PointData
 from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.routing import total_usd, with_mix, with_routing
 from abreast.analysis.sessions import with_sessions

@@ -1,6 +1,6 @@
 """What the charts need beyond the figures: spreads, and a typical reply."""
 
-from abreast.analysis.arranged import PointData, RequestKey
+from abreast.analysis.point_data import PointData, RequestKey
 from abreast.analysis.statistics import known, median, percentiles
 from abreast.analysis.summary import (
     Illustrations,

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 
-from abreast.analysis.arranged import Analysis, cost_of
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.statistics import add_up, ratio
 from abreast.analysis.summary import LedgerCheck, LedgerSource, Tallied
 from abreast.analysis.table import PointKey, key_of
+from abreast.analysis.tally import cost_of
 from abreast.evidence.ledgers import Export
 from abreast.evidence.prices import PriceBook
 from abreast.recipe.routes import Route

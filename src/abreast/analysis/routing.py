@@ -10,7 +10,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from abreast.analysis.arranged import Analysis, PointData, plain
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.point_data import PointData
 from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.statistics import (
     add_up,
@@ -22,6 +23,7 @@ from abreast.analysis.statistics import (
 )
 from abreast.analysis.summary import Estimate, Mix, ModelCalls, Point, Routing
 from abreast.analysis.table import pair
+from abreast.analysis.tally import plain
 from abreast.analysis.view import ArmView
 from abreast.evidence.prices import PriceBook
 from abreast.records import ModelUse, RouterCounts

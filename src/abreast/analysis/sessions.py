@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from abreast.analysis.arranged import Analysis, PointData
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats, distribution, mean_estimate, tidy
 from abreast.analysis.summary import Distribution, Estimate, Interval, PerSession, Point, Sample
 from abreast.analysis.table import Pairs, Requests, answered_by_all, pair

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from abreast.analysis.arranged import Analysis, Tally
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.findings import find_all
@@ -19,6 +19,7 @@ from abreast.analysis.summary import (
     ReceiptFacts,
     Summary,
 )
+from abreast.analysis.tally import Tally
 from abreast.analysis.verdict import obstacles_to_publishing, standing_gates, verdict_of
 from abreast.analysis.view import RungView
 from abreast.evidence.ledgers import Export, stored_exports

@@ -15,9 +15,9 @@ and the columns in `table.py`. `pairs.deltas(column)` is arm minus baseline for 
 
 from dataclasses import dataclass
 
-from abreast.analysis.arranged import PointData
 from abreast.analysis.buffering import Buffering
 from abreast.analysis.facts import Queueing
+from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import tidy
 from abreast.analysis.summary import Comparison, Finding, LedgerCheck, Point
 from abreast.analysis.table import Pairs, Requests

@@ -14,7 +14,8 @@ from abreast.analysis.summary import Summary
 from abreast.api.verifying import verified
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
-from abreast.evidence.folder import RunFolder, pretty_json
+from abreast.evidence.exact_json import pretty_json
+from abreast.evidence.folder import RunFolder
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath
 from abreast.publish.repository import Pushed, push_run

@@ -15,8 +15,9 @@ from abreast.analysis.summary import Summary, Verdict
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests, files_in
+from abreast.evidence.exact_json import as_json
 from abreast.evidence.receipt import is_this_build, stamp_of
-from abreast.evidence.stored import StoredRun, as_json, read_json, read_whole
+from abreast.evidence.stored import StoredRun, read_json, read_whole
 from abreast.files.compression import AnyPath, locate
 from abreast.recipe.digest import recipe_digest
 from abreast.report.answer import answers

@@ -145,7 +145,7 @@ def show_run(result: "RunResult", as_json: bool, repeat: "Diff | None" = None) -
 
 def emit_json(value: object) -> None:
     """Write a value to standard output as JSON, with its control characters escaped."""
-    from abreast.evidence.folder import pretty_json
+    from abreast.evidence.exact_json import pretty_json
     from abreast.report.document import printable_json
 
     emit(printable_json(pretty_json(value)).encode())

@@ -12,7 +12,7 @@ from abreast.analysis.numbers import with_interval
 from abreast.analysis.summary import Difference
 from abreast.conformance.results import CheckReport, CheckResult, GatewayResult
 from abreast.errors import EvidenceError, InputError
-from abreast.evidence.folder import pretty_json
+from abreast.evidence.exact_json import pretty_json
 from abreast.report.chart import Axis, Bar, Chart, Dot, Row, Rows, Series
 from abreast.report.document import (
     Charts,

@@ -11,22 +11,11 @@ import msgspec
 
 from abreast.errors import InputError
 from abreast.evidence import layout
+from abreast.evidence.exact_json import compact_json, pretty_json
 from abreast.evidence.journal import Resumed, RoundFinished
 from abreast.evidence.receipt import Receipt, this_build
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import locate
-
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
-
-
-def compact_json(value: object) -> bytes:
-    """Encode a value on one line, as UTF-8. Money stays an exact decimal number."""
-    return _ENCODER.encode(value)
-
-
-def pretty_json(value: object) -> bytes:
-    """Encode a document for people and programs alike. Money stays an exact decimal number."""
-    return msgspec.json.format(compact_json(value)) + b"\n"
 
 
 class RunFolder:

@@ -10,7 +10,7 @@ import msgspec
 
 from abreast.errors import InputError, suggest
 from abreast.evidence import layout
-from abreast.evidence.folder import pretty_json
+from abreast.evidence.exact_json import pretty_json
 from abreast.evidence.stored import StoredRun, read_json
 from abreast.files.compression import locate
 from abreast.files.rows import Header, csv_rows, is_json, json_rows, plain, possible_headers

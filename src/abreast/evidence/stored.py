@@ -11,6 +11,7 @@ import msgspec
 
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
+from abreast.evidence.exact_json import as_json, compact_json
 from abreast.evidence.journal import Event, History, RoundFinished
 from abreast.evidence.migrations import Opening, lifted
 from abreast.evidence.prices import PriceBook
@@ -29,12 +30,6 @@ T = TypeVar("T")
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _DAMAGE_FIX = "The file is damaged: restore it from a copy."
-_EXACT = msgspec.json.Encoder(decimal_format="number")
-
-
-def as_json(value: object) -> Any:
-    """Return a value as it reads back from a run's files, with each fraction a `Decimal`."""
-    return msgspec.json.Decoder(float_hook=Decimal).decode(_EXACT.encode(value))
 
 
 def read_json(folder: Path, name: str, kind: Any = Any) -> Any:
@@ -178,9 +173,9 @@ def _read_opening(folder: Path) -> tuple[Receipt, RecipeFile]:
     fields, text, _ = lifted(Opening(read_json(folder, layout.RECEIPT), text, name), format)
     written = parse_recipe(text, name=name, folder=folder, stored=True)
     try:
-        msgspec.json.decode(_EXACT.encode(fields), type=Receipt)  # only this shape can be resolved
+        msgspec.json.decode(compact_json(fields), type=Receipt)  # only this shape can be resolved
         fields["recipe"] = resolved(fields["recipe"], first=True)  # for settings added since
-        receipt = msgspec.json.decode(_EXACT.encode(fields), type=Receipt)
+        receipt = msgspec.json.decode(compact_json(fields), type=Receipt)
         keys = next(_differing(as_json(written.recipe), as_json(receipt.recipe)), None)
     except JSON_ERRORS as error:
         raise _damaged(place, error) from None

@@ -150,9 +150,8 @@ def _from_hub(where: HubAddress, wanted: _Chooser) -> Fetched:
         _say(f"The copy of {first_few(damaged)} is damaged, and must be downloaded again.")
         _snapshot(where._replace(revision=info.sha), damaged, force_download=True)
     if damaged := _damaged(snapshot, damaged):
-        problem = (
-            f"{first_few(damaged)} arrived damaged: the digest is not the one that the hub gives"
-        )
+        listed = first_few(damaged)
+        problem = f"{listed} arrived damaged: the digest is not the one that the hub gives"
         fix = "Try again. If it recurs, check any proxy or mirror (HF_ENDPOINT)."
         raise InputError(problem, place=str(where), fix=fix)
     return _fetched(where, snapshot, names)
@@ -167,9 +166,8 @@ def _choose(where: HubAddress, listed: Collection[str], wanted: _Chooser) -> lis
         problem = f"this data set has no `{where.path}`"
         raise InputError(problem, place=str(where), fix=suggest(where.path, top_level))
     if not (chosen := wanted(names)):
-        problem = (
-            f"no file here is of a kind that can be read{f': {first_few(names)}' if names else ''}"
-        )
+        listed = f": {first_few(names)}" if names else ""
+        problem = f"no file here is of a kind that can be read{listed}"
         fix = "Check the name of the data set, or end the address with the /PATH of a file."
         raise InputError(problem, place=str(where), fix=fix)
     return chosen

@@ -12,7 +12,7 @@ from abreast.analysis.summary import Summary
 from abreast.errors import EvidenceError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests, read_digests, write_digests
-from abreast.evidence.folder import pretty_json
+from abreast.evidence.exact_json import pretty_json
 from abreast.evidence.receipt import Published, this_build
 from abreast.evidence.stored import StoredRun, read_whole
 from abreast.files.compression import COMPRESSED_SUFFIXES, locate, open_bytes, unpacked_name

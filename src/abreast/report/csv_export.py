@@ -15,7 +15,7 @@ from abreast.analysis.arranged import Analysis
 from abreast.analysis.metrics import figure_at
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.analysis.table import key_of
-from abreast.evidence.folder import compact_json
+from abreast.evidence.exact_json import compact_json
 from abreast.evidence.stored import StoredRun
 from abreast.records import Record
 from abreast.report.answer import findings_on

@@ -6,7 +6,7 @@ from abreast.analysis.diff import Diff
 from abreast.analysis.summary import Summary
 from abreast.errors import InputError
 from abreast.evidence import layout
-from abreast.evidence.folder import pretty_json
+from abreast.evidence.exact_json import pretty_json
 from abreast.report.csv_export import points_csv
 from abreast.report.diff_report import diff_report
 from abreast.report.document import printable_json

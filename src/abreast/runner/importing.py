@@ -15,7 +15,8 @@ import tomlkit
 from abreast.control import Stop
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
-from abreast.evidence.folder import RunFolder, compact_json
+from abreast.evidence.exact_json import compact_json
+from abreast.evidence.folder import RunFolder
 from abreast.evidence.receipt import describe_versions
 from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor

@@ -1,4 +1,5 @@
 """The client's side of the three APIs: write requests, time the bytes of replies, and read them.
 
-`http`, `link` and `poller` only note when bytes arrive. `reading` parses them after the reply.
+`writers/` make a body of an `ask`. `http`, `link` and `poller` only note when bytes arrive. After
+the reply, `reading` parses them with one of the `readers/`, and `usage` and `timing` give figures.
 """

@@ -11,6 +11,7 @@ from abreast.analysis.statistics import median
 from abreast.analysis.summary import Finding
 from abreast.analysis.table import Pairs, lengths_differ
 from abreast.analysis.view import ArmView, RungView
+from abreast.errors import first_few
 from abreast.recipe.routes import Route, who_answered
 
 NOTABLE_SHARE = 0.1
@@ -60,8 +61,7 @@ def _substitution(arm: ArmView, routes: list[Route]) -> Iterator[Finding]:
         if not route.asked_for(name) and who_answered(route, name, routes) != route.model.name
     ]
     if requests := sum(count for _, count in others):
-        listed = ", ".join(f"`{name}` ({count:,})" for name, count in others[:4])
-        listed += f" and {len(others) - 4} more" if len(others) > 4 else ""
+        listed = first_few([f"`{name}` ({count:,})" for name, count in others], 4)
         yield arm.finding(
             "model_substituted",
             f"answers {requests:,} of {served.total():,} requests with another model",

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from abreast.errors import EvidenceError, InputError
-from abreast.evidence.folder import compact_json
+from abreast.evidence.exact_json import compact_json
 from abreast.evidence.redaction import Redactor
 from abreast.recipe.model import Count, Name, ProxySetting, Settings, Text, Variable
 from abreast.recipe.placeholders import fill, variable

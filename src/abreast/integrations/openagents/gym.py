@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from abreast.analysis.arranged import Tally
 from abreast.analysis.statistics import add_up
 from abreast.analysis.summary import Finding, Summary
+from abreast.analysis.tally import Tally
 from abreast.errors import InputError
-from abreast.evidence.folder import compact_json
+from abreast.evidence.exact_json import compact_json
 from abreast.evidence.stored import StoredRun
 from abreast.integrations.openagents.client import Client, patiently, within_bytes
 from abreast.pricing import MILLION

@@ -134,9 +134,8 @@ def find_files(source: Path, notes: list[str]) -> list[Path]:
         raise unreadable(source, error) from None
     ignored = sorted(entry.name for entry in {*entries} - {*files})
     if not files:
-        problem = (
-            f"this folder has no trace files{f', only {first_few(ignored)}' if ignored else ''}"
-        )
+        only = f", only {first_few(ignored)}" if ignored else ""
+        problem = f"this folder has no trace files{only}"
         fix = f"Give the folder that directly holds the {', '.join(_SUFFIXES)} files."
         raise InputError(problem, place=str(source), fix=fix)
     if _COMPANIONS.issubset(ignored):

@@ -1,0 +1,77 @@
+"""What is kept of one point's records: columns, totals, and what fits neither."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from abreast.analysis.statistics import Floats
+from abreast.analysis.table import PointKey, Requests
+from abreast.analysis.tally import Tally
+from abreast.endings import is_known
+from abreast.evidence.receipt import Proxied
+from abreast.pricing import Price
+from abreast.recipe.routes import Route
+from abreast.records import NO_ANSWER, ArmRound, Dataset, Record
+
+# Enough replies to choose a typical one from, spread over the rounds.
+_MOST_ARRIVALS, _MOST_ARRIVALS_A_ROUND = 256, 32
+
+
+class RequestKey(NamedTuple):
+    """A request's identity, which is the same on every arm."""
+
+    round: int
+    session: str
+    stream: str
+    turn: int
+
+
+@dataclass
+class PointData:
+    """What the evidence holds about one point."""
+
+    key: PointKey
+    route: Route
+    price: Price | None  # of the route's own model
+    dataset: Dataset
+    proxy: Proxied | None
+    run_points: int  # how many the run has: each is one more chance of a false alarm
+    finished: dict[int, ArmRound] = field(default_factory=dict)  # this arm's reports, by round
+    measured: Requests = field(init=False)
+    # The first request of each session, warm-up included: no cache can honestly serve these.
+    openers: Requests = field(init=False)
+    failed_priming: int = 0
+    cut_short: int = 0  # rollouts that reached the output limit without an answer
+    tally: Tally = field(default_factory=Tally)
+    errors: Counter[str] = field(default_factory=Counter)
+    error_examples: dict[str, str] = field(default_factory=dict)
+    overflow: str | None = None  # the server's words on a request that was too long for it
+    served_models: Counter[str] = field(default_factory=Counter)
+    unknown_endings: Counter[str] = field(default_factory=Counter)
+    hidden: dict[complex, str] = field(default_factory=dict)  # those failures' words, by identity
+    miscounted: tuple[Requests, Floats] | None = None  # replies, and their prompts' true sizes
+    omits_reasoning: bool = False  # from both the stream and the usage
+    notes: Counter[str] = field(default_factory=Counter)  # how many records have each
+    arrivals: dict[RequestKey, list[float]] = field(default_factory=dict)  # of a few replies
+    arrivals_by_round: Counter[int] = field(default_factory=Counter)
+
+    def keep_the_rest(self, record: Record) -> None:
+        """Keep what fits no column: errors, names, notes, and the arrivals of a few replies."""
+        if not record.ok:
+            kind = record.error_kind or "unknown"
+            self.errors[kind] += 1
+            self.error_examples.setdefault(kind, (record.error or "").partition(":")[2].strip())
+            if "context_overflow" in record.notes:
+                self.overflow = self.overflow or record.error
+        elif record.served_model is not None:
+            self.served_models[record.served_model] += 1
+        if record.ok and record.finish_reason and not is_known(record.finish_reason):
+            self.unknown_endings[record.finish_reason] += 1
+        for note in record.notes:
+            self.notes[note] += 1
+            self.cut_short += note == NO_ANSWER and record.finish_reason == "length"
+        if record.arrivals_ms and record.ok and len(self.arrivals) < _MOST_ARRIVALS:
+            self.arrivals_by_round[record.round] += 1
+            if self.arrivals_by_round[record.round] <= _MOST_ARRIVALS_A_ROUND:
+                key = RequestKey(record.round, record.session, record.stream, record.turn)
+                self.arrivals[key] = record.arrivals_ms
