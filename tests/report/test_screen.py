@@ -186,6 +186,16 @@ def test_a_pace_that_a_late_first_token_flatters_is_not_shown_as_a_gain(tmp_path
     assert page.count("The lower TPOT of proxy need be no gain") == (3 if late_ms else 0)
 
 
+def test_a_longer_reply_that_is_no_slower_decode_is_in_the_answer(tmp_path):
+    def long_replies(record):
+        is_slower = record.arm == "proxy"
+        record.e2e_ms, record.tpot_ms = 10_100.0 + 2000 * is_slower, 500.0 + 100 * is_slower
+
+    summary = made_up_run(tmp_path, long_replies)
+    assert summary.findings == []
+    assert shown(summary).startswith("made-up - proxy adds 2,000 ms to the last token (95% inter")
+
+
 def test_a_reproduction_shares_the_screen(ladder, tmp_path):
     made_up_run(tmp_path / "a")
     made_up_run(tmp_path / "b", on("proxy", lambda record: delay(record, 40)))

@@ -15,7 +15,7 @@ _CAUSE_SHARE = (
 
 
 class Harm(NamedTuple):
-    """A finding of harm or, without one, the overhead to the first token."""
+    """A finding of harm or, without one, the overhead to the first or last token."""
 
     finding: Finding | None
     size: tuple[int, float]  # its kind's rank, and how much it adds
@@ -36,7 +36,7 @@ def harms_of(summary: Summary, model: str, arm: str) -> list[Harm]:
     found = [f for f in summary.findings if f.model == model and f.code in HARMS]
     shared = {f.code for f in found if f.arm == rungs[0].baseline}
     harms = [Harm(f, _size(f)) for f in found if f.arm == arm and f.code not in shared]
-    harms.append(Harm(None, (0, _overhead_share(headline_rung(rungs), summary))))
+    harms.append(Harm(None, (0, _overhead_share(headline_rung(rungs), summary, harms))))
     worst: dict[str | None, Harm] = {}
     for harm in sorted(harms, key=lambda each: each.size, reverse=True):
         worst.setdefault(harm.finding.code if harm.finding else None, harm)
@@ -53,7 +53,10 @@ def _size(finding: Finding) -> tuple[int, float]:
     return (1, 0) if finding.code in _OTHER_WORK else (0, _CAUSE_SHARE)
 
 
-def _overhead_share(comparison: Comparison, summary: Summary) -> float:
-    ttft = comparison.ttft_ms
+def _overhead_share(comparison: Comparison, summary: Summary, harms: list[Harm]) -> float:
+    """The time to the last token counts unless `slower_decode` stands for it."""
+    is_told = any(harm.finding and harm.finding.code == "slower_decode" for harm in harms)
+    times = [comparison.ttft_ms, *([] if is_told else [comparison.e2e_ms])]
+    added = [each.delta or 0 for each in times if (each.low or 0) > 0]
     reply_ms = points_beside(comparison, summary.points)[comparison.baseline].e2e_ms.mean
-    return (ttft.delta or 0) / reply_ms if reply_ms and (ttft.low or 0) > 0 else -1
+    return max(added) / reply_ms if reply_ms and added else -1

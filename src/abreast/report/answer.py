@@ -63,7 +63,9 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
     # Too few failures to be a finding are a fact all the same, and no latency shows them.
     failures = [] if "more_failures" in named else [*claims.failure_clause(rungs, summary)]
     where = f" at concurrency {c.concurrency}" * is_ladder
-    name, worst = "it" if harms or failures else c.arm, ranked[0].size
+    is_told = c.reward or "slower_decode" in named
+    later = [] if is_told else [*claims.last_token_clause(c, where)]
+    name, worst = "it" if harms or failures or later else c.arm, ranked[0].size
     if c.reward:
         claim, caveats = reward_claim(c, points, where, name), []
         rank = 0 if side_of(c.reward) < 0 else len(harms)
@@ -71,15 +73,14 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
             worst = max(worst, (1, -(c.reward.delta or 0)))
     else:
         claim = claims.overhead_claim(c, points[c.baseline], where, name)
-        if not harms:  # beside which a sharper overhead would change nothing
+        if not (harms or later):  # beside which a sharper overhead would change nothing
             claim.sentences.extend(claims.more_rounds(c.ttft_ms, points[c.baseline]))
         claim.sentences.extend(claims.hop_alone(c))
         if "slow_minority" not in named:
             claim.sentences.extend(claims.lopsided(c))
         caveats = [*claims.caveats_on(c), *claims.warnings(summary, c)]
         rank = [harm.finding for harm in ranked].index(None)
-    if claim.clause:
-        clauses.insert(rank, claim.clause)
+    clauses[rank:rank] = filter(None, [*later, claim.clause])
     text = " ".join([*_sentence(c.arm, clauses + failures), *claim.sentences])
     return Answer(c.model, c.arm, text, caveats, harms, worst)
 

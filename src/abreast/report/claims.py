@@ -43,6 +43,15 @@ def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Cla
     return Claim(None, [unclear])
 
 
+def last_token_clause(c: Comparison, where: str) -> Iterator[str]:
+    """Say what an arm adds to a whole reply, where that is clearly more than to its start."""
+    ttft, e2e = c.ttft_ms, c.e2e_ms
+    is_felt = (e2e.delta or 0) > max(ttft.delta or 0, 0) + FELT_MS
+    if is_felt and (e2e.low or 0) > max(ttft.high or 0, 0):
+        ends = f"95% interval {number(e2e.low)} to {number(e2e.high)}"
+        yield f"adds {number(e2e.delta)} ms to the last token{where} ({ends})"
+
+
 def failure_clause(rungs: list[Comparison], summary: Summary) -> Iterator[str]:
     """Count a route's failures, where their share is above the baseline's."""
     beside = [points_beside(c, summary.points) for c in rungs]
