@@ -64,6 +64,14 @@ def _frozen_heap():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_wait_for_the_disk():
+    """Only a power cut would show the difference. Commands in their own processes still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture
 def yardstick(tmp_path):
     """An endpoint with no code of abreast's, which logs its true times and each request's body."""

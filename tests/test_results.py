@@ -1,5 +1,6 @@
 """The canonical result in results/ keeps verifying, and the pages quote it truly."""
 
+import itertools
 import json
 import re
 import shutil
@@ -19,9 +20,9 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 ENTRIES = [json.loads(line) for line in (RESULTS / "runs.jsonl").read_text().splitlines()]
 RUNS = [RESULTS / entry["path"] for entry in ENTRIES]
+PAGES = [ROOT / "README.md", RESULTS / "README.md"]
 
 each_run = pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
-each_page = pytest.mark.parametrize("page", ["README.md", "results/README.md"])
 
 
 @each_run
@@ -46,23 +47,20 @@ def test_it_holds_no_local_path_and_no_key(run):
             assert not re.search(rb"/(tmp|home|root|usr)/|\bsk-\w{8}", file.read()), path
 
 
-@each_page
 @each_run
-def test_the_tables_quote_its_overheads(run, page):
-    text = (ROOT / page).read_text()
+def test_the_tables_quote_its_overheads(run):
     comparisons = abreast.summarise(run).comparisons
     assert len(comparisons) == 2
-    for found in comparisons:
+    for found, page in itertools.product(comparisons, PAGES):
         for difference in (found.ttft_ms, found.hop_ttft_ms):
-            assert with_interval(difference) in text
+            assert with_interval(difference) in page.read_text()
 
 
-@each_page
-def test_the_pages_say_how_far_the_runs_agree(page):
+def test_the_pages_say_how_far_the_runs_agree():
     tally = Counter(figure.agreement for figure in abreast.diff(*RUNS).figures)
     counts = f"{tally['agree']} agree, {tally['differ']} differ, {tally['cannot tell']} cannot tell"
-    assert counts in (RESULTS / "diff.md").read_text()
-    assert counts in " ".join((ROOT / page).read_text().split())
+    for page in (RESULTS / "diff.md", *PAGES):
+        assert counts in " ".join(page.read_text().split())
 
 
 def test_a_results_repository_of_this_layout_can_still_be_added_to(tmp_path):

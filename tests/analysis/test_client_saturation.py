@@ -1,7 +1,7 @@
 """When abreast's own delays count as distorting the figures."""
 
 import pytest
-from support.made_up import made_up_run
+from support.made_up import made_up_summary
 
 BUSY = {"loop_lag_p90_ms": 12.0, "cpu_share": 0.9}
 
@@ -14,7 +14,7 @@ def lagging(folder, *, clock_ms=0.0, every=1, send_ms=0.0, report=None, **fields
             setattr(record, name, value)
 
     load = {"rounds": 1, "sessions": 1}
-    return made_up_run(folder, change, sessions=1, turns=100, load=load, report=report)
+    return made_up_summary(folder, change, sessions=1, turns=100, load=load, report=report)
 
 
 def saturation(summary):
@@ -66,5 +66,5 @@ def test_a_round_without_lags_in_its_records_is_judged_by_its_timers(tmp_path):
     def change(record):
         record.clock_lag_ms, record.due_s = 0.0 if record.round else None, record.sent_s
 
-    summary = made_up_run(tmp_path, change, report=BUSY)
+    summary = made_up_summary(tmp_path, change, report=BUSY)
     assert "one timer in ten was 12.0 ms late" in saturation(summary).message

@@ -1,7 +1,7 @@
 """The end of a timed run cuts long replies off, which says nothing against a healthy arm."""
 
 import pytest
-from support.made_up import fail, made_up_run
+from support.made_up import fail, made_up_summary
 
 from abreast.records import HarnessReport
 
@@ -15,7 +15,7 @@ def run_with_cut_offs(folder, limit):
             record.planned_output_tokens, record.total_ms = limit, 30_000.0
 
     load, report = {"rounds": 1, "duration_s": 5}, {"harness": HarnessReport(version="1")}
-    return made_up_run(folder, cut_off, engine="agentx", load=load, report=report)
+    return made_up_summary(folder, cut_off, engine="agentx", load=load, report=report)
 
 
 @pytest.mark.parametrize(("limit", "on_pace"), [(3000, 2), (2900, 0)], ids=["long", "hung"])

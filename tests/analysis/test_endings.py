@@ -3,7 +3,7 @@
 import csv
 
 import pytest
-from support.made_up import made_up_run, on, setting
+from support.made_up import made_up_summary, on, setting
 
 import abreast
 
@@ -23,7 +23,7 @@ def abort(record):
 
 def failures(folder, change, sessions=2):
     """Return each arm's failures, and the arms that are said to hide some."""
-    summary = made_up_run(folder, change, sessions=sessions, load=TWO_ROUNDS)
+    summary = made_up_summary(folder, change, sessions=sessions, load=TWO_ROUNDS)
     hiding = [finding.arm for finding in summary.findings if finding.code == "failures_hidden"]
     return [point.errors for point in summary.points], hiding
 
@@ -32,13 +32,13 @@ def test_a_stored_bad_ending_is_a_failure_that_is_still_billed(tmp_path):
     def filtered(record):
         record.finish_reason = "content_filter" if record.turn == 2 else "length"
 
-    direct, proxy = made_up_run(tmp_path, on("proxy", filtered), load=TWO_ROUNDS).points
+    direct, proxy = made_up_summary(tmp_path, on("proxy", filtered), load=TWO_ROUNDS).points
     assert (proxy.errors, proxy.e2e_ms.count) == ({"refused": 4}, 12)
     assert proxy.cost_usd == direct.cost_usd
 
 
 def test_an_unknown_reason_is_reported_and_no_failure(tmp_path):
-    summary = made_up_run(tmp_path, on("proxy", setting(finish_reason="dusk")), load=TWO_ROUNDS)
+    summary = made_up_summary(tmp_path, on("proxy", setting(finish_reason="dusk")), load=TWO_ROUNDS)
     [finding] = summary.findings
     assert (finding.code, summary.points[1].failed) == ("unknown_ending", 0)
     assert "`dusk`" in finding.message
@@ -79,7 +79,7 @@ def test_a_few_early_stops_are_no_failures_because_another_arm_has_some(tmp_path
         elif record.arm == "proxy" and place[:2] == (1, 2) and place[2] < 4:
             stop_short(record, 9)
 
-    summary = made_up_run(tmp_path, change, sessions=9, load=TWO_ROUNDS)
+    summary = made_up_summary(tmp_path, change, sessions=9, load=TWO_ROUNDS)
     codes = {finding.code for finding in summary.findings}
     assert (summary.points[1].failed, "failures_hidden" in codes) == (0, False)
     assert ("unlike_endings" in codes) == (filtered > 1)

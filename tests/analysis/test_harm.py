@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.made_up import arm, delay, fail, made_up_run, on
+from support.made_up import arm, delay, fail, made_up_summary, on
 
 from abreast.analysis.harm import harms_of
 from abreast.report.answer import route_answers
@@ -25,7 +25,7 @@ def run(folder, harm, *, rounds=8, concurrency=(1,), **settings):
             fail(record)
 
     load = {"rounds": rounds, "sessions": 100, "concurrency": list(concurrency)}
-    return made_up_run(folder, change, sessions=10, arms=ARMS, load=load, **settings)
+    return made_up_summary(folder, change, sessions=10, arms=ARMS, load=load, **settings)
 
 
 def delays_three_in_ten(record, random):
@@ -95,7 +95,7 @@ def test_twenty_pairs_name_a_slow_minority_or_at_least_give_the_mean(tmp_path, l
     def change(record):
         delay(record, 500 * (4 * record.turn + record.round < late))
 
-    summary = made_up_run(tmp_path, on("proxy", change), sessions=1, turns=5)
+    summary = made_up_summary(tmp_path, on("proxy", change), sessions=1, turns=5)
     assert words in route_answers(summary)[0].text
 
 
@@ -139,7 +139,7 @@ def test_failures_rank_first_and_the_rest_by_what_they_add(tmp_path):
 
 
 def test_arms_that_reached_different_turns_cost_alike_on_the_paired_requests(tmp_path):
-    summary = made_up_run(tmp_path, lambda r: [] if r.arm == "proxy" and r.turn > 1 else None)
+    summary = made_up_summary(tmp_path, lambda r: [] if r.arm == "proxy" and r.turn > 1 else None)
     direct, proxy = summary.points
     assert proxy.usd_per_million_tokens > 1.4 * direct.usd_per_million_tokens
     assert proxy.paired == direct.paired

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support.command import write_recipe
-from support.made_up import delay, made_up_run
+from support.made_up import delay, made_up_summary
 from support.scripted import DONE, chunk, delta, event, scripted, stream, usage
 
 import abreast
@@ -26,7 +26,7 @@ def noisy_upstream(hop_ms, seed=0, *, reports=lambda record: True):
 
 
 def test_a_hop_is_seen_through_noise_that_hides_it_from_the_plain_overhead(tmp_path):
-    summary = made_up_run(tmp_path / "run", noisy_upstream(20))
+    summary = made_up_summary(tmp_path / "run", noisy_upstream(20))
     [found] = summary.comparisons
     assert found.ttft_ms.low < 0 < found.ttft_ms.high
     for hop in (found.hop_ttft_ms, found.hop_e2e_ms):
@@ -42,14 +42,14 @@ def test_a_hop_is_seen_through_noise_that_hides_it_from_the_plain_overhead(tmp_p
 def test_without_the_time_of_both_arms_there_is_no_figure_and_its_gate_fails(tmp_path):
     change = noisy_upstream(20, reports=lambda record: record.arm == "direct")
     gates = [{"metric": "hop_ttft_ms.delta", "max": 10_000}]
-    summary = made_up_run(tmp_path / "run", change, gates=gates)
+    summary = made_up_summary(tmp_path / "run", change, gates=gates)
     [found] = summary.comparisons
     assert (found.hop_ttft_ms, found.hop_e2e_ms, summary.verdict) == (None, None, "fail")
     assert "hop alone" not in abreast.render(summary)
 
 
 def test_the_answer_says_when_only_some_pairs_have_it(tmp_path):
-    summary = made_up_run(tmp_path / "run", noisy_upstream(20, reports=lambda r: r.turn == 0))
+    summary = made_up_summary(tmp_path / "run", noisy_upstream(20, reports=lambda r: r.turn == 0))
     assert "over the 8 pairs that report that time" in abreast.render(summary)
 
 
@@ -60,14 +60,14 @@ def test_replies_of_unlike_length_count_to_the_first_token_only(tmp_path):
         noise(record)
         record.output_tokens -= 10 * (record.arm == "proxy" and record.turn == 0)
 
-    [found] = made_up_run(tmp_path / "run", change).comparisons
+    [found] = made_up_summary(tmp_path / "run", change).comparisons
     assert (found.hop_ttft_ms.pairs, found.hop_e2e_ms.pairs) == (32, 24)
 
 
 @pytest.mark.parametrize(("second_ms", "expected"), [(21, "agree"), (30, "differ")])
 def test_two_runs_are_compared_on_it(tmp_path, second_ms, expected):
-    made_up_run(tmp_path / "a", noisy_upstream(20, seed=1))
-    made_up_run(tmp_path / "b", noisy_upstream(second_ms, seed=2))
+    made_up_summary(tmp_path / "a", noisy_upstream(20, seed=1))
+    made_up_summary(tmp_path / "b", noisy_upstream(second_ms, seed=2))
     figures = abreast.diff(tmp_path / "a", tmp_path / "b").figures
     agreement = {f.metric: f.agreement for f in figures if f.metric.endswith(".delta")}
     assert agreement["hop_ttft_ms.delta"] == agreement["hop_e2e_ms.delta"] == expected

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.in_process import command
-from support.made_up import PRICE, arm, delay, fail, made_up_run, on, setting
+from support.made_up import PRICE, arm, delay, fail, made_up_evidence, on, setting
 
 import abreast
 
@@ -71,13 +71,12 @@ HARMS = {
 def usual(tmp_path_factory):
     folders = {alone: tmp_path_factory.mktemp("usual") / "run" for alone in (False, True)}
     for alone, folder in folders.items():
-        made_up_run(folder, hop, **ALONE if alone else {})
+        made_up_evidence(folder, hop, **ALONE if alone else {})
     return folders
 
 
 def run(folder, change=lambda record: None, **settings):
-    made_up_run(folder, both(hop, change), **settings)
-    return folder
+    return made_up_evidence(folder, both(hop, change), **settings)
 
 
 def judged(first, second):

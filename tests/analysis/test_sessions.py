@@ -6,7 +6,7 @@ import pytest
 from support.command import write_recipe
 from support.imagined import growing_traces, imagined_run
 from support.made_traces import write
-from support.made_up import delay, fail, made_up_run, on, setting
+from support.made_up import delay, fail, made_up_summary, on, setting
 from support.simulated import running_simulator
 
 import abreast
@@ -113,11 +113,13 @@ def test_sessions_that_are_played_whole_are_scaled_unless_they_are_all(
 
 @pytest.mark.parametrize("lose", [lambda record: [], fail], ids=["slower", "failing"])
 def test_without_the_corpuss_totals_only_whole_sessions_have_a_cost(tmp_path, lose):
-    whole = made_up_run(tmp_path / "whole", on("proxy", lambda record: delay(record, 50)))
+    whole = made_up_summary(tmp_path / "whole", on("proxy", lambda record: delay(record, 50)))
     assert whole.points[0].usd_per_session == 0.01004
     assert whole.points[0].sample.corpus_prompt_tokens is None
     assert whole.comparisons[0].per_session.wait_s.delta == 0.2
-    parts = made_up_run(tmp_path / "parts", on("proxy", lambda r: lose(r) if r.turn > 1 else None))
+    parts = made_up_summary(
+        tmp_path / "parts", on("proxy", lambda r: lose(r) if r.turn > 1 else None)
+    )
     assert [point.usd_per_session for point in parts.points] == [None, None]
 
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.made_up import arm, delay, made_up_run, on, setting
+from support.made_up import arm, delay, made_up_summary, on, setting
 from support.noise import DRIFTS, NOISES
 from support.noisy_runs import Design, noisy_run
 
@@ -37,8 +37,8 @@ def test_a_few_cache_misses_are_no_loss_and_many_are(tmp_path):
     def missing(record):
         record.cached_tokens *= record.stream != "trace0" or record.turn < 3
 
-    assert codes(made_up_run(tmp_path / "few", on("proxy", missing))) == set()
-    many = made_up_run(tmp_path / "many", on("proxy", missing), turns=12)
+    assert codes(made_up_summary(tmp_path / "few", on("proxy", missing))) == set()
+    many = made_up_summary(tmp_path / "many", on("proxy", missing), turns=12)
     assert "cache_loss" in codes(many)
 
 
@@ -48,7 +48,7 @@ def test_one_miss_on_a_huge_prompt_does_not_put_a_lone_arm_under_the_trace(tmp_p
             record.input_tokens = record.planned_input_tokens = 101_000
             record.cacheable_tokens, record.cached_tokens = 100_000, 0
 
-    assert codes(made_up_run(tmp_path, huge_miss, arms=[arm("only")])) == set()
+    assert codes(made_up_summary(tmp_path, huge_miss, arms=[arm("only")])) == set()
 
 
 def test_two_lucky_quiet_requests_are_no_sign_of_a_queue(tmp_path):
@@ -57,7 +57,7 @@ def test_two_lucky_quiet_requests_are_no_sign_of_a_queue(tmp_path):
         delay(record, 120 * (record.in_flight > 1))
 
     load = {"concurrency": [8], "rounds": 2, "sessions": 8}
-    assert codes(made_up_run(tmp_path, lucky, load=load)) == set()
+    assert codes(made_up_summary(tmp_path, lucky, load=load)) == set()
 
 
 def test_a_slow_spell_in_which_requests_pile_up_is_no_queue(tmp_path):
@@ -66,7 +66,7 @@ def test_a_slow_spell_in_which_requests_pile_up_is_no_queue(tmp_path):
         delay(record, 400 * bool(record.round))
 
     load = {"concurrency": [8], "rounds": 4, "sessions": 8}
-    assert codes(made_up_run(tmp_path, spell, load=load)) == set()
+    assert codes(made_up_summary(tmp_path, spell, load=load)) == set()
 
 
 @pytest.mark.parametrize("whose", ["the gateway's", "abreast's"])
@@ -77,7 +77,7 @@ def test_only_the_baselines_own_queue_saturates_the_upstream(tmp_path, whose):
         delay(record, late_ms * (whose == "abreast's" or record.arm == "proxy"))
 
     load = {"concurrency": [1, 8], "rounds": 2, "sessions": 8}
-    summary = made_up_run(tmp_path, loaded, load=load)
+    summary = made_up_summary(tmp_path, loaded, load=load)
     assert not any(comparison.upstream_saturated for comparison in summary.comparisons)
 
 
@@ -90,7 +90,7 @@ def test_bunching_is_buffering_only_if_all_replies_have_it_alike(tmp_path, burst
     def bunched(record):
         setting(bursts=bursts[record.turn], longest_stall_ms=60.0)(record)
 
-    assert codes(made_up_run(tmp_path, on("proxy", bunched))) == expected
+    assert codes(made_up_summary(tmp_path, on("proxy", bunched))) == expected
 
 
 @pytest.mark.parametrize(("lengths", "found"), [((60, 50, 10), False), ((60, 50, 40), True)])
@@ -99,7 +99,9 @@ def test_unplanned_lengths_must_differ_by_more_than_sampling_does(tmp_path, leng
         record.planned_output_tokens = None
         record.output_tokens = lengths[record.turn] if record.arm == "proxy" else 21
 
-    summary = made_up_run(tmp_path, sampled, sessions=1, turns=3, load={"rounds": 1, "sessions": 1})
+    summary = made_up_summary(
+        tmp_path, sampled, sessions=1, turns=3, load={"rounds": 1, "sessions": 1}
+    )
     assert ("output_length_ignored" in codes(summary)) == found
 
 

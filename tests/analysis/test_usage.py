@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from support.made_up import arm, made_up_run, on, setting
+from support.made_up import arm, made_up_summary, on, setting
 
 import abreast
 from abreast.analysis.table import COLUMNS, Requests
@@ -17,7 +17,7 @@ ONE_ROUND = {"rounds": 1, "sessions": 100}
 def summarised(folder, change, api="chat"):
     """Return the summary of a run whose `proxy` is changed, and the codes of its findings."""
     arms = [arm("direct", api=api), arm("proxy", api=api)]
-    summary = made_up_run(folder, on("proxy", change), arms=arms, load=ONE_ROUND)
+    summary = made_up_summary(folder, on("proxy", change), arms=arms, load=ONE_ROUND)
     return summary, {finding.code for finding in summary.findings}
 
 

@@ -254,7 +254,8 @@ def test_the_index_is_newest_first_and_links_a_reproduction_to_its_original(run)
 
 
 def test_a_push_downloads_no_earlier_run(runs, server, url, tmp_path):
-    noise = random.Random(0).randbytes(1_500_000)  # over the size from which git pushes in chunks
+    # It packs to over the size from which git pushes in chunks, and has no words to scan for keys.
+    noise = random.Random(0).randbytes(2_000_000).translate(bytes(range(0x80, 0xC0)) * 4)
     runs[0].with_files(tmp_path / "large", {"logs/noise.log": noise}).push(url, logs=True)
     runs[1].push(url)
     assert len(server.commits()) == 2

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support.command import small_trace, write_recipe
 from support.lifecycle import PRICED, Remarks, events, reseal, run_here
-from support.made_up import made_up_run
+from support.made_up import made_up_summary
 from support.provider import providing
 from support.recipes import edited
 
@@ -100,8 +100,8 @@ def test_a_run_that_broke_off_is_not_said_to_have_missed_its_precision(tmp_path)
         record.ttft_ms += record.round * (record.arm == "proxy")
 
     load = {"sessions": 1, "rounds": 12, "precision_ms": 0.1}
-    assert "not reached" in made_up_run(tmp_path / "whole", change, load=load).notes[0]
-    assert made_up_run(tmp_path / "cut", change, load=load, unfinished=[11]).notes == []
+    assert "not reached" in made_up_summary(tmp_path / "whole", change, load=load).notes[0]
+    assert made_up_summary(tmp_path / "cut", change, load=load, unfinished=[11]).notes == []
 
 
 def test_every_arms_width_counts_and_its_place_does_not():

@@ -10,7 +10,9 @@ from abreast.analysis.arranged import Analysis
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.ledgers import check_ledgers
+from abreast.analysis.summarise import summarise
 from abreast.evidence import layout, receipt
+from abreast.evidence.digests import seal
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished
 from abreast.evidence.origins import remember_origin
@@ -74,7 +76,7 @@ def fail(record, error="http_500: planted"):
     record.input_tokens = record.cached_tokens = record.output_tokens = None
 
 
-def made_up_run(
+def made_up_evidence(
     folder,
     change=lambda record: None,
     *,
@@ -85,7 +87,7 @@ def made_up_run(
     report=None,
     **settings,
 ):
-    """Write and conclude a run of arms `direct` and `proxy`, and return its summary.
+    """Write and seal a run of arms `direct` and `proxy`, with no summary or report.
 
     `change` edits each typical record in place. If it returns a list, that replaces the record.
     """
@@ -120,7 +122,18 @@ def made_up_run(
                     records_bytes=(folder / layout.RECORDS).stat().st_size,
                 )
                 run.append(layout.JOURNAL, finished)
-    return conclude(folder)
+    seal(folder)
+    return folder
+
+
+def made_up_summary(folder, change=lambda record: None, **settings):
+    """Make a run up in the same way, and return its summary."""
+    return summarise(Analysis(StoredRun(made_up_evidence(folder, change, **settings))))
+
+
+def made_up_run(folder, change=lambda record: None, **settings):
+    """Do the same, and also write the summary and reports into the folder."""
+    return conclude(made_up_evidence(folder, change, **settings))
 
 
 def made_up_rung(folder, change=lambda record: None, **settings):
@@ -129,8 +142,7 @@ def made_up_rung(folder, change=lambda record: None, **settings):
     rung = made_up_rung(tmp_path, on("proxy", setting(longest_stall_ms=2000.0)))
     [finding] = find_long_stalls(rung)
     """
-    made_up_run(folder, change, **settings)
-    analysis = Analysis(StoredRun(folder))
+    analysis = Analysis(StoredRun(made_up_evidence(folder, change, **settings)))
     *_, facts = facts_by_rung(analysis, check_ledgers(analysis, []))
     with np.errstate(divide="ignore", invalid="ignore"):
         return figures_of(facts, analysis)

@@ -13,7 +13,7 @@ from abreast.analysis.arranged import Analysis
 from abreast.analysis.summarise import summarise
 from abreast.analysis.table import Requests
 from abreast.evidence.stored import StoredRun
-from support.made_up import PRICE, arm, made_up_run
+from support.made_up import PRICE, arm, made_up_evidence
 from support.noise import DRIFTS, NOISES
 
 TURNS, LANES, HOP_MS = 5, 8, 10.0
@@ -36,7 +36,7 @@ def _template(rounds, requests, arms, ladder):
     folder = Path(tempfile.mkdtemp(dir=_FOLDERS.name)) / "run"
     load = {"rounds": rounds, "sessions": LANES, "concurrency": [2, LANES] if ladder else [LANES]}
     routes = [arm("direct"), *(arm(f"proxy{number}") for number in range(1, arms))]
-    made_up_run(folder, sessions=requests // TURNS, turns=TURNS, load=load, arms=routes)
+    made_up_evidence(folder, sessions=requests // TURNS, turns=TURNS, load=load, arms=routes)
     return Analysis(StoredRun(folder))
 
 
