@@ -14,6 +14,7 @@ from abreast.records import HarnessReport, Machine
 
 Verdict = Literal["pass", "fail", "invalid"]
 LedgerSource = Literal["prometheus", "file", "provider"]
+HopSource = Literal["tap", "server"]
 
 # Sentences, which another build may word differently. Every other field is a figure: when the same
 # records give it another value, `method.py` needs an entry.
@@ -153,6 +154,19 @@ class Relay(Figures, frozen=True, kw_only=True):
     slot_wait_ms: Distribution
 
 
+class Tapped(Figures, frozen=True, kw_only=True):
+    """What the tap saw of a point. Without calls, the arm did not come through it."""
+
+    calls: int  # to the model, while requests were measured
+    joined: int  # successful requests whose answering call is known
+    unjoined: int  # the other successful ones; above 5% of all, the hop is unknown
+    self_answered: int | None = None  # those of them for which no call can have been made
+    retries: int | None = None  # a request's further calls
+    added_calls: int | None = None  # of no request
+    left_running: int | None = None  # calls that went on after abreast had hung up
+    unseen_cost_usd: float | None = None  # of retries and added calls; in no other figure
+
+
 class Intervals(Figures, frozen=True, kw_only=True):
     """How well a point's figures of the same names are known."""
 
@@ -233,6 +247,7 @@ class Point(Figures, frozen=True, kw_only=True):
     routing: Routing | None = None
     harness: HarnessReport | None = None  # over all rounds
     relay: Relay | None = None
+    tap: Tapped | None = None  # in a run with a tap
     intervals: Intervals = Intervals()
     paired: Paired = Paired()
     sample: Sample | None = None  # of a replay
@@ -346,9 +361,13 @@ class Comparison(Figures, frozen=True, kw_only=True):
     e2e_ms: Difference  # over pairs whose replies are equally long
     cost_usd: Difference  # per request, without a classifier
     by_prompt_size: list[PromptSize]
-    # The same differences without the model server's own time, where both arms' replies give that.
+    # The same differences without the upstream's own time, by the tap or by the server's word.
+    hop_source: HopSource | None = None
     hop_ttft_ms: Difference | None = None
     hop_e2e_ms: Difference | None = None
+    hop_in_ms: Difference | None = None  # until the upstream has the request; needs a tap
+    hop_back_ms: Difference | None = None  # of the first token, from the upstream; likewise
+    hop_ms_per_100k_tokens: Estimate | None = None  # how `hop_ttft_ms` grows with the prompt
     counterbalanced: bool = True  # if not, drift between the arms' turns is inside each difference
     cost_ratio: Interval = Interval()  # the arm's bill for the pairs, over the baseline's
     error_rate: Estimate = Estimate()  # over the requests that were sent on both
