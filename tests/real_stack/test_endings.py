@@ -14,6 +14,7 @@ pytestmark = pytest.mark.real_stack
 
 ENDINGS = ("abort", "insufficient_system_resource", "content_filter", "refusal")
 TURNS, LIMIT = 4, 20
+ROUNDS = 3  # with fewer bad endings, a short reply may be chance
 CONFIG = """
 model_list:
   - model_name: "*"
@@ -63,11 +64,11 @@ def test_litellm_fails_the_same_requests_on_every_api_streamed_or_not(tmp_path):
             traces=[small_trace(turns=TURNS, out=LIMIT)],
             models=[{"name": name} for name in ENDINGS],
             services=[kept | {"name": "litellm", "files": files}],
-            load={"rounds": 1},
+            load={"rounds": ROUNDS},
         )
         run = Run(abreast.run(recipe, out=tmp_path / "run").folder)
     for model, arm in itertools.product(ENDINGS, ("direct", *arms)):
         point = run.point(arm, model=model)
-        assert (point["requests"], point["failed"]) == (TURNS, 1), (model, arm)
-    assert run.point("chat-False", model="abort")["errors"] == {"aborted": 1}  # the native reason
-    assert run.point("messages-False", model="abort")["errors"] == {"hidden_failure": 1}
+        assert (point["requests"], point["failed"]) == (ROUNDS * TURNS, ROUNDS), (model, arm)
+    assert run.point("chat-False", model="abort")["errors"] == {"aborted": ROUNDS}  # named natively
+    assert run.point("messages-False", model="abort")["errors"] == {"hidden_failure": ROUNDS}

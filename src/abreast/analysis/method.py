@@ -76,7 +76,7 @@ METHODS = [
         findings="""
             context_overflow costs_more failures_hidden limit_spent_on_reasoning more_failures
             slow_minority slower_decode uncounted_reasoning unknown_ending unlike_proxies
-            usage_ignores_prompt usage_recounted worse_under_load
+            unlike_endings usage_ignores_prompt usage_recounted worse_under_load
         """,
     ),
     Method(
