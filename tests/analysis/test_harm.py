@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.made_up import arm, delay, fail, made_up_summary, on
 
-from abreast.analysis.harm import harms_of
+from abreast.analysis.ranking import harms_of
 from abreast.report.answer import route_answers
 
 ARMS = [arm("direct"), arm("twin"), arm("harmful")]

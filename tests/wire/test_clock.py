@@ -15,7 +15,7 @@ from support.scripted import DONE, GOOD, STREAM_HEAD, chunk, delta, refusal, scr
 
 from abreast.engine.outcome import Planned, record_of
 from abreast.records import RoundKey
-from abreast.wire import http, link, poller
+from abreast.wire import connecting, http, link, poller
 from abreast.wire.ask import Body
 from abreast.wire.reading import has_ended, read_reply
 
@@ -121,7 +121,7 @@ def test_a_crowd_that_is_read_on_the_beat_keeps_its_true_times(talk, monkeypatch
 
 
 def test_without_kernel_stamps_a_late_read_is_known_to_be_late(talk, monkeypatch):
-    monkeypatch.setattr(link, "_ask_for_timestamps", lambda _: None)
+    monkeypatch.setattr(connecting, "ask_for_timestamps", lambda _: None)
     response, _ = talk(pacer := Pacer(), pacer.send_both_keeping_up)
     assert read_reply(response).token_times[0] > pacer.windows[0][1]
     assert record(response).clock_lag_ms > 15

@@ -126,10 +126,14 @@ def show(value: object, document: "Document", as_json: bool) -> None:
     if as_json:
         emit_json(value)
     else:
-        from abreast.report.terminal import print_document
+        _print(document)
 
-        with _printing():
-            print_document(document, sys.stdout)
+
+def _print(document: "Document") -> None:
+    from abreast.report.terminal import print_document
+
+    with _printing():
+        print_document(document, sys.stdout)
 
 
 def show_run(result: "RunResult", as_json: bool, repeat: "Diff | None" = None) -> None:
@@ -140,7 +144,7 @@ def show_run(result: "RunResult", as_json: bool, repeat: "Diff | None" = None) -
     from abreast.report.screen import screen
     from abreast.report.terminal import width_of
 
-    show(None, screen(result.summary, result.folder, width_of(sys.stdout), repeat), False)
+    _print(screen(result.summary, result.folder, width_of(sys.stdout), repeat))
 
 
 def emit_json(value: object) -> None:

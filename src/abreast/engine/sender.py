@@ -174,7 +174,7 @@ class Sender:
             finally:
                 self._in_flight.discard(asyncio.current_task())
 
-            ran_on = guard.finish().tokens if guard else 0
+            tokens_seen = guard.finish().tokens if guard else 0
             streamed = watch.finish() if watch else Streamed()
             reply = read_reply(response, self.api, streamed=self.route.arm.stream)
             if watch and watch.closed_it and reply.failure:
@@ -182,7 +182,7 @@ class Sender:
                 reply.failure = "cut_off", f"{words}, since the budget was spent"
                 reply.notes.add(OVER_BUDGET)
             elif guard and guard.closed_it and reply.failure:
-                reply.failure = "cut_off", f"abreast closed it after about {ran_on:,} tokens"
+                reply.failure = "cut_off", f"abreast closed it after about {tokens_seen:,} tokens"
                 reply.notes.add(RAN_ON)
             record = record_of(planned, self.route.arm.name, response, reply)
             assume_lifetime(record, self.route.arm.cache_markers)

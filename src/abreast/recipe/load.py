@@ -137,6 +137,7 @@ def with_defaults_of(stored: Recipe, source: RecipeFile) -> Recipe:
 
 
 def _nearer(then: Any, today: Any, first: Any) -> Any:
+    """Return `today`, with the `first` value in each place where `then` has that too."""
     if then == first:
         return first
     if all(isinstance(each, dict) for each in (then, today, first)):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from abreast.analysis.harm import harms_of, headline_rung
 from abreast.analysis.numbers import side_of
+from abreast.analysis.ranking import harms_of, headline_rung
 from abreast.analysis.summary import Comparison, Finding, Point, Summary, points_beside
 from abreast.report import claims
 from abreast.report.reward_claims import lone_reward_clauses, reward_claim

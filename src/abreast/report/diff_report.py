@@ -58,8 +58,7 @@ def diff_report(diff: Diff) -> Document:
         doc.Heading("The rule"),
         doc.Paragraph(diff.rule),
     ]
-    heading = doc.Heading(f"Diff: {diff.first} against {diff.second}", level=1)
-    return [heading, doc.OnPage(page, otherwise=text)]
+    return [_title(diff), doc.OnPage(page, otherwise=text)]
 
 
 def _regression_report(diff: Diff) -> Document:
@@ -74,7 +73,7 @@ def _regression_report(diff: Diff) -> Document:
             "good",
         ),
     }[diff.verdict or "invalid"]
-    document: Document = [doc.Heading(f"Diff: {diff.first} against {diff.second}", level=1), answer]
+    document: Document = [_title(diff), answer]
     if diff.reasons:
         document.append(doc.Items([("", reason) for reason in diff.reasons]))
     document += [*_sensitivity(judged), *_caveats(diff)]
@@ -111,6 +110,10 @@ def _sensitivity(judged: list[FigureDiff]) -> Document:
     if not any(f.metric.startswith(_BILLS) for f in judged):
         words += " Neither run knows its cost."
     return [doc.Paragraph(words)] if seen else []
+
+
+def _title(diff: Diff) -> doc.Heading:
+    return doc.Heading(f"Diff: {diff.first} against {diff.second}", level=1)
 
 
 def _caveats(diff: Diff) -> Document:

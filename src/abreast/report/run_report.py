@@ -16,12 +16,11 @@ from abreast.report.sections.grouping import (
     MOST_MODELS,
     drawable,
     models_of,
-    place_of,
     rungs_of,
     with_charts,
 )
 from abreast.report.sections.opening import opening
-from abreast.report.sections.remarks import failed_gates, remarks
+from abreast.report.sections.remarks import failed_gates, gate_words, remarks
 from abreast.report.sections.sample import sample_section
 
 _MOST_OPEN_FINDINGS, _MOST_OPEN_PLACES = 6, 2
@@ -104,10 +103,7 @@ def _uncharted(summary: Summary) -> Document:
 
 
 def _failed_gates(summary: Summary) -> Document:
-    items = [
-        (gate.name, ": ".join(filter(None, [place_of(gate), f"{gate.message}."])))
-        for gate in failed_gates(summary)
-    ]
+    items = [(gate.name, f"{gate_words(gate)}.") for gate in failed_gates(summary)]
     return [doc.Heading("Failed gates"), doc.Items(items)] if items else []
 
 

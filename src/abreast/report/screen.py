@@ -13,9 +13,9 @@ from abreast.report import document as doc
 from abreast.report.answer import Answer, headlines, route_answers
 from abreast.report.document import Document
 from abreast.report.sections.glance import glance
-from abreast.report.sections.grouping import models_of, place_of, rungs_of
+from abreast.report.sections.grouping import models_of, rungs_of
 from abreast.report.sections.opening import opening
-from abreast.report.sections.remarks import failed_gates, remarks
+from abreast.report.sections.remarks import failed_gates, gate_words, remarks
 from abreast.report.terminal import lines_of
 
 MOST_LINES = 47  # standard error adds up to three, on where the run is and how to go on
@@ -155,7 +155,7 @@ def _gates(summary: Summary) -> Iterator[Item]:
     failed = failed_gates(summary)
     for name in dict.fromkeys(gate.name for gate in failed):
         first, *others = (gate for gate in failed if gate.name == name)
-        words = ": ".join(filter(None, [place_of(first), first.message]))
+        words = gate_words(first)
         if others:
             arms = first_few([*dict.fromkeys(gate.arm or "" for gate in others)], 5)
             words += f". It also fails at {len(others):,} more ({arms})"

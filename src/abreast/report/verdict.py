@@ -1,6 +1,6 @@
 """The verdict in words. It follows gates alone, so it says what they left unjudged."""
 
-from abreast.analysis.harm import HARMS, harms_of
+from abreast.analysis.ranking import HARMS, harms_of
 from abreast.analysis.summary import Summary
 from abreast.errors import first_few
 

@@ -75,11 +75,8 @@ def answer(question: Question, model: str) -> str:
     """Return a model's reply, which ends in a boxed letter."""
     result = question.result
     wrong = [value for value in question.letters if value != result]
-    if (
-        wrong
-        and question.draw(model)
-        < ERROR_RATES.get(model, ERROR_RATES["sim-small"])[question.is_hard]
-    ):
+    error_rates = ERROR_RATES.get(model, ERROR_RATES["sim-small"])
+    if wrong and question.draw(model) < error_rates[question.is_hard]:
         result = wrong[int(question.draw("choice") * len(wrong))]
     return (
         f"I work out that {question.expression} = {result}. \\boxed{{{question.letters[result]}}}"

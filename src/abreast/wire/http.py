@@ -17,7 +17,8 @@ import httptools
 
 from abreast.recipe.proxies import Proxy
 from abreast.wire.ask import Body, Piece
-from abreast.wire.link import Destination, Link, ProxyError, login_refused, open_link, reason_of
+from abreast.wire.connecting import Destination, ProxyError, login_refused, open_link, reason_of
+from abreast.wire.link import Link
 from abreast.wire.poller import keep_up
 
 MAX_REPLY_BYTES = 64 << 20

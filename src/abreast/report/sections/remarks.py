@@ -21,6 +21,11 @@ def failed_gates(summary: Summary) -> list[GateResult]:
     return failed
 
 
+def gate_words(gate: GateResult) -> str:
+    """Say where a gate was judged, and what was found."""
+    return ": ".join(filter(None, [place_of(gate), gate.message]))
+
+
 def remarks(summary: Summary) -> Iterator[str]:
     """Yield the notes on the run, the reason for an early stop first, and then on its points."""
     yield from summary.notes
