@@ -188,6 +188,11 @@ def test_a_finding_that_could_not_have_been_raised_is_not_ruled_out(tmp_path):
     assert "`cost_ratio.value` is unknown" in gate.message
 
 
+def test_a_harm_is_not_ruled_out_by_a_few_pairs(tmp_path):
+    gate = made_up_run(tmp_path, sessions=1, gates=[{"finding": "slow_minority"}]).gates[-1]
+    assert (gate.passed, gate.message) == (False, "it cannot be ruled out by 16 pairs, under 30")
+
+
 @pytest.mark.parametrize(
     ("gate", "words"),
     [

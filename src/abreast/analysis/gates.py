@@ -16,6 +16,8 @@ from abreast.analysis.verdict import MARGINS
 from abreast.analysis.view import ArmView, RungView
 from abreast.recipe.model import Gate
 
+FEWEST_PAIRS = 30  # with fewer, even a harm to every third request may go unnamed
+
 _COSTS_OF_ANSWERS = re.compile(r"\b(cost_usd|usd_per_million_tokens|usd_per_session)\b(?!\.pairs)")
 _COSTS_WITH_CLASSIFIER = re.compile(r"\b(usd_per_correct|usd_per_rollout|cost_ratio)\b")
 _LATENCY = re.compile(r"((?:hop_)?(?:ttft|e2e)_ms|tpot_ms|longest_stall_ms)\.(?!count|pairs)")
@@ -65,6 +67,9 @@ def _judge_finding(gate: Gate, subject: Point | Comparison, findings: list[Findi
         return _result(gate, subject, False, f"it {raised[0].gist}")
     if figure_at(subject, needed := metric_of(gate)) is None:
         return _result(gate, subject, False, f"it cannot be ruled out, as `{needed}` is unknown")
+    if isinstance(subject, Comparison) and subject.pairs < FEWEST_PAIRS:
+        words = f"it cannot be ruled out by {subject.pairs} pairs, under {FEWEST_PAIRS}"
+        return _result(gate, subject, False, words)
     return _result(gate, subject, True, "it was not found")
 
 

@@ -167,7 +167,8 @@ def find_harm_under_load(rung: RungView) -> Iterator[Finding]:
             few, many = light.point.concurrency, arm.point.concurrency
             yield arm.finding(
                 "worse_under_load",
-                f"grows worse with load: {before_ms:+,.0f} ms at {few}, {now_ms:+,.0f} at {many}",
+                f"grows worse with load: {before_ms:+,.0f} ms at concurrency {few}, "
+                f"{now_ms:+,.0f} at {many}",
                 f"`{arm.name}` adds {now_ms:,.0f} ms to the first token at concurrency {many}, "
                 f"against {before_ms:,.1f} ms at {few}. `{rung.baseline.name}` carried the same "
                 "load, so the wait is the route's doing.",

@@ -132,16 +132,22 @@ def _wrong_lengths(arm: ArmView, pairs: Pairs | None) -> Iterator[Finding]:
     if wrong > NOTABLE_SHARE * len(good):
         actual, planned = good.output_tokens.sum(), good.planned_output_tokens.sum()
         or_else = ", or try the other `output_limit_field`" * (arm.data.route.arm.api == "chat")
+        if actual > planned:
+            next_step = f"Check that the route passes the output limit on{or_else}."
+        elif pairs and (median(pairs.deltas("output_tokens")) or 0) < 0:
+            next_step = "The baseline writes more: check whether the route lowers the output limit."
+        else:
+            next_step = (
+                "Set `extra_body = { ignore_eos = true }` (for `compare`, --ignore-eos) if the "
+                "server knows it, and check that the route passes it on."
+            )
         yield arm.finding(
             "output_length_ignored",
             f"writes {actual:,.0f} tokens where the trace asks for {planned:,.0f}",
             f"On `{arm.name}`, {wrong:,} of {len(good):,} replies were not as long as the trace "
             f"asks: {actual:,.0f} tokens against {planned:,.0f} planned. Its throughput and cost "
             "describe other work, and end-to-end overhead uses only equally long pairs.",
-            f"Check that the route passes the output limit on{or_else}."
-            if actual > planned
-            else "Set `extra_body = { ignore_eos = true }` (for `compare`, --ignore-eos) if the "
-            "server knows it, and check that the route passes it on.",
+            next_step,
             planned_tokens=planned,
             output_tokens=actual,
         )
