@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from abreast.errors import InputError, suggest
+from abreast.workload.coding_agent import coding_agent_traces
 from abreast.workload.tasks.model import LETTERS, Question
 
 BUILTIN_PREFIX = "builtin:"
@@ -117,18 +118,18 @@ def _smoke_trace(number: int) -> _Json:
     return session.trace()
 
 
-_WORKLOADS: dict[str, tuple[Callable[[int], _Json], int]] = {
-    f"{BUILTIN_PREFIX}demo": (_demo_trace, 16),
-    f"{BUILTIN_PREFIX}smoke": (_smoke_trace, 8),
+_WORKLOADS: dict[str, Callable[[], Iterator[_Json]]] = {
+    f"{BUILTIN_PREFIX}coding-agent": coding_agent_traces,
+    f"{BUILTIN_PREFIX}demo": lambda: map(_demo_trace, range(16)),
+    f"{BUILTIN_PREFIX}smoke": lambda: map(_smoke_trace, range(8)),
 }
 
 
 def builtin_jsonl(name: str) -> bytes:
-    """Return the traces of `builtin:demo` or `builtin:smoke`, one to a line."""
+    """Return the traces of a built-in workload, one to a line."""
     if name not in _WORKLOADS:
         raise InputError("no such built-in workload", place=name, fix=suggest(name, _WORKLOADS))
-    make_trace, count = _WORKLOADS[name]
-    return msgspec.json.Encoder().encode_lines([make_trace(number) for number in range(count)])
+    return msgspec.json.Encoder().encode_lines(_WORKLOADS[name]())
 
 
 def builtin_questions(name: str) -> list[Question]:
