@@ -82,11 +82,13 @@ class _Served(NamedTuple):
 
 
 def _models(slots: int) -> dict[str, _Served]:
-    """Return two models like a local server's, and a small one for each hosted kind of cache."""
+    """Return three models like a local server's, and a small one for each hosted kind of cache."""
     small = partial(Model, SPEEDS["sim-small"], slots)
+    caches = {"sim-small": BlockCache(32), "sim-large": BlockCache(32)}
+    caches["sim-agent"] = BlockCache(256, capacity_tokens=2**26)  # hundreds of full-size prompts
     return {
-        name: _Served(Model(speed, slots), BlockCache(32), marker_cache(least_tokens=0))
-        for name, speed in SPEEDS.items()
+        name: _Served(Model(SPEEDS[name], slots), cache, marker_cache(least_tokens=0))
+        for name, cache in caches.items()
     } | {
         "sim-gpt-5": _Served(small(), BlockCache(128, 1024), refuses_breakpoints=True),
         "sim-gpt-5.5": _Served(small(), BlockCache(2048), refuses_breakpoints=True),
