@@ -41,7 +41,7 @@ MISTAKES = [
     ("300", "nan", 9, "load.duration_s", "Give a finite value"),
     ("300", "-1", 9, "load.duration_s", "seconds above 0"),
     ("2.5", "-2.5", 23, "models[0].price.output", "dollars from 0"),
-    ("300", "300\nsessions = 2", 6, "load", "exactly one of `duration_s` and `sessions`"),
+    ("300", "300\nsessions = 2", 6, "load", "exactly one of `duration_s`, `sessions`"),
     ("duration_s = 300", "sessions = 1", 9, "load.sessions", "Raise it to at least 2"),
     ("[1, 2]", "[2, 2]", 7, "load.concurrency[1]", "occurs twice"),
     ("300", "300\nstart_ratio = [0.9, 0.1]", 10, "load.start_ratio", "Swap"),

@@ -38,6 +38,7 @@ class _Play:
     prompts: Prompts
     opening: Opening
     succeeded: bool = False
+    gave_up: bool = False  # its lane sends no more in this round
 
     def prompt(self, index: int, *, tools: bool) -> Prompt:
         messages = self.prompts.build(index, tools=tools, meanwhile=keep_up)
@@ -81,7 +82,7 @@ class Lanes(SharePlayer):
             merge_roles=self._workload.merge_roles,
         )
         warmup_requests = self._load.warmup_requests if draw.number == lane else 0
-        opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry)
+        opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry, draw.requests)
         return _Play(name, lane, session, prompts, opening)
 
     def _launch(self, play: _Play, index: int, phase: Phase, due: float) -> asyncio.Task[Sent]:
@@ -119,6 +120,9 @@ class Lanes(SharePlayer):
         await asyncio.sleep(self._schedule.stagger_s(key.concurrency, key.round, lane))
         while True:
             await self._run_session(play)
+            if play.gave_up:
+                self._abandoned += sum(draw.requests or 0 for draw in self._draws[lane])
+                return
             if not play.succeeded:
                 await asyncio.sleep(REST_AFTER_FAILED_SESSION_S)
             if (draw := next(self._draws[lane], None)) is None:
@@ -130,7 +134,7 @@ class Lanes(SharePlayer):
         waker = self._wakers[player] = asyncio.Event()
         deadline = self._origin + (self._load.round_s or math.inf)
         try:
-            while not player.finished:
+            while not (player.finished or play.gave_up):
                 now = monotonic()
                 while now < deadline and (taken := player.take_due(now)):
                     self._cancel_idle_timer()
@@ -144,7 +148,7 @@ class Lanes(SharePlayer):
                         await waker.wait()
         finally:
             del self._wakers[player]
-            self._abandoned += player.abandoned
+            self._abandoned += player.abandoned + (player.unsent if play.gave_up else 0)
 
     def _ended(self, play: _Play, player: Player, index: int, task: asyncio.Task[Sent]) -> None:
         self._requests_open -= 1
@@ -152,6 +156,8 @@ class Lanes(SharePlayer):
             return
         record, ended = task.result()
         play.succeeded |= record.ok
+        # A round of `requests` has no time limit, so a route that hangs would time out on each.
+        play.gave_up |= bool(self._load.requests) and record.error_kind == "timeout"
         player.ended(index, ended, ends_stream="context_overflow" in record.notes)
         self._wakers[player].set()
         if not self._requests_open and (cap_s := self._workload.run_idle_cap_s) is not None:

@@ -146,7 +146,7 @@ def _defaults_of(kind: type[Settings], first: bool) -> Document:
 def _implied(load: Document, engine: str | None) -> Document:
     """Return those of today's defaults for [load] that depend on other settings."""
     implied: Document = {"rounds": MOST_ROUNDS} if "precision_ms" in load else {}
-    if "duration_s" in load and engine == "native":
+    if load.keys() & {"duration_s", "requests"} and engine == "native":
         implied["start_ratio"] = "anywhere"
     return implied
 

@@ -22,7 +22,14 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
             "merge_roles",
             "tools",
         ),
-        "load": ("duration_s", "sessions", "start_ratio", "warmup_requests", "max_error_rate"),
+        "load": (
+            "duration_s",
+            "sessions",
+            "requests",
+            "start_ratio",
+            "warmup_requests",
+            "max_error_rate",
+        ),
     },
     "tasks": {
         "workload": (
@@ -43,6 +50,7 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
 _COUNTERPARTS = {
     "duration_s": "`limit` and `repeats` in [workload] set how much is asked",
     "sessions": "`limit` and `repeats` in [workload] set how much is asked",
+    "requests": "`limit` and `repeats` in [workload] set how much is asked",
     "max_error_rate": "`max_missing` in [workload] sets how many rollouts may fail",
 }
 

@@ -121,6 +121,7 @@ class Load(Settings, frozen=True, kw_only=True):
     rounds: SmallCount = 8
     duration_s: Duration | None = None
     sessions: Count | None = None
+    requests: SmallCount | None = None
     precision_ms: (
         Annotated[float, Meta(gt=0, le=10**7, description="a number of milliseconds above 0")]
         | None
@@ -289,9 +290,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     workload: Annotated[
         WorkloadSettings, Meta(description="a [workload] table with `traces` or `tasks`")
     ]
-    load: Annotated[Load, Meta(description="a [load] table with `duration_s` or `sessions`")] = (
-        Load()
-    )
+    load: Annotated[Load, Meta(description="a [load] table that says how much to send")] = Load()
     arms: Annotated[
         tuple[Arm, ...],
         Meta(

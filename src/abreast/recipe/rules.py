@@ -65,18 +65,27 @@ def check_unique(values: Sequence[object], keys: Keys) -> None:
 
 
 def _check_replay(load: Load, engine: str) -> None:
-    if (load.duration_s is None) == (load.sessions is None):
-        problem = "exactly one of `duration_s` and `sessions` is needed"
-        raise SettingError(("load",), problem, "Set seconds per point, or sessions per round.")
-    if load.sessions is not None and load.sessions < (lanes := max(load.concurrency)):
-        problem = f"{load.sessions} sessions cannot fill a concurrency of {lanes}"
-        raise SettingError(("load", "sessions"), problem, f"Raise it to at least {lanes}.")
+    if load.requests and engine != "native":
+        problem = f"the engine `{engine}` cannot send every arm the same number of requests"
+        fix = "Use `duration_s` or `sessions`, or remove `engine` to use the native one."
+        raise SettingError(("load", "requests"), problem, fix)
+    if [load.duration_s, load.sessions, load.requests].count(None) != 2:
+        problem = "exactly one of `duration_s`, `sessions` and `requests` is needed"
+        fix = "Set seconds per point, or sessions or requests per round."
+        raise SettingError(("load",), problem, fix)
+    for name, count in (("sessions", load.sessions), ("requests", load.requests)):
+        if count and count < (lanes := max(load.concurrency)):
+            problem = f"{count} {name} cannot fill a concurrency of {lanes}"
+            raise SettingError(("load", name), problem, f"Raise it to at least {lanes}.")
     keys = ("load", "start_ratio")
     if load.start_ratio != "anywhere":
+        if load.requests:
+            problem = 'with `requests` lanes enter "anywhere", so as to sample whole sessions'
+            raise SettingError(keys, problem, "Remove it.")
         if load.start_ratio[0] > load.start_ratio[1]:
             raise SettingError(keys, "the range is backwards", "Swap the numbers.")
     elif load.sessions or engine != "native":
-        problem = '"anywhere" is for runs of the native engine with `duration_s`'
+        problem = '"anywhere" is for runs of the native engine with `duration_s` or `requests`'
         raise SettingError(keys, problem, "Remove it, or give a range such as [0.25, 0.75].")
 
 

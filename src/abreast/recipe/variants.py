@@ -14,6 +14,7 @@ from abreast.recipe.model import Model, Recipe, RunClass
 _RANK: dict[RunClass, int] = {"smoke": 0, "fast": 1, "canonical": 2}
 _MOST_ROUNDS_AND_SECONDS = {"smoke": (2, 20.0), "fast": (4, 180.0)}
 _MOST_TASKS = {"smoke": 20, "fast": 200}
+_MOST_REQUESTS = {"smoke": 10, "fast": 50}  # in a round, unless it has more lanes
 Catalog = dict[str, dict[str, Any]]
 
 
@@ -34,6 +35,9 @@ def lowered(recipe: Recipe, run_class: RunClass | None) -> Recipe:
     load = recipe.load
     duration_s = load.duration_s and min(load.duration_s, seconds)
     load = replace(load, rounds=min(load.rounds, rounds), duration_s=duration_s, precision_ms=None)
+    if load.requests:
+        enough = max(_MOST_REQUESTS[run_class], *load.concurrency)
+        load = replace(load, requests=min(load.requests, enough))
     workload, most = recipe.workload, _MOST_TASKS[run_class]
     if workload.tasks:
         workload = replace(workload, limit=min(workload.limit or most, most))

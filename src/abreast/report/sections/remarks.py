@@ -60,7 +60,7 @@ def _remarks_on(point: Point) -> Iterator[str]:
             "(`duration_s` keeps them all busy)"
         )
     if point.abandoned_turns:
-        yield f"{point.abandoned_turns:,} turns were not sent after a context overflow"
+        yield f"{point.abandoned_turns:,} turns were not sent after a context overflow or a timeout"
     if point.failed and point.requests_without_usage and point.cost_usd is not None:
         yield f"{point.requests_without_usage:,} failures may be billed on top of the cost"
     if point.claimed_cost_usd:

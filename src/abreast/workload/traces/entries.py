@@ -1,13 +1,15 @@
-"""Where the lanes of a timed run enter their sessions, so that short rounds sample all requests.
+"""Where the lanes enter their sessions, so that short rounds sample all requests.
 
 Prompts grow through a session, so its opening says little. An entry anywhere is not enough either:
 a request is measured if any entry lies less than a round before it, and more do in a burst than
 after a pause. So a lane enters at an evenly drawn moment, with the request that comes next.
+Where a round is a number of requests and not a time, it enters at an evenly drawn request.
 """
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from abreast.recipe.model import Recipe
 from abreast.workload.schedule import Schedule, uniform
@@ -22,20 +24,28 @@ _MOST_ENTRIES = 10_000  # later lanes use them again
 
 def schedule_of(recipe: Recipe, corpus: Corpus) -> Schedule:
     """Return who plays which of a corpus's traces, and from where."""
-    entries = _entries(recipe, corpus) if recipe.load.start_ratio == "anywhere" else []
-    return Schedule(recipe.load, recipe.seed, len(corpus.traces), entries)
-
-
-def _entries(recipe: Recipe, corpus: Corpus) -> list[tuple[int, int]]:
-    """Return traces and turns. Every stretch of the list is stratified by prompt size."""
-    load, cap_s, turns = recipe.load, recipe.workload.idle_cap_s, corpus.turns()
+    load, seed, count = recipe.load, recipe.seed, len(corpus.traces)
+    if load.start_ratio != "anywhere":
+        return Schedule(load, seed, count)
+    cap_s, turns = recipe.workload.idle_cap_s, corpus.turns()
     reply_s = _TTFT_S + np.roll(turns["output_tokens"], 1) / _TOKENS_PER_S
     pause_s = np.minimum(turns["pause_s"], math.inf if cap_s is None else cap_s)
-    # A lane that entered more than a round before a request would not reach it.
-    lead_s = np.minimum(reply_s + pause_s, load.round_s or math.inf)
+    lead_s = reply_s + pause_s
+    if load.round_s:
+        # A lane that entered more than a round before a request would not reach it.
+        return Schedule(load, seed, count, _entries(recipe, turns, lead_s.clip(max=load.round_s)))
+    by_trace = np.split(np.roll(lead_s, -1), np.flatnonzero(turns["turn"] == 0)[1:])
+    entries = _entries(recipe, turns, np.ones(len(turns)))
+    return Schedule(load, seed, count, entries, [paces_s.tolist() for paces_s in by_trace])
+
+
+def _entries(
+    recipe: Recipe, turns: NDArray[np.void], weights: NDArray[np.float64]
+) -> list[tuple[int, int]]:
+    """Return traces and turns. Every stretch of the list is stratified by prompt size."""
     by_size = np.argsort(turns["input_tokens"], kind="stable")
-    ends_s = np.cumsum(lead_s[by_size])
-    steps = np.arange(min(load.rounds * max(load.concurrency), _MOST_ENTRIES))
-    moments_s = (uniform(recipe.seed, "entry") + steps * _GOLDEN_STEP) % 1 * ends_s[-1]
-    entered = turns[by_size[np.searchsorted(ends_s, moments_s)]]
+    ends = np.cumsum(weights[by_size])
+    steps = np.arange(min(recipe.load.rounds * max(recipe.load.concurrency), _MOST_ENTRIES))
+    points = (uniform(recipe.seed, "entry") + steps * _GOLDEN_STEP) % 1 * ends[-1]
+    entered = turns[by_size[np.searchsorted(ends, points)]]
     return list(zip(entered["trace"].tolist(), entered["turn"].tolist(), strict=True))

@@ -1,5 +1,6 @@
 """Play a round against an imagined server, to preview its requests, tokens and time."""
 
+import functools
 import heapq
 import itertools
 import math
@@ -73,7 +74,7 @@ class Forecast:
 
     def _warm_up(self, draw: Draw) -> Volume:
         session, extra = self._corpus.session(draw.trace), self._recipe.load.warmup_requests
-        warmup = opening_of(session, draw.start_ratio, extra, draw.entry).warmup
+        warmup = opening_of(session, draw.start_ratio, extra, draw.entry, draw.requests).warmup
         sizes, count = [session.turns[index].input_tokens for index in warmup], len(warmup)
         cacheable = self._cacheable(draw, sum(sizes[1:]))  # the first finds the cache empty
         return Volume(count, sum(sizes), count, cacheable, count * self._speed.ttft_s)
@@ -107,6 +108,9 @@ class Forecast:
         round_s = load.round_s or math.inf
         draws = self._schedule.draws(concurrency, round_, lane)
         total = self._session(next(draws), load.warmup_requests, round_s)
+        if load.requests:
+            plays = (self._session(draw, 0, math.inf) for draw in draws)
+            return functools.reduce(Volume.then, plays, total)
         left = len(range(lane, load.sessions, concurrency)) - 1 if load.sessions else math.inf
         lap = Volume()
         for played in itertools.count(1):
@@ -124,7 +128,7 @@ class Forecast:
 
     def _session(self, draw: Draw, warmup_requests: int, left_s: float) -> Volume:
         self._steps_left -= 1
-        if not (draw.start_ratio or draw.entry or warmup_requests):
+        if not (draw.start_ratio or draw.entry or draw.requests or warmup_requests):
             if draw.trace not in self._whole_plays:
                 self._whole_plays[draw.trace] = self._play(draw, 0, math.inf)
             if (whole := self._whole_plays[draw.trace]).seconds < left_s:
@@ -134,7 +138,7 @@ class Forecast:
 
     def _play(self, draw: Draw, warmup_requests: int, left_s: float) -> Volume:
         session = self._corpus.session(draw.trace)
-        opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry)
+        opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry, draw.requests)
         player = Player(session, opening.past, 0.0, self._recipe.workload.idle_cap_s)
         sent, seconds = imagine(session, player, self._speed, left_s)
         output_tokens = sum(session.turns[index].output_tokens for index in sent)

@@ -17,22 +17,28 @@ class Opening(NamedTuple):
 
 
 def opening_of(
-    session: Session, start_ratio: float, warmup_requests: int, entry: int = 0
+    session: Session,
+    start_ratio: float,
+    warmup_requests: int,
+    entry: int = 0,
+    requests: int | None = None,
 ) -> Opening:
     """Start at a share of the session's recorded time or at an entry, then use up some turns.
 
     A stream that is under way at that instant first sends its last earlier turn, so that the
-    server's cache is as warm as it would have been.
+    server's cache is as warm as it would have been. With `requests`, only so many turns are left to
+    measure. They can be played without the later ones, since every wait is for an earlier turn.
     """
     starts = [turn.recorded_start_s for turn in session.turns]
     instant = min(max(starts), min(starts) + start_ratio * (max(starts) - min(starts)))
     past = [index for index, start in enumerate(starts) if start < instant or index < entry]
     ahead = [index for index, start in enumerate(starts) if start >= instant and index >= entry]
-    unfinished = {session.turns[index].stream for index in ahead}
+    used_up = ahead[: min(warmup_requests, len(ahead) - 1)]
+    end = len(ahead) if requests is None else len(used_up) + requests
+    unfinished = {session.turns[index].stream for index in ahead[:end]}
     last_past = {session.turns[index].stream: index for index in past}
     priming = sorted(index for stream, index in last_past.items() if stream in unfinished)
-    used_up = ahead[: min(warmup_requests, len(ahead) - 1)]
-    return Opening((*priming, *used_up), frozenset((*past, *used_up)))
+    return Opening((*priming, *used_up), frozenset((*past, *used_up, *ahead[end:])))
 
 
 class Player:
@@ -92,6 +98,11 @@ class Player:
         self._in_flight += 1
         self._happened(index, "sent", now)
         return index, due
+
+    @property
+    def unsent(self) -> int:
+        """The turns that are still to be sent."""
+        return len(self._ready) + sum(map(bool, self._unmet.values()))
 
     def skip(self, seconds: float) -> None:
         """Bring every timer forward, the idle cap's too."""

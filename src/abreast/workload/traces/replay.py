@@ -69,7 +69,9 @@ class Replay:
         return self._fitting[model].session(trace)
 
     def requests_in(self, key: RoundKey) -> float:
-        """Estimate an arm's requests in a round of so many `sessions`."""
+        """Estimate an arm's requests in a round of so many `sessions` or `requests`."""
+        if requests := self._recipe.load.requests:
+            return requests
         traces, schedule = self._fitting[key.model].traces, self._schedules[key.model]
         lanes = (schedule.draws(key.concurrency, key.round, n) for n in range(key.concurrency))
         draws = itertools.islice(itertools.chain.from_iterable(lanes), _MOST_DRAWS_COUNTED)
