@@ -93,10 +93,65 @@ class Record(Struct, kw_only=True, gc=False):
     upstream_e2e_ms: float | None = None  # and of `e2e_ms`
     request_bytes: int | None = None  # of the body
 
+    # Only in a run with a tap, for finding the request's calls:
+    mark: str | None = None  # as a `TapCall`'s
+    sent_at: float | None = None  # the moment of sending, on a `TapCall`'s clock
+    prompt_chars: int | None = None  # as a `TapCall`'s
+
     @property
     def error_kind(self) -> str | None:
         """The part of `error` before the server's or our own words."""
         return None if self.error is None else self.error.partition(":")[0]
+
+    @property
+    def usage(self) -> Usage | None:
+        """The reported tokens as disjoint buckets."""
+        return split_usage(
+            self.input_tokens,
+            self.cached_tokens,
+            self.cache_write_tokens,
+            self.output_tokens,
+            self.long_cache_write_tokens,
+        )
+
+
+class TapCall(Struct, kw_only=True, gc=False, omit_defaults=True):
+    """A call that the tap passed on to the upstream. It holds no text.
+
+    Fields in `_at` are seconds on the machine's monotonic clock, which compare only within a round.
+    The first four fields say whose turn it was when the call came.
+    """
+
+    model: str = ""
+    arm: str = ""
+    concurrency: int = 0
+    round: int | None = None  # None while the arm was probed, before its rounds
+
+    api: Literal["chat", "responses", "messages"] | None = None  # None if it asked for no reply
+    # "SESSION-TURN", two salted digests: of the salt that opens a prompt, and of its last words.
+    # A task has no salt, so the first is empty. Repeats of a prompt share their mark.
+    mark: str | None = None
+    request_bytes: int = 0  # of the body
+    prompt_chars: int | None = None  # of the decoded prompt's text, spaces left out
+
+    first_byte_at: float  # of the request
+    last_byte_at: float | None = None
+    first_token_at: float | None = None  # when it left the tap
+    last_token_at: float | None = None
+    ended_at: float
+    # `hung_up`: its caller left first, at `ended_at`. `broken`: the upstream did. `open`: it was
+    # still running when the run ended.
+    ending: Literal["complete", "hung_up", "broken", "unreachable", "open"]
+    status: int | None = None
+    ok: bool = False  # a whole reply without an error, judged as a record's is
+    tap_ms: float | None = None  # how long the tap held the request's last byte and the first token
+
+    served_model: str | None = None
+    input_tokens: int | None = None  # the upstream's own counts, as in a record
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    long_cache_write_tokens: int | None = None
+    output_tokens: int | None = None
 
     @property
     def usage(self) -> Usage | None:

@@ -88,8 +88,8 @@ class RunFolder:
             for partial in self.path.rglob(f".*{layout.PARTIAL_SUFFIX}"):
                 partial.unlink()
             self._open_logs()
-            kept_bytes = max((finished.records_bytes for finished in kept), default=0)
-            self.set_aside(stored.history.attempt, kept_bytes)
+            last = kept[-1] if kept else None
+            self.set_aside(stored.history.attempt, last)
             os.truncate(self.path / layout.JOURNAL, stored.journal.whole_bytes)
         except OSError as error:
             raise layout.cannot_write(self.path, error) from None
@@ -98,22 +98,26 @@ class RunFolder:
             at=datetime.now(UTC),
             command=command,
             salt=salt,
-            records_bytes=kept_bytes,
+            records_bytes=last.records_bytes if last else 0,
         )
         self.append(layout.JOURNAL, event)
         self.sync(layout.JOURNAL)
 
-    def set_aside(self, attempt: int, kept_bytes: int) -> None:
-        """Move the records after those of the finished rounds into `discarded/`."""
-        records = self.path / layout.RECORDS
+    def set_aside(self, attempt: int, last: RoundFinished | None) -> None:
+        """Move the records after the `last` round that counts into `discarded/`, and the calls."""
+        name = f"attempt-{attempt}.jsonl"
+        self._cut(layout.RECORDS, last.records_bytes if last else 0, f"{layout.DISCARDED}/{name}")
+        if (self.path / layout.CALLS).exists():  # nothing reads these again
+            self._cut(layout.CALLS, last.calls_bytes if last else 0, f"{layout.LOGS}/calls.{name}")
+
+    def _cut(self, name: str, kept_bytes: int, aside: str) -> None:
         try:
-            with records.open("rb") as file:
+            with (self.path / name).open("rb") as file:
                 file.seek(kept_bytes)
                 broken_round = file.read()
             if broken_round:
-                name = f"attempt-{attempt}.jsonl"
-                layout.write_atomically(self.path / layout.DISCARDED / name, broken_round)
-            os.truncate(records, kept_bytes)
+                layout.write_atomically(self.path / aside, broken_round)
+                os.truncate(self.path / name, kept_bytes)
         except OSError as error:
             raise layout.cannot_write(self.path, error) from None
 

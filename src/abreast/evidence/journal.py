@@ -14,7 +14,7 @@ class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
     pass
 
 
-class RoundFinished(_Event, frozen=True, kw_only=True, tag="round_finished"):
+class RoundFinished(_Event, frozen=True, kw_only=True, omit_defaults=True, tag="round_finished"):
     """Every arm has played a round, and `records_bytes` of `records.jsonl` are safely on disk."""
 
     model: str
@@ -22,6 +22,7 @@ class RoundFinished(_Event, frozen=True, kw_only=True, tag="round_finished"):
     round: int
     arms: list[ArmRound]
     records_bytes: int
+    calls_bytes: int = 0  # likewise of `calls.jsonl`
 
     @property
     def key(self) -> RoundKey:

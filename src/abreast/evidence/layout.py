@@ -15,6 +15,7 @@ OUTPUT_FORMAT = 1  # of the JSON that commands print, the summary included
 RECIPE = "recipe.toml"
 RECEIPT = "receipt.json"
 RECORDS = "records.jsonl"
+CALLS = "calls.jsonl"  # only with a tap
 JOURNAL = "journal.jsonl"
 LEDGERS = "ledgers.json"
 DISCARDED = "discarded"
@@ -27,7 +28,8 @@ JUNIT = "junit.xml"
 PUBLICATION = "publication.json"
 DIGESTS = "SHA256SUMS"
 
-EVIDENCE = (RECIPE, RECEIPT, RECORDS, JOURNAL, LEDGERS)  # with `discarded/`, all that is analysed
+# With `discarded/`, all that is analysed.
+EVIDENCE = (RECIPE, RECEIPT, RECORDS, CALLS, JOURNAL, LEDGERS)
 RESULTS = (DIGESTS, SUMMARY, MARKDOWN, HTML, JUNIT, PUBLICATION)
 PARTIAL_SUFFIX = ".partial"
 

@@ -1,5 +1,7 @@
 """Write what the engine observes into a run folder, redacted."""
 
+import hashlib
+import os
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -30,7 +32,7 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
 from abreast.recipe.routes import Route, routes_of, who_answered
-from abreast.records import Adaptation, ArmRound, Machine, Record, RoundKey
+from abreast.records import Adaptation, ArmRound, Machine, Record, RoundKey, TapCall
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -51,7 +53,10 @@ class Recorder:
         self._served: dict[tuple[str, str, str | None], str | None] = {}
         self._new_models: list[tuple[Route, str | None]] = []
         self._attempt = run.history.attempt
-        self._kept_bytes = max((each.records_bytes for each in run.history.rounds), default=0)
+        self._last_round = run.history.rounds[-1] if run.history.rounds else None
+        self._mark_salt = os.urandom(16)  # never stored, so that no guess at a text can be tested
+        if run.recipe.tap:
+            self._write(folder.append_bytes, layout.CALLS, b"")
 
     def activity(self, words: str) -> None:
         """Note a step in abreast's own log."""
@@ -70,16 +75,32 @@ class Recorder:
             record.raw_usage = self._redactor.clean_json(record.raw_usage)
             if len(msgspec.json.encode(record.raw_usage)) > LONGEST_RAW_USAGE:
                 record.raw_usage, record.notes = None, (*record.notes, "raw_usage_too_large")
+        record.mark = self._salted(record.mark)
         self.append(layout.RECORDS, record)
+
+    def call(self, call: TapCall) -> None:
+        """Append a call that the tap saw."""
+        call.served_model = self._served_name(self._routes[call.model, call.arm], call.served_model)
+        call.mark = self._salted(call.mark)
+        self.append(layout.CALLS, call)
+
+    def _salted(self, mark: str | None) -> str | None:
+        return mark and "-".join(
+            part and hashlib.blake2b(part.encode(), digest_size=6, key=self._mark_salt).hexdigest()
+            for part in mark.split("-")
+        )
 
     def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
         """Make a round permanent: first its records, then the line that vouches for them."""
         arms = [self._cleaned(self._routes[key.model, arm.arm], arm) for arm in arms]
         self._quote_new_models()
+        calls = self._write(self._folder.sync, layout.CALLS) if self._run.recipe.tap else 0
         size = self._write(self._folder.sync, layout.RECORDS)
         if size is not None:
-            self._kept_bytes = size
-            self._note(RoundFinished(**key._asdict(), arms=arms, records_bytes=size))
+            self._last_round = RoundFinished(
+                **key._asdict(), arms=arms, records_bytes=size, calls_bytes=calls or 0
+            )
+            self._note(self._last_round)
             self._write(self._folder.sync, layout.JOURNAL)
 
     def precision_reached(self, key: RoundKey) -> None:
@@ -89,7 +110,7 @@ class Recorder:
 
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Set aside the records of a round that lost a worker, as resuming would."""
-        self._write(self._folder.set_aside, self._attempt, self._kept_bytes)
+        self._write(self._folder.set_aside, self._attempt, self._last_round)
         self._attempt += 1
         self._note(RoundVoided(**key._asdict(), reason=reason, salt=salt))
         self._write(self._folder.sync, layout.JOURNAL)

@@ -23,7 +23,7 @@ from abreast.recipe.load import RecipeFile, blanked_again, parse_recipe
 from abreast.recipe.places import Keys, spell
 from abreast.recipe.routes import routes_of
 from abreast.recipe.variants import expanded, lowered
-from abreast.records import Record, RoundKey
+from abreast.records import Record, RoundKey, TapCall
 
 T = TypeVar("T")
 
@@ -119,6 +119,10 @@ class StoredRun:
     def records(self) -> Lines[Record]:
         """Return the records that count."""
         return Lines(locate(self.folder, layout.RECORDS), Record)
+
+    def calls(self) -> Lines[TapCall]:
+        """Return the calls that the tap saw, in the order of their ends. Without a tap, none."""
+        return Lines(locate(self.folder, layout.CALLS), TapCall)
 
     def rounds_due(self, model: str, concurrency: int) -> int:
         """Return how many rounds complete a rung: the recipe's, or fewer with `precision_ms`."""

@@ -67,6 +67,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
     },
     model.Model: {"aliases": (), "arms": {}},
     model.Service: {"ready_timeout_s": 120.0, "env": {}, "random_env": (), "files": {}},
+    model.Tap: {"proxy": "auto"},
     model.Ledger: {"tolerance": 0.0},
     model.Gate: {"interval": False},
     model.AgentX: {"version": "1.0.12", "relay": False},

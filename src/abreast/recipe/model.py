@@ -170,6 +170,15 @@ class Service(Settings, frozen=True, kw_only=True):
     metrics_url: str | None = None
 
 
+class Tap(Settings, frozen=True, kw_only=True):
+    """A timing proxy in front of the upstream. Arms and gateways reach it at `{tap.port}`."""
+
+    url: Annotated[str, Meta(min_length=1, description="the upstream's URL")]
+    port: Annotated[int, Meta(ge=1, le=65535, description="a port number")] | None = None
+    ca_file: str | None = None
+    proxy: ProxySetting = "auto"
+
+
 class Consent(Settings, frozen=True, kw_only=True):
     """A provider's permission to exceed the default limit on requests in flight."""
 
@@ -306,5 +315,6 @@ class Recipe(Settings, frozen=True, kw_only=True):
     provider: dict[str, Any] | None = None
     prices: dict[str, Price] = {}
     services: tuple[Service, ...] = ()
+    tap: Tap | None = None
     budget: Budget | None = None
     gates: tuple[Gate, ...] = ()

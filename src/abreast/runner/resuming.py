@@ -88,7 +88,7 @@ def is_finished(stored: StoredRun, kept: list[RoundFinished], say: Callable[[str
             raise EvidenceError(problem, place=str(folder), fix="Restore it, or start a new run.")
         if {each.key for each in kept} >= every_round:
             return True
-    for name in (layout.RECORDS, layout.JOURNAL):
+    for name in (layout.RECORDS, layout.CALLS, layout.JOURNAL):
         if (path := locate(folder, name)) not in (None, folder / name):
             raise InputError("cannot be added to", place=str(path), fix="Decompress it first.")
     if changes:
