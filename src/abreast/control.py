@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Protocol
 
 from abreast.errors import AbreastError
-from abreast.records import Adaptation, ArmRound, Machine, Record, RoundKey
+from abreast.records import Adaptation, ArmRound, DropOut, Machine, Record, RoundKey
 
 
 class Observer(Protocol):
@@ -26,6 +26,9 @@ class Observer(Protocol):
 
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Learn that a round's records do not count, and that the run goes on with a new salt."""
+
+    def dropped_out(self, dropout: DropOut) -> None:
+        """Learn that an arm plays no more, and that the others go on."""
 
     def adapted(self, adaptation: Adaptation) -> None:
         """Learn how requests are written from now on, in a resumed run too."""
@@ -57,6 +60,14 @@ class Stop:
         self.error: AbreastError | None = None
         self.by_budget = False
         self._event = asyncio.Event()
+        self._branches: list[Stop] = []
+
+    def branch(self) -> "Stop":
+        """Return a stop for one part of the run. It follows this one, and not the other way."""
+        self._branches.append(branch := Stop())
+        if self.reason is not None:
+            branch.request(self.reason)
+        return branch
 
     def request(self, reason: str | AbreastError, *, by_budget: bool = False) -> None:
         """Stop the run. An error is kept, to be raised once the evidence is saved."""
@@ -64,6 +75,8 @@ class Stop:
             self.reason, self.by_budget = str(reason), by_budget
             self.error = reason if isinstance(reason, AbreastError) else None
             self._event.set()
+            for branch in self._branches:
+                branch.request(self.reason)
 
     async def wait(self) -> None:
         """Return once a stop is requested."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 from abreast.pricing import Usage, split_usage
 
 Phase = Literal["warmup", "measure"]
+Stage = Literal["install", "start", "load"]
 
 TASK_STREAM = "task"  # a rollout's stream; its session is the task, and its turn the repeat
 NO_ANSWER = "no_answer"  # the note on a rollout in whose reply the grader found none
@@ -222,6 +223,39 @@ class HarnessReport(Struct, frozen=True, kw_only=True):
     theoretical_cache_hit_rate: float | None = None  # 0 to 1
 
 
+class Resources(Struct, frozen=True, kw_only=True):
+    """What an arm's own service used, with all its processes, while requests were measured."""
+
+    cpu_s: float
+    peak_memory_bytes: int  # resident; a page that processes share counts in each
+
+
+class DropOut(Struct, frozen=True, kw_only=True):
+    """A league's gateway failed in or before this round, and played no later one."""
+
+    model: str
+    arm: str
+    concurrency: int
+    round: int
+    stage: Stage
+    reason: str
+
+    @property
+    def key(self) -> RoundKey:
+        """The round's identity."""
+        return RoundKey(self.model, self.concurrency, self.round)
+
+
+class Checks(Struct, frozen=True, kw_only=True):
+    """How a league's gateway did in the checks of `abreast check`, on the API that was measured."""
+
+    arm: str
+    passed: int = 0
+    failed: dict[str, str] = {}  # why, by the check's name
+    not_tested: int = 0  # of those that apply
+    problem: str | None = None  # why none could be carried out
+
+
 class ArmRound(Struct, frozen=True, kw_only=True):
     """What no single record shows about one arm's share of a round."""
 
@@ -236,6 +270,7 @@ class ArmRound(Struct, frozen=True, kw_only=True):
     retries: int | None = None  # calls that an outside engine sent again, inside one record
     router: RouterCounts | None = None
     harness: HarnessReport | None = None
+    resources: Resources | None = None
 
 
 class CorpusTotals(Struct, frozen=True, kw_only=True):

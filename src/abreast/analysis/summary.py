@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 from abreast.evidence.layout import OUTPUT_FORMAT
 from abreast.evidence.receipt import Revision, Tokenizer
 from abreast.recipe.model import RunClass
-from abreast.records import HarnessReport, Machine
+from abreast.records import Checks, DropOut, HarnessReport, Machine
 
 Verdict = Literal["pass", "fail", "invalid"]
 LedgerSource = Literal["prometheus", "file", "provider"]
@@ -247,6 +247,9 @@ class Point(Figures, frozen=True, kw_only=True):
     routing: Routing | None = None
     harness: HarnessReport | None = None  # over all rounds
     relay: Relay | None = None
+    # Of the arm's own service, with all its processes:
+    cpu_ms_per_request: float | None = None
+    peak_memory_mib: float | None = None
     tap: Tapped | None = None  # in a run with a tap
     intervals: Intervals = Intervals()
     paired: Paired = Paired()
@@ -430,6 +433,45 @@ class GateResult(Figures, frozen=True, kw_only=True):
     message: Sentence
 
 
+class Delay(Figures, frozen=True, kw_only=True):
+    """What a league's gateway adds at one concurrency."""
+
+    concurrency: int
+    pairs: int
+    is_hop: bool  # if not, the hop is unknown, and the upstream's own time is in the differences
+    ttft_ms: Estimate
+    e2e_ms: Estimate
+
+
+class Standing(Figures, frozen=True, kw_only=True):
+    """A gateway's row in a league. Figures without a concurrency are over all of them."""
+
+    arm: str
+    title: str | None  # these three as its file says, if it has one
+    version: str | None
+    switched_on: str | None
+    rank: int | None  # one plus the number that are clearly faster; None if it has a fault
+    faults: list[Literal["dropped_out", "failures", "cut_replies", "other_work", "unmeasured"]]
+    dropout: DropOut | None
+    delays: list[Delay]
+    ms_per_100k_tokens: Estimate  # at the lightest concurrency
+    cache_kept: float | None  # its share of cache reads over the baseline's, on the pairs
+    extra_cost: float | None  # as a share of the baseline's, with calls that only the tap saw
+    requests: int
+    failed: int
+    cut_replies: int  # shorter than the baseline's
+    cpu_ms_per_request: float | None
+    peak_memory_mib: float | None
+    checks: Checks | None
+
+
+class LeagueTable(Figures, frozen=True, kw_only=True):
+    """A league's gateways, the best first. They rank by the first delay's `ttft_ms`."""
+
+    simulated: bool  # the upstream is abreast's simulator
+    standings: list[Standing]
+
+
 class Summary(Figures, frozen=True, kw_only=True):
     """Everything that follows from a run's evidence."""
 
@@ -457,6 +499,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     notes: Sentences
     illustrations: Illustrations = field(default_factory=Illustrations)
     receipt: ReceiptFacts | None = None
+    league: LeagueTable | None = None
 
 
 def points_beside(subject: Point | Comparison, points: Iterable[Point]) -> dict[str, Point]:

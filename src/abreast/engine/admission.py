@@ -59,9 +59,15 @@ class AnyAdmission(Protocol):
 
 
 class Admission:
-    """One route's limits, for all who send. An owned server is never paused for or given up on."""
+    """One route's limits, for all who send.
 
-    def __init__(self, route: Route, account: BudgetAccount | None, stop: Stop) -> None:
+    An owned server is never paused for, and is given up on only if its arm `may_drop_out`.
+    """
+
+    def __init__(
+        self, route: Route, account: BudgetAccount | None, stop: Stop, *, may_drop_out: bool = False
+    ) -> None:
+        self._gives_up = may_drop_out or not route.arm.owned
         self.route, self.account, self.stop = route, account, stop
         self.slots = asyncio.Semaphore(route.max_in_flight) if route.max_in_flight else None
         self.throttled_s = self.paused_until = 0.0
@@ -102,13 +108,15 @@ class Admission:
         """Learn from a request that has ended."""
         if not record.ok:
             self.last_failure = monotonic()
-        if self.route.arm.owned or record.error_kind == "cut_off":
+        if not self._gives_up or record.error_kind == "cut_off":
             return
         if record.ok or "context_overflow" in record.notes:
             self._failures = 0
             return
         arm, now = self.route.arm.name, monotonic()
-        if retry_after_s is None:
+        if self.route.arm.owned:
+            retry_after_s = 0.0
+        elif retry_after_s is None:
             retry_after_s = PAUSE_AFTER_BARE_429_S if record.status == 429 else 0.0
         self.paused_until = max(self.paused_until, now + retry_after_s)
         if retry_after_s > LONGEST_RETRY_AFTER_S:

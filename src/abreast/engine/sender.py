@@ -6,6 +6,7 @@ import functools
 import hashlib
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -72,6 +73,7 @@ class Sender:
         on_record: Callable[[Record], None],
         keep_replies: bool,
         open_terms: OpenTerms | None = None,
+        while_measuring: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> None:
         self.route, self.target, self.api = route, target, READERS[route.arm.api]
         ended = functools.partial(has_ended, api=self.api)
@@ -80,6 +82,7 @@ class Sender:
         )
         self.admission, self._stop, self._on_record = admission, stop, on_record
         self._keep_replies, self._open_terms = keep_replies, open_terms
+        self._while_measuring = while_measuring
         self.terms: dict[Phase, Terms] = {"warmup": Terms(), "measure": Terms()}
         self._tasks: set[asyncio.Task[Sent]] = set()
         self._in_flight: set[asyncio.Task[Any] | None] = set()
@@ -94,7 +97,8 @@ class Sender:
             except AbreastError as error:
                 stop.request(str(error))
         self.terms[phase] = terms
-        yield terms
+        with self._while_measuring() if phase == "measure" else contextlib.nullcontext():
+            yield terms
         if opens:
             await asyncio.to_thread(terms.close, stopping=bool(stop.reason))
 

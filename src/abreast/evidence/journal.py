@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import Build
-from abreast.records import Adaptation, ArmRound, Machine, RoundKey
+from abreast.records import Adaptation, ArmRound, Checks, DropOut, Machine, RoundKey
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
@@ -56,6 +56,18 @@ class WorkerJoined(_Event, frozen=True, kw_only=True, tag="worker_joined"):
     machine: Machine
 
 
+class DroppedOut(_Event, frozen=True, kw_only=True, tag="dropped_out"):
+    """A league's gateway failed, and the run went on without it."""
+
+    dropout: DropOut
+
+
+class Checked(_Event, frozen=True, kw_only=True, tag="checked"):
+    """A league's gateway was put through the checks."""
+
+    checks: Checks
+
+
 class Stopped(_Event, frozen=True, kw_only=True, tag="stopped"):
     """The run ended early."""
 
@@ -101,6 +113,8 @@ Event = (
     | PrecisionReached
     | RoundVoided
     | WorkerJoined
+    | DroppedOut
+    | Checked
     | Stopped
     | Resumed
     | Quoted
@@ -118,6 +132,8 @@ class History:
         self.precise_after: set[RoundKey] = set()
         self.quotes: list[Quote] = []
         self.adaptations: list[Adaptation] = []
+        self.dropouts: dict[str, DropOut] = {}  # by arm
+        self.checks: dict[str, Checks] = {}
         self.committed = Committed(tokens=0, usd=None)
         self.stop_reason: str | None = None
         self.resumptions = 0
@@ -134,11 +150,22 @@ class History:
                 self.precise_after.add(RoundKey(event.model, event.concurrency, event.round))
             case RoundVoided():
                 self.attempt += 1
+            case DroppedOut():
+                self.dropouts[event.dropout.arm] = event.dropout
+            case Checked():
+                self.checks[event.checks.arm] = event.checks
             case Stopped():
                 self.stop_reason = event.reason
             case Resumed():
                 self.rounds = self.rounds_within(event.records_bytes)
-                self.precise_after &= {finished.key for finished in self.rounds}
+                kept = {finished.key for finished in self.rounds}
+                self.precise_after &= kept
+                # A gateway gets another try at a round that is played again, if it is installed.
+                self.dropouts = {
+                    arm: out
+                    for arm, out in self.dropouts.items()
+                    if out.key in kept or out.stage == "install"
+                }
                 self.stop_reason = None
                 self.resumptions += 1
                 self.attempt += 1

@@ -17,7 +17,9 @@ from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import (
     Adapted,
+    Checked,
     Committed,
+    DroppedOut,
     Event,
     Noted,
     PrecisionReached,
@@ -32,7 +34,16 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
 from abreast.recipe.routes import Route, routes_of, who_answered
-from abreast.records import Adaptation, ArmRound, Machine, Record, RoundKey, TapCall
+from abreast.records import (
+    Adaptation,
+    ArmRound,
+    Checks,
+    DropOut,
+    Machine,
+    Record,
+    RoundKey,
+    TapCall,
+)
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -118,6 +129,16 @@ class Recorder:
             f"Round {key.round + 1} of {key.model} × {key.concurrency} was set aside, because "
             f"{reason}. The run went on with new salts."
         )
+
+    def dropped_out(self, dropout: DropOut) -> None:
+        """Journal why an arm plays no more."""
+        self._note(DroppedOut(dropout=replace(dropout, reason=self._short(dropout.reason))))
+
+    def checked(self, checks: Checks) -> None:
+        """Journal how an arm did in the checks."""
+        failed = {name: self._short(why) for name, why in checks.failed.items()}
+        problem = checks.problem and self._short(checks.problem)
+        self._note(Checked(checks=replace(checks, failed=failed, problem=problem)))
 
     def adapted(self, adaptation: Adaptation) -> None:
         """Journal a change to the requests."""

@@ -70,6 +70,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
     model.Tap: {"proxy": "auto"},
     model.Ledger: {"tolerance": 0.0},
     model.Gate: {"interval": False},
+    model.League: {"checks": True},
     model.AgentX: {"version": "1.0.12", "relay": False},
     model.Gym: {"version": "0.7.0"},
 }

@@ -270,6 +270,12 @@ class Gate(Settings, frozen=True, kw_only=True):
     interval: bool = False
 
 
+class League(Settings, frozen=True, kw_only=True):
+    """Ranks the arms after the first. One that fails drops out, and the others go on."""
+
+    checks: bool = True
+
+
 class AgentX(Settings, frozen=True, kw_only=True):
     """The official harness, for `engine = "agentx"`."""
 
@@ -318,3 +324,9 @@ class Recipe(Settings, frozen=True, kw_only=True):
     tap: Tap | None = None
     budget: Budget | None = None
     gates: tuple[Gate, ...] = ()
+    league: League | None = None
+
+    @property
+    def entrants(self) -> list[str]:
+        """The names of the arms that a league ranks, and that may drop out of it."""
+        return [arm.name for arm in self.arms[1:]] if self.league else []

@@ -52,6 +52,8 @@ def check_rules(recipe: Recipe) -> None:
     for index, gate in enumerate(recipe.gates):
         _check_gate(gate, ("gates", index), recipe)
     _check_engine(recipe)
+    if recipe.league:
+        _check_league(recipe)
     check_workers(recipe)
 
 
@@ -269,6 +271,22 @@ def _check_engine(recipe: Recipe) -> None:
     if (needed := _WORKLOAD_OF.get(recipe.engine)) and not getattr(recipe.workload, needed):
         problem = f"the engine `{recipe.engine}` takes `{needed}` only"
         raise SettingError(("engine",), problem, "Remove `engine`: the native one takes both.")
+
+
+def _check_league(recipe: Recipe) -> None:
+    needs = {
+        "a baseline and at least one more arm": len(recipe.arms) > 1,
+        "exactly one model": len(recipe.models) == 1 and not recipe.provider,
+        "`traces`": recipe.workload.traces,
+        "the native engine, with one worker": recipe.engine == "native"
+        and (recipe.workers, recipe.ray) == (1, None),
+        "fixed `rounds`, without `precision_ms`": not recipe.load.precision_ms,
+        "`concurrency` in rising order": [*recipe.load.concurrency]
+        == sorted(recipe.load.concurrency),
+    }
+    for need, is_met in needs.items():
+        if not is_met:
+            raise SettingError(("league",), f"a league needs {need}", "Change that, or remove it.")
 
 
 def check_workers(recipe: Recipe) -> None:

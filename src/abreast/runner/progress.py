@@ -23,6 +23,7 @@ class PacedRecorder(Recorder):
     ) -> None:
         super().__init__(folder, run, redactor, stop)
         self._round_s, arms = run.recipe.load.round_s, len(run.recipe.arms)
+        self._entrants = run.recipe.entrants
         self._left = {
             key: (self._round_s or workload.requests_in(key)) * arms for key in run.every_round()
         }
@@ -66,7 +67,8 @@ class PacedRecorder(Recorder):
 
     def round_finished(self, key: RoundKey, arms: list[ArmRound]) -> None:
         """Strike the round off too; or stop, if an arm's server was down for all of it."""
-        if down := [arm for arm, reached in self._reached.items() if not reached]:
+        needed = (arm for arm in self._reached if arm not in self._entrants)
+        if down := [arm for arm in needed if not self._reached[arm]]:
             self._stop.request(f"arm `{down[0]}` could not be reached in round {key.round + 1}")
             return
         super().round_finished(key, arms)

@@ -71,8 +71,12 @@ def resumable(job: Prepared, path: Path, today: Receipt, filled: list[Filled]) -
 
 
 def rounds_to_keep(stored: StoredRun) -> list[RoundFinished]:
-    """Return the finished rounds, up to the first in which a server went down."""
-    down = rounds_of_outages(stored.records())
+    """Return the finished rounds, up to the first in which a server went down.
+
+    When a league's gateway goes down, that is its result.
+    """
+    entrants = stored.recipe.entrants
+    down = rounds_of_outages(record for record in stored.records() if record.arm not in entrants)
     return list(itertools.takewhile(lambda each: each.key not in down, stored.finished_rounds()))
 
 
