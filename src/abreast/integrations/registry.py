@@ -17,6 +17,7 @@ ENGINES: dict[EngineName, str] = {
 # By the setting of a service that names one.
 GATEWAYS = {
     "switchyard": "abreast.integrations.switchyard.gateway:Switchyard",
+    "gateway": "abreast.services.named_gateway:NamedGateway",
 }
 
 
@@ -26,6 +27,6 @@ def integrations_for(source: RecipeFile) -> Integrations:
 
 
 def gateway_of(source: RecipeFile, service: Service, keys: Keys) -> Gateway | None:
-    """Return the gateway that the service at these keys names, if it has no command of its own."""
+    """Return the gateway that the service at these keys names, if it names one."""
     kinds = (resolve_name(home) for name, home in GATEWAYS.items() if getattr(service, name))
     return next((kind(source, service, keys) for kind in kinds), None)

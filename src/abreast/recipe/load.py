@@ -18,6 +18,7 @@ from abreast.files.text import decode
 from abreast.recipe import shape
 from abreast.recipe.defaults import resolved, with_changed_defaults
 from abreast.recipe.effects import check_effects
+from abreast.recipe.gateways import check_gateways, with_gateways
 from abreast.recipe.model import Recipe
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError, is_command
@@ -103,11 +104,14 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
         if not stored:
             refuse_keys_as_names(document)
         shape.convert(document, Recipe)
-        portable, private_values = (document, {}) if stored else make_portable(document)
+        portable, private_values = document, dict[str, str]()
+        if not stored:
+            portable, private_values = make_portable(with_gateways(document, folder))
         recipe = shape.convert(resolved(portable, first=stored), Recipe)
         if not stored:
             portable = with_profiles(portable, recipe, {**os.environ, **private_values})
             recipe = shape.convert(resolved(portable, first=False), Recipe)
+        check_gateways(recipe)
         check_rules(recipe)
         if not stored:
             check_effects(recipe)
@@ -131,7 +135,7 @@ def blanked_again(stored: RecipeFile) -> RecipeFile:
 
 def with_defaults_of(stored: Recipe, source: RecipeFile) -> Recipe:
     """Return a user's recipe with the first defaults, wherever a stored one still has those."""
-    written, _ = make_portable(parse_toml(source.text, source.name))
+    written, _ = make_portable(with_gateways(parse_toml(source.text, source.name), source.folder))
     first = msgspec.convert(resolved(written, first=True), Recipe)
     return msgspec.convert(_nearer(*msgspec.to_builtins([stored, source.recipe, first])), Recipe)
 

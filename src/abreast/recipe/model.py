@@ -53,6 +53,9 @@ Text = Annotated[str, Meta(min_length=1, description="text in quotes")]
 Version = Annotated[
     str, Meta(pattern=r"^\d[\w.+!]{0,60}\Z", description='a version in quotes, such as "1.0.12"')
 ]
+Package = Annotated[
+    str, Meta(pattern=r"^[\w@][^\x00-\x1f]*\Z", description="a package, as its installer takes it")
+]
 Interpreter = Annotated[
     str, Meta(min_length=1, description='a Python version, such as "3.13", or an interpreter')
 ]
@@ -152,12 +155,40 @@ class Switchyard(Settings, frozen=True, kw_only=True):
     revision: Text | None = None
 
 
+class Install(Settings, frozen=True, kw_only=True):
+    """The packages that a gateway needs from each registry. Its own comes first."""
+
+    pypi: tuple[Package, ...] = ()
+    npm: tuple[Package, ...] = ()
+    conda: tuple[Package, ...] = ()
+    python: Interpreter | None = None
+
+
+class GatewayFacts(Settings, frozen=True, kw_only=True):
+    """What a gateway's file says besides its service. abreast writes it into the recipe."""
+
+    name: Name
+    title: Name
+    sha256: Digest  # of the file's meaning
+    version: Version | None = None
+    switched_on: Annotated[str, Meta(min_length=1, description="a sentence on what is switched on")]
+    exposed: bool = False  # it listens beyond loopback
+    translates: bool = False  # it can take one API and send another
+    install: Install = Install()
+    prepare: tuple[Command, ...] = ()
+    urls: Annotated[
+        dict[ApiName, str], Meta(min_length=1, description='a [urls] table, as with chat = "URL"')
+    ]
+    upstreams: dict[ApiName, dict[str, str]] = {}  # the APIs that it sends, and blanks for each
+
+
 class Service(Settings, frozen=True, kw_only=True):
     """A command that abreast starts, waits for, logs and stops."""
 
     name: Name | None = None
     command: Command | None = None
     switchyard: Switchyard | None = None
+    gateway: GatewayFacts | None = None
     port: Annotated[int, Meta(ge=1, le=65535, description="a port number")] | None = None
     ready_url: str | None = None
     ready_timeout_s: Duration = 120.0
@@ -230,6 +261,11 @@ class Arm(Settings, frozen=True, kw_only=True):
     proxy: ProxySetting = "auto"
     timeout_s: Duration = 600.0
     price: Price | None = None
+    gateway: (
+        Annotated[str, Meta(min_length=1, description="a gateway's name, or the path of its file")]
+        | None
+    ) = None
+    allow_exposed: bool = False
     service: Service | None = None
     ledger: Ledger | None = None
     router_url: str | None = None

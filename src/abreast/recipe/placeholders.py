@@ -12,7 +12,9 @@ VARIABLE = re.compile(r"(?<!\$)\$\{(?P<variable>[A-Za-z_]\w*)\}", re.ASCII)
 PORT_OF_SERVICE = re.compile(r"(?<!\$)\{(?:(?P<service>[\w.-]+)\.)?port\}")
 # Whatever `fill` may replace in a recipe.
 BLANK = re.compile(
-    r"\$\$\{|(?<!\$)(?:\$\{[A-Za-z_]\w*\}|\{(?:(?:[\w.-]+\.)?port|python|scratch)\})", re.ASCII
+    r"\$\$\{|(?<!\$)(?:\$\{[A-Za-z_]\w*\}"
+    r"|\{(?:(?:[\w.-]+\.)?port|port[23]|python|scratch|user|upstream_[a-z]+)\})",
+    re.ASCII,
 )
 _ANY_BLANK = re.compile(rf"\$\$\{{|{VARIABLE.pattern}|(?<!\$)\{{(?P<local>[\w.-]+)\}}")
 

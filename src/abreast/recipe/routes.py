@@ -33,6 +33,7 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
     arm: Arm
     arm_keys: Keys
     override_keys: Keys
+    upstream: "Route | None" = None  # the baseline's, if this arm's gateway is put in front of it
 
     @property
     def key(self) -> tuple[str, str]:
@@ -80,12 +81,19 @@ def routes_of(recipe: Recipe) -> list[Route]:
             if name not in arm_names:
                 keys = ("models", model_index, "arms", name)
                 raise SettingError(keys, f"there is no arm `{name}`", suggest(name, arm_names))
+        own: list[Route] = []
         for arm_index, arm in enumerate(recipe.arms):
             keys = ("models", model_index, "arms", arm.name)
             resolved = _overridden(arm, model, keys)
-            routes.append(
-                Route(model=model, arm=resolved, arm_keys=("arms", arm_index), override_keys=keys)
+            route = Route(
+                model=model,
+                arm=resolved,
+                arm_keys=("arms", arm_index),
+                override_keys=keys,
+                upstream=own[0] if own and resolved.gateway else None,
             )
+            own.append(route)
+        routes += own
     return routes
 
 
@@ -109,6 +117,8 @@ def _overridden(arm: Arm, model: Model, keys: Keys) -> Arm:
     arm = msgspec.structs.replace(arm, **changes)
     if arm.url is None and arm.service and arm.service.switchyard:
         return msgspec.structs.replace(arm, url="http://127.0.0.1:{port}/v1")
+    if arm.url is None and arm.service and arm.service.gateway:
+        return msgspec.structs.replace(arm, url=arm.service.gateway.urls.get(arm.api))
     return arm
 
 

@@ -34,6 +34,13 @@ class Target:
     left_out: frozenset[str] = frozenset()  # of the body fields that a workload would add
     proxy: Proxy | None = None
 
+    @property
+    def key(self) -> str | None:
+        """The API key among its credentials."""
+        scheme, _, token = self.credentials.get("authorization", "").partition(" ")
+        bare = self.credentials.get("x-api-key") or self.credentials.get("api-key")
+        return token if scheme.lower() == "bearer" else bare
+
     def adapted(self, route: Route, adaptations: Iterable[Adaptation]) -> "Target":
         """Return it with those of a run's adaptations that bear on its route."""
         ours = [each for each in adaptations if each.model == route.model.name]
@@ -72,7 +79,7 @@ def resolve_target(
     check_path(url, route)
     parts = urlsplit(complete_url(url, arm.api))
     user_info, _, address = parts.netloc.rpartition("@")
-    credentials = _own_headers(route, variables, user_info)
+    credentials = _own_headers(route, variables, ports, user_info)
     if credentials or secrets_in(url, ("url",)):
         check_scheme(url, route.keys_of("url"))
     usual = {
@@ -101,7 +108,9 @@ def resolve_target(
     )
 
 
-def _own_headers(route: Route, variables: Mapping[str, str], user_info: str) -> dict[str, str]:
+def _own_headers(
+    route: Route, variables: Mapping[str, str], ports: Mapping[str, str], user_info: str
+) -> dict[str, str]:
     arm, found = route.arm, []
     if user_info:
         login = unquote(user_info if ":" in user_info else f"{user_info}:")
@@ -115,7 +124,7 @@ def _own_headers(route: Route, variables: Mapping[str, str], user_info: str) -> 
             found.append(("x-api-key", key, keys))
     for name, text in arm.headers.items():
         keys = (*route.keys_of("headers"), name)
-        found.append((name, fill(text, variables, {}, keys), keys))
+        found.append((name, fill(text, variables, ports, keys), keys))
     for name, variable_name in arm.headers_env.items():
         keys = (*route.keys_of("headers_env"), name)
         found.append((name, variable(variable_name, variables, keys), keys))

@@ -137,7 +137,7 @@ class _Attempt:
         job, clean = self._job, self.redactor.clean
         with job.source.locating_errors():
             engine = self._integrations.engine.install(job.source, self.say)
-            tools = [tool for each in job.gateways.values() if (tool := each.install(self.say))]
+            tools = [tool for each in job.gateways.values() for tool in each.install(self.say)]
             services = service_versions(job.source, job.gateways, self._variables, clean)
         command = [clean(word) for word in command_line()]
         reproduces = repeats.receipt.run_id if repeats else None

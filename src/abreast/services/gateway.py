@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Protocol
 
+from msgspec import field
+
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
 from abreast.recipe.places import Keys
@@ -11,9 +13,11 @@ from abreast.services.tool_environment import ToolEnvironment
 
 
 class GatewayService(Service, frozen=True, kw_only=True):
-    """A service with TOML files whose blanks are filled value by value, and so stay quoted."""
+    """A service as a gateway spells it out."""
 
-    documents: dict[str, dict[str, Any]]
+    # TOML files whose blanks are filled value by value, and so stay quoted.
+    documents: dict[str, dict[str, Any]] = field(default_factory=dict)
+    blanks: dict[str, str] = field(default_factory=dict)  # besides those that every service has
 
 
 class Gateway(Protocol):
@@ -31,8 +35,8 @@ class Gateway(Protocol):
     def actions(self) -> Iterable[str]:
         """Say what it would run, and which variable it would send to which host."""
 
-    def install(self, say: Callable[[str], None]) -> ToolEnvironment | None:
-        """Install it, unless it is the user's own build."""
+    def install(self, say: Callable[[str], None]) -> list[ToolEnvironment]:
+        """Install what it needs, which for the user's own build is nothing."""
 
     def provenance(self) -> list[str]:
         """Return what tells this build from others that print the same version."""

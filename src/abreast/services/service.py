@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import re
+import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -19,12 +19,14 @@ import httpx
 import tomlkit
 
 from abreast.control import Observer, Stop
-from abreast.errors import InputError
+from abreast.errors import InputError, first_few
 from abreast.recipe.model import Service
 from abreast.recipe.placeholders import VARIABLE, fill, map_strings
 from abreast.recipe.places import Keys, SettingError
 from abreast.services.environment import HOW_TO_PASS, INHERITED, inherit, variables_named_in
 from abreast.services.gateway import GatewayService
+from abreast.services.listeners import free_port as free_port
+from abreast.services.listeners import listeners_beyond_loopback
 from abreast.services.pages import FETCH_ERRORS, open_page
 from abreast.services.programs import LAST_WORDS_S, end_kept, follow, output_of, start_kept
 
@@ -52,6 +54,8 @@ class ManagedService:
         self.port = settings.port or free_port()
         own = {"port": str(self.port), f"{settings.name}.port": str(self.port)}
         self.blanks = {**ports, **own, "python": sys.executable}
+        self.blanks |= settings.blanks if isinstance(settings, GatewayService) else {}
+        self.pid: int | None = None  # of its supervisor, from which all its processes descend
         self.listeners: list[Callable[[str], None]] = []  # each is given every line of output
         self._folder, self._variables, self._ports = folder, variables, dict(ports)
         self._inherited = inherit(variables, [*INHERITED, *variables_named_in(settings), *passed])
@@ -70,9 +74,18 @@ class ManagedService:
 
     def evidence(self) -> dict[str, str]:
         """Return a gateway's files, with variables left blank as they are in the stored recipe."""
-        return self._documents(
-            lambda text: {name: f"${{{name}}}" for name in VARIABLE.findall(text)}
-        )
+
+        def unfilled(text: str) -> dict[str, str]:
+            return {name: f"${{{name}}}" for name in VARIABLE.findall(text)}
+
+        found, settings = self._documents(unfilled), self.settings
+        if settings.gateway:
+            public = {name: value for name, value in self.blanks.items() if name != "upstream_key"}
+            own = {name: value for name, value in settings.env.items() if name != "PATH"}
+            start = {"command": [*settings.gateway.prepare, settings.command], "env": own}
+            for name, text in (settings.files | {"start.toml": tomlkit.dumps(start)}).items():
+                found[name] = fill(text, unfilled(text), public, ())
+        return found
 
     def _documents(self, variables_for: Callable[[str], Mapping[str, str]]) -> dict[str, str]:
         def filled(text: str, _: Keys) -> str:
@@ -113,6 +126,7 @@ class ManagedService:
             if process:
                 self._watcher = asyncio.create_task(self._watch(process, observer, stop))
                 await self._wait_until_ready(stop)
+                self._check_listeners(process.pid, stop)
             yield
         finally:
             if process and self._watcher:
@@ -155,8 +169,22 @@ class ManagedService:
     async def _start(self, scratch: str) -> asyncio.subprocess.Process:
         for name, text in self._files().items():
             Path(scratch, name).write_text(text, encoding="utf-8")
-        command = [self.fill(word) for word in self.settings.command or ()]
-        return await start_kept(command, cwd=self._folder, env=self._environment(), scratch=scratch)
+        command, folder = [self.fill(word) for word in self.settings.command or ()], self._folder
+        if gateway := self.settings.gateway:
+            # Under one supervisor, which so adopts a daemon that a step leaves running.
+            steps = [shlex.join(map(self.fill, step)) for step in gateway.prepare]
+            command = ["/bin/sh", "-c", " && ".join([*steps, f"exec {shlex.join(command)}"])]
+            folder = Path(scratch)
+        process = await start_kept(command, cwd=folder, env=self._environment(), scratch=scratch)
+        self.pid = process.pid
+        return process
+
+    def _check_listeners(self, pid: int, stop: Stop) -> None:
+        """Stop a gateway that others can reach, unless the user has allowed that."""
+        gateway = self.settings.gateway
+        if gateway and not gateway.exposed and (found := listeners_beyond_loopback(pid)):
+            fix = "Bind it to 127.0.0.1 in its file, or set allow_exposed = true on the arm."
+            stop.request(self._error(f"it listens beyond loopback, on {first_few(found)}", fix))
 
     def _files(self) -> dict[str, str]:
         files = {name: self.fill(text) for name, text in self.settings.files.items()}
@@ -208,7 +236,9 @@ class ManagedService:
             return False
 
     def _error(self, problem: str, fix: str) -> InputError:
-        return InputError(problem, place=f"service `{self.name}`", fix=fix)
+        gateway = self.settings.gateway
+        place = f"gateway `{gateway.name}`" if gateway else f"service `{self.name}`"
+        return InputError(problem, place=place, fix=fix)
 
 
 async def _accepts(host: str, port: int) -> bool:
@@ -223,13 +253,6 @@ async def _accepts(host: str, port: int) -> bool:
 
 def _why_failed(error: Exception) -> str:
     return f"it cannot be run ({getattr(error, 'strerror', None) or error})"
-
-
-def free_port() -> int:
-    """Return a loopback port that nothing listens on just now."""
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
 
 
 def _names_version(printed: str, pin: str) -> bool:

@@ -1,19 +1,24 @@
-"""Install a pinned outside tool into a cached environment of its own, with uv."""
+"""Install a pinned outside tool into a cached environment of its own, from a registry."""
 
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError
+
+Registry = Literal["pypi", "npm", "conda"]
 
 _STAMP = "abreast.json"
 _MOST_WORDS = 600
@@ -24,17 +29,18 @@ class ToolEnvironment(msgspec.Struct, frozen=True, kw_only=True):
 
     requirement: str
     folder: str
-    python_version: str
+    python_version: str  # empty unless it is from PyPI
     packages: dict[str, str]
+    programs: str = "bin"  # the folder of its commands
 
     @property
     def version(self) -> str:
         """The version that was asked for."""
         return self.requirement.partition("==")[2]
 
-    def program(self, name: str) -> str:
-        """Return the path of one of its commands, such as `python`."""
-        return str(Path(self.folder, "bin", name))
+    def program(self, name: str = "") -> str:
+        """Return the path of one of its commands, such as `python`, or of their folder."""
+        return str(Path(self.folder, self.programs, name))
 
 
 def interpreter_of(source: RecipeFile, setting: str | None, keys: Keys) -> str | None:
@@ -52,15 +58,18 @@ def install(
     keys: Keys,
     say: Callable[[str], None],
     also: Sequence[str] = (),
+    registry: Registry = "pypi",
 ) -> ToolEnvironment:
-    """Return the environment for `NAME==VERSION`, which is built on first use.
+    """Return the environment for a pin, as its registry spells it. It is built on first use.
 
     `python` defaults to abreast's own version. `keys` name the table that a failure is blamed on.
     """
     python = python or f"{sys.version_info.major}.{sys.version_info.minor}"
-    digest = hashlib.sha256(repr((requirement, python, *also)).encode()).hexdigest()[:8]
+    platform = python if registry == "pypi" else registry
+    digest = hashlib.sha256(repr((requirement, platform, *also)).encode()).hexdigest()[:8]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = cache / "abreast/tools" / f"{requirement.replace('==', '-')}-{digest}"
+    name = re.sub(r"[^\w.+!-]+", "-", requirement).strip("-")
+    folder = cache / "abreast/tools" / f"{name}-{digest}"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with Path(f"{folder}.lock").open("w") as lock:
@@ -68,7 +77,10 @@ def install(
             if ready := _ready(folder):
                 return ready
             say(f"Installing {requirement} into an environment of its own. This happens once.")
-            return _build(folder, [requirement, *also], python, keys)
+            shutil.rmtree(folder, ignore_errors=True)
+            tool = _INSTALLERS[registry](_Order(folder, [requirement, *also], python, keys))
+            (folder / _STAMP).write_bytes(msgspec.json.encode(tool))
+            return tool
     except OSError as error:
         problem = f"{requirement} cannot be installed in {folder.parent} ({error.strerror})"
         raise SettingError(keys, problem, "Make room, or set XDG_CACHE_HOME.") from None
@@ -80,46 +92,97 @@ def _ready(folder: Path) -> ToolEnvironment | None:
         tool = msgspec.json.decode((folder / _STAMP).read_bytes(), type=ToolEnvironment)
     except (OSError, msgspec.DecodeError):
         return None
-    usable = tool.folder == str(folder) and Path(tool.program("python")).exists()
-    return tool if usable else None
+    has_python = not tool.python_version or Path(tool.program("python")).exists()
+    return tool if tool.folder == str(folder) and has_python else None
 
 
-def _build(folder: Path, requirements: list[str], python: str, keys: Keys) -> ToolEnvironment:
-    def run(command: list[str], problem: str, fix: str) -> bytes:
+@dataclass(frozen=True)
+class _Order:
+    """What is to be installed, and where."""
+
+    folder: Path
+    requirements: list[str]
+    python: str
+    keys: Keys
+
+    def installer(self, candidates: Sequence[str | None], advice: str) -> str:
+        """Return the first of some programs that this machine has."""
+        for name in filter(None, candidates):
+            if found := shutil.which(name):
+                return str(Path(found).absolute())
+        problem = f"{candidates[-1]} is needed to install {self.requirements[0]}"
+        raise SettingError(self.keys, problem, advice)
+
+    def run(self, *command: str, problem: str = "", fix: str = "") -> bytes:
+        """Return what a step prints. If it fails, nothing of the environment is left."""
         # In the cache, so that the user's own project settings do not apply.
         done = subprocess.run(
-            command, cwd=folder.parent, stdin=subprocess.DEVNULL, capture_output=True
+            command, cwd=self.folder.parent, stdin=subprocess.DEVNULL, capture_output=True
         )
         if done.returncode:
-            shutil.rmtree(folder, ignore_errors=True)
-            words = " ".join(done.stderr.decode(errors="replace").split())
-            raise SettingError(keys, f"{problem}: {words[:_MOST_WORDS]}", fix)
+            shutil.rmtree(self.folder, ignore_errors=True)
+            words = " ".join((done.stderr or done.stdout).decode(errors="replace").split())
+            problem = problem or f"{self.requirements[0]} cannot be installed"
+            fix = fix or "Check the version and the network."
+            raise SettingError(self.keys, f"{problem}: {words[:_MOST_WORDS]}", fix)
         return done.stdout
 
-    uv, inside = _find_uv(keys), str(folder / "bin/python")
-    shutil.rmtree(folder, ignore_errors=True)
-    run(
-        [uv, "venv", "--quiet", "--no-project", "--python", python, str(folder)],
-        f"no Python {python} was found for {requirements[0]}",
-        "Install one, and name it with `python` in this table.",
-    )
-    problem = f"{requirements[0]} cannot be installed"
-    fix = "Check `version` and the network, or name another interpreter with `python`."
-    pip = [uv, "--quiet", "pip"]
-    run([*pip, "install", "--compile-bytecode", "--python", inside, *requirements], problem, fix)
-    listed = run([uv, "pip", "list", "--format=json", "--python", inside], problem, fix)
-    tool = ToolEnvironment(
-        requirement=requirements[0],
-        folder=str(folder),
-        python_version=run([inside, "--version"], problem, fix).decode().split()[-1],
-        packages={each["name"]: each["version"] for each in msgspec.json.decode(listed)},
-    )
-    (folder / _STAMP).write_bytes(msgspec.json.encode(tool))
-    return tool
+    def built(
+        self, packages: dict[str, str], python_version: str = "", programs: str = "bin"
+    ) -> ToolEnvironment:
+        """Describe the finished environment."""
+        return ToolEnvironment(
+            requirement=self.requirements[0],
+            folder=str(self.folder),
+            python_version=python_version,
+            packages=packages,
+            programs=programs,
+        )
 
 
-def _find_uv(keys: Keys) -> str:
-    beside_us = shutil.which("uv", path=str(Path(sys.executable).parent))
-    if uv := os.environ.get("UV") or beside_us or shutil.which("uv"):
-        return uv
-    raise SettingError(keys, "uv is needed to install this tool", "Install it: pip install uv")
+def _from_pypi(order: _Order) -> ToolEnvironment:
+    beside_us = str(Path(sys.executable).with_name("uv"))
+    uv = order.installer([os.environ.get("UV"), beside_us, "uv"], "Install it: pip install uv")
+    inside = str(order.folder / "bin/python")
+    order.run(
+        *(uv, "venv", "--quiet", "--no-project", "--python", order.python, str(order.folder)),
+        problem=f"no Python {order.python} was found for {order.requirements[0]}",
+        fix="Install one, and name it with `python` in this table.",
+    )
+    order.run(
+        *(uv, "--quiet", "pip", "install", "--compile-bytecode", "--python", inside),
+        *order.requirements,
+        fix="Check `version` and the network, or name another interpreter with `python`.",
+    )
+    listed = msgspec.json.decode(order.run(uv, "pip", "list", "--format=json", "--python", inside))
+    python_version = order.run(inside, "--version").decode().split()[-1]
+    return order.built({each["name"]: each["version"] for each in listed}, python_version)
+
+
+def _from_npm(order: _Order) -> ToolEnvironment:
+    npm = order.installer(["npm"], "Install Node.js, which brings it.")
+    # Install scripts fetch from other hosts, and what they fetch is not pinned.
+    flags = ("--ignore-scripts", "--no-audit", "--no-fund", "--package-lock", "--loglevel=error")
+    order.run(npm, "install", *flags, "--prefix", str(order.folder), *order.requirements)
+    locked = msgspec.json.decode((order.folder / "package-lock.json").read_bytes())["packages"]
+    packages = {
+        path.partition("node_modules/")[2]: each["version"]
+        for path, each in locked.items()
+        if "node_modules/" in path and "version" in each
+    }
+    return order.built(packages, programs="node_modules/.bin")
+
+
+def _from_conda_forge(order: _Order) -> ToolEnvironment:
+    # The variables are how a shell that knows them only as functions finds them.
+    known = [os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE")]
+    advice = "Install micromamba, mamba or conda, and put it on PATH."
+    conda = order.installer(["micromamba", "mamba", *known, "conda"], advice)
+    flags = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
+    order.run(conda, "create", *flags, "--prefix", str(order.folder), *order.requirements)
+    files = sorted(order.folder.glob("conda-meta/*.json"))
+    listed = (msgspec.json.decode(file.read_bytes()) for file in files)
+    return order.built({each["name"]: each["version"] for each in listed})
+
+
+_INSTALLERS = {"pypi": _from_pypi, "npm": _from_npm, "conda": _from_conda_forge}

@@ -93,12 +93,12 @@ class Switchyard:
             named = [text] if keys[-1] == "api_key_env" else VARIABLE.findall(text)
             yield from (f"send ${name} to {clients.get(keys[:2], hosts)}" for name in named)
 
-    def install(self, say: Callable[[str], None]) -> ToolEnvironment | None:
-        """Return the environment of the pinned release, or None for a user's own build."""
+    def install(self, say: Callable[[str], None]) -> list[ToolEnvironment]:
+        """Return the environment of the pinned release, or none for a user's own build."""
         if (version := self._settings.version) is None:
-            return None
+            return []
         python = interpreter_of(self._source, self._settings.python, (*self._keys, "python"))
-        return install(f"nemo-switchyard=={version}", python=python, keys=self._keys, say=say)
+        return [install(f"nemo-switchyard=={version}", python=python, keys=self._keys, say=say)]
 
     def provenance(self) -> list[str]:
         """Return the digest of a user's build, and what is known of its revision."""
@@ -119,8 +119,8 @@ class Switchyard:
 
     def service(self, *, prompt_cache: bool = True) -> GatewayService:
         """Return its command, pages and routes, under whatever the recipe sets itself."""
-        own, tool = self._service, self.install(say=lambda _: None)
-        program = [tool.program("python"), "-I", serve.__file__] if tool else [str(self._binary())]
+        own, pythons = self._service, [t.program("python") for t in self.install(lambda _: None)]
+        program = [*pythons, "-I", serve.__file__] if pythons else [str(self._binary())]
         routes = self._routes if prompt_cache else self._without_prompt_cache()
         settings: dict[str, Any] = asdict(own) | {
             "command": (*program, *_FLAGS),

@@ -144,8 +144,10 @@ def _settings_of(
     written: set[str],
     variables: Mapping[str, str],
 ) -> dict[str, Any]:
-    url, api = _filled(route.arm.url or "", variables), route.arm.api
-    name, model = _profile_of(route, variables), _filled(route.requested_model, variables).lower()
+    far = route.upstream or route  # a named gateway is sent what its baseline is sent
+    url, api = _filled(far.arm.url or "", variables), route.arm.api
+    name = route.arm.profile or _profile_of(far, variables)
+    model = _filled(far.requested_model, variables).lower()
     if name not in (None, NO_PROFILE, *profiles()):
         fix = suggest(name or "", [*profiles(), NO_PROFILE])
         raise SettingError(route.keys_of("profile"), f"there is no profile `{name}`", fix)
