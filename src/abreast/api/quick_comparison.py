@@ -1,64 +1,28 @@
 """Compare URLs without a recipe: write one from the arguments, and run it."""
 
 import itertools
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
-import tomlkit
-
+from abreast.api.flags import budget_table, hub_address_of, in_terms_of_flags, recipe_of, run_saying
 from abreast.errors import InputError, suggest
 from abreast.files.compression import AnyPath
 from abreast.files.hub import HubAddress
-from abreast.integrations.registry import integrations_for
 from abreast.recipe.apis import api_named_by
-from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import Adaptable, ApiName
-from abreast.recipe.places import Keys, LocatedError
 from abreast.recipe.routes import complete_url, is_loopback
 from abreast.recipe.target import host_of
 from abreast.runner.importing import Prices
-from abreast.runner.run import Listener, RunResult, execute
-from abreast.workload.traces.sources import AGENTX_MINI, fetch_traces, traces_address
+from abreast.runner.run import Listener, RunResult
+from abreast.workload.traces.sources import AGENTX_MINI
 
 TOKENS_PER_URL = 250_000
 MINI_TOKENS_PER_URL = 10_000_000  # a session of agentx-mini averages 640,000, and four are played
 
 _DEFAULT_TRACES = "builtin:smoke"
 _ROUNDS = 4
-_FLAGS = {
-    "api": "--api",
-    "api_key_env": "--api-key-env",
-    "budget": "--budget-tokens",
-    "concurrency": "--concurrency",
-    "duration_s": "--duration",
-    "extra_body": "--ignore-eos",
-    "max_context": "--max-context",
-    "models": "--model",
-    "output_limit_field": "--output-limit-field",
-    "precision_ms": "--precision-ms",
-    "rounds": "--rounds",
-    "scale": "--scale",
-    "sessions": "--sessions",
-    "traces": "--traces",
-}
-_PHRASES = {
-    r"`tools` from \[workload\]": "--tools",
-    r'Set ((?:cache_markers|cache_key_field|reasoning_field) = "\w+") on': (
-        r"Write a recipe with \1 on"
-    ),
-    r"the arm's `url`|`url`": "the URL",
-    r"in `extra_body`": "in a recipe's extra_body",
-    r" or `headers_env`": "",
-    r"set `owned = true`": "pass --owned",
-    r"on the arm: consent": "in a recipe: consent",
-    r"set `ca_file`": "write a recipe with `ca_file`",
-    r"the recipe's folder": "the current folder",
-    **{f"`{setting}`": flag for setting, flag in _FLAGS.items()},
-}
 
 
 def compare(
@@ -108,7 +72,7 @@ def compare(
     _check_keys(urls, api_key_env)
     priced = _price_settings(prices or {}, [*names, model])
     traces = str(traces or _DEFAULT_TRACES)
-    address = None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
+    address = hub_address_of(traces)
     is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
     apis = [api_named_by(url) or api for url in urls]
     if output_limit_field and not {"chat", None}.intersection(apis):
@@ -152,25 +116,10 @@ def compare(
         "arms": arms,
         "models": [{"name": model} | priced.get(model, {})],
     }
-    if budget_tokens is None and not owned:
-        budget_tokens = (MINI_TOKENS_PER_URL if is_mini else TOKENS_PER_URL) * len(urls)
-        remarks.append(
-            f"These URLs may cost money, so the run has a budget of {budget_tokens:,} tokens. "
-            "Change it with --budget-tokens, or pass --owned."
-        )
-    if budget_tokens is not None:
-        document["budget"] = {"tokens": budget_tokens}
-    try:
-        source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
-        if address:  # only now, so that a mistake in a flag costs no download
-            document["workload"]["traces"] = fetch_traces(address).address
-            source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
-        if listener:
-            for remark in remarks:
-                listener.say(remark)
-        return execute(source, integrations_for(source), out=out, listener=listener)
-    except InputError as error:
-        raise _in_terms_of_flags(error) from None
+    usual = (MINI_TOKENS_PER_URL if is_mini else TOKENS_PER_URL) * len(urls)
+    document |= budget_table(budget_tokens, None if owned else usual, remarks)
+    with in_terms_of_flags("URL", first_arm=0):
+        return run_saying(recipe_of(document), remarks, out, listener)
 
 
 def _named(words: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -210,28 +159,3 @@ def _is_local(url: str) -> bool:
         return is_loopback(urlsplit(complete_url(url)).hostname or "")
     except ValueError:  # reading the recipe will say what is wrong with it
         return False
-
-
-def _in_terms_of_flags(error: InputError) -> InputError:
-    """Reword a mistake for someone who wrote a command line and has seen no recipe."""
-
-    def reworded(text: str) -> str:
-        for phrase, words in _PHRASES.items():
-            text = re.sub(phrase, words, text)
-        return text
-
-    fix = error.fix and reworded(error.fix)
-    if isinstance(error, LocatedError):
-        return InputError(reworded(error.problem), place=_flag_of(error.keys), fix=fix)
-    return InputError(error.problem, place=error.place, fix=fix)  # perhaps a server's own words
-
-
-def _flag_of(keys: Keys) -> str | None:
-    match keys:
-        case (_, _, "price", *_):
-            return "--price"
-        case ("arms", int(index)) | ("arms", int(index), "url" | "name"):
-            return f"URL {index + 1}"
-        case ("arms",):
-            return "URL"
-    return next((_FLAGS[key] for key in keys if isinstance(key, str) and key in _FLAGS), None)

@@ -1,0 +1,123 @@
+"""What the verbs share that write a recipe from their flags."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from abreast.errors import InputError
+from abreast.files.compression import AnyPath
+from abreast.integrations.registry import integrations_for
+from abreast.recipe.load import RecipeFile, parse_recipe
+from abreast.recipe.places import Keys, LocatedError
+from abreast.runner.run import Listener, RunResult, execute
+from abreast.workload.traces.sources import fetch_traces, traces_address
+
+_FLAGS = {
+    "api": "--api",
+    "api_key_env": "--api-key-env",
+    "budget": "--budget-tokens",
+    "concurrency": "--concurrency",
+    "duration_s": "--duration",
+    "extra_body": "--ignore-eos",
+    "max_context": "--max-context",
+    "models": "--model",
+    "output_limit_field": "--output-limit-field",
+    "precision_ms": "--precision-ms",
+    "requests": "--requests",
+    "rounds": "--rounds",
+    "scale": "--scale",
+    "sessions": "--sessions",
+    "tap": "--upstream",
+    "traces": "--traces",
+}
+_PHRASES = {
+    r"`tools` from \[workload\]": "--tools",
+    r'Set ((?:cache_markers|cache_key_field|reasoning_field) = "\w+") on': (
+        r"Write a recipe with \1 on"
+    ),
+    r"the arm's `url`|`url`": "the URL",
+    r"in `extra_body`": "in a recipe's extra_body",
+    r" or `headers_env`": "",
+    r"set `owned = true`": "pass --owned",
+    r"on the arm: consent": "in a recipe: consent",
+    r"set `ca_file`": "write a recipe with `ca_file`",
+    r"set allow_exposed = true on the arm": "pass --allow-exposed",
+    r'Give the baseline api = "(\w+)"': r"Pass --api \1",
+    r"the recipe's folder": "the current folder",
+    **{f"`{setting}`": flag for setting, flag in _FLAGS.items()},
+}
+
+
+def budget_table(tokens: int | None, usual: int | None, remarks: list[str]) -> dict[str, Any]:
+    """Return the recipe's budget: the one asked for, or else the `usual` one, with a remark."""
+    if tokens is None and usual is not None:
+        tokens = usual
+        remarks.append(
+            f"These URLs may cost money, so the run has a budget of {tokens:,} tokens. "
+            "Change it with --budget-tokens, or pass --owned."
+        )
+    return {} if tokens is None else {"budget": {"tokens": tokens}}
+
+
+def hub_address_of(traces: str) -> str | None:
+    """Return where on the hub these traces are, unless they are on disk or built in."""
+    return None if os.path.exists(traces) else traces_address(traces)  # noqa: PTH110
+
+
+def recipe_of(document: dict[str, Any]) -> RecipeFile:
+    """Read a recipe's tables as if from a file in the current folder, and fetch its traces."""
+    source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
+    # Only now, so that a mistake in a flag costs no download.
+    if address := hub_address_of(document["workload"]["traces"]):
+        document["workload"]["traces"] = fetch_traces(address).address
+        source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
+    return source
+
+
+def run_saying(
+    source: RecipeFile, remarks: list[str], out: AnyPath | None, listener: Listener | None
+) -> RunResult:
+    """Say what was chosen for the user, and run the recipe."""
+    if listener:
+        for remark in remarks:
+            listener.say(remark)
+    return execute(source, integrations_for(source), out=out, listener=listener)
+
+
+@contextlib.contextmanager
+def in_terms_of_flags(argument: str, first_arm: int) -> Iterator[None]:
+    """Reword a mistake for someone who wrote a command line and has seen no recipe.
+
+    The arms from `first_arm` on were each given as an `argument`, and any other as --upstream.
+    """
+    try:
+        yield
+    except InputError as error:
+        fix = error.fix and _reworded(error.fix)
+        if isinstance(error, LocatedError):
+            place = _flag_of(error.keys, argument, first_arm)
+            raise InputError(_reworded(error.problem), place=place, fix=fix) from None
+        # Its problem may be a server's own words.
+        raise InputError(error.problem, place=error.place, fix=fix) from None
+
+
+def _reworded(text: str) -> str:
+    for phrase, words in _PHRASES.items():
+        text = re.sub(phrase, words, text)
+    return text
+
+
+def _flag_of(keys: Keys, argument: str, first_arm: int) -> str | None:
+    match keys:
+        case (_, _, "price", *_):
+            return "--price"
+        case ("arms", int(index)) | ("arms", int(index), "url" | "name" | "gateway"):
+            return f"{argument} {index - first_arm + 1}" if index >= first_arm else "--upstream"
+        case ("arms",):
+            return argument
+    return next((_FLAGS[key] for key in keys if isinstance(key, str) and key in _FLAGS), None)
