@@ -22,7 +22,7 @@ from abreast.host import describe_machine
 from abreast.recipe.digest import recipe_digest
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.variants import lowered
-from abreast.records import ArmRound, Dataset, Record
+from abreast.records import ArmRound, Dataset, Record, TapCall
 from abreast.runner.preparation import quotes_of
 from abreast.runner.run import conclude
 
@@ -89,7 +89,8 @@ def made_up_evidence(
 ):
     """Write and seal a run of arms `direct` and `proxy`, with no summary or report.
 
-    `change` edits each typical record in place. If it returns a list, that replaces the record.
+    `change` edits each typical record in place. If it returns a list, that replaces the record,
+    and may hold a tap's calls too.
     """
     document = {
         "name": "made-up",
@@ -112,7 +113,8 @@ def made_up_evidence(
                 record = typical(model.name, route.name, lanes, round_, session, turn)
                 replaced = change(record)
                 for written in replaced if isinstance(replaced, list) else [record]:
-                    run.append(layout.RECORDS, written)
+                    is_call = isinstance(written, TapCall)
+                    run.append(layout.CALLS if is_call else layout.RECORDS, written)
             if round_ not in unfinished:
                 finished = RoundFinished(
                     model=model.name,

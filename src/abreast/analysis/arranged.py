@@ -10,10 +10,12 @@ import numpy as np
 
 from abreast.analysis.doubts import doubt
 from abreast.analysis.endings import HIDDEN_FAILURE, fail, judge_ending
+from abreast.analysis.joining import NONE
 from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats
 from abreast.analysis.table import COLUMNS, UNNAMED, PointKey, Requests, identity, key_of
 from abreast.analysis.tally import Tally, cost_of
+from abreast.analysis.tapped import TapJoin
 from abreast.analysis.usage import CacheCounting, Departure
 from abreast.endings import ENDED_BADLY
 from abreast.errors import EvidenceError
@@ -115,6 +117,7 @@ class Analysis:
         building = {tuple(key): (data, _Rows(), _Rows()) for key, data in self.points.items()}
         plays = self.plays
         sessions: dict[str, int] = {}
+        tap = TapJoin(self.run) if self.run.recipe.tap else None
         for record in records:
             found = building.get((record.model, record.arm, record.concurrency))
             if found is None:
@@ -130,7 +133,11 @@ class Analysis:
             is_measured = record.phase == "measure"
             price = self.run.prices.price(*answerer)
             cost = (data.tally if is_measured else self.warmup).add(record, price)
-            if OVER_BUDGET in record.notes:  # abreast closed it, so it says nothing of the arm
+            was_closed = OVER_BUDGET in record.notes  # by abreast, so it says nothing of the arm
+            if tap:
+                row_number = len(measured) if is_measured and not was_closed else NONE
+                tap.see(record, row_number, streamed=data.route.arm.stream)
+            if was_closed:
                 continue
             if (
                 record.input_tokens is not None
@@ -156,6 +163,9 @@ class Analysis:
                 data.failed_priming += 1
         for data, measured, openers in building.values():
             data.measured, data.openers = measured.finish(), openers.finish()
+        if tap:
+            for key, seen in tap.finish({k: d.measured for k, d in self.points.items()}).items():
+                self.points[key].tap = seen
         return sessions
 
     def _subjects(self, sessions: dict[str, int]) -> dict[str, Subject]:
@@ -173,6 +183,9 @@ class _Rows:
     def __init__(self) -> None:
         self._blocks: list[Floats] = []
         self._batch: list[tuple[Any, ...]] = []
+
+    def __len__(self) -> int:
+        return _BATCH * len(self._blocks) + len(self._batch)
 
     def add(self, row: tuple[Any, ...]) -> None:
         self._batch.append(row)

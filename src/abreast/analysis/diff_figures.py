@@ -63,6 +63,9 @@ def compared(first: "RunSeries", second: "RunSeries") -> dict[Name, Figure]:
     changes = {name: Change(first.series.get(name), second.series.get(name)) for name in names}
     figures = {}
     for name, change in changes.items():
+        sources = {run.hop_sources.get(name.key) for run in (first, second)} - {None}
+        if name.family in HOP_LATENCIES and len(sources) > 1:
+            continue  # by the server's word, the wait in its queue is inside, and by the tap not
         share, sized = OVERHEAD_TOLERANCE if name.metric.endswith("delta") else TOLERANCE, change
         if name.metric == "wall_ms_per_token.delta":  # as much as throughput may move
             share, sized = TOLERANCE, changes[name._replace(metric=name.family)]
@@ -82,6 +85,7 @@ class RunSeries:
         self.analysis = analysis
         self.baselines = {key_of(each): each.baseline for each in summary.comparisons}
         self.unqueued = {(c.model, c.arm) for c in summary.comparisons if not c.upstream_saturated}
+        self.hop_sources = {key_of(c): c.hop_source for c in summary.comparisons if c.hop_source}
         self.series: dict[Name, Series] = {}
         self._points = {key_of(point): point for point in summary.points}
         self._plays = np.array([zlib.crc32(repr(play).encode()) for play in analysis.plays], float)

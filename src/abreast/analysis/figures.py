@@ -11,6 +11,7 @@ from abreast.analysis import statistics as stats
 from abreast.analysis.arranged import Analysis, Subject
 from abreast.analysis.buffering import buffering_of
 from abreast.analysis.facts import RungFacts
+from abreast.analysis.hop import with_hop
 from abreast.analysis.ledgers import covers
 from abreast.analysis.point_data import PointData
 from abreast.analysis.reward_interval import reward_estimate
@@ -115,6 +116,7 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
         clock_lag_ms=distribution(good.clock_lag_ms),
         harness=harness_of(reports, measured),
         relay=relay,
+        tap=data.tap.counts() if data.tap else None,
     )
 
 
@@ -158,7 +160,6 @@ def _worst(values: list[float | None]) -> float | None:
 def _comparison(arm: Point, baseline: Point, pairs: Pairs, rung: RungFacts) -> Comparison:
     rounds, sizes = pairs.arm.round, pairs.arm.planned_input_tokens
     ttft, e2e, tpot, cost = map(pairs.deltas, ("ttft_ms", "e2e_ms", "tpot_ms", "cost_usd"))
-    hop_ttft, hop_e2e = (difference(pairs.deltas(m), rounds) for m in ("hop_ttft_ms", "hop_e2e_ms"))
     by_prompt_size = [
         summary.PromptSize(
             from_tokens=low,
@@ -172,7 +173,7 @@ def _comparison(arm: Point, baseline: Point, pairs: Pairs, rung: RungFacts) -> C
     # Subtracting a bound, or from one, would invent a difference in cost.
     bounded = baseline.cost_is_upper_bound or arm.cost_is_upper_bound
     has_tpot = baseline.tpot_ms.count and arm.tpot_ms.count
-    return Comparison(
+    comparison = Comparison(
         **key_of(arm)._asdict(),
         baseline=baseline.arm,
         pairs=len(pairs),
@@ -184,12 +185,11 @@ def _comparison(arm: Point, baseline: Point, pairs: Pairs, rung: RungFacts) -> C
         e2e_ms=difference(e2e, rounds),
         cost_usd=Difference() if bounded else difference(cost, rounds, np.mean),
         by_prompt_size=by_prompt_size,
-        hop_ttft_ms=hop_ttft if hop_ttft.pairs else None,
-        hop_e2e_ms=hop_e2e if hop_e2e.pairs else None,
         counterbalanced=arm.rounds > 1,
         cost_ratio=ratios.cost_ratio(arm, baseline, pairs),
         error_rate=ratios.added_error_rate(pairs),
     )
+    return with_hop(comparison, pairs, tapped=arm.tap is not None)
 
 
 def _with_rewards(

@@ -20,10 +20,11 @@ FEWEST_PAIRS = 30  # with fewer, even a harm to every third request may go unnam
 
 _COSTS_OF_ANSWERS = re.compile(r"\b(cost_usd|usd_per_million_tokens|usd_per_session)\b(?!\.pairs)")
 _COSTS_WITH_CLASSIFIER = re.compile(r"\b(usd_per_correct|usd_per_rollout|cost_ratio)\b")
-_LATENCY = re.compile(r"((?:hop_)?(?:ttft|e2e)_ms|tpot_ms|longest_stall_ms)\.(?!count|pairs)")
+_LATENCY = re.compile(r"((?:hop_\w+|ttft|e2e|tpot|longest_stall)_ms)\.(?!count|pairs)")
 # A failure's latency, and the least that a mean or a percentile which it touches can come to.
 # Infinity would turn those into NaN.
 _NEVER_MS, _UNBOUNDED_MS = 1e30, 1e15
+_NOTABLE_COST = 0.01  # of an arm's own
 
 
 def judge_gates(
@@ -127,9 +128,12 @@ def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) 
     compares = metric in COMPARISON_METRICS
     has_floor, has_ceiling = gate.min is not None, gate.max is not None
     # A gate that names its concurrency asks for the net effect there, and gets it.
-    on_hop = compares and "_ms." in metric and gate.concurrency is None
-    if on_hop and all(r.queueing for r in rungs if r.baseline.point.model == own.model):
-        return "but the upstream is saturated at every rung, which hides the hop's cost"
+    on_hop = compares and re.search(r"_ms[._]", metric) and gate.concurrency is None
+    is_tapped = arm.comparison is not None and arm.comparison.hop_source == "tap"
+    queues = all(r.queueing for r in rungs if r.baseline.point.model == own.model)
+    if on_hop and queues and not (is_tapped and metric.startswith("hop_")):
+        way_out = ": gate on `hop_ttft_ms` or `hop_e2e_ms`" * is_tapped
+        return f"but the upstream is saturated at every rung, which hides the hop's cost{way_out}"
     if has_ceiling and own.failed and re.match(r"paired\.\w+_ms\.|per_session\.wait_s", metric):
         return f"without its {own.failed:,} failures, each slower than any bound"
     if has_floor and MARGINS.fullmatch(metric) and not _beats_chance(rung.baseline):
@@ -140,6 +144,8 @@ def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) 
         if too_high or (has_ceiling and _pays_classifier(own)):
             return "without the classifier, which `routing.classifier_cost_usd` holds"
     too_low = has_ceiling and _COSTS_WITH_CLASSIFIER.search(metric)
+    if (too_low or (has_ceiling and _COSTS_OF_ANSWERS.search(metric))) and _pays_unseen(own):
+        return "without its retries and added calls, which `tap.unseen_cost_usd` holds"
     too_high = has_floor and metric.startswith("mix.over_mix.")
     if (too_low or too_high) and own.usd_per_correct_is_lower_bound:
         return "without the classifier, whose calls were not seen"
@@ -151,6 +157,14 @@ def _beats_chance(baseline: ArmView) -> bool:
     done, chance = baseline.requests.graded(), baseline.data.dataset.chance_reward or 0
     low = reward_estimate(2 * done.reward - 1, done.session).low  # it takes values from -1 to 1
     return low is not None and (low + 1) / 2 > chance
+
+
+def _pays_unseen(point: Point) -> bool:
+    """Tell whether calls that only the tap saw may add notably to an arm's cost."""
+    if not (point.tap and point.tap.calls):
+        return False
+    usd = point.tap.unseen_cost_usd
+    return usd is None or usd > _NOTABLE_COST * float(point.cost_usd or 0)
 
 
 def _pays_classifier(point: Point) -> bool:

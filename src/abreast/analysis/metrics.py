@@ -40,6 +40,13 @@ _RESTS_ON = {
     "cache_loss": "cache_read_share",
     "cache_unused": "cache_read_share",
     "cache_contamination": "cache_read_share",
+    "gateway_retries": "tap.retries",
+    "added_calls": "tap.added_calls",
+    "self_answered": "tap.self_answered",
+    "left_running": "tap.left_running",
+    "prompt_grown": "hop_in_ms.delta",
+    "tap_saturated": "tap.calls",
+    "hop_unknown": "tap.calls",
 }
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from abreast.analysis.statistics import Floats
 from abreast.analysis.table import PointKey, Requests
 from abreast.analysis.tally import Tally
+from abreast.analysis.tapped import Seen
 from abreast.endings import is_known
 from abreast.evidence.receipt import Proxied
 from abreast.pricing import Price
@@ -40,6 +41,7 @@ class PointData:
     measured: Requests = field(init=False)
     # The first request of each session, warm-up included: no cache can honestly serve these.
     openers: Requests = field(init=False)
+    tap: Seen | None = None  # in a run with a tap
     failed_priming: int = 0
     cut_short: int = 0  # rollouts that reached the output limit without an answer
     tally: Tally = field(default_factory=Tally)

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from abreast.analysis.hop import tapped_hop
 from abreast.analysis.summary import Comparison, Finding, Summary, points_beside
 
 # An arm that does other work than it was asked to may look faster and cheaper for it.
-_OTHER_WORK = ("failures_hidden", "model_substituted", "output_length_ignored")
-_MEASURED = ("costs_more", "slow_minority", "slower_decode", "worse_under_load")
+_OTHER_WORK = ("failures_hidden", "model_substituted", "output_length_ignored", "self_answered")
+_UNSEEN = ("gateway_retries", "added_calls")  # their cost is in no reply
+_MEASURED = ("costs_more", "slow_minority", "slower_decode", "worse_under_load", *_UNSEEN)
 _CAUSES = ("cache_discount_lost", "cache_loss", "buffering")
 HARMS = ("more_failures", *_OTHER_WORK, *_MEASURED, *_CAUSES)
 _CAUSE_SHARE = (
@@ -57,6 +59,6 @@ def _overhead_share(comparison: Comparison, summary: Summary, harms: list[Harm])
     """The time to the last token counts unless `slower_decode` stands for it."""
     is_told = any(harm.finding and harm.finding.code == "slower_decode" for harm in harms)
     times = [comparison.ttft_ms, *([] if is_told else [comparison.e2e_ms])]
-    added = [each.delta or 0 for each in times if (each.low or 0) > 0]
+    added = [t.delta or 0 for t in (*times, tapped_hop(comparison)) if t and (t.low or 0) > 0]
     reply_ms = points_beside(comparison, summary.points)[comparison.baseline].e2e_ms.mean
     return max(added) / reply_ms if reply_ms and added else -1

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from abreast.analysis.chance import beyond_chance
-from abreast.analysis.diff_figures import Figure, Name, RunSeries, bad_way
+from abreast.analysis.diff_figures import HOP_LATENCIES, Figure, Name, RunSeries, bad_way
 from abreast.analysis.statistics import median, tidy
 from abreast.analysis.summary import Verdict
 from abreast.analysis.table import PointKey
@@ -15,7 +15,7 @@ LARGE = 0.5  # of the arm's own figure in the first run: a pass must rule such a
 # A change in a count by so many requests may be chance, even if every round shows the same.
 FEWEST_REQUESTS = 3
 _COUNTED = ("error_rate", "reward", "mean_reward")
-_QUEUED = "needs a lighter rung, since the upstream's queue can hide any delay of a hop."
+_QUEUED = "needs a lighter rung or a tap, since the upstream's queue can hide any delay of a hop."
 _ONE_SIDED = 0.9  # each end of this interval is a 95% bound
 
 
@@ -67,10 +67,11 @@ def judge(
             reasons.append(f"{_place(key)} is not in the second run.")
         elif not _is_baseline(key, first, second):
             has_baseline = first.baselines.get(key, "") == second.baselines.get(key)
-            bars |= (own := _bars(key, figures, has_baseline=has_baseline))
+            is_tapped = first.hop_sources.get(key) == second.hop_sources.get(key) == "tap"
+            bars |= (own := _bars(key, figures, has_baseline=has_baseline, is_tapped=is_tapped))
             if not any(name.family in ("e2e_ms", "tpot_ms") for name in own):
                 reasons.append(f"{_place(key)} has no time for whole replies in either run.")
-            if has_baseline and key[:2] not in first.unqueued & second.unqueued:
+            if has_baseline and not is_tapped and key[:2] not in first.unqueued & second.unqueued:
                 reasons.append(f"{_place(key)} {_QUEUED}")
     # Each figure that chance could move by its tolerance is one more risk of a false alarm.
     tries = max(1, sum(figures[name].is_noisy for name in bars))
@@ -93,8 +94,10 @@ def _is_baseline(key: PointKey, first: RunSeries, second: RunSeries) -> bool:
     return any(other._replace(arm=baseline) == key for other, baseline in shared)
 
 
-def _bars(key: PointKey, figures: dict[Name, Figure], *, has_baseline: bool) -> dict[Name, _Bar]:
-    """Return the figures that a point is judged on."""
+def _bars(
+    key: PointKey, figures: dict[Name, Figure], *, has_baseline: bool, is_tapped: bool
+) -> dict[Name, _Bar]:
+    """Return the figures that a point is judged on. No queue hides a tapped hop, so that counts."""
     bars: dict[Name, _Bar] = {}
     for own, overhead, points, part_of in WATCHED:
         metric = overhead if has_baseline else own
@@ -102,7 +105,8 @@ def _bars(key: PointKey, figures: dict[Name, Figure], *, has_baseline: bool) -> 
             whole = figures.get(Name(key, own) if "delta" in name.metric else name)
             size = (whole.change.first if whole else None) or 0
             large = max(points or LARGE * size, 2 * figures[name].tolerance)
-            required = not any(each.family in part_of for each in bars)
+            is_covered = any(each.family in part_of for each in bars)
+            required = not is_covered or (is_tapped and name.family in HOP_LATENCIES)
             bars.setdefault(name, _Bar(large, required))
     return bars
 

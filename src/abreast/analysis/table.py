@@ -41,6 +41,14 @@ class _Column:
         return requests.columns[self._name][requests.rows]
 
 
+class _TapColumn(_Column):
+    """A column that only a run with a tap has."""
+
+    def __get__(self, requests: "Requests", owner: type) -> Floats:
+        is_there = self._name in requests.columns
+        return super().__get__(requests, owner) if is_there else np.full(len(requests), np.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class Requests:
     """Some rows of a point's table. Columns are named as in `Record`, and unknown is NaN."""
@@ -85,6 +93,10 @@ class Requests:
     cut_off = _Column()
     ended_badly = _Column()  # it was refused or aborted, as the server says
     cost_usd = _Column()
+    # Of the call that answered:
+    hop_in_ms = _TapColumn()  # from sending until the tap had all of it
+    added_chars = _TapColumn()  # of its prompt, beyond what abreast sent
+    tap_ms = _TapColumn()  # the tap's own delay
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -93,7 +105,7 @@ class Requests:
         """Return the rows that a mask, a slice or a list of indices selects."""
         return Requests(self.columns, self.rows[rows])
 
-    def overwrite(self, **values: float) -> None:
+    def overwrite(self, **values: float | Floats) -> None:
         """Set some columns of these rows, in the table that they are taken from."""
         for name, value in values.items():
             self.columns[name][self.rows] = value
@@ -134,13 +146,18 @@ class Requests:
 
     @property
     def hop_ttft_ms(self) -> Floats:
-        """The wait for the first token that the model server's own work does not explain."""
+        """The wait for the first token that the upstream's own time does not explain."""
         return self.ttft_ms - self.upstream_ttft_ms
 
     @property
     def hop_e2e_ms(self) -> Floats:
         """The same for the last token."""
         return self.e2e_ms - self.upstream_e2e_ms
+
+    @property
+    def hop_back_ms(self) -> Floats:
+        """The first token's time from the tap to abreast."""
+        return self.hop_ttft_ms - self.hop_in_ms
 
     @property
     def ended_s(self) -> Floats:
@@ -165,7 +182,7 @@ class Requests:
         return self.input_tokens * self.cacheable_tokens / self.planned_input_tokens
 
 
-COLUMNS = [name for name, member in vars(Requests).items() if isinstance(member, _Column)]
+COLUMNS = [name for name, member in vars(Requests).items() if type(member) is _Column]
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,8 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
     else:
         claim = claims.overhead_claim(c, points[c.baseline], where, name)
         if not (harms or later):  # beside which a sharper overhead would change nothing
-            claim.sentences.extend(claims.more_rounds(c.ttft_ms, points[c.baseline]))
+            told = claims.leading_hop(c) or c.ttft_ms
+            claim.sentences.extend(claims.more_rounds(told, points[c.baseline]))
         claim.sentences.extend(claims.hop_alone(c))
         if "slow_minority" not in named:
             claim.sentences.extend(claims.lopsided(c))

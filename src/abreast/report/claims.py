@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from abreast.analysis.findings.harm import FELT_MS
+from abreast.analysis.hop import tapped_hop
 from abreast.analysis.numbers import count, number, percent, side_of
 from abreast.analysis.summary import Comparison, Difference, Point, Summary, points_beside
 
@@ -23,13 +24,20 @@ class Claim(NamedTuple):
     sentences: list[str]
 
 
+def leading_hop(c: Comparison) -> Difference | None:
+    """Return the tapped hop, if the upstream's noise or queue keeps the overhead from telling."""
+    return tapped_hop(c) if c.upstream_saturated or not side_of(c.ttft_ms) else None
+
+
 def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Claim:
     """Say what an arm adds to the first token. The sentences call it `name`."""
-    ttft = c.ttft_ms
+    ttft, what = c.ttft_ms, "first token"
+    if hop := leading_hop(c):
+        ttft, what = hop, "first token in the hop alone"
     if ttft.delta is None:
         why = f"no request gave a token on both it and {c.baseline}"
         return Claim(None, [f"Cannot tell what {name} adds: {why}."])
-    size = f"{number(abs(ttft.delta))} ms to the first token{where}"
+    size = f"{number(abs(ttft.delta))} ms to the {what}{where}"
     if ttft.low is None or ttft.high is None:
         why = "one round gives" if baseline.rounds <= 1 else "so few pairs give"
         return Claim(f"{'saved' if ttft.delta < 0 else 'added'} {size} ({why} no interval)", [])
@@ -37,7 +45,7 @@ def overhead_claim(c: Comparison, baseline: Point, where: str, name: str) -> Cla
         low, high = map(number, sorted([side * ttft.low, side * ttft.high]))
         return Claim(f"{'adds' if side > 0 else 'saves'} {size} (95% interval {low} to {high})", [])
     unclear = (
-        f"Cannot tell {name} from {c.baseline} at the median first token{where}: it adds at most "
+        f"Cannot tell {name} from {c.baseline} at the median {what}{where}: it adds at most "
         f"{number(ttft.high)} ms and saves at most {number(-ttft.low)} (95% interval)."
     )
     return Claim(None, [unclear])
@@ -110,22 +118,31 @@ def more_rounds(ttft: Difference, baseline: Point) -> Iterator[str]:
 
 
 def is_hop_partial(comparison: Comparison) -> bool:
-    """Tell whether only some of the pairs report the model server's own time."""
+    """Tell whether the upstream's own time is known for only some of the pairs."""
     return comparison.hop_ttft_ms is not None and comparison.hop_ttft_ms.pairs < comparison.pairs
 
 
 def hop_alone(c: Comparison) -> Iterator[str]:
-    """Give the overhead without the model server's own time, where that is known."""
-    if (hop := c.hop_ttft_ms) is None or hop.delta is None:
+    """Give the hop alone beside the overhead, or the overhead beside a hop that leads."""
+    if (hop := c.hop_ttft_ms) is None:
         return
-    words = f"Without the model server's own time: {number(hop.delta, signed=True)} ms"
-    if hop.low is not None and hop.high is not None:
-        words += f" ({number(hop.low)} to {number(hop.high)})"
-    if is_hop_partial(c):
-        words += f", over the {count(hop.pairs)} pairs that report that time"
-    if c.upstream_saturated:
-        words += ", with the wait in its queue still inside"
-    yield f"{words}."
+    if leading_hop(c):
+        inside = "queue, a net effect" if c.upstream_saturated else "noise"
+        yield f"With the upstream's {inside}: {_signed(c.ttft_ms)}."
+    elif tapped_hop(c):
+        yield f"The hop alone, by the tap: {_signed(hop)}."
+    else:
+        words = f"Without the model server's own time: {_signed(hop)}"
+        if is_hop_partial(c):
+            words += f", over the {count(hop.pairs)} pairs that report that time"
+        if c.upstream_saturated:
+            words += ", with the wait in its queue still inside"
+        yield f"{words}."
+
+
+def _signed(found: Difference) -> str:
+    ends = "" if found.low is None else f" ({number(found.low)} to {number(found.high)})"
+    return f"{number(found.delta, signed=True)} ms{ends}"
 
 
 def lone_clauses(points: list[Point]) -> Iterator[str]:
@@ -153,7 +170,7 @@ def caveats_on(c: Comparison) -> Iterator[str]:
         return
     if not c.counterbalanced:
         yield "The arms ran one after another, not counterbalanced, so drift is inside this."
-    if c.upstream_saturated:
+    if c.upstream_saturated and not leading_hop(c):
         yield "The upstream was saturated: this is the net effect, not the hop's cost."
     if c.failed_pairs:
         yield "Latency leaves out the pairs that failed or were empty."
@@ -181,3 +198,7 @@ def warnings(summary: Summary, subject: Point | Comparison) -> Iterator[str]:
     arms = subject.arm, getattr(subject, "baseline", None)
     if any(("client_saturated", arm) in here for arm in arms):
         yield "abreast itself fell behind, so do not rely on these times."
+    if any(("tap_saturated", arm) in here for arm in arms):
+        yield "The tap fell behind, so do not rely on these times."
+    if any(("hop_unknown", arm) in here for arm in arms):
+        yield "The tap could not time this hop, so the upstream's noise is inside."

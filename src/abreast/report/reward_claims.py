@@ -1,6 +1,6 @@
 """What graded tasks show about a route, in words that claim no more than its intervals do."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from abreast.analysis.numbers import Estimated, dollars, percent, score, side_of
 from abreast.analysis.summary import Comparison, Mix, Point, RewardDifference
@@ -47,7 +47,18 @@ def marked_cost(usd: float | None, point: Point) -> str:
     """Write an amount that rests on a point's whole cost, marked where that is a bound."""
     marks = {(True, False): "≥", (False, True): "≤", (True, True): "~"}
     mark = marks.get((point.usd_per_correct_is_lower_bound, point.cost_is_upper_bound), "")
-    return (mark if usd is not None else "") + dollars(usd)
+    return dollars(usd) if usd is None else mark + dollars(usd) + "+" * has_unseen_calls(point)
+
+
+def has_unseen_calls(point: Point) -> bool:
+    """Tell whether the tap saw calls that no reply, and so no cost, holds."""
+    return bool(point.tap and (point.tap.retries or point.tap.added_calls))
+
+
+def unseen_legend(points: Iterable[Point]) -> str:
+    """Explain the mark on such a cost, if there is one."""
+    words = " + Without the retries and added calls that only the tap saw."
+    return words * any(map(has_unseen_calls, points))
 
 
 def _more_tasks(tasks: int, delta: float, low: float, high: float) -> Iterator[str]:

@@ -8,10 +8,11 @@ from abreast.analysis.numbers import dollars
 from abreast.analysis.statistics import add_up
 from abreast.analysis.summary import Summary
 from abreast.report import document as doc
-from abreast.report.answer import route_answers
+from abreast.report.answer import headlines, route_answers
 from abreast.report.chart import AnyChart
+from abreast.report.claims import leading_hop
 from abreast.report.document import Document
-from abreast.report.sections import arms, overhead, quality, tools
+from abreast.report.sections import arms, hop, overhead, quality, tools
 from abreast.report.sections.grouping import (
     MOST_MODELS,
     drawable,
@@ -38,6 +39,7 @@ def run_report(summary: Summary) -> Document:
         *quality.coverage_section(summary),
         *_findings(summary),
         *figures,
+        *hop.tap_section(summary),
         *sample_section(summary),
         *tools.metered_cost_section(summary),
         *tools.ledger_section(summary),
@@ -50,13 +52,14 @@ def run_report(summary: Summary) -> Document:
 def _replayed(summary: Summary) -> tuple[list[AnyChart], Document]:
     """Return the charts that open the page of a replay, and its sections of figures."""
     arrivals = drawable(arms.arrival_charts(summary))
-    leading = drawable(overhead.route_charts(summary, "ttft_ms", "hop_ttft_ms"))
+    metrics = ["ttft_ms", "hop_ttft_ms"][:: -1 if any(map(leading_hop, headlines(summary))) else 1]
+    leading = drawable(overhead.route_charts(summary, *metrics))
     leading += arrivals[:1] + drawable(arms.ttft_charts(summary))[:1]
     none_kept = doc.Paragraph("This run kept no reply's arrival times.", "quiet")
     shown = doc.Charts(arrivals) if arrivals else none_kept
     return leading[:2], [
         *overhead.overhead_section(summary),
-        *overhead.hop_section(summary),
+        *hop.hop_section(summary),
         *overhead.session_section(summary),
         *with_charts(overhead.size_section(summary), overhead.size_charts(summary)),
         *arms.latency_section(summary),
@@ -80,6 +83,7 @@ def _graded(summary: Summary) -> tuple[list[AnyChart], Document]:
         *tools.calls_section(summary),
         *tools.router_section(summary),
         *overhead.overhead_section(summary),
+        *hop.hop_section(summary),
         *arms.latency_section(summary),
         *quality.subject_section(summary),
         *overhead.size_section(summary),

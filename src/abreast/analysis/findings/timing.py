@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from abreast.analysis.hop import tapped_hop
 from abreast.analysis.statistics import median
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import ArmView, RungView
@@ -21,7 +22,11 @@ def find_upstream_saturation(rung: RungView) -> Iterator[Finding]:
         return
     baseline, lanes = rung.baseline, rung.baseline.point.concurrency
     evidence, figures = f"they do at {rung.queueing.since} already", {}
-    gist = f"queues requests from concurrency {rung.queueing.since}, so differences are net effects"
+    is_tapped = any(arm.comparison and tapped_hop(arm.comparison) for arm in rung.arms)
+    effect = (
+        "which the tap leaves out of the hop" if is_tapped else "so differences are net effects"
+    )
+    gist = f"queues requests from concurrency {rung.queueing.since}, {effect}"
     if rung.queueing.slowdown:
         metric, quiet_ms, busy_ms, lightest = rung.queueing.slowdown
         when = "in quiet moments" if lightest == lanes else f"at concurrency {lightest}"
@@ -29,17 +34,18 @@ def find_upstream_saturation(rung: RungView) -> Iterator[Finding]:
             f"median {metric.removesuffix('_ms').upper()} is "
             f"{busy_ms:,.1f} ms, against {quiet_ms:,.1f} ms {when}, for prompts of like size"
         )
-        gist = (
-            f"is {busy_ms / quiet_ms:,.1f} times as slow under load, so differences are net effects"
-        )
+        gist = f"is {busy_ms / quiet_ms:,.1f} times as slow under load, {effect}"
         figures = {f"quiet_{metric}": quiet_ms, f"busy_{metric}": busy_ms}
+    step = "Read the overhead at a lower concurrency."
+    if is_tapped:
+        step = "Read the hop alone, which holds an arm's own queue and not the upstream's."
     yield baseline.finding(
         "upstream_saturated",
         gist,
         f"At concurrency {lanes} requests on `{baseline.name}` slow each other down: {evidence}. "
-        "A hop's delay then only shortens the queue, so differences here are net effects and not "
-        "the hop's cost.",
-        "Read the overhead at a lower concurrency." + _stall_hint(figures.get("busy_ttft_ms")),
+        f"A hop's delay then only shortens the queue, so {'plain ' * is_tapped}differences here "
+        "are net effects and not the hop's cost.",
+        step + _stall_hint(figures.get("busy_ttft_ms")),
         **figures,
     )
 

@@ -10,6 +10,7 @@ from abreast.analysis.table import key_of
 from abreast.report.chart import AnyChart, Axis, Bar, Box, Chart, Dot, Row, Rows, Series, Steps
 from abreast.report.claims import flattered_pace
 from abreast.report.document import Document, Heading, Items, OnPage, Paragraph, Table, section
+from abreast.report.reward_claims import has_unseen_calls, marked_cost, unseen_legend
 from abreast.report.sections import grouping
 
 
@@ -133,11 +134,13 @@ def cost_section(summary: Summary) -> Document:
         rate = within(p.paired.usd_per_million_tokens, dollars)
         session = within(replace(p.intervals.usd_per_session, value=p.usd_per_session), dollars)
         costs = rate, "~" * (p.usd_per_session_is_estimate and session != UNKNOWN) + session
-        cells = ["≤" * (p.cost_is_upper_bound and cost != UNKNOWN) + cost for cost in costs]
+        before, after = "≤" * p.cost_is_upper_bound, "+" * has_unseen_calls(p)
+        cells = [cost if cost == UNKNOWN else before + cost + after for cost in costs]
         table.add(*grouping.row_of(p), *cells, *[ratios.get(key_of(p), UNKNOWN)] * bool(ratios))
     legend = f"With 95% intervals.{_paired(summary)} Tokens are input plus output."
     if any(p.usd_per_session_is_estimate for p in summary.points):
         legend += " ~ Scaled to a whole session of the corpus."
+    legend += unseen_legend(summary.points)
     return grouping.with_charts(section("Cost", table, legend), cost_charts(summary))
 
 
@@ -169,11 +172,12 @@ def cost_charts(summary: Summary) -> Iterator[AnyChart]:
     def cost(point: Point) -> tuple[str, Bar | None]:
         if (usd := point.paired.usd_per_million_tokens.value) is None:
             return "unknown", None
-        return "≤" * point.cost_is_upper_bound + dollars(usd), Bar(usd)
+        return marked_cost(usd, point), Bar(usd)
 
     caption = "The replies' own usage, at the prices in the receipt." + _paired(summary)
     if any(point.cost_is_upper_bound for point in summary.points):
         caption += " ≤ Cache reads were not reported, so all input is priced as fresh."
+    caption += unseen_legend(summary.points)
     x = Axis("USD per million tokens, input plus output", unit="dollars")
     return grouping.point_charts(summary, "Cost of a million tokens", x, caption, cost)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from abreast.analysis.hop import tapped_hop
 from abreast.analysis.numbers import (
     UNKNOWN,
     number,
@@ -14,7 +15,7 @@ from abreast.analysis.routing import has_classifier
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.analysis.table import key_of
 from abreast.report.document import Document, Paragraph, Table
-from abreast.report.reward_claims import marked_cost, per_correct
+from abreast.report.reward_claims import marked_cost, per_correct, unseen_legend
 from abreast.report.sections.grouping import models_of, rungs_of
 
 Row = dict[str, str]
@@ -54,6 +55,8 @@ def _lanes(point: Point, summary: Summary) -> str:
 def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterable[str]:
     if "first token ms" in columns:
         yield f"Medians: {points[0].arm}'s own, and what each arm adds [95% interval]."
+    if "hop ms" in columns:
+        yield "Hop: to the first token, without the upstream's time."
     if "first token ms" in columns and not {"$/session", "$/M tok"} & {*columns}:
         yield "Cost is unknown."
     if "difference" in columns:
@@ -62,6 +65,8 @@ def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterab
         yield "* The upstream queues."
     if summary.workload == "traces" and any(map(has_classifier, points)):
         yield "Costs leave a classifier out."
+    if {"$/session", "$/M tok", "per correct"} & {*columns} and (words := unseen_legend(points)):
+        yield words.strip()
 
 
 def _replayed(point: Point, c: Comparison | None) -> Row:
@@ -70,6 +75,7 @@ def _replayed(point: Point, c: Comparison | None) -> Row:
         "failed": percent(point.error_rate),
         "first token ms": with_interval(c.ttft_ms) if c else number(own.ttft_ms.p50),
         "last token ms": with_interval(c.e2e_ms) if c else number(own.e2e_ms.p50),
+        "hop ms": number(hop.delta, signed=True) if c and (hop := tapped_hop(c)) else UNKNOWN,
     } | _costs(point)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from abreast.analysis.diff_figures import HOP_LATENCIES
+from abreast.analysis.hop import tapped_hop
 from abreast.analysis.numbers import count, dollars_with_interval, short_count, with_interval
 from abreast.analysis.summary import Comparison, Difference, Estimate, Summary
 from abreast.report.answer import headlines
@@ -32,7 +33,9 @@ def overhead_section(summary: Summary) -> Document:
         differences = map(with_interval, (c.ttft_ms, c.tpot_ms, c.e2e_ms))
         table.add(*_row_of(c), count(c.pairs), lost, *differences)
         failed = {end: share and 100 * share for end, share in asdict(c.error_rate).items()}
-        means.add(*_row_of(c), _mean(c.ttft_ms), _mean(c.e2e_ms), with_interval(Estimate(**failed)))
+        means.add(
+            *_row_of(c), mean_of(c.ttft_ms), mean_of(c.e2e_ms), with_interval(Estimate(**failed))
+        )
     legend = (
         "Medians of paired differences [95% interval]. Lost: failed pairs + unmatched requests."
     )
@@ -47,25 +50,6 @@ def overhead_section(summary: Summary) -> Document:
     tables = section(f"Overhead against {baseline}", table, legend)
     tables += section("Means of the paired differences", means)
     return grouping.with_charts(tables, rung_charts(summary))
-
-
-def hop_section(summary: Summary) -> Document:
-    """Show the paired differences without the model server's own time."""
-    table = Table(["arm", "conc", "pairs", "TTFT ms", "TTFT mean ms", "end to end ms"])
-    for c in summary.comparisons:
-        if ttft := c.hop_ttft_ms:
-            e2e = c.hop_e2e_ms or Difference()
-            cells = count(ttft.pairs), with_interval(ttft), _mean(ttft), with_interval(e2e)
-            table.add(*_row_of(c), *cells)
-    legend = (
-        "Paired differences, less the time that the model server reports for each request. That "
-        "takes out its noise, and also any extra work or slowdown that a route causes it, such as "
-        "by losing its cache."
-    )
-    if any(c.upstream_saturated and c.hop_ttft_ms for c in summary.comparisons):
-        legend += " * The upstream was saturated, and the wait in its queue is still inside."
-    charts = route_charts(summary, "hop_e2e_ms")
-    return grouping.with_charts(section("The hop alone", table, legend), charts)
 
 
 def session_section(summary: Summary) -> Document:
@@ -96,8 +80,14 @@ def _row_of(c: Comparison) -> tuple[str, str, str]:
     return c.model, c.arm, f"{c.concurrency}{'*' * c.upstream_saturated}"
 
 
-def _mean(found: Difference) -> str:
+def mean_of(found: Difference) -> str:
+    """Write the mean of some paired differences, with its interval."""
     return with_interval(Estimate(delta=found.mean_delta, low=found.mean_low, high=found.mean_high))
+
+
+def _is_net(c: Comparison, metric: str) -> bool:
+    """Tell whether the upstream's queue is inside a difference."""
+    return c.upstream_saturated and not (metric in HOP_LATENCIES and c.hop_source == "tap")
 
 
 def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:
@@ -112,7 +102,7 @@ def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:
             if found.delta is None:
                 rows.append(Row(name, "undefined" if c.pairs else "no pairs", None))
             else:
-                shape = Interval(found.delta, found.low, found.high, c.upstream_saturated)
+                shape = Interval(found.delta, found.low, found.high, _is_net(c, metric))
                 rows.append(Row(name, with_interval(found), shape, looks[c.arm]))
         caption = _caption(summary, shown, metric, differences)
         if len(routes) > len(shown):
@@ -129,8 +119,9 @@ def rung_charts(summary: Summary) -> Iterator[AnyChart]:
         return
     x = Axis("concurrency", tuple(map(str, rungs)))
     for model, own in grouping.by_model(summary, summary.comparisons):
-        for metric in ("ttft_ms", "e2e_ms"):
+        for metric in ("ttft_ms", "e2e_ms", *["hop_ttft_ms"] * any(map(tapped_hop, own))):
             placed = [(c, rungs.index(c.concurrency), getattr(c, metric)) for c in own]
+            placed = [(c, at, found) for c, at, found in placed if found]
             series, caption = _series(summary, own, metric, placed)
             title, scope = f"{_TITLES[metric]}, by load", f"{model}, against {own[0].baseline}"
             yield Chart(title, x, _ADDED, series, caption, scope)
@@ -161,7 +152,7 @@ def _series(
     series = {c.arm: Series(c.arm, [], looks[c.arm]) for c in comparisons}
     for c, x, found in placed:
         if found.delta is not None:
-            dot = Dot(x, found.delta, found.low, found.high, hollow=c.upstream_saturated)
+            dot = Dot(x, found.delta, found.low, found.high, hollow=_is_net(c, metric))
             series[c.arm].dots.append(dot)
     caption = _caption(summary, comparisons, metric, [found for _, _, found in placed])
     absent = (arm for arm in series if not series[arm].dots)
@@ -177,14 +168,14 @@ def _caption(
         sentences = ["Medians of paired differences. An interval needs two rounds."]
     if not all(c.counterbalanced for c in comparisons):
         sentences.append("Not counterbalanced.")
-    if any(c.upstream_saturated for c in comparisons):
+    if any(_is_net(c, metric) for c in comparisons):
         sentences.append("A hollow mark is the net effect under queueing, not the hop's cost.")
     if metric == "tpot_ms":
         sentences += flattered_pace(comparisons)
     if metric in HOP_LATENCIES:
-        sentences.append("The model server's own time is taken out.")
+        sentences.append("The upstream's own time is taken out.")
         if any(map(is_hop_partial, comparisons)):
-            sentences.append("Only some pairs report that time.")
+            sentences.append("Only some pairs have that time.")
     if metric in ("ttft_ms", "hop_ttft_ms"):
         sentences += dict.fromkeys(words for c in comparisons for words in warnings(summary, c))
     return " ".join(sentences)

@@ -17,7 +17,7 @@ from abreast.analysis.summary import Mix, Point, RewardDifference, Summary, poin
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Bar, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Document, Table, section
-from abreast.report.reward_claims import marked_cost, per_correct
+from abreast.report.reward_claims import marked_cost, per_correct, unseen_legend
 from abreast.report.sections import grouping
 
 _ROLLOUTS = 1000
@@ -49,7 +49,7 @@ def reward_section(summary: Summary) -> Document:
     legend = (
         "Means over each arm's completed rollouts. Per correct: what those that every arm "
         "completed cost, the classifier included, over the correct ones among them. A dash is "
-        "unknown or undefined."
+        f"unknown or undefined.{unseen_legend(summary.points)}"
     )
     tables = section("Reward and cost", arms, legend)
 
