@@ -4,10 +4,13 @@ import os
 import shutil
 import subprocess
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 from support.command import Run
+
+from abreast.recipe.gateways import shipped
 
 pytestmark = pytest.mark.install
 
@@ -69,6 +72,11 @@ def test_the_demo_runs_from_a_fresh_environment(source, uv, tmp_path, request):
     assert "buffering" in run.codes("buffering")
     assert "cache_loss" in run.codes("cache-breaking")
     call(env / "bin/abreast", "verify", "run", cwd=tmp_path)
+
+
+def test_the_wheel_holds_every_gateways_file(wheel):
+    files = {f"abreast/services/gateways/{name}.toml" for name in shipped()}
+    assert files and files <= set(zipfile.ZipFile(wheel).namelist())
 
 
 def test_the_sdist_holds_no_installed_stack_or_model(dist):

@@ -9,10 +9,11 @@ from abreast.recipe import model
 from abreast.recipe.load import load_recipe
 
 MANUAL = Path(__file__).parents[2] / "docs/recipes.md"
+GATEWAYS = MANUAL.with_name("gateways.md")  # has the settings of a gateway's file
 
 
 def test_the_manual_names_every_setting():
-    named = set(re.findall(r"`\[*(\w+)\]*`", MANUAL.read_text()))
+    named = set(re.findall(r"`\[*(\w+)\]*`", MANUAL.read_text() + GATEWAYS.read_text()))
     tables = [t for t in model.Settings.__subclasses__() if t.__module__ == model.__name__]
     settings = {field.encode_name for table in tables for field in msgspec.structs.fields(table)}
     assert len(settings) > 60

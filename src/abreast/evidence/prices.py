@@ -127,7 +127,10 @@ def stated_quote(
     route: Route, prices: Mapping[str, Price], expansion: Expansion | None
 ) -> Quote | None:
     """Return the price that the recipe or its provider gives a route's own model."""
-    price, source = route.price or prices.get(route.requested_model), FROM_RECIPE
+    price, source = (
+        route.price or prices.get((route.upstream or route).requested_model),
+        FROM_RECIPE,
+    )
     if expansion and route.arm.name == expansion.billed_arm:
         price, source = route.arm.price, FROM_PROVIDER
     elif price is None:
@@ -144,8 +147,9 @@ def quote_for(route: Route, routes: Iterable[Route], served_model: str | None = 
     host has a price only if one of the run's `routes` asks a known vendor for the same model, and
     that model is a closed one.
     """
-    names = [served_model] if served_model else [route.requested_model, route.model.name]
-    vendor, lent = _vendor_of(route), ""
+    far = route.upstream or route  # a named gateway is billed as its baseline is
+    names = [served_model] if served_model else [far.requested_model, route.model.name]
+    vendor, lent = _vendor_of(route if route.arm.vendor else far), ""
     if vendor is None and route.arm.vendor != LOCAL and _CLOSED.search(names[0]):
         for other in routes:
             is_same = other.model.name == route.model.name and other.asked_for(names[0])

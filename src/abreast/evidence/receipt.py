@@ -35,7 +35,7 @@ class Tokenizer(Struct, frozen=True, kw_only=True):
 class Tool(Struct, frozen=True, kw_only=True):
     """An outside tool's own environment, as it was resolved."""
 
-    python: str
+    python: str | None  # None unless it is from PyPI
     packages: dict[str, str]
 
 

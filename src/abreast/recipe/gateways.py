@@ -27,9 +27,11 @@ from abreast.recipe.rules import check_service, check_url, with_sample_values
 SHIPPED = Path(__file__).parent.parent / "services/gateways"
 
 _MAX_BYTES = 1 << 20
+_MISPLACED = "a gateway cannot be set here"
 # Those of the baseline's settings that are about its own connection, and not about the work.
 _NOT_INHERITED = ("name", "url", "service", "ledger", "router_url", "proxy", "ca_file")
 _A_FILE_MAY_SET = ("model", "api_key_env", "headers", "extra_body", "ledger", "router_url")
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _MERGED = ("service", "env", "files", "headers", "headers_env", "extra_body")
 
 
@@ -159,7 +161,12 @@ def _inherited(baseline: Document, own: Document) -> Document:
     left_out = {*_NOT_INHERITED, *(own.keys() - {*_MERGED})}
     if "api" in own:  # these are written for the baseline's API
         left_out |= {name for name, apis in APIS_OF.items() if own["api"] not in apis}
-    return {key: copy.deepcopy(value) for key, value in baseline.items() if key not in left_out}
+    kept = {key: copy.deepcopy(value) for key, value in baseline.items() if key not in left_out}
+    for table in {"headers", "headers_env"} & kept.keys() if "api_key_env" in own else ():
+        kept[table] = {
+            n: value for n, value in kept[table].items() if n.lower() not in _KEY_HEADERS
+        }
+    return kept
 
 
 def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Document:
@@ -169,14 +176,17 @@ def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Document:
 
 def check_gateways(recipe: Recipe) -> None:
     """Raise `SettingError` for a gateway that cannot, or may not, stand before its baseline."""
+    fix = "Name it as the `gateway` of one of the [[arms]], other than the first."
+    for index, shared in enumerate(recipe.services):
+        if shared.gateway:
+            raise SettingError(("services", index, "gateway"), _MISPLACED, fix)
     for route in routes_of(recipe):
-        service = route.arm.service
-        if route.upstream and service and service.gateway:
+        service, is_for_one_model = route.arm.service, route.keys_of("gateway")[0] == "models"
+        if route.upstream and service and service.gateway and not is_for_one_model:
             _refuse_key_in_commands(service, route.keys_of("service"))
             _check_route(route, route.upstream.arm, service.gateway)
         elif route.arm.gateway or (service and service.gateway):
-            fix = "Name it as the `gateway` of one of the [[arms]], other than the first."
-            raise SettingError(route.keys_of("gateway"), "a gateway cannot be set here", fix)
+            raise SettingError(route.keys_of("gateway"), _MISPLACED, fix)
         elif route.arm.allow_exposed:
             problem = "this setting is for an arm with a `gateway`"
             raise SettingError(route.keys_of("allow_exposed"), problem, "Remove it.")

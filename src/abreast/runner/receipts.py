@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -67,14 +68,22 @@ def new_receipt(
         versions=describe_versions(
             f"{recipe.engine} {engine.version if engine else version('abreast')}",
             services,
-            {
-                t.requirement: Tool(python=t.python_version, packages=t.packages)
-                for t in filter(None, [engine, *tools])
-            },
+            _described(filter(None, [engine, *tools])),
         ),
         git=revision_of(job.source.folder),
         salt=salt,
     )
+
+
+def _described(environments: Iterable[ToolEnvironment]) -> dict[str, Tool]:
+    """Name each by its requirement, with a number if two of one release differ in the rest."""
+    tools: dict[str, Tool] = {}
+    for each in environments:
+        tool = Tool(python=each.python_version or None, packages=each.packages)
+        name = each.requirement
+        if tools.setdefault(name, tool) != tool:
+            tools[f"{name} ({len(tools) + 1})"] = tool
+    return tools
 
 
 def receipt_of(

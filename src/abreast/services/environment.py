@@ -130,8 +130,12 @@ def refuse_keys_in_commands(
 ) -> None:
     """Refuse a command that would show one of the `known` keys, or what seems to be another."""
     unmistakable = [key for key in known if len(key) >= SHORTEST_UNMISTAKABLE]
-    for setting in ("command", "version_command"):
-        written = getattr(service, setting) or ()
+    commands = [
+        ("command", service.command or ()),
+        ("version_command", service.version_command or ()),
+    ]
+    commands += [("gateway", step) for step in (service.gateway.prepare if service.gateway else ())]
+    for setting, written in commands:
         command = [fill(word, variables, {}, keys) for word in written]
         values = [variables[name].strip() for name in variables_named_in(written) & {*variables}]
         if (

@@ -95,8 +95,10 @@ def upstream_blanks(
     """Return the blanks that lead a gateway to the whole `url` of an endpoint that speaks `api`."""
     parts = urlsplit(url)
     origin = f"{parts.scheme}://{host_of(url)}"
+    base = origin + parts.path.rstrip("/").removesuffix(API_PATHS[api])
     blanks = {
-        "upstream_url": origin + parts.path.rstrip("/").removesuffix(API_PATHS[api]),
+        "upstream_url": base,
+        "upstream_root": base.removesuffix("/v1"),
         "upstream_origin": origin,
         "upstream_scheme": parts.scheme,
         "upstream_authority": host_of(url),

@@ -61,6 +61,7 @@ class ManagedService:
         self._inherited = inherit(variables, [*INHERITED, *variables_named_in(settings), *passed])
         self._last_lines: deque[str] = deque(maxlen=3)
         self._ready = self._leaving = False
+        self._stop = Stop()  # the one that it was started with
         self._watcher: asyncio.Task[None] | None = None
 
     @property
@@ -110,6 +111,7 @@ class ManagedService:
     @contextlib.asynccontextmanager
     async def running(self, observer: Observer, stop: Stop) -> AsyncIterator[None]:
         """Keep the service up inside the block. If it fails to start or dies, the run stops."""
+        self._stop = stop
         port_taken = self.settings.port and await _accepts("127.0.0.1", self.port)
         if port_taken or await self._answers():
             problem = "something else already answers at its address"
@@ -126,7 +128,7 @@ class ManagedService:
             if process:
                 self._watcher = asyncio.create_task(self._watch(process, observer, stop))
                 await self._wait_until_ready(stop)
-                self._check_listeners(process.pid, stop)
+                self._check_listeners()
             yield
         finally:
             if process and self._watcher:
@@ -139,6 +141,7 @@ class ManagedService:
         """Give a death that has just happened the time to stop the run, before a round is kept."""
         if not (self._watcher and self.is_up):
             return
+        self._check_listeners()  # a port may be opened late
         url = httpx.URL(self.fill(self.settings.ready_url or f"http://127.0.0.1:{self.port}"))
         if not await _accepts(url.host, url.port or (443 if url.scheme == "https" else 80)):
             await asyncio.wait([self._watcher], timeout=LAST_WORDS_S)
@@ -179,12 +182,14 @@ class ManagedService:
         self.pid = process.pid
         return process
 
-    def _check_listeners(self, pid: int, stop: Stop) -> None:
+    def _check_listeners(self) -> None:
         """Stop a gateway that others can reach, unless the user has allowed that."""
-        gateway = self.settings.gateway
-        if gateway and not gateway.exposed and (found := listeners_beyond_loopback(pid)):
+        gateway, pid = self.settings.gateway, self.pid
+        if pid and gateway and not gateway.exposed and (found := listeners_beyond_loopback(pid)):
             fix = "Bind it to 127.0.0.1 in its file, or set allow_exposed = true on the arm."
-            stop.request(self._error(f"it listens beyond loopback, on {first_few(found)}", fix))
+            self._stop.request(
+                self._error(f"it listens beyond loopback, on {first_few(found)}", fix)
+            )
 
     def _files(self) -> dict[str, str]:
         files = {name: self.fill(text) for name, text in self.settings.files.items()}
