@@ -10,6 +10,7 @@ from abreast.analysis.figures import figures_of
 from abreast.analysis.findings import find_all
 from abreast.analysis.gates import judge_gates
 from abreast.analysis.illustrations import illustrations_of
+from abreast.analysis.league import league_of
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.method import METHOD
 from abreast.analysis.notes import notes_on_run
@@ -67,6 +68,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         notes=[*notes_on_precision(run, comparisons), *notes_on_run(analysis)],
         illustrations=illustrations_of(rungs),
         receipt=_receipt_facts(run),
+        league=league_of(run, rungs, findings),
     )
 
 

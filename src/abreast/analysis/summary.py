@@ -14,6 +14,7 @@ from abreast.records import Checks, DropOut, HarnessReport, Machine
 
 Verdict = Literal["pass", "fail", "invalid"]
 LedgerSource = Literal["prometheus", "file", "provider"]
+Fault = Literal["dropped_out", "failures", "cut_replies", "other_work", "unmeasured"]
 HopSource = Literal["tap", "server"]
 
 # Sentences, which another build may word differently. Every other field is a figure: when the same
@@ -451,7 +452,7 @@ class Standing(Figures, frozen=True, kw_only=True):
     version: str | None
     switched_on: str | None
     rank: int | None  # one plus the number that are clearly faster; None if it has a fault
-    faults: list[Literal["dropped_out", "failures", "cut_replies", "other_work", "unmeasured"]]
+    faults: list[Fault]
     dropout: DropOut | None
     delays: list[Delay]
     ms_per_100k_tokens: Estimate  # at the lightest concurrency

@@ -37,7 +37,9 @@ def standing_gates(arm: ArmView, analysis: Analysis) -> Iterator[GateResult]:
     load, workload = analysis.run.recipe.load, analysis.run.recipe.workload
     due = analysis.run.rounds_due(point.model, point.concurrency)
     words = f"{point.rounds} of {due} rounds finished"
-    yield gate("point is present", point.rounds == due, point.rounds, words)
+    if point.arm not in analysis.run.history.dropouts:
+        yield gate("point is present", point.rounds == due, point.rounds, words)
+    is_entrant = point.arm in analysis.run.recipe.entrants  # whose failures are its result
     completed, outcome = point.ttft_ms.count, "with a token"
     if coverage := point.coverage:
         absent, most = coverage.failed + coverage.missing, workload.max_missing
@@ -48,8 +50,9 @@ def standing_gates(arm: ArmView, analysis: Analysis) -> Iterator[GateResult]:
         yield gate("rollouts are complete", absent / coverage.expected <= most, absent, words)
         completed, outcome = coverage.completed, "with a reward"
     words = f"{completed:,} of {point.requests:,} requests completed {outcome}"
-    yield gate("something completed", completed > 0, completed, words)
-    if not coverage:
+    if not is_entrant:
+        yield gate("something completed", completed > 0, completed, words)
+    if not (coverage or is_entrant):
         # The harness does not hold the end of a timed run against an arm that was keeping pace.
         excused = point.harness.cut_off_on_pace if point.harness else 0
         failed, requests = point.failed - excused, point.requests - excused

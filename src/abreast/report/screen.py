@@ -14,6 +14,7 @@ from abreast.report.answer import Answer, headlines, route_answers
 from abreast.report.document import Document
 from abreast.report.sections.glance import glance
 from abreast.report.sections.grouping import models_of, rungs_of
+from abreast.report.sections.league import league_opening, setup_items, unranked_items
 from abreast.report.sections.opening import opening
 from abreast.report.sections.remarks import failed_gates, gate_words, remarks
 from abreast.report.terminal import lines_of
@@ -33,7 +34,7 @@ def screen(summary: Summary, folder: Path, width: int, repeat: Diff | None = Non
 
     if fits(parts.sizes):
         return parts.document(parts.sizes)
-    shown = dict.fromkeys(parts.sizes, 0) | {"gates": 1, "answers": 1}
+    shown = dict.fromkeys(parts.sizes, 0) | {"gates": 1, "answers": 1, "standings": 1}
     for part, wanted in parts.by_importance():
         while shown[part] < min(wanted, parts.sizes[part]):
             if not fits(more := shown | {part: shown[part] + 1}):
@@ -47,13 +48,16 @@ class _Parts:
 
     def __init__(self, summary: Summary, folder: Path, repeat: Diff | None) -> None:
         self._summary, self._folder, self._repeat = summary, folder, repeat
-        self._in_order = route_answers(summary)
+        league = summary.league  # whose table takes the place of the answers and the rungs
+        self._in_order = [] if league else route_answers(summary)
         self._answers = _each_arm_first(self._in_order)
-        self._rungs = _rungs(summary, [answer.model for answer in self._answers])
+        self._rungs = [] if league else _rungs(summary, [each.model for each in self._answers])
         self._findings = _alike_findings(summary, [f for a in self._answers for f in a.harms])
         steps = {alike[0].next_step: alike[0].code for alike in self._findings}
         self._items: dict[str, list[Item]] = {
             "gates": [*_gates(summary)],
+            "unranked": [*unranked_items(league)] if league else [],
+            "setups": [*setup_items(league)] if league else [],
             "findings": [_finding(summary, alike) for alike in self._findings],
             "errors": [*_errors(summary)],
             "steps": [(code, step) for step, code in steps.items()],
@@ -62,6 +66,7 @@ class _Parts:
         }
         self.sizes = {part: len(items) for part, items in self._items.items()}
         self.sizes |= {"answers": len(self._answers), "rungs": len(self._rungs), "description": 1}
+        self.sizes["standings"] = len(league.standings) if league else 0
 
     def by_importance(self) -> list[tuple[str, int]]:
         """Return the order in which the parts get room, and up to how many entries each time."""
@@ -75,6 +80,10 @@ class _Parts:
             ("gates", 3),
             ("notes", 1 if may_fall_short else 0),
             *(why_invalid if summary.verdict == "invalid" else []),
+            ("standings", every),
+            ("unranked", every),
+            ("findings", 1 if summary.league else 0),
+            ("setups", every),
             ("answers", arms),
             ("rungs", 1),
             ("gates", every),
@@ -96,8 +105,15 @@ class _Parts:
         summary, items = self._summary, {k: v[: shown[k]] for k, v in self._items.items()}
         answers = [a for a in self._in_order if a in self._answers[: shown["answers"]]]
         points = {key_of(point) for rung in self._rungs[: shown["rungs"]] for point in rung}
-        document = opening(summary, answers, summary.description if shown["description"] else None)
+        description = summary.description if shown["description"] else None
+        if summary.league:
+            document = league_opening(summary, summary.league, shown["standings"])
+            document += [doc.Paragraph(description, "quiet")] if description else []
+        else:
+            document = opening(summary, answers, description)
         document += _section("Failed gates", items["gates"])
+        document += _section("Not ranked", items["unranked"])
+        document += _section("Versions, and what is switched on", items["setups"])
         document += glance(summary, [p for p in summary.points if key_of(p) in points])
         document += _section("Findings", items["findings"] + items["errors"])
         document += _section("Next steps", items["steps"]) + _section("Notes", items["notes"])
@@ -113,6 +129,9 @@ class _Parts:
         codes = dict.fromkeys(alike[0].code for alike in self._findings[shown["findings"] :])
         counts = [
             (left["gates"], "failed gate", ""),
+            (left["standings"], "gateway", ""),
+            (left["unranked"], "reason", " for no rank"),
+            (left["setups"], "version", ""),
             (left["answers"], "answer", ""),
             (sum(map(len, self._rungs[shown["rungs"] :])), "row", ""),
             (left["findings"], "finding", f" ({first_few([*codes])})"),

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass
 from time import monotonic
 
 from msgspec.structs import replace
 
 from abreast.analysis.precision import looks_of
+from abreast.control import Stop
 from abreast.engine.admission import Admission
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.context import Play, RoundLostError, RunContext
@@ -18,13 +20,15 @@ from abreast.engine.terms import OpenTerms
 from abreast.recipe.placeholders import fill
 from abreast.recipe.routes import Route, routes_of
 from abreast.recipe.target import resolve_target
-from abreast.records import ArmRound, RoundKey, RouterCounts
+from abreast.records import ArmRound, RoundKey, RouterCounts, Stage
+from abreast.runner.dropouts import Entrants
 from abreast.runner.engines import Integrations, RouterMeter
 from abreast.runner.receipts import new_salt
 from abreast.services.environment import HOW_TO_PASS
 from abreast.services.group import ServiceGroup
 from abreast.services.meters import Counts, Meter, increase
 from abreast.services.pages import FETCH_ERRORS, PAGE_TIMEOUT_S, why_unread
+from abreast.services.resources import Gauge
 from abreast.services.service import ManagedService
 from abreast.workload.schedule import counterbalanced
 
@@ -43,6 +47,8 @@ class _OpenArm:
     service: ManagedService | None
     meter: Meter | None
     router: RouterMeter | None
+    gauge: Gauge | None
+    stop: Stop  # the run's, unless the arm may drop out
 
 
 class Runner:
@@ -56,6 +62,7 @@ class Runner:
         account: BudgetAccount | None,
         open_terms: OpenTerms | None,
         has_precision: Callable[[str, int], bool],  # of a model and concurrency, so far
+        dropped_out: Collection[str] = (),
     ) -> None:
         self._context, self._recipe = context, context.source.recipe
         self._observer, self._stop = context.observer, context.stop
@@ -63,7 +70,14 @@ class Runner:
         self._account, self._open_terms = account, open_terms
         self._has_precision, self._looks = has_precision, looks_of(self._recipe)
         self._routes = routes_of(self._recipe)
-        self._admissions = {r.key: Admission(r, account, context.stop) for r in self._routes}
+        self._entrants = entrants = Entrants(self._recipe, dropped_out, self._observer, self._stop)
+        self._kept: dict[str, ManagedService | None] = {}  # the entrants' services
+        self._admissions = {
+            r.key: Admission(
+                r, account, entrants.stop_of(r.arm.name), may_drop_out=r.arm.name in entrants.stacks
+            )
+            for r in self._routes
+        }
         if account:
             account.foresee(self._routes, self._recipe.prices.values())
 
@@ -77,6 +91,8 @@ class Runner:
         async with contextlib.AsyncExitStack() as stack:
             play = await stack.enter_async_context(self._integrations.engine.open(self._context))
             await self._services.start_shared(first_rounds[0], stack)
+            for own in self._entrants.stacks.values():
+                await stack.enter_async_context(own)
             await self._try_later_models(first_rounds)
             for rounds in points.values():
                 async with self._open_arms(rounds[0], PROBES_PER_POINT) as arms:
@@ -109,9 +125,14 @@ class Runner:
             arms: list[_OpenArm] = []
             async with self._saving_pages_if_cut_short(key, arms):
                 for route in self._routes:
-                    if route.model.name == key.model and not self._stop.reason:
-                        arms.append(arm := await self._open_arm(route, key, stack))
+                    stop = self._entrants.stop_of(route.arm.name)
+                    if route.model.name == key.model and not stop.reason:
+                        stage: Stage = "load" if route.arm.name in self._kept else "start"
+                        arms.append(arm := await self._open_arm(route, key, stack, stop))
                         await self._warm_up(key, arm, probes)
+                        await self._entrants.drop_failed(key, stage)
+            if self._entrants.all_out and self._is_first(key):
+                self._stop.request("no gateway could be started")
             for sender in (arm.sender for arm in arms):  # by what the later arms have shown
                 sender.target = sender.target.adapted(sender.route, self._context.adaptations)
             if arms and self._stop.reason:
@@ -119,20 +140,22 @@ class Runner:
             yield arms
 
     async def _open_arm(
-        self, route: Route, key: RoundKey, stack: contextlib.AsyncExitStack
+        self, route: Route, key: RoundKey, stack: contextlib.AsyncExitStack, stop: Stop
     ) -> _OpenArm:
         source, variables = self._context.source, self._context.variables
-        service = await self._services.start_own(route, key, stack)
+        service = await self._service_of(route, key, stack, stop)
+        gauge = Gauge(service.pid) if service and service.pid else None
         blanks = service.blanks if service else self._services.ports
         target = resolve_target(source, route, variables, blanks)
         sender = Sender(
             route,
             target.adapted(route, self._context.adaptations),
             self._admissions[route.key],
-            self._stop,
+            stop,
             on_record=self._observer.record,
             keep_replies=self._recipe.workload.keep_replies,
             open_terms=self._open_terms,
+            while_measuring=gauge.watching if gauge else contextlib.nullcontext,
         )
         stack.callback(sender.client.close)
         meter = None
@@ -140,15 +163,28 @@ class Runner:
             url = fill(ledger.prometheus, variables, blanks, route.keys_of("ledger"))
             meter = Meter(ledger, url, sender.target)
         router, find = None, self._integrations.find_router
-        if not self._stop.reason:
+        if not stop.reason:
             router = await find(self._context, self._services, sender, service)
-        return _OpenArm(sender, service, meter, router)
+        return _OpenArm(sender, service, meter, router, gauge, stop)
+
+    async def _service_of(
+        self, route: Route, key: RoundKey, stack: contextlib.AsyncExitStack, stop: Stop
+    ) -> ManagedService | None:
+        """Start an arm's service afresh for a point. In a league one start serves them all."""
+        if (own := self._entrants.stacks.get(name := route.arm.name)) is None:
+            return await self._services.start_own(route, key, stack, stop)
+        if name not in self._kept:
+            self._kept[name] = await self._services.start_own(route, key, own, stop)
+        return self._kept[name]
+
+    def _is_first(self, key: RoundKey) -> bool:
+        return (key.concurrency, key.round) == (self._recipe.load.concurrency[0], 0)
 
     async def _warm_up(self, key: RoundKey, arm: _OpenArm, probes: int) -> None:
         self._observer.activity(f"warming up {key.model} through {arm.sender.route.arm.name}")
-        is_first = (key.concurrency, key.round) == (self._recipe.load.concurrency[0], 0)
-        occasion = Occasion(probes, may_adapt=is_first)
-        if await probe(self._context, key, arm.sender, self._account, occasion):
+        occasion = Occasion(probes, may_adapt=self._is_first(key))
+        context = dataclasses.replace(self._context, stop=arm.stop)
+        if await probe(context, key, arm.sender, self._account, occasion):
             self._name_suspects(arm)
         if self._account:
             await self._count_routing(arm, key, "warmed-up")
@@ -161,9 +197,9 @@ class Runner:
         if service := arm.service or self._services.shared_at(target.url):
             hints.append(f"The service `{service.name}` failed a probe. {HOW_TO_PASS}")
         for hint in hints:
-            if error := self._stop.error:
+            if error := arm.stop.error:
                 fix = f"{error.fix or ''} {hint}".strip()
-                self._stop.error = type(error)(error.problem, place=error.place, fix=fix)
+                arm.stop.error = type(error)(error.problem, place=error.place, fix=fix)
             else:
                 self._observer.remark(hint)
 
@@ -187,9 +223,11 @@ class Runner:
         reports = []
         async with self._saving_pages_if_cut_short(key, arms):
             for arm in counterbalanced(arms, key.round):
-                if not self._stop.reason:
+                if not arm.stop.reason:
                     reports.append(await self._play_share(play, key, arm))
+                await self._entrants.drop_failed(key, "load")
             await self._look_for_deaths(arms)
+            await self._entrants.drop_failed(key, "load")
             whole = not self._stop.reason
             await self._save_pages(key, arms)
         if whole:
@@ -205,6 +243,8 @@ class Runner:
         except RoundLostError:
             await self._count_routing(arm, key)
             raise
+        if arm.gauge:
+            report = replace(report, resources=arm.gauge.reading)
         if arm.router:
             report = replace(report, router=await self._count_routing(arm, key))
         if before and (after := await self._read_meter(arm, key, "after")):

@@ -32,12 +32,14 @@ from abreast.files.compression import AnyPath
 from abreast.recipe.load import RecipeFile, with_defaults_of
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
+from abreast.records import DropOut
 from abreast.report.formats import result_files
 from abreast.report.progress import Progress
 from abreast.runner.engines import Integrations
 from abreast.runner.environment import check_environment, run_variables
 from abreast.runner.execution import drive, refuse_running_loop
 from abreast.runner.fingerprints import filled_settings, fingerprints_of
+from abreast.runner.installing import install_services
 from abreast.runner.preparation import Prepared, prepared
 from abreast.runner.progress import PacedRecorder
 from abreast.runner.providers import Host, ProviderSync
@@ -54,7 +56,7 @@ from abreast.runner.resuming import (
     set_false_start_aside,
 )
 from abreast.runner.rounds import Runner
-from abreast.services.group import ServiceGroup, service_versions
+from abreast.services.group import ServiceGroup
 
 
 class Listener(Protocol):
@@ -97,7 +99,7 @@ def execute(
             check_same_recipe(job, repeats, "Restore the data and tokenizer in its receipt.")
         attempt = _Attempt(job, integrations, out, listener)
         try:
-            receipt = attempt.take_stock(repeats)
+            receipt = attempt.take_stock(repeats, earlier if resume else None)
             if out and not (resume or repeats):
                 set_false_start_aside(Path(out), attempt.say)
             with RunFolder(_folder_for(job, receipt, out, resume)) as folder:
@@ -125,6 +127,7 @@ class _Attempt:
         secrets = check_environment(job.source, self._variables, job.gateways.values())
         secrets |= job.provider.secrets() if job.provider else set()
         self._filled = list(filled_settings(job, self._variables))
+        self._missing: dict[str, str] = {}  # why some of a league's arms could not be installed
         folders = _private_folders(job.source, out)
         self.redactor = Redactor(secrets, folders, job.workload.without_prompts)
 
@@ -132,13 +135,17 @@ class _Attempt:
         if self._listener is not None:
             self._listener.say(self.redactor.hide_secrets(words))
 
-    def take_stock(self, repeats: StoredRun | None) -> Receipt:
+    def take_stock(self, repeats: StoredRun | None, resumed: StoredRun | None) -> Receipt:
         """Install the outside tools, ask the services for their versions, and write it all down."""
         job, clean = self._job, self.redactor.clean
         with job.source.locating_errors():
             engine = self._integrations.engine.install(job.source, self.say)
-            tools = [tool for each in job.gateways.values() for tool in each.install(self.say)]
-            services = service_versions(job.source, job.gateways, self._variables, clean)
+            # What a run began without, it goes on without.
+            dropouts = resumed.history.dropouts.values() if resumed else ()
+            left_out = [each.arm for each in dropouts if each.stage == "install"]
+            tools, services, self._missing = install_services(
+                job, self._variables, clean, self.say, left_out
+            )
         command = [clean(word) for word in command_line()]
         reproduces = repeats.receipt.run_id if repeats else None
         fingerprints = fingerprints_of(self._filled, salt := new_salt(), public=True)
@@ -194,6 +201,9 @@ class _Attempt:
         inherited = [*os.environ] if stored.format == 1 and is_own(stored) else []
         context = RunContext(job.source, job.workload, self._variables, recorder, stop, salt)
         context.adaptations += stored.history.adaptations
+        for arm, why in self._missing.items():
+            first = stored.every_round()[0]._asdict()
+            recorder.dropped_out(DropOut(**first, arm=arm, stage="install", reason=why))
         runner = Runner(
             context,
             self._integrations,
@@ -201,6 +211,7 @@ class _Attempt:
             _account(stored, recorder, stop),
             provider.open_terms if provider else None,
             lambda model, lanes: has_precision(StoredRun(folder.path), model, lanes),
+            [*stored.history.dropouts, *self._missing],
         )
         finished = {each.key for each in stored.history.rounds}
         remaining = [key for key in stored.every_round() if key not in finished]

@@ -9,7 +9,7 @@ from abreast.control import Observer, Stop
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service
 from abreast.recipe.places import Keys
-from abreast.recipe.routes import Route, is_loopback, routes_of, services_of
+from abreast.recipe.routes import Route, is_loopback, routes_of
 from abreast.recipe.target import Target, resolve_target
 from abreast.records import RoundKey
 from abreast.services.environment import variables_passed
@@ -129,25 +129,25 @@ class ServiceGroup:
         await stack.enter_async_context(service.running(self._observer, stop))
 
 
-def service_versions(
-    source: RecipeFile,
-    gateways: Mapping[Keys, Gateway],
-    variables: Mapping[str, str],
-    clean: Callable[[str], str],
-) -> dict[str, str | None]:
-    """Ask every service for its version, once for each distinct command, and check its pin."""
-    asked: dict[object, str | None] = {}
-    versions = {}
-    for name, declared, keys in services_of(source.recipe):
-        gateway = gateways.get(keys)
+class Versions:
+    """Asks services for their versions, once for each distinct command."""
+
+    def __init__(
+        self, source: RecipeFile, variables: Mapping[str, str], clean: Callable[[str], str]
+    ) -> None:
+        self._source, self._variables, self._clean = source, variables, clean
+        self._asked: dict[object, str | None] = {}
+
+    def of(self, name: str, declared: Service, keys: Keys, gateway: Gateway | None) -> str | None:
+        """Return a service's version, or raise `SettingError` if it is not the pinned one."""
+        source, asked = self._source, self._asked
         settings = gateway.service() if gateway else declared
         question = (settings.version_command, settings.version, tuple(settings.env.items()))
         if question not in asked:
             passed = variables_passed(source.recipe, declared)
-            service = ManagedService(name, settings, source.folder, variables, {}, passed)
+            service = ManagedService(name, settings, source.folder, self._variables, {}, passed)
             printed = service.version(keys)
-            asked[question] = printed and clean(printed)[:_LONGEST_VERSION]
-        versions[name] = asked[question]
+            asked[question] = printed and self._clean(printed)[:_LONGEST_VERSION]
         if gateway and (facts := gateway.provenance()):
-            versions[name] = clean(", ".join(filter(None, [asked[question], *facts])))
-    return versions
+            return self._clean(", ".join(filter(None, [asked[question], *facts])))
+        return asked[question]

@@ -1,0 +1,161 @@
+"""A league's table: each gateway's figures over all loads, and its rank."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from abreast.analysis import ratios
+from abreast.analysis.statistics import Floats, Mask, ratio, tidy
+from abreast.analysis.summary import (
+    Comparison,
+    Delay,
+    Difference,
+    Estimate,
+    Fault,
+    Finding,
+    LeagueTable,
+    Standing,
+)
+from abreast.analysis.table import Pairs, lengths_differ
+from abreast.analysis.view import ArmView, RungView
+from abreast.evidence.stored import StoredRun
+
+# A gateway with one of these did not do the work that it is timed on.
+_OTHER_WORK = {"failures_hidden", "model_substituted", "self_answered"}
+_DEVIATIONS = 2  # by which a count must pass the baseline's, where that has some too
+
+
+def league_of(
+    run: StoredRun, rungs: Sequence[RungView], findings: Sequence[Finding]
+) -> LeagueTable | None:
+    """Return the table, if the run is a league."""
+    if not run.recipe.league:
+        return None
+    baseline, *gateways = zip(*(rung.arms for rung in rungs), strict=True)
+    codes = {arm.name: {f.code for f in findings if f.arm == arm.name} for arm in rungs[0].arms}
+    standings = [
+        _standing(arm, baseline, codes[arm[0].name] - codes[baseline[0].name], run)
+        for arm in gateways
+    ]
+    commands = (service.command or () for service in run.recipe.services)
+    simulated = any({"abreast", "simulate"} <= {*command} for command in commands)
+    return LeagueTable(simulated=simulated, standings=_ranked(standings))
+
+
+def _ranked(standings: list[Standing]) -> list[Standing]:
+    """One gateway is clearly faster than another if its whole interval lies below the other's."""
+    sound = {each.arm: each.delays[0].ttft_ms for each in standings if not each.faults}
+
+    def rank(arm: str) -> int | None:
+        if (own := sound.get(arm)) is None or own.low is None:
+            return None
+        return 1 + sum(other.high is not None and other.high < own.low for other in sound.values())
+
+    def order(standing: Standing) -> tuple[float, float]:
+        delta = standing.delays[0].ttft_ms.delta
+        return standing.rank or math.inf, math.inf if delta is None else delta
+
+    return sorted((replace(each, rank=rank(each.arm)) for each in standings), key=order)
+
+
+def _standing(
+    arm: Sequence[ArmView], baseline: Sequence[ArmView], codes: set[str], run: StoredRun
+) -> Standing:
+    """Sum up one arm's points, the lightest first."""
+    name, settings = arm[0].name, arm[0].data.route.arm
+    facts = settings.service.gateway if settings.service else None
+    points, pairs = (
+        [each.point for each in arm],
+        [each.pairs for each in arm if each.pairs is not None],
+    )
+    comparisons = [each.comparison for each in arm if each.comparison]
+    delays, dropout = [*map(_delay, comparisons)], run.history.dropouts.get(name)
+    failures = np.concatenate([1.0 * p.sent[0].answered - p.sent[1].answered for p in pairs])
+    cuts = np.concatenate([*map(_cuts, pairs)])
+
+    def faults() -> Iterator[Fault]:
+        if dropout:
+            yield "dropped_out"
+        if _is_worse(failures, settings.owned):
+            yield "failures"
+        if _is_worse(cuts, settings.owned):
+            yield "cut_replies"
+        if codes & _OTHER_WORK:
+            yield "other_work"
+        if not dropout and delays[0].ttft_ms.low is None:
+            yield "unmeasured"
+
+    timed = [point for point in points if point.cpu_ms_per_request is not None]
+    cpu_ms = sum((point.cpu_ms_per_request or 0) * point.requests for point in timed)
+    return Standing(
+        arm=name,
+        title=facts.title if facts else None,
+        version=facts.version if facts else None,
+        switched_on=facts.switched_on if facts else None,
+        rank=None,
+        faults=[*faults()],
+        dropout=dropout,
+        delays=delays,
+        ms_per_100k_tokens=comparisons[0].hop_ms_per_100k_tokens or Estimate(),
+        cache_kept=_cache_kept(pairs),
+        extra_cost=_extra_cost(arm, baseline),
+        requests=sum(point.requests for point in points),
+        failed=sum(int((~each.requests.answered).sum()) for each in arm),
+        cut_replies=int((cuts > 0).sum()),
+        cpu_ms_per_request=ratio(cpu_ms, sum(point.requests for point in timed)),
+        peak_memory_mib=max(filter(None, (p.peak_memory_mib for p in points)), default=None),
+        checks=run.history.checks.get(name),
+    )
+
+
+def _delay(c: Comparison) -> Delay:
+    ttft, e2e = (c.hop_ttft_ms, c.hop_e2e_ms) if c.hop_ttft_ms else (c.ttft_ms, c.e2e_ms)
+    return Delay(
+        concurrency=c.concurrency,
+        pairs=ttft.pairs,
+        is_hop=c.hop_ttft_ms is not None,
+        ttft_ms=_estimate(ttft),
+        e2e_ms=_estimate(e2e or Difference()),
+    )
+
+
+def _estimate(found: Difference) -> Estimate:
+    return Estimate(delta=found.delta, low=found.low, high=found.high)
+
+
+def _cuts(pairs: Pairs) -> Floats:
+    """Return 1 where the arm's reply is the shorter, -1 where the baseline's is, and else 0."""
+    ours, theirs = pairs.arm, pairs.baseline
+    counted: Mask = (ours.output_tokens > 0) & (theirs.output_tokens > 0)
+    # Some gateways report no tokens, or 0. Then chunks have to tell.
+    lengths = [np.where(counted, side.output_tokens, side.chunks) for side in (theirs, ours)]
+    return np.asarray(np.sign(lengths[0] - lengths[1]) * lengths_differ(lengths[1], lengths[0]))
+
+
+def _is_worse(signs: Floats, owned: bool) -> bool:
+    """Tell whether more pairs went badly on the arm alone (1) than on the baseline alone (-1).
+
+    One is enough where the upstream is ours and never went wrong. Elsewhere it may be chance.
+    """
+    ours, theirs = int((signs > 0).sum()), int((signs < 0).sum())
+    return ours - theirs > (0 if owned and not theirs else _DEVIATIONS * math.sqrt(ours + theirs))
+
+
+def _cache_kept(pairs: Sequence[Pairs]) -> float | None:
+    """Compare cached tokens, and not shares: a gateway that grows prompts has lost none by that."""
+    ours = sum(each.arm.cached_tokens.sum() for each in pairs)
+    theirs = sum(each.baseline.cached_tokens.sum() for each in pairs)
+    return None if np.isnan(ours + theirs) else ratio(ours, theirs)
+
+
+def _extra_cost(arm: Sequence[ArmView], baseline: Sequence[ArmView]) -> float | None:
+    ours = theirs = 0.0
+    for own, base in zip(arm, baseline, strict=True):
+        if own.pairs:
+            ours += ratios.bills(own.point, own.pairs.arm).sum()
+            theirs += ratios.bills(base.point, own.pairs.baseline).sum()
+            if (tap := own.point.tap) and (tap.retries or tap.added_calls):
+                ours += math.nan if tap.unseen_cost_usd is None else tap.unseen_cost_usd
+    return None if not theirs or math.isnan(ours + theirs) else tidy(round(ours / theirs - 1, 9))

@@ -1,0 +1,195 @@
+"""A league: the ranked table, why some have no rank, and what the figures cannot say."""
+
+from collections.abc import Iterator
+
+from abreast.analysis.numbers import UNKNOWN, count, number, percent, span, with_interval
+from abreast.analysis.summary import Delay, LeagueTable, Standing, Summary
+from abreast.errors import first_few
+from abreast.report import document as doc
+from abreast.report.chart import AnyChart, Axis, Interval, Row, Rows
+from abreast.report.document import Document
+from abreast.report.sections.grouping import MOST_ROWS, drawable, looks_of
+from abreast.report.verdict import verdict_line
+
+Item = tuple[str, str]
+
+_LONGEST_REASON = 150  # on the screen
+
+
+def league_opening(summary: Summary, league: LeagueTable, rows: int | None = None) -> Document:
+    """Return the answer, the first so many rows of the table, and the limits."""
+    shown = league.standings[:rows]
+    verdict = doc.Paragraph(verdict_line(summary), "bad")
+    return [
+        doc.Heading(summary.name, level=1),
+        doc.Paragraph(_answer(summary, league), "strong"),
+        *([] if summary.verdict == "pass" else [verdict]),
+        _delays(shown),
+        doc.Paragraph(_legend(summary, league), "quiet"),
+        doc.Charts(drawable(_charts(summary, league))),
+        _costs(shown),
+        doc.Paragraph(_limits(summary, league), "quiet"),
+    ]
+
+
+def gateways_section(league: LeagueTable) -> Document:
+    """Say in full why some have no rank, how each was set up, and which checks it failed."""
+    document: Document = []
+    if unranked := [*unranked_items(league, longest=None)]:
+        document += [doc.Heading("Not ranked"), doc.Items(unranked)]
+    if setups := [*setup_items(league)]:
+        document += [doc.Heading("Versions, and what is switched on"), doc.Items(setups)]
+    failed: Document = []
+    for standing in league.standings:
+        if (checks := standing.checks) and checks.problem:
+            failed.append(doc.Paragraph(f"{standing.arm} was not checked: {checks.problem}"))
+        elif checks and checks.failed:
+            title = f"{standing.arm} fails {len(checks.failed):,}"
+            failed.append(doc.Details(title, [doc.Items([*checks.failed.items()])]))
+    return document + ([doc.Heading("Failed checks"), *failed] if failed else [])
+
+
+def unranked_items(league: LeagueTable, longest: int | None = _LONGEST_REASON) -> Iterator[Item]:
+    """Yield why each gateway without a rank has none."""
+    for standing in league.standings:
+        if words := "; ".join(_faults(standing)):
+            is_cut = longest is not None and len(words) > longest
+            yield standing.arm, f"{words[:longest]}..." if is_cut else f"{words.rstrip('.')}."
+
+
+def setup_items(league: LeagueTable) -> Iterator[Item]:
+    """Yield each gateway's version, and what is switched on."""
+    for each in league.standings:
+        if each.title:
+            release = f"{each.title} {each.version or '(version unknown)'}"
+            yield each.arm, ". ".join(filter(None, [release, _sentence(each.switched_on or "")]))
+
+
+def _sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def _faults(standing: Standing) -> Iterator[str]:
+    if out := standing.dropout:
+        when = {
+            "install": "could not be installed",
+            "start": "did not start",
+            "load": f"dropped out at {_sessions(out.concurrency)}, in round {out.round + 1}",
+        }
+        yield f"{when[out.stage]}: {out.reason.rstrip('.')}"
+    words = {
+        "failures": f"left {standing.failed:,} of {standing.requests:,} requests unanswered",
+        "cut_replies": f"cut {standing.cut_replies:,} replies short",
+        "other_work": "gave answers that are not the upstream's (see the findings)",
+        "unmeasured": "has too few rounds for an interval",
+    }
+    yield from (words[fault] for fault in standing.faults if fault in words)
+
+
+def _sessions(concurrency: int) -> str:
+    return f"{concurrency:,} session{'s' * (concurrency > 1)}"
+
+
+def _answer(summary: Summary, league: LeagueTable) -> str:
+    ranked = [each for each in league.standings if each.rank]
+    if summary.verdict == "invalid":
+        return "This run is invalid, so its figures are no result."
+    if not ranked:
+        return "No gateway earned a rank."
+    best, last = [each for each in ranked if each.rank == 1], ranked[-1]
+    added = span([each.delays[0].ttft_ms.delta for each in best], number)
+    names = first_few([each.arm for each in best])
+    if len(best) > 1:
+        words = f"{names} share first place, adding {added} ms to the first token"
+    else:
+        words = (
+            f"{names} {'is fastest, and ' * (len(ranked) > 1)}adds {added} ms to the first token"
+        )
+    if last not in best:
+        words += f"; {last.arm} adds {number(last.delays[0].ttft_ms.delta)} ms"
+    unranked = [each.arm for each in league.standings if not each.rank]
+    return f"{words}." + f" Not ranked: {first_few(unranked)}." * bool(unranked)
+
+
+def _delays(standings: list[Standing]) -> doc.Table:
+    loads = [_sessions(delay.concurrency) for delay in standings[0].delays]
+    table = doc.Table(["gateway", "rank", *loads, "per 100k tokens", "last token"])
+    for each in standings:
+        lightest = each.delays[0]
+        table.add(
+            "",
+            each.arm,
+            str(each.rank) if each.rank else doc.Mark("fail", "none"),
+            *(with_interval(delay.ttft_ms) + _star(delay) for delay in each.delays),
+            number(each.ms_per_100k_tokens.delta, signed=True),
+            number(lightest.e2e_ms.delta, signed=True) + _star(lightest),
+        )
+    return table
+
+
+def _star(delay: Delay) -> str:
+    return "*" if delay.pairs and not delay.is_hop else ""
+
+
+def _legend(summary: Summary, league: LeagueTable) -> str:
+    lightest = _sessions(league.standings[0].delays[0].concurrency)
+    words = (
+        f"Median ms that the hop adds to the first token, against {summary.points[0].arm} [95% "
+        f"interval]. Rank: one plus the number whose interval at {lightest} is wholly lower. The "
+        f"last two columns are at {lightest} too."
+    )
+    if any(_star(delay) for each in league.standings for delay in each.delays):
+        words += " * The hop is unknown, so the upstream's noise and queueing are in this figure."
+    return words
+
+
+def _costs(standings: list[Standing]) -> doc.Table:
+    columns = ["cache kept", "extra cost", "failed", "CPU ms/request", "peak MiB", "checks passed"]
+    table = doc.Table(["gateway", *columns])
+    for each in standings:
+        checks, extra = each.checks, each.extra_cost
+        tested = checks.passed + len(checks.failed) + checks.not_tested if checks else 0
+        table.add(
+            "",
+            each.arm,
+            percent(each.cache_kept),
+            UNKNOWN if extra is None else f"{extra:+z.1%}",
+            f"{each.failed:,} of {each.requests:,}" if each.requests else UNKNOWN,
+            number(each.cpu_ms_per_request, like=max(3, each.cpu_ms_per_request or 0)),
+            count(each.peak_memory_mib),
+            f"{checks.passed} of {tested}" if checks and tested else UNKNOWN,
+        )
+    return table
+
+
+def _limits(summary: Summary, league: LeagueTable) -> str:
+    facts, direct = summary.receipt, [p for p in summary.points if p.arm == summary.points[0].arm]
+    assert facts
+    cores = f"{facts.machine.cores} cores" if facts.machine.cores else "one machine"
+    upstream = "a real upstream"
+    if league.simulated:
+        upstream = "a simulated upstream, which streams faster than a model"
+    traces = "made-up traces" if facts.dataset.startswith("builtin:") else "recorded traces"
+    sizes = sorted(size for p in direct if p.sample and (size := p.sample.prompt_tokens.p50))
+    median = f" (median prompt {span(sizes, count)} tokens)" if sizes else ""
+    requests = span(sorted(point.requests for point in direct), count)
+    return (
+        f"Limits: {cores}, shared by the gateways and abreast; {upstream}; {traces}{median}; "
+        f"{requests} requests at each load, in {facts.rounds} rounds."
+    )
+
+
+def _charts(summary: Summary, league: LeagueTable) -> Iterator[AnyChart]:
+    looks, shown = looks_of(summary), league.standings[:MOST_ROWS]
+    for delays in zip(*(each.delays for each in shown), strict=True):
+        rows = []
+        for each, delay in zip(shown, delays, strict=True):
+            if (ms := delay.ttft_ms).delta is None:
+                rows.append(Row(each.arm, "no pairs", None))
+            else:
+                shape = Interval(ms.delta, ms.low, ms.high, hollow=not each.rank)
+                rows.append(Row(each.arm, with_interval(ms) + _star(delay), shape, looks[each.arm]))
+        is_hollow = any(row.shape and not each.rank for row, each in zip(rows, shown, strict=True))
+        caption = "Medians with 95% intervals." + " Hollow: not ranked." * is_hollow
+        title = f"Added to the first token, at {_sessions(delays[0].concurrency)}"
+        yield Rows(title, Axis("ms added"), rows, caption)
