@@ -1,6 +1,5 @@
 """Install the gateway that a file describes, and work out the blanks of its config."""
 
-import getpass
 import os
 import re
 import shlex
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import psutil
 from msgspec.structs import asdict
 
 from abreast.errors import InputError
@@ -23,6 +23,7 @@ from abreast.services.listeners import free_port
 from abreast.services.tool_environment import Registry, ToolEnvironment, install
 
 _REGISTRIES: dict[Registry, str] = {"pypi": "PyPI", "npm": "npm", "conda": "conda-forge"}
+_MOST_CORES = 4  # a Python gateway's worker takes half a gigabyte
 _PACKAGE = re.compile(r"@?[\w./-]+")
 # What could end a quoted value in YAML, TOML or JSON, or be taken for a variable there.
 _BREAKS_A_CONFIG = re.compile(r"""["'\\$\x00-\x1f]""")
@@ -71,7 +72,7 @@ class NamedGateway:
         path = os.pathsep.join([*(tool.program() for tool in tools.values()), self._path])
         blanks: dict[str, str] = {registry: tool.folder for registry, tool in tools.items()}
         blanks |= {"port2": str(free_port()), "port3": str(free_port())}
-        blanks |= {"user": getpass.getuser(), "cores": str(_cores()), "path": path}
+        blanks |= {"user": psutil.Process().username(), "cores": str(_cores()), "path": path}
         blanks["abreast"] = str(Path(__file__).parent.parent)
         env = {"PATH": "{path}", "HOME": "{scratch}"} | self._service.env
         settings: dict[str, Any] = asdict(self._service) | {"env": env}
@@ -130,4 +131,4 @@ def _installed(tool: ToolEnvironment) -> str:
 def _cores() -> int:
     """Return a gateway's share of the cores: the rest are for the client, tap and simulator."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (usable or 1) // 2)
+    return max(1, min((usable or 1) // 2, _MOST_CORES))
