@@ -8,6 +8,7 @@ from msgspec import Struct
 from abreast.pricing import Usage, split_usage
 
 Phase = Literal["warmup", "measure"]
+CallEnding = Literal["complete", "hung_up", "broken", "unreachable", "open"]
 Stage = Literal["install", "start", "load"]
 
 TASK_STREAM = "task"  # a rollout's stream; its session is the task, and its turn the repeat
@@ -133,7 +134,7 @@ class TapCall(Struct, kw_only=True, gc=False, omit_defaults=True):
     # A task has no salt, so the first is empty. Repeats of a prompt share their mark.
     mark: str | None = None
     request_bytes: int = 0  # of the body
-    prompt_chars: int | None = None  # of the decoded prompt's text, spaces left out
+    prompt_chars: int | None = None  # of the decoded prompt's texts, in bytes of UTF-8
 
     first_byte_at: float  # of the request
     last_byte_at: float | None = None
@@ -142,7 +143,7 @@ class TapCall(Struct, kw_only=True, gc=False, omit_defaults=True):
     ended_at: float
     # `hung_up`: its caller left first, at `ended_at`. `broken`: the upstream did. `open`: it was
     # still running when the run ended.
-    ending: Literal["complete", "hung_up", "broken", "unreachable", "open"]
+    ending: CallEnding
     status: int | None = None
     ok: bool = False  # a whole reply without an error, judged as a record's is
     streamed: bool = True  # false if the reply came whole, and not as events

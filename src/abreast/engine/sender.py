@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import msgspec
+
 from abreast.control import Stop
 from abreast.engine.admission import AnyAdmission, Ending
 from abreast.engine.outcome import (
@@ -29,6 +31,7 @@ from abreast.recipe.target import Target
 from abreast.records import OVER_BUDGET, RAN_ON, Phase, Record, RoundKey
 from abreast.wire.ask import Ask, Body
 from abreast.wire.http import Client, Response
+from abreast.wire.marks import mark_of
 from abreast.wire.readers import READERS
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
 from abreast.wire.writers import WRITERS
@@ -163,6 +166,7 @@ class Sender:
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
             planned = planned._replace(output_tokens=limit)
             body, own_headers = self._request(planned, prompt, terms)
+            mark, chars = _marked(prompt) if self.route.tap else (None, None)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
             allowance = await turn.reserve(planned, Size(body.size, limit, prompt.any_text))
 
@@ -196,6 +200,8 @@ class Sender:
             record.request_id, record.request_bytes = headers["x-request-id"], body.size
             record.cacheable_tokens = prompt.cacheable_tokens
             record.in_flight = in_flight
+            if self.route.tap:
+                record.mark, record.prompt_chars, record.sent_at = mark, chars, response.started
             record.reply_text = "".join(reply.text) if self._keep_replies else None
             if terms.output_limit or planned.limit_is_cap:
                 record.planned_output_tokens = None
@@ -230,3 +236,13 @@ class Sender:
             reasoning_field=arm.reasoning_field,
         )
         return WRITERS[arm.api](ask), headers
+
+
+def _marked(prompt: Prompt) -> tuple[str | None, int]:
+    """Return the mark and the size that the tap will find in a prompt, which is not copied."""
+    texts = [
+        p for _, text in prompt.messages for p in ((text,) if isinstance(text, bytes) else text)
+    ]
+    if prompt.any_text:  # a replay's words need no escapes
+        texts = [msgspec.json.decode(b'"%s"' % text).encode() for text in texts]
+    return mark_of(texts), sum(map(len, texts))

@@ -185,7 +185,7 @@ def _vendor_of(route: Route) -> "Provider | None":
     if vendor == LOCAL:
         return None
     try:
-        return _catalog().find_provider(None, vendor, route.arm.url or "")
+        return _catalog().find_provider(None, vendor, route.server_url)
     except LookupError:
         if vendor is None:
             return None

@@ -53,6 +53,7 @@ def recipe_digest(
         models=(),
         gates=(),
         services=tuple(map(_without_interpreter, recipe.services)),
+        tap=recipe.tap and replace(recipe.tap, ca_file=_file_name(recipe.tap.ca_file)),
         agentx=replace(recipe.agentx, python=None),
         gym=replace(recipe.gym, python=None),
     )

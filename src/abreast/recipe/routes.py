@@ -10,7 +10,7 @@ import msgspec
 from abreast.errors import suggest
 from abreast.pricing import Price
 from abreast.recipe import shape
-from abreast.recipe.model import ApiName, Arm, Model, Recipe, Service
+from abreast.recipe.model import ApiName, Arm, Model, Recipe, Service, Tap
 from abreast.recipe.places import Keys, SettingError
 
 HOSTED_MAX_IN_FLIGHT = 8
@@ -34,11 +34,25 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
     arm_keys: Keys
     override_keys: Keys
     upstream: "Route | None" = None  # the baseline's, if this arm's gateway is put in front of it
+    tap: Tap | None = None  # the recipe's
 
     @property
     def key(self) -> tuple[str, str]:
         """The names of the model and the arm."""
         return self.model.name, self.arm.name
+
+    @property
+    def is_at_tap(self) -> bool:
+        """Whether the arm's URL is the tap's, with no gateway between."""
+        return self.tap is not None and leads_to_tap(self.arm.url or "", self.tap)
+
+    @property
+    def server_url(self) -> str:
+        """The arm's URL; or, if that is the tap's, where the tap passes its requests on to."""
+        url = self.arm.url or ""
+        if self.tap and self.is_at_tap:
+            return split_origin(self.tap.url)[0] + split_origin(url)[1]
+        return url
 
     @property
     def requested_model(self) -> str:
@@ -90,6 +104,7 @@ def routes_of(recipe: Recipe) -> list[Route]:
                 arm=resolved,
                 arm_keys=("arms", arm_index),
                 override_keys=keys,
+                tap=recipe.tap,
                 upstream=own[0] if own and resolved.gateway else None,
             )
             own.append(route)
@@ -154,6 +169,18 @@ def complete_url(url: str, api: ApiName = "chat", bases: str = _BASES) -> str:
     base = parts.path.rstrip("/") or "/v1"
     path = base + API_PATHS[api] if re.search(f"(?:{bases})$", base) else parts.path
     return urlunsplit(parts._replace(path=path))
+
+
+def split_origin(url: str) -> tuple[str, str]:
+    """Return a URL up to its path, and the rest. It may hold blanks."""
+    origin, rest = re.split(r"(?<![:/])(?=[/?#])|\Z", url, maxsplit=1)
+    return origin, rest
+
+
+def leads_to_tap(url: str, tap: Tap) -> bool:
+    """Tell whether a URL, which may hold blanks, is the tap's own."""
+    host, _, port = split_origin(url)[0].rpartition("/")[2].rpartition("@")[2].rpartition(":")
+    return port == "{tap.port}" or (port == str(tap.port) and is_loopback(host))
 
 
 def is_loopback(host: str) -> bool:

@@ -12,6 +12,7 @@ from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, strings
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.proxies import AUTO, proxy_for
 from abreast.recipe.routes import Route, complete_url, routes_of
+from abreast.recipe.tap import TAP, check_tap
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
@@ -32,12 +33,17 @@ def check_rules(recipe: Recipe) -> None:
     check_unique(recipe.load.concurrency, ("load", "concurrency"))
     for table in ("arms", "models", "services"):
         check_unique([item.name for item in getattr(recipe, table)], (table,))
-    started: list[str] = []
+    started = [TAP] if recipe.tap else []  # its port is taken first
     for index, service in enumerate(recipe.services):
         if service.name is None:
             raise SettingError(("services", index), "`name` is missing", "Name the service.")
         started.append(service.name)
         check_service(service, ("services", index), started)
+    if tap := recipe.tap:
+        check_url(with_sample_values(tap.url), (TAP, "url"))
+        check_proxy(tap.proxy, (TAP, "proxy"))
+        check_ports([tap.url, tap.proxy], (TAP,), started[1:], own_port=False)
+        check_tap(recipe, tap)
     for route in routes_of(recipe):
         if route.arm.url is None and recipe.provider is None:  # a provider fills in or leaves out
             problem = f"`url` is missing for model `{route.model.name}`"

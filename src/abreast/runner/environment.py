@@ -9,6 +9,7 @@ from abreast.recipe.portable import SECRET_PREFIX
 from abreast.recipe.proxies import passwords_in
 from abreast.recipe.routes import Route, routes_of, services_of
 from abreast.recipe.target import Target, resolve_target
+from abreast.runner.tapping import orders_for
 from abreast.services.environment import (
     add_random_keys,
     printable_values,
@@ -59,6 +60,9 @@ def target_before_start(source: RecipeFile, route: Route, variables: Mapping[str
 
 
 def _sent_secrets(source: RecipeFile, variables: Mapping[str, str]) -> Iterator[str]:
+    if tap := source.recipe.tap:
+        proxy = orders_for(source, tap, variables, None).proxy
+        yield from (*(proxy.secrets if proxy else ()), *secrets_of(tap, ("tap",), variables))
     for route in routes_of(source.recipe):
         arm, target = route.arm, target_before_start(source, route, variables)
         yield from target.proxy.secrets if target.proxy else ()

@@ -61,6 +61,8 @@ def _uses(job: Prepared) -> Iterator[tuple[str, Keys, list[str], bool]]:
                 if not any(looks_secret(str(key)) for key in keys[len(place) :]):
                     name = f"{'.'.join(route.key)} {spell(keys[len(place) - 1 :])}"
                     yield name, keys, VARIABLE.findall(text), setting != "headers"
+    if tap := job.recipe.tap:
+        yield "tap url", ("tap", "url"), VARIABLE.findall(_without_keys(tap.url)), True
     for name, service, place in services_of(job.recipe):
         gateway = job.gateways.get(place)
         for keys, text in placed_strings(service, place):

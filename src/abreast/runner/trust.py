@@ -7,7 +7,7 @@ from abreast.errors import UntrustedError
 from abreast.evidence.origins import is_own
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import RecipeFile
-from abreast.recipe.model import Service
+from abreast.recipe.model import Service, Tap
 from abreast.recipe.placeholders import VARIABLE, placed_strings, strings_in
 from abreast.recipe.places import spell
 from abreast.recipe.portable import PATH_PREFIX
@@ -41,6 +41,9 @@ def actions_of(source: RecipeFile, gateway_of: GatewayOf) -> Iterator[str]:
             yield from _of_service(name, service, variables_passed(recipe, service))
         for route in routes_of(recipe):
             yield from _of_route(route, recipe.workload.source)
+        if tap := recipe.tap:
+            yield from (*_sent_with(tap.url), *_sent_with(tap.proxy))
+            yield f"pass all that is sent to the tap, keys included, on to {_far_end(tap)}"
         yield from provider_actions(source)
         if recipe.ray:
             yield f"send the arms' keys to the Ray cluster at {recipe.ray}"
@@ -71,6 +74,8 @@ def _of_service(name: str, service: Service, passed: list[str]) -> Iterator[str]
 
 def _of_route(route: Route, data: str) -> Iterator[str]:
     arm, host = route.arm, host_of(route.arm.url) if route.arm.url else "the provider"
+    if route.tap and route.is_at_tap:
+        host = f"{_far_end(route.tap)}, by way of the tap"
     if arm.proxy not in (AUTO, NONE):
         yield from _sent_with(arm.proxy)
         host += f" through the proxy {host_of(arm.proxy)}"
@@ -81,6 +86,11 @@ def _of_route(route: Route, data: str) -> Iterator[str]:
         yield f"send ${variable} to {host}"
     yield from _sent_with(arm.router_url)
     yield from _sent_with(arm.ledger.prometheus if arm.ledger else None)
+
+
+def _far_end(tap: Tap) -> str:
+    proxy = "" if tap.proxy in (AUTO, NONE) else f" through the proxy {host_of(tap.proxy)}"
+    return host_of(tap.url) + proxy
 
 
 def _sent_with(url: str | None) -> list[str]:

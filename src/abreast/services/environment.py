@@ -73,8 +73,8 @@ def variables_passed(recipe: Recipe, service: Service) -> list[str]:
     address = re.compile(
         rf"(?:\w+://)?(?:[^/]*@)?(?:127\.0\.0\.1|localhost|\[::1\])(?:{hosts})(/|$)"
     )
-    for arm in (route.arm for route in routes_of(recipe)):
-        if arm.service == service or address.match(arm.url or ""):
+    for route in routes_of(recipe):
+        if (arm := route.arm).service == service or address.match(route.server_url):
             names.update(filter(None, [arm.api_key_env]), arm.headers_env.values())
             names.update(variables_named_in(arm.headers))
     return sorted(names)

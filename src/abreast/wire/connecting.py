@@ -7,9 +7,10 @@ import re
 import socket
 import ssl
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from abreast.recipe.proxies import Proxy, authority
-from abreast.wire.link import READ_BYTES, Link, Tls, ask_for_timestamps
+from abreast.wire.link import READ_BYTES, Tls, ask_for_timestamps
 
 
 class ProxyError(OSError):
@@ -26,7 +27,18 @@ class Destination(NamedTuple):
     context: ssl.SSLContext | None  # if the server or the proxy needs TLS
 
 
-async def open_link(to: Destination, timeout_s: float) -> Link:
+def destination_of(url: str, ca_file: str | None, proxy: Proxy | None) -> Destination:
+    """Return the server of a URL."""
+    parts = urlsplit(url)
+    secure, context = parts.scheme == "https", None
+    if secure or (proxy and proxy.secure):
+        context = ssl.create_default_context(cafile=ca_file)
+        context.options |= ssl.OP_NO_RENEGOTIATION  # a link writes only requests
+    name, port = (parts.hostname or "").encode("idna"), parts.port or (443 if secure else 80)
+    return Destination(name.decode(), port, secure, proxy, context)
+
+
+async def open_socket(to: Destination, timeout_s: float) -> tuple[socket.socket, Tls | None]:
     """Connect, and return once a request can be written.
 
     Plain HTTP is written to the proxy, if there is one, and TLS goes through a tunnel.
@@ -48,13 +60,12 @@ async def open_link(to: Destination, timeout_s: float) -> Link:
                 await _open_tunnel(sock, tls, authority(to.host, to.port), to.proxy)
             if to.secure:
                 tls = await _start_tls(sock, to.host, to.context, tls)
-        link = Link(sock, tls)
         unless_open.pop_all()
-        return link
+        return sock, tls
 
 
 def reason_of(error: OSError, timeout_s: float) -> str:
-    """Say why `open_link` failed."""
+    """Say why `open_socket` failed."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted: {error.verify_message.rstrip('.')}"
     return str(error) or f"no answer within {timeout_s:g} s"

@@ -17,7 +17,13 @@ import httptools
 
 from abreast.recipe.proxies import Proxy
 from abreast.wire.ask import Body, Piece
-from abreast.wire.connecting import Destination, ProxyError, login_refused, open_link, reason_of
+from abreast.wire.connecting import (
+    ProxyError,
+    destination_of,
+    login_refused,
+    open_socket,
+    reason_of,
+)
 from abreast.wire.link import Link
 from abreast.wire.poller import keep_up
 
@@ -270,20 +276,14 @@ class Client:
         has_ended: Callable[[Response], bool],
         proxy: Proxy | None = None,
     ) -> None:
-        _allow_many_sockets()
+        allow_many_sockets()
         self.keep_alive = KeepAlive()
-        parts = urlsplit(url)
-        secure, context = parts.scheme == "https", None
-        if secure or (proxy and proxy.secure):
-            context = ssl.create_default_context(cafile=ca_file)
-            context.options |= ssl.OP_NO_RENEGOTIATION  # a link writes only requests
-        name, port = (parts.hostname or "").encode("idna"), parts.port or (443 if secure else 80)
-        self._to = Destination(name.decode(), port, secure, proxy, context)
+        parts, self._to = urlsplit(url), destination_of(url, ca_file, proxy)
         self._has_ended = has_ended
         self._idle: list[Connection] = []  # the next to be used is last
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         host = parts.netloc.rpartition("@")[2].encode("idna").decode()
-        if proxy and not secure:  # in a tunnel, the server would get the proxy's password
+        if proxy and not self._to.secure:  # in a tunnel, the server would get the proxy's password
             target, headers = f"http://{host}{target}", headers | proxy.headers
         lines = [f"POST {quote(target, safe='%/?&=:@!$()*+,;[]')} HTTP/1.1"]
         lines += [f"{name}: {value}" for name, value in ({"host": host} | headers).items()]
@@ -346,7 +346,7 @@ class Client:
     async def _connect(self, into: Response) -> Connection | None:
         began, to = monotonic(), self._to
         try:
-            link = await open_link(to, CONNECT_TIMEOUT_S)
+            link = Link(*await open_socket(to, CONNECT_TIMEOUT_S))
         except ProxyError as error:
             into.failure = "proxy", f"{to.proxy} {error}"
             return None
@@ -359,7 +359,8 @@ class Client:
         return Connection(link, self.keep_alive, self._has_ended)
 
 
-def _allow_many_sockets() -> None:
+def allow_many_sockets() -> None:
+    """Raise this process's limit on open files."""
     """Lift the usual limit of 256 or 1,024 open files, which would act as a limit on the pool."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else min(hard, _ENOUGH_FILES)

@@ -21,8 +21,8 @@ READ_BYTES = 64 << 10
 SLICE_BYTES = 256 << 10  # copied, encrypted and written in about 0.2 ms
 
 _SO_TIMESTAMPNS = 35  # Linux's, which the socket module has no name for
-_TIMESPEC = struct.Struct("ll")
-_STAMP_BYTES = socket.CMSG_SPACE(_TIMESPEC.size)
+TIMESPEC = struct.Struct("ll")
+STAMP_BYTES = socket.CMSG_SPACE(TIMESPEC.size)
 
 
 class Receiver(Protocol):
@@ -154,7 +154,7 @@ class Link:
     def _read(self) -> None:
         poller, tls = self._poller, self._tls
         try:
-            packed, stamps, _, _ = self._socket.recvmsg(READ_BYTES, _STAMP_BYTES)
+            packed, stamps, _, _ = self._socket.recvmsg(READ_BYTES, STAMP_BYTES)
             arrived = monotonic()
             data = tls.decrypt(packed) if tls else packed
         except BlockingIOError:
@@ -165,7 +165,7 @@ class Link:
         if data:
             self.kernel_stamped = False
             if stamps:
-                seconds, nanoseconds = _TIMESPEC.unpack(stamps[0][2])
+                seconds, nanoseconds = TIMESPEC.unpack(stamps[0][2])
                 stamp = seconds - poller.wall_clock_lead_s + nanoseconds * 1e-9
                 if stamp < arrived:
                     # An older one waited for a lost packet, or the wall clock has been set.

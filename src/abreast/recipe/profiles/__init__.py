@@ -117,7 +117,7 @@ def _filled(text: str, variables: Mapping[str, str]) -> str:
 
 
 def _profile_of(route: Route, variables: Mapping[str, str]) -> str | None:
-    return route.arm.profile or profile_told_by(_filled(route.arm.url or "", variables))
+    return route.arm.profile or profile_told_by(_filled(route.server_url, variables))
 
 
 def _as_a_gateway(
