@@ -118,6 +118,10 @@ def _flag_of(keys: Keys, argument: str, first_arm: int) -> str | None:
             return "--price"
         case ("arms", int(index)) | ("arms", int(index), "url" | "name" | "gateway"):
             return f"{argument} {index - first_arm + 1}" if index >= first_arm else "--upstream"
+        case ("tap", "port"):
+            return "--tap"
+        case ("tap", *_) if not first_arm:
+            return f"{argument} 1"
         case ("arms",):
             return argument
     return next((_FLAGS[key] for key in keys if isinstance(key, str) and key in _FLAGS), None)

@@ -13,6 +13,7 @@ from abreast.files.hub import HubAddress
 from abreast.recipe.apis import api_named_by
 from abreast.recipe.model import Adaptable, ApiName
 from abreast.recipe.routes import complete_url, is_loopback
+from abreast.recipe.tap import base_of, through_tap
 from abreast.recipe.target import host_of
 from abreast.runner.importing import Prices
 from abreast.runner.run import Listener, RunResult
@@ -46,6 +47,7 @@ def compare(
     ignore_eos: bool | None = None,
     output_limit_field: Literal["max_completion_tokens", "max_tokens"] | None = None,
     budget_tokens: int | None = None,
+    tap: int | None = None,
     out: AnyPath | None = None,
     listener: Listener | None = None,
 ) -> RunResult:
@@ -62,6 +64,9 @@ def compare(
 
     A URL that ends in an API's path is spoken to in that API, and any other in `api`: by
     default its profile's, or else chat.
+
+    With `tap`, a timing proxy listens on that port in front of the first URL. Point your gateways
+    at it, and each one's own delay is measured whatever the model's noise.
 
     One URL makes a plain benchmark. With `traces="agentx-mini"`, the defaults are those of that
     corpus's own run: `max_tokens`, pauses of up to 1 s and, for local or owned servers,
@@ -116,6 +121,9 @@ def compare(
         "arms": arms,
         "models": [{"name": model} | priced.get(model, {})],
     }
+    if tap is not None and urls:
+        document["tap"], arms[0]["url"] = {"url": urls[0], "port": tap}, through_tap(urls[0])
+        remarks.append(f"Your gateway's upstream has to be the tap: {base_of(urls[0], tap)}")
     usual = (MINI_TOKENS_PER_URL if is_mini else TOKENS_PER_URL) * len(urls)
     document |= budget_table(budget_tokens, None if owned else usual, remarks)
     with in_terms_of_flags("URL", first_arm=0):

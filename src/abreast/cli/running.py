@@ -125,6 +125,14 @@ def compare(
             help="The most tokens to use. Default: 250,000 per URL; 10 million for agentx-mini."
         ),
     ] = None,
+    tap: Annotated[
+        int | None,
+        typer.Option(
+            help="Time each call at this port, in front of the first URL. "
+            "Point your gateway there to get its own delay.",
+            metavar="PORT",
+        ),
+    ] = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -133,6 +141,7 @@ def compare(
         result = abreast.compare(
             urls,
             model=model,
+            tap=tap,
             prices=parse_prices(price, unnamed=model),
             traces=traces,
             scale=scale,

@@ -5,7 +5,14 @@ from urllib.parse import urlsplit
 from abreast.recipe.model import LOCAL, Recipe, Tap
 from abreast.recipe.places import SettingError
 from abreast.recipe.profiles import profile_told_by, profiles
-from abreast.recipe.routes import is_loopback, leads_to_tap, routes_of, split_origin
+from abreast.recipe.routes import (
+    API_PATHS,
+    complete_url,
+    is_loopback,
+    leads_to_tap,
+    routes_of,
+    split_origin,
+)
 
 TAP = "tap"  # as if it were a service's name
 TAP_PORT = f"{TAP}.port"
@@ -14,6 +21,12 @@ TAP_PORT = f"{TAP}.port"
 def through_tap(url: str, port: int | str = f"{{{TAP_PORT}}}") -> str:
     """Return the URL by which an upstream's is reached through the tap."""
     return f"http://127.0.0.1:{port}{split_origin(url)[1]}"
+
+
+def base_of(url: str, port: int) -> str:
+    """Return what a gateway is to have as its upstream: no endpoint, and no query with its key."""
+    base = complete_url(through_tap(url, port)).partition("?")[0]
+    return next((base.removesuffix(end) for end in API_PATHS.values() if base.endswith(end)), base)
 
 
 def check_tap(recipe: Recipe, tap: Tap) -> None:

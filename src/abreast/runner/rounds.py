@@ -24,6 +24,7 @@ from abreast.records import ArmRound, RoundKey, RouterCounts, Stage
 from abreast.runner.dropouts import Entrants
 from abreast.runner.engines import Integrations, RouterMeter
 from abreast.runner.receipts import new_salt
+from abreast.runner.tapping import RunningTap
 from abreast.services.environment import HOW_TO_PASS
 from abreast.services.group import ServiceGroup
 from abreast.services.meters import Counts, Meter, increase
@@ -63,7 +64,9 @@ class Runner:
         open_terms: OpenTerms | None,
         has_precision: Callable[[str, int], bool],  # of a model and concurrency, so far
         dropped_out: Collection[str] = (),
+        tap: RunningTap | None = None,
     ) -> None:
+        self._tap = tap
         self._context, self._recipe = context, context.source.recipe
         self._observer, self._stop = context.observer, context.stop
         self._integrations, self._services = integrations, services
@@ -90,7 +93,11 @@ class Runner:
             return
         async with contextlib.AsyncExitStack() as stack:
             play = await stack.enter_async_context(self._integrations.engine.open(self._context))
-            await self._services.start_shared(first_rounds[0], stack)
+            if tap := self._tap:
+                await stack.enter_async_context(
+                    tap.listening(first_rounds[0], self._services.ports)
+                )
+            await self._services.start_shared(first_rounds[0], stack, tap and tap.start_if_it_can)
             for own in self._entrants.stacks.values():
                 await stack.enter_async_context(own)
             await self._try_later_models(first_rounds)
@@ -143,6 +150,8 @@ class Runner:
         self, route: Route, key: RoundKey, stack: contextlib.AsyncExitStack, stop: Stop
     ) -> _OpenArm:
         source, variables = self._context.source, self._context.variables
+        if self._tap:
+            self._tap.begin(key, route.arm.name, played=False)
         service = await self._service_of(route, key, stack, stop)
         gauge = Gauge(service.pid) if service and service.pid else None
         blanks = service.blanks if service else self._services.ports
@@ -186,6 +195,8 @@ class Runner:
         context = dataclasses.replace(self._context, stop=arm.stop)
         if await probe(context, key, arm.sender, self._account, occasion):
             self._name_suspects(arm)
+        elif self._tap and not arm.stop.reason:
+            await self._tap.check_reached(arm.sender.route, arm.sender.target.url)
         if self._account:
             await self._count_routing(arm, key, "warmed-up")
 
@@ -239,7 +250,10 @@ class Runner:
         if arm.router:
             await arm.router.begin(key)
         try:
-            report = await play(key, arm.sender)
+            async with (
+                self._tap.turn_of(key, arm.sender.route) if self._tap else contextlib.nullcontext()
+            ):
+                report = await play(key, arm.sender)
         except RoundLostError:
             await self._count_routing(arm, key)
             raise

@@ -56,6 +56,7 @@ from abreast.runner.resuming import (
     set_false_start_aside,
 )
 from abreast.runner.rounds import Runner
+from abreast.runner.tapping import RunningTap
 from abreast.services.group import ServiceGroup
 
 
@@ -212,6 +213,7 @@ class _Attempt:
             provider.open_terms if provider else None,
             lambda model, lanes: has_precision(StoredRun(folder.path), model, lanes),
             [*stored.history.dropouts, *self._missing],
+            tap=job.recipe.tap and RunningTap(context, job.recipe.tap, recorder.call),
         )
         finished = {each.key for each in stored.history.rounds}
         remaining = [key for key in stored.every_round() if key not in finished]

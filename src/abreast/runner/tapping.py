@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from abreast.engine.context import RunContext
+from abreast.engine.context import RoundLostError, RunContext
 from abreast.errors import InputError
 from abreast.proxy import tap as program
 from abreast.recipe.load import RecipeFile
@@ -21,7 +21,7 @@ from abreast.recipe.placeholders import PORT_OF_SERVICE, fill
 from abreast.recipe.proxies import proxy_for
 from abreast.recipe.routes import Route, complete_url, is_loopback
 from abreast.recipe.rules import check_url
-from abreast.recipe.tap import TAP_PORT, check_upstream, through_tap
+from abreast.recipe.tap import TAP_PORT, base_of, check_upstream
 from abreast.recipe.target import ca_file_of
 from abreast.records import RoundKey, TapCall
 from abreast.services.environment import INHERITED, inherit
@@ -32,7 +32,7 @@ PATIENCE_S = 60.0
 def orders_for(
     source: RecipeFile, tap: Tap, variables: Mapping[str, str], ports: Mapping[str, str] | None
 ) -> program.Orders:
-    """Fill the tap's blanks, or raise `SettingError`. Without `ports`, any number stands for one."""
+    """Fill the tap's blanks, or raise `SettingError`. Without `ports`, any will do."""
     ports = dict.fromkeys(_ports_named_by(tap), "1") if ports is None else ports
     check_url(url := fill(tap.url, variables, ports, ("tap", "url")), ("tap", "url"))
     check_upstream(source.recipe, url)
@@ -69,17 +69,21 @@ class RunningTap:
         ports[TAP_PORT] = str(wanted or self._listener.getsockname()[1])
         with self._listener:
             try:
+                await self.start_if_it_can()
                 yield
             finally:
                 await self._end()
 
-    async def start_when_possible(self) -> None:
+    async def start_if_it_can(self) -> None:
         """Start, unless the upstream is a service that has yet to."""
         context, ports = self._context, self._ports
         if self._process or context.stop.reason or _ports_named_by(self._settings) - {*ports}:
             return
         context.observer.activity("starting the tap")
         orders = orders_for(context.source, self._settings, context.variables, ports)
+        if orders.proxy:
+            named_by = orders.proxy.named_by
+            context.observer.remark(f"An HTTP proxy, named by {named_by}, is behind the tap.")
         orders.listener = self._listener.fileno()
         self._process = process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", program.__name__),
@@ -101,13 +105,20 @@ class RunningTap:
         self._turns.append((monotonic(), key, arm, played))
         self._asked = 0
 
-    async def collect(self) -> None:
-        """Return once every call that has ended is recorded, or the run is stopped."""
-        await self._ask(b"")
+    @contextlib.asynccontextmanager
+    async def turn_of(self, key: RoundKey, route: Route) -> AsyncIterator[None]:
+        """Hold an arm's share of a round. No decoding is left over for the next arm's."""
+        self.begin(key, route.arm.name, played=True)
+        try:
+            yield
+        except RoundLostError:  # its calls are to be set aside with its records
+            await self._ask()
+            raise
+        await self._ask()
 
     async def check_reached(self, route: Route, url: str) -> None:
         """See whether the probes of an arm at this URL have come through."""
-        await self.collect()
+        await self._ask()
         if self._asked or self._context.stop.reason:
             return
         problem = f"no call of arm `{route.arm.name}` came through the tap"
@@ -117,13 +128,14 @@ class RunningTap:
             and is_loopback(urlsplit(url).hostname or "")
             and not route.arm.service
         ):
-            address = through_tap(self._settings.url, self._settings.port)
+            address = base_of(self._settings.url, self._settings.port)
             fix = f"Give that gateway {address} as its upstream, and run again."
             self._context.stop.request(InputError(problem, fix=fix))
         else:
             self._context.observer.remark(f"Since {problem}, it has only the plain overhead.")
 
-    async def _ask(self, line: bytes) -> None:
+    async def _ask(self, line: bytes = b"") -> None:
+        """Return once every call that has ended is recorded, or the run is stopped."""
         if not (self._process and self._process.stdin) or self._reading.done():
             return
         with contextlib.suppress(OSError, RuntimeError):  # it has just gone, as reading will find

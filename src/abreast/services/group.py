@@ -1,7 +1,7 @@
 """The services of a run: the shared ones, and a fresh one for each arm and point."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 
 import httpx
 
@@ -40,7 +40,12 @@ class ServiceGroup:
         self._own_blanks: dict[tuple[str, str], Mapping[str, str]] = {}  # by route
         self._variables, self._observer, self._stop = variables, observer, stop
 
-    async def start_shared(self, key: RoundKey, stack: contextlib.AsyncExitStack) -> None:
+    async def start_shared(
+        self,
+        key: RoundKey,
+        stack: contextlib.AsyncExitStack,
+        after_each: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         """Start the recipe's [[services]] in their order. `key` is the first round to be played."""
         all_owned = all(route.arm.owned for route in routes_of(self._recipe))
         for index, settings in enumerate(self._recipe.services):
@@ -48,6 +53,8 @@ class ServiceGroup:
             await self._start(service, key, service.name, stack, self._stop)
             self.shared.append(service)
             self.ports[f"{service.name}.port"] = str(service.port)
+            if after_each:
+                await after_each()
 
     async def start_own(
         self,
