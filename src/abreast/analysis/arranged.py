@@ -68,6 +68,15 @@ class Analysis:
                     fail(record, HIDDEN_FAILURE, error)
             yield record
 
+    def has_say(self, data: PointData) -> bool:
+        """Tell whether what a point left unanswered is left out of the other arms' paired figures.
+
+        A league's gateway that fails must not take its rivals' requests with it.
+        """
+        arm, run = data.key.arm, self.run
+        is_whole = arm not in run.history.dropouts and bool(data.measured.answered.all())
+        return is_whole or arm not in run.recipe.entrants
+
     def believed_cost(self, record: Record) -> Decimal | None:
         """Return what a request cost, unless that is unknown or its point's counts are false."""
         return None if self.points[key_of(record)].miscounted else cost_of(record, self.run.prices)

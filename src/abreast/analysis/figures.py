@@ -31,7 +31,9 @@ def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = 
     baseline, subjects = rung.arms[0], analysis.subjects
     arms: list[ArmView] = []
     round_s = analysis.run.recipe.load.round_s
-    commons = answered_by_all([data.measured for data in rung.arms])
+    commons = answered_by_all(
+        [data.measured for data in rung.arms], [*map(analysis.has_say, rung.arms)]
+    )
     for data, common in zip(rung.arms, commons, strict=True):
         pairs = None if data is baseline else pair(baseline.measured, data.measured)
         # Two models pace their tokens differently, so only a replay's pairs can show buffering.
@@ -74,6 +76,8 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
     cost = spend.cost_usd if measured else None
     usd = None if cost is None else float(cost)
     tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
+    used = {round_: each.resources for round_, each in data.finished.items() if each.resources}
+    gauged = int(np.isin(measured.round, [*used]).sum())
     relay = None
     if (added := distribution(measured.relay_ms)).count:
         relay = summary.Relay(added_ms=added, slot_wait_ms=distribution(measured.throttled_ms))
@@ -116,6 +120,8 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
         clock_lag_ms=distribution(good.clock_lag_ms),
         harness=harness_of(reports, measured),
         relay=relay,
+        cpu_ms_per_request=ratio(1000 * sum(each.cpu_s for each in used.values()), gauged),
+        peak_memory_mib=_worst([tidy(each.peak_memory_bytes / 2**20) for each in used.values()]),
         tap=data.tap.counts() if data.tap else None,
     )
 

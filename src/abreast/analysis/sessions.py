@@ -40,7 +40,8 @@ def with_sessions(arms: list[ArmView], analysis: Analysis) -> list[ArmView]:
     corpus = analysis.run.receipt.dataset.totals.get(arms[0].point.model)
     anywhere = analysis.run.recipe.load.start_ratio == "anywhere"
     # An arm that reached fewer turns would look cheaper on its own requests.
-    commons, scaled = answered_by_all([_primed(arm.data) for arm in arms]), []
+    have_say = [analysis.has_say(arm.data) for arm in arms]
+    commons, scaled = answered_by_all([_primed(arm.data) for arm in arms], have_say), []
     for arm, common in zip(arms, commons, strict=True):
         point = replace(arm.point, sample=_sample(arm.requests, corpus, analysis))
         comparison = arm.comparison

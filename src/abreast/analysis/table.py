@@ -239,7 +239,8 @@ def pair(baseline: Requests, arm: Requests) -> Pairs:
     return Pairs(theirs.take(both), ours.take(both), (theirs, ours), unmatched)
 
 
-def answered_by_all(arms: list[Requests]) -> list[Requests]:
-    """Return each arm's requests that every arm answered. One that answered none has no say."""
+def answered_by_all(arms: list[Requests], have_say: list[bool]) -> list[Requests]:
+    """Return each arm's requests that all with a say answered. One that answered none has none."""
     answered = [each.take(each.answered) for each in arms]
-    return [own.also_in(other for other in answered if other) for own in answered]
+    deciding = [each for each, has_say in zip(answered, have_say, strict=True) if has_say and each]
+    return [own.also_in(deciding) for own in answered]

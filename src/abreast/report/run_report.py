@@ -20,6 +20,7 @@ from abreast.report.sections.grouping import (
     rungs_of,
     with_charts,
 )
+from abreast.report.sections.league import gateways_section, league_opening
 from abreast.report.sections.opening import opening
 from abreast.report.sections.remarks import failed_gates, gate_words, remarks
 from abreast.report.sections.sample import sample_section
@@ -30,8 +31,12 @@ _MOST_OPEN_FINDINGS, _MOST_OPEN_PLACES = 6, 2
 def run_report(summary: Summary) -> Document:
     """Lay a summary out."""
     leading, figures = _graded(summary) if summary.workload == "tasks" else _replayed(summary)
+    answers = opening(summary, route_answers(summary), summary.description)
+    if league := summary.league:
+        table = [*league_opening(summary, league), *gateways_section(league)]
+        answers = [*table, doc.Heading("Each gateway against the baseline"), *answers[1:]]
     return [
-        *opening(summary, route_answers(summary), summary.description),
+        *answers,
         *_finding_codes(summary),
         doc.Charts(leading or drawable(arms.failure_charts(summary))[:1]),
         *_uncharted(summary),
@@ -40,6 +45,7 @@ def run_report(summary: Summary) -> Document:
         *_findings(summary),
         *figures,
         *hop.tap_section(summary),
+        *tools.resources_section(summary),
         *sample_section(summary),
         *tools.metered_cost_section(summary),
         *tools.ledger_section(summary),

@@ -64,6 +64,16 @@ def relay_section(summary: Summary) -> Document:
     return section("The relay", table, legend)
 
 
+def resources_section(summary: Summary) -> Document:
+    """Show what the arms' own services used of this machine."""
+    table = Table(["arm", "conc", "CPU ms/request", "peak MiB"])
+    for p in summary.points:
+        if p.peak_memory_mib is not None:
+            table.add(*row_of(p), number(p.cpu_ms_per_request), count(p.peak_memory_mib))
+    legend = "Of all its processes, while requests were measured. Memory is resident, added up."
+    return section("What each arm's service used", table, legend)
+
+
 def calls_section(summary: Summary) -> Document:
     """Show each arm's calls to each model."""
     columns = ["arm", "called", "conc", "calls", "errors", "in tok", "out tok", "mean ms", "cost"]

@@ -1,0 +1,144 @@
+"""A league's ranks and figures, on made-up records."""
+
+from pathlib import Path
+
+import pytest
+from support.league import made_up_league
+from support.made_up import arm, fail, made_up_summary, on, setting
+from support.tapped import TAP, hold, tapped
+
+import abreast
+from abreast.evidence.journal import DroppedOut
+from abreast.records import DropOut, Resources
+from abreast.report.screen import screen
+from abreast.report.terminal import lines_of
+
+
+def standings(summary):
+    return {each.arm: each for each in summary.league.standings}
+
+
+def dropped(name, stage="load", concurrency=8, round_=2, reason="it exited"):
+    place = {"model": "m", "concurrency": concurrency, "round": round_}
+    return DroppedOut(dropout=DropOut(**place, arm=name, stage=stage, reason=reason))
+
+
+def screen_of(summary):
+    lines = lines_of(screen(summary, Path("runs/league"), 100), 100)
+    assert len(lines) <= 47
+    assert max(map(len, lines)) <= 100
+    return " ".join(" ".join(lines).split())
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    def change(record):
+        is_the_one = (record.concurrency, record.round, record.turn) == (8, 1, 3)
+        if record.arm == "absent" or (record.arm == "dying" and record.concurrency == 8):
+            return [] if record.arm == "absent" or record.round > 2 else None
+        if record.arm == "failing" and is_the_one:
+            fail(record)
+        if record.arm == "cutting" and is_the_one:
+            record.output_tokens = record.chunks = 5
+        if record.arm == "slow":
+            record.cached_tokens //= 2
+        return None
+
+    delays = {"slow": 30, "close": 5.1, "fast": 5, "failing": 1, "cutting": 1, "dying": 1}
+    events = [dropped("dying"), dropped("absent", "install", 1, 0, "no such release")]
+    folder = tmp_path_factory.mktemp("league")
+    return abreast.summarise(made_up_league(folder, delays | {"absent": 0}, change, events))
+
+
+def test_a_rank_is_one_plus_the_number_that_are_clearly_faster(mixed):
+    ranks = [(each.arm, each.rank) for each in mixed.league.standings]
+    assert ranks[:3] == [("fast", 1), ("close", 1), ("slow", 3)]
+
+
+def test_speed_that_comes_with_a_fault_earns_no_rank_and_spoils_nothing(mixed):
+    assert {name: each.faults for name, each in standings(mixed).items() if not each.rank} == {
+        "failing": ["failures"],
+        "cutting": ["cut_replies"],
+        "dying": ["dropped_out"],
+        "absent": ["dropped_out"],
+    }
+    assert mixed.verdict == "pass"
+    sound = [p for p in mixed.points if p.arm in ("direct", "fast", "close", "slow")]
+    assert {point.paired.requests for point in sound} == {64}
+
+
+def test_a_row_holds_the_figures_of_all_loads_and_none_where_nothing_is_known(mixed):
+    slow, absent = standings(mixed)["slow"], standings(mixed)["absent"]
+    assert [delay.ttft_ms.delta for delay in slow.delays] == [30.35, 240.35]
+    assert slow.cache_kept == 0.5
+    # A session reads 6,000 of 10,000 tokens at $0.2 in place of $2, and writes 84 at $10.
+    assert slow.extra_cost == pytest.approx(3000 * 1.8 / (4000 * 2 + 6000 * 0.2 + 840))
+    assert (standings(mixed)["failing"].failed, slow.failed, slow.requests) == (2, 0, 128)
+    unknown = absent.cache_kept, absent.extra_cost, absent.cpu_ms_per_request, absent.checks
+    assert {*unknown, absent.delays[0].ttft_ms.delta, absent.peak_memory_mib} == {None}
+
+
+def test_the_screen_is_the_table_with_its_reasons_and_limits(mixed):
+    words = screen_of(mixed)
+    assert "fast, close share first place, adding 5.3 to 5.5 ms" in words
+    assert "slow 3 +30.4 [30.1, 30.6]* +240 [240, 241]*" in words
+    assert "* The hop is unknown" in words
+    assert "dying: dropped out at 8 sessions, in round 3: it exited." in words
+    assert "absent: could not be installed: no such release." in words
+    assert "failing: left 2 of 128 requests unanswered." in words
+    assert "Limits:" in words
+
+
+def test_the_screen_counts_the_gateways_that_do_not_fit(tmp_path):
+    load = {"concurrency": [1], "rounds": 2, "requests": 8}
+    delays = {f"gateway-{n}": n for n in range(20)}
+    summary = abreast.summarise(made_up_league(tmp_path, delays, load=load, sessions=1))
+    assert " gateways" in screen_of(summary).partition("Not shown:")[2]
+
+
+def test_one_failure_before_a_hosted_upstream_may_be_the_upstreams(tmp_path):
+    def change(record):
+        if record.turn == 3 and (record.arm, record.round) in [("unlucky", 0), *bad]:
+            fail(record)
+
+    bad = [("failing", round_) for round_ in range(4)]
+    hosted = {
+        "arms": [arm(name, owned=False) for name in ("direct", "unlucky", "failing")],
+        "budget": {"tokens": 10**9},
+        "load": {"concurrency": [1], "rounds": 4, "requests": 8},
+    }
+    made_up_league(tmp_path, {"unlucky": 5, "failing": 1}, change, **hosted)
+    found = standings(abreast.summarise(tmp_path))
+    assert (found["unlucky"].rank, found["failing"].faults) == (1, ["failures"])
+
+
+def test_with_a_tap_the_rank_is_by_the_hop(tmp_path):
+    def upstream(record):  # which happens to be slow whenever the gateway plays
+        record.ttft_ms += 50 * (record.arm == "proxy")
+
+    def gateway(record, call):
+        hold(record, call, in_ms=7)
+
+    summary = made_up_summary(tmp_path, tapped(gateway, upstream), tap=TAP, league={})
+    [delay] = standings(summary)["proxy"].delays
+    assert delay.is_hop
+    assert delay.ttft_ms.delta == pytest.approx(7, abs=0.01)
+
+
+def test_a_failing_baseline_still_fails_a_league(tmp_path):
+    made_up_league(tmp_path, {"proxy": 1}, on("direct", fail), sessions=1)
+    assert abreast.summarise(tmp_path).verdict == "invalid"
+
+
+def test_a_gateway_that_answers_with_another_model_has_no_rank(tmp_path):
+    made_up_league(tmp_path, {"proxy": 1}, on("proxy", setting(served_model="tiny")), sessions=1)
+    assert standings(abreast.summarise(tmp_path))["proxy"].faults == ["other_work"]
+
+
+def test_any_run_gives_the_cpu_time_and_memory_of_a_service(tmp_path):
+    used = Resources(cpu_s=0.04, peak_memory_bytes=3 * 2**20)
+    point = made_up_summary(tmp_path / "a", report={"resources": used}).points[1]
+    assert (point.cpu_ms_per_request, point.peak_memory_mib) == (5, 3)
+    without = made_up_summary(tmp_path / "b")
+    assert {without.points[1].cpu_ms_per_request, without.points[1].peak_memory_mib} == {None}
+    assert without.league is None
