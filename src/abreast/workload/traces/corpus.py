@@ -99,7 +99,7 @@ def open_corpus(
     max_context: int | None = None,
     subagent_time: SubagentTime = "auto",
 ) -> Corpus:
-    """Check and plan every trace of a file, a folder, `builtin:demo` or `builtin:smoke`.
+    """Check and plan every trace of a file, a folder or a built-in workload.
 
     `scale` divides lengths and block size. A trace with a request longer than `max_context`, input
     plus output after scaling, is left out whole. Any mistake in the input is an `InputError`.
