@@ -62,7 +62,7 @@ def _lane(replay, share, lane, speed):
     key, left_s = share.key, share.load.round_s or math.inf
     for draw in share.schedule.draws(key.concurrency, key.round, lane):
         session = replay.session(key.model, draw.trace)
-        opening = opening_of(session, draw.start_ratio, 0, draw.entry)
+        opening = opening_of(session, draw.start_ratio, 0, draw.entry, draw.requests)
         player = Player(session, opening.past, 0.0, share.settings.idle_cap_s)
         sent, seconds = imagine(session, player, speed, left_s)
         prompts = Prompts(session, share.vocabulary, seed=share.seed, salt="")

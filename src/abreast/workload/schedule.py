@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from abreast.recipe.model import Load
@@ -27,7 +27,7 @@ class Draw(NamedTuple):
 class Schedule:
     """Deals traces to lanes from one seeded shuffle, without replacement until they run out.
 
-    Where lanes enter "anywhere", they take their first trace and turn from `entries`, in order.
+    Where lanes enter "anywhere", they take their first trace and turn from their rung's `entries`.
     A round of so many `requests` needs `paces_s`: by trace, the time from each turn to the next.
     """
 
@@ -36,7 +36,7 @@ class Schedule:
         load: Load,
         seed: int,
         trace_count: int,
-        entries: Sequence[tuple[int, int]] = (),
+        entries: Mapping[int, Sequence[tuple[int, int]]] = {},
         paces_s: Sequence[Sequence[float]] = (),
     ) -> None:
         self._load, self._seed, self._entries, self._paces_s = load, seed, entries, paces_s
@@ -89,7 +89,8 @@ class Schedule:
             if number != lane:
                 yield Draw(number, trace)
             elif load.start_ratio == "anywhere":
-                trace, turn = self._entries[(round_ * concurrency + lane) % len(self._entries)]
+                entries = self._entries[concurrency]
+                trace, turn = entries[(round_ * concurrency + lane) % len(entries)]
                 yield Draw(number, trace, entry=turn)
             else:
                 low, high = load.start_ratio

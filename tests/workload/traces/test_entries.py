@@ -26,7 +26,7 @@ def entered(schedule, lanes, rounds):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_lanes_of_a_round_and_the_rounds_of_one_lane_take_in_every_size(tmp_path, seed):
-    recipe = recipe_with(tmp_path, 'name = "small"', f"seed = {seed}")
+    recipe = recipe_with(tmp_path, 'name = "small"', f"seed = {seed}", "[8]", "[1, 8]")
     with open_corpus(write(tmp_path, *growing_traces())) as corpus:
         schedule, sizes = schedule_of(recipe, corpus), corpus.turns()["input_tokens"]
     quartiles = np.percentile(sizes, [25, 50, 75])

@@ -3,7 +3,6 @@
 Prompts grow through a session, so its opening says little. An entry anywhere is not enough either:
 a request is measured if any entry lies less than a round before it, and more do in a burst than
 after a pause. So a lane enters at an evenly drawn moment, with the request that comes next.
-Where a round is a number of requests and not a time, it enters at an evenly drawn request.
 """
 
 import math
@@ -19,6 +18,7 @@ from abreast.workload.traces.corpus import Corpus
 _TTFT_S, _TOKENS_PER_S = 0.5, 100
 # Steps of this size around a circle cover it evenly, however many in a row are taken.
 _GOLDEN_STEP = (math.sqrt(5) - 1) / 2
+_MEAN_PER_MEDIAN = 1.5  # of the time between requests, without the pauses that no round reaches
 _MOST_ENTRIES = 10_000  # later lanes use them again
 
 
@@ -33,10 +33,25 @@ def schedule_of(recipe: Recipe, corpus: Corpus) -> Schedule:
     lead_s = reply_s + pause_s
     if load.round_s:
         # A lane that entered more than a round before a request would not reach it.
-        return Schedule(load, seed, count, _entries(recipe, turns, lead_s.clip(max=load.round_s)))
+        entries = _entries(recipe, turns, lead_s.clip(max=load.round_s))
+        return Schedule(load, seed, count, dict.fromkeys(load.concurrency, entries))
+    by_rung = {
+        lanes: _entries(recipe, turns, _counted_weights(lead_s, load.requests or 0, lanes))
+        for lanes in load.concurrency
+    }
     by_trace = np.split(np.roll(lead_s, -1), np.flatnonzero(turns["turn"] == 0)[1:])
-    entries = _entries(recipe, turns, np.ones(len(turns)))
-    return Schedule(load, seed, count, entries, [paces_s.tolist() for paces_s in by_trace])
+    return Schedule(load, seed, count, by_rung, [paces_s.tolist() for paces_s in by_trace])
+
+
+def _counted_weights(lead_s: NDArray[np.float64], requests: int, lanes: int) -> NDArray[np.float64]:
+    """Return each turn's chance of being an entry, in a round of so many requests.
+
+    A lane alone sends them all, wherever it enters, so all turns have the same chance. Among many,
+    it sends until the others have used the requests up, which is as in a timed round.
+    """
+    round_s = max(_TTFT_S, (requests / lanes - 1) * _MEAN_PER_MEDIAN * float(np.median(lead_s)))
+    timed = lead_s.clip(max=round_s)
+    return 1 + (lanes - 1) * timed / float(timed.mean())
 
 
 def _entries(
