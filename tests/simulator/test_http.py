@@ -143,8 +143,10 @@ def test_metrics_add_up_the_usage(client):
     before, request = metrics(client), chat(new_text())
     client.post(CHAT, json=request)
     client.post("/streaming" + CHAT, json=request)
-    assert {name: value - before[name] for name, value in metrics(client).items()} == {
+    rises = {name: value - before[name] for name, value in metrics(client).items()}
+    assert {name: rise for name, rise in rises.items() if not name.startswith("late_")} == {
         "requests_total": 2,
+        "timed_replies_total": 2,
         "prompt_tokens_total": 406,
         "cached_tokens_total": 192,
         "completion_tokens_total": 6,

@@ -14,6 +14,7 @@ from abreast.simulator.caches import Cache, Lookup, Prompt
 CONTEXT_WINDOW_TOKENS = 2**20
 SLOWDOWN_PER_OTHER_PREFILL = 0.05
 SLOWDOWN_PER_OTHER_REQUEST = 0.04
+MOST_LATE_MS = 5  # timers alone make a token up to 2 ms late
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,9 @@ METRICS = {
     "prompt_tokens_total": "Input, cached or not.",
     "cached_tokens_total": "Input read from the cache.",
     "completion_tokens_total": "Output.",
+    "timed_replies_total": "Finished replies, except those of one token, such as prime a cache.",
+    "late_replies_total": f"Those whose first or last token was over {MOST_LATE_MS} ms late.",
+    "late_milliseconds_total": "How late those were, each at its worse end.",
     "requests_running": "Requests that hold a slot.",
     "requests_queued": "Requests that wait for a slot.",
 }
@@ -66,23 +70,29 @@ class Model:
 
     @asynccontextmanager
     async def generate(
-        self, prompt: Prompt, output_tokens: int, cache: Cache | None
+        self, prompt: Prompt, output_tokens: int, cache: Cache | None, arrived: float | None = None
     ) -> AsyncIterator[Generation]:
-        """Wait for a slot and prefill. The slot is held until the block ends or is cancelled."""
+        """Wait for a slot and prefill. The slot is held until the block ends or is cancelled.
+
+        Unless it has to wait, its prefill counts from when it `arrived`, so reading it is free.
+        """
+        start = None if self._slots.locked() else arrived
         with self._counted("requests_queued"):
             await self._slots.acquire()
         try:
             with self._counted("requests_running"):
-                yield await self._prefill(prompt, output_tokens, cache)
+                yield await self._prefill(prompt, output_tokens, cache, start or time.monotonic())
         finally:
             self._slots.release()
 
-    async def _prefill(self, prompt: Prompt, output_tokens: int, cache: Cache | None) -> Generation:
+    async def _prefill(
+        self, prompt: Prompt, output_tokens: int, cache: Cache | None, start: float
+    ) -> Generation:
         cached, store = cache.look_up(prompt) if cache else Lookup(0, dict)
         with self._counted("prefills"):
             prefill_s = self._speed.prefill_s(prompt.tokens - cached, self.counts["prefills"])
-            due = time.monotonic() + prefill_s
-            await asyncio.sleep(prefill_s)
+            due = start + prefill_s
+            await asyncio.sleep(due - time.monotonic())
         usage = Usage(prompt.tokens, output_tokens, cached, store())
         self.counts.update(
             requests_total=1, prompt_tokens_total=prompt.tokens, cached_tokens_total=cached
@@ -91,11 +101,18 @@ class Model:
 
     async def _decode(self, tokens: int, due: float) -> AsyncIterator[None]:
         # Deadlines build on each other, not on the clock, so late wake-ups do not add up.
-        for _ in range(tokens):
+        late_ms = 0
+        for number in range(tokens):
             await asyncio.sleep(due - time.monotonic())
+            if number in (0, tokens - 1):
+                late_ms = max(late_ms, round((time.monotonic() - due) * 1000))
             self.counts["completion_tokens_total"] += 1
             yield
             due += self._speed.decode_step_s(self.counts["requests_running"])
+        if tokens > 1:
+            self.counts["timed_replies_total"] += 1
+            if late_ms > MOST_LATE_MS:
+                self.counts.update(late_replies_total=1, late_milliseconds_total=late_ms)
 
     @contextmanager
     def _counted(self, name: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import signal
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -128,8 +129,10 @@ async def _metrics(models: Mapping[str, _Served], _request: web.Request) -> web.
 async def _answer(
     dialect: Dialect, models: Mapping[str, _Served], http: web.Request
 ) -> web.StreamResponse:
+    body = await http.read()
+    arrived = time.monotonic()
     try:
-        request = dialect.read(await http.read(), http.headers)
+        request = dialect.read(body, http.headers)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         return refusal(dialect, 400, f"Invalid request body: {error}.", "invalid_request")
     if (served := models.get(request.model)) is None:
@@ -148,7 +151,9 @@ async def _answer(
         )
         return refusal(dialect, 400, problem, "context_length_exceeded")
     parts = [Part("text", list(islice(cycle(words), tokens)))]
-    generation = served.model.generate(prompt, tokens, cache if request.use_cache else None)
+    generation = served.model.generate(
+        prompt, tokens, cache if request.use_cache else None, arrived
+    )
 
     if not request.stream:
         async with generation as (usage, steps):
