@@ -258,11 +258,19 @@ class Checks(Struct, frozen=True, kw_only=True):
     problem: str | None = None  # why none could be carried out
 
 
+class Lateness(Struct, frozen=True, kw_only=True):
+    """How abreast's simulator kept to its own plan."""
+
+    replies: int
+    late: int  # of those
+    late_ms: int  # the sum over the late ones
+
+
 class ArmRound(Struct, frozen=True, kw_only=True):
     """What no single record shows about one arm's share of a round."""
 
     arm: str
-    abandoned_turns: int = 0  # never sent, because a context overflow ended their stream
+    abandoned_turns: int = 0  # never sent, after a context overflow or a timeout
     throttled_s: float = 0.0  # time during which at least one request was held back
     loop_lag_p90_ms: float | None = None
     loop_lag_max_ms: float | None = None
@@ -272,6 +280,7 @@ class ArmRound(Struct, frozen=True, kw_only=True):
     retries: int | None = None  # calls that an outside engine sent again, inside one record
     router: RouterCounts | None = None
     harness: HarnessReport | None = None
+    simulator: Lateness | None = None
     resources: Resources | None = None
 
 

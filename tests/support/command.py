@@ -52,9 +52,9 @@ class Run:
         return _only(self.summary["findings"], code=code, arm=arm, **wanted)
 
     def codes(self, arm):
-        """Leave out `client_saturated`, which depends on what else the machine is doing."""
+        """Leave out those that depend on what else the machine is doing."""
         found = {f["code"] for f in self.summary["findings"] if f["arm"] == arm}
-        return found - {"client_saturated"}
+        return found - {"client_saturated", "simulator_late"}
 
 
 def _only(rows, **wanted):

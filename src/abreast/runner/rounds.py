@@ -27,6 +27,7 @@ from abreast.runner.receipts import new_salt
 from abreast.runner.tapping import RunningTap
 from abreast.services.environment import HOW_TO_PASS
 from abreast.services.group import ServiceGroup
+from abreast.services.lateness import LatenessMeter
 from abreast.services.meters import Counts, Meter, increase
 from abreast.services.pages import FETCH_ERRORS, PAGE_TIMEOUT_S, why_unread
 from abreast.services.resources import Gauge
@@ -74,6 +75,7 @@ class Runner:
         self._has_precision, self._looks = has_precision, looks_of(self._recipe)
         self._routes = routes_of(self._recipe)
         self._entrants = entrants = Entrants(self._recipe, dropped_out, self._observer, self._stop)
+        self._lateness = LatenessMeter([])
         self._kept: dict[str, ManagedService | None] = {}  # the entrants' services
         self._admissions = {
             r.key: Admission(
@@ -98,6 +100,7 @@ class Runner:
                     tap.listening(first_rounds[0], self._services.ports)
                 )
             await self._services.start_shared(first_rounds[0], stack, tap and tap.start_if_it_can)
+            self._lateness = LatenessMeter(self._services.shared)
             for own in self._entrants.stacks.values():
                 await stack.enter_async_context(own)
             await self._try_later_models(first_rounds)
@@ -247,6 +250,7 @@ class Runner:
     async def _play_share(self, play: Play, key: RoundKey, arm: _OpenArm) -> ArmRound:
         self._observer.activity(self._context.step(key, arm.sender))
         before = await self._read_meter(arm, key, "before")
+        await self._lateness.rise()  # of what came before
         if arm.router:
             await arm.router.begin(key)
         try:
@@ -257,6 +261,7 @@ class Runner:
         except RoundLostError:
             await self._count_routing(arm, key)
             raise
+        report = replace(report, simulator=await self._lateness.rise())
         if arm.gauge:
             report = replace(report, resources=arm.gauge.reading)
         if arm.router:
