@@ -1,6 +1,7 @@
 """Time `report` and `verify` on a million made-up records: uv run benchmarks/million_records.py
 
 Each is set beside plainly parsing the same file with `json`, which takes the machine out of it.
+With `--tap`, each record has a call to be joined, and 32 are in flight.
 """
 
 import multiprocessing
@@ -16,10 +17,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 PARSE = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 
 
-def write_run(folder: Path) -> None:
+def write_run(folder: Path, with_tap: bool) -> None:
     """Write one model, two arms and one rung, which puts the most records into one pairing."""
     from support.made_up import delay, made_up_run
     from support.pages import stream
+    from support.tapped import TAP, tapped
 
     noise = random.Random(1)
 
@@ -34,7 +36,11 @@ def write_run(folder: Path) -> None:
             "prompt_tokens_details": {"cached_tokens": record.cached_tokens},
         }
 
-    made_up_run(folder, change, sessions=1250, turns=50, load={"rounds": 8, "duration_s": 900})
+    size = {"sessions": 1250, "turns": 50, "load": {"rounds": 8, "duration_s": 900}}
+    if with_tap:
+        made_up_run(folder, tapped(upstream=change, step_s=0.01), tap=TAP, **size)
+    else:
+        made_up_run(folder, change, **size)
 
 
 def measure(*arguments: str | Path) -> tuple[float, float]:
@@ -52,7 +58,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
         # In a process of its own, because a child's peak memory starts at its parent's.
-        writer = multiprocessing.Process(target=write_run, args=(run,))
+        writer = multiprocessing.Process(target=write_run, args=(run, "--tap" in sys.argv))
         writer.start()
         writer.join()
         print(f"records.jsonl: {(run / 'records.jsonl').stat().st_size / 1e6:,.0f} MB")

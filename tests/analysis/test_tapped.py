@@ -240,6 +240,19 @@ def test_behind_a_queue_a_tapped_hop_is_no_net_effect(tmp_path):
     assert (same.verdict, worse.verdict) == ("pass", "fail")
 
 
+def test_an_arms_own_queue_shows_although_the_upstreams_gives_it_back(tmp_path):
+    def queue(record):
+        delay(record, 300 * (record.concurrency > 1 and record.arm == "direct"))
+
+    def gateway(record, call):
+        hold(record, call, 300 if record.concurrency > 1 else 5)
+
+    load = {"concurrency": [1, 16], "rounds": 4, "sessions": 16}
+    summary = summary_of(tmp_path, gateway, queue, load=load)
+    assert summary.comparisons[1].ttft_ms.delta == 0
+    assert "grows worse with load: +5 ms at concurrency 1, +300 at 16" in answer(summary)
+
+
 def test_a_hop_by_the_tap_is_not_compared_with_one_by_the_servers_word(tmp_path):
     summary_of(tmp_path / "a", slow)
     made_up_summary(tmp_path / "b", lambda record: setattr(record, "upstream_ttft_ms", 90.0))

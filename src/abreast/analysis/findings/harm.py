@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.analysis.chance import beyond_chance
+from abreast.analysis.hop import tapped_hop
+from abreast.analysis.metrics import figure_at
 from abreast.analysis.numbers import dollars, percent
 from abreast.analysis.ratios import bills
 from abreast.analysis.statistics import Floats, known, mean, median
@@ -156,27 +158,35 @@ def _slow_minority(arm: ArmView, pairs: Pairs, rung: RungView, metric: str) -> F
 def find_harm_under_load(rung: RungView) -> Iterator[Finding]:
     """Tell where an arm adds far more to the first token than it does at the lightest rung."""
     for arm, light in zip(rung.arms, rung.lightest.arms, strict=True) if rung.lightest else ():
-        if not (arm.pairs and arm.comparison and light.comparison):
-            continue
-        before_ms, now_ms = light.comparison.ttft_ms.delta, arm.comparison.ttft_ms.delta
-        if before_ms is None or now_ms is None:
-            continue
-        bound_ms = 2 * max(before_ms, 0) + _felt_ms(arm.pairs, "ttft_ms")
-        over = np.clip(arm.pairs.deltas("ttft_ms") / bound_ms - 1, -1, 1)
-        if now_ms > bound_ms and _holds(over, arm.pairs.arm.round, Size(0, plain=0.75), arm):
-            few, many = light.point.concurrency, arm.point.concurrency
-            yield arm.finding(
-                "worse_under_load",
-                f"grows worse with load: {before_ms:+,.0f} ms at concurrency {few}, "
-                f"{now_ms:+,.0f} at {many}",
-                f"`{arm.name}` adds {now_ms:,.0f} ms to the first token at concurrency {many}, "
-                f"against {before_ms:,.1f} ms at {few}. `{rung.baseline.name}` carried the same "
-                "load, so the wait is the route's doing.",
-                "Watch the route's CPU and queues at this load, and give it more workers.",
-                light_ms=before_ms,
-                loaded_ms=now_ms,
-                worse_by=_share_of_reply(now_ms, arm.pairs),
-            )
+        # The upstream's queue can give back all that an arm's own queue takes, but not in its hop.
+        is_tapped = all(each.comparison and tapped_hop(each.comparison) for each in (arm, light))
+        metrics = ["hop_ttft_ms"] * is_tapped + ["ttft_ms"]
+        if found := next(filter(None, (_worse_under_load(arm, light, m) for m in metrics)), None):
+            yield found
+
+
+def _worse_under_load(arm: ArmView, light: ArmView, metric: str) -> Finding | None:
+    before_ms, now_ms = (figure_at(each.comparison, f"{metric}.delta") for each in (light, arm))
+    if not (arm.pairs and arm.comparison) or before_ms is None or now_ms is None:
+        return None
+    bound_ms = 2 * max(before_ms, 0) + _felt_ms(arm.pairs, metric)
+    over = np.clip(arm.pairs.deltas(metric) / bound_ms - 1, -1, 1)
+    if not (now_ms > bound_ms and _holds(over, arm.pairs.arm.round, Size(0, plain=0.75), arm)):
+        return None
+    few, many = light.point.concurrency, arm.point.concurrency
+    what = "first token" if metric == "ttft_ms" else "first token in the hop alone"
+    return arm.finding(
+        "worse_under_load",
+        f"grows worse with load: {before_ms:+,.0f} ms at concurrency {few}, "
+        f"{now_ms:+,.0f} at {many}",
+        f"`{arm.name}` adds {now_ms:,.0f} ms to the {what} at concurrency {many}, "
+        f"against {before_ms:,.1f} ms at {few}. `{arm.comparison.baseline}` carried the same "
+        "load, so the wait is the route's doing.",
+        "Watch the route's CPU and queues at this load, and give it more workers.",
+        light_ms=before_ms,
+        loaded_ms=now_ms,
+        worse_by=_share_of_reply(now_ms, arm.pairs),
+    )
 
 
 def _holds(harms: Floats, rounds: Floats, size: Size, arm: ArmView) -> bool:
