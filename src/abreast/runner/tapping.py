@@ -23,7 +23,7 @@ from abreast.recipe.routes import Route, complete_url, is_loopback
 from abreast.recipe.rules import check_url
 from abreast.recipe.tap import TAP_PORT, base_of, check_upstream
 from abreast.recipe.target import ca_file_of
-from abreast.records import RoundKey, TapCall
+from abreast.records import CallEnding, RoundKey, TapCall
 from abreast.services.environment import INHERITED, inherit
 
 PATIENCE_S = 60.0
@@ -51,7 +51,7 @@ class RunningTap:
     def __init__(self, context: RunContext, settings: Tap, on_call: Callable[[TapCall], None]):
         self._context, self._settings, self._on_call = context, settings, on_call
         self._turns: list[tuple[float, RoundKey, str, bool]] = []  # from when, and if it is played
-        self._asked = 0  # calls for a reply since the latest turn began
+        self._endings: set[CallEnding] = set()  # of the latest turn's calls for a reply
         self._answers: asyncio.Queue[None] = asyncio.Queue()
         self._process: asyncio.subprocess.Process | None = None
         self._leaving = False
@@ -103,7 +103,7 @@ class RunningTap:
     def begin(self, key: RoundKey, arm: str, *, played: bool) -> None:
         """File the calls from now on under an arm: in its round, or as its probes."""
         self._turns.append((monotonic(), key, arm, played))
-        self._asked = 0
+        self._endings.clear()
 
     @contextlib.asynccontextmanager
     async def turn_of(self, key: RoundKey, route: Route) -> AsyncIterator[None]:
@@ -115,11 +115,14 @@ class RunningTap:
             await self._ask()
             raise
         await self._ask()
+        if self._endings == {"unreachable"}:  # the arm got 502s, which are not its fault
+            words = f"the tap could not reach its upstream in round {key.round + 1}"
+            self._context.stop.request(words)
 
     async def check_reached(self, route: Route, url: str) -> None:
         """See whether the probes of an arm at this URL have come through."""
         await self._ask()
-        if self._asked or self._context.stop.reason:
+        if self._endings or self._context.stop.reason:
             return
         problem = f"no call of arm `{route.arm.name}` came through the tap"
         # A fixed port is for a gateway that the user runs, so they can point it there.
@@ -166,7 +169,8 @@ class RunningTap:
         _, key, call.arm, played = self._turns[index]
         call.model, call.concurrency = key.model, key.concurrency
         call.round = key.round if played else None
-        self._asked += index == len(self._turns) - 1 and call.api is not None
+        if call.api and index == len(self._turns) - 1:
+            self._endings.add(call.ending)
         self._on_call(call)
 
     async def _end(self) -> None:
