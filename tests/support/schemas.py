@@ -9,12 +9,13 @@ from abreast.analysis.summary import Summary
 from abreast.evidence.journal import Event
 from abreast.evidence.ledgers import Export
 from abreast.evidence.receipt import Published, Receipt
-from abreast.records import Record
+from abreast.records import Record, TapCall
 
 FOLDER = Path(__file__).parents[2] / "docs/schemas"
 TYPES = {
     "receipt": Receipt,
     "record": Record,
+    "call": TapCall,
     "journal": Event,
     "summary": Summary,
     "publication": Published,
