@@ -70,7 +70,8 @@ def main() -> None:
         start_new_session=True,
     ) as tap:
         assert tap.stdin
-        assert (calls := tap.stdout)
+        assert tap.stdout
+        calls = tap.stdout
         tap.stdin.write(json.dumps(orders).encode() + b"\n")
         tap.stdin.flush()
         calls.readline()

@@ -19,6 +19,7 @@ from abreast.recipe.placeholders import fill
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.routes import routes_of
 from abreast.recipe.rules import check_rules
+from abreast.recipe.tap import TAP
 from abreast.recipe.variants import Expansion, expanded, lowered
 from abreast.records import Dataset
 from abreast.runner.engines import Integrations
@@ -110,7 +111,7 @@ def prepared(
 def _gateways_of(source: RecipeFile, gateway_of: GatewayOf) -> dict[Keys, Gateway]:
     """Return the gateways that the recipe's services name, by their place in it."""
     gateways: dict[Keys, Gateway] = {}
-    started: list[str] = []
+    started = [TAP] if source.recipe.tap else []
     for index, service in enumerate(source.recipe.services):
         if gateway := gateway_of(source, service, keys := ("services", index)):
             gateway.check(started, None)

@@ -99,7 +99,8 @@ class Runner:
                 await stack.enter_async_context(
                     tap.listening(first_rounds[0], self._services.ports)
                 )
-            await self._services.start_shared(first_rounds[0], stack, tap and tap.start_if_it_can)
+            after_each = tap.start_if_it_can if tap else None
+            await self._services.start_shared(first_rounds[0], stack, after_each)
             self._lateness = LatenessMeter(self._services.shared)
             for own in self._entrants.stacks.values():
                 await stack.enter_async_context(own)

@@ -213,7 +213,7 @@ class _Attempt:
             provider.open_terms if provider else None,
             lambda model, lanes: has_precision(StoredRun(folder.path), model, lanes),
             [*stored.history.dropouts, *self._missing],
-            tap=job.recipe.tap and RunningTap(context, job.recipe.tap, recorder.call),
+            tap=RunningTap(context, job.recipe.tap, recorder.call) if job.recipe.tap else None,
         )
         finished = {each.key for each in stored.history.rounds}
         remaining = [key for key in stored.every_round() if key not in finished]
