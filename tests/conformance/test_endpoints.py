@@ -14,7 +14,7 @@ KEYED = {"api_key_env": "KEY"}
 def chat_url(url, **settings):
     table = {"name": "g", "model": "m", "url": url, **settings}
     (gateway,) = validated({"gateways": [table]}).gateways
-    return endpoints_of(gateway, (), source_of("", Path(), ""), VARIABLES, 1)[0].url
+    return endpoints_of(gateway, (), source_of("", Path(), ""), VARIABLES, 1, 2)[0].url
 
 
 @pytest.mark.parametrize(

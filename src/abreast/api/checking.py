@@ -34,16 +34,17 @@ def check(
 ) -> CheckReport:
     """Check that gateways pass requests, replies and faults on as they are.
 
-    `target` is a check recipe, or the URL of a gateway that sends `model` to the scripted upstream
-    at `upstream_port`. `gateways` picks some of a recipe's by name. `only` and `waive` take names
-    of checks, or globs. A failed check is a result; an unreachable gateway is an `InputError`.
+    `target` is a gateway's name or file, a check recipe, or the URL of a gateway that sends `model`
+    to the scripted upstream at `upstream_port`. `gateways` picks some of a recipe's by name. `only`
+    and `waive` take names of checks, or globs. A failed check is a result; an unreachable gateway
+    is an `InputError`.
     """
     refuse_running_loop("check")
     with settings.naming_flags():
         settings.check_patterns(only, ("only",))
         settings.check_patterns(waive, ("waive",))
         recipe, source = settings.load(
-            target, model=model, api_key_env=api_key_env, max_added_ms=max_added_ms
+            target, apis, model=model, api_key_env=api_key_env, max_added_ms=max_added_ms
         )
         chosen = settings.choose(recipe, gateways, apis)
     folder = None if out is None else claim_folder(Path(out))

@@ -21,7 +21,9 @@ def _many(flag: str, help: str, metavar: str = "NAME") -> object:
 def check(
     target: Annotated[
         str | None,
-        typer.Argument(help="A gateway's base URL, or a check recipe.", metavar="URL|RECIPE"),
+        typer.Argument(
+            help="A gateway's name, file or base URL, or a check recipe.", metavar="NAME|URL|RECIPE"
+        ),
     ] = None,
     model: Annotated[
         str | None,
@@ -87,7 +89,7 @@ def check(
         return
     if target is None:
         fix = "For example: abreast check http://127.0.0.1:4000 --model NAME"
-        raise InputError("a gateway's URL or a check recipe is needed", fix=fix)
+        raise InputError("a gateway's name or URL, or a check recipe, is needed", fix=fix)
     report = abreast.check(
         target,
         model=model,

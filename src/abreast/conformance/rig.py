@@ -12,7 +12,14 @@ import msgspec
 
 from abreast.conformance.outgoing import Endpoint
 from abreast.conformance.paths import compact
-from abreast.conformance.settings import UPSTREAM, CheckRecipe, Gateway, endpoints_of, port_variable
+from abreast.conformance.settings import (
+    UPSTREAM,
+    UPSTREAM_VARIABLE,
+    CheckRecipe,
+    Gateway,
+    endpoints_of,
+    port_variable,
+)
 from abreast.conformance.upstream import DEFAULT_PORT, Arrival, listening
 from abreast.control import Observer, Stop
 from abreast.errors import AbreastError, InputError
@@ -25,7 +32,9 @@ from abreast.recipe.portable import refuse_keys_as_names, refuse_unblankable_key
 from abreast.recipe.routes import is_loopback
 from abreast.services import environment
 from abreast.services.gateway import GatewayOf
+from abreast.services.named_gateway import upstream_blanks
 from abreast.services.service import ManagedService
+from abreast.serving.dialects import DIALECTS
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _LONGEST_SHOWN_BODY = 4000
@@ -74,10 +83,10 @@ class CheckRig:
     def _prepare(self, gateway: Gateway, keys: Keys) -> set[str]:
         """Check that a gateway's blanks can be filled, and return the values to hide."""
         variables, service, used = self._variables, gateway.service, set[str]()
-        for endpoint in endpoints_of(gateway, keys, self._source, variables, port=1):
+        for endpoint in endpoints_of(gateway, keys, self._source, variables, 1, 1):
             sent = {"url": endpoint.shown_url, "headers": endpoint.shown_headers}
             used.update(endpoint.proxy.secrets if endpoint.proxy else ())
-            any_port = {port_variable(gateway) or "": "1"}
+            any_port = {port_variable(gateway) or "": "1", UPSTREAM_VARIABLE: "1"}
             used.update(environment.secrets_of(sent, keys, variables | any_port))
         if service is None:
             return used
@@ -119,7 +128,8 @@ class CheckRig:
                     hide(key)
             on_arrival(arrival)
 
-        async with listening(self._host, self._port, take) as url:
+        models = dict.fromkeys(gateway.model for gateway in self.gateways)
+        async with listening(self._host, self._port, take, list(models)) as url:
             self.say(f"The scripted upstream is at {url}")
             yield url
 
@@ -129,9 +139,14 @@ class CheckRig:
     ) -> AsyncIterator[RunningGateway]:
         """Keep a gateway's service, if it has one, up inside the block. Its end requests `stop`."""
         keys, upstream_port = self._keys[gateway.name], urlsplit(upstream_url).port
-        service = self._service(gateway, {f"{UPSTREAM}.port": str(upstream_port)})
+        blanks = {f"{UPSTREAM}.port": str(upstream_port)}
+        if facts := gateway.service and gateway.service.gateway:
+            api = next(iter(facts.upstreams or facts.urls))
+            url = upstream_url + DIALECTS[api].PATH
+            blanks |= upstream_blanks(facts, api, url, gateway.model, key=None)
+        service = self._service(gateway, blanks)
         port = service.port if service else None
-        endpoints = endpoints_of(gateway, keys, self._source, self._variables, port)
+        endpoints = endpoints_of(gateway, keys, self._source, self._variables, port, upstream_port)
         for address in (urlsplit(endpoint.url) for endpoint in endpoints):
             if address.port == upstream_port and is_loopback(address.hostname or ""):
                 fix = "Give the gateway's own URL, or move the upstream with --upstream-port."
@@ -141,6 +156,8 @@ class CheckRig:
             return
         self.say(f"{gateway.name}: starting")
         version = service.version((*keys, "service"))
+        if facts and facts.version and not version:
+            version = f"{facts.title} {facts.version}"
         async with service.running(cast(Observer, self), stop):  # a service only ever logs
             raise_if_stopped(stop)
             yield RunningGateway(endpoints, port, version)
@@ -180,6 +197,8 @@ class CheckRig:
                 running = await stack.enter_async_context(self.running(gateway, url, Stop()))
                 if name := port_variable(gateway):
                     self.say(f"For the curl lines of {gateway.name}: export {name}={running.port}")
+            if any(f"{{{UPSTREAM}.port}}" in t for g in self.gateways for t in g.headers.values()):
+                self.say(f"For the curl lines: export {UPSTREAM_VARIABLE}={urlsplit(url).port}")
             self.say("Ready. Each request that arrives is printed. Ctrl-C ends it.")
             await asyncio.Event().wait()
 

@@ -1,6 +1,7 @@
 """Run the checks on each gateway, in an order that keeps them from disturbing each other."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -21,6 +22,7 @@ from abreast.conformance.results import (
 )
 from abreast.conformance.rig import CheckRig, raise_if_stopped
 from abreast.conformance.settings import Gateway, matches
+from abreast.conformance.upstream import ERROR_DELAY_S
 from abreast.errors import InputError
 from abreast.serving.neutral import Api
 
@@ -87,12 +89,15 @@ class _Run:
         chosen = [(name, p) for name in CHECKS for p in probes if matches(self._only, p.api, name)]
         found = {(name, p): unserved[p] for name, p in chosen if p in unserved}
         served = [(name, p) for name, p in chosen if p not in unserved]
-        for prefixes, activity, at_once in PHASES:
+        for prefixes, activity, at_once, refuses in PHASES:
             due = [(name, p) for name, p in served if name.startswith(prefixes)]
             if due and activity:
                 self._rig.say(f"{self._gateway.name}: checking {activity}")
             turns = asyncio.Semaphore(at_once or len(due))
-            findings = await asyncio.gather(*(_finding(name, p, turns) for name, p in due))
+            checking = asyncio.gather(*(_finding(name, p, turns) for name, p in due))
+            if due and refuses:
+                await _send_good_requests(due[0][1], until=checking)
+            findings = await checking
             found.update(zip(due, findings, strict=True))
         checks = [self._result(name, p.api, found[name, p]) for name, p in chosen]
         return GatewayResult(
@@ -184,6 +189,13 @@ async def _finding(name: str, probe: Probe, turns: asyncio.Semaphore) -> Finding
         return concluded.finding
     except ObstructedError as error:
         return Finding(reason=str(error), obstructed=True)
+
+
+async def _send_good_requests(probe: Probe, until: asyncio.Future[list[Finding]]) -> None:
+    """Put successes between errors, since ten failures in a row open a router's circuit breaker."""
+    with contextlib.suppress(ObstructedError):  # the checks meet the same, and report it
+        while not (await asyncio.wait([until], timeout=ERROR_DELAY_S / 2))[0]:
+            await probe.send_once(Exchange(Outgoing(probe.endpoint, Request())))
 
 
 def _unneeded(patterns: Sequence[str], results: list[GatewayResult]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit, urlunsplit
 
+import msgspec
 from msgspec import Meta, field
 from msgspec.structs import replace
 
@@ -18,8 +19,10 @@ from abreast.errors import suggest
 from abreast.recipe import shape
 from abreast.recipe.apis import MESSAGES_VERSION
 from abreast.recipe.credentials import secrets_in
+from abreast.recipe.gateways import read_gateway, shipped
 from abreast.recipe.load import RecipeFile, parse_toml, read_text
 from abreast.recipe.model import (
+    Arm,
     Name,
     ProxySetting,
     Recipe,
@@ -46,6 +49,7 @@ from abreast.serving.dialects import APIS, DIALECTS
 from abreast.serving.neutral import Api
 
 UPSTREAM = "upstream"  # as in the blank {upstream.port}
+UPSTREAM_VARIABLE = "UPSTREAM_PORT"  # which stands for that port in curl lines
 
 Patterns = Annotated[
     tuple[Text, ...], Meta(description='a list of checks or globs, such as ["cache.marker.*"]')
@@ -96,12 +100,26 @@ class CheckRecipe(Settings, frozen=True, kw_only=True):
     ]
 
 
-def load(target: str | Path, **given: object) -> tuple[CheckRecipe, RecipeFile]:
-    """Read a check recipe, or make one of a URL and the settings that are `given` for it.
+def load(
+    target: str | Path, apis: Sequence[str] = (), **given: object
+) -> tuple[CheckRecipe, RecipeFile]:
+    """Read a check recipe, or make one of a gateway's name or file, or of a URL.
 
-    The file that comes with it resolves paths and places.
+    The settings that are `given` are a URL's. The file that is returned resolves paths and places.
     """
     given = {name: value for name, value in given.items() if value is not None}
+    if _names_a_gateway(str(target)):
+        for name in given.keys() - {"max_added_ms"}:
+            raise SettingError((name,), "this goes with a URL", "The gateway's file sets it.")
+        file = read_gateway(str(target), Path.cwd(), ("gateway",))
+        if file.facts.exposed:
+            problem = f"`{file.facts.name}` listens beyond loopback, so it is not started unasked"
+            raise SettingError(("gateway",), problem, "Start it yourself, and check its URL.")
+        arm = shape.convert(
+            file.arm | {"name": file.facts.name, "service": file.service_table}, Arm
+        )
+        shaped = shape.convert(msgspec.to_builtins(from_arm(arm, apis)) | given, Gateway)
+        return CheckRecipe(gateways=(shaped,)), source_of("", Path.cwd(), "")
     if isinstance(target, Path) or os.path.isfile(target) or not _LOOKS_LIKE_A_URL.match(target):  # noqa: PTH113
         for name in given:
             raise SettingError((name,), "this goes with a URL", f"In a recipe, set `{name}`.")
@@ -114,6 +132,50 @@ def load(target: str | Path, **given: object) -> tuple[CheckRecipe, RecipeFile]:
         raise SettingError(("model",), "this is needed with a URL", fix)
     gateway = {"name": host_of(target) or "gateway", "url": target, **given}
     return validated({"gateways": [gateway]}), source_of("", Path.cwd(), "")
+
+
+def _names_a_gateway(target: str) -> bool:
+    """Tell a gateway's name, or its file with its [urls], from a URL and from a check recipe."""
+    name = target.partition("==")[0]
+    if not os.path.isfile(name):  # noqa: PTH113
+        return name in shipped()
+    return "urls" in parse_toml(read_text(Path(name)), name)
+
+
+def from_arm(arm: Arm, wanted: Sequence[str]) -> Gateway:
+    """Describe an arm's named gateway, set up to send the first of the `wanted` APIs that it can.
+
+    It is checked on every API that it then takes. Of the arm's keys, it gets only its own.
+    """
+    assert arm.service and arm.service.gateway
+    facts, service = arm.service.gateway, arm.service
+    sendable = facts.upstreams or facts.urls
+    sent = next(api for name in (*wanted, *APIS) for api in sendable if api == name)
+    is_limited = facts.upstreams and not facts.translates
+    urls: dict[str, Any] = {
+        api: Override(url=url.replace("{upstream_endpoint}", f"v1{DIALECTS[api].PATH}"))
+        for api, url in facts.urls.items()
+    }
+    return Gateway(
+        name=arm.name,
+        url=next(iter(urls.values())).url,
+        model=arm.model or "scripted",
+        api_key_env=arm.api_key_env if arm.api_key_env in service.random_env else None,
+        headers={
+            name: re.sub(r"\{upstream_(url|origin)\}", _scripted_address, text)
+            for name, text in arm.headers.items()
+            if not VARIABLE.search(text)
+        },
+        apis=tuple(api for api in facts.urls if api == sent or not is_limited),
+        service=replace(
+            service, gateway=replace(facts, upstreams={sent: facts.upstreams.get(sent, {})})
+        ),
+        **urls,
+    )
+
+
+def _scripted_address(blank: re.Match[str]) -> str:
+    return "http://127.0.0.1:{upstream.port}" + "/v1" * (blank[1] == "url")
 
 
 def choose(recipe: CheckRecipe, names: Sequence[str], apis: Sequence[str]) -> list[Gateway]:
@@ -180,6 +242,7 @@ def _check_gateway(gateway: Gateway, keys: Keys) -> None:
         place = (*keys, "headers", name)
         if not _HEADER_NAME.fullmatch(name) or name.lower() in _OWN_HEADERS:
             raise SettingError(place, "this header cannot be set", "Correct or remove it.")
+        check_ports([text], place, [UPSTREAM], own_port=False)
         _refuse_written_key(text, place)
 
 
@@ -215,7 +278,12 @@ def port_variable(gateway: Gateway) -> str | None:
 
 
 def endpoints_of(
-    gateway: Gateway, keys: Keys, source: RecipeFile, variables: Mapping[str, str], port: int | None
+    gateway: Gateway,
+    keys: Keys,
+    source: RecipeFile,
+    variables: Mapping[str, str],
+    port: int | None,
+    upstream_port: int | None,
 ) -> list[Endpoint]:
     """Return an endpoint for each API, or raise `SettingError` for what the environment lacks."""
     sent = {(*keys, "headers", name): text for name, text in gateway.headers.items()}
@@ -227,6 +295,7 @@ def endpoints_of(
             raise SettingError(place, problem, "Check that it was pasted whole and alone.")
     shown_port = f"${{{name}}}" if (name := port_variable(gateway)) else str(port)
     ca_file, endpoints = ca_file_of(source, gateway.ca_file, (*keys, "ca_file")), []
+    blank, local = f"{{{UPSTREAM}.port}}", {f"{UPSTREAM}.port": str(upstream_port)}
     for api in gateway.apis or APIS:
         own: Override = getattr(gateway, api)
         url_keys = (*keys, api, "url") if own.url else (*keys, "url")
@@ -239,9 +308,14 @@ def endpoints_of(
                 api=api,
                 model=own.model or gateway.model,
                 shown_url=re.sub(r"(?<!\$)\{port\}", shown_port, template),
-                shown_headers=headers,
+                shown_headers={
+                    name: text.replace(blank, f"${{{UPSTREAM_VARIABLE}}}")
+                    for name, text in headers.items()
+                },
                 url=url,
-                headers={name: fill(text, variables, {}, keys) for name, text in headers.items()},
+                headers={
+                    name: fill(text, variables, local, keys) for name, text in headers.items()
+                },
                 ca_file=ca_file,
                 shown_ca_file=gateway.ca_file,
                 proxy=proxy_for(url, gateway.proxy, (*keys, "proxy"), variables, {}),

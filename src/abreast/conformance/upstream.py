@@ -6,7 +6,7 @@ A marker in the prompt names the script that it answers with, so it needs no sta
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from time import monotonic
@@ -123,13 +123,19 @@ class Arrival:
 
 @contextlib.asynccontextmanager
 async def listening(
-    host: str, port: int, on_arrival: Callable[[Arrival], None]
+    host: str, port: int, on_arrival: Callable[[Arrival], None], models: Sequence[str] = ()
 ) -> AsyncIterator[str]:
-    """Serve for the length of the block, and yield the base URL. Port 0 takes a free one."""
+    """Serve for the length of the block, and yield the base URL. Port 0 takes a free one.
+
+    It answers for any model, and lists `models` for the gateways that route by its list.
+    """
+    listed = [
+        {"id": name, "object": "model", "created": 0, "owned_by": "abreast"} for name in models
+    ]
 
     async def handle(http: web.Request) -> web.StreamResponse:
         if http.method != "POST":  # gateways ask for models and for health
-            return web.json_response({"object": "list", "data": [], "status": "ok"})
+            return web.json_response({"object": "list", "data": listed, "status": "ok"})
         arrival = _arrival(http, await http.read())
         on_arrival(arrival)
         try:

@@ -21,6 +21,7 @@ class Phase(NamedTuple):
     prefixes: tuple[str, ...]
     activity: str | None = None
     at_once: int | None = None
+    refuses: bool = False  # the upstream answers with errors
 
 
 PHASES = (
@@ -30,6 +31,6 @@ PHASES = (
     Phase(("latency.",), "added latency", 1),
     # Faults come last and in turn, since a gateway may cool down after one.
     Phase(("fault.disconnect", "fault.stream_"), "faults"),
-    Phase(("fault.error_status",)),
-    Phase(("fault.hidden_retries", "fault.retry_after")),
+    Phase(("fault.error_status",), refuses=True),
+    Phase(("fault.hidden_retries", "fault.retry_after"), refuses=True),
 )
