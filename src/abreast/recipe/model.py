@@ -161,6 +161,7 @@ class Install(Settings, frozen=True, kw_only=True):
     pypi: tuple[Package, ...] = ()
     npm: tuple[Package, ...] = ()
     conda: tuple[Package, ...] = ()
+    script: str | None = None  # a Python program that completes the environment from PyPI
     python: Interpreter | None = None
 
 

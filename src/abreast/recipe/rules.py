@@ -183,7 +183,7 @@ def check_proxy(setting: str, keys: Keys) -> None:
 
 def with_sample_values(url: str) -> str:
     """Fill a URL's blanks with anything, so that its form can be checked."""
-    return PORT_OF_SERVICE.sub("1", VARIABLE.sub("1", url))
+    return re.sub(r"\{port[23]\}", "1", PORT_OF_SERVICE.sub("1", VARIABLE.sub("1", url)))
 
 
 def check_service(service: Service, keys: Keys, services: list[str]) -> None:

@@ -53,6 +53,8 @@ class NamedGateway:
         for registry, requirements in _orders_of(facts):
             python = f" with {facts.install.python}" if facts.install.python else ""
             yield f"install from {_REGISTRIES[registry]}{python}: {shlex.join(requirements)}"
+        if facts.install.script:
+            yield f"run once, with the Python of that environment: {facts.install.script}"
         yield from (f"run: {shlex.join(step)}" for step in facts.prepare)
         yield f"give the baseline's URL and key to the gateway `{facts.name}`"
         if facts.exposed:
@@ -85,7 +87,15 @@ def install_gateway(
     """Return a gateway's environments, or raise a `SettingError` that says why there are none."""
     python = facts.install.python
     return {
-        registry: install(first, also=rest, registry=registry, python=python, keys=keys, say=say)
+        registry: install(
+            first,
+            also=rest,
+            registry=registry,
+            python=python,
+            keys=keys,
+            say=say,
+            script=facts.install.script if registry == "pypi" else None,
+        )
         for registry, (first, *rest) in _orders_of(facts)
     }
 

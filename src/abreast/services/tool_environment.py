@@ -59,14 +59,17 @@ def install(
     say: Callable[[str], None],
     also: Sequence[str] = (),
     registry: Registry = "pypi",
+    script: str | None = None,
 ) -> ToolEnvironment:
     """Return the environment for a pin, as its registry spells it. It is built on first use.
 
     `python` defaults to abreast's own version. `keys` name the table that a failure is blamed on.
+    The environment's Python runs `script` once, after the packages are there.
     """
     python = python or f"{sys.version_info.major}.{sys.version_info.minor}"
     platform = python if registry == "pypi" else registry
-    digest = hashlib.sha256(repr((requirement, platform, *also)).encode()).hexdigest()[:8]
+    contents = (requirement, platform, *also, *filter(None, [script]))
+    digest = hashlib.sha256(repr(contents).encode()).hexdigest()[:8]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     name = re.sub(r"[^\w.+!-]+", "-", requirement).strip("-")
     folder = cache / "abreast/tools" / f"{name}-{digest}"
@@ -78,7 +81,10 @@ def install(
                 return ready
             say(f"Installing {requirement} into an environment of its own. This happens once.")
             shutil.rmtree(folder, ignore_errors=True)
-            tool = _INSTALLERS[registry](_Order(folder, [requirement, *also], python, keys))
+            order = _Order(folder, [requirement, *also], python, keys)
+            tool = _INSTALLERS[registry](order)
+            if script:
+                order.run(tool.program("python"), "-I", "-c", script)
             (folder / _STAMP).write_bytes(msgspec.json.encode(tool))
             return tool
     except OSError as error:
@@ -178,7 +184,7 @@ def _from_conda_forge(order: _Order) -> ToolEnvironment:
     known = [os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE")]
     advice = "Install micromamba, mamba or conda, and put it on PATH."
     conda = order.installer(["micromamba", "mamba", *known, "conda"], advice)
-    flags = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
+    flags = ("--yes", "--override-channels", "--channel", "conda-forge")
     order.run(conda, "create", *flags, "--prefix", str(order.folder), *order.requirements)
     files = sorted(order.folder.glob("conda-meta/*.json"))
     listed = (msgspec.json.decode(file.read_bytes()) for file in files)
