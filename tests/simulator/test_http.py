@@ -73,6 +73,7 @@ def test_models_are_listed(client, route):
     assert [model["id"] for model in listed] == [
         "sim-small",
         "sim-large",
+        "sim-agent",
         "sim-gpt-5",
         "sim-gpt-5.5",
         "sim-gpt-5.6",

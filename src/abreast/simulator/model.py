@@ -38,7 +38,9 @@ class Speed:
 SPEEDS = {
     "sim-small": Speed(prefill_base_ms=6, prefill_ms_per_1k_tokens=1.5, decode_ms_per_token=1.5),
     "sim-large": Speed(prefill_base_ms=10, prefill_ms_per_1k_tokens=2.5, decode_ms_per_token=2.2),
-    "sim-agent": Speed(prefill_base_ms=10, prefill_ms_per_1k_tokens=0.5, decode_ms_per_token=1),
+    # Its first token comes over 40 ms after its headers, as a real model's does. Any sooner, and a
+    # gateway without TCP_NODELAY would hold it until the headers' delayed acknowledgement.
+    "sim-agent": Speed(prefill_base_ms=50, prefill_ms_per_1k_tokens=0.5, decode_ms_per_token=1),
 }
 METRICS = {
     "requests_total": "Requests prefilled.",
