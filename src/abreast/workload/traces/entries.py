@@ -50,7 +50,7 @@ def _counted_weights(lead_s: NDArray[np.float64], requests: int, lanes: int) -> 
     it sends until the others have used the requests up, which is as in a timed round.
     """
     round_s = max(_TTFT_S, (requests / lanes - 1) * _MEAN_PER_MEDIAN * float(np.median(lead_s)))
-    timed = lead_s.clip(max=round_s)
+    timed: NDArray[np.float64] = lead_s.clip(max=round_s)
     return 1 + (lanes - 1) * timed / float(timed.mean())
 
 
