@@ -46,6 +46,7 @@ def test_a_users_file_is_put_before_the_baseline_and_stored_with_the_run(tmp_pat
             ("alias", "org/m:1", f"Bearer {KEY}", "made-by-a-step\n", host.url("far"))
         }
         assert run.summary["verdict"] == "pass"
+        assert "`via` is Tiny. Switched on: Nothing." in run.summary["notes"]
         files = contents(run.folder)
         assert f'"127.0.0.1", {host.server_port}'.encode() in files["logs/m.c1.round0/via/tiny.py"]
         assert files["logs/m.c1.round0/via/login"] == b"Bearer {upstream_key}"
@@ -134,9 +135,12 @@ def test_one_that_is_declared_exposed_needs_the_arms_word(tmp_path):
     assert route.arm.service.gateway.exposed
 
 
-def test_before_a_hosted_baseline_it_has_its_habits_price_and_limits(tmp_path):
+@pytest.mark.parametrize("is_tapped", [False, True])
+def test_before_a_hosted_baseline_it_has_its_habits_price_and_limits(tmp_path, is_tapped):
     baseline = {"url": "https://api.anthropic.com/v1", "model": "claude-sonnet-4-5", "owned": False}
     settings = {"models": [{"name": "m"}], "budget": {"usd": 1}}
+    if is_tapped:
+        settings["tap"], baseline["url"] = {"url": baseline["url"]}, "127.0.0.1:{tap.port}/v1"
     recipe = recipe_with(tmp_path, baseline, settings=settings, gateway="mlflow")
     route = via(recipe)
     assert (route.arm.api, route.arm.owned, route.max_in_flight) == ("messages", False, 8)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from abreast.analysis.arranged import Analysis
 from abreast.recipe.apis import LEAST_RESPONSES_OUTPUT, marker_of
+from abreast.recipe.model import Recipe
 
 
 def notes_on_run(analysis: Analysis) -> Iterator[str]:
@@ -25,6 +26,7 @@ def notes_on_run(analysis: Analysis) -> Iterator[str]:
             f"over max_context = {workload.max_context} and left out; the receipt lists them."
         )
     yield from _api_notes(analysis)
+    yield from () if run.recipe.league else _gateway_notes(run.recipe)  # a league lists them
     yield from dataset.notes
     yield from run.receipt.expansion.notes if run.receipt.expansion else ()
     yield from run.history.notes
@@ -64,6 +66,14 @@ def _api_notes(analysis: Analysis) -> Iterator[str]:
         )
     if recipe.workload.tools:
         yield "Prompts are tool-shaped, so their lengths depend on how the server renders tools."
+
+
+def _gateway_notes(recipe: Recipe) -> Iterator[str]:
+    """Yield what each named gateway had switched on."""
+    for arm in recipe.arms:
+        if facts := arm.service and arm.service.gateway:
+            release = " ".join(filter(None, [facts.title, facts.version]))
+            yield f"`{arm.name}` is {release}. Switched on: {facts.switched_on}"
 
 
 def _once_each(items: Iterable[str]) -> str:

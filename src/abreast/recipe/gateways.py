@@ -60,7 +60,7 @@ def read_gateway(setting: str, folder: Path, keys: Keys) -> GatewayFile:
         fix = f"{suggest(name, shipped())} The name of your own file ends in .toml."
         raise SettingError(keys, f"there is no gateway `{name}`", fix)
     if pinned:
-        shape.convert(version, Version, keys)  # type: ignore[call-overload]
+        shape.convert(version, Version, keys)
     text = _text_of(path, keys)
     try:
         return _parsed(tomllib.loads(text), path.stem, version)
