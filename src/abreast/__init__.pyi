@@ -7,6 +7,7 @@ from .api.checking import check as check
 from .api.checking import serve_check_upstream as serve_check_upstream
 from .api.importers import import_agentx as import_agentx
 from .api.importers import import_gym as import_gym
+from .api.league import league as league
 from .api.publishing import Publication as Publication
 from .api.publishing import publish_run as publish_run
 from .api.publishing import sync as sync

@@ -3,24 +3,18 @@
 from pathlib import Path
 
 import pytest
-from support.league import made_up_league
+from support.league import dropped, made_up_league
 from support.made_up import arm, fail, made_up_summary, on, setting
 from support.tapped import TAP, hold, tapped
 
 import abreast
-from abreast.evidence.journal import DroppedOut
-from abreast.records import DropOut, Resources
+from abreast.records import Resources
 from abreast.report.screen import screen
 from abreast.report.terminal import lines_of
 
 
 def standings(summary):
     return {each.arm: each for each in summary.league.standings}
-
-
-def dropped(name, stage="load", concurrency=8, round_=2, reason="it exited"):
-    place = {"model": "m", "concurrency": concurrency, "round": round_}
-    return DroppedOut(dropout=DropOut(**place, arm=name, stage=stage, reason=reason))
 
 
 def screen_of(summary):
@@ -80,7 +74,8 @@ def test_a_row_holds_the_figures_of_all_loads_and_none_where_nothing_is_known(mi
 
 def test_the_screen_is_the_table_with_its_reasons_and_limits(mixed):
     words = screen_of(mixed)
-    assert "fast, close share first place, adding 5.3 to 5.5 ms" in words
+    assert "fast, close cannot be told apart: they add 5.3 to 5.5 ms" in words
+    assert "and slow 30.4 ms. At 8 sessions, slow adds 240 ms." in words
     assert "slow 3 +30.4 [30.1, 30.6]* +240 [240, 241]*" in words
     assert "* The hop is unknown" in words
     assert "dying: dropped out at 8 sessions, in round 3: it exited." in words

@@ -1,6 +1,7 @@
 import pytest
 from support.browser import find_chromium, running_chromium
 from support.faulty_gateway import Fault, running_gateway
+from support.league import crowded_league
 from support.made_up import delay, fail, made_up_run, on
 from support.needs import unavailable
 from support.pages import HOSTILE, crowded_run, routed_run
@@ -9,7 +10,7 @@ import abreast
 
 pytestmark = pytest.mark.browser
 
-KINDS = ("replay", "routing", "check", "diff", "failed")
+KINDS = ("replay", "routing", "check", "diff", "failed", "league")
 PHONE = {"width": 360, "height": 740}
 
 CHART_TEXT = """() => [...document.querySelectorAll("figure > svg")].map(svg => {
@@ -45,6 +46,7 @@ def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     crowded_run(folder / "replay", models=1)
     routed_run(folder / "routing")
+    crowded_league(folder / "league")
     made_up_run(folder / "failed", lambda record: fail(record, f"http_500: {HOSTILE}"))
     with running_gateway() as gateway:
         only = ["reply.text.*", "request.seed", "latency.1kb", "latency.16kb"]
@@ -105,6 +107,20 @@ def test_the_text_of_charts_is_large_enough_whole_and_apart(page, width):
             and min(a["bottom"], b["bottom"]) > max(a["top"], b["top"])
         ]
         assert overlapping == []
+
+
+@pytest.mark.parametrize(("width", "height"), [(360, 740), (1280, 800)])
+def test_a_league_opens_with_its_ranks_and_a_chart(browser, reports, width, height):
+    with browser.new_page(viewport={"width": width, "height": height}) as page:
+        page.goto(reports["league"])
+        rows = page.locator("header table").first.locator("tbody tr")
+        assert rows.locator("td:nth-child(2)").all_inner_texts()[:4] == ["1", "1", "3", "4"]
+        # The name, the rank and the figure that it rests on need no scrolling.
+        for cell in rows.nth(3).locator("th, td").all()[:3]:
+            box = cell.bounding_box()
+            assert box["x"] + box["width"] <= width
+            assert box["y"] + box["height"] <= height
+        assert page.locator("header figure").count() == 2
 
 
 def luminance(colour):

@@ -55,14 +55,19 @@ def git_url():
     return f"git+{REPOSITORY.as_uri()}"
 
 
+def fresh_environment(uv, source, folder):
+    env = folder / "env"
+    python = env / "bin/python"
+    call(uv, "venv", "--no-project", env, cwd=folder)
+    call(uv, "pip", "install", "--python", python, source, cwd=folder)
+    imported = call(python, "-c", "import abreast; print(abreast.__file__)", cwd=folder)
+    assert Path(imported.strip()).is_relative_to(env)
+    return env
+
+
 @pytest.mark.parametrize("source", ["wheel", "git_url"])
 def test_the_demo_runs_from_a_fresh_environment(source, uv, tmp_path, request):
-    env = tmp_path / "env"
-    python = env / "bin/python"
-    call(uv, "venv", "--no-project", env, cwd=tmp_path)
-    call(uv, "pip", "install", "--python", python, request.getfixturevalue(source), cwd=tmp_path)
-    imported = call(python, "-c", "import abreast; print(abreast.__file__)", cwd=tmp_path)
-    assert Path(imported.strip()).is_relative_to(env)
+    env = fresh_environment(uv, request.getfixturevalue(source), tmp_path)
 
     printed = call(env / "bin/abreast", "demo", "--out", "run", cwd=tmp_path)
 
@@ -72,6 +77,27 @@ def test_the_demo_runs_from_a_fresh_environment(source, uv, tmp_path, request):
     assert "buffering" in run.codes("buffering")
     assert "cache_loss" in run.codes("cache-breaking")
     call(env / "bin/abreast", "verify", "run", cwd=tmp_path)
+
+
+def test_a_league_of_two_runs_from_a_fresh_environment(uv, wheel, tmp_path):
+    command = fresh_environment(uv, wheel, tmp_path) / "bin/abreast"
+
+    printed = call(
+        command, "league", "nginx", "switchyard", "--quick", "--out", "run", cwd=tmp_path
+    )
+
+    assert len(printed.splitlines()) <= 47
+    assert "a simulated upstream" in " ".join(printed.split())
+    rows = {row["arm"]: row for row in Run(tmp_path / "run").summary["league"]["standings"]}
+    assert rows.keys() == {"nginx", "switchyard"}
+    for row in rows.values():
+        assert (row["faults"], row["failed"], row["cache_kept"]) == ([], 0, 1)
+        assert [(each["pairs"], each["is_hop"]) for each in row["delays"]] == [(16, True)] * 2
+        assert row["rank"] and row["cpu_ms_per_request"] and row["peak_memory_mib"]
+        assert row["checks"]["passed"] > 40
+    assert rows["nginx"]["checks"]["failed"] == {}
+    assert "fault.hidden_retries" in rows["switchyard"]["checks"]["failed"]
+    call(command, "verify", "run", cwd=tmp_path)
 
 
 def test_the_wheel_holds_every_gateways_file(wheel):

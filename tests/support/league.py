@@ -4,7 +4,11 @@ import tomlkit
 
 from abreast.evidence import layout
 from abreast.evidence.folder import RunFolder
+from abreast.evidence.journal import Checked, DroppedOut
+from abreast.records import Checks, DropOut, Resources
+from abreast.runner.run import conclude
 from support.made_up import arm, delay, made_up_evidence
+from support.pages import HOSTILE
 
 _PROGRAM = """
 import http.client, http.server, itertools, os, time
@@ -13,6 +17,8 @@ counter = itertools.count(1)
 
 class Handler(http.server.BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
+
+    log_message = lambda *_: None
 
     def do_POST(self):
         body, number = self.rfile.read(int(self.headers["content-length"])), next(counter)
@@ -67,3 +73,17 @@ def made_up_league(folder, delays_ms, change=lambda record: None, events=(), **s
         for event in events:
             run.append(layout.JOURNAL, event)
     return folder
+
+
+def dropped(name, stage="load", concurrency=8, round_=2, reason="it exited"):
+    place = {"model": "m", "concurrency": concurrency, "round": round_}
+    return DroppedOut(dropout=DropOut(**place, arm=name, stage=stage, reason=reason))
+
+
+def crowded_league(folder):
+    """Write a league's page with long names, figures far apart, and servers' hostile words."""
+    delays = {"nginx": 0.6, "caddy": 0.7, "switchyard": 4, "litellm-postgres==1.108.22": 310}
+    checks = Checks(arm="switchyard", passed=53, failed={"fault.retry_after": HOSTILE})
+    events = [dropped("dying", reason=HOSTILE), Checked(checks=checks)]
+    used = {"resources": Resources(cpu_s=0.4, peak_memory_bytes=2**29)}
+    return conclude(made_up_league(folder, delays | {"dying": 20}, events=events, report=used))

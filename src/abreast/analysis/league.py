@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from abreast.analysis import ratios
-from abreast.analysis.statistics import Floats, Mask, ratio, tidy
+from abreast.analysis.statistics import Floats, Mask, median, ratio, tidy
 from abreast.analysis.summary import (
     Comparison,
     Delay,
@@ -41,7 +41,8 @@ def league_of(
     ]
     commands = (service.command or () for service in run.recipe.services)
     simulated = any({"abreast", "simulate"} <= {*command} for command in commands)
-    return LeagueTable(simulated=simulated, standings=_ranked(standings))
+    in_flight = median(baseline[-1].requests.in_flight)
+    return LeagueTable(simulated=simulated, in_flight=in_flight, standings=_ranked(standings))
 
 
 def _ranked(standings: list[Standing]) -> list[Standing]:

@@ -470,6 +470,7 @@ class LeagueTable(Figures, frozen=True, kw_only=True):
     """A league's gateways, the best first. They rank by the first delay's `ttft_ms`."""
 
     simulated: bool  # the upstream is abreast's simulator
+    in_flight: float | None  # the baseline's median as a request left, at the heaviest load
     standings: list[Standing]
 
 

@@ -28,7 +28,6 @@ _FLAGS = {
     "models": "--model",
     "output_limit_field": "--output-limit-field",
     "precision_ms": "--precision-ms",
-    "requests": "--requests",
     "rounds": "--rounds",
     "scale": "--scale",
     "sessions": "--sessions",
@@ -83,7 +82,7 @@ def run_saying(
     source: RecipeFile, remarks: list[str], out: AnyPath | None, listener: Listener | None
 ) -> RunResult:
     """Say what was chosen for the user, and run the recipe."""
-    if listener:
+    if listener is not None:
         for remark in remarks:
             listener.say(remark)
     return execute(source, integrations_for(source), out=out, listener=listener)

@@ -43,6 +43,75 @@ def demo(
 
 
 @app.command()
+def league(
+    gateways: Annotated[
+        list[str],
+        typer.Argument(
+            help="Such as litellm, litellm==VERSION, or the path of a gateway's file.",
+            metavar="NAME...",
+        ),
+    ],
+    upstream: Annotated[
+        str | None,
+        typer.Option(help="A model's server. Default: the simulator.", metavar="URL"),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="Its model.", metavar="NAME")] = None,
+    api_key_env: Annotated[
+        str | None, typer.Option(help="The variable that holds its key.", metavar="VAR")
+    ] = None,
+    api: Annotated[
+        Literal["chat", "responses", "messages"] | None,
+        typer.Option(help="Its API, if the URL names none: by default, usually chat."),
+    ] = None,
+    owned: Annotated[
+        bool, typer.Option("--owned", help="The upstream is neither billed nor rate-limited.")
+    ] = False,
+    budget_tokens: Annotated[
+        int | None,
+        typer.Option(help="The most tokens to use on the upstream. Default: 10 million per arm."),
+    ] = None,
+    traces: Annotated[
+        str | None,
+        typer.Option(help="Weka traces. Default: builtin:coding-agent.", metavar="PATH"),
+    ] = None,
+    scale: Annotated[int, typer.Option(help="Divide the traces' lengths by this.")] = 1,
+    max_context: Annotated[
+        int | None, typer.Option(help="Leave out traces with a larger request.")
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Play 2 short rounds, for CI. Intervals are wide.")
+    ] = False,
+    checks: Annotated[bool, typer.Option(help="Also run the checks of `abreast check`.")] = True,
+    allow_exposed: Annotated[
+        bool, typer.Option("--allow-exposed", help="Start gateways that listen beyond loopback.")
+    ] = False,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Install gateways, and rank them on a coding agent's traffic. Needs no key or model."""
+    with progress_line() as line:
+        result = abreast.league(
+            gateways,
+            upstream=upstream,
+            model=model,
+            api_key_env=api_key_env,
+            api=api,
+            owned=owned,
+            budget_tokens=budget_tokens,
+            traces=traces,
+            scale=scale,
+            max_context=max_context,
+            quick=quick,
+            checks=checks,
+            allow_exposed=allow_exposed,
+            out=out,
+            listener=line,
+        )
+    show_run(result, as_json)
+    _leave(result)
+
+
+@app.command()
 def compare(
     urls: Annotated[
         list[str],

@@ -47,6 +47,7 @@ Trust = Annotated[
 _RATES = ("input", "output", "cached_input", "cache_write")
 _IN_ORDER_OF_USE = (
     "demo",
+    "league",
     "compare",
     "check",
     "init",

@@ -61,7 +61,7 @@ class _Parts:
             "findings": [_finding(summary, alike) for alike in self._findings],
             "errors": [*_errors(summary)],
             "steps": [(code, step) for step, code in steps.items()],
-            "notes": [("", words) for words in remarks(summary)],
+            "notes": [("", words) for words in (summary.notes if league else remarks(summary))],
             "changes": [*_changes(repeat)] if repeat else [],
         }
         self.sizes = {part: len(items) for part, items in self._items.items()}

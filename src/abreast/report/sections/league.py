@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from abreast.analysis.numbers import UNKNOWN, count, number, percent, span, with_interval
-from abreast.analysis.summary import Delay, LeagueTable, Standing, Summary
+from abreast.analysis.summary import Delay, Estimate, LeagueTable, Standing, Summary
 from abreast.errors import first_few
 from abreast.report import document as doc
 from abreast.report.chart import AnyChart, Axis, Interval, Row, Rows
@@ -62,11 +62,7 @@ def setup_items(league: LeagueTable) -> Iterator[Item]:
     for each in league.standings:
         if each.title:
             release = f"{each.title} {each.version or '(version unknown)'}"
-            yield each.arm, ". ".join(filter(None, [release, _sentence(each.switched_on or "")]))
-
-
-def _sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]
+            yield each.arm, f"{release}. {each.switched_on}"
 
 
 def _faults(standing: Standing) -> Iterator[str]:
@@ -100,13 +96,17 @@ def _answer(summary: Summary, league: LeagueTable) -> str:
     added = span([each.delays[0].ttft_ms.delta for each in best], number)
     names = first_few([each.arm for each in best])
     if len(best) > 1:
-        words = f"{names} share first place, adding {added} ms to the first token"
+        words = f"{names} cannot be told apart: they add {added} ms to the first token"
     else:
-        words = (
-            f"{names} {'is fastest, and ' * (len(ranked) > 1)}adds {added} ms to the first token"
-        )
+        words = f"{names} {'is fastest: it ' * (len(ranked) > 1)}adds {added} ms to the first token"
     if last not in best:
-        words += f"; {last.arm} adds {number(last.delays[0].ttft_ms.delta)} ms"
+        words += f", and {last.arm} {number(last.delays[0].ttft_ms.delta)} ms"
+    # The rank is by the lightest load, so say what it leaves out.
+    worst = max(ranked, key=lambda each: each.delays[-1].ttft_ms.low or 0)
+    light, heavy = worst.delays[0].ttft_ms, worst.delays[-1]
+    if (heavy.ttft_ms.low or 0) > max(0, light.high or 0):
+        load, ms = _sessions(heavy.concurrency), number(heavy.ttft_ms.delta)
+        words += f". At {load}, {worst.arm} adds {ms} ms"
     unranked = [each.arm for each in league.standings if not each.rank]
     return f"{words}." + f" Not ranked: {first_few(unranked)}." * bool(unranked)
 
@@ -121,10 +121,19 @@ def _delays(standings: list[Standing]) -> doc.Table:
             each.arm,
             str(each.rank) if each.rank else doc.Mark("fail", "none"),
             *(with_interval(delay.ttft_ms) + _star(delay) for delay in each.delays),
-            number(each.ms_per_100k_tokens.delta, signed=True),
-            number(lightest.e2e_ms.delta, signed=True) + _star(lightest),
+            _give_or_take(each.ms_per_100k_tokens),
+            _give_or_take(lightest.e2e_ms) + _star(lightest),
         )
     return table
+
+
+def _give_or_take(ms: Estimate) -> str:
+    """Write an estimate in little room, with the longer side of its interval."""
+    if ms.delta is None or ms.low is None or ms.high is None:
+        return number(ms.delta, signed=True)
+    doubt = max(ms.delta - ms.low, ms.high - ms.delta)
+    like = max(abs(ms.delta), doubt, 3)
+    return f"{number(ms.delta, signed=True, like=like)} ±{number(doubt, like=like)}"
 
 
 def _star(delay: Delay) -> str:
@@ -173,9 +182,12 @@ def _limits(summary: Summary, league: LeagueTable) -> str:
     sizes = sorted(size for p in direct if p.sample and (size := p.sample.prompt_tokens.p50))
     median = f" (median prompt {span(sizes, count)} tokens)" if sizes else ""
     requests = span(sorted(point.requests for point in direct), count)
+    busiest = ""
+    if (lanes := direct[-1].concurrency) > 1 and league.in_flight:
+        busiest = f"; at {_sessions(lanes)}, a median of {league.in_flight:g} in flight"
     return (
         f"Limits: {cores}, shared by the gateways and abreast; {upstream}; {traces}{median}; "
-        f"{requests} requests at each load, in {facts.rounds} rounds."
+        f"{requests} requests at each load, in {facts.rounds} rounds{busiest}."
     )
 
 

@@ -1,0 +1,128 @@
+"""Rank gateways without a recipe: write one from their names, and run it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from abreast.api.flags import budget_table, in_terms_of_flags, recipe_of, run_saying
+from abreast.api.quick_comparison import MINI_TOKENS_PER_URL
+from abreast.errors import InputError
+from abreast.files.compression import AnyPath
+from abreast.integrations.registry import integrations_for
+from abreast.recipe.apis import api_named_by
+from abreast.recipe.gateways import read_gateway, shipped
+from abreast.recipe.load import RecipeFile
+from abreast.recipe.model import ApiName
+from abreast.recipe.places import SettingError
+from abreast.recipe.rules import check_url
+from abreast.recipe.tap import through_tap
+from abreast.runner.preparation import prepared
+from abreast.runner.run import Listener, RunResult
+
+_FULL = {"rounds": 8, "requests": 12}
+_QUICK = {"rounds": 2, "requests": 8}
+_SIMULATOR = {
+    "name": "simulator",
+    "command": ["{python}", "-P", "-m", "abreast", "simulate", "--port", "{port}", "--slots", "64"],
+    "ready_url": "http://127.0.0.1:{port}/health",
+    "metrics_url": "http://127.0.0.1:{port}/metrics",
+}
+_SIMULATED_URL = "http://127.0.0.1:{simulator.port}/v1"
+_SIMULATED_MODEL = {"name": "sim-agent", "price": {"input": 3, "cached_input": 0.3, "output": 15}}
+_SIMULATED_TIMEOUT_S = 120  # five times its longest reply
+
+
+def league(
+    gateways: Sequence[AnyPath],
+    *,
+    upstream: str | None = None,
+    model: str | None = None,
+    api_key_env: str | None = None,
+    api: ApiName | None = None,
+    owned: bool = False,
+    budget_tokens: int | None = None,
+    traces: AnyPath | None = None,
+    scale: int = 1,
+    max_context: int | None = None,
+    quick: bool = False,
+    checks: bool = True,
+    allow_exposed: bool = False,
+    out: AnyPath | None = None,
+    listener: Listener | None = None,
+) -> RunResult:
+    """Rank gateways on a coding agent's traffic. The table is the result's `summary.league`.
+
+    Each of `gateways` is a name, `NAME==VERSION` or the path of a gateway's file. They stand before
+    the simulator, or before `model` at `upstream`, which gets a budget unless it is `owned`. One
+    that fails has that as its result. `quick` plays 2 short rounds in place of 8.
+    """
+    if isinstance(gateways, str | Path) or not gateways:
+        fix = f"Choose from: {', '.join(shipped())}."
+        raise InputError("a league needs a list of one gateway or more", fix=fix)
+    _check_upstream(upstream, model, api_key_env, owned, budget_tokens)
+    url, remarks = upstream or _SIMULATED_URL, list[str]()
+    api = api_named_by(url) or api
+    direct: dict[str, Any] = {"name": "direct", "owned": owned or not upstream}
+    direct |= {"api": api} if api else {}
+    direct |= {"api_key_env": api_key_env} if api_key_env else {}
+    direct |= {} if upstream else {"timeout_s": _SIMULATED_TIMEOUT_S}
+    with in_terms_of_flags("gateway", first_arm=1):
+        try:
+            if upstream:
+                check_url(upstream, ("tap",))
+            arms = [_arm(str(each), n, api, allow_exposed) for n, each in enumerate(gateways, 1)]
+        except SettingError as error:
+            raise error.located("", "") from None
+        usual = None if direct["owned"] else MINI_TOKENS_PER_URL * (1 + len(arms))
+        source = recipe_of(
+            {
+                "name": "league",
+                "league": {"checks": checks},
+                "workload": {"traces": str(traces or "builtin:coding-agent"), "scale": scale}
+                | {"tools": True, "idle_cap_s": 0}
+                | ({} if max_context is None else {"max_context": max_context}),
+                "load": {"concurrency": [1, 8]} | (_QUICK if quick else _FULL),
+                "tap": {"url": url},
+                "arms": [direct | {"url": through_tap(url)}, *arms],
+                "models": [{"name": model} if upstream else _SIMULATED_MODEL],
+                **({} if upstream else {"services": [_SIMULATOR]}),
+                **budget_table(budget_tokens, usual, remarks),
+            }
+        )
+        if usual and budget_tokens is None:
+            _refuse_to_stop_halfway(source, usual)
+        return run_saying(source, remarks, out, listener)
+
+
+def _check_upstream(
+    upstream: str | None, model: str | None, key: str | None, owned: bool, budget: int | None
+) -> None:
+    if upstream and not model:
+        raise InputError("this is needed with --upstream", place="--model", fix="Name its model.")
+    given = {"--model": model, "--api-key-env": key, "--owned": owned, "--budget-tokens": budget}
+    for flag in (flag for flag, value in given.items() if value and not upstream):
+        fix = "Name the model's server with --upstream, or leave this out to use the simulator."
+        raise InputError("this goes with --upstream", place=flag, fix=fix)
+
+
+def _arm(gateway: str, index: int, api: ApiName | None, allow_exposed: bool) -> dict[str, Any]:
+    """Name the arm after its gateway, and speak to it in an API that it takes."""
+    facts = read_gateway(gateway, Path.cwd(), ("arms", index, "gateway")).facts
+    name = f"{facts.name}=={facts.version}" if "==" in gateway else facts.name
+    arm: dict[str, Any] = {"name": name, "gateway": gateway}
+    if facts.translates and (api or "chat") not in facts.urls:
+        arm["api"] = next(iter(facts.urls))
+    return arm | ({"allow_exposed": True} if allow_exposed else {})
+
+
+def _refuse_to_stop_halfway(source: RecipeFile, budget: int) -> None:
+    """A budget that nobody chose must not be spent on a run that cannot finish within it."""
+    with prepared(source, integrations_for(source), None) as job:
+        needed = job.plan().tokens[1]
+    if needed > budget:
+        problem = (
+            f"this league sends the upstream up to {needed:,} tokens, which may cost money, and "
+            f"the default budget is {budget:,}"
+        )
+        fix = "Allow them with this flag, send fewer with --quick or --scale, or pass --owned."
+        raise InputError(problem, place="--budget-tokens", fix=fix)

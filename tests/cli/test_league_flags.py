@@ -1,0 +1,55 @@
+"""What `abreast league` makes of its flags."""
+
+import json
+
+import pytest
+from support.command import Run, small_trace
+from support.command import abreast as command
+from support.league import gateway_file
+
+import abreast
+
+HOSTED = {"upstream": "http://127.0.0.1:1/v1", "model": "m"}
+
+
+@pytest.mark.parametrize(
+    ("names", "flags", "words"),
+    [
+        (["nginx", "ngnix"], {}, "gateway 2: there is no gateway `ngnix`. Did you mean `nginx`?"),
+        (["nginx", "nginx"], {}, "gateway 2: `nginx` occurs twice"),
+        ("nginx", {}, "a league needs a list of one gateway or more. Choose from: "),
+        (["nginx"], {"model": "m"}, "--model: this goes with --upstream"),
+        (["nginx"], {"upstream": HOSTED["upstream"]}, "--model: this is needed with --upstream"),
+        (["nginx"], HOSTED | {"upstream": "ftp://127.0.0.1"}, "--upstream: "),
+        (["nginx"], HOSTED, "--budget-tokens: this league sends the upstream up to "),
+    ],
+)
+def test_a_mistake_is_named_by_its_flag_before_anything_is_installed(names, flags, words, tmp_path):
+    with pytest.raises(abreast.InputError) as raised:
+        abreast.league(names, **flags, out=tmp_path / "run")
+    assert str(raised.value).startswith(words)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_gateway_that_listens_beyond_loopback_has_to_be_asked_for(tmp_path):
+    with pytest.raises(abreast.InputError, match="pass --allow-exposed"):
+        abreast.league([gateway_file(tmp_path, "open", exposed=True)], out=tmp_path / "run")
+
+
+def test_an_upstream_gets_a_key_and_a_budget_and_a_league_of_none_is_invalid(
+    yardstick, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("UPSTREAM_KEY", key := "sk-made-up-0123456789abcdef")
+    (traces := tmp_path / "traces.jsonl").write_text(json.dumps(small_trace()))
+    broken = gateway_file(tmp_path, "broken", prepare=[["sh", "-c", "echo no config; exit 4"]])
+    upstream = ["--upstream", yardstick.url(), "--model", "m", "--api-key-env", "UPSTREAM_KEY"]
+
+    done = command("league", broken, *upstream, "--traces", traces, "--out", tmp_path / "run")
+
+    assert done.returncode == 3
+    assert "broken: did not start" in done.stdout
+    assert "a budget of 20,000,000 tokens" in done.stderr
+    run = Run(tmp_path / "run")
+    assert {arm["api_key_env"] for arm in run.receipt["recipe"]["arms"]} == {"UPSTREAM_KEY"}
+    assert run.records(phase="measure") == []
+    assert not any(key.encode() in p.read_bytes() for p in run.folder.rglob("*") if p.is_file())
