@@ -137,3 +137,10 @@ def test_any_run_gives_the_cpu_time_and_memory_of_a_service(tmp_path):
     without = made_up_summary(tmp_path / "b")
     assert {without.points[1].cpu_ms_per_request, without.points[1].peak_memory_mib} == {None}
     assert without.league is None
+
+
+def test_the_table_says_when_abreast_itself_was_the_limit(tmp_path, mixed):
+    busy = {"loop_lag_p90_ms": 80.0, "loop_lag_max_ms": 200.0, "cpu_share": 0.99}
+    made_up_league(tmp_path, {"proxy": 1}, setting(clock_lag_ms=40.0), report=busy, sessions=1)
+    assert "too busy for abreast's client" in screen_of(abreast.summarise(tmp_path))
+    assert "too busy" not in screen_of(mixed)

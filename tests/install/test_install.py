@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 from support.command import Run
+from support.needs import ONLY_LOOPBACK
 
-from abreast.recipe.gateways import shipped
+from abreast.recipe.gateways import read_gateway, shipped
+from abreast.services.named_gateway import install_gateway
 
 pytestmark = pytest.mark.install
 
@@ -80,16 +82,18 @@ def test_the_demo_runs_from_a_fresh_environment(source, uv, tmp_path, request):
 
 
 def test_a_league_of_two_runs_from_a_fresh_environment(uv, wheel, tmp_path):
-    command = fresh_environment(uv, wheel, tmp_path) / "bin/abreast"
+    command, names = fresh_environment(uv, wheel, tmp_path) / "bin/abreast", ["nginx", "switchyard"]
+    for name in names:  # here, since the league gets no network
+        install_gateway(read_gateway(name, tmp_path, ()).facts, (), print)
 
     printed = call(
-        command, "league", "nginx", "switchyard", "--quick", "--out", "run", cwd=tmp_path
+        *ONLY_LOOPBACK, command, "league", *names, "--quick", "--out", "run", cwd=tmp_path
     )
 
     assert len(printed.splitlines()) <= 47
     assert "a simulated upstream" in " ".join(printed.split())
     rows = {row["arm"]: row for row in Run(tmp_path / "run").summary["league"]["standings"]}
-    assert rows.keys() == {"nginx", "switchyard"}
+    assert rows.keys() == {*names}
     for row in rows.values():
         assert (row["faults"], row["failed"], row["cache_kept"]) == ([], 0, 1)
         assert [(each["pairs"], each["is_hop"]) for each in row["delays"]] == [(16, True)] * 2

@@ -17,6 +17,7 @@ from abreast.evidence.receipt import Receipt
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath, locate
 from abreast.recipe.load import RecipeFile
+from abreast.runner.checks import unchecked
 from abreast.runner.fingerprints import Filled, check_fingerprints
 from abreast.runner.outages import rounds_of_outages
 from abreast.runner.preparation import Prepared
@@ -90,7 +91,7 @@ def is_finished(stored: StoredRun, kept: list[RoundFinished], say: Callable[[str
         if changes:
             problem = f"this run is complete, but has changed since: {changes[0]}"
             raise EvidenceError(problem, place=str(folder), fix="Restore it, or start a new run.")
-        if {each.key for each in kept} >= every_round:
+        if {each.key for each in kept} >= every_round and not unchecked(stored):
             return True
     for name in (layout.RECORDS, layout.CALLS, layout.JOURNAL):
         if (path := locate(folder, name)) not in (None, folder / name):

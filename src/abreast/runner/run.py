@@ -35,9 +35,10 @@ from abreast.recipe.portable import PATH_PREFIX
 from abreast.records import DropOut
 from abreast.report.formats import result_files
 from abreast.report.progress import Progress
+from abreast.runner.checks import check_all, unchecked
 from abreast.runner.engines import Integrations
 from abreast.runner.environment import check_environment, run_variables
-from abreast.runner.execution import drive, refuse_running_loop
+from abreast.runner.execution import INTERRUPTED, drive, refuse_running_loop
 from abreast.runner.fingerprints import filled_settings, fingerprints_of
 from abreast.runner.installing import install_services
 from abreast.runner.preparation import Prepared, prepared
@@ -225,6 +226,12 @@ class _Attempt:
                 lambda: listener.update(recorder.progress()) if listener is not None else None,
                 self.say,
             )
+            try:
+                if job.recipe.league and not stop.reason:
+                    self._check(StoredRun(folder.path), recorder)
+            except KeyboardInterrupt:
+                interrupted = True
+                stop.request(INTERRUPTED)
             recorder.finish()
             if recorder.failure:
                 raise recorder.failure
@@ -233,6 +240,11 @@ class _Attempt:
         if stop.error:
             raise stop.error
         return RunResult(folder.path, summary, interrupted, stop.by_budget)
+
+    def _check(self, stored: StoredRun, recorder: PacedRecorder) -> None:
+        if routes := unchecked(stored):
+            self.say(f"Checking {', '.join(route.arm.name for route in routes)}.")
+            check_all(self._job.source, routes, self._integrations.gateway_of, recorder.checked)
 
 
 def _folder_for(job: Prepared, receipt: Receipt, out: AnyPath | None, resume: bool) -> Path:

@@ -14,6 +14,11 @@ from abreast.report.verdict import verdict_line
 Item = tuple[str, str]
 
 _LONGEST_REASON = 150  # on the screen
+_OWN_LIMITS = {
+    "client_saturated": "abreast's client",
+    "tap_saturated": "the tap",
+    "simulator_late": "the simulator",
+}
 
 
 def league_opening(summary: Summary, league: LeagueTable, rows: int | None = None) -> Document:
@@ -26,6 +31,7 @@ def league_opening(summary: Summary, league: LeagueTable, rows: int | None = Non
         *([] if summary.verdict == "pass" else [verdict]),
         _delays(shown),
         doc.Paragraph(_legend(summary, league), "quiet"),
+        *(doc.Paragraph(doc.Mark("warning", words), "quiet") for words in _doubts(summary)),
         doc.Charts(drawable(_charts(summary, league))),
         _costs(shown),
         doc.Paragraph(_limits(summary, league), "quiet"),
@@ -150,6 +156,15 @@ def _legend(summary: Summary, league: LeagueTable) -> str:
     if any(_star(delay) for each in league.standings for delay in each.delays):
         words += " * The hop is unknown, so the upstream's noise and queueing are in this figure."
     return words
+
+
+def _doubts(summary: Summary) -> Iterator[str]:
+    """Say where the instrument, and not a gateway, may have been the limit."""
+    if found := [finding for finding in summary.findings if finding.code in _OWN_LIMITS]:
+        parts = " and ".join(dict.fromkeys(_OWN_LIMITS[finding.code] for finding in found))
+        loads = sorted({finding.concurrency for finding in found if finding.concurrency})
+        at = f" at {' and '.join(map(_sessions, loads))}" if loads else ""
+        yield f"The machine was too busy for {parts}{at}, so those delays may be too high."
 
 
 def _costs(standings: list[Standing]) -> doc.Table:
