@@ -12,6 +12,9 @@ import abreast
 # Its child holds 50 MiB, and each request costs 8 ms of CPU.
 _CHILD = "import time; kept = b'x' * (50 << 20); time.sleep(600)"
 _BUSY = "end = time.thread_time() + 0.008; any(time.thread_time() > end for _ in counter)"
+_STREAM = 'data: {"choices":[{"delta":{"content":"a"},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+_REPLY = f"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{_STREAM}".encode()
+_CANNED = f"return self.wfile.write({_REPLY!r})"
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +26,7 @@ def played(tmp_path_factory):
         gateway_file(folder, "heavy", _BUSY, prepare=child),
         gateway_file(folder, "dying", "number > 24 and os._exit(7)"),
         gateway_file(folder, "refusing", "return self.send_error(500)"),
+        gateway_file(folder, "canned", _CANNED),
         gateway_file(folder, "broken", prepare=[["sh", "-c", "echo no config; exit 4"]]),
         gateway_file(folder, "absent", install={"pypi": ["six"], "python": "/no/such/python"}),
     ]
@@ -55,6 +59,11 @@ def test_the_gateway_that_lasts_has_all_its_pairs_from_one_start(played):
     assert [(each.pairs, each.is_hop) for each in heavy.delays] == [(16, True), (16, True)]
     logs = [path.read_text() for path in played.folder.glob("logs/*heavy*.log")]
     assert logs == ["started\n"]
+
+
+def test_a_gateway_that_never_asks_the_upstream_is_quick_and_has_no_rank(played):
+    [canned] = [each for each in played.summary.league.standings if each.arm == "canned"]
+    assert (canned.rank, canned.failed, "other_work" in canned.faults) == (None, 0, True)
 
 
 def test_cpu_time_and_memory_are_those_of_all_of_a_gateways_processes(played):

@@ -83,7 +83,9 @@ def _standing(
             yield "failures"
         if _is_worse(cuts, settings.owned):
             yield "cut_replies"
-        if codes & _OTHER_WORK:
+        # A named gateway is pointed at the tap, so an answer without any call is its own.
+        uncalled = (p.tap and not p.tap.calls and p.ttft_ms.count for p in points)
+        if codes & _OTHER_WORK or (facts and any(uncalled)):
             yield "other_work"
         if not dropout and delays[0].ttft_ms.low is None:
             yield "unmeasured"
