@@ -92,6 +92,8 @@ def test_an_arm_is_checked_on_its_own_api_and_without_the_baselines_key(file, mo
 def test_what_a_name_cannot_take_is_refused_before_any_start(file):
     with pytest.raises(InputError, match="--model: this goes with a URL"):
         abreast.check("nginx", model="m")
+    with pytest.raises(InputError, match=r"no gateway `ngnix`\. Did you mean `nginx`"):
+        abreast.check("ngnix")
     file.write_text(f"exposed = true\n{ROUTER}")
     with pytest.raises(InputError, match="listens beyond loopback"):
         abreast.check(file)
@@ -101,6 +103,7 @@ def test_what_a_name_cannot_take_is_refused_before_any_start(file):
     ("value", "is_key"),
     [
         ("http://127.0.0.1:{upstream.port}/v1", False),
+        ("{upstream_url}", False),
         ("localhost:{model-server.port}/openai/v1/", False),
         ("http://127.0.0.1:{upstream.port}/v1?key=4f9a1c7e4f9a1c7e", True),
         ("http://127.0.0.1:{upstream.port}/4f9a1c7e4f9a1c7e", True),
@@ -108,4 +111,4 @@ def test_what_a_name_cannot_take_is_refused_before_any_start(file):
     ],
 )
 def test_a_services_address_in_a_header_is_no_key(value, is_key):
-    assert bool(secrets_in(value, ("gateways", 0, "headers", "x-custom-host"))) == is_key
+    assert bool(secrets_in(value, ("gateways", 0, "headers", "x-portkey-custom-host"))) == is_key

@@ -19,7 +19,7 @@ from abreast.errors import suggest
 from abreast.recipe import shape
 from abreast.recipe.apis import MESSAGES_VERSION
 from abreast.recipe.credentials import secrets_in
-from abreast.recipe.gateways import read_gateway, shipped
+from abreast.recipe.gateways import read_gateway
 from abreast.recipe.load import RecipeFile, parse_toml, read_text
 from abreast.recipe.model import (
     Arm,
@@ -56,7 +56,7 @@ Patterns = Annotated[
 ]
 
 _LOOKS_LIKE_A_URL = re.compile(r"\w+://|(localhost|[\d.]+|[\w.-]+:\d+|\[.+\](:\d+)?)(/|$)")
-_FLAGS = {"url": "the URL", "name": "the URL", "apis": "--api"}
+_FLAGS = {"url": "the URL", "name": "the URL", "apis": "--api", "target": "the gateway"}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OWN_HEADERS = ("content-length", "transfer-encoding", "content-type", "accept-encoding")
 
@@ -111,10 +111,10 @@ def load(
     if _names_a_gateway(str(target)):
         for name in given.keys() - {"max_added_ms"}:
             raise SettingError((name,), "this goes with a URL", "The gateway's file sets it.")
-        file = read_gateway(str(target), Path.cwd(), ("gateway",))
+        file = read_gateway(str(target), Path.cwd(), ("target",))
         if file.facts.exposed:
             problem = f"`{file.facts.name}` listens beyond loopback, so it is not started unasked"
-            raise SettingError(("gateway",), problem, "Start it yourself, and check its URL.")
+            raise SettingError(("target",), problem, "Start it yourself, and check its URL.")
         arm = shape.convert(
             file.arm | {"name": file.facts.name, "service": file.service_table}, Arm
         )
@@ -138,7 +138,7 @@ def _names_a_gateway(target: str) -> bool:
     """Tell a gateway's name, or its file with its [urls], from a URL and from a check recipe."""
     name = target.partition("==")[0]
     if not os.path.isfile(name):  # noqa: PTH113
-        return name in shipped()
+        return bool(re.fullmatch(r"[\w-]+", name)) and not _LOOKS_LIKE_A_URL.match(name)
     return "urls" in parse_toml(read_text(Path(name)), name)
 
 
@@ -152,6 +152,9 @@ def from_arm(arm: Arm, wanted: Sequence[str]) -> Gateway:
     sendable = facts.upstreams or facts.urls
     sent = next(api for name in (*wanted, *APIS) for api in sendable if api == name)
     is_limited = facts.upstreams and not facts.translates
+    origin, own = f"http://127.0.0.1:{{{UPSTREAM}.port}}", facts.upstreams.get(sent, {})
+    blanks = {"upstream_origin": origin, "upstream_root": origin, "upstream_url": f"{origin}/v1"}
+    blanks |= {name: fill(text, {}, blanks, ()) for name, text in own.items()}
     urls: dict[str, Any] = {
         api: Override(url=url.replace("{upstream_endpoint}", f"v1{DIALECTS[api].PATH}"))
         for api, url in facts.urls.items()
@@ -162,20 +165,14 @@ def from_arm(arm: Arm, wanted: Sequence[str]) -> Gateway:
         model=arm.model or "scripted",
         api_key_env=arm.api_key_env if arm.api_key_env in service.random_env else None,
         headers={
-            name: re.sub(r"\{upstream_(url|origin)\}", _scripted_address, text)
+            name: fill(text, {}, blanks, ())
             for name, text in arm.headers.items()
             if not VARIABLE.search(text)
         },
         apis=tuple(api for api in facts.urls if api == sent or not is_limited),
-        service=replace(
-            service, gateway=replace(facts, upstreams={sent: facts.upstreams.get(sent, {})})
-        ),
+        service=replace(service, gateway=replace(facts, upstreams={sent: own})),
         **urls,
     )
-
-
-def _scripted_address(blank: re.Match[str]) -> str:
-    return "http://127.0.0.1:{upstream.port}" + "/v1" * (blank[1] == "url")
 
 
 def choose(recipe: CheckRecipe, names: Sequence[str], apis: Sequence[str]) -> list[Gateway]:

@@ -27,8 +27,11 @@ _URL_SETTINGS = (
 _KEY_BY_ITS_START = re.compile(r"(?i)sk-|(?:bearer|basic) \S+$")
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+_=]{24,}")
 _LONG_OR_RANDOM = re.compile(r"\S{20,}|(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{10,}", re.IGNORECASE)
-# A service of the recipe's. Any other URL may have a key in its host or path, as a webhook's does.
-_LOCAL_ADDRESS = re.compile(r"(https?://)?(127\.0\.0\.1|localhost):\{[\w.-]+\}(/[a-z]{1,12}\d?)*/?")
+# The address of a recipe's service or a gateway's upstream. Any other URL may have a key in its
+# host or path, as a webhook's does.
+_OWN_ADDRESS = re.compile(
+    r"(\{upstream_\w+\}|(https?://)?(127\.0\.0\.1|localhost):\{[\w.-]+\})(/[a-z]{1,12}\d?)*/?"
+)
 # A flag and its value, which is the next argument or, in a script, the next word.
 _FLAG = re.compile(
     r"""(?<![\w.-])-++([\w.-]++)(?=\0(?!--)([^\0]*)|[ =]++["']?+(?!--|[$`])([^\s"';|&\0]{,99}))"""
@@ -142,11 +145,11 @@ def _is_secret(names: list[str], value: str, is_sent_openly: bool) -> bool:
     """Headers and queries are where keys usually travel, so less is enough to suspect one there."""
     if is_stand_in(value) or (is_public(value) and not is_sent_openly):
         return False
+    if _OWN_ADDRESS.fullmatch(value):
+        return False
     if any(is_key_under(name, value) for name in names) or _KEY_BY_ITS_START.match(value):
         return True
     if names and names_a_setting(names[-1]):
-        return False
-    if _LOCAL_ADDRESS.fullmatch(value):
         return False
     value = VARIABLE.sub(" ", value)  # whose names are long, too
     return bool(_LONG_OR_RANDOM.search(value) if is_sent_openly else _RANDOM_WORD.fullmatch(value))
