@@ -74,7 +74,7 @@ def test_a_row_holds_the_figures_of_all_loads_and_none_where_nothing_is_known(mi
 
 def test_the_screen_is_the_table_with_its_reasons_and_limits(mixed):
     words = screen_of(mixed)
-    assert "fast, close cannot be told apart: they add 5.3 to 5.5 ms" in words
+    assert "fast and close cannot be told apart: they add 5.3 to 5.5 ms" in words
     assert "and slow 30.4 ms. At 8 sessions, slow adds 240 ms." in words
     assert "slow 3 +30.4 [30.1, 30.6]* +240 [240, 241]*" in words
     assert "* The hop is unknown" in words
@@ -82,6 +82,7 @@ def test_the_screen_is_the_table_with_its_reasons_and_limits(mixed):
     assert "absent: could not be installed: no such release." in words
     assert "failing: left 2 of 128 requests unanswered." in words
     assert "Limits:" in words
+    assert mixed.stamp in words
 
 
 def test_the_screen_counts_the_gateways_that_do_not_fit(tmp_path):

@@ -4,10 +4,12 @@ That time is in the columns `upstream_ttft_ms` and `upstream_e2e_ms`. They hold 
 word, unless the run has a tap: then `tapped.py` has put the tap's times there.
 """
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
-from abreast.analysis.statistics import Floats, difference, median, median_estimate
+from abreast.analysis.statistics import Floats, by_round, difference, median, median_estimate
 from abreast.analysis.summary import Comparison, Difference, Estimate
 from abreast.analysis.table import Pairs
 
@@ -45,17 +47,26 @@ def _growth(pairs: Pairs) -> Estimate | None:
     """Return the median slope of the hop against the prompt's size, by Theil's short method.
 
     Each of a round's smaller prompts is set against one of its larger ones, so no pair counts
-    twice, and what a whole round shares cancels.
+    twice, and what a whole round shares cancels. One session's prompts are too alike for that,
+    and then rounds are taken two at a time.
     """
     deltas, sizes = pairs.deltas("hop_ttft_ms"), pairs.arm.planned_input_tokens
     is_known = ~np.isnan(deltas + sizes)
     deltas, sizes, rounds = deltas[is_known], sizes[is_known], pairs.arm.round[is_known]
-    small, large = _halves(sizes, rounds)
-    spreads = sizes[large] - sizes[small]
-    if (median(spreads) or 0) < LEAST_SPREAD_TOKENS:
-        return None
-    slopes = np.where(spreads > 0, (deltas[large] - deltas[small]) / spreads, np.nan)
-    return median_estimate(PER_TOKENS * slopes, rounds[small])
+    for units in (rounds, _in_twos(sizes, rounds)):
+        small, large = _halves(sizes, units)
+        spreads = sizes[large] - sizes[small]
+        if (median(spreads) or 0) >= LEAST_SPREAD_TOKENS:
+            slopes = np.where(spreads > 0, (deltas[large] - deltas[small]) / spreads, np.nan)
+            return median_estimate(PER_TOKENS * slopes, units[small])
+    return None
+
+
+def _in_twos(sizes: Floats, rounds: Floats) -> Floats:
+    """Give one number to the nth round of the smaller half, by prompt size, and of the larger."""
+    typical = by_round(sizes, rounds)
+    ranks = {round_: rank for rank, round_ in enumerate(sorted(typical, key=typical.__getitem__))}
+    return np.array([ranks[int(round_)] % math.ceil(len(ranks) / 2) for round_ in rounds], float)
 
 
 def _halves(sizes: Floats, rounds: Floats) -> tuple[np.ndarray, np.ndarray]:

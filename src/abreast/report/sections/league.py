@@ -78,11 +78,12 @@ def _faults(standing: Standing) -> Iterator[str]:
             "start": "did not start",
             "load": f"dropped out at {_sessions(out.concurrency)}, in round {out.round + 1}",
         }
-        yield f"{when[out.stage]}: {out.reason.rstrip('.')}"
+        yield f"{when[out.stage]}: {' '.join(out.reason.split()).rstrip('.')}"
+        return  # which says more than the failures that came with it
     words = {
         "failures": f"left {standing.failed:,} of {standing.requests:,} requests unanswered",
         "cut_replies": f"cut {standing.cut_replies:,} replies short",
-        "other_work": "gave answers that are not the upstream's (see the findings)",
+        "other_work": "gave answers that are not the upstream's",
         "unmeasured": "has too few rounds for an interval",
     }
     yield from (words[fault] for fault in standing.faults if fault in words)
@@ -100,7 +101,9 @@ def _answer(summary: Summary, league: LeagueTable) -> str:
         return "No gateway earned a rank."
     best, last = [each for each in ranked if each.rank == 1], ranked[-1]
     added = span([each.delays[0].ttft_ms.delta for each in best], number)
-    names = first_few([each.arm for each in best])
+    names = (
+        " and ".join(e.arm for e in best) if len(best) == 2 else first_few([e.arm for e in best])
+    )
     if len(best) > 1:
         words = f"{names} cannot be told apart: they add {added} ms to the first token"
     else:
@@ -128,7 +131,7 @@ def _delays(standings: list[Standing]) -> doc.Table:
             str(each.rank) if each.rank else doc.Mark("fail", "none"),
             *(with_interval(delay.ttft_ms) + _star(delay) for delay in each.delays),
             _give_or_take(each.ms_per_100k_tokens),
-            _give_or_take(lightest.e2e_ms) + _star(lightest),
+            _give_or_take(lightest.e2e_ms) + _star(lightest) * (lightest.e2e_ms.delta is not None),
         )
     return table
 
@@ -164,7 +167,7 @@ def _doubts(summary: Summary) -> Iterator[str]:
         parts = " and ".join(dict.fromkeys(_OWN_LIMITS[finding.code] for finding in found))
         loads = sorted({finding.concurrency for finding in found if finding.concurrency})
         at = f" at {' and '.join(map(_sessions, loads))}" if loads else ""
-        yield f"The machine was too busy for {parts}{at}, so those delays may be too high."
+        yield f"The machine was too busy for {parts}{at}, so those delays may be off."
 
 
 def _costs(standings: list[Standing]) -> doc.Table:
@@ -193,7 +196,7 @@ def _limits(summary: Summary, league: LeagueTable) -> str:
     upstream = "a real upstream"
     if league.simulated:
         upstream = "a simulated upstream, which streams faster than a model"
-    traces = "made-up traces" if facts.dataset.startswith("builtin:") else "recorded traces"
+    traces = "made-up traces" if facts.dataset.startswith("builtin:") else "the traces given"
     sizes = sorted(size for p in direct if p.sample and (size := p.sample.prompt_tokens.p50))
     median = f" (median prompt {span(sizes, count)} tokens)" if sizes else ""
     requests = span(sorted(point.requests for point in direct), count)
@@ -203,6 +206,8 @@ def _limits(summary: Summary, league: LeagueTable) -> str:
     return (
         f"Limits: {cores}, shared by the gateways and abreast; {upstream}; {traces}{median}; "
         f"{requests} requests at each load, in {facts.rounds} rounds{busiest}."
+        + f" Class {summary.run_class}: {summary.stamp}."
+        * bool(summary.stamp)
     )
 
 
