@@ -121,6 +121,19 @@ def test_with_a_tap_the_rank_is_by_the_hop(tmp_path):
     assert delay.ttft_ms.delta == pytest.approx(7, abs=0.01)
 
 
+def test_growth_with_the_prompt_is_known_where_only_the_rounds_differ_in_size(tmp_path):
+    def upstream(record):
+        tokens = 30_000 * (record.round * 3 % 4) + 500 * (record.turn + 1)
+        record.planned_input_tokens = record.input_tokens = record.cached_tokens = tokens
+
+    def gateway(record, call):
+        hold(record, call, in_ms=50 + 20 * record.input_tokens / 100_000)
+
+    summary = made_up_summary(tmp_path, tapped(gateway, upstream), tap=TAP, league={})
+    growth = standings(summary)["proxy"].ms_per_100k_tokens
+    assert [growth.low, growth.delta, growth.high] == pytest.approx([20] * 3, abs=0.01)
+
+
 def test_a_failing_baseline_still_fails_a_league(tmp_path):
     made_up_league(tmp_path, {"proxy": 1}, on("direct", fail), sessions=1)
     assert abreast.summarise(tmp_path).verdict == "invalid"

@@ -25,6 +25,7 @@ class Gauge:
         # Finding the processes takes milliseconds, so it is not done while requests are timed.
         processes, cpu_before_s = self._survey()
         peak = 0
+        timer: asyncio.Handle
 
         def sample() -> None:
             nonlocal peak, timer
