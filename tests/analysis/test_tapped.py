@@ -148,7 +148,7 @@ def test_an_arm_that_passes_the_tap_by_keeps_the_plain_overhead_and_is_told_so(t
     def gateway(record, call):
         slow(record, call)
         record.upstream_ttft_ms = 50.0  # the server's word does not compare with the tap's
-        return []
+        return [replace(call, mark="-health", output_tokens=1)]  # of some other gateway
 
     summary = summary_of(tmp_path, gateway)
     [found], [finding], tap = summary.comparisons, summary.findings, summary.points[1].tap
@@ -182,6 +182,13 @@ def test_a_stream_made_of_a_whole_reply_has_no_hop_to_the_first_token(tmp_path):
 def test_a_grown_prompt_and_a_busy_tap_are_named(tmp_path, field, value, code):
     summary = summary_of(tmp_path, lambda _, c: setattr(c, field, getattr(c, field) + value))
     assert codes(summary) == ({("proxy", code)} if code else set())
+
+
+def test_separators_between_a_long_prompts_messages_are_no_growth(tmp_path):
+    def gateway(record, call):
+        record.request_bytes, call.prompt_chars = 400_000, call.prompt_chars + 2 * 80
+
+    assert codes(summary_of(tmp_path, gateway)) == set()
 
 
 @pytest.mark.parametrize(

@@ -62,9 +62,9 @@ def stand_ins(requests: Spans, until: Floats, calls: Spans, answered: Rows) -> R
     marks, until = _known_marks(requests, calls), np.where(answered == NONE, until, np.nan)
 
     def fits(r: Rows, c: Rows) -> Mask:
-        is_free: Mask = ~taken[c] & (calls.ok[c] >= requests.ok[r])
-        is_free &= (marks[c] != NONE) | (calls.began[c] <= requests.last[r])
-        return is_free
+        is_alike = ~lengths_differ(calls.output_tokens[c], requests.output_tokens[r])
+        may_be: Mask = (marks[c] != NONE) | (is_alike & (calls.began[c] <= requests.last[r]))
+        return may_be & ~taken[c] & (calls.ok[c] >= requests.ok[r])
 
     r, c = _candidates(requests, until, marks + 1j * calls.began, fits)
     # Whoever closes first chooses first, and takes the earliest: that leaves the fewest without.

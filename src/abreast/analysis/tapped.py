@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from abreast.analysis.joining import MARKS, NONE, Spans, answers, stand_ins
-from abreast.analysis.statistics import Floats, tidy
+from abreast.analysis.statistics import Floats, known, tidy
 from abreast.analysis.summary import Tapped
 from abreast.analysis.table import PointKey, Requests, key_of
 from abreast.evidence.stored import StoredRun
@@ -26,7 +26,7 @@ _Turn = tuple[PointKey, int]  # one arm's share of a round
 class Seen:
     """What the tap saw of a point's measured requests, besides their times."""
 
-    calls: int = 0
+    own_calls: int = 0  # at most one for each request
     joined: int = 0
     unjoined: int = 0
     self_answered: int = 0
@@ -36,6 +36,11 @@ class Seen:
     added: int = 0
     retries_usd: float = 0.0  # NaN if unknown
     added_usd: float = 0.0
+
+    @property
+    def calls(self) -> int:
+        """All of the arm's calls. If no request had one, any others in its turn are not its own."""
+        return self.own_calls and self.own_calls + self.retried.total() + self.added
 
     @property
     def gives_hop(self) -> bool:
@@ -180,13 +185,14 @@ def _join(ours: "array[float]", theirs: "array[float]", measured: Requests, seen
     seen.ran_on_s += ran_on_s[ran_on_s > LEFT_RUNNING_S].tolist()
 
     is_own = np.isin(np.arange(len(calls.ok)), own)
-    is_extra = ~is_own & (calls.began >= requests.began[is_measured].min(initial=np.inf))
+    warm_at = known(requests.began[is_measured]).min(initial=np.inf)
+    is_extra = ~is_own & (calls.began >= warm_at)
     # A classifier may quote a prompt, mark and all, but not at the very same length.
     prompts = calls.marks[0] + 1j * call.prompt_chars
     is_again = np.isin(prompts, prompts[is_own]) | (
         np.isin(calls.marks[0], requests.marks[0]) & (calls.ok == 0)
     )
-    seen.calls += int(is_extra.sum() + (is_measured & (own != NONE)).sum())
+    seen.own_calls += int((is_measured & (own != NONE)).sum())
     seen.retried.update(call.status[is_extra & is_again].astype(int).tolist())
     seen.retries_usd += call.cost_usd[is_extra & is_again].sum()
     seen.added += int((is_extra & ~is_again).sum())

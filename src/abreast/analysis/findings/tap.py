@@ -14,7 +14,8 @@ from abreast.analysis.view import ArmView, RungView
 
 TOO_BUSY = "the tap was too busy to keep time"
 MOST_MEDIAN_TAP_MS, MOST_TAP_MS = 2.0, 10.0
-LEAST_ADDED_CHARS = 20  # a translation may leave a few words of its own
+# A translation that merges messages puts a separator between them.
+LEAST_ADDED_CHARS, LEAST_ADDED_SHARE = 20, 0.0005
 
 
 def _seen(rung: RungView) -> Iterator[tuple[ArmView, Seen]]:
@@ -32,7 +33,7 @@ def find_unknown_hop(rung: RungView) -> Iterator[Finding]:
             yield arm.finding(
                 "hop_unknown",
                 "never came through the tap, so the hop alone is unknown",
-                f"No call reached the tap while `{arm.name}` answered {due:,} requests. {keeps}",
+                f"None of the {due:,} requests that `{arm.name}` answered reached the tap. {keeps}",
                 "Point the route's upstream at the tap. One that others host cannot be tapped.",
                 unjoined_share=share,
             )
@@ -129,15 +130,15 @@ def _extra_calls(
 def find_grown_prompts(rung: RungView) -> Iterator[Finding]:
     """Tell where prompts reach the upstream with more text than they were sent with."""
     for arm, _ in _seen(rung):
-        added = known(arm.requests.added_chars)
-        grown = added[added >= LEAST_ADDED_CHARS]
+        added, sizes = arm.requests.added_chars, arm.requests.request_bytes
+        grown = added[added >= np.fmax(LEAST_ADDED_CHARS, LEAST_ADDED_SHARE * sizes)]
         if chars := median(grown):
-            share = len(grown) / len(added)
+            share = len(grown) / (joined := len(known(added)))
             yield arm.finding(
                 "prompt_grown",
                 f"adds about {chars:,.0f} characters to {percent(share)} of prompts",
-                f"{len(grown):,} of {len(added):,} prompts reached the upstream from `{arm.name}` "
-                f"with more text than was sent: typically {chars:,.0f} characters, spaces aside. "
+                f"{len(grown):,} of {joined:,} prompts reached the upstream from `{arm.name}` "
+                f"with more text than was sent: typically {chars:,.0f} characters. "
                 "That is billed as input, and can change the answer.",
                 "Look for a system prompt, tools or context that the route injects.",
                 added_chars=chars,
