@@ -191,6 +191,14 @@ def test_separators_between_a_long_prompts_messages_are_no_growth(tmp_path):
     assert codes(summary_of(tmp_path, gateway)) == set()
 
 
+def test_a_few_words_that_show_in_short_prompts_are_counted_in_long_ones_too(tmp_path):
+    def gateway(record, call):
+        record.request_bytes, call.prompt_chars = 400_000 * record.turn, call.prompt_chars + 77
+
+    [finding] = summary_of(tmp_path, gateway).findings
+    assert finding.gist == "adds about 77 characters to 100% of prompts"
+
+
 @pytest.mark.parametrize(
     ("came_s", "ended_s", "left"), [(0, 0.06, 0), (0, 3.05, 4), (2, 3.05, 4)], ids=str
 )

@@ -131,8 +131,9 @@ def find_grown_prompts(rung: RungView) -> Iterator[Finding]:
     """Tell where prompts reach the upstream with more text than they were sent with."""
     for arm, _ in _seen(rung):
         added, sizes = arm.requests.added_chars, arm.requests.request_bytes
-        grown = added[added >= np.fmax(LEAST_ADDED_CHARS, LEAST_ADDED_SHARE * sizes)]
-        if chars := median(grown):
+        is_plain = added >= np.fmax(LEAST_ADDED_CHARS, LEAST_ADDED_SHARE * sizes)
+        if chars := median(added[is_plain]):
+            grown = added[is_plain | (added >= chars)]  # what shows in short prompts counts in all
             share = len(grown) / (joined := len(known(added)))
             yield arm.finding(
                 "prompt_grown",
