@@ -36,6 +36,7 @@ def test_a_gateway_that_listens_beyond_loopback_has_to_be_asked_for(tmp_path):
         abreast.league([gateway_file(tmp_path, "open", exposed=True)], out=tmp_path / "run")
 
 
+@pytest.mark.real_stack  # a run of its own
 def test_an_upstream_gets_a_key_and_a_budget_and_a_league_of_none_is_invalid(
     yardstick, tmp_path, monkeypatch
 ):

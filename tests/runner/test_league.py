@@ -79,6 +79,7 @@ def test_resuming_a_finished_league_tries_no_gateway_again(played):
     assert (played.folder / "journal.jsonl").read_bytes() == journal
 
 
+@pytest.mark.real_stack  # it starts every server a second time
 def test_a_league_that_was_killed_goes_on_without_those_that_had_dropped_out(played, tmp_path):
     folder = shutil.copytree(played.folder, tmp_path / "run")
     events = read_lines(folder / "journal.jsonl")
