@@ -107,7 +107,8 @@ def test_what_a_server_does_to_usage_shows(options):
     assert "usage_missing" in options.codes("nousage")
     assert options.point("nousage")["output_tokens_per_s"] is None
     assert options.point("nousage")["tpot_ms"]["p50"] is None
-    assert options.point("counts")["cache_read_share"] == pytest.approx(0.6)
+    counted = {(r["input_tokens"], r["cached_tokens"]) for r in options.records(arm="counts")}
+    assert counted == {(1000, 600)}
 
 
 def test_reasoning_is_the_first_token_but_not_the_first_answer(options):
