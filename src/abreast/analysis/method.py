@@ -99,6 +99,18 @@ METHODS = [
         """,
         changed="points comparisons findings gates illustrations warmup discarded",
     ),
+    Method(
+        why="earlier summaries lack the figures of the tap and of a league",
+        added="""
+            league points.tap points.cpu_ms_per_request points.peak_memory_mib
+            comparisons.hop_source comparisons.hop_in_ms comparisons.hop_back_ms
+            comparisons.hop_ms_per_100k_tokens
+        """,
+        findings="""
+            added_calls gateway_retries hop_unknown left_running prompt_grown self_answered
+            simulator_late tap_saturated
+        """,
+    ),
 ]
 METHOD = len(METHODS) - 1
 
