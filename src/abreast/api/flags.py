@@ -47,6 +47,8 @@ _PHRASES = {
     r"set `ca_file`": "write a recipe with `ca_file`",
     r"set allow_exposed = true on the arm": "pass --allow-exposed",
     r'Give the baseline api = "(\w+)"': r"Pass --api \1",
+    r", `sessions` and `requests`": " and `sessions`",
+    r"sessions or requests per round": "sessions per round",
     r"the recipe's folder": "the current folder",
     **{f"`{setting}`": flag for setting, flag in _FLAGS.items()},
 }
