@@ -30,7 +30,7 @@ class Seen(msgspec.Struct, gc=False):
     target: bytes = b""
     headers: dict[str, str] = {}
     body: list[bytes] = []
-    held_s: float = 0.0  # the request's last byte
+    held_s: float = 0.0  # how long the request's bytes lay unread, which may have held its sender up
     reply_headers: dict[str, str] = {}
     reply: list[tuple[float, float, bytes]] = []  # when each piece left, and how long it was held
     size: int = 0
@@ -109,7 +109,6 @@ class Passage:
         if self._is_chunked:
             self._outgoing += b"0\r\n", *self._head, b"\r\n"
         self._request.call.last_byte_at = self._arrived
-        self._request.held_s = monotonic() - self._arrived
 
     def _from_caller(self, data: bytes, arrived: float) -> None:
         self._arrived = arrived
@@ -118,6 +117,8 @@ class Passage:
         except _NOT_HTTP:
             self._refuse(400, "speaks plain HTTP/1.1 only, without upgrades", "broken")
             return
+        if self._calls:
+            self._calls[-1].held_s += monotonic() - arrived
         self._pass_on()
         self._count(len(data))
 

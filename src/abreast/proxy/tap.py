@@ -5,6 +5,7 @@ is a line for each call, and an empty one in answer. It ends with its input.
 """
 
 import asyncio
+import contextlib
 import gc
 import os
 import queue
@@ -25,6 +26,7 @@ from abreast.wire.http import allow_many_sockets
 from abreast.wire.link import ask_for_timestamps
 
 _DECODER_NICENESS = 10
+_ROOM_FOR_A_REQUEST = 4 << 20  # so that its last byte need not wait for a busy tap to read
 
 
 class Orders(msgspec.Struct):
@@ -80,7 +82,9 @@ async def _serve(
 
     allow_many_sockets()
     listener.setblocking(False)
-    ask_for_timestamps(listener)  # which its connections inherit
+    ask_for_timestamps(listener)  # its connections inherit both
+    with contextlib.suppress(OSError):  # Linux gives what it allows, and others refuse
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _ROOM_FOR_A_REQUEST)
     loop.add_reader(listener.fileno(), accept)
     loop.add_reader(sys.stdin.fileno(), listen_to_abreast)
     ended.put(b"")  # ready
