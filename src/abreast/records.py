@@ -147,7 +147,7 @@ class TapCall(Struct, kw_only=True, gc=False, omit_defaults=True):
     status: int | None = None
     ok: bool = False  # a whole reply without an error, judged as a record's is
     streamed: bool = True  # false if the reply came whole, and not as events
-    tap_ms: float | None = None  # how long the tap held the request's last byte and the first token
+    tap_ms: float | None = None  # how long the tap held the request and the first token
 
     served_model: str | None = None
     input_tokens: int | None = None  # the upstream's own counts, as in a record
