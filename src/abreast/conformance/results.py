@@ -1,5 +1,6 @@
 """What a check may conclude, and the report that `abreast check` makes of it."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -9,6 +10,16 @@ from abreast.serving.neutral import Api
 
 Outcome = Literal["pass", "fail", "not tested"]
 Verdict = Literal["pass", "fail", "incomplete"]
+
+
+class Defect(Struct, frozen=True, kw_only=True):
+    """One thing that a comparison found wrong. Its texts are for people."""
+
+    path: str  # in the request or reply, such as `tools[0].function.strict`
+    problem: str  # such as "`tools[0].function.strict` was dropped"
+    harm: str  # a sentence on what that does to an agent
+    sent: str | None = None
+    arrived: str | None = None
 
 
 class Finding(NamedTuple):
@@ -23,14 +34,22 @@ class Finding(NamedTuple):
     obstructed: bool = False
     added_ms: Difference | None = None
     streamed_added_ms: Difference | None = None
+    harm: str | None = None
+    defects: tuple[Defect, ...] = ()
 
     def passed(self, reason: str) -> "Finding":
         """Conclude from this evidence that the gateway is faithful."""
         return self._replace(outcome="pass", reason=reason)
 
-    def failed(self, reason: str) -> "Finding":
-        """Conclude from this evidence that it is not."""
-        return self._replace(outcome="fail", reason=reason)
+    def failed(self, reason: str, harm: str | None = None) -> "Finding":
+        """Conclude that it is not. Without a harm, the check's usual one is reported."""
+        return self._replace(outcome="fail", reason=reason, harm=harm)
+
+    def failed_by(self, defects: Sequence[Defect]) -> "Finding":
+        """Conclude that it is not, for these defects. The curl line must show the first."""
+        first, *rest = defects
+        reason = first.problem + (f", and {len(rest)} more" if rest else "")
+        return self.failed(reason, first.harm)._replace(defects=tuple(defects))
 
     def untested(self, reason: str) -> "Finding":
         """Conclude nothing from this evidence."""
@@ -63,6 +82,8 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     waived: bool = False
     added_ms: Difference | None = None  # through the gateway minus direct, for `latency.*`
     streamed_added_ms: Difference | None = None  # the same to a first text, for `latency.1kb`
+    harm: str | None = None  # what a failure does to an agent
+    defects: tuple[Defect, ...] = ()  # all that a comparison found, the first being the `reason`
 
     @property
     def full_name(self) -> str:

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from time import monotonic
 
+from msgspec.structs import asdict
+
 from abreast.conformance.checks import CHECKS, PHASES
 from abreast.conformance.outgoing import Outgoing, Request
 from abreast.conformance.probe import API_NAMES, Exchange, Probe, Traffic
@@ -15,6 +17,7 @@ from abreast.conformance.results import (
     CheckReport,
     CheckResult,
     ConcludedError,
+    Defect,
     Finding,
     GatewayResult,
     ObstructedError,
@@ -29,6 +32,7 @@ from abreast.serving.neutral import Api
 BUDGET_S = 56.0
 
 _LONGEST_REASON, _LONGEST_EVIDENCE = 400, 2400
+_MOST_DEFECTS = 40  # of one check; its reason counts them all
 _POLL_S = 0.25
 _NOT_SENT = {
     "connect": "Start the gateway, or correct its URL. --wait gives it longer to start.",
@@ -157,9 +161,13 @@ class _Run:
             reason=self._brief(finding.reason),
             sent=finding.sent and self._brief(finding.sent, _LONGEST_EVIDENCE),
             arrived=finding.arrived and self._brief(finding.arrived, _LONGEST_EVIDENCE),
+            defects=tuple(map(self._shown, finding.defects[:_MOST_DEFECTS])),
         )
         waived = (shown.outcome == "fail" or shown.obstructed) and matches(self._waive, api, name)
         return CheckResult(name=name, api=api, waived=waived, **shown._asdict())
+
+    def _shown(self, defect: Defect) -> Defect:
+        return Defect(**{key: text and self._brief(text) for key, text in asdict(defect).items()})
 
     def _brief(self, text: str, longest: int = _LONGEST_REASON) -> str:
         """Redact, and only then shorten: half a key would get past the redaction."""
