@@ -11,8 +11,8 @@ from support.servers import running_simulator
 
 from abreast.recipe.proxies import proxy_for
 from abreast.recipe.target import Target
+from abreast.services.listeners import free_port
 from abreast.services.pages import fetch_page
-from abreast.services.service import free_port
 
 
 def run(recipe, *options):

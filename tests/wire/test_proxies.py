@@ -10,7 +10,7 @@ from support.forward_proxy import HOST, LOGIN, PASSWORD, certified, forward_prox
 from support.scripted import scripted
 
 from abreast.recipe.proxies import proxy_for
-from abreast.services.service import free_port
+from abreast.services.listeners import free_port
 from abreast.wire import http
 from abreast.wire.reading import has_ended, read_reply
 

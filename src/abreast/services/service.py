@@ -25,8 +25,7 @@ from abreast.recipe.placeholders import VARIABLE, fill, map_strings
 from abreast.recipe.places import Keys, SettingError
 from abreast.services.environment import HOW_TO_PASS, INHERITED, inherit, variables_named_in
 from abreast.services.gateway import GatewayService
-from abreast.services.listeners import free_port as free_port
-from abreast.services.listeners import listeners_beyond_loopback
+from abreast.services.listeners import free_port, listeners_beyond_loopback
 from abreast.services.pages import FETCH_ERRORS, open_page
 from abreast.services.programs import LAST_WORDS_S, end_kept, follow, output_of, start_kept
 

@@ -26,8 +26,8 @@ from abreast.runner.engines import Engine
 from abreast.runner.environment import run_variables
 from abreast.runner.proxies import routes_with_proxies
 from abreast.services.environment import ESSENTIAL, inherit
+from abreast.services.listeners import free_port
 from abreast.services.programs import private_folder, run_program
-from abreast.services.service import free_port
 from abreast.services.tool_environment import ToolEnvironment, install, interpreter_of
 from abreast.workload.echoes import Quotes
 from abreast.workload.protocol import Workload
