@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from time import monotonic
@@ -31,6 +31,8 @@ from abreast.serving.neutral import Api
 
 BUDGET_S = 56.0
 
+RunLoop = Callable[[Coroutine[None, None, GatewayResult]], GatewayResult]
+
 _LONGEST_REASON, _LONGEST_EVIDENCE = 400, 2400
 _MOST_DEFECTS = 40  # of one check; its reason counts them all
 _POLL_S = 0.25
@@ -45,11 +47,15 @@ _WORST_FIRST: tuple[Verdict, ...] = ("fail", "incomplete", "pass")
 
 
 def run_checks(
-    rig: CheckRig, only: Sequence[str], waive: Sequence[str], wait_s: float
+    rig: CheckRig,
+    only: Sequence[str],
+    waive: Sequence[str],
+    wait_s: float,
+    run: RunLoop = asyncio.run,
 ) -> CheckReport:
     """Check a rig's gateways in turn. Raise `InputError` for one that leads to no upstream."""
     started = datetime.now(UTC).isoformat(timespec="seconds")
-    results = [asyncio.run(_Run(rig, g, only, waive).check(wait_s)) for g in rig.gateways]
+    results = [run(_Run(rig, g, only, waive).check(wait_s)) for g in rig.gateways]
     unneeded = list(_unneeded(waive, results))
     for gateway, result in zip(rig.gateways, results, strict=True):
         unneeded += (f"{name} ({gateway.name})" for name in _unneeded(gateway.waive, [result]))

@@ -1,16 +1,21 @@
 """Put a league's gateways through the checks of `abreast check`, once its rounds are played."""
 
+import asyncio
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from abreast.conformance.named import check_route
+from abreast.conformance.results import GatewayResult
 from abreast.errors import InputError
 from abreast.evidence.stored import StoredRun
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.routes import Route, routes_of
 from abreast.records import Checks
 from abreast.services.gateway import GatewayOf
+
+_POLL_S = 0.1
 
 
 def unchecked(run: StoredRun) -> list[Route]:
@@ -27,10 +32,22 @@ def check_all(
     source: RecipeFile, routes: list[Route], gateway_of: GatewayOf, keep: Callable[[Checks], None]
 ) -> None:
     """Check each route's gateway before a scripted upstream, and `keep` each result as it comes."""
+    leaving = threading.Event()
+
+    async def unless_leaving(checking: Coroutine[None, None, GatewayResult]) -> GatewayResult:
+        """Ctrl-C reaches only the main thread, which would wait minutes for the others."""
+        task = asyncio.create_task(checking)
+        while not (task.done() or leaving.is_set()):
+            await asyncio.wait([task], timeout=_POLL_S)
+        task.cancel()
+        return await task
+
+    def run(checking: Coroutine[None, None, GatewayResult]) -> GatewayResult:
+        return asyncio.run(unless_leaving(checking))
 
     def check(route: Route) -> Checks:
         try:
-            found = check_route(source, route, gateway_of, lambda _: None).checks
+            found = check_route(source, route, gateway_of, lambda _: None, run).checks
         except InputError as error:
             return Checks(arm=route.arm.name, problem=error.problem)
         return Checks(
@@ -46,4 +63,5 @@ def check_all(
         for future in as_completed([pool.submit(check, route) for route in routes]):
             keep(future.result())
     finally:
+        leaving.set()
         pool.shutdown(cancel_futures=True)
