@@ -296,6 +296,7 @@ class CorpusTotals(Struct, frozen=True, kw_only=True):
     input_p90: float
     input_p99: float
     input_max: int
+    idle_s: float | None = None  # recorded time with no call in flight; None if traces are shrunk
 
 
 class Dataset(Struct, frozen=True, kw_only=True):

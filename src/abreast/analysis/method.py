@@ -111,6 +111,7 @@ METHODS = [
             simulator_late tap_saturated
         """,
     ),
+    Method(why="earlier summaries do not count real agents", added="points.agents"),
 ]
 METHOD = len(METHODS) - 1
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from abreast.analysis.agents import agents_of
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats, distribution, mean_estimate, tidy
@@ -43,7 +44,8 @@ def with_sessions(arms: list[ArmView], analysis: Analysis) -> list[ArmView]:
     have_say = [analysis.has_say(arm.data) for arm in arms]
     commons, scaled = answered_by_all([_primed(arm.data) for arm in arms], have_say), []
     for arm, common in zip(arms, commons, strict=True):
-        point = replace(arm.point, sample=_sample(arm.requests, corpus, analysis))
+        agents = agents_of(arm.requests.succeeded(), arm.point.measured_s, corpus)
+        point = replace(arm.point, sample=_sample(arm.requests, corpus, analysis), agents=agents)
         comparison = arm.comparison
         if common and _stands_for_sessions(common, corpus, entered_anywhere=anywhere):
             if point.cost_usd is not None:

@@ -255,6 +255,7 @@ class Point(Figures, frozen=True, kw_only=True):
     intervals: Intervals = Intervals()
     paired: Paired = Paired()
     sample: Sample | None = None  # of a replay
+    agents: float | None = None  # how many, with their recorded pauses, would give this load
     # For tasks:
     coverage: Coverage | None = None
     mean_reward: float | None = None  # over completed rollouts

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from abreast.analysis.numbers import UNKNOWN, count, span
+from abreast.analysis.numbers import UNKNOWN, count, number, span
 from abreast.analysis.summary import Distribution, Summary
 from abreast.report.document import Document, Table, section
 from abreast.report.sections.grouping import models_of, row_of
+
+_LIKE_ITS_LANES = 0.1
 
 
 def sample_line(summary: Summary) -> str:
@@ -31,18 +33,31 @@ def sample_line(summary: Summary) -> str:
         return words
     theirs = _range(s.corpus_prompt_tokens.mean for s in samples if s.corpus_prompt_tokens)
     beside = "" if theirs == UNKNOWN else f", and the corpus's {theirs}"
-    return f"{words} Prompts average {ours} tokens{beside}."
+    return f"{words} Prompts average {ours} tokens{beside}.{_in_agents(summary)}"
+
+
+def _in_agents(summary: Summary) -> str:
+    """Say what the load is in real agents, if that is not simply its sessions."""
+    known = [(p.agents, p.concurrency) for p in summary.points if p.agents]
+    if all(abs(agents / lanes - 1) <= _LIKE_ITS_LANES for agents, lanes in known):
+        return ""
+    how_many = span(sorted(agents for agents, _ in known), number)
+    return f" The load is that of {how_many} agents with their recorded pauses."
 
 
 def sample_section(summary: Summary) -> Document:
     """Set each point's prompts beside the corpus's."""
-    table = Table(["arm", "conc", "traces", "prompt tokens", "the corpus's"])
+    table = Table(["arm", "conc", "agents", "traces", "prompt tokens", "the corpus's"])
     for p in summary.points:
         if sample := p.sample:
             traces = f"{sample.traces:,} of {sample.corpus_traces:,}"
             sizes = map(_sizes, (sample.prompt_tokens, sample.corpus_prompt_tokens))
-            table.add(*row_of(p), traces, *sizes)
-    return section("What was measured", table, "Mean / p50 / p90, as planned after scaling.")
+            table.add(*row_of(p), number(p.agents), traces, *sizes)
+    legend = (
+        "Agents: how many, with their recorded pauses, would give this load. "
+        "Tokens: mean / p50 / p90, as planned after scaling."
+    )
+    return section("What was measured", table, legend)
 
 
 def _range(values: Iterable[float | None]) -> str:

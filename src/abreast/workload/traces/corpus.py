@@ -45,6 +45,7 @@ class TraceInfo(Struct, frozen=True, gc=False):
     block_size: int
     empty_replies: int  # calls recorded with no output, which are sent with a limit of 1
     subagent_time_bases: set[TimeBase]
+    idle_s: float  # recorded time with no call in flight
 
 
 @dataclass
@@ -149,7 +150,14 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         block_size=session.block_size,
         empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
         subagent_time_bases={each.time_base for each in subagents if each.time_base},
+        idle_s=_idle_s(session),
     )
+
+
+def _idle_s(session: Session) -> float:
+    starts = sorted(turn.recorded_start_s for turn in session.turns)
+    ends = sorted(turn.recorded_end_s for turn in session.turns)
+    return sum(max(0.0, start - end) for start, end in zip(starts[1:], ends, strict=False))
 
 
 def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: int) -> InputError:

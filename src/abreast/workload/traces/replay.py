@@ -21,6 +21,7 @@ from abreast.workload.traces.entries import schedule_of
 from abreast.workload.traces.session import Session
 
 _MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
+_REAL_BLOCK_SIZE = 64  # traces with smaller blocks have been distilled
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,14 @@ class Replay:
 
     def describe(self) -> Dataset:
         """Return what the receipt says about the traces."""
+        scale = self._recipe.workload.scale
         return Dataset(
             source=self._address,
             sha256=self.corpus.sha256,
             traces=len(self.corpus.traces),
             left_out=[trace.id for trace in self.corpus.left_out],
             peak_by_scale=self._peak_by_scale(),
-            totals={model: _totals_of(own) for model, own in self._fitting.items()},
+            totals={model: _totals_of(own, scale) for model, own in self._fitting.items()},
             notes=self._notes,
         )
 
@@ -102,9 +104,10 @@ class Replay:
                 yield f"{left_out:,} of {len(traces):,} traces are over {limit}, and left out."
 
 
-def _totals_of(corpus: Corpus) -> CorpusTotals:
+def _totals_of(corpus: Corpus, scale: int) -> CorpusTotals:
     traces, sizes = corpus.traces, corpus.turns()["input_tokens"]
     p50, p90, p99 = np.percentile(sizes, [50, 90, 99]).round(1).tolist()
+    is_shrunk = scale > 1 or any(info.block_size < _REAL_BLOCK_SIZE for info in traces)
     return CorpusTotals(
         traces=len(traces),
         requests=len(sizes),
@@ -115,4 +118,5 @@ def _totals_of(corpus: Corpus) -> CorpusTotals:
         input_p90=p90,
         input_p99=p99,
         input_max=int(sizes.max()),
+        idle_s=None if is_shrunk else round(sum(info.idle_s for info in traces), 3),
     )
