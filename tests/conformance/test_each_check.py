@@ -178,9 +178,10 @@ REPLY_FAULTS = {
         "reply.reasoning": replies("Thinking", ""),
         "reply.tool_calls": replies("list_files", "listFiles"),
         "reply.stop_reason": replies(
-            r'"(length|incomplete|max_tokens)"',
-            lambda m: {"l": '"stop"', "i": '"completed"', "m": '"end_turn"'}[m[1][0]],
+            r'(?<=["\.])(length|incomplete|max_tokens)"',
+            lambda m: {"l": 'stop"', "i": 'completed"', "m": 'end_turn"'}[m[1][0]],
         ),
+        "reply.everything": replies('"assistant"', '"model"'),
         "usage.input": zeroing("prompt_tokens", "input_tokens"),
         "usage.output": zeroing("completion_tokens", "output_tokens"),
         "usage.total": zeroing("total_tokens"),
@@ -190,7 +191,7 @@ REPLY_FAULTS = {
         "usage.reasoning": zeroing("reasoning_tokens", "thinking_tokens"),
     }.items()
     for kind, fault in faults.items()
-}
+} | {"reply.grammar": Fault(stream=lambda data: data.partition(b"\n\n")[0] + b"\n\n" + data)}
 SLOW_FAULTS = {
     "buffering.whole_body": Fault("whole body"),
     "buffering.blocks": Fault("blocks"),

@@ -17,7 +17,7 @@ CASES = {
     },
     "retries a 429": {"chat.fault.hidden_retries": "got a 429 was sent 3 times"},
     "no event names": {
-        "messages.reply.text.streamed": "no `event:` line",
+        "messages.reply.grammar": "no `event:` line",
         "messages.fault.stream_error": "no `event: error` line",
     },
 }
@@ -32,7 +32,9 @@ def failures(report):
 def reports(gateway):
     def check(switch):
         api = next(iter(CASES[switch])).partition(".")[0]
-        return gateway.check(Fault(switch), only=["fault.*", "reply.text.*"], apis=[api])
+        return gateway.check(
+            Fault(switch), only=["fault.*", "reply.text.*", "reply.grammar"], apis=[api]
+        )
 
     with ThreadPoolExecutor(len(CASES)) as pool:
         return dict(zip(CASES, pool.map(check, CASES), strict=True))

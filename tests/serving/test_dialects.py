@@ -18,7 +18,7 @@ MIXED = Reply(
         Part("reasoning", ["Let me", " look."], signature="signed"),
         Part("text", ["One", " moment."]),
         Part("call", ['{"path"', ':"a"}'], "call_1", "read"),
-        Part("call", ["{}"], "call_2", "list"),
+        Part("call", ['{"all":true}'], "call_2", "list"),
     ],
     "tools",
     Usage(input=10, output=7, cached=0, written={}),

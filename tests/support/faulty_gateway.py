@@ -16,7 +16,7 @@ import aiohttp
 from aiohttp import web
 
 import abreast
-from support import translation
+from support import translated_replies, translation
 
 _HOP_HEADERS = ("host", "content-length", "accept-encoding", "connection", "transfer-encoding")
 _ENDINGS = {
@@ -32,12 +32,15 @@ _ENDINGS = {
 class Fault:
     """What a route does wrong. With no arguments it is faithful."""
 
-    def __init__(self, *switches, request=None, headers=None, reply=None, streamed=None, to=None):
+    def __init__(
+        self, *switches, request=None, headers=None, reply=None, streamed=None, stream=None, to=None
+    ):
         self.switches = switches
         self.request = request or (lambda body: None)  # edits the parsed body in place
         self.headers = headers or (lambda headers: None)
         self.reply = reply  # a pattern and its replacement, in the reply's JSON
         self.streamed = streamed  # which replies `reply` applies to; None is both kinds
+        self.stream = stream  # turns the bytes of a whole stream into those to send
         self.to = to  # the API to translate to
 
     def rewritten(self, text, streamed):
@@ -111,7 +114,7 @@ class Gateway:
             if answer.content_type == "text/event-stream" or answer.status != 200:
                 return await self._stream(request, answer, fault, api, target)
             reply = await answer.json()
-            reply = reply if target == api else translation.reply(target, api, reply)
+            reply = reply if target == api else translated_replies.reply(api, reply)
             route.cache[raw[:10_000]] = text = fault.rewritten(json.dumps(reply), streamed=False)
             return web.json_response(text=text)
         except (asyncio.CancelledError, ConnectionError):
@@ -148,11 +151,14 @@ class Gateway:
         if (has("gzip") or has("flushed gzip")) and "gzip" in request.headers["accept-encoding"]:
             packer, response.headers["content-encoding"] = zlib.compressobj(wbits=31), "gzip"
         await response.prepare(request)
+        if fault.stream:
+            await response.write(fault.stream(await answer.read()))
+            return response
         await asyncio.sleep(0.3 if has("slow streams") else 0)
         events = _events(answer, fault, api)
         held = b""
         try:
-            async for event in events if target == api else translation.stream(target, api, events):
+            async for event in events if target == api else translated_replies.stream(api, events):
                 text = event if event == "[DONE]" else json.dumps(event)
                 data = f"data: {fault.rewritten(text, streamed=True)}\n\n".encode()
                 if api == "messages" and event != "[DONE]" and not has("no event names"):

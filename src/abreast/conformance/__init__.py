@@ -1,6 +1,6 @@
 """Gateway checks: a scripted, recording upstream, and what a faithful gateway does before it.
 
 `outgoing` writes a request, `probe` sends it, `upstream` answers it and `strict_reader` reads the
-reply. Each of the `checks` compares the two sides, `rig` starts the servers, and `runner` runs
-the checks in turn.
+reply, by the grammars in `streams`. Each of the `checks` compares the two sides, `rig` starts the
+servers, and `runner` runs the checks in turn.
 """

@@ -4,197 +4,180 @@
 """
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Any, NamedTuple
 
-from abreast.conformance.outgoing import Call
 from abreast.conformance.paths import at, compact, list_at, parsed, text_at
+from abreast.conformance.results import Defect
+from abreast.conformance.streams import STREAMS, grammar
 from abreast.serving.neutral import Api, Json
 from abreast.wire.framing import Event, EventFramer, TooLargeError, Unpacker
 from abreast.wire.http import Response
 
 
-@dataclass
+class Block(NamedTuple):
+    """A piece of what a reply says, apart from its API."""
+
+    kind: str  # `text`, `reasoning`, `call`, or the type of anything else
+    text: str = ""  # or a call's arguments
+    signature: str = ""
+    call_id: str = ""
+    name: str = ""
+
+
+@dataclass(eq=False)
 class Reading:
     """What a client makes of a reply."""
 
-    text: str = ""
-    reasoning: str = ""
-    signature: str = ""
-    calls: dict[object, Call] = field(default_factory=dict)  # by their place in the reply
-    stop: str | None = None  # in the API's own word
-    usage: Json = field(default_factory=dict)
+    api: Api
+    reply: Json = field(default_factory=dict)  # a stream's, in the form of one that is whole
+    restated: Json | None = None  # by a last event that repeats the whole reply
+    breaches: list[Defect] = field(default_factory=list)  # of a stream's grammar
     error: str | None = None
+    skips_error: bool = False  # Anthropic's clients pass over an event without a name
     ended: bool = False
-    restated: "Reading | None" = None  # by a last event that repeats the whole reply
     body: str = ""
     is_stream: bool = False
     growth: list[tuple[float, int]] = field(default_factory=list)  # each arrival, and `size` then
-    # Anthropic's clients pass over an event without a name.
-    skips_events: bool = False
-    skips_error: bool = False
+
+    @property
+    def text(self) -> str:
+        """The answer's text."""
+        return "".join(b.text for b in blocks_of(self.reply, self.api) if b.kind == "text")
 
     @property
     def size(self) -> int:
         """The characters of text and of tool arguments so far."""
-        return len(self.text) + sum(len(call.arguments) for call in self.calls.values())
-
-    def add_to_call(self, place: object, id: str = "", name: str = "", arguments: str = "") -> None:
-        """Add a fragment to the call at this place."""
-        call = self.calls.get(place, Call("", "", ""))
-        self.calls[place] = Call(id or call.id, name or call.name, call.arguments + arguments)
+        blocks = blocks_of(self.reply, self.api)
+        return sum(len(block.text) for block in blocks if block.kind in ("text", "call"))
 
 
 def read(response: Response, api: Api) -> Reading:
     """Parse all that has arrived. Whether it is a stream is told by the bytes themselves."""
-    reading, (read_whole, read_event) = Reading(), _READERS[api]
+    reading = Reading(api)
     try:
         unpacker = Unpacker(response.headers)
         pieces = [(arrived, unpacker.feed(packed)) for arrived, packed in response.pieces]
         body = b"".join(piece for _, piece in pieces)
         reading.body = body.decode(errors="replace")
         if isinstance(whole := parsed(body), dict):
-            read_whole(whole, reading)
-            reading.error = reading.error or _error_in(whole)
+            reading.reply, reading.error = whole, _error_in(whole)
+            reading.ended = stop_of(whole, api) not in (None, "queued", "in_progress")
             reading.growth.append((response.ended, reading.size))
-            return reading
-        for arrived, event in _events(pieces, response.ended):
-            data, is_skipped = parsed(event.data), api == "messages" and not event.name
-            if isinstance(data, dict):
-                read_event(data, reading)
-                if not reading.error and (error := _error_in(data)):
-                    reading.error, reading.skips_error = error, is_skipped
-            if event.name == b"error" and not reading.error:
-                reading.error = event.data.decode(errors="replace") or "an error event"
-            reading.is_stream = True
-            reading.skips_events |= is_skipped and bool(data)
-            reading.growth.append((arrived, reading.size))
-    except (zlib.error, TooLargeError) as problem:
+        else:
+            _read_stream(response, pieces, reading)
+    except (zlib.error, TooLargeError, RecursionError) as problem:
         reading.error, reading.skips_error = f"the reply cannot be read ({problem})", False
+    if (stop := stop_of(reading.reply, api)) in ("error", "failed") and not reading.error:
+        reading.error = compact(reading.reply.get("error") or f"it ended with `{stop}`")
     return reading
 
 
-def _events(pieces: list[tuple[float, bytes]], ended: float) -> Iterator[tuple[float, Event]]:
-    framer = EventFramer()
+def _read_stream(response: Response, pieces: list[tuple[float, bytes]], reading: Reading) -> None:
+    stream, framer = STREAMS[reading.api](), EventFramer()
+
+    def take(events: list[Event], arrived: float) -> None:
+        for event in events:
+            stream.take(event)
+            if not reading.error and (error := _error_of(event)):
+                reading.error = error
+                reading.skips_error = reading.api == "messages" and not event.name
+        if events:
+            reading.reply, reading.is_stream = stream.reply, True
+            reading.growth.append((arrived, reading.size))
+
     for arrived, piece in pieces:
-        yield from ((arrived, event) for event in framer.feed(piece))
-    yield from ((ended, event) for event in framer.finish())
+        take(list(framer.feed(piece)), arrived)
+    take(unclosed := list(framer.finish()), response.ended)
+    if unclosed and unclosed[0].data != b"[DONE]":
+        stream.breach("no blank line closes the last event", grammar.SKIPPED)
+    if "text/event-stream" not in response.headers.get("content-type", "").lower():
+        harm = "A client that goes by the header does not read the reply as a stream."
+        stream.breach("the `content-type` is not `text/event-stream`", harm)
+    if response.failure:
+        harm = "A client that reads to the end raises an error or hangs, and the turn is lost."
+        stream.breach(f"the body does not end well: {response.failure[1]}", harm)
+    stream.finish()
+    reading.restated, reading.ended = stream.restated, stream.ended
+    reading.breaches = list(stream.breaches.values())
+
+
+def _error_of(event: Event) -> str | None:
+    error = _error_in(data) if isinstance(data := parsed(event.data), dict) else None
+    if event.name == b"error" and not error:
+        return event.data.decode(errors="replace") or "an error event"
+    return error
 
 
 def _error_in(data: Json) -> str | None:
     return compact(data) if data.get("error") or data.get("type") == "error" else None
 
 
-def _chat(holder: str, reply: Json, reading: Reading) -> None:
-    for choice in list_at(reply, "choices"):
-        said = at(choice, holder)
-        reading.text += text_at(said, "content")
-        reading.reasoning += text_at(said, "reasoning_content") or text_at(said, "reasoning")
-        for position, call in enumerate(list_at(said, "tool_calls")):
-            place = str(at(call, "index")) if holder == "delta" else position
-            name, arguments = text_at(call, "function.name"), text_at(call, "function.arguments")
-            reading.add_to_call(place, text_at(call, "id"), name, arguments)
-        if reason := text_at(choice, "finish_reason"):
-            reading.stop, reading.ended = reason, True
-        if reason == "error":
-            reading.error = reading.error or 'finish_reason "error"'
-    if isinstance(usage := reply.get("usage"), dict):
-        reading.usage = usage
+def stop_of(reply: Json, api: Api) -> str | None:
+    """Return why a reply ended, in its API's own word."""
+    if api == "chat":
+        return text_at(next(iter(list_at(reply, "choices")), None), "finish_reason") or None
+    return text_at(reply, "status" if api == "responses" else "stop_reason") or None
 
 
-def _response(reply: Json, reading: Reading) -> None:
-    for index, item in enumerate(list_at(reply, "output")):
-        text = "".join(text_at(part, "text") for part in list_at(item, "content"))
-        if at(item, "type") == "function_call":
-            reading.calls[index] = _called(item)
-        elif at(item, "type") == "reasoning":
-            summary = "".join(text_at(part, "text") for part in list_at(item, "summary"))
-            reading.reasoning += summary or text
-            reading.signature += text_at(item, "encrypted_content")
-        else:
-            reading.text += text
-    _response_ending(reply, reading)
+def blocks_of(reply: Json, api: Api) -> Iterator[Block]:
+    """Yield what a reply says, in its order."""
+    holder, read_entry = _ENTRIES[api]
+    for entry in list_at(reply, holder):
+        yield from read_entry(entry)
 
 
-def _response_event(event: Json, reading: Reading) -> None:
-    place, item = str(event.get("output_index")), event.get("item")
-    match text_at(event, "type").removeprefix("response."):
-        case "output_text.delta":
-            reading.text += text_at(event, "delta")
-        case "reasoning_summary_text.delta" | "reasoning_text.delta":
-            reading.reasoning += text_at(event, "delta")
-        case "function_call_arguments.delta":
-            reading.add_to_call(place, arguments=text_at(event, "delta"))
-        case "output_item.added" | "output_item.done" if at(item, "type") == "function_call":
-            id, name, arguments = _called(item)
-            was_streamed = place in reading.calls and reading.calls[place].arguments
-            reading.add_to_call(place, id, name, "" if was_streamed else arguments)
-        case "output_item.done":
-            reading.signature += text_at(item, "encrypted_content")
-        case "completed" | "incomplete" | "failed":
-            reading.restated = Reading()
-            if isinstance(final := event.get("response"), dict):
-                _response(final, reading.restated)
-                _response_ending(final, reading)
+def _choice(choice: Any) -> Iterator[Block]:
+    said = at(choice, "message")
+    yield Block("reasoning", text_at(said, "reasoning_content") or text_at(said, "reasoning"))
+    yield Block("text", text_at(said, "content"))
+    if refusal := text_at(said, "refusal"):
+        yield Block("refusal", refusal)
+    for call in list_at(said, "tool_calls"):
+        name, arguments = text_at(call, "function.name"), text_at(call, "function.arguments")
+        kind = "call" if at(call, "type") == "function" else "a call without its type"
+        yield Block(kind, arguments, call_id=text_at(call, "id"), name=name)
 
 
-def _called(item: object) -> Call:
-    return Call(text_at(item, "call_id"), text_at(item, "name"), text_at(item, "arguments"))
+def _item(item: Any) -> Iterator[Block]:
+    match text_at(item, "type"):
+        case "message":
+            for part in list_at(item, "content"):
+                kind = text_at(part, "type")
+                yield Block(
+                    "text" if kind == "output_text" else f"{kind} part", text_at(part, "text")
+                )
+        case "reasoning":
+            summary, content = (
+                "".join(text_at(part, "text") for part in list_at(item, holder))
+                for holder in ("summary", "content")
+            )
+            yield Block("reasoning", summary or content, text_at(item, "encrypted_content"))
+        case "function_call":
+            id, name = text_at(item, "call_id"), text_at(item, "name")
+            yield Block("call", text_at(item, "arguments"), call_id=id, name=name)
+        case other:
+            yield Block(f"{other} item")
 
 
-def _response_ending(reply: Json, reading: Reading) -> None:
-    reading.stop = text_at(reply, "status") or None
-    reading.ended = reading.stop in ("completed", "incomplete")
-    if reading.stop == "failed":
-        reading.error = reading.error or compact(reply.get("error") or 'status "failed"')
-    if isinstance(usage := reply.get("usage"), dict):
-        reading.usage = usage
+def _content_block(block: Any) -> Iterator[Block]:
+    match text_at(block, "type"):
+        case "text":
+            yield Block("text", text_at(block, "text"))
+        case "thinking":
+            yield Block("reasoning", text_at(block, "thinking"), text_at(block, "signature"))
+        case "redacted_thinking":
+            yield Block("reasoning", signature=text_at(block, "data"))
+        case "tool_use":
+            id, name = text_at(block, "id"), text_at(block, "name")
+            yield Block("call", compact(block.get("input")), call_id=id, name=name)
+        case other:
+            yield Block(f"{other} block")
 
 
-def _message(reply: Json, reading: Reading) -> None:
-    for index, block in enumerate(list_at(reply, "content")):
-        _message_block(block, index, reading)
-    _message_usage(reply.get("usage"), reading)
-    reading.stop = text_at(reply, "stop_reason") or None
-    reading.ended = reading.stop is not None
-
-
-def _message_event(event: Json, reading: Reading) -> None:
-    place = str(event.get("index"))
-    match event.get("type"):
-        case "message_start":
-            _message_usage(at(event, "message.usage"), reading)
-        case "content_block_start":
-            _message_block(event.get("content_block"), place, reading)
-        case "content_block_delta":
-            _message_block(event.get("delta"), place, reading)
-        case "message_delta":
-            _message_usage(event.get("usage"), reading)
-            reading.stop = text_at(event, "delta.stop_reason") or reading.stop
-        case "message_stop":
-            reading.ended = True
-
-
-def _message_block(block: object, place: object, reading: Reading) -> None:
-    reading.text += text_at(block, "text")
-    reading.reasoning += text_at(block, "thinking")
-    reading.signature += text_at(block, "signature")
-    if at(block, "type") == "tool_use":
-        arguments = compact(at(block, "input")) if at(block, "input") else ""
-        reading.add_to_call(place, text_at(block, "id"), text_at(block, "name"), arguments)
-    elif fragment := text_at(block, "partial_json"):
-        reading.add_to_call(place, arguments=fragment)
-
-
-def _message_usage(usage: object, reading: Reading) -> None:
-    if isinstance(usage, dict):
-        reading.usage |= {name: count for name, count in usage.items() if count is not None}
-
-
-# Each API's reader of a whole reply, and its reader of one event.
-_READERS: dict[Api, tuple[Callable[[Json, Reading], None], ...]] = {
-    "chat": (partial(_chat, "message"), partial(_chat, "delta")),
-    "responses": (_response, _response_event),
-    "messages": (_message, _message_event),
+_ENTRIES = {
+    "chat": ("choices", _choice),
+    "responses": ("output", _item),
+    "messages": ("content", _content_block),
 }

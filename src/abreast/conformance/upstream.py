@@ -49,7 +49,7 @@ class Script(NamedTuple):
     @property
     def reply(self) -> Reply:
         """What it says, if nothing breaks."""
-        return Reply(self.parts, self.stop, USAGE)
+        return Reply(self.parts, self.stop, USAGE, "END" if self.stop == "sequence" else None)
 
 
 def marker(script: str, nonce: str) -> str:
@@ -88,12 +88,26 @@ _CALLS = (
     _call("call_first", "write_file", {"text": 'naïve "日本語"\n', "lines": [1, 20]}),
     _call("call_second", "list_files", {"folder": "src"}),
 )
+_ENCRYPTED = Part("reasoning", (), signature="ZW5jcnlwdGVk+/cmVhc29uaW5n==")
+# All that one turn of an agent may hold. Only chat has a place for a call's signature.
+_TURN = (
+    _REASONING,
+    _ENCRYPTED,
+    _TEXT,
+    _CALLS[0]._replace(signature="c2lnbmVkLWNhbGw="),
+    _CALLS[1],
+    _call("call_third", "list_files", {}),
+)
 
 SCRIPTS = {
     "text": Script((_TEXT,)),
     "limit": Script((_TEXT,), "limit"),
+    "stop-sequence": Script((_TEXT,), "sequence"),
+    "filtered": Script((_TEXT,), "filter"),
     "reasoning": Script((_REASONING, _TEXT)),
+    "encrypted": Script((_ENCRYPTED, _TEXT)),
     "tools": Script(_CALLS, "tools"),
+    "agent-turn": Script(_TURN, "tools"),
     "paced-text": _paced("text"),
     "paced-tool": _paced("call"),
     "slow": Script((Part("text", _words(50)),), gap_s=0.1),

@@ -13,7 +13,7 @@ Api = Literal["chat", "responses", "messages"]
 Json = dict[str, Any]
 Lifetime = Literal["short", "long"]  # of what is written to a cache
 Limit = Annotated[int, msgspec.Meta(ge=1)]
-Stop = Literal["end", "limit", "tools"]
+Stop = Literal["end", "limit", "tools", "sequence", "filter"]
 
 MOST_MARKERS = 4
 
@@ -62,7 +62,7 @@ class Part(NamedTuple):
     pieces: Sequence[str]
     call_id: str = ""
     name: str = ""  # of a call's tool
-    signature: str = ""  # of reasoning
+    signature: str = ""  # opaque, and sent back next turn. Reasoning without pieces has only this
 
     @property
     def text(self) -> str:
@@ -76,6 +76,7 @@ class Reply(NamedTuple):
     parts: Sequence[Part]
     stop: Stop
     usage: Usage
+    stop_sequence: str | None = None  # that ended it, which only Messages tells
 
     def text(self, kind: str) -> str:
         """Return all the text of one kind."""

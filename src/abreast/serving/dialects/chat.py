@@ -9,7 +9,13 @@ from abreast.serving import neutral
 from abreast.serving.neutral import Event, Json, Message, Part, Reply, Request, Usage, event
 
 PATH = "/chat/completions"
-STOPS: dict[neutral.Stop, str] = {"end": "stop", "limit": "length", "tools": "tool_calls"}
+STOPS: dict[neutral.Stop, str] = {
+    "end": "stop",
+    "limit": "length",
+    "tools": "tool_calls",
+    "sequence": "stop",
+    "filter": "content_filter",
+}
 
 _CHANNELS = {"text": "content", "reasoning": "reasoning_content"}
 _ERRORS = {429: "rate_limit_exceeded", 500: "server_error"}
@@ -97,6 +103,8 @@ def whole(request: Request, reply: Reply) -> Json:
     message: Json = {"role": "assistant", "content": reply.text("text") or None}
     if reasoning := reply.text("reasoning"):
         message["reasoning_content"] = reasoning
+    if details := _reasoning_details(reply):
+        message["reasoning_details"] = list(details.values())
     if reply.calls:
         message["tool_calls"] = [_call(call, call.text) for call in reply.calls]
     choice = {"index": 0, "message": message, "finish_reason": STOPS[reply.stop]}
@@ -110,7 +118,8 @@ def opening(request: Request) -> list[Event]:
 
 def events(request: Request, reply: Reply) -> Iterator[Event]:
     """Yield the pieces, the finish reason, the usage if it was asked for, and `[DONE]`."""
-    for part in reply.parts:
+    details = _reasoning_details(reply)
+    for position, part in enumerate(reply.parts):
         if part.kind == "call":
             place = {"index": reply.calls.index(part)}
             yield event(_chunk(request, {"tool_calls": [place | _call(part, "")]}))
@@ -120,6 +129,8 @@ def events(request: Request, reply: Reply) -> Iterator[Event]:
         else:
             deltas = ({_CHANNELS[part.kind]: text} for text in part.pieces)
         yield from (event(_chunk(request, delta), is_piece=True) for delta in deltas)
+        if position in details:
+            yield event(_chunk(request, {"reasoning_details": [details[position]]}))
     yield event(_chunk(request, {}, STOPS[reply.stop]))
     if request.streams_usage:
         yield event(_head(request) | {"choices": [], "usage": usage(reply.usage)})
@@ -138,7 +149,23 @@ def _chunk(request: Request, delta: Json, finish_reason: str | None = None) -> J
 
 def _call(call: Part, arguments: str) -> Json:
     function = {"name": call.name, "arguments": arguments}
-    return {"id": call.call_id, "type": "function", "function": function}
+    called: Json = {"id": call.call_id, "type": "function", "function": function}
+    if call.signature:  # as Gemini signs a call
+        called["extra_content"] = {"google": {"thought_signature": call.signature}}
+    return called
+
+
+def _reasoning_details(reply: Reply) -> dict[int, Json]:
+    """OpenAI has no place for encrypted reasoning, so it goes in OpenRouter's. By position."""
+    hidden = (
+        (position, part.signature)
+        for position, part in enumerate(reply.parts)
+        if part.kind == "reasoning" and not part.pieces
+    )
+    return {
+        position: {"type": "reasoning.encrypted", "data": data, "index": index}
+        for index, (position, data) in enumerate(hidden)
+    }
 
 
 def usage(tokens: Usage) -> Json:

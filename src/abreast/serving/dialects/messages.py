@@ -10,7 +10,13 @@ from abreast.serving import neutral
 from abreast.serving.neutral import Event, Json, Message, Part, Reply, Request, Usage, event
 
 PATH = "/messages"
-STOPS: dict[neutral.Stop, str] = {"end": "end_turn", "limit": "max_tokens", "tools": "tool_use"}
+STOPS: dict[neutral.Stop, str] = {
+    "end": "end_turn",
+    "limit": "max_tokens",
+    "tools": "tool_use",
+    "sequence": "stop_sequence",
+    "filter": "refusal",
+}
 VERSION_HEADER = "anthropic-version"
 
 _LIFETIMES: dict[str, neutral.Lifetime] = {"5m": "short", "1h": "long"}
@@ -18,6 +24,11 @@ _DELTAS = {
     "text": ("text_delta", "text"),
     "reasoning": ("thinking_delta", "thinking"),
     "call": ("input_json_delta", "partial_json"),
+}
+_UNFILLED: dict[str, Json] = {
+    "text": {"text": ""},
+    "thinking": {"thinking": "", "signature": ""},
+    "tool_use": {"input": {}},
 }
 _ERRORS = {404: "not_found_error", 429: "rate_limit_error", 500: "api_error"}
 
@@ -111,7 +122,7 @@ def whole(request: Request, reply: Reply) -> Json:
         "model": request.model,
         "content": list(map(_content, reply.parts)),
         "stop_reason": STOPS[reply.stop],
-        "stop_sequence": None,
+        "stop_sequence": reply.stop_sequence,
         "usage": usage(reply.usage),
     }
 
@@ -126,15 +137,18 @@ def events(request: Request, reply: Reply) -> Iterator[Event]:
     empty = Reply((), reply.stop, reply.usage._replace(output=1, reasoning=None))
     yield event({"type": "message_start", "message": whole(request, empty) | {"stop_reason": None}})
     for index, part in enumerate(reply.parts):
-        block = _content(part._replace(pieces=(), signature=""))
+        block = _content(part)
+        block |= _UNFILLED.get(block["type"], {})
         yield event({"type": "content_block_start", "index": index, "content_block": block})
         head, (kind, field) = {"type": "content_block_delta", "index": index}, _DELTAS[part.kind]
-        for piece in part.pieces:
+        # Anthropic streams no JSON for a call without arguments.
+        for piece in [""] if (part.kind, part.text) == ("call", "{}") else part.pieces:
             yield event(head | {"delta": {"type": kind, field: piece}}, is_piece=True)
-        if part.signature:
+        if block["type"] == "thinking" and part.signature:
             yield event(head | {"delta": {"type": "signature_delta", "signature": part.signature}})
         yield event({"type": "content_block_stop", "index": index})
-    delta, counts = {"stop_reason": STOPS[reply.stop], "stop_sequence": None}, usage(reply.usage)
+    delta = {"stop_reason": STOPS[reply.stop], "stop_sequence": reply.stop_sequence}
+    counts = usage(reply.usage)
     del counts["cache_creation"]
     yield event({"type": "message_delta", "delta": delta, "usage": counts})
     yield event({"type": "message_stop"})
@@ -144,6 +158,8 @@ def _content(part: Part) -> Json:
     if part.kind == "call":
         arguments = msgspec.json.decode(part.text or "{}")
         return {"type": "tool_use", "id": part.call_id, "name": part.name, "input": arguments}
+    if part.kind == "reasoning" and not part.pieces:
+        return {"type": "redacted_thinking", "data": part.signature}
     if part.kind == "reasoning":
         return {"type": "thinking", "thinking": part.text, "signature": part.signature}
     return {"type": "text", "text": part.text}

@@ -10,10 +10,17 @@ from abreast.serving.dialects import chat
 from abreast.serving.neutral import Event, Json, Message, Part, Reply, Request, Usage, event
 
 PATH = "/responses"
-STOPS: dict[neutral.Stop, str] = {"end": "completed", "limit": "incomplete", "tools": "completed"}
+STOPS: dict[neutral.Stop, str] = {
+    "end": "completed",
+    "limit": "incomplete",
+    "tools": "completed",
+    "sequence": "completed",
+    "filter": "incomplete",
+}
 LEAST_OUTPUT_LIMIT = 16  # as OpenAI has it
 
 _OPENING = ("created", "in_progress")
+_WHY_INCOMPLETE = {"limit": "max_output_tokens", "filter": "content_filter"}
 _TTLS = {"short": "ttl_30m_tokens", "long": "ttl_12h_tokens"}
 
 error = chat.error
@@ -84,10 +91,11 @@ def _messages(request: _Request) -> Iterator[Message]:
 
 def whole(request: Request, reply: Reply) -> Json:
     """Return the finished response."""
+    why = _WHY_INCOMPLETE.get(reply.stop)
     return _unfinished(request) | {
         "status": STOPS[reply.stop],
-        "incomplete_details": {"reason": "max_output_tokens"} if reply.stop == "limit" else None,
-        "output": [_item(request, *numbered, done=True) for numbered in enumerate(reply.parts)],
+        "incomplete_details": {"reason": why} if why else None,
+        "output": [_item(request, reply, index, done=True) for index in range(len(reply.parts))],
         "usage": usage(reply.usage),
     }
 
@@ -101,8 +109,8 @@ def opening(request: Request) -> list[Event]:
 def events(request: Request, reply: Reply) -> Iterator[Event]:
     """Yield the events of each item, and then one that repeats the whole response."""
     number = len(_OPENING)
-    for index, part in enumerate(reply.parts):
-        for kind, data in _item_events(request, index, part):
+    for index in range(len(reply.parts)):
+        for kind, data in _item_events(request, reply, index):
             yield _event(number, kind, data)
             number += 1
     yield _event(number, STOPS[reply.stop], {"response": whole(request, reply)})
@@ -130,15 +138,15 @@ def _unfinished(request: Request) -> Json:
     }
 
 
-def _item_events(request: Request, index: int, part: Part) -> Iterator[tuple[str, Json]]:
-    item = _item(request, index, part, done=False)
+def _item_events(request: Request, reply: Reply, index: int) -> Iterator[tuple[str, Json]]:
+    part, item = reply.parts[index], _item(request, reply, index, done=False)
     place: Json = {"item_id": item["id"], "output_index": index}
     yield "output_item.added", {"output_index": index, "item": item}
     if part.kind == "call":
         for piece in part.pieces:
             yield "function_call_arguments.delta", place | {"delta": piece}
         yield "function_call_arguments.done", place | {"name": part.name, "arguments": part.text}
-    else:
+    elif part.kind == "text" or part.pieces:
         holder, channel, more = (
             ("content_part", "output_text", {"content_index": 0, "logprobs": []})
             if part.kind == "text"
@@ -150,11 +158,12 @@ def _item_events(request: Request, index: int, part: Part) -> Iterator[tuple[str
             yield f"{channel}.delta", place | {"delta": piece}
         yield f"{channel}.done", place | {"text": part.text}
         yield f"{holder}.done", place | {"part": _content(part, part.text)}
-    item = _item(request, index, part, done=True)
+    item = _item(request, reply, index, done=True)
     yield "output_item.done", {"output_index": index, "item": item}
 
 
-def _item(request: Request, index: int, part: Part, *, done: bool) -> Json:
+def _item(request: Request, reply: Reply, index: int, *, done: bool) -> Json:
+    part = reply.parts[index]
     status, text = ("completed", part.text) if done else ("in_progress", "")
     id, content = f"{request.reply_id}{index}", [_content(part, text)] if done else []
     if part.kind == "call":
@@ -162,8 +171,11 @@ def _item(request: Request, index: int, part: Part, *, done: bool) -> Json:
         return {"type": "function_call", "id": f"fc_{id}", "status": status} | called
     if part.kind == "reasoning":
         signed = {"encrypted_content": part.signature} if done else {}
-        return {"type": "reasoning", "id": f"rs_{id}", "summary": content} | signed
+        summary = content if part.pieces else []
+        return {"type": "reasoning", "id": f"rs_{id}", "summary": summary} | signed
     said = {"role": "assistant", "content": content}
+    if reply.calls:  # by this an agent tells a remark from the final answer
+        said["phase"] = "commentary"
     return {"type": "message", "id": f"msg_{id}", "status": status} | said
 
 
