@@ -3,6 +3,7 @@ from .analysis.diff import Diff as Diff
 from .analysis.plan import Plan as Plan
 from .analysis.summary import Summary as Summary
 from .api.calibration import calibrate as calibrate
+from .api.capacity import capacity as capacity
 from .api.checking import check as check
 from .api.checking import serve_check_upstream as serve_check_upstream
 from .api.importers import import_agentx as import_agentx

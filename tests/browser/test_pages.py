@@ -5,12 +5,13 @@ from support.league import crowded_league
 from support.made_up import delay, fail, made_up_run, on
 from support.needs import unavailable
 from support.pages import HOSTILE, crowded_run, routed_run
+from support.searches import tapped_search
 
 import abreast
 
 pytestmark = pytest.mark.browser
 
-KINDS = ("replay", "routing", "check", "diff", "failed", "league")
+KINDS = ("replay", "routing", "check", "diff", "failed", "league", "capacity")
 PHONE = {"width": 360, "height": 740}
 
 CHART_TEXT = """() => [...document.querySelectorAll("figure > svg")].map(svg => {
@@ -47,6 +48,7 @@ def reports(tmp_path_factory):
     crowded_run(folder / "replay", models=1)
     routed_run(folder / "routing")
     crowded_league(folder / "league")
+    tapped_search(folder / "capacity")
     made_up_run(folder / "failed", lambda record: fail(record, f"http_500: {HOSTILE}"))
     with running_gateway() as gateway:
         only = ["reply.text.*", "request.seed", "latency.1kb", "latency.16kb"]
@@ -121,6 +123,22 @@ def test_a_league_opens_with_its_ranks_and_a_chart(browser, reports, width, heig
             assert box["x"] + box["width"] <= width
             assert box["y"] + box["height"] <= height
         assert page.locator("header figure").count() == 2
+
+
+def test_a_search_opens_with_its_numbers_and_marks_them_on_the_bound(browser, reports):
+    with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
+        page.goto(reports["capacity"])
+        rows = page.locator("header table").first.locator("tbody tr")
+        assert rows.locator("td:nth-child(2)").all_inner_texts() == ["16", "6"]
+        chart = page.locator("header figure").first
+        assert chart.locator("text.name").all_text_contents() == ["16", "6"]
+        bound = chart.locator("path.rule").bounding_box()["y"]
+        held, failed = (
+            chart.locator(f"path.dot{kind}").all() for kind in (":not(.hollow)", ".hollow")
+        )
+        assert (len(held), len(failed)) == (9, 7)
+        assert min(dot.bounding_box()["y"] for dot in held) > bound
+        assert max(dot.bounding_box()["y"] for dot in failed) < bound
 
 
 def luminance(colour):

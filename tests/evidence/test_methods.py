@@ -232,6 +232,7 @@ def test_the_methods_name_only_fields_that_exist_and_only_sentences_are_wording(
     codes = {f"findings.{code}" for code in method.known_findings(METHOD)}
     assert [name for name in named - codes if not fnmatch.filter(summary_fields(), name)] == []
     assert {name for name, is_wording in summary_fields().items() if is_wording} == {
+        *("capacity.failed_gates.message", "capacity.why"),
         *("notes", "not_publishable_because"),
         *("findings.gist", "findings.message", "findings.next_step", "gates.message"),
     }

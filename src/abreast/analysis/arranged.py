@@ -1,6 +1,5 @@
 """Fold a run's records into columns and exact totals, so that a million of them fit in memory."""
 
-import itertools
 import operator
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -92,8 +91,9 @@ class Analysis:
         self._counting: dict[_Answerer, CacheCounting] = {}
         self.points: dict[PointKey, PointData] = {}
         proxies = {(each.model, each.arm): each for each in run.receipt.proxies}
-        count = len(self.routes) * len(recipe.load.concurrency)
-        for model, lanes in itertools.product(recipe.models, recipe.load.concurrency):
+        rungs = [(model, lanes) for model in recipe.models for lanes in run.loads_of(model.name)]
+        count = len(rungs) * len(recipe.arms)
+        for model, lanes in rungs:
             for arm in recipe.arms:
                 key = PointKey(model.name, arm.name, lanes)
                 price = run.prices.price(model.name, arm.name, None)
@@ -118,7 +118,8 @@ class Analysis:
         recipe = self.run.recipe
         return [
             [self.points[PointKey(model.name, arm.name, lanes)] for arm in recipe.arms]
-            for model, lanes in itertools.product(recipe.models, sorted(recipe.load.concurrency))
+            for model in recipe.models
+            for lanes in sorted(self.run.loads_of(model.name))
         ]
 
     def _fold(self, records: Iterable[Record]) -> dict[str, int]:

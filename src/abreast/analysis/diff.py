@@ -1,14 +1,17 @@
 """Do two runs agree? Each figure gets an equivalence test, so noise never passes for agreement."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.diff_figures import Figure, Name, RunSeries, bad_way, compared
 from abreast.analysis.regression import Judgement, judge
 from abreast.analysis.statistics import CONFIDENCE, tidy
-from abreast.analysis.summary import Summary, Verdict
+from abreast.analysis.summary import Capacity, Summary, Verdict
+from abreast.analysis.table import PointKey
 from abreast.evidence.layout import OUTPUT_FORMAT
 
 Agreement = Literal["agree", "differ", "cannot tell"]
@@ -28,6 +31,11 @@ REGRESSION_RULE = _RULE.format(
     "An arm answers for its overhead, or without a baseline for its own figures. One is worse if "
     f"its change {_BEYOND}. It passes only if its interval rules out a large regression: half "
     "as much again as the arm's own time or bill, 20 points of failures, or 0.1 of reward."
+)
+CAPACITY_TOLERANCE = 0.25
+_SEARCH_RULE = (
+    " Two searches are compared at the loads that held in both, and on each capacity, whose "
+    "tolerance is a quarter of the larger and at least 1. Only that can be a regression."
 )
 
 
@@ -73,13 +81,24 @@ def diff_runs(
     """Compare every figure that either run has, and with `regression` judge the second run."""
     runs = [RunSeries(*run, regression=regression) for run in (first, second)]
     both = compared(*runs)
-    judged, reasons = judge(both, *runs) if regression else (None, [])
+    are_searches = bool(first[1].capacity and second[1].capacity)
+    judged, reasons = judge(both, *runs) if regression and not are_searches else (None, [])
+    if are_searches:  # they try different loads, and an overload says little
+        held = _held(first[1]) & _held(second[1])
+        both = {name: figure for name, figure in both.items() if name.key in held}
+        judged = {} if regression else None
     # Each noisy figure is one more chance of a false alarm, so they share the 5% (Bonferroni).
     sure = 1 - (1 - CONFIDENCE) / max(1, sum(figure.is_noisy for figure in both.values()))
     figures = [
         _figure_diff(name, figure, sure, None if judged is None else judged.get(name, Judgement()))
         for name, figure in both.items()
     ]
+    if are_searches:
+        capacities = [*_capacity_diffs(first[1], second[1], regression=regression)]
+        figures, unjudged = capacities + figures, (c for c in capacities if c.verdict == "invalid")
+        reasons = [
+            f"`{c.arm}` ({c.model}) has no capacity to compare in one run." for c in unjudged
+        ]
     outcomes, regressed = {each.agreement for each in figures}, any(each.worse for each in figures)
     agreement: Agreement = "agree" if outcomes == {"agree"} else "cannot tell"
     verdict: Verdict = "fail" if regressed else "invalid" if reasons else "pass"
@@ -92,9 +111,55 @@ def diff_runs(
         regressed=regressed,
         verdict=verdict if regression else None,
         reasons=reasons,
-        rule=REGRESSION_RULE if regression else RULE,
+        rule=(REGRESSION_RULE if regression else RULE) + _SEARCH_RULE * are_searches,
         figures=figures,
     )
+
+
+def _held(summary: Summary) -> set[PointKey]:
+    trials = ((found, trial) for found in summary.capacity for trial in found.trials)
+    return {PointKey(c.model, c.arm, trial.concurrency) for c, trial in trials if trial.held}
+
+
+def _capacity_diffs(first: Summary, second: Summary, *, regression: bool) -> Iterator[FigureDiff]:
+    """Compare each route's capacity. One that is "at least" so much may be any more."""
+    later = {(found.model, found.arm): found for found in second.capacity}
+    for before in first.capacity:
+        after = later.get((before.model, before.arm))
+        old, new = _sessions(before), _sessions(after) if after else None
+        figure = FigureDiff(
+            model=before.model,
+            arm=before.arm,
+            concurrency=before.concurrency or before.failed_at or 0,
+            metric="capacity",
+            first=old,
+            second=new,
+            verdict="invalid" if regression else None,
+        )
+        if after is None or old is None or new is None:
+            yield figure
+            continue
+        change, tolerance = new - old, max(1.0, CAPACITY_TOLERANCE * max(old, new))
+        is_lower, is_higher = change < -tolerance, change > tolerance
+        worse = is_lower and not after.at_least
+        agreement: Agreement = "cannot tell"
+        if worse or (is_higher and not before.at_least):
+            agreement = "differ"
+        elif not (is_lower or is_higher) and before.at_least == after.at_least:
+            agreement = "agree"
+        verdict = "fail" if worse else "invalid" if is_lower else "pass"
+        outcome = {
+            "agreement": agreement,
+            "worse": worse,
+            "verdict": verdict if regression else None,
+        }
+        yield replace(
+            figure, change=change, low=change, high=change, tolerance=tolerance, **outcome
+        )
+
+
+def _sessions(found: Capacity) -> int | None:
+    return 0 if found.failed_at and not found.concurrency else found.concurrency
 
 
 def _figure_diff(name: Name, figure: Figure, sure: float, judged: Judgement | None) -> FigureDiff:

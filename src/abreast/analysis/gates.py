@@ -24,6 +24,7 @@ _LATENCY = re.compile(r"((?:hop_\w+|ttft|e2e|tpot|longest_stall)_ms)\.(?!count|p
 # A failure's latency, and the least that a mean or a percentile which it touches can come to.
 # Infinity would turn those into NaN.
 _NEVER_MS, _UNBOUNDED_MS = 1e30, 1e15
+_UNDECIDED = re.compile("^the figure is unknown|^it cannot be ruled out|with no interval$")
 _NOTABLE_COST = 0.01  # of an arm's own
 
 
@@ -53,6 +54,11 @@ def gate_name(gate: Gate) -> str:
     floor = "" if gate.min is None else f"{gate.min:g} <= "
     ceiling = "" if gate.max is None else f" <= {gate.max:g}"
     return f"{floor}{gate.metric}{' (whole interval)' if gate.interval else ''}{ceiling}"
+
+
+def is_undecided(gate: GateResult) -> bool:
+    """Tell whether a gate did not pass for want of evidence, and not because it was broken."""
+    return not gate.passed and bool(_UNDECIDED.search(gate.message))
 
 
 def _result(

@@ -112,6 +112,11 @@ METHODS = [
         """,
     ),
     Method(why="earlier summaries do not count real agents", added="points.agents"),
+    Method(
+        why="earlier summaries lack the result of a search for capacity",
+        added="capacity",
+        findings="gateway_saturated",
+    ),
 ]
 METHOD = len(METHODS) - 1
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, get_args
 
@@ -27,6 +27,7 @@ def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
 POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency"}
 COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency"}
 _METRICS = POINT_METRICS | COMPARISON_METRICS
+USUAL_METRIC = "ttft_ms.p90"  # which a search bounds, unless gates say otherwise
 _OF_TASKS = re.compile(
     r"(paired\.)?(answer_tokens|coverage|(mean_)?reward|mix|unanswered|usd_per_(correct|rollout))\b"
 )
@@ -46,6 +47,7 @@ _RESTS_ON = {
     "left_running": "tap.left_running",
     "prompt_grown": "hop_in_ms.delta",
     "tap_saturated": "tap.calls",
+    "gateway_saturated": "tap.retries",  # known only of an arm that came through the tap
     "hop_unknown": "tap.calls",
 }
 
@@ -53,6 +55,28 @@ _RESTS_ON = {
 def metric_of(gate: Gate) -> str:
     """Return the figure that a gate needs."""
     return gate.metric or _RESTS_ON.get(gate.finding or "", "requests")
+
+
+def gates_of(recipe: Recipe) -> list[Gate]:
+    """Return a recipe's gates. A search adds its bound on each route that none of them judges."""
+    if (search := recipe.capacity) is None:
+        return [*recipe.gates]
+    routes = [(model.name, arm.name) for model in recipe.models for arm in recipe.arms]
+    bare = [route for route in routes if not any(_judges(g, recipe, *route) for g in recipe.gates)]
+    places: Sequence[tuple[str | None, str | None]] = bare if recipe.gates else [(None, None)]
+    usual = (Gate(metric=USUAL_METRIC, max=search.ttft_ms, model=m, arm=a) for m, a in places)
+    return [*recipe.gates, *usual]
+
+
+def gates_on(recipe: Recipe, model: str, arm: str) -> list[Gate]:
+    """Return those of them that judge a route at every load."""
+    return [gate for gate in gates_of(recipe) if _judges(gate, recipe, model, arm)]
+
+
+def _judges(gate: Gate, recipe: Recipe, model: str, arm: str) -> bool:
+    if gate.concurrency or (arm == recipe.arms[0].name and metric_of(gate) in COMPARISON_METRICS):
+        return False
+    return gate.model in (None, model) and gate.arm in (None, arm)
 
 
 def figure_at(subject: Point | Comparison | None, metric: str) -> Any:
@@ -95,6 +119,7 @@ def _check_finding(gate: Gate, keys: Keys, recipe: Recipe) -> None:
         problem = f"there is no finding `{gate.finding}`"
         raise SettingError(keys, problem, suggest(gate.finding, codes))
     rungs = recipe.load.concurrency
-    if gate.finding == "worse_under_load" and (gate.concurrency or max(rungs)) == min(rungs):
+    is_of_load = gate.finding in ("worse_under_load", "gateway_saturated")
+    if is_of_load and (gate.concurrency or max(rungs)) == min(rungs):
         problem = "this gate cannot fail: there is no lighter load to compare with"
         raise SettingError(keys, problem, "Add a lower `concurrency` in [load].")

@@ -3,13 +3,17 @@
 import decimal
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 
+from abreast.analysis.bisection import LOOKS, heaviest_search
 from abreast.analysis.gates import gate_name
+from abreast.analysis.metrics import gates_of
 from abreast.analysis.numbers import count, dollars, span
 from abreast.analysis.precision import looks_of
 from abreast.evidence.layout import OUTPUT_FORMAT
@@ -35,6 +39,10 @@ _TASK_RANGES = (
 _UNPRICED_ROUTER = (
     "[prices] is empty. Unless a router's models have a bundled price, its cost will be unknown, "
     "and it cannot be set against a random mix."
+)
+_SEARCH = (
+    "This is a search for capacity. The ranges run from one that fails at its lightest load to one "
+    "that fails only at its heaviest. A second look that changes a result adds more."
 )
 _EXTRAPOLATED = "The run is large, so its figures are extrapolated from its first lanes and rounds."
 
@@ -87,6 +95,13 @@ def make_plan(
     recipe: Recipe, digest: str, work: Corpus | TaskSet, quotes: list[Quote], notes: list[str]
 ) -> Plan:
     """Forecast every point against a slow and a fast server."""
+    looks, load = None, recipe.load
+    gates = [gate_name(gate) + _scope(gate) for gate in gates_of(recipe)]
+    if recipe.capacity:
+        highest = max(route.most_sessions(load) for route in routes_of(recipe))
+        looks = heaviest_search(min(load.concurrency), highest)
+        recipe = replace(recipe, load=replace(load, concurrency=tuple(sorted(looks))))
+        notes = [*notes, _SEARCH]
     outlook = _of_tasks(recipe, work) if isinstance(work, TaskSet) else _of_replay(recipe, work)
     routes = {route.key: route for route in routes_of(recipe)}
     points, primed = (
@@ -96,6 +111,8 @@ def make_plan(
         ]
         for part in (outlook, outlook._replace(volumes=outlook.priming))
     )
+    if looks:
+        points, primed = ([_in_search(p, looks) for p in part] for part in (points, primed))
     unpriced_router = not recipe.prices and any(route.has_router for route in routes.values())
     priming = Priming(**_totals(primed))
     return Plan(
@@ -115,8 +132,18 @@ def make_plan(
             *_budget_warnings(recipe, quotes, points, outlook.peak_context),
             *_priming_warnings(recipe, primed),
         ],
-        gates=[gate_name(gate) + _scope(gate) for gate in recipe.gates],
+        gates=gates,
         priming=priming if any(priming.requests) else None,
+    )
+
+
+def _in_search(point: PlannedPoint, looks: Counter[int]) -> PlannedPoint:
+    """Widen one look's ranges: a search may end at its lightest load, and may take all `looks`."""
+    least = LOOKS * (point.concurrency == min(looks))
+    most = max(least, looks[point.concurrency])
+    ranges = {name: ends for name, ends in asdict(point).items() if isinstance(ends, tuple)}
+    return replace(
+        point, **{name: (least * low, most * high) for name, (low, high) in ranges.items()}
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from abreast.analysis.arranged import Analysis
+from abreast.analysis.capacity import search_result
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.findings import find_all
@@ -13,16 +14,18 @@ from abreast.analysis.illustrations import illustrations_of
 from abreast.analysis.league import league_of
 from abreast.analysis.ledgers import check_ledgers
 from abreast.analysis.method import METHOD
+from abreast.analysis.metrics import gates_of
 from abreast.analysis.notes import notes_on_run
 from abreast.analysis.precision import notes_on_precision
 from abreast.analysis.summary import (
+    Capacity,
     LedgerCheck,
     ReceiptFacts,
     Summary,
 )
 from abreast.analysis.tally import Tally
 from abreast.analysis.verdict import obstacles_to_publishing, standing_gates, verdict_of
-from abreast.analysis.view import RungView
+from abreast.analysis.view import ArmView, RungView
 from abreast.evidence.ledgers import Export, stored_exports
 from abreast.evidence.receipt import stamp_of
 from abreast.evidence.stored import StoredRun
@@ -35,10 +38,15 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
     with np.errstate(divide="ignore", invalid="ignore"):  # 0/0 is NaN, which means unknown
         rungs = list(_rungs(analysis, ledgers))
         findings, objections = find_all(rungs)
-    points = [arm.point for rung in rungs for arm in rung.arms]
-    comparisons = [arm.comparison for rung in rungs for arm in rung.arms if arm.comparison]
-    gates = [gate for rung in rungs for arm in rung.arms for gate in standing_gates(arm, analysis)]
-    gates += judge_gates(run.recipe.gates, rungs, findings)
+    # In a search, an arm plays only the loads that it needs, and perhaps without the baseline.
+    arms = [arm for rung in rungs for arm in rung.arms if run.rounds_of(*arm.data.key)]
+    points = [arm.point for arm in arms]
+    comparisons = [arm.comparison for arm in arms if arm.comparison and _has_met(arm, run)]
+    gates = [gate for arm in arms for gate in standing_gates(arm, analysis)]
+    gates += judge_gates(gates_of(run.recipe), rungs, findings)
+    capacity: list[Capacity] = []
+    if run.recipe.capacity:
+        capacity, gates = search_result(run, rungs, gates, findings)
     verdict, reasons = verdict_of(gates)
     obstacles = [*obstacles_to_publishing(run.recipe, run.receipt, verdict, points), *objections]
     discarded = Tally()
@@ -69,7 +77,14 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         illustrations=illustrations_of(rungs),
         receipt=_receipt_facts(run),
         league=league_of(run, rungs, findings),
+        capacity=capacity,
     )
+
+
+def _has_met(arm: ArmView, run: StoredRun) -> bool:
+    """Tell whether an arm was to play some round beside the baseline."""
+    baseline = arm.data.key._replace(arm=run.recipe.arms[0].name)
+    return not {*run.rounds_of(*baseline)}.isdisjoint(run.rounds_of(*arm.data.key))
 
 
 def _rungs(analysis: Analysis, ledgers: list[LedgerCheck]) -> Iterator[RungView]:

@@ -15,6 +15,18 @@ from abreast.records import Checks, DropOut, HarnessReport, Machine
 Verdict = Literal["pass", "fail", "invalid"]
 LedgerSource = Literal["prometheus", "file", "provider"]
 Fault = Literal["dropped_out", "failures", "cut_replies", "other_work", "unmeasured"]
+Cause = Literal[
+    "gateway",
+    "upstream",
+    "route",  # either of those: there was no tap to tell
+    "rate_limit",
+    "in_flight_limit",
+    "budget",
+    "context",
+    "abreast",
+    "tap",
+    "simulator",
+]
 HopSource = Literal["tap", "server"]
 
 # Sentences, which another build may word differently. Every other field is a figure: when the same
@@ -475,6 +487,34 @@ class LeagueTable(Figures, frozen=True, kw_only=True):
     standings: list[Standing]
 
 
+class Trial(Figures, frozen=True, kw_only=True):
+    """One load of a search, judged on all its looks together."""
+
+    concurrency: int
+    looks: int  # finished ones
+    held: bool | None  # None if no gate broke, but one's figure is unknown
+    value: float | None = None  # of its route's `metric`, as the gate counts it
+
+
+class Capacity(Figures, frozen=True, kw_only=True):
+    """How many sessions at once one model carries on one arm."""
+
+    model: str
+    arm: str
+    concurrency: int | None  # the highest at which the gates held, beneath any that failed
+    failed_at: int | None  # None if none failed, or only by a limit that is not the route's
+    at_least: bool  # the route's own limit was not reached
+    confirmed: bool  # both sides of the boundary have had their second look
+    agents: float | None  # with their recorded pauses, who would give the load of `concurrency`
+    gave_way: Cause | None
+    why: Sentence
+    gates: list[str]  # the recipe's, or the default
+    failed_gates: list[GateResult]  # at the lightest load that failed
+    metric: str  # the latency that is plotted
+    bound: float | None
+    trials: list[Trial]  # the lightest first
+
+
 class Summary(Figures, frozen=True, kw_only=True):
     """Everything that follows from a run's evidence."""
 
@@ -503,6 +543,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     illustrations: Illustrations = field(default_factory=Illustrations)
     receipt: ReceiptFacts | None = None
     league: LeagueTable | None = None
+    capacity: list[Capacity] = []  # of a search
 
 
 def points_beside(subject: Point | Comparison, points: Iterable[Point]) -> dict[str, Point]:

@@ -19,6 +19,7 @@ FEWEST_TASKS = 100
 MARGINS = re.compile(r"(reward|mix\.over_mix)\.(delta|low|worst_case)")
 _REASONS = {
     "point is present": "incomplete",
+    "the search is complete": "incomplete",
     "rollouts are complete": "incomplete",
     "every rollout was asked for": "stray_records",
     "something completed": "nothing_completed",
@@ -35,9 +36,10 @@ def standing_gates(arm: ArmView, analysis: Analysis) -> Iterator[GateResult]:
 
     point, place, records = arm.point, arm.data.key._asdict(), arm.requests
     load, workload = analysis.run.recipe.load, analysis.run.recipe.workload
-    due = analysis.run.rounds_due(point.model, point.concurrency)
+    due = len(analysis.run.rounds_of(*arm.data.key))
     words = f"{point.rounds} of {due} rounds finished"
-    if point.arm not in analysis.run.history.dropouts:
+    history = analysis.run.history
+    if point.arm not in history.dropouts and arm.data.key not in history.crashes:
         yield gate("point is present", point.rounds == due, point.rounds, words)
     is_entrant = point.arm in analysis.run.recipe.entrants  # whose failures are its result
     completed, outcome = point.ttft_ms.count, "with a token"

@@ -21,6 +21,7 @@ _FLAGS = {
     "api": "--api",
     "api_key_env": "--api-key-env",
     "budget": "--budget-tokens",
+    "capacity": "--ttft-ms",
     "concurrency": "--concurrency",
     "duration_s": "--duration",
     "extra_body": "--ignore-eos",

@@ -23,7 +23,7 @@ _FULL = {"rounds": 8, "requests": 12}
 _QUICK = {"rounds": 2, "requests": 8}
 _SIMULATOR = {
     "name": "simulator",
-    "command": ["{python}", "-P", "-m", "abreast", "simulate", "--port", "{port}", "--slots", "64"],
+    "command": ["{python}", "-P", "-m", "abreast", "simulate", "--port", "{port}"],
     "ready_url": "http://127.0.0.1:{port}/health",
     "metrics_url": "http://127.0.0.1:{port}/metrics",
 }
@@ -59,33 +59,18 @@ def league(
     if isinstance(gateways, str | Path) or not gateways:
         fix = f"Choose from: {', '.join(shipped())}."
         raise InputError("a league needs a list of one gateway or more", fix=fix)
-    _check_upstream(upstream, model, api_key_env, owned, budget_tokens)
-    url, remarks = upstream or _SIMULATED_URL, list[str]()
-    api = api_named_by(url) or api
-    direct: dict[str, Any] = {"name": "direct", "owned": owned or not upstream}
-    direct |= {"api": api} if api else {}
-    direct |= {"api_key_env": api_key_env} if api_key_env else {}
-    direct |= {} if upstream else {"timeout_s": _SIMULATED_TIMEOUT_S}
+    check_upstream(upstream, model, api_key_env, owned, budget_tokens)
+    remarks = list[str]()
     with in_terms_of_flags("gateway", first_arm=1):
-        try:
-            if upstream:
-                check_url(upstream, ("tap",))
-            arms = [_arm(str(each), n, api, allow_exposed) for n, each in enumerate(gateways, 1)]
-        except SettingError as error:
-            raise error.located("", "") from None
-        usual = None if direct["owned"] else MINI_TOKENS_PER_URL * (1 + len(arms))
+        routes = gateway_tables(gateways, upstream, model, api_key_env, api, owned, allow_exposed)
+        usual = None if owned or not upstream else MINI_TOKENS_PER_URL * len(routes["arms"])
         source = recipe_of(
             {
                 "name": "league",
                 "league": {"checks": checks},
-                "workload": {"traces": str(traces or "builtin:coding-agent"), "scale": scale}
-                | {"tools": True, "idle_cap_s": 0}
-                | ({} if max_context is None else {"max_context": max_context}),
+                "workload": agent_workload(traces, scale, max_context),
                 "load": {"concurrency": [1, 8]} | (_QUICK if quick else _FULL),
-                "tap": {"url": url},
-                "arms": [direct | {"url": through_tap(url)}, *arms],
-                "models": [{"name": model} if upstream else _SIMULATED_MODEL],
-                **({} if upstream else {"services": [_SIMULATOR]}),
+                **routes,
                 **budget_table(budget_tokens, usual, remarks),
             }
         )
@@ -94,9 +79,51 @@ def league(
         return run_saying(source, remarks, out, listener)
 
 
-def _check_upstream(
+def agent_workload(traces: AnyPath | None, scale: int, max_context: int | None) -> dict[str, Any]:
+    """Return the [workload] of coding agents that never pause."""
+    workload = {"traces": str(traces or "builtin:coding-agent"), "scale": scale}
+    workload |= {"tools": True, "idle_cap_s": 0}
+    return workload | ({} if max_context is None else {"max_context": max_context})
+
+
+def gateway_tables(
+    gateways: Sequence[AnyPath],
+    upstream: str | None,
+    model: str | None,
+    api_key_env: str | None,
+    api: ApiName | None,
+    owned: bool,
+    allow_exposed: bool,
+    slots: int = 64,
+) -> dict[str, Any]:
+    """Return the tables that put gateways before a tap, and that before an upstream.
+
+    Without an `upstream`, it is the simulator with so many `slots`.
+    """
+    url = upstream or _SIMULATED_URL
+    api = api_named_by(url) or api
+    direct: dict[str, Any] = {"name": "direct", "owned": owned or not upstream}
+    direct |= {"api": api} if api else {}
+    direct |= {"api_key_env": api_key_env} if api_key_env else {}
+    direct |= {} if upstream else {"timeout_s": _SIMULATED_TIMEOUT_S}
+    try:
+        if upstream:
+            check_url(upstream, ("tap",))
+        arms = [_arm(str(each), n, api, allow_exposed) for n, each in enumerate(gateways, 1)]
+    except SettingError as error:
+        raise error.located("", "") from None
+    simulator = _SIMULATOR | {"command": [*_SIMULATOR["command"], "--slots", str(slots)]}
+    return {
+        "tap": {"url": url},
+        "arms": [direct | {"url": through_tap(url)}, *arms],
+        "models": [{"name": model} if upstream else _SIMULATED_MODEL],
+    } | ({} if upstream else {"services": [simulator]})
+
+
+def check_upstream(
     upstream: str | None, model: str | None, key: str | None, owned: bool, budget: int | None
 ) -> None:
+    """Refuse an upstream without its model, and what describes one without it."""
     if upstream and not model:
         raise InputError("this is needed with --upstream", place="--model", fix="Name its model.")
     given = {"--model": model, "--api-key-env": key, "--owned": owned, "--budget-tokens": budget}

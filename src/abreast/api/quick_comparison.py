@@ -72,9 +72,9 @@ def compare(
     corpus's own run: `max_tokens`, pauses of up to 1 s and, for local or owned servers,
     `ignore_eos`.
     """
-    named = [*urls.items()] if isinstance(urls, Mapping) else [*_named(urls)]
+    named = [*urls.items()] if isinstance(urls, Mapping) else [*named_urls(urls)]
     names, urls = [name for name, _ in named], [url for _, url in named]
-    _check_keys(urls, api_key_env)
+    check_keys(urls, api_key_env)
     priced = _price_settings(prices or {}, [*names, model])
     traces = str(traces or _DEFAULT_TRACES)
     address = hub_address_of(traces)
@@ -130,7 +130,7 @@ def compare(
         return run_saying(recipe_of(document), remarks, out, listener)
 
 
-def _named(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+def named_urls(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield each arm's name and URL. An `=` in a URL comes after a `/` or a `?`."""
     usual = itertools.chain(["direct", "proxy"], (f"proxy-{n}" for n in itertools.count(2)))
     for word, name in zip(words, usual, strict=False):
@@ -150,7 +150,7 @@ def _price_settings(prices: Prices, names: list[str]) -> dict[str, dict[str, Any
     }
 
 
-def _check_keys(urls: Sequence[str], names: Sequence[str]) -> None:
+def check_keys(urls: Sequence[str], names: Sequence[str]) -> None:
     """Refuse to guess which server a key is for: the other one would learn it."""
     servers = {(url.startswith("https://"), host_of(url).lower()) for url in urls}
     if len(names) in (0, len(urls)) or (len(names) == 1 and (len(servers) == 1 or not names[0])):

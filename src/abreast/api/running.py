@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 from abreast.analysis.diff import Diff
@@ -13,7 +14,7 @@ from abreast.evidence import layout
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath, locate
 from abreast.integrations.registry import gateway_of, integrations_for
-from abreast.recipe.load import load_recipe, parse_recipe
+from abreast.recipe.load import RecipeFile, load_recipe, parse_recipe
 from abreast.recipe.model import RunClass
 from abreast.runner.preparation import prepared
 from abreast.runner.resuming import readable, recipe_to_repeat
@@ -44,6 +45,19 @@ def run(
     runs the recipe in a lower class than its own.
     A failed gate or an early stop is a result, not an error.
     """
+    return run_from(load_recipe, recipe, out, resume, run_class, trust, listener)
+
+
+def run_from(
+    load: Callable[[Path], RecipeFile],
+    recipe: AnyPath,
+    out: AnyPath | None,
+    resume: bool,
+    run_class: RunClass | None,
+    trust: bool,
+    listener: Listener | None,
+) -> RunResult:
+    """Do as `run` does, and read a recipe's file with `load`."""
     if resume and locate(Path(recipe), layout.RECEIPT):
         if out and Path(out).resolve() != Path(recipe).resolve():
             problem = "a run goes on in its own folder"
@@ -51,7 +65,7 @@ def run(
         source = recipe_to_repeat(stored := StoredRun(Path(recipe)), gateway_of, trust=trust)
         out, run_class = recipe, run_class or stored.receipt.run_class
     else:
-        source = load_recipe(path := Path(recipe))
+        source = load(path := Path(recipe))
         if path.name == layout.RECIPE and (stored_beside := next(readable([path.parent]), None)):
             require_trust(stored_beside, actions_of(source, gateway_of), trust=trust)
     return execute(

@@ -236,6 +236,104 @@ def compare(
 
 
 @app.command()
+def capacity(
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            help="A recipe; or URLs, as for compare; or gateways, as for league.",
+            metavar="RECIPE | [NAME=]URL... | NAME...",
+        ),
+    ],
+    model: Annotated[str | None, typer.Option(help="The model to ask for.", metavar="NAME")] = None,
+    ttft_ms: Annotated[
+        float | None, typer.Option(help="The most that the p90 TTFT may be. Default: 2000.")
+    ] = None,
+    concurrency: Annotated[
+        list[int] | None,
+        typer.Option(help="The most sessions to try; twice for both ends. Default: 1 to 64."),
+    ] = None,
+    duration: Annotated[
+        float | None, typer.Option(help="Seconds for each look at a load. Default: 30.")
+    ] = None,
+    upstream: Annotated[
+        str | None,
+        typer.Option(help="The gateways' model server. Default: the simulator.", metavar="URL"),
+    ] = None,
+    tap: Annotated[
+        int | None,
+        typer.Option(
+            help="Time each call at this port, in front of the first URL. "
+            "Point your gateway there to tell its limit from the upstream's.",
+            metavar="PORT",
+        ),
+    ] = None,
+    api_key_env: Annotated[
+        list[str] | None,
+        typer.Option(help="The key's variable, as for compare or league.", metavar="VAR"),
+    ] = None,
+    api: Annotated[
+        Literal["chat", "responses", "messages"] | None,
+        typer.Option(help="The API for URLs whose path names none: by default, usually chat."),
+    ] = None,
+    owned: Annotated[
+        bool, typer.Option("--owned", help="Nothing behind these URLs is billed or rate-limited.")
+    ] = False,
+    budget_tokens: Annotated[
+        int | None, typer.Option(help="The most tokens to use. Needed unless --owned.")
+    ] = None,
+    traces: Annotated[
+        str | None,
+        typer.Option(help="Weka traces. Default: builtin:coding-agent.", metavar="PATH"),
+    ] = None,
+    scale: Annotated[int, typer.Option(help="Divide the traces' lengths by this.")] = 1,
+    max_context: Annotated[
+        int | None, typer.Option(help="Leave out traces with a larger request.")
+    ] = None,
+    tools: Annotated[bool, typer.Option(help="Send tool definitions, calls and results.")] = True,
+    ignore_eos: Annotated[
+        bool, typer.Option("--ignore-eos", help="Ask a local server for full-length replies.")
+    ] = False,
+    allow_exposed: Annotated[
+        bool, typer.Option("--allow-exposed", help="Start gateways that listen beyond loopback.")
+    ] = False,
+    out: Out = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with a search. RECIPE may be its folder.")
+    ] = False,
+    trust: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Find how many sessions at once each route carries, and what gives way."""
+    with progress_line() as line:
+        start = functools.partial(
+            abreast.capacity,
+            targets,
+            model=model,
+            ttft_ms=ttft_ms,
+            concurrency=concurrency or (),
+            duration_s=duration,
+            upstream=upstream,
+            tap=tap,
+            api_key_env=api_key_env or (),
+            api=api,
+            owned=owned,
+            budget_tokens=budget_tokens,
+            traces=traces,
+            scale=scale,
+            max_context=max_context,
+            tools=tools,
+            ignore_eos=ignore_eos,
+            allow_exposed=allow_exposed,
+            out=out,
+            resume=resume,
+            listener=line,
+        )
+        result = with_trust(start, trust)
+    show_run(result, as_json)
+    _leave(result)
+
+
+@app.command()
 def run(
     recipe: RecipePath,
     out: Out = None,

@@ -49,6 +49,7 @@ _IN_ORDER_OF_USE = (
     "demo",
     "league",
     "compare",
+    "capacity",
     "check",
     "init",
     "plan",

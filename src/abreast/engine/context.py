@@ -39,8 +39,9 @@ class RunContext:
         """Name an arm's share of a round, for the progress line."""
         load = self.source.recipe.load
         rounds = f"at most {load.rounds}" if load.looks else load.rounds
-        arm = sender.route.arm.name
-        return f"{key.model} × {key.concurrency}, round {key.round + 1} of {rounds}: {arm}"
+        # A search numbers the rounds of a later look on from those of the first.
+        arm, number = sender.route.arm.name, key.round % load.rounds + 1
+        return f"{key.model} × {key.concurrency}, round {number} of {rounds}: {arm}"
 
     def session(self, key: RoundKey, trace: int) -> Session:
         """Return the plan of a trace that a replay's schedule has dealt."""

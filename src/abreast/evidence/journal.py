@@ -62,16 +62,46 @@ class DroppedOut(_Event, frozen=True, kw_only=True, tag="dropped_out"):
     dropout: DropOut
 
 
+class Look(_Event, frozen=True, kw_only=True, tag="look"):
+    """A search chose to play some rounds at one load, on the arms that need it."""
+
+    model: str
+    concurrency: int
+    arms: tuple[str, ...]
+    first_round: int  # earlier looks at this load have the numbers before it
+    rounds: int
+
+    @property
+    def rung(self) -> tuple[str, int]:
+        """Its model and load."""
+        return self.model, self.concurrency
+
+    def round_keys(self) -> list[RoundKey]:
+        """Return its rounds."""
+        return [RoundKey(*self.rung, self.first_round + n) for n in range(self.rounds)]
+
+
+class SearchEnded(_Event, frozen=True, kw_only=True, tag="search_ended"):
+    """A search needed no further look."""
+
+
+class Crashed(_Event, frozen=True, kw_only=True, tag="crashed"):
+    """In a search an arm's service ended under load, and the rest of the look went without it."""
+
+    dropout: DropOut
+
+
 class Checked(_Event, frozen=True, kw_only=True, tag="checked"):
     """A league's gateway was put through the checks."""
 
     checks: Checks
 
 
-class Stopped(_Event, frozen=True, kw_only=True, tag="stopped"):
+class Stopped(_Event, frozen=True, kw_only=True, omit_defaults=True, tag="stopped"):
     """The run ended early."""
 
     reason: str
+    by_budget: bool = False
 
 
 class Resumed(Build, frozen=True, kw_only=True, tag_field="event", tag="resumed"):
@@ -114,6 +144,9 @@ Event = (
     | RoundVoided
     | WorkerJoined
     | DroppedOut
+    | Look
+    | SearchEnded
+    | Crashed
     | Checked
     | Stopped
     | Resumed
@@ -134,6 +167,9 @@ class History:
         self.adaptations: list[Adaptation] = []
         self.dropouts: dict[str, DropOut] = {}  # by arm
         self.checks: dict[str, Checks] = {}
+        self.looks: dict[Look, int] = {}  # each with the number of rounds that its choice rests on
+        self.search_ended = self.stopped_by_budget = False
+        self.crashes: dict[tuple[str, str, int], DropOut] = {}  # the first of each point
         self.committed = Committed(tokens=0, usd=None)
         self.stop_reason: str | None = None
         self.resumptions = 0
@@ -154,8 +190,14 @@ class History:
                 self.dropouts[event.dropout.arm] = event.dropout
             case Checked():
                 self.checks[event.checks.arm] = event.checks
+            case Look():
+                self.looks[event] = len(self.rounds)
+            case SearchEnded():
+                self.search_ended = True
+            case Crashed(dropout=out):
+                self.crashes.setdefault((out.model, out.arm, out.concurrency), out)
             case Stopped():
-                self.stop_reason = event.reason
+                self.stop_reason, self.stopped_by_budget = event.reason, event.by_budget
             case Resumed():
                 self.rounds = self.rounds_within(event.records_bytes)
                 kept = {finished.key for finished in self.rounds}
@@ -166,6 +208,9 @@ class History:
                     for arm, out in self.dropouts.items()
                     if out.key in kept or out.stage == "install"
                 }
+                self.looks = {look: n for look, n in self.looks.items() if n <= len(self.rounds)}
+                self.crashes = {at: out for at, out in self.crashes.items() if out.key in kept}
+                self.search_ended = self.stopped_by_budget = False
                 self.stop_reason = None
                 self.resumptions += 1
                 self.attempt += 1

@@ -19,13 +19,16 @@ from abreast.evidence.journal import (
     Adapted,
     Checked,
     Committed,
+    Crashed,
     DroppedOut,
     Event,
+    Look,
     Noted,
     PrecisionReached,
     Quoted,
     RoundFinished,
     RoundVoided,
+    SearchEnded,
     Stopped,
     WorkerJoined,
 )
@@ -134,6 +137,15 @@ class Recorder:
         """Journal why an arm plays no more."""
         self._note(DroppedOut(dropout=replace(dropout, reason=self._short(dropout.reason))))
 
+    def look_chosen(self, look: Look | None) -> None:
+        """Journal a search's next look, or its end. A later method might choose otherwise."""
+        self._note(look or SearchEnded())
+        self._write(self._folder.sync, layout.JOURNAL)
+
+    def crashed(self, dropout: DropOut) -> None:
+        """Journal why an arm plays no more of a search's look."""
+        self._note(Crashed(dropout=replace(dropout, reason=self._short(dropout.reason))))
+
     def checked(self, checks: Checks) -> None:
         """Journal how an arm did in the checks."""
         failed = {name: self._short(why) for name, why in checks.failed.items()}
@@ -193,7 +205,8 @@ class Recorder:
         """Note why the run ended, if it ended early."""
         self._quote_new_models()
         if self._stop.reason:
-            self._note(Stopped(reason=self._redactor.clean(self._stop.reason)[:2000]))
+            reason = self._redactor.clean(self._stop.reason)[:2000]
+            self._note(Stopped(reason=reason, by_budget=self._stop.by_budget))
 
     def _cleaned(self, route: Route, report: ArmRound) -> ArmRound:
         """Clean the names in a report, and have the models that a router called priced."""

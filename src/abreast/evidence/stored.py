@@ -12,7 +12,7 @@ import msgspec
 from abreast.errors import EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.exact_json import as_json, compact_json
-from abreast.evidence.journal import Event, History, RoundFinished
+from abreast.evidence.journal import Event, History, Look, RoundFinished
 from abreast.evidence.migrations import Opening, lifted
 from abreast.evidence.prices import PriceBook
 from abreast.evidence.receipt import FORMAT, Build, Published, Receipt
@@ -129,8 +129,33 @@ class StoredRun:
         load, precise = self.recipe.load, self.history.precise_after
         return next((n for n in load.looks if (model, concurrency, n - 1) in precise), load.rounds)
 
+    @property
+    def looks(self) -> list[Look]:
+        """A search's looks so far. It opens with each model at the lightest load, on all arms."""
+        load, arms = self.recipe.load, tuple(arm.name for arm in self.recipe.arms)
+        lanes, rounds = min(load.concurrency), load.rounds
+        openings = (
+            Look(model=model.name, concurrency=lanes, arms=arms, first_round=0, rounds=rounds)
+            for model in self.recipe.models
+        )
+        return [*openings, *self.history.looks] if self.recipe.capacity else []
+
+    def loads_of(self, model: str) -> list[int]:
+        """Return a model's concurrencies: the recipe's, or those that a search has chosen."""
+        chosen = {look.concurrency for look in self.looks if look.model == model}
+        return sorted(chosen) or [*self.recipe.load.concurrency]
+
+    def rounds_of(self, model: str, arm: str, concurrency: int) -> list[int]:
+        """Return the rounds that complete a point. In a search an arm may skip a load."""
+        if not self.recipe.capacity:
+            return [*range(self.rounds_due(model, concurrency))]
+        own = (look for look in self.looks if look.rung == (model, concurrency))
+        return [key.round for look in own if arm in look.arms for key in look.round_keys()]
+
     def every_round(self) -> list[RoundKey]:
-        """Return the rounds that complete the run, in the order of play."""
+        """Return the rounds that complete the run, in the order of play; of a search, so far."""
+        if self.recipe.capacity:
+            return [key for look in self.looks for key in look.round_keys()]
         return [
             RoundKey(model.name, concurrency, round_)
             for model in self.recipe.models

@@ -313,6 +313,16 @@ class League(Settings, frozen=True, kw_only=True):
     checks: bool = True
 
 
+class CapacitySearch(Settings, frozen=True, kw_only=True):
+    """Looks for the most sessions at which the gates hold, within the range of `concurrency`."""
+
+    # The most that the p90 TTFT may be, on a route that no gate judges.
+    ttft_ms: Annotated[
+        float, Meta(gt=0, le=10**7, description="a number of milliseconds above 0")
+    ] = 2000.0
+    stand_in: bool = False  # the upstream is the simulator, and only what is before it is sized
+
+
 class AgentX(Settings, frozen=True, kw_only=True):
     """The official harness, for `engine = "agentx"`."""
 
@@ -362,6 +372,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     budget: Budget | None = None
     gates: tuple[Gate, ...] = ()
     league: League | None = None
+    capacity: CapacitySearch | None = None
 
     @property
     def entrants(self) -> list[str]:

@@ -10,7 +10,7 @@ import msgspec
 from abreast.errors import suggest
 from abreast.pricing import Price
 from abreast.recipe import shape
-from abreast.recipe.model import ApiName, Arm, Model, Recipe, Service, Tap
+from abreast.recipe.model import ApiName, Arm, Load, Model, Recipe, Service, Tap
 from abreast.recipe.places import Keys, SettingError
 
 HOSTED_MAX_IN_FLIGHT = 8
@@ -70,6 +70,11 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
         if self.arm.consent:
             return self.arm.consent.max_in_flight
         return None if self.arm.owned else HOSTED_MAX_IN_FLIGHT
+
+    def most_sessions(self, load: Load) -> int:
+        """Return the heaviest load that a search may try."""
+        highest = max(load.concurrency)
+        return min(highest, self.max_in_flight or highest)
 
     @property
     def has_router(self) -> bool:

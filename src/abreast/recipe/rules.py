@@ -60,6 +60,8 @@ def check_rules(recipe: Recipe) -> None:
     _check_engine(recipe)
     if recipe.league:
         _check_league(recipe)
+    if recipe.capacity:
+        _check_search(recipe)
     check_workers(recipe)
 
 
@@ -144,7 +146,8 @@ def _check_headers(route: Route) -> None:
 
 
 def _check_hosted(route: Route, recipe: Recipe) -> None:
-    limit, lanes = route.max_in_flight, max(recipe.load.concurrency)
+    # A search goes no higher than the limit.
+    limit, lanes = route.max_in_flight, (min if recipe.capacity else max)(recipe.load.concurrency)
     if limit is not None and lanes > limit:
         raise SettingError(
             ("load", "concurrency"),
@@ -293,6 +296,26 @@ def _check_league(recipe: Recipe) -> None:
     for need, is_met in needs.items():
         if not is_met:
             raise SettingError(("league",), f"a league needs {need}", "Change that, or remove it.")
+
+
+def _check_search(recipe: Recipe) -> None:
+    load = recipe.load
+    if len(load.concurrency) < 2:
+        problem = "a search for capacity needs a range, and this is one load"
+        fix = "Give the fewest and the most sessions to try, as in concurrency = [1, 64]."
+        raise SettingError(("load", "concurrency"), problem, fix)
+    obstacles: dict[Keys, object] = {
+        ("workload", "tasks"): recipe.workload.tasks,
+        ("engine",): recipe.engine != "native",
+        ("provider",): recipe.provider,
+        ("league",): recipe.league,
+        ("load", "precision_ms"): load.precision_ms,
+    }
+    for index, gate in enumerate(recipe.gates):  # only the lightest load is sure to be played
+        obstacles["gates", index, "concurrency"] = (gate.concurrency or 0) > min(load.concurrency)
+    for keys in (keys for keys, is_set in obstacles.items() if is_set):
+        fix = "Remove it: a search replays traces with the native engine, at loads that it chooses."
+        raise SettingError(keys, "this does not go with a search for capacity", fix)
 
 
 def check_workers(recipe: Recipe) -> None:

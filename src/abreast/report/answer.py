@@ -8,6 +8,7 @@ from abreast.analysis.ranking import harms_of, headline_rung
 from abreast.analysis.summary import Comparison, Finding, Point, Summary, points_beside
 from abreast.report import claims
 from abreast.report.reward_claims import lone_reward_clauses, reward_claim
+from abreast.report.sections.capacity import capacity_words
 
 Subject = TypeVar("Subject", Point, Comparison)
 
@@ -25,6 +26,10 @@ class Answer(NamedTuple):
 
 def route_answers(summary: Summary) -> list[Answer]:
     """Return an answer for each route that is compared, or else for each route."""
+    if summary.capacity:
+        return [
+            Answer(c.model, c.arm, capacity_words(c, summary), [], []) for c in summary.capacity
+        ]
     if summary.comparisons:
         return [_compared(summary, rungs) for rungs in _by_route(summary.comparisons)]
     return [_alone(summary, rungs) for rungs in _by_route(summary.points)]

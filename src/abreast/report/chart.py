@@ -13,6 +13,7 @@ class Axis(Struct, frozen=True):
     unit: Literal["number", "share", "dollars"] = "number"
     from_zero: bool = True
     may_be_log: bool = False  # where the values are positive and lie far apart
+    doubling: bool = False  # each tick is twice the one before, for counts from 1
     most: float | None = None  # such as all of a share; the axis reaches it
 
 
@@ -25,6 +26,7 @@ class Dot(Struct, frozen=True):
     high: float | None = None
     hollow: bool = False
     label: str = ""
+    ringed: bool = False  # it is the answer
 
 
 class Series(Struct, frozen=True):

@@ -26,7 +26,8 @@ _SHAPES = (
     "m5.2 0l-8.8 5v-10z",
 )
 _COLOURS = 7  # the baseline's grey and six more; the style sheet has them
-_MOST_STEPS = 5
+_MOST_STEPS, _MOST_DOUBLINGS = 5, 8
+_RING = "m-8 0a8 8 0 1 0 16 0a8 8 0 1 0-16 0z"
 _LOG_FROM_RATIO = 30
 _PLOT_HEIGHT, _TOP = 190, 28
 _LONGEST_NAME = 112  # pixels
@@ -70,6 +71,12 @@ def fit(axis: Axis, values: Iterable[float | None]) -> _Scale:
         return _Scale(axis, -0.4, len(axis.names) - 0.6, dict(enumerate(axis.names)))
     known = [value for value in values if value is not None] or [0.0]
     low, high = min(known), max(known)
+    if axis.doubling:
+        first = math.floor(math.log2(low))
+        last = max(first + 1, math.ceil(math.log2(high)))
+        powers = range(first, last + 1, math.ceil((last - first) / _MOST_DOUBLINGS))
+        ticks = {2.0**n: _written(axis, 2**n) for n in powers}
+        return _Scale(axis, math.log10(2**first), math.log10(2**last), ticks, is_log=True)
     if axis.may_be_log and 0 < low * _LOG_FROM_RATIO < high:
         first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
         powers = range(first, last + 1, math.ceil((last - first) / _MOST_STEPS))
@@ -209,12 +216,18 @@ def _draw_series(chart: Chart) -> Drawing:
                 labels.avoid(whiskers, joined=not by_name, marked=not by_name)
             if not series.is_guide:
                 canvas.mark(*place, series.look, hollow=dot.hollow)
+            if dot.ringed:
+                canvas.line([place], f"whiskers {look}", _RING)
             if dot.label:
                 tags.append((place, dot.label))
         end = _between(places[0], places[-1], 0.5) if series.is_guide else places[-1]
         # Clear of its neighbours' whiskers.
         ends.append((end[0] + 2 * spread - step * index, end[1]))
     named = set()
+    if any(dot.ringed for dot in dots):  # an answer's label comes before the names
+        for place, tag in tags:
+            labels.write(place, tag, "name", reach=5)
+        tags = []
     for end, name, series in sorted(zip(ends, names, drawn, strict=True), key=lambda e: e[0][1]):
         if labels.write(end, name, f"label {colour(series.look)}", rightwards=by_name):
             named.add(name)

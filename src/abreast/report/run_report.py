@@ -13,6 +13,7 @@ from abreast.report.chart import AnyChart
 from abreast.report.claims import leading_hop
 from abreast.report.document import Document
 from abreast.report.sections import arms, hop, overhead, quality, tools
+from abreast.report.sections.capacity import capacity_opening, trials_section
 from abreast.report.sections.grouping import (
     MOST_MODELS,
     drawable,
@@ -35,6 +36,8 @@ def run_report(summary: Summary) -> Document:
     if league := summary.league:
         table = [*league_opening(summary, league), *gateways_section(league)]
         answers = [*table, doc.Heading("Each gateway against the baseline"), *answers[1:]]
+    if summary.capacity:
+        answers = [*capacity_opening(summary), *trials_section(summary)]
     return [
         *answers,
         *_finding_codes(summary),

@@ -12,6 +12,7 @@ from abreast.errors import first_few
 from abreast.report import document as doc
 from abreast.report.answer import Answer, headlines, route_answers
 from abreast.report.document import Document
+from abreast.report.sections.capacity import capacity_opening
 from abreast.report.sections.glance import glance
 from abreast.report.sections.grouping import models_of, rungs_of
 from abreast.report.sections.league import league_opening, setup_items, unranked_items
@@ -34,7 +35,12 @@ def screen(summary: Summary, folder: Path, width: int, repeat: Diff | None = Non
 
     if fits(parts.sizes):
         return parts.document(parts.sizes)
-    shown = dict.fromkeys(parts.sizes, 0) | {"gates": 1, "answers": 1, "standings": 1}
+    shown = dict.fromkeys(parts.sizes, 0) | {
+        "gates": 1,
+        "answers": 1,
+        "standings": 1,
+        "capacities": 1,
+    }
     for part, wanted in parts.by_importance():
         while shown[part] < min(wanted, parts.sizes[part]):
             if not fits(more := shown | {part: shown[part] + 1}):
@@ -48,10 +54,11 @@ class _Parts:
 
     def __init__(self, summary: Summary, folder: Path, repeat: Diff | None) -> None:
         self._summary, self._folder, self._repeat = summary, folder, repeat
-        league = summary.league  # whose table takes the place of the answers and the rungs
-        self._in_order = [] if league else route_answers(summary)
+        league = summary.league
+        has_table = league or summary.capacity  # which takes the place of the answers and the rungs
+        self._in_order = [] if has_table else route_answers(summary)
         self._answers = _each_arm_first(self._in_order)
-        self._rungs = [] if league else _rungs(summary, [each.model for each in self._answers])
+        self._rungs = [] if has_table else _rungs(summary, [each.model for each in self._answers])
         self._findings = _alike_findings(summary, [f for a in self._answers for f in a.harms])
         steps = {alike[0].next_step: alike[0].code for alike in self._findings}
         self._items: dict[str, list[Item]] = {
@@ -61,12 +68,13 @@ class _Parts:
             "findings": [_finding(summary, alike) for alike in self._findings],
             "errors": [*_errors(summary)],
             "steps": [(code, step) for step, code in steps.items()],
-            "notes": [("", words) for words in (summary.notes if league else remarks(summary))],
+            "notes": [("", words) for words in (summary.notes if has_table else remarks(summary))],
             "changes": [*_changes(repeat)] if repeat else [],
         }
         self.sizes = {part: len(items) for part, items in self._items.items()}
         self.sizes |= {"answers": len(self._answers), "rungs": len(self._rungs), "description": 1}
         self.sizes["standings"] = len(league.standings) if league else 0
+        self.sizes |= dict.fromkeys(("capacities", "limits"), len(summary.capacity))
 
     def by_importance(self) -> list[tuple[str, int]]:
         """Return the order in which the parts get room, and up to how many entries each time."""
@@ -81,6 +89,8 @@ class _Parts:
             ("notes", 1 if may_fall_short else 0),
             *(why_invalid if summary.verdict == "invalid" else []),
             ("standings", every),
+            ("capacities", every),
+            ("limits", every),
             ("unranked", every),
             ("findings", 1 if summary.league else 0),
             ("setups", every),
@@ -109,6 +119,8 @@ class _Parts:
         if summary.league:
             document = league_opening(summary, summary.league, shown["standings"])
             document += [doc.Paragraph(description, "quiet")] if description else []
+        elif summary.capacity:
+            document = capacity_opening(summary, shown["capacities"], shown["limits"])
         else:
             document = opening(summary, answers, description)
         document += _section("Failed gates", items["gates"])
@@ -130,6 +142,8 @@ class _Parts:
         counts = [
             (left["gates"], "failed gate", ""),
             (left["standings"], "gateway", ""),
+            (left["capacities"], "route", ""),
+            (left["limits"], "reason", " for a limit"),
             (left["unranked"], "reason", " for no rank"),
             (left["setups"], "version", ""),
             (left["answers"], "answer", ""),

@@ -6,10 +6,11 @@ from time import monotonic
 
 from abreast.control import Stop
 from abreast.evidence.folder import RunFolder
+from abreast.evidence.journal import Look
 from abreast.evidence.recorder import Recorder
 from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
-from abreast.records import ArmRound, Record, RoundKey
+from abreast.records import ArmRound, DropOut, Record, RoundKey
 from abreast.report.progress import Progress
 from abreast.runner.outages import is_refused
 from abreast.workload.protocol import Workload
@@ -22,17 +23,18 @@ class PacedRecorder(Recorder):
         self, folder: RunFolder, run: StoredRun, redactor: Redactor, stop: Stop, workload: Workload
     ) -> None:
         super().__init__(folder, run, redactor, stop)
-        self._round_s, arms = run.recipe.load.round_s, len(run.recipe.arms)
-        self._entrants = run.recipe.entrants
-        self._left = {
-            key: (self._round_s or workload.requests_in(key)) * arms for key in run.every_round()
-        }
+        self._round_s, self._workload = run.recipe.load.round_s, workload
+        self._entrants, self._is_search = run.recipe.entrants, bool(run.recipe.capacity)
+        self._left = self._work_of(run.every_round(), len(run.recipe.arms))
         self._total = sum(self._left.values())
         self._forget([finished.key for finished in run.history.rounds])
         self._left_at_start = sum(self._left.values())
         self._activity, self._requests, self._failed = "starting", 0, 0
         self._began: float | None = None
         self._begin_round()
+
+    def _work_of(self, rounds: list[RoundKey], arms: int) -> dict[RoundKey, float]:
+        return {key: (self._round_s or self._workload.requests_in(key)) * arms for key in rounds}
 
     def _begin_round(self) -> None:
         self._in_round, self._arm, self._arms_done = 0.0, "", 0
@@ -82,6 +84,18 @@ class PacedRecorder(Recorder):
         self._total -= spared
         self._left_at_start -= spared
 
+    def look_chosen(self, look: Look | None) -> None:
+        """Begin the count anew: how many looks are to come is not known."""
+        super().look_chosen(look)
+        if look:
+            self._left = self._work_of(look.round_keys(), len(look.arms))
+            self._total = sum(self._left.values())
+
+    def crashed(self, dropout: DropOut) -> None:
+        """Do not take it for an outage."""
+        super().crashed(dropout)
+        self._reached.pop(dropout.arm, None)
+
     def round_voided(self, key: RoundKey, reason: str, salt: str) -> None:
         """Take the round's progress back too."""
         super().round_voided(key, reason, salt)
@@ -95,4 +109,5 @@ class PacedRecorder(Recorder):
         if self._began and done > (0.05 * self._left_at_start if seconds_left else 0):
             seconds_left = left * (monotonic() - self._began) / done
         share_done = 1 - left / self._total if self._total else 0.0
+        seconds_left = None if self._is_search else seconds_left
         return Progress(self._activity, self._requests, self._failed, share_done, seconds_left)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from abreast.analysis.table import key_of
 from abreast.errors import AbreastError, EvidenceError, InputError
 from abreast.evidence import layout
 from abreast.evidence.digests import broken_digests
@@ -74,10 +75,11 @@ def resumable(job: Prepared, path: Path, today: Receipt, filled: list[Filled]) -
 def rounds_to_keep(stored: StoredRun) -> list[RoundFinished]:
     """Return the finished rounds, up to the first in which a server went down.
 
-    When a league's gateway goes down, that is its result.
+    When a league's gateway goes down, or an arm's service in a search, that is its result.
     """
-    entrants = stored.recipe.entrants
-    down = rounds_of_outages(record for record in stored.records() if record.arm not in entrants)
+    entrants, crashes = stored.recipe.entrants, stored.history.crashes
+    needed = (r for r in stored.records() if r.arm not in entrants and key_of(r) not in crashes)
+    down = rounds_of_outages(needed)
     return list(itertools.takewhile(lambda each: each.key not in down, stored.finished_rounds()))
 
 
@@ -87,7 +89,12 @@ def is_finished(stored: StoredRun, kept: list[RoundFinished], say: Callable[[str
     every_round = set(stored.every_round())
     was_sealed = bool(locate(folder, layout.DIGESTS) and locate(folder, layout.SUMMARY))
     changes = broken_digests(folder) if was_sealed else []
-    if was_sealed and {each.key for each in stored.finished_rounds()} >= every_round:
+    is_searching = stored.recipe.capacity and not stored.history.search_ended
+    if (
+        was_sealed
+        and not is_searching
+        and {each.key for each in stored.finished_rounds()} >= every_round
+    ):
         if changes:
             problem = f"this run is complete, but has changed since: {changes[0]}"
             raise EvidenceError(problem, place=str(folder), fix="Restore it, or start a new run.")

@@ -24,6 +24,7 @@ from abreast.records import ArmRound, RoundKey, RouterCounts, Stage
 from abreast.runner.dropouts import Entrants
 from abreast.runner.engines import Integrations, RouterMeter
 from abreast.runner.receipts import new_salt
+from abreast.runner.search import Search
 from abreast.runner.tapping import RunningTap
 from abreast.services.environment import HOW_TO_PASS
 from abreast.services.group import ServiceGroup
@@ -66,8 +67,9 @@ class Runner:
         has_precision: Callable[[str, int], bool],  # of a model and concurrency, so far
         dropped_out: Collection[str] = (),
         tap: RunningTap | None = None,
+        search: Search | None = None,
     ) -> None:
-        self._tap = tap
+        self._tap, self._search = tap, search
         self._context, self._recipe = context, context.source.recipe
         self._observer, self._stop = context.observer, context.stop
         self._integrations, self._services = integrations, services
@@ -91,7 +93,10 @@ class Runner:
         points: dict[tuple[str, int], list[RoundKey]] = {}
         for key in remaining:
             points.setdefault((key.model, key.concurrency), []).append(key)
-        if not (first_rounds := [rounds[0] for rounds in points.values()]):
+        later = [*points.values()]
+        if not later and (chosen := await self._chosen_rounds()):
+            later.append(chosen)
+        if not (first_rounds := [rounds[0] for rounds in later]):
             return
         async with contextlib.AsyncExitStack() as stack:
             play = await stack.enter_async_context(self._integrations.engine.open(self._context))
@@ -105,7 +110,7 @@ class Runner:
             for own in self._entrants.stacks.values():
                 await stack.enter_async_context(own)
             await self._try_later_models(first_rounds)
-            for rounds in points.values():
+            while rounds := later.pop(0) if later else await self._chosen_rounds():
                 async with self._open_arms(rounds[0], PROBES_PER_POINT) as arms:
                     for key in rounds:
                         if await self._is_needless(key):
@@ -114,6 +119,10 @@ class Runner:
                         await self._play_round(play, key, arms)
                 if not self._stop.reason:
                     await asyncio.to_thread(after_point)
+
+    async def _chosen_rounds(self) -> list[RoundKey]:
+        """Return the rounds that a search wants next, if any."""
+        return await self._search.next_rounds() if self._search and not self._stop.reason else []
 
     async def _is_needless(self, key: RoundKey) -> bool:
         """Tell whether the rounds before this one have given `precision_ms`."""
@@ -136,12 +145,14 @@ class Runner:
             arms: list[_OpenArm] = []
             async with self._saving_pages_if_cut_short(key, arms):
                 for route in self._routes:
-                    stop = self._entrants.stop_of(route.arm.name)
-                    if route.model.name == key.model and not stop.reason:
-                        stage: Stage = "load" if route.arm.name in self._kept else "start"
-                        arms.append(arm := await self._open_arm(route, key, stack, stop))
-                        await self._warm_up(key, arm, probes)
-                        await self._entrants.drop_failed(key, stage)
+                    if not (stop := self._stop_in(key, route)) or stop.reason:
+                        continue
+                    stage: Stage = "load" if route.arm.name in self._kept else "start"
+                    arms.append(arm := await self._open_arm(route, key, stack, stop))
+                    await self._warm_up(key, arm, probes)
+                    await self._entrants.drop_failed(key, stage)
+                    if self._search and stop.reason:  # before any load
+                        self._stop.request(stop.error or stop.reason)
             if self._entrants.all_out and self._is_first(key):
                 self._stop.request("no gateway could be started")
             for sender in (arm.sender for arm in arms):  # by what the later arms have shown
@@ -149,6 +160,14 @@ class Runner:
             if arms and self._stop.reason:
                 await self._save_pages(key, arms)  # they may tell why the warm-up failed
             yield arms
+
+    def _stop_in(self, key: RoundKey, route: Route) -> Stop | None:
+        """Return what ends a route's part in a round's point, or None if it has no part."""
+        if route.model.name != key.model:
+            return None
+        if self._search is None:
+            return self._entrants.stop_of(route.arm.name)
+        return self._stop.branch() if self._search.plays(key, route.arm.name) else None
 
     async def _open_arm(
         self, route: Route, key: RoundKey, stack: contextlib.AsyncExitStack, stop: Stop
@@ -191,7 +210,8 @@ class Runner:
         return self._kept[name]
 
     def _is_first(self, key: RoundKey) -> bool:
-        return (key.concurrency, key.round) == (self._recipe.load.concurrency[0], 0)
+        loads = self._recipe.load.concurrency
+        return (key.concurrency, key.round) == (min(loads) if self._search else loads[0], 0)
 
     async def _warm_up(self, key: RoundKey, arm: _OpenArm, probes: int) -> None:
         self._observer.activity(f"warming up {key.model} through {arm.sender.route.arm.name}")
@@ -244,6 +264,10 @@ class Runner:
             await self._look_for_deaths(arms)
             await self._entrants.drop_failed(key, "load")
             whole = not self._stop.reason
+            for arm in arms:
+                if self._search and whole and arm.stop.reason:
+                    reason = arm.stop.error.problem if arm.stop.error else arm.stop.reason
+                    self._search.crashed(key, arm.sender.route.arm.name, reason)
             await self._save_pages(key, arms)
         if whole:
             self._observer.round_finished(key, reports)

@@ -57,6 +57,7 @@ from abreast.runner.resuming import (
     set_false_start_aside,
 )
 from abreast.runner.rounds import Runner
+from abreast.runner.search import Search
 from abreast.runner.tapping import RunningTap
 from abreast.services.group import ServiceGroup
 
@@ -215,6 +216,7 @@ class _Attempt:
             lambda model, lanes: has_precision(StoredRun(folder.path), model, lanes),
             [*stored.history.dropouts, *self._missing],
             tap=RunningTap(context, job.recipe.tap, recorder.call) if job.recipe.tap else None,
+            search=Search(stored, recorder) if job.recipe.capacity else None,
         )
         finished = {each.key for each in stored.history.rounds}
         remaining = [key for key in stored.every_round() if key not in finished]

@@ -89,7 +89,8 @@ class Schedule:
             if number != lane:
                 yield Draw(number, trace)
             elif load.start_ratio == "anywhere":
-                entries = self._entries[concurrency]
+                # A search also plays loads between those that have entries.
+                entries = self._entries[min(n for n in self._entries if n >= concurrency)]
                 trace, turn = entries[(round_ * concurrency + lane) % len(entries)]
                 yield Draw(number, trace, entry=turn)
             else:

@@ -38,6 +38,8 @@ def sample_line(summary: Summary) -> str:
 
 def _in_agents(summary: Summary) -> str:
     """Say what the load is in real agents, if that is not simply its sessions."""
+    if summary.capacity:  # whose table says it, of the load that counts
+        return ""
     known = [(p.agents, p.concurrency) for p in summary.points if p.agents]
     if all(abs(agents / lanes - 1) <= _LIKE_ITS_LANES for agents, lanes in known):
         return ""

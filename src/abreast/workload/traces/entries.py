@@ -35,9 +35,11 @@ def schedule_of(recipe: Recipe, corpus: Corpus) -> Schedule:
         # A lane that entered more than a round before a request would not reach it.
         entries = _entries(recipe, turns, lead_s.clip(max=load.round_s))
         return Schedule(load, seed, count, dict.fromkeys(load.concurrency, entries))
+    low, high = min(load.concurrency), max(load.concurrency)
+    doubled = (min(low << n, high) for n in range(high.bit_length() + 1))
     by_rung = {
         lanes: _entries(recipe, turns, _counted_weights(lead_s, load.requests or 0, lanes))
-        for lanes in load.concurrency
+        for lanes in ({*doubled} if recipe.capacity else load.concurrency)
     }
     by_trace = np.split(np.roll(lead_s, -1), np.flatnonzero(turns["turn"] == 0)[1:])
     return Schedule(load, seed, count, by_rung, [paces_s.tolist() for paces_s in by_trace])
@@ -60,7 +62,8 @@ def _entries(
     """Return traces and turns. Every stretch of the list is stratified by prompt size."""
     by_size = np.argsort(turns["input_tokens"], kind="stable")
     ends = np.cumsum(weights[by_size])
-    steps = np.arange(min(recipe.load.rounds * max(recipe.load.concurrency), _MOST_ENTRIES))
+    needed = _MOST_ENTRIES if recipe.capacity else recipe.load.rounds * max(recipe.load.concurrency)
+    steps = np.arange(min(needed, _MOST_ENTRIES))
     points = (uniform(recipe.seed, "entry") + steps * _GOLDEN_STEP) % 1 * ends[-1]
     entered = turns[by_size[np.searchsorted(ends, points)]]
     return list(zip(entered["trace"].tolist(), entered["turn"].tolist(), strict=True))
