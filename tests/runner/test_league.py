@@ -2,15 +2,19 @@
 
 import json
 import shutil
+import signal
+import subprocess
 
+import psutil
 import pytest
-from support.command import read_lines, small_trace
+from support.command import ABREAST, read_lines, small_trace
 from support.league import gateway_file
+from support.lifecycle import wait_until
 
 import abreast
 
-# Its child holds 50 MiB, and each request costs 8 ms of CPU.
-_CHILD = "import time; kept = b'x' * (50 << 20); time.sleep(600)"
+# Four of its processes share 50 MiB, and each request costs 8 ms of CPU.
+_CHILD = "import os, time; kept = b'x' * (50 << 20); os.fork(); os.fork(); time.sleep(600)"
 _BUSY = "end = time.thread_time() + 0.008; any(time.thread_time() > end for _ in counter)"
 _STREAM = 'data: {"choices":[{"delta":{"content":"a"},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
 _REPLY = f"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{_STREAM}".encode()
@@ -69,7 +73,7 @@ def test_a_gateway_that_never_asks_the_upstream_is_quick_and_has_no_rank(played)
 def test_cpu_time_and_memory_are_those_of_all_of_a_gateways_processes(played):
     heavy, *_ = played.summary.league.standings
     assert 7 <= heavy.cpu_ms_per_request < 30
-    assert 60 < heavy.peak_memory_mib < 130
+    assert 55 < heavy.peak_memory_mib < 130
     assert {p.peak_memory_mib for p in played.summary.points if p.arm == "direct"} == {None}
 
 
@@ -93,3 +97,22 @@ def test_a_league_that_was_killed_goes_on_without_those_that_had_dropped_out(pla
     assert dropouts(summary) == dropouts(played.summary)
     assert [delay.pairs for delay in summary.league.standings[0].delays] == [16, 16]
     assert [path.read_text() for path in folder.glob("logs/*dying*.log")] == ["started\n"]
+
+
+@pytest.mark.real_stack  # a run of its own
+def test_ctrl_c_ends_the_checks_at_once_and_keeps_the_table(tmp_path):
+    (traces := tmp_path / "traces.jsonl").write_text(json.dumps(small_trace(turns=8, out=3)))
+    step = f"cd {tmp_path}; mkdir first || (touch second; sleep 600)"  # the checks' start hangs
+    gateway = gateway_file(tmp_path, "slow", prepare=[["sh", "-c", step]])
+    command = [*ABREAST, "league", gateway, "--quick", "--traces", traces, "--out", "run"]
+    with psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as league:
+        try:
+            wait_until((tmp_path / "second").exists)
+            started = league.children(recursive=True)
+            league.send_signal(signal.SIGINT)
+            printed, _ = league.communicate(timeout=30)
+        finally:
+            league.returncode is None and league.kill()
+    assert "slow adds " in printed
+    assert not psutil.wait_procs(started, timeout=30)[1]
+    assert abreast.verify(tmp_path / "run").standing == "confirmed"

@@ -22,9 +22,9 @@ class Gauge:
     def watching(self) -> Iterator[None]:
         """Take a reading of the block."""
         self.reading, loop = None, asyncio.get_running_loop()
-        # Finding the processes takes milliseconds, so it is not done while requests are timed.
+        # Finding the processes and their shared pages takes milliseconds, so it is done untimed.
         processes, cpu_before_s = self._survey()
-        peak = 0
+        peak, shared = 0, _counted_twice(processes)
         timer: asyncio.Handle
 
         def sample() -> None:
@@ -39,7 +39,8 @@ class Gauge:
         remaining, cpu_s = self._survey()
         # The time falls where a process has ended and nobody took over its count.
         if processes and remaining and cpu_s >= cpu_before_s:
-            peak = max(peak, _resident_bytes(remaining))
+            at_end = _resident_bytes(remaining) - _counted_twice(remaining)
+            peak = max(peak - shared, at_end)
             self.reading = Resources(cpu_s=round(cpu_s - cpu_before_s, 3), peak_memory_bytes=peak)
 
     def _survey(self) -> tuple[list[psutil.Process], float]:
@@ -61,4 +62,14 @@ def _resident_bytes(processes: list[psutil.Process]) -> int:
     for process in processes:
         with contextlib.suppress(psutil.Error):
             total += process.memory_info().rss
+    return total
+
+
+def _counted_twice(processes: list[psutil.Process]) -> int:
+    """Return what their resident sizes hold beyond their proportional ones, which Linux gives."""
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            memory = process.memory_full_info()
+            total += memory.rss - getattr(memory, "pss", memory.rss)
     return total
