@@ -19,6 +19,7 @@ TINY = (Path(__file__).parents[1] / "support/tiny_gateway.toml").read_text()
 MANUAL = Path(__file__).parents[2] / "docs/gateways.md"
 KEY = "not-a-real-key-4f9a1c7e"
 UNUSED = "http://127.0.0.1:9/v1"  # in recipes that are only read
+KEY_BY_ANOTHER_NAME = 'upstreams.chat.k = "{upstream_key}"\n' + TINY.replace('"-S"', '"{k}"')
 
 
 def recipe_with(folder, baseline=UNUSED, file=TINY, settings=None, **arm):
@@ -107,6 +108,7 @@ def test_a_failed_step_names_the_gateway_and_says_why(tmp_path):
         ("[", {}, "tiny.toml is not valid TOML"),
         (TINY.replace("[arm]", "[arm]\nowned = true"), {}, "a file cannot set `owned`"),
         (TINY.replace('"-S"', '"{upstream_key}"'), {}, "a command would show {upstream_key}"),
+        (KEY_BY_ANOTHER_NAME, {}, "a command would show {upstream_key}"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
 )
@@ -121,6 +123,24 @@ def test_it_is_not_the_baseline_nor_set_for_one_model(tmp_path):
     models = [{"name": "m", "arms": {"via": {"gateway": "nginx"}}}]
     with pytest.raises(InputError, match=r"models\[0\].arms.via.gateway"):
         load_recipe(recipe_with(tmp_path, settings={"models": models}))
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "variable"),
+    [("proxy", "http://127.0.0.1:9", "HTTPS_PROXY"), ("ca_file", "ca.pem", "SSL_CERT_FILE")],
+)
+def test_it_does_not_go_round_the_baselines_proxy_or_ca(tmp_path, setting, value, variable):
+    baseline = {"url": "https://127.0.0.1:9/v1", setting: value}
+    with pytest.raises(InputError, match=f"the baseline's `{setting}` does not reach a gateway"):
+        load_recipe(recipe_with(tmp_path, baseline))
+    told = via(recipe_with(tmp_path, baseline, service={"env": {variable: value}}))
+    assert told.arm.service.env[variable] == value
+
+
+def test_a_league_refuses_a_baseline_whose_service_moves_with_each_load(tmp_path):
+    baseline = {"url": "http://127.0.0.1:{port}/v1", "service": service()}
+    with pytest.raises(InputError, match=r"arms\[0\].service: a league's gateways outlast"):
+        load_recipe(recipe_with(tmp_path, baseline, settings={"league": {}}))
 
 
 def test_a_step_may_not_show_a_key_either(tmp_path, monkeypatch):

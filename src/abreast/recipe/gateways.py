@@ -21,6 +21,7 @@ from abreast.recipe.defaults import Document
 from abreast.recipe.model import Arm, GatewayFacts, Recipe, Service, Version
 from abreast.recipe.placeholders import map_strings, strings_in
 from abreast.recipe.places import Keys, SettingError
+from abreast.recipe.proxies import AUTO, NONE
 from abreast.recipe.routes import Route, routes_of
 from abreast.recipe.rules import check_service, check_url, with_sample_values
 
@@ -31,6 +32,8 @@ _MISPLACED = "a gateway cannot be set here"
 # Those of the baseline's settings that are about its own connection, and not about the work.
 _NOT_INHERITED = ("name", "url", "service", "ledger", "router_url", "proxy", "ca_file")
 _A_FILE_MAY_SET = ("model", "api_key_env", "headers", "extra_body", "ledger", "router_url")
+# The variables by which a gateway is told the same, such as HTTPS_PROXY and SSL_CERT_FILE.
+_ITS_OWN_WAY = {"proxy": re.compile("(?i)_PROXY$"), "ca_file": re.compile("CERT|CA_BUNDLE")}
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _MERGED = ("service", "env", "files", "headers", "headers_env", "extra_body")
 
@@ -120,8 +123,11 @@ def _parsed(document: Document, name: str, version: str) -> GatewayFile:
 
 
 def _refuse_key_in_commands(service: Service, keys: Keys) -> None:
-    commands = [service.command, service.gateway and service.gateway.prepare]
-    if any("{upstream_key}" in word for word in strings_in(commands)):
+    assert service.gateway
+    own = (blank for table in service.gateway.upstreams.values() for blank in table.items())
+    names = ["upstream_key", *(name for name, text in own if "{upstream_key}" in text)]
+    words = strings_in([service.command, service.version_command, service.gateway.prepare])
+    if any(f"{{{name}}}" in word for word in words for name in names):
         problem = "a command would show {upstream_key} to every user of this machine"
         raise SettingError(keys, problem, "Pass it in `env` or `files`.")
 
@@ -185,6 +191,11 @@ def check_gateways(recipe: Recipe) -> None:
         if route.upstream and service and service.gateway and not is_for_one_model:
             _refuse_key_in_commands(service, route.keys_of("service"))
             _check_route(route, route.upstream.arm, service.gateway)
+            _check_way(route, route.upstream, service)
+            if recipe.league and route.upstream.arm.service:
+                problem = "a league's gateways outlast the baseline's service, which would move"
+                fix = "Make it one of the [[services]]."
+                raise SettingError(route.upstream.keys_of("service"), problem, fix)
         elif route.arm.gateway or (service and service.gateway):
             raise SettingError(route.keys_of("gateway"), _MISPLACED, fix)
         elif route.arm.allow_exposed:
@@ -211,6 +222,16 @@ def _check_route(route: Route, baseline: Arm, facts: GatewayFacts) -> None:
     if arm.api not in taken:
         problem = f"{name} does not take `{arm.api}` for an upstream that speaks `{baseline.api}`"
         raise SettingError(keys, problem, f"Give the arm {_one_of(taken or facts.urls)}.")
+
+
+def _check_way(route: Route, baseline: Route, service: Service) -> None:
+    """Refuse a gateway that would go round the baseline's proxy, or lack its certificates."""
+    needs = {"proxy": baseline.arm.proxy not in (AUTO, NONE), "ca_file": baseline.arm.ca_file}
+    for setting, variable in _ITS_OWN_WAY.items():
+        if needs[setting] and not any(map(variable.search, service.env)):
+            problem = f"the baseline's `{setting}` does not reach a gateway"
+            fix = "Move it to a [tap], or set the gateway's variable for it in `service.env`."
+            raise SettingError(route.keys_of("gateway"), problem, fix)
 
 
 def _one_of(apis: Iterable[str]) -> str:
