@@ -99,6 +99,7 @@ class Record(Struct, kw_only=True, gc=False):
     mark: str | None = None  # as a `TapCall`'s
     sent_at: float | None = None  # the moment of sending, on a `TapCall`'s clock
     prompt_chars: int | None = None  # as a `TapCall`'s
+    reply_chars: int | None = None  # likewise
 
     @property
     def error_kind(self) -> str | None:
@@ -135,6 +136,7 @@ class TapCall(Struct, kw_only=True, gc=False, omit_defaults=True):
     mark: str | None = None
     request_bytes: int = 0  # of the body
     prompt_chars: int | None = None  # of the decoded prompt's texts, in bytes of UTF-8
+    reply_chars: int | None = None  # of the answer's text, without reasoning
 
     first_byte_at: float  # of the request
     last_byte_at: float | None = None
@@ -155,6 +157,12 @@ class TapCall(Struct, kw_only=True, gc=False, omit_defaults=True):
     cache_write_tokens: int | None = None
     long_cache_write_tokens: int | None = None
     output_tokens: int | None = None
+
+    @property
+    def is_billed(self) -> bool:
+        """A call that the upstream refused, or never got, is not."""
+        has_arrived = self.last_byte_at is not None and self.ending != "unreachable"
+        return has_arrived and (self.status or 0) < 400
 
     @property
     def usage(self) -> Usage | None:
@@ -229,7 +237,7 @@ class Resources(Struct, frozen=True, kw_only=True):
     """What an arm's own service used, with all its processes, while requests were measured."""
 
     cpu_s: float
-    peak_memory_bytes: int  # resident; a page that processes share counts in each
+    peak_memory_bytes: int  # resident; on Linux, a page that processes share counts once
 
 
 class DropOut(Struct, frozen=True, kw_only=True):

@@ -85,6 +85,16 @@ def test_the_screen_is_the_table_with_its_reasons_and_limits(mixed):
     assert mixed.stamp in words
 
 
+def test_the_screen_shows_a_gateway_that_starts_replies_soon_and_ends_them_late(tmp_path):
+    def change(record):
+        record.e2e_ms += 2000 * (record.arm == "dragging" and record.concurrency == 8)
+
+    made_up_league(tmp_path, {"dragging": 5, "queueing": 30}, change, sessions=1)
+    words = screen_of(abreast.summarise(tmp_path))
+    assert "queueing adds 240 ms, and dragging adds 2,040 ms to the last token." in words
+    assert "+2,040 ±0" in words
+
+
 def test_the_screen_counts_the_gateways_that_do_not_fit(tmp_path):
     load = {"concurrency": [1], "rounds": 2, "requests": 8}
     delays = {f"gateway-{n}": n for n in range(20)}
@@ -119,6 +129,53 @@ def test_with_a_tap_the_rank_is_by_the_hop(tmp_path):
     [delay] = standings(summary)["proxy"].delays
     assert delay.is_hop
     assert delay.ttft_ms.delta == pytest.approx(7, abs=0.01)
+
+
+def tapped_standing(folder, **changes):
+    summary = made_up_summary(folder, tapped(**changes), tap=TAP, league={})
+    return standings(summary)["proxy"]
+
+
+@pytest.mark.parametrize("count", [None, 0, 7])
+def test_what_a_gateway_says_of_usage_and_how_it_chunks_change_no_figure(tmp_path, count):
+    def gateway(record, call):
+        record.chunks, record.cached_tokens, record.output_tokens = 9, count and 0, count
+
+    found = tapped_standing(tmp_path, gateway=gateway)
+    assert (found.rank, found.cut_replies, found.cache_kept, found.extra_cost) == (1, 0, 1, 0)
+    assert found.delays[0].e2e_ms.delta == pytest.approx(0, abs=0.01)
+
+
+def test_a_lost_cache_shows_whatever_the_gateway_reports(tmp_path):
+    def gateway(record, call):
+        call.cached_tokens //= 2
+
+    found = tapped_standing(tmp_path, gateway=gateway)
+    assert (found.cache_kept, found.extra_cost) == (0.5, pytest.approx(5400 / 10_040))
+
+
+@pytest.mark.parametrize(
+    ("written", "chars", "reason", "faults"),
+    [
+        (21, 40, "stop", ["cut_replies"]),
+        (10, 40, "length", ["cut_replies"]),
+        (10, 40, "stop", []),
+    ],
+    ids=["text is lost", "the limit is lowered", "the model ends early"],
+)
+def test_a_reply_is_cut_only_by_the_gateways_doing(tmp_path, written, chars, reason, faults):
+    def gateway(record, call):
+        if (record.round, record.turn) == (1, 3):
+            call.output_tokens, call.reply_chars = written, 4 * written
+            record.reply_chars, record.finish_reason = chars, reason
+
+    assert tapped_standing(tmp_path, gateway=gateway).faults == faults
+
+
+def test_merged_chunks_without_usage_are_no_cut_where_there_is_no_tap(tmp_path):
+    merging = on("proxy", setting(output_tokens=None, chunks=9))
+    made_up_league(tmp_path, {"proxy": 1}, merging, sessions=1)
+    assert standings(abreast.summarise(tmp_path))["proxy"].rank == 1
 
 
 def test_growth_with_the_prompt_is_known_where_only_the_rounds_differ_in_size(tmp_path):

@@ -18,6 +18,7 @@ def call_of(record, in_ms=1.0, back_ms=0.5):
         api="chat",
         mark=record.mark,
         prompt_chars=record.prompt_chars,
+        reply_chars=record.reply_chars,
         streamed=True,
         first_byte_at=sent + in_ms / 1e3,
         last_byte_at=sent + in_ms / 1e3,
@@ -48,6 +49,7 @@ def tapped(gateway=lambda record, call: None, upstream=lambda record: None, step
         record.sent_at, record.total_ms = next(moments), record.e2e_ms + 1
         session = f"{record.arm}.{record.concurrency}.{record.round}.{record.session}"
         record.mark, record.prompt_chars = f"{session}-{record.turn}", 4 * record.input_tokens
+        record.reply_chars = 4 * (record.output_tokens or 0)
         call = call_of(record)
         calls = gateway(record, call) if record.arm == "proxy" else None
         return [record, *(calls if isinstance(calls, list) else [call])]

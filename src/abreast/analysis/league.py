@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from abreast.analysis import ratios
-from abreast.analysis.statistics import Floats, Mask, median, ratio, tidy
+from abreast.analysis.statistics import Floats, median, ratio, tidy
 from abreast.analysis.summary import (
     Comparison,
     Delay,
@@ -19,6 +19,7 @@ from abreast.analysis.summary import (
     Standing,
 )
 from abreast.analysis.table import Pairs, lengths_differ
+from abreast.analysis.tapped import MOST_UNJOINED
 from abreast.analysis.view import ArmView, RungView
 from abreast.evidence.stored import StoredRun
 
@@ -129,12 +130,14 @@ def _estimate(found: Difference) -> Estimate:
 
 
 def _cuts(pairs: Pairs) -> Floats:
-    """Return 1 where the arm's reply is the shorter, -1 where the baseline's is, and else 0."""
-    ours, theirs = pairs.arm, pairs.baseline
-    counted: Mask = (ours.output_tokens > 0) & (theirs.output_tokens > 0)
-    # Some gateways report no tokens, or 0. Then chunks have to tell.
-    lengths = [np.where(counted, side.output_tokens, side.chunks) for side in (theirs, ours)]
-    return np.asarray(np.sign(lengths[0] - lengths[1]) * lengths_differ(lengths[1], lengths[0]))
+    """Return 1 where the arm's reply was cut the shorter, -1 where the baseline's was, and else 0.
+
+    Chunks do not tell, since a gateway may merge them, and some gateways report 0 tokens.
+    """
+    ours, theirs = pairs.lengths()
+    was_free = np.where(ours < theirs, pairs.arm.ended_freely, pairs.baseline.ended_freely) == 1
+    is_cut = lengths_differ(ours, theirs) & (ours * theirs > 0) & ~was_free
+    return np.where(is_cut, np.sign(theirs - ours), 0.0)
 
 
 def _is_worse(signs: Floats, owned: bool) -> bool:
@@ -148,17 +151,37 @@ def _is_worse(signs: Floats, owned: bool) -> bool:
 
 def _cache_kept(pairs: Sequence[Pairs]) -> float | None:
     """Compare cached tokens, and not shares: a gateway that grows prompts has lost none by that."""
-    ours = sum(each.arm.cached_tokens.sum() for each in pairs)
-    theirs = sum(each.baseline.cached_tokens.sum() for each in pairs)
+    ours, theirs = _by_upstream(pairs, "upstream_cached_tokens") or (
+        sum(each.arm.cached_tokens.sum() for each in pairs),
+        sum(each.baseline.cached_tokens.sum() for each in pairs),
+    )
     return None if np.isnan(ours + theirs) else ratio(ours, theirs)
 
 
 def _extra_cost(arm: Sequence[ArmView], baseline: Sequence[ArmView]) -> float | None:
-    ours = theirs = 0.0
+    ours = theirs = unseen = 0.0
     for own, base in zip(arm, baseline, strict=True):
         if own.pairs:
             ours += ratios.bills(own.point, own.pairs.arm).sum()
             theirs += ratios.bills(base.point, own.pairs.baseline).sum()
             if (tap := own.point.tap) and (tap.retries or tap.added_calls):
-                ours += math.nan if tap.unseen_cost_usd is None else tap.unseen_cost_usd
-    return None if not theirs or math.isnan(ours + theirs) else tidy(round(ours / theirs - 1, 9))
+                unseen += math.nan if tap.unseen_cost_usd is None else tap.unseen_cost_usd
+    billed = _by_upstream([each.pairs for each in arm if each.pairs], "upstream_cost_usd")
+    if billed and billed[1]:
+        ours = theirs * billed[0] / billed[1]
+    extra = (ours + unseen) / theirs - 1 if theirs else math.nan
+    return None if math.isnan(extra) else tidy(round(extra, 9))
+
+
+def _by_upstream(pairs: Sequence[Pairs], column: str) -> tuple[float, float] | None:
+    """Total one of the tap's columns on both sides, unless too many pairs lack it.
+
+    A gateway may drop the upstream's counts, zero them or make its own, and is billed all the same.
+    """
+    both = [[getattr(side, column) for side in (each.arm, each.baseline)] for each in pairs]
+    sides = np.hstack([np.empty((2, 0)), *both])
+    is_known = ~np.isnan(sides).any(axis=0)
+    if not is_known.any() or is_known.mean() < 1 - 2 * MOST_UNJOINED:
+        return None
+    ours, theirs = sides[:, is_known].sum(axis=1)
+    return ours, theirs

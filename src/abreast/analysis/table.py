@@ -97,6 +97,10 @@ class Requests:
     hop_in_ms = _TapColumn()  # from sending until the tap had all of it
     added_chars = _TapColumn()  # of its prompt, beyond what abreast sent
     tap_ms = _TapColumn()  # the tap's own delay
+    upstream_cached_tokens = _TapColumn()  # these two whatever a gateway reports
+    upstream_cost_usd = _TapColumn()
+    delivered_tokens = _TapColumn()  # its output tokens, less the share of text that was lost
+    ended_freely = _TapColumn()  # the model stopped before its limit, and all its text arrived
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -183,6 +187,7 @@ class Requests:
 
 
 COLUMNS = [name for name, member in vars(Requests).items() if type(member) is _Column]
+TAP_COLUMNS = [name for name, member in vars(Requests).items() if type(member) is _TapColumn]
 
 
 @dataclass(frozen=True)
@@ -218,11 +223,17 @@ class Pairs:
 
     def unlike_lengths(self) -> Mask:
         """Tell where the replies differ in length. Without both counts, chunks have to tell."""
+        ours, theirs = self.lengths()
+        by_chunks = lengths_differ(self.arm.chunks, self.baseline.chunks)
+        return np.where(np.isnan(ours + theirs), by_chunks, lengths_differ(ours, theirs))
+
+    def lengths(self) -> tuple[Floats, Floats]:
+        """Return the arm's output tokens and the baseline's: by the tap, or else as reported."""
         ours, theirs = self.arm, self.baseline
-        return np.where(
-            np.isnan(ours.output_tokens + theirs.output_tokens),
-            lengths_differ(ours.chunks, theirs.chunks),
-            lengths_differ(ours.output_tokens, theirs.output_tokens),
+        is_unseen = np.isnan(ours.delivered_tokens + theirs.delivered_tokens)
+        return (
+            np.where(is_unseen, ours.output_tokens, ours.delivered_tokens),
+            np.where(is_unseen, theirs.output_tokens, theirs.delivered_tokens),
         )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from abreast.analysis.joining import MARKS, NONE, Spans, answers, stand_ins
 from abreast.analysis.statistics import Floats, known, tidy
 from abreast.analysis.summary import Tapped
-from abreast.analysis.table import PointKey, Requests, key_of
+from abreast.analysis.table import TAP_COLUMNS, PointKey, Requests, key_of, lengths_differ
 from abreast.evidence.stored import StoredRun
 from abreast.records import Record, TapCall
 
@@ -72,6 +72,8 @@ class _Request(NamedTuple):
     hung_up: Floats
     prompt_chars: Floats
     streamed: Floats
+    reply_chars: Floats
+    at_limit: Floats
 
 
 class _Call(NamedTuple):
@@ -83,6 +85,8 @@ class _Call(NamedTuple):
     streamed: Floats
     tap_ms: Floats
     cost_usd: Floats
+    reply_chars: Floats
+    cached_tokens: Floats
 
 
 _Rest = TypeVar("_Rest", _Request, _Call)
@@ -111,6 +115,7 @@ class TapJoin:
             (
                 *(*_marks(record.mark), sent, *tokens, record.ok, _number(record.output_tokens)),
                 *(row, ended, hung_up, _number(record.prompt_chars), streamed),
+                *(_number(record.reply_chars), record.finish_reason == "length"),
             )
         )
 
@@ -118,7 +123,7 @@ class TapJoin:
         """Put the tap's times in the points' columns, in place of any server's word."""
         calls, seen = self._calls(), {key: Seen() for key in points}
         for measured in points.values():
-            for name in (*_TIMES, "added_chars", "tap_ms"):
+            for name in {*_TIMES, *TAP_COLUMNS}:
                 measured.columns[name] = np.full(len(measured), np.nan)
         for (key, round_), requests in self._requests.items():
             _join(requests, calls.pop((key, round_), array("d")), points[key], seen[key])
@@ -145,13 +150,13 @@ class TapJoin:
                     *(*_marks(call.mark), began, *tokens, ok, _number(call.output_tokens)),
                     *(call.ended_at, call.status or 0, _number(call.prompt_chars), call.streamed),
                     *(_number(call.tap_ms), self._cost_usd(call, turn[0])),
+                    *(_number(call.reply_chars), call.usage.cache_read if call.usage else np.nan),
                 )
             )
         return found
 
     def _cost_usd(self, call: TapCall, key: PointKey) -> float:
-        """A call that the upstream refused, or never got, is not billed."""
-        if (call.status or 0) >= 400 or call.ending == "unreachable" or call.last_byte_at is None:
+        if not call.is_billed:
             return 0.0
         price, usage = self._run.prices.price(key.model, key.arm, call.served_model), call.usage
         return float(price.cost(usage)) if price and usage and price.covers(None, usage) else np.nan
@@ -164,12 +169,19 @@ def _join(ours: "array[float]", theirs: "array[float]", measured: Requests, seen
     c = answered[r := np.flatnonzero(is_measured & (answered != NONE))]
     # A stream that a gateway makes of a whole reply has no first token upstream to count from.
     first = np.where(call.streamed[c] < request.streamed[r], np.nan, calls.first[c])
+    written = calls.output_tokens[c]
+    lost_chars = np.maximum(0, call.reply_chars[c] - request.reply_chars[r])
+    delivered = written * (1 - lost_chars / np.maximum(1, call.reply_chars[c]))
     measured.take(request.row[r].astype(int)).overwrite(
         upstream_ttft_ms=1e3 * (first - calls.began[c]),
         upstream_e2e_ms=1e3 * (calls.last[c] - calls.began[c]),
         hop_in_ms=1e3 * (calls.began[c] - requests.began[r]),
         added_chars=call.prompt_chars[c] - request.prompt_chars[r],
         tap_ms=call.tap_ms[c],
+        upstream_cached_tokens=call.cached_tokens[c],
+        upstream_cost_usd=call.cost_usd[c],
+        delivered_tokens=delivered,
+        ended_freely=(1 - request.at_limit[r]) * ~lengths_differ(delivered, written),
     )
     is_due = is_measured & (requests.ok == 1)
     seen.joined += len(r)

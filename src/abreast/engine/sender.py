@@ -202,6 +202,7 @@ class Sender:
             record.in_flight = in_flight
             if self.route.tap:
                 record.mark, record.prompt_chars, record.sent_at = mark, chars, response.started
+                record.reply_chars = sum(map(len, reply.text))
             record.reply_text = "".join(reply.text) if self._keep_replies else None
             if terms.output_limit or planned.limit_is_cap:
                 record.planned_output_tokens = None

@@ -34,6 +34,7 @@ def decoded(seen: Seen) -> TapCall:
     reply = read_reply(response, api)
     call.streamed = "text/event-stream" in seen.reply_headers.get("content-type", "").lower()
     call.ok, call.served_model = reply.failure is None, reply.served_model
+    call.reply_chars = sum(map(len, reply.text))
     for count in ("input", "cached", "cache_write", "long_cache_write", "output"):
         setattr(call, f"{count}_tokens", getattr(reply, f"{count}_tokens"))
     if times := reply.token_times:

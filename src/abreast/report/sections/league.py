@@ -110,28 +110,36 @@ def _answer(summary: Summary, league: LeagueTable) -> str:
         words = f"{names} {'is fastest: it ' * (len(ranked) > 1)}adds {added} ms to the first token"
     if last not in best:
         words += f", and {last.arm} {number(last.delays[0].ttft_ms.delta)} ms"
-    # The rank is by the lightest load, so say what it leaves out.
-    worst = max(ranked, key=lambda each: each.delays[-1].ttft_ms.low or 0)
-    light, heavy = worst.delays[0].ttft_ms, worst.delays[-1]
-    if (heavy.ttft_ms.low or 0) > max(0, light.high or 0):
-        load, ms = _sessions(heavy.concurrency), number(heavy.ttft_ms.delta)
-        words += f". At {load}, {worst.arm} adds {ms} ms"
+    if harms := ", and ".join(_left_out_of_ranks(ranked)):
+        words += f". At {_sessions(last.delays[-1].concurrency)}, {harms}"
     unranked = [each.arm for each in league.standings if not each.rank]
     return f"{words}." + f" Not ranked: {first_few(unranked)}." * bool(unranked)
 
 
+def _left_out_of_ranks(ranked: list[Standing]) -> Iterator[str]:
+    """Name the worst at the heaviest load: to the first token, and to the last if that is worse."""
+    worst = max(ranked, key=lambda each: each.delays[-1].ttft_ms.low or 0)
+    light, heavy = worst.delays[0].ttft_ms, worst.delays[-1].ttft_ms
+    if (heavy.low or 0) > max(0, light.high or 0):
+        yield f"{worst.arm} adds {number(heavy.delta)} ms"
+    worst = max(ranked, key=lambda each: each.delays[-1].e2e_ms.low or 0)
+    if ((whole := worst.delays[-1].e2e_ms).low or 0) > max(0, heavy.high or 0):
+        yield f"{worst.arm} adds {number(whole.delta)} ms to the last token"
+
+
 def _delays(standings: list[Standing]) -> doc.Table:
     loads = [_sessions(delay.concurrency) for delay in standings[0].delays]
-    table = doc.Table(["gateway", "rank", *loads, "per 100k tokens", "last token"])
+    last_token = f"last token at {standings[0].delays[-1].concurrency:,}"
+    table = doc.Table(["gateway", "rank", *loads, "per 100k tokens", last_token])
     for each in standings:
-        lightest = each.delays[0]
+        heaviest = each.delays[-1]
         table.add(
             "",
             each.arm,
             str(each.rank) if each.rank else doc.Mark("fail", "none"),
             *(with_interval(delay.ttft_ms) + _star(delay) for delay in each.delays),
             _give_or_take(each.ms_per_100k_tokens),
-            _give_or_take(lightest.e2e_ms) + _star(lightest) * (lightest.e2e_ms.delta is not None),
+            _give_or_take(heaviest.e2e_ms) + _star(heaviest) * (heaviest.e2e_ms.delta is not None),
         )
     return table
 
@@ -153,9 +161,12 @@ def _legend(summary: Summary, league: LeagueTable) -> str:
     lightest = _sessions(league.standings[0].delays[0].concurrency)
     words = (
         f"Median ms that the hop adds to the first token, against {summary.points[0].arm} [95% "
-        f"interval]. Rank: one plus the number whose interval at {lightest} is wholly lower. The "
-        f"last two columns are at {lightest} too."
+        f"interval]. Rank: one plus the number whose interval at {lightest} is wholly lower. "
+        f"Per 100k tokens: at {lightest}."
     )
+    # Short rounds fill and drain, so the column's name alone would overstate its load.
+    if (lanes := league.standings[0].delays[-1].concurrency) > 1 and league.in_flight:
+        words += f" At {_sessions(lanes)}, a median of {league.in_flight:g} were in flight."
     if any(_star(delay) for each in league.standings for delay in each.delays):
         words += " * The hop is unknown, so the upstream's noise and queueing are in this figure."
     return words
@@ -200,12 +211,9 @@ def _limits(summary: Summary, league: LeagueTable) -> str:
     sizes = sorted(size for p in direct if p.sample and (size := p.sample.prompt_tokens.p50))
     median = f" (median prompt {span(sizes, count)} tokens)" if sizes else ""
     requests = span(sorted(point.requests for point in direct), count)
-    busiest = ""
-    if (lanes := direct[-1].concurrency) > 1 and league.in_flight:
-        busiest = f"; at {_sessions(lanes)}, a median of {league.in_flight:g} in flight"
     return (
         f"Limits: {cores}, shared by the gateways and abreast; {upstream}; {traces}{median}; "
-        f"{requests} requests at each load, in {facts.rounds} rounds{busiest}."
+        f"{requests} requests at each load, in {facts.rounds} rounds."
         + f" Class {summary.run_class}: {summary.stamp}."
         * bool(summary.stamp)
     )
