@@ -2,6 +2,7 @@
 
 `worst_case` says how many tokens that is, from what `probes` and later requests have shown. `watch`
 asks to extend the reservation of a stream that outgrows it, and closes the stream if that fails.
+With a tap, an arm is charged no less than its calls show, whatever its replies say.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from abreast.engine.worst_case import Size, Streamed, WorstSeen
 from abreast.pricing import SHARE_FOR_PROBES, Price
 from abreast.recipe.model import Budget
 from abreast.recipe.routes import Route
-from abreast.records import NOT_SENT, OVER_BUDGET, RAN_ON, Record, RouterCounts
+from abreast.records import NOT_SENT, OVER_BUDGET, RAN_ON, Record, RouterCounts, TapCall
 
 # How far a reply is taken to run past its limit while nothing has shown where it ends.
 ASSUMED_OVERRUN_TOKENS = 16_000
@@ -91,6 +92,19 @@ class _Classifiers:
         self.owed, self._requests, self._input_tokens = Amount(), 0, 0
 
 
+@dataclass(slots=True)
+class _Books:
+    """One route's requests in this try, beside the billed calls that a tap saw it make."""
+
+    requests: int = 0
+    committed: Amount = Amount()
+    calls: int = 0
+    called: Amount = Amount()
+    unseen: int = 0  # calls for each request that no reply shows: the highest mean, rounded up
+    most_at_once: Amount = Amount()  # that was reserved, since `unseen` is not 0
+    output_allowed: int = 0  # to the latest request
+
+
 class BudgetAccount:
     """A run's budget. A request is sent only if its worst case fits beside what is committed."""
 
@@ -112,10 +126,13 @@ class BudgetAccount:
         self._recipe_prices: dict[tuple[str, str], list[Price | None]] = {}
         self._seen: defaultdict[tuple[str, str], WorstSeen] = defaultdict(WorstSeen)
         self._classifiers: defaultdict[tuple[str, str], _Classifiers] = defaultdict(_Classifiers)
+        self._books: defaultdict[tuple[str, str], _Books] = defaultdict(_Books)
+        self._routes: dict[tuple[str, str], Route] = {}
 
     def foresee(self, routes: Sequence[Route], prices: Collection[Price]) -> None:
         """Note each route's prices: any model of its arm, or of `prices`, may answer on it."""
         for route in routes:
+            self._routes[route.key] = route
             on_its_arm = (other for other in routes if other.arm.name == route.arm.name)
             self._recipe_prices[route.key] = [
                 *(self._price_of(r, None) for r in on_its_arm),
@@ -163,14 +180,21 @@ class BudgetAccount:
         worst, keep_free = self._worst(route, size), self._shortfall
         if self._running_over:  # until it ends, nobody knows how long any of them may get
             keep_free += self._max_cost(route, 0, ASSUMED_OVERRUN_TOKENS) * (len(self._open) + 1)
+        if unseen := (books := self._books[route.key]).unseen:
+            # The unseen calls of those in flight, and all calls of as many that have just ended.
+            at_once = sum((each.held for each in self._open), worst).at_least(books.most_at_once)
+            keep_free += at_once * (unseen + 1 + unseen)
         if not (used := self._exceeds(self._committed + keep_free + worst)):
             allowance = Allowance(_most_output(route, size, seen), seen.tokens_per_byte)
             self._open.add(reserved := Reservation(route, size, allowance, worst))
-            self._commit(worst)
+            books.requests, books.output_allowed = books.requests + 1, allowance.tokens
+            books.most_at_once = at_once if unseen else books.most_at_once
+            self._commit(route, worst)
             return reserved
         if not self._open:
             need = f"{worst.tokens:,} tokens"
             need += f" or ${worst.usd:.6f}" if self._budget.usd else ""
+            need += f", besides what `{route.arm.name}` uses unseen" * bool(unseen)
             self._halt(f"the budget is spent: {used}, and the next request may take {need}")
         return None
 
@@ -247,9 +271,34 @@ class BudgetAccount:
                     f"`{model}` classifies on arm `{route.arm.name}` and has no price, so a budget "
                     "in dollars cannot be held; add it to [prices]"
                 )
-        self._commit(used - classifiers.owed)
+        self._commit(route, used - classifiers.owed)
         classifiers.learn(used)
         self._halt_if_overspent(f"the classifier of arm `{route.arm.name}` used more than before")
+
+    def charge_call(self, call: TapCall) -> None:
+        """Count a call that the tap saw, which may be a retry or a gateway's own."""
+        if not (call.api and call.is_billed):
+            return
+        route, books = self._routes[call.model, call.arm], self._books[call.model, call.arm]
+        price = self._price_of(route, call.served_model) if self._budget.usd else None
+        if (usage := call.usage) is None:
+            size = Size(call.request_bytes, books.output_allowed)
+            books.called += self._max_cost(route, size.input_tokens, size.output_limit)
+        elif price and price.covers(None, usage):
+            books.called += Amount(sum(usage), price.cost(usage))
+        else:
+            books.called += self._max_cost(route, sum(usage) - usage.output, usage.output)
+        books.calls += 1
+        if books.requests:
+            books.unseen = max(books.unseen, (books.calls - 1) // books.requests)
+        before = self._committed
+        self._commit(route, Amount())
+        # Those in flight are not waited for: one of them may be what a gateway keeps retrying.
+        if self._committed != before and (used := self._exceeds(self._committed)):
+            self._halt(
+                f"the budget is spent: {used} or reserved, since the tap saw arm "
+                f"`{route.arm.name}` use more than its replies show"
+            )
 
     def _used(self, reserved: Reservation, record: Record) -> Amount:
         route, classifiers = reserved.route, self._classifiers[reserved.route.key]
@@ -334,11 +383,15 @@ class BudgetAccount:
         self._settled.set()
 
     def _hold(self, reserved: Reservation, amount: Amount) -> None:
-        self._commit(amount - reserved.held)
+        self._commit(reserved.route, amount - reserved.held)
         reserved.held = amount
 
-    def _commit(self, change: Amount) -> None:
+    def _commit(self, route: Route, change: Amount) -> None:
+        books = self._books[route.key]
+        if (by_calls := change.at_least(books.called - books.committed)) != change:
+            change, books.unseen = by_calls, max(1, books.unseen)  # its replies may report too few
         if change != Amount():
+            books.committed += change
             self._committed += change
             self._observer.committed(self._committed.tokens, self._committed.usd)
 

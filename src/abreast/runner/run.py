@@ -32,7 +32,7 @@ from abreast.files.compression import AnyPath
 from abreast.recipe.load import RecipeFile, with_defaults_of
 from abreast.recipe.model import RunClass
 from abreast.recipe.portable import PATH_PREFIX
-from abreast.records import DropOut
+from abreast.records import DropOut, TapCall
 from abreast.report.formats import result_files
 from abreast.report.progress import Progress
 from abreast.runner.checks import check_all, unchecked
@@ -207,15 +207,22 @@ class _Attempt:
         for arm, why in self._missing.items():
             first = stored.every_round()[0]._asdict()
             recorder.dropped_out(DropOut(**first, arm=arm, stage="install", reason=why))
+        account = _account(stored, recorder, stop)
+
+        def on_call(call: TapCall) -> None:
+            if account:
+                account.charge_call(call)
+            recorder.call(call)
+
         runner = Runner(
             context,
             self._integrations,
             ServiceGroup(job.source, job.gateways, self._variables, recorder, stop, inherited),
-            _account(stored, recorder, stop),
+            account,
             provider.open_terms if provider else None,
             lambda model, lanes: has_precision(StoredRun(folder.path), model, lanes),
             [*stored.history.dropouts, *self._missing],
-            tap=RunningTap(context, job.recipe.tap, recorder.call) if job.recipe.tap else None,
+            tap=RunningTap(context, job.recipe.tap, on_call) if job.recipe.tap else None,
             search=Search(stored, recorder) if job.recipe.capacity else None,
         )
         finished = {each.key for each in stored.history.rounds}
