@@ -83,9 +83,9 @@ def test_waivers_excuse_only_what_they_name_and_a_needless_one_is_mentioned(gate
     ("fault", "name", "reason"),
     [
         (NO_EOS, "request.ignore_eos", "`ignore_eos` was dropped"),
-        (renaming("top_p", "topP"), "request.top_p", "`top_p` was renamed to `topP`, which is not"),
+        (renaming("top_p", "topP"), "request.top_p", "`top_p` was renamed to `topP`"),
         (renaming("ignore_eos", "x_ignore_eos"), "request.ignore_eos", "renamed to `x_ignore_eos`"),
-        (Fault(request=lambda b: b.update(seed=1)), "request.seed", "changed: `seed` arrived as 1"),
+        (Fault(request=lambda b: b.update(seed=1)), "request.seed", "changed from 4217 to 1"),
         (Fault(reply=("cached_tokens", "hits")), "usage.cache_read.whole", "renamed to `prompt_t"),
         (Fault("renames retry-after"), "fault.retry_after", "renamed to `x-upstream-retry-after`"),
         (Fault("own retry-after"), "fault.retry_after", "changed from 2 s to 60 s"),
@@ -154,6 +154,7 @@ def test_a_key_is_shown_only_as_its_variable_and_markup_stays_text(gateway, tmp_
 def test_curl_lines_send_the_same_bytes_to_an_upstream_that_is_served_alone(gateway, monkeypatch):
     monkeypatch.setenv("GATEWAY_KEY", KEY)
     fault = Fault("limits bodies", headers=lambda headers: keys.append(headers["authorization"]))
+    fault.request = lambda body: body.pop("system", None)
     keys, only = [], ["request.prompt", "latency.4mb"]
     report = gateway.check(fault, only=only, apis=["messages"], api_key_env="GATEWAY_KEY")
     prompt, large = report.gateways[0].checks
@@ -176,7 +177,10 @@ def test_curl_lines_send_the_same_bytes_to_an_upstream_that_is_served_alone(gate
     assert "\n" not in large.curl
     assert len(large.curl) < 1000
     assert all("Scripted reply" in text for text in printed)
-    assert arrivals[0]["body"] == json.loads(prompt.sent)
+    assert arrivals[0]["body"] == json.loads(prompt.arrived)
+    assert (
+        "naïve" in json.loads(prompt.sent)["system"][0]["text"] and "system" not in prompt.arrived
+    )
     assert 0 <= arrivals[1]["bytes"] - (4 << 20) < 20  # the gateway adds spaces
     assert set(keys) == {f"Bearer {KEY}"}
 

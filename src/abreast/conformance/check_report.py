@@ -140,7 +140,7 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
     if with_evidence:
         return [heading, *(_card(*group, open=group is groups[0]) for group in groups)]
     lines: list[tuple[str, str]] = [
-        (Mark(_mark(checks[0]).outcome, label), checks[0].reason) for label, checks in groups
+        (Mark(_mark(checks[0]).outcome, label), _with_harm(checks[0])) for label, checks in groups
     ]
     if failed[0].waived or not failed[0].curl:
         return [heading, Items(lines)]
@@ -149,6 +149,10 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
         "To run a curl line, serve the upstream with --serve."
     )
     return [heading, Items(lines), _details(failed[0], open=True), Paragraph(hint, "quiet")]
+
+
+def _with_harm(check: CheckResult) -> str:
+    return f"{check.reason.removesuffix('.')}. {check.harm}" if check.harm else check.reason
 
 
 def _alike(checks: list[CheckResult]) -> list[tuple[str, list[CheckResult]]]:
@@ -173,8 +177,20 @@ def _card(label: str, checks: list[CheckResult], open: bool) -> Details:
 
 def _details(check: CheckResult, *, open: bool = False) -> Details:
     evidence = {"Sent": check.sent, "Arrived": check.arrived, "To reproduce": check.curl}
-    blocks: Document = [Code(text, caption) for caption, text in evidence.items() if text]
+    blocks: Document = [Paragraph(check.harm)] if check.harm else []
+    if more := _more_defects(check):
+        blocks.append(Items([("Also", words) for words in more]))
+    blocks += (Code(text, caption) for caption, text in evidence.items() if text)
     return Details(f"{check.full_name}: {check.reason}", blocks, _mark(check), open)
+
+
+def _more_defects(check: CheckResult) -> list[str]:
+    """Describe each defect after the first, with its harm unless that has been told."""
+    harms = [defect.harm for defect in check.defects]
+    return [
+        f"{defect.problem}." + f" {defect.harm}" * (defect.harm not in harms[:index])
+        for index, defect in enumerate(check.defects)
+    ][1:]
 
 
 def _matrix(gateways: list[GatewayResult]) -> Document:
@@ -239,6 +255,11 @@ def _rest(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Document:
         (_listed(names) if len(names) <= 4 else f"{len(names)} checks", reason)
         for reason, names in untested.items()
     ]
+    reasons += (
+        (f"Not sent on {r.api}, since {r.upstream_api} has no", "; ".join(r.inexpressible))
+        for r in gateway.routes
+        if r.inexpressible
+    )
     passes: Document = [_details(check) for check in gateway.checks if check.outcome == "pass"]
     document: Document = [Heading(f"Not tested{suffix}"), Items(reasons)] if reasons else []
     if passes and with_evidence:
@@ -304,7 +325,8 @@ def write_logs(folder: Path, logs: Mapping[str, list[str]], clean: Callable[[str
 def _case(gateway: str, check: CheckResult) -> TestCase:
     outcome = "waived" if check.waived else "obstructed" if check.obstructed else check.outcome
     place, reason = f"{gateway}.{check.api}", "waived: " * check.waived + check.reason
-    return junit_case(place, check.name, reason, _JUNIT_RESULTS.get(outcome), evidence=check.curl)
+    evidence = " ".join(filter(None, [check.harm, *_more_defects(check), check.curl]))
+    return junit_case(place, check.name, reason, _JUNIT_RESULTS.get(outcome), evidence=evidence)
 
 
 @contextlib.contextmanager

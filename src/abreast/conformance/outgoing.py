@@ -3,8 +3,8 @@
 import json
 import secrets
 import shlex
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from abreast.conformance.upstream import marker
 from abreast.recipe.placeholders import VARIABLE
@@ -19,14 +19,10 @@ SHOW_REPLY = "-i"
 SHOW_ARRIVALS = "-o /dev/null --trace-time --trace-ascii - | grep 'Recv data'"
 SHOW_TIME = r"-o /dev/null -w '%{http_code} %{time_total} s\n'"
 
+OPENING = "[abreast-opening]"  # stands in a body for the words that choose the script
+
+_FIRST_TURN = [{"role": "user", "content": OPENING}]
 _FILLER, _GAP = "filler", "[abreast-filler]"
-
-
-class Text(NamedTuple):
-    """A turn of text."""
-
-    role: Literal["system", "user", "assistant"]
-    text: str
 
 
 class Call(NamedTuple):
@@ -37,13 +33,6 @@ class Call(NamedTuple):
     arguments: str
 
 
-class Result(NamedTuple):
-    """What a tool gave back."""
-
-    call_id: str
-    text: str
-
-
 class Tool(NamedTuple):
     """A tool's definition."""
 
@@ -52,31 +41,16 @@ class Tool(NamedTuple):
     parameters: Json
 
 
-Turn = Text | Call | Result
-
-
 @dataclass(frozen=True)
 class Request:
-    """A request. Its first turn is left to the sender, who names the script in it."""
+    """A request. Unless its fields say otherwise, it has one turn, which is `OPENING`."""
 
     script: str = "text"
     stream: bool = False
-    system: str = ""
     tools: tuple[Tool, ...] = ()
-    turns: tuple[Turn, ...] = ()
     fields: Json = field(default_factory=dict)  # of the body; None takes one out
     headers: dict[str, str] = field(default_factory=dict)
-    # Fields to add to a block, by its text, or by the name of its tool or the id of its call.
-    marks: dict[str, Json] = field(default_factory=dict)
     padded_to: int = 0  # bytes of body
-
-    def marked(self, block: Json, anchor: str) -> Json:
-        """Return a block with the fields that belong on it."""
-        return block | self.marks.get(anchor, {})
-
-    def content(self, text: str, kind: str) -> str | list[Json]:
-        """Return text as it is, or as a block of this kind if it has to carry a mark."""
-        return [self.marked({"type": kind, "text": text}, text)] if text in self.marks else text
 
 
 @dataclass(frozen=True)
@@ -130,13 +104,11 @@ class Outgoing:
 def _written(endpoint: Endpoint, request: Request, nonce: str) -> str:
     """Return a body, with the script's marker as its first turn."""
     opening = marker(request.script, nonce) + (f" {_GAP}." if request.padded_to else "")
-    turns = request.turns
-    if turns and isinstance(turns[0], Text) and turns[0].role == "user":
-        opening, turns = f"{opening} {turns[0].text}", turns[1:]
-    written = _WRITERS[endpoint.api](replace(request, turns=(Text("user", opening), *turns)))
+    written = _WRITERS[endpoint.api](request) | {"stream": request.stream or None}
     fields: Json = {"model": endpoint.model} | written | request.fields
     kept = {name: value for name, value in fields.items() if value is not None}
-    return json.dumps(kept, separators=(",", ":"))  # ASCII, which survives any terminal
+    body = json.dumps(kept, separators=(",", ":"))  # ASCII, which survives any terminal
+    return body.replace(OPENING, opening)
 
 
 def _with_variables(template: str) -> str:
@@ -150,73 +122,26 @@ def _with_variables(template: str) -> str:
 
 
 def _chat(request: Request) -> Json:
-    def message(turn: Turn) -> Json:
-        if isinstance(turn, Call):
-            function = {"name": turn.name, "arguments": turn.arguments}
-            call = {"id": turn.id, "type": "function", "function": function}
-            calls = [request.marked(call, turn.id)]
-            return {"role": "assistant", "content": None, "tool_calls": calls}
-        content = request.content(turn.text, "text")
-        if isinstance(turn, Result):
-            return {"role": "tool", "tool_call_id": turn.call_id, "content": content}
-        return {"role": turn.role, "content": content}
-
-    system = [Text("system", request.system)] if request.system else []
-    tools = [
-        request.marked({"type": "function", "function": t._asdict()}, t.name) for t in request.tools
-    ]
+    tools = [{"type": "function", "function": tool._asdict()} for tool in request.tools]
     return {
-        "messages": list(map(message, (*system, *request.turns))),
+        "messages": _FIRST_TURN,
         "tools": tools or None,
-        "stream": request.stream or None,
         "stream_options": {"include_usage": True} if request.stream else None,
         "max_completion_tokens": OUTPUT_LIMIT,
     }
 
 
 def _responses(request: Request) -> Json:
-    def item(turn: Turn) -> Json:
-        if isinstance(turn, Call):
-            called = {"call_id": turn.id, "name": turn.name, "arguments": turn.arguments}
-            return {"type": "function_call"} | called
-        content = request.content(turn.text, "input_text")
-        if isinstance(turn, Result):
-            return {"type": "function_call_output", "call_id": turn.call_id, "output": content}
-        return {"role": turn.role, "content": content}
-
-    # `instructions` is plain text, and takes no mark.
-    system = [Text("system", request.system)] if request.system in request.marks else []
-    return {
-        "input": list(map(item, (*system, *request.turns))),
-        "instructions": None if system else request.system or None,
-        "tools": [{"type": "function"} | tool._asdict() for tool in request.tools] or None,
-        "stream": request.stream or None,
-        "max_output_tokens": OUTPUT_LIMIT,
-    }
+    tools = [{"type": "function"} | tool._asdict() for tool in request.tools]
+    return {"input": _FIRST_TURN, "tools": tools or None, "max_output_tokens": OUTPUT_LIMIT}
 
 
 def _messages(request: Request) -> Json:
-    def message(turn: Turn) -> Json:
-        if isinstance(turn, Call):
-            use = {"type": "tool_use", "id": turn.id, "name": turn.name}
-            use["input"] = json.loads(turn.arguments)
-            return {"role": "assistant", "content": [request.marked(use, turn.id)]}
-        if isinstance(turn, Result):
-            result = {"type": "tool_result", "tool_use_id": turn.call_id, "content": turn.text}
-            return {"role": "user", "content": [request.marked(result, turn.text)]}
-        return {"role": turn.role, "content": request.content(turn.text, "text")}
-
     tools = [
-        request.marked({"name": name, "description": description, "input_schema": schema}, name)
+        {"name": name, "description": description, "input_schema": schema}
         for name, description, schema in request.tools
     ]
-    return {
-        "messages": list(map(message, request.turns)),
-        "system": request.content(request.system, "text") or None,
-        "tools": tools or None,
-        "stream": request.stream or None,
-        "max_tokens": OUTPUT_LIMIT,
-    }
+    return {"messages": _FIRST_TURN, "tools": tools or None, "max_tokens": OUTPUT_LIMIT}
 
 
 # Each returns a body without its model. A field that is None is left out.

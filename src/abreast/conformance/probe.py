@@ -5,6 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import Any, TypeVar, cast
 
 from abreast.conformance import strict_reader
 from abreast.conformance.outgoing import SHOW_REPLY, Endpoint, Outgoing, Request
@@ -22,6 +23,8 @@ API_NAMES: dict[Api, str] = {"chat": "chat", "responses": "Responses", "messages
 _SHORTEST_TIMEOUT_S = 6.0  # the longest script takes 5 s
 _NOT_NOW = (408, 429, 502, 503, 504, 529)
 _RECOVERY_S, _RECOVERY_POLL_S = 7.0, 0.5  # LiteLLM's cool-down is 5 s
+
+_Kept = TypeVar("_Kept")
 
 
 @dataclass
@@ -124,6 +127,7 @@ class Probe:
         self.api: Api = endpoint.api
         self.upstream_api: Api = endpoint.api  # until the first request tells
         self._shared: dict[str, asyncio.Task[Exchange]] = {}
+        self._kept: dict[object, Any] = {}
         self._client = Client(
             endpoint.url,
             {"user-agent": "abreast-check", "accept": "*/*"} | endpoint.headers,
@@ -184,6 +188,12 @@ class Probe:
         if (key := repr(request)) not in self._shared:
             self._shared[key] = asyncio.create_task(self.send(request))
         return await self._shared[key]
+
+    def kept(self, make: Callable[["Probe"], _Kept]) -> _Kept:
+        """Return what `make` makes of this probe, which is made once for all the checks."""
+        if make not in self._kept:
+            self._kept[make] = make(self)
+        return cast(_Kept, self._kept[make])
 
     def close(self) -> None:
         """Close the idle connections."""

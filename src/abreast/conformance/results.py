@@ -99,6 +99,7 @@ class ApiRoute(Struct, frozen=True, kw_only=True):
     model: str
     upstream_api: Api | None
     proxy: str | None = None  # the variable or setting that put an HTTP proxy in the path
+    inexpressible: list[str] = []  # what the upstream's API has no way to say, and was not sent
 
 
 class GatewayResult(Struct, frozen=True, kw_only=True):

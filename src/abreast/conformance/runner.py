@@ -9,7 +9,9 @@ from time import monotonic
 
 from msgspec.structs import asdict
 
+from abreast.conformance.agent_requests import inexpressible
 from abreast.conformance.checks import CHECKS, PHASES
+from abreast.conformance.harms import usual_harm
 from abreast.conformance.outgoing import Outgoing, Request
 from abreast.conformance.probe import API_NAMES, Exchange, Probe, Traffic
 from abreast.conformance.results import (
@@ -167,6 +169,7 @@ class _Run:
             reason=self._brief(finding.reason),
             sent=finding.sent and self._brief(finding.sent, _LONGEST_EVIDENCE),
             arrived=finding.arrived and self._brief(finding.arrived, _LONGEST_EVIDENCE),
+            harm=finding.harm or (usual_harm(name) if finding.outcome == "fail" else None),
             defects=tuple(map(self._shown, finding.defects[:_MOST_DEFECTS])),
         )
         waived = (shown.outcome == "fail" or shown.obstructed) and matches(self._waive, api, name)
@@ -192,6 +195,7 @@ def _route(probe: Probe, *, is_served: bool) -> ApiRoute:
         model=endpoint.model,
         upstream_api=upstream_api,
         proxy=endpoint.proxy.named_by if endpoint.proxy else None,
+        inexpressible=inexpressible(probe.api, probe.upstream_api),
     )
 
 

@@ -1,14 +1,23 @@
 """Does a request reach the upstream as it was sent, and so that its prompt cache can work?"""
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+import functools
 from typing import Any
 
-from abreast.conformance.outgoing import Call, Outgoing, Request, Result, Text, Tool
-from abreast.conformance.paths import at, compact, list_at, nested, parsed, text_at, walk
+from msgspec.structs import replace
+
+from abreast.conformance.agent_requests import agent_request, features_of
+from abreast.conformance.features import (
+    ANTHROPIC_MARKER,
+    FEATURES,
+    OPENAI_MARKER,
+    with_needs,
+)
+from abreast.conformance.outgoing import Request, Tool
+from abreast.conformance.paths import compact, list_at
 from abreast.conformance.probe import Check, Exchange, Probe
-from abreast.conformance.results import Finding, ObstructedError
+from abreast.conformance.results import Defect, Finding, ObstructedError
+from abreast.conformance.trials import Fault, Trial, Trials
 from abreast.serving.dialects import APIS
 from abreast.serving.neutral import Api, Json
 
@@ -31,146 +40,64 @@ LIST_FILES = Tool(
     "List a folder.",
     {"type": "object", "properties": {"folder": {"type": "string"}}},
 )
-SYSTEM = "You are a coding agent.\n\n  Keep naïve 日本語 as it is."
-CALL = Call("call_earlier", LIST_FILES.name, '{"folder":"lib"}')
-RESULT = Result(CALL.id, "one.py\ntwo.py")
-REMARK, QUESTION = Text("assistant", "There are two files."), Text("user", 'Open "one.py".\t')
 TOOLS = (WRITE_FILE, LIST_FILES)
-# A coding agent's request in small: it has every kind of block.
-CONVERSATION = Request(system=SYSTEM, tools=TOOLS, turns=(CALL, RESULT, REMARK, QUESTION))
 
-_ANTHROPIC, _OPENAI = "cache_control", "prompt_cache_breakpoint"
-_MARKERS: dict[str, Json] = {_ANTHROPIC: {"type": "ephemeral"}, _OPENAI: {"mode": "explicit"}}
-_LONG_LIFETIMES = {_ANTHROPIC: "1h", _OPENAI: "12h"}
-_OPENAI_APIS: tuple[Api, ...] = ("chat", "responses")
-
+_MARKERS = (ANTHROPIC_MARKER, OPENAI_MARKER)
 # Long enough for a clock in the prompt to tick, and for a gateway to store a reply.
 _BETWEEN_TURNS_S = 1.1
 _CONTEXT = 60  # characters around a difference
 
 
-@dataclass(frozen=True)
-class _Parameter:
-    """A parameter in each API that has it, as paths in the body and the values there.
-
-    The first is sent, and any may arrive. None stands for any value that is on.
-    """
-
-    thing: str
-    chat: Json | None = None
-    responses: Json | None = None
-    messages: Json | None = None
-    sent_on: tuple[Api, ...] = APIS
-    request: Request = field(default_factory=Request)
-
-    async def __call__(self, probe: Probe) -> Finding:
-        """Send it alone, and look for it."""
-        forms: dict[Api, Json] = {api: form for api in APIS if (form := getattr(self, api))}
-        probe.need_counterpart(self.thing, forms if probe.api in self.sent_on else ())
-        sent = next(iter(forms[probe.api].items()))
-        fields = self.request.fields | nested(*sent)
-        exchange = await probe.send(replace(self.request, fields=fields))
-        evidence, arrival = exchange.request_evidence(), exchange.arrivals[-1]
-        accepted = forms.get(arrival.api or probe.upstream_api, {})
-        if arrival.api == probe.api:  # only a translation may be approximate
-            accepted = {path: value for path, value in accepted.items() if value is not None}
-        without = Outgoing(probe.endpoint, self.request).shown_body
-        return _judge(sent, accepted, arrival.body, without, evidence)
-
-
-def _judge(
-    sent: tuple[str, Any], accepted: Json, body: Json, without: str, evidence: Finding
-) -> Finding:
-    sent_path, sent_value = sent
-    name = f"`{sent_path}`"
-    for path, value in accepted.items():
-        found = at(body, path)
-        if _is_on(found) if value is None else _same(found, value):
-            if (path, found) == sent:
-                return evidence.passed(f"{name} arrived")
-            return evidence.passed(f"{name} was renamed: it arrived as `{path}`: {compact(found)}")
-    for path in accepted:
-        if (found := at(body, path)) is not None:
-            return evidence.failed(f"{name} was changed: `{path}` arrived as {compact(found)}")
-    last_word = sent_path.rpartition(".")[2]
-    for path, found in walk(body):
-        # A value such as `true` could belong to anything, unless the name or the place is new.
-        is_new = f'"{path.rpartition(".")[2]}"' not in without
-        is_telling = not isinstance(found, bool) or last_word in path
-        if is_new and is_telling and _same(found, sent_value):
-            return evidence.failed(f"{name} was renamed to `{path}`, which is not read there")
-    return evidence.failed(f"{name} was dropped")
+async def _compared(check: str, probe: Probe) -> Finding:
+    """Report the share of the comparison of whole requests that one check answers for."""
+    trials = probe.kept(Trials)
+    own = [name for name in trials.features if FEATURES[name].check == check]
+    if not own:
+        _need_a_feature(check, probe)
+    survey = await trials.survey()
+    found = [(trial, fault) for trial in survey for fault in trial.faults if fault.check == check]
+    if not found:
+        if not (own := [name for name in own if any(name in trial.seen for trial in survey)]):
+            return Finding(reason="the part of the request that carries it was lost or refused")
+        # The check's own part, sent alone, makes evidence that can be read.
+        first = FEATURES[own[0]].requests[0]
+        alone = await trials.of(with_needs(*(f for f in own if first in FEATURES[f].requests)))
+        found = [(alone, fault) for fault in alone.faults if fault.check == check]
+        if not found:
+            shown = next(t for t in (alone, *survey) if not t.is_refused)
+            subject = ", ".join(FEATURES[name].thing for name in own)
+            return _evidence(shown).passed(f"intact, streamed and not: {subject}")
+    distinct: dict[object, list[tuple[Trial, Fault]]] = {}
+    for trial, fault in found:
+        distinct.setdefault(fault.identity, []).append((trial, fault))
+    first_seen, *others = distinct.values()
+    smallest, fault = await trials.smallest(*first_seen[0])
+    defects = [_saying_when(fault.defect, first_seen)]
+    defects += (_saying_when(seen[0][1].defect, seen) for seen in others)
+    return _evidence(smallest).failed_by(defects)
 
 
-def _same(found: Any, value: Any) -> bool:
-    if isinstance(value, float) and isinstance(found, float):
-        return abs(found - value) < 1e-6  # a gateway may keep it in 32 bits
-    if isinstance(value, list) and isinstance(found, str):
-        return value == [found]
-    return bool(found == value) and isinstance(found, bool) == isinstance(value, bool)
+def _need_a_feature(check: str, probe: Probe) -> None:
+    """End a check of something that the client's API lacks, or the upstream's."""
+    ours = features_of(probe.api, probe.upstream_api)
+    names = [name for name, feature in FEATURES.items() if feature.check == check]
+    name = next((name for name in names if name in ours), names[-1])
+    probe.need_counterpart(FEATURES[name].thing, [probe.api] if name in ours else [])
 
 
-def _is_on(value: Any) -> bool:
-    return bool(value) and value != "none" and at(value, "type") != "disabled"
+def _saying_when(defect: Defect, seen: list[tuple[Trial, Fault]]) -> Defect:
+    if any(not trial.is_streamed for trial, _ in seen):
+        return defect
+    return replace(defect, problem=f"{defect.problem}, only when streamed")
 
 
-def _alike(path: str, value: Any, apis: tuple[Api, ...] = APIS) -> _Parameter:
-    """Describe a parameter that these APIs write alike."""
-    chat, responses, messages = ({path: value} if api in apis else None for api in APIS)
-    return _Parameter(f"`{path}`", chat, responses, messages)
+def _evidence(trial: Trial) -> Finding:
+    exchange = trial.exchange
+    arrived = exchange.summary if trial.is_refused else compact(exchange.arrivals[-1].body)
+    return Finding(
+        sent=exchange.outgoing.shown_body, arrived=arrived, curl=exchange.outgoing.curl()
+    )
 
-
-_OUTPUT_LIMIT = _Parameter(
-    "output limit",
-    chat={"max_completion_tokens": 37, "max_tokens": 37},
-    responses={"max_output_tokens": 37},
-    messages={"max_tokens": 37},
-)
-_PARAMETERS = {
-    "output_limit": _OUTPUT_LIMIT,
-    "legacy_max_tokens": replace(
-        _OUTPUT_LIMIT,
-        thing="older name for its output limit",
-        chat={"max_tokens": 37, "max_completion_tokens": 37},
-        sent_on=("chat",),
-        request=Request(fields={"max_completion_tokens": None}),
-    ),
-    "stop": _Parameter("stop sequences", {"stop": ["HALT"]}, messages={"stop_sequences": ["HALT"]}),
-    "temperature": _alike("temperature", 0.375),
-    "top_p": _alike("top_p", 0.625),
-    "seed": _alike("seed", 4217, ("chat",)),
-    "reasoning_effort": _Parameter(
-        "reasoning effort",
-        chat={"reasoning_effort": "low"},
-        responses={"reasoning.effort": "low"},
-        messages={"output_config.effort": "low", "thinking": None},
-    ),
-    "thinking_budget": _Parameter(
-        "thinking budget",
-        chat={"reasoning_effort": None},
-        responses={"reasoning.effort": None},
-        messages={"thinking": {"type": "enabled", "budget_tokens": 1024}},
-        sent_on=("messages",),
-        request=Request(fields={"max_tokens": 1025}),
-    ),
-    "tool_choice": _Parameter(
-        "tool choice",
-        chat={"tool_choice": {"type": "function", "function": {"name": LIST_FILES.name}}},
-        responses={"tool_choice": {"type": "function", "name": LIST_FILES.name}},
-        messages={"tool_choice": {"type": "tool", "name": LIST_FILES.name}},
-        request=Request(tools=TOOLS),
-    ),
-    "parallel_tool_calls": _Parameter(
-        "switch for parallel calls",
-        chat={"parallel_tool_calls": False},
-        responses={"parallel_tool_calls": False},
-        messages={"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}},
-        request=Request(tools=TOOLS),
-    ),
-    # No API defines these two, and servers read such fields on all: translation is no excuse.
-    "ignore_eos": _alike("ignore_eos", True),
-    "unknown_field": _alike("abreast_new_field", {"level": 7919}),
-}
 
 _BETA_HEADERS: dict[Api, tuple[str, str]] = {
     "chat": ("openai-beta", "abreast=v1"),
@@ -196,124 +123,15 @@ async def _beta_header(probe: Probe) -> Finding:
     return evidence.failed(f"`{name}` {fate}")
 
 
-def _turns_of(body: Json) -> list[Any]:
-    """Return a request's messages, in any API."""
-    return list_at(body, "messages") or list_at(body, "input")
-
-
-def _texts(body: Json) -> Iterator[tuple[str, str]]:
-    """Yield each text of a request with the role that says it."""
-    system = {"role": "system", "content": body.get("system") or body.get("instructions")}
-    for turn in [system, *_turns_of(body)]:
-        role = text_at(turn, "role").replace("developer", "system")
-        yield from ((role, text) for _, text in walk(at(turn, "content")) if isinstance(text, str))
-
-
-def _objects(value: Any) -> list[Json]:
-    return [found for _, found in walk(value) if isinstance(found, dict)]
-
-
-async def _prompt(probe: Probe) -> Finding:
-    exchange = await probe.send(Request(system=SYSTEM, turns=(REMARK, QUESTION)))
-    evidence, texts = exchange.request_evidence(), _texts(exchange.arrivals[-1].body)
-    for wanted in [("system", SYSTEM), REMARK, QUESTION]:
-        if wanted not in texts:  # which consumes them, so the order counts too
-            return evidence.failed(f"the {wanted[0]} text was dropped, changed or moved")
-    return evidence.passed("system, assistant and user text arrived in order")
-
-
-async def _tools(probe: Probe) -> Finding:
-    exchange = await probe.send(Request(tools=TOOLS))
-    evidence = exchange.request_evidence()
-    arrived = {text_at(t, "name"): t for t in _objects(exchange.arrivals[-1].body.get("tools"))}
-    for name, description, schema in TOOLS:
-        if (tool := arrived.get(name)) is None:
-            return evidence.failed(f"the tool `{name}` was dropped or renamed")
-        if tool.get("description") != description:
-            return evidence.failed(f"the description of `{name}` was changed")
-        if tool.get("parameters", tool.get("input_schema")) != schema:
-            return evidence.failed(f"the schema of `{name}` was changed")
-    return evidence.passed("names, descriptions and schemas arrived")
-
-
-async def _tool_history(probe: Probe) -> Finding:
-    exchange = await probe.send(Request(tools=TOOLS, turns=(CALL, RESULT)))
-    evidence, blocks = exchange.request_evidence(), _objects(_turns_of(exchange.arrivals[-1].body))
-    call_ids = [
-        block.get("call_id") or block.get("id")
-        for block in blocks
-        if at(called := block.get("function", block), "name") == CALL.name
-        and (at(called, "input") or parsed(text_at(called, "arguments"))) == parsed(CALL.arguments)
-    ]
-    result_ids = [
-        block.get("tool_call_id") or block.get("tool_use_id") or block.get("call_id")
-        for block in blocks
-        if compact(RESULT.text) in compact(block)
-    ]
-    if not any(call_ids):
-        return evidence.failed("the earlier call was dropped or changed")
-    if not any(id and id in result_ids for id in call_ids):
-        return evidence.failed("the tool's result was dropped, changed or parted from its call")
-    return evidence.passed("the earlier call arrived with its result")
-
-
-@dataclass(frozen=True)
-class _Marker:
-    """A cache marker on the block that holds `anchor`, or on the request itself."""
-
-    position: str
-    anchor: str | None
-    openai_apis: tuple[Api, ...] = _OPENAI_APIS  # those whose own marker may stand there
-    long_lived: bool = False
-
-    async def __call__(self, probe: Probe) -> Finding:
-        # Chat clients of a Claude model write Anthropic's marker, and gateways carry it over.
-        if probe.api == "messages" or (probe.api, probe.upstream_api) == ("chat", "messages"):
-            probe.need_counterpart(f"`{_ANTHROPIC}`", ("messages", probe.api))
-            return await self.trace(probe, _ANTHROPIC)
-        probe.need_counterpart(f"`{_OPENAI}` on {self.position}", self.openai_apis)
-        return await self.trace(probe, _OPENAI)
-
-    async def trace(self, probe: Probe, key: str) -> Finding:
-        """Send the marker under this key, and look for it."""
-        marker = _MARKERS[key] | ({"ttl": _LONG_LIFETIMES[key]} if self.long_lived else {})
-        if self.anchor is None:
-            exchange = await probe.send(Request(fields={key: marker}))
-        else:
-            exchange = await probe.send(replace(CONVERSATION, marks={self.anchor: {key: marker}}))
-        evidence, subject = exchange.request_evidence(), f"`{key}` on {self.position}"
-        values = list(walk(exchange.arrivals[-1].body))
-        in_place = [v[key] for path, v in values if at(v, key) and self._is_at(path, v)]
-        if marker in in_place:
-            return evidence.passed(f"{subject} arrived")
-        if in_place:
-            return evidence.failed(f"{subject} was changed to {compact(in_place[0])}")
-        for path, found in values:
-            if found == marker:
-                return evidence.failed(f"{subject} was moved or renamed to `{path}`")
-        return evidence.failed(f"{subject} was dropped")
-
-    def _is_at(self, path: str, block: Json) -> bool:
-        if self.anchor is None or not path:
-            return self.anchor is None and not path
-        if self.anchor == CALL.id:  # its result names it too
-            return block.get("id") == CALL.id
-        is_tool = self.anchor == TOOLS[-1].name
-        return path.startswith("tools") == is_tool and compact(self.anchor) in compact(block)
-
-
-async def _anthropic_marker_on_chat(probe: Probe) -> Finding:
-    probe.need_counterpart(f"custom of passing `{_ANTHROPIC}` to a chat upstream", ("chat",))
-    return await _Marker("a user's text", QUESTION.text).trace(probe, _ANTHROPIC)
-
-
 async def _stable_prefix(probe: Probe) -> Finding:
-    first = await probe.send(CONVERSATION)
+    def turn(*features: str) -> Request:
+        wanted = with_needs("system", "call", *features)
+        return agent_request(probe.api, probe.upstream_api, wanted)[0]
+
+    first = await probe.send(turn("turns"))
     first.request_evidence()
     await asyncio.sleep(_BETWEEN_TURNS_S)
-    more = (Text("assistant", "It is empty."), Text("user", "Open the other."))
-    longer = replace(CONVERSATION, turns=(*CONVERSATION.turns, *more))
-    second = await probe.send(longer, first.outgoing.nonce)
+    second = await probe.send(turn("next_turn"), first.outgoing.nonce)
     evidence = second.request_evidence()._replace(curl=_in_turn(first, second))
     before, after = (_prompt_of(turn.arrivals[-1].body) for turn in (first, second))
     if after.startswith(before):
@@ -326,7 +144,8 @@ async def _stable_prefix(probe: Probe) -> Finding:
 
 def _prompt_of(body: Json) -> str:
     """Write a prompt in the order that it is cached in. The order of keys counts."""
-    parts = [body.get("tools"), body.get("system"), body.get("instructions"), *_turns_of(body)]
+    turns = list_at(body, "messages") or list_at(body, "input")
+    parts = [body.get("tools"), body.get("system"), body.get("instructions"), *turns]
     return "".join(compact(_unmarked(part)) for part in parts if part)
 
 
@@ -364,27 +183,10 @@ def _in_turn(first: Exchange, second: Exchange) -> str:
     return f"{first.outgoing.curl()}; sleep 2; {second.outgoing.curl()}"
 
 
-_POSITIONS = {
-    "tool": _Marker("a tool's definition", TOOLS[-1].name, ()),
-    "system": _Marker("the system prompt", SYSTEM),
-    "user": _Marker("a user's text", QUESTION.text),
-    "assistant": _Marker("an assistant's text", REMARK.text, ("chat",)),
-    "tool_call": _Marker("a tool call", CALL.id, ()),
-    "tool_result": _Marker("a tool's result", RESULT.text),
-    "top_level": _Marker("the request itself", None, ()),
-    "lifetime": _Marker("a user's text, with a long `ttl`,", QUESTION.text, long_lived=True),
-}
-
 CHECKS: dict[str, Check] = {
-    **{f"request.{name}": parameter for name, parameter in _PARAMETERS.items()},
+    **{f.check: functools.partial(_compared, f.check) for f in FEATURES.values()},
     "request.beta_header": _beta_header,
-    "request.prompt": _prompt,
-    "request.tools": _tools,
-    "request.tool_history": _tool_history,
-    **{f"cache.marker.{name}": marker for name, marker in _POSITIONS.items()},
-    "cache.marker.anthropic_on_chat": _anthropic_marker_on_chat,
-    "cache.key": _alike("prompt_cache_key", "session-4217", _OPENAI_APIS),
-    "cache.options": _alike("prompt_cache_options", {"mode": "explicit"}, _OPENAI_APIS),
     "cache.stable_prefix": _stable_prefix,
     "cache.own_replies": _own_cache,
 }
+CHECKS = dict(sorted(CHECKS.items(), key=lambda item: item[0].startswith("cache.")))
