@@ -64,6 +64,7 @@ def check(
 def serve_check_upstream(
     recipe: str | Path | None = None,
     *,
+    apis: Sequence[str] = (),
     gateways: Sequence[str] = (),
     upstream_port: int | None = None,
     upstream_host: str = "127.0.0.1",
@@ -73,14 +74,15 @@ def serve_check_upstream(
     """Serve the scripted upstream until interrupted, so that a check's curl line can be run.
 
     `show` gets one line of JSON for each request that arrives, and another for a reply that its
-    client left. With a recipe, its gateways are started too.
+    client left. With a recipe or a gateway's name, the gateways are started too, as `check` starts
+    them for these `apis`.
     """
     refuse_running_loop("serve_check_upstream")
     loaded, source = settings.CheckRecipe(gateways=()), settings.source_of("", Path.cwd(), "")
     chosen: list[settings.Gateway] = []
     if recipe is not None:
         with settings.naming_flags():
-            loaded, source = settings.load(Path(recipe))
+            loaded, source = settings.load(Path(recipe), apis)
             chosen = settings.choose(loaded, gateways, ())
     with source.locating_errors():
         rig = CheckRig(loaded, chosen, source, (upstream_host, upstream_port), gateway_of, say)

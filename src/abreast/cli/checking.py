@@ -77,9 +77,11 @@ def check(
     from abreast.conformance.check_report import check_report
     from abreast.report.document import printable_json
 
+    apis = [api for given in apis or () for api in given.split(",")]
     if serve:
         abreast.serve_check_upstream(
             None if target is None or "://" in target else target,
+            apis=apis,
             gateways=gateways or (),
             upstream_port=upstream_port,
             upstream_host=upstream_host,
@@ -94,7 +96,7 @@ def check(
         target,
         model=model,
         api_key_env=api_key_env,
-        apis=[api for given in apis or () for api in given.split(",")],
+        apis=apis,
         gateways=gateways or (),
         only=only or (),
         waive=waive or (),

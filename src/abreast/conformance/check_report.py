@@ -50,6 +50,7 @@ _LATENCY_NOTE = (
     "Through the gateway minus direct, until the end of a short reply or the first text of a "
     "stream: the median of interleaved pairs, with a 95% interval."
 )
+_MOST_IN_A_LINE = 4  # defects; the files have them all
 _RESULT = "check.json"
 _JUNIT_RESULTS = {"fail": Failure, "obstructed": Error, "waived": Skipped, "not tested": Skipped}
 
@@ -152,7 +153,10 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
 
 
 def _with_harm(check: CheckResult) -> str:
-    return f"{check.reason.removesuffix('.')}. {check.harm}" if check.harm else check.reason
+    if not check.harm:
+        return check.reason
+    more = "; ".join(defect.problem for defect in check.defects[1:_MOST_IN_A_LINE])
+    return f"{check.reason.removesuffix('.')}{more and f' ({more})'}. {check.harm}"
 
 
 def _alike(checks: list[CheckResult]) -> list[tuple[str, list[CheckResult]]]:
@@ -160,7 +164,7 @@ def _alike(checks: list[CheckResult]) -> list[tuple[str, list[CheckResult]]]:
     groups: dict[tuple[str, str, bool], list[CheckResult]] = {}
     for check in checks:
         name = "" if check.obstructed else check.name
-        groups.setdefault((name, check.reason, check.waived), []).append(check)
+        groups.setdefault((name, _with_harm(check), check.waived), []).append(check)
     labelled = []
     for (name, _, waived), group in groups.items():
         apis = ", ".join(dict.fromkeys(check.api for check in group))
