@@ -79,7 +79,8 @@ def said_by(role):
     return lambda body: [
         turn
         for turn in turns(body)
-        if turn.get("role") == role and "tool_use" not in json.dumps(turn)
+        if turn.get("role", "").replace("developer", "system") == role
+        and "tool_use" not in json.dumps(turn)
     ]
 
 
@@ -90,7 +91,7 @@ def capping(body):
 
 
 def forcing_auto(body):
-    if "name" in json.dumps(body.get("tool_choice")):
+    if '"name"' in json.dumps(body.get("tool_choice")):
         body["tool_choice"] = "auto"
 
 
@@ -125,8 +126,16 @@ REQUEST_FAULTS = {
     "request.temperature": dropping("temperature"),
     "request.top_p": dropping("top_p"),
     "request.seed": dropping("seed"),
-    "request.reasoning_effort": dropping("reasoning_effort", "reasoning", "output_config"),
-    "request.thinking_budget": dropping("thinking"),
+    "request.reasoning_effort": Fault(
+        request=lambda body: [
+            part.pop(name, None)
+            for part in list(objects(body))
+            for name in ("reasoning_effort", "effort")
+        ]
+    ),
+    "request.thinking_budget": Fault(
+        request=lambda body: body.get("thinking", {}).pop("budget_tokens", None)
+    ),
     "request.tool_choice": Fault(request=forcing_auto),
     "request.parallel_tool_calls": Fault(request=allowing_parallel),
     "request.ignore_eos": dropping("ignore_eos"),
@@ -134,13 +143,35 @@ REQUEST_FAULTS = {
     "request.beta_header": Fault(
         headers=lambda headers: [headers.pop(f"{v}-beta", None) for v in ("openai", "anthropic")]
     ),
-    "request.prompt": Fault(
+    "request.output_format": Fault(
         request=lambda body: [
-            turn.update(content=turn["content"].strip())
-            for turn in turns(body)
-            if isinstance(turn.get("content"), str)
+            holder.pop(name, None)
+            for holder in (body, body.get("text", {}), body.get("output_config", {}))
+            for name in ("response_format", "format")
         ]
     ),
+    "request.prompt": Fault(
+        request=lambda body: [
+            part.update(text=part["text"].strip())
+            for part in objects(turns(body))
+            if "text" in part
+        ]
+    ),
+    "request.images": Fault(
+        request=lambda body: [
+            part.update(content=part["content"][:1])
+            for part in turns(body)
+            if "image/png" in json.dumps(part)
+        ]
+    ),
+    "request.reasoning_history": Fault(
+        request=lambda body: [
+            part.pop(name, None)
+            for part in list(objects(turns(body)))
+            for name in ("reasoning_content", "encrypted_content", "signature")
+        ]
+    ),
+    "request.everything": Fault(request=lambda body: body.update(priority=1)),
     "request.tools": Fault(
         request=lambda body: [part.pop("enum", None) for part in list(objects(body))]
     ),
@@ -292,9 +323,9 @@ def test_a_faithful_gateway_passes_all_that_applies_whether_or_not_it_translates
     (translating,) = reports["translating"].gateways
     assert [route.upstream_api for route in translating.routes] == ["chat"] * 3
     reasons = {check.full_name: check.reason for check in translating.checks}
-    assert reasons["responses.request.output_limit"] == (
-        "`max_output_tokens` was renamed: it arrived as `max_tokens`: 37"
-    )
+    assert reasons["responses.request.output_limit"] == "intact, streamed and not: output limit"
+    assert "`is_error`" in translating.routes[2].inexpressible
+    assert translating.routes[0].inexpressible == []
 
 
 def test_a_slow_gateway_fails_by_about_its_delay(reports):

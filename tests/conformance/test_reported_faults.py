@@ -26,7 +26,7 @@ FAILURES = {
     "strip-strict": on("request.tools"),
     "strip-const": on("request.tools"),
     "index-gaps": {"messages.reply.grammar"},
-    "thinking-in-text": {"messages.reply.grammar"},
+    "thinking-in-text": {"messages.reply.grammar", "messages.reply.reasoning.streamed"},
     "double-start": {"messages.reply.grammar"},
 }
 

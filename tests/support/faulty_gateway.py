@@ -16,7 +16,7 @@ import aiohttp
 from aiohttp import web
 
 import abreast
-from support import translated_replies, translation
+from support import translated_replies, translated_requests
 
 _HOP_HEADERS = ("host", "content-length", "accept-encoding", "connection", "transfer-encoding")
 _ENDINGS = {
@@ -101,7 +101,7 @@ class Gateway:
         fault.headers(headers)
         target = fault.to or api
         if target != api:
-            body, path = translation.request(api, target, body), translation.PATHS[target]
+            body, path = translated_requests.to_chat(api, body), "chat/completions"
         retries = has("retries") or has("announces retries") or has("retries a 429")
         for _ in range(3 if retries else 1):
             answer = await self._client.post(f"{route.upstream}/{path}", json=body, headers=headers)

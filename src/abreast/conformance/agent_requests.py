@@ -278,14 +278,16 @@ def _messages(_: Api) -> Json:
     }
 
 
-_TEMPLATES = {"chat": _chat, "responses": _responses, "messages": _messages}
+@functools.cache
+def _template(api: Api, upstream: Api) -> Json:
+    return {"chat": _chat, "responses": _responses, "messages": _messages}[api](upstream)
 
 
 def agent_request(
     api: Api, upstream: Api, features: frozenset[str], *, stream: bool = False
 ) -> tuple[Request, dict[Path, str]]:
     """Return a request with just these features, and the feature at each path of its body."""
-    fields, tags = untagged(_TEMPLATES[api](upstream), (features | {ALWAYS}).__contains__)
+    fields, tags = untagged(_template(api, upstream), (features | {ALWAYS}).__contains__)
     return Request(stream=stream, fields=fields), tags
 
 
@@ -302,7 +304,7 @@ def features_of(api: Api, upstream: Api) -> tuple[str, ...]:
                 yield from tags(item)
 
     # The output limit that all share names a budget, which only Messages can set.
-    written = set(tags(_TEMPLATES[api](upstream))) - ({"budget"} if api != "messages" else set())
+    written = set(tags(_template(api, upstream))) - ({"budget"} if api != "messages" else set())
     return tuple(name for name in FEATURES if name in written)
 
 

@@ -40,6 +40,8 @@ def changes(
     """
 
     def between(old: Any, new: Any, path: Path) -> Iterator[Change]:
+        if old == new and repr(old) == repr(new):  # to Python, 1 is True and keys have no order
+            return
         if isinstance(old, dict) and isinstance(new, dict):
             pairs, ordered = {key: key for key in old if key in new}, keys_in_order(path)
             old_keys, new_keys = list(old), list(new)

@@ -1,5 +1,6 @@
 """The features of an agent's request: which check answers for each, and which go together."""
 
+import functools
 from typing import NamedTuple
 
 from abreast.serving.neutral import Api
@@ -71,7 +72,9 @@ FEATURES: dict[str, Feature] = {
     "strict": Feature("request.tools", "`strict`", needs=_TOOLS),
     "edit_tool": Feature("request.tools", "second tool", needs=_TOOLS),
     **_keywords("const", "enum", "anyOf", "oneOf", "$ref", "pattern", "minimum", "$schema"),
-    "custom_tool": Feature("request.tools", "free-text tool that its servers share", (REASONING,), _TOOLS),
+    "custom_tool": Feature(
+        "request.tools", "free-text tool that its servers share", (REASONING,), _TOOLS
+    ),
     "tool_choice": Feature("request.tool_choice", "tool choice", (SAMPLING,), _TOOLS),
     "one_call": Feature(
         "request.parallel_tool_calls", "switch for parallel calls", (REASONING,), _TOOLS
@@ -118,6 +121,7 @@ FEATURES: dict[str, Feature] = {
 }
 
 
+@functools.cache
 def with_needs(*names: str) -> frozenset[str]:
     """Return these features and all that they need."""
     return frozenset(names).union(*(with_needs(*FEATURES[name].needs) for name in names))
