@@ -109,6 +109,7 @@ def whole_recipe(folder):
         models=[{"name": "m", "arms": {"second": arm()}}],
         services=[talkative(folder / "spy.jsonl", name="echo")],
         gates=[{"metric": "failed", "max": 99}],
+        tap={"url": f"{SHARED}/v1"},
     )
     return path, tomllib.loads(path.read_text())
 
@@ -151,6 +152,7 @@ def test_no_planted_key_is_stored_shown_or_published(tmp_path):
     for arm in (document["arms"][0], document["models"][0]["arms"]["second"]):
         del arm["router_url"]  # a run would not start without Switchyard's pages there
         del arm["proxy"]  # nor without a proxy
+    del document["tap"]["proxy"]
     keys += [comment := drawn("", 12)(chance), inherited := drawn("", 12)(chance)]
     path.write_text(f"# {comment}\n{tomlkit.dumps(document)}")
     run = run_recipe(path, env={"CACHE_PW": inherited, "PLAIN": inherited})

@@ -30,9 +30,7 @@ class Seen(msgspec.Struct, gc=False):
     target: bytes = b""
     headers: dict[str, str] = {}
     body: list[bytes] = []
-    held_s: float = (
-        0.0  # how long the request's bytes lay unread, which may have held its sender up
-    )
+    held_s: float = 0.0  # how long the request's bytes lay unread, which may hold its sender up
     reply_headers: dict[str, str] = {}
     reply: list[tuple[float, float, bytes]] = []  # when each piece left, and how long it was held
     size: int = 0
