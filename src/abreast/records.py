@@ -20,7 +20,7 @@ RAN_ON = "ran_on"  # the note on a probe that abreast closed, as it had run far 
 
 
 class RoundKey(NamedTuple):
-    """A round, which every arm plays."""
+    """A round, which every arm plays. In an open loop, `concurrency` numbers the rates."""
 
     model: str
     concurrency: int
@@ -279,6 +279,7 @@ class ArmRound(Struct, frozen=True, kw_only=True):
 
     arm: str
     abandoned_turns: int = 0  # never sent, after a context overflow or a timeout
+    unsent: int = 0  # due in an open loop, and still held back when the grace period ended
     throttled_s: float = 0.0  # time during which at least one request was held back
     loop_lag_p90_ms: float | None = None
     loop_lag_max_ms: float | None = None

@@ -98,7 +98,10 @@ class Analysis:
                 key = PointKey(model.name, arm.name, lanes)
                 price = run.prices.price(model.name, arm.name, None)
                 route, proxy = self.routes[key[:2]], proxies.get(key[:2])
-                self.points[key] = PointData(key, route, price, run.receipt.dataset, proxy, count)
+                pace = recipe.load.level(lanes).rate, recipe.load.round_s
+                self.points[key] = PointData(
+                    key, route, price, run.receipt.dataset, proxy, count, *pace
+                )
         self.warmup = Tally()
         self.served: dict[str | None, int] = {None: UNNAMED}  # the numbers in that column
         self.plays: dict[tuple[str, str], int] = {}  # those in `play`, by session and stream

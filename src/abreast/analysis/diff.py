@@ -45,6 +45,7 @@ class FigureDiff(Struct, frozen=True, kw_only=True):
     model: str
     arm: str
     concurrency: int
+    rate: float | None = None
     metric: str
     first: float | None
     second: float | None
@@ -93,6 +94,8 @@ def diff_runs(
         _figure_diff(name, figure, sure, None if judged is None else judged.get(name, Judgement()))
         for name, figure in both.items()
     ]
+    rates = {p.concurrency: p.rate for _, summary in (first, second) for p in summary.points}
+    figures = [replace(each, rate=rates[each.concurrency]) for each in figures]
     if are_searches:
         capacities = [*_capacity_diffs(first[1], second[1], regression=regression)]
         figures, unjudged = capacities + figures, (c for c in capacities if c.verdict == "invalid")

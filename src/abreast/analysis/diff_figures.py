@@ -115,7 +115,7 @@ class RunSeries:
         }
 
     def _own(self, point: Point) -> dict[str, Series]:
-        sent = self._measured(point)
+        sent = self.analysis.points[key_of(point)].waited
         good, millions = sent.succeeded(), (sent.input_tokens + sent.output_tokens) / 1e6
         usd = np.nan_to_num(bills_or_bounds(point, sent))  # a failure may have no usage
         found = {
@@ -150,7 +150,7 @@ class RunSeries:
 
     def _further_own(self, point: Point) -> dict[str, Series]:
         """Its error rate counts empty replies too."""
-        sent = self._measured(point)
+        sent = self.analysis.points[key_of(point)].waited
         good = sent.succeeded()
         usd = bills_or_bounds(point, good)
         return {

@@ -11,6 +11,7 @@ from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats, median
 from abreast.analysis.summary import LedgerCheck
 from abreast.analysis.table import Requests
+from abreast.levels import Level
 
 SMALLEST_SLOWDOWN_MS = {"ttft_ms": 5.0, "tpot_ms": 0.5}
 SLOWDOWN, PLAIN_SLOWDOWN = 1.5, 2.5
@@ -24,13 +25,13 @@ class Slowdown(NamedTuple):
     metric: str
     quiet_ms: float
     busy_ms: float
-    quiet_concurrency: int  # the lightest rung's, which is judged by its own quiet moments
+    quiet_level: Level  # the lightest rung's, which is judged by its own quiet moments
 
 
 class Queueing(NamedTuple):
     """The baseline's requests slow each other down."""
 
-    since: int  # the lightest concurrency at which they do
+    since: Level  # the lightest load at which they do
     slowdown: Slowdown | None  # None if only a lighter rung shows it: more load ends no queue
 
 
@@ -45,14 +46,15 @@ class RungFacts(NamedTuple):
 def facts_by_rung(analysis: Analysis, ledgers: list[LedgerCheck]) -> Iterator[RungFacts]:
     """Yield the facts of each rung, in the order of `Analysis.rungs`."""
     lightest: dict[str, PointData] = {}
-    queued_since: dict[str, int] = {}
+    queued_since: dict[str, Level] = {}
     for rung in (rungs := analysis.rungs()):
         model, _, concurrency = rung[0].key
+        level = Level(concurrency, rung[0].rate)
         reference, queueing = lightest.setdefault(model, rung[0]), None
         if (rung[0].measured.succeeded().in_flight > 1).any():
             slowdown = _slowdown(rung[0], reference, len(rungs))
             if slowdown or model in queued_since:
-                queueing = Queueing(queued_since.setdefault(model, concurrency), slowdown)
+                queueing = Queueing(queued_since.setdefault(model, level), slowdown)
         yield RungFacts(rung, queueing, ledgers)
 
 
@@ -72,7 +74,7 @@ def _slowdown(baseline: PointData, lightest: PointData, rungs: int) -> Slowdown 
             continue
         tries = len(SMALLEST_SLOWDOWN_MS) * rungs
         if beyond_chance(np.log(in_company / alone), rounds, np.log(PLAIN_SLOWDOWN), tries):
-            return Slowdown(metric, before, after, lightest.key.concurrency)
+            return Slowdown(metric, before, after, Level(lightest.key.concurrency, lightest.rate))
     return None
 
 

@@ -32,7 +32,7 @@ def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = 
     arms: list[ArmView] = []
     round_s = analysis.run.recipe.load.round_s
     commons = answered_by_all(
-        [data.measured for data in rung.arms], [*map(analysis.has_say, rung.arms)]
+        [data.waited for data in rung.arms], [*map(analysis.has_say, rung.arms)]
     )
     for data, common in zip(rung.arms, commons, strict=True):
         pairs = None if data is baseline else pair(baseline.measured, data.measured)
@@ -78,11 +78,12 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
     tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
     used = {round_: each.resources for round_, each in data.finished.items() if each.resources}
     gauged = int(np.isin(measured.round, [*used]).sum())
-    relay = None
+    relay, waited = None, data.waited.succeeded()
     if (added := distribution(measured.relay_ms)).count:
         relay = summary.Relay(added_ms=added, slot_wait_ms=distribution(measured.throttled_ms))
     return Point(
         **data.key._asdict(),
+        rate=data.rate,
         rounds=len(reports),
         measured_s=tidy(measured_s),
         sessions=sessions if sessions or not measured else None,
@@ -95,9 +96,9 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
         failed_priming=data.failed_priming,
         playing_lanes=None if round_s else ratio(_lane_seconds(measured), measured_s),
         served_models=dict(data.served_models.most_common()),
-        ttft_ms=distribution(good.ttft_ms),
+        ttft_ms=distribution(waited.ttft_ms),
         tpot_ms=tpot,
-        e2e_ms=distribution(good.e2e_ms),
+        e2e_ms=distribution(waited.e2e_ms),
         longest_stall_ms=distribution(good.longest_stall_ms),
         output_tokens_per_s=ratio(total(good.output_tokens), measured_s),
         output_tokens_per_s_per_user=ratio(1000, tpot.p50),
@@ -123,6 +124,19 @@ def _point(data: PointData, rung: RungFacts, round_s: float | None, *, buffers: 
         cpu_ms_per_request=ratio(1000 * sum(each.cpu_s for each in used.values()), gauged),
         peak_memory_mib=_worst([tidy(each.peak_memory_bytes / 2**20) for each in used.values()]),
         tap=data.tap.counts() if data.tap else None,
+        open_loop=_open_loop(data) if data.rate else None,
+    )
+
+
+def _open_loop(data: PointData) -> summary.OpenLoop:
+    measured, corpus = data.measured, data.dataset.totals.get(data.key.model)
+    played = int(np.isin(measured.round, [*data.finished]).sum())
+    sessions = played * corpus.traces / corpus.requests if corpus else None
+    return summary.OpenLoop(
+        late_ms=distribution(np.maximum(0.0, measured.sent_s - measured.due_s) * 1000),
+        sent_ttft_ms=distribution(measured.succeeded().ttft_ms),
+        unsent=sum(report.unsent for report in data.finished.values()),
+        played_rate=ratio(sessions, len(data.finished) * (data.round_s or 0)),
     )
 
 
@@ -181,6 +195,7 @@ def _comparison(arm: Point, baseline: Point, pairs: Pairs, rung: RungFacts) -> C
     has_tpot = baseline.tpot_ms.count and arm.tpot_ms.count
     comparison = Comparison(
         **key_of(arm)._asdict(),
+        rate=arm.rate,
         baseline=baseline.arm,
         pairs=len(pairs),
         failed_pairs=pairs.failed,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
+from abreast.analysis.findings.open_loop import held_ms
 from abreast.analysis.metrics import COMPARISON_METRICS, ends_of, figure_at, metric_of
 from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.routing import has_classifier
@@ -21,6 +22,7 @@ FEWEST_PAIRS = 30  # with fewer, even a harm to every third request may go unnam
 _COSTS_OF_ANSWERS = re.compile(r"\b(cost_usd|usd_per_million_tokens|usd_per_session)\b(?!\.pairs)")
 _COSTS_WITH_CLASSIFIER = re.compile(r"\b(usd_per_correct|usd_per_rollout|cost_ratio)\b")
 _LATENCY = re.compile(r"((?:hop_\w+|ttft|e2e|tpot|longest_stall)_ms)\.(?!count|pairs)")
+_OWN_WAIT = re.compile(r"(paired\.)?(ttft|e2e)_ms\.(?!count)")
 # A failure's latency, and the least that a mean or a percentile which it touches can come to.
 # Infinity would turn those into NaN.
 _NEVER_MS, _UNBOUNDED_MS = 1e30, 1e15
@@ -42,6 +44,7 @@ def judge_gates(
             for arm in rung.arms
             if (subject := arm.comparison if metric_of(gate) in COMPARISON_METRICS else arm.point)
             if all(part in (None, own) for part, own in zip(wanted, arm.data.key, strict=True))
+            if gate.rate in (None, arm.point.rate)
         ]
         unmatched = GateResult(kind="recipe", name=name, passed=False, message="matches nothing")
         yield from matched or [unmatched]
@@ -89,7 +92,12 @@ def _judge_figure(
     failures, counted = 0, ""
     if gate.max is not None and (latency := _LATENCY.match(metric)):
         subject, failures = _with_failures(subject, arm, latency[1])
-        counted = f" with its {failures:,} failures, each slower than any bound" * bool(failures)
+        unsent = isinstance(subject, Point) and _unsent(arm)
+        lost = "failed or unsent requests" if unsent else "failures"
+        counted = f" with its {failures:,} {lost}, each slower than any bound" * bool(failures)
+    is_own_wait = isinstance(subject, Point) and _OWN_WAIT.match(metric)
+    if is_own_wait and (ms := held_ms(arm)) is not None:
+        counted += f", counting the {ms:,.0f} ms on average that abreast held requests back"
     value = low = high = float(figure_at(subject, metric))
     if failures and value >= _UNBOUNDED_MS:
         return _result(gate, subject, False, f"it is {own:.6g}, but unbounded{counted}")
@@ -118,9 +126,13 @@ def _with_failures(
         deltas = np.append(pairs.deltas(column), np.full(len(lost), _NEVER_MS))
         figures = {column: difference(deltas, np.append(pairs.arm.round, lost.round))}
         return replace(subject, **figures), len(lost)
-    failures = int(((arm.requests.ok == 0) & ~_excused(arm, arm.requests)).sum())
-    times = np.append(getattr(arm.requests.succeeded(), column), np.full(failures, _NEVER_MS))
+    failures = int(((arm.requests.ok == 0) & ~_excused(arm, arm.requests)).sum()) + _unsent(arm)
+    times = np.append(getattr(arm.data.waited.succeeded(), column), np.full(failures, _NEVER_MS))
     return replace(subject, **{column: distribution(times)}), failures
+
+
+def _unsent(arm: ArmView) -> int:
+    return arm.point.open_loop.unsent if arm.point.open_loop else 0
 
 
 def _excused(arm: ArmView, requests: Requests) -> Mask:
@@ -133,8 +145,8 @@ def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) 
     metric, own, baseline = metric_of(gate), arm.point, rung.baseline.point
     compares = metric in COMPARISON_METRICS
     has_floor, has_ceiling = gate.min is not None, gate.max is not None
-    # A gate that names its concurrency asks for the net effect there, and gets it.
-    on_hop = compares and re.search(r"_ms[._]", metric) and gate.concurrency is None
+    # A gate that names its rung asks for the net effect there, and gets it.
+    on_hop = compares and re.search(r"_ms[._]", metric) and not (gate.concurrency or gate.rate)
     is_tapped = arm.comparison is not None and arm.comparison.hop_source == "tap"
     queues = all(r.queueing for r in rungs if r.baseline.point.model == own.model)
     if on_hop and queues and not (is_tapped and metric.startswith("hop_")):
@@ -142,6 +154,8 @@ def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) 
         return f"but the upstream is saturated at every rung, which hides the hop's cost{way_out}"
     if has_ceiling and own.failed and re.match(r"paired\.\w+_ms\.|per_session\.wait_s", metric):
         return f"without its {own.failed:,} failures, each slower than any bound"
+    if has_ceiling and _unsent(arm) and re.match(r"paired\.\w+_ms\.", metric):
+        return f"without the {_unsent(arm):,} requests that abreast never sent"
     if has_floor and MARGINS.fullmatch(metric) and not _beats_chance(rung.baseline):
         return f"but `{baseline.arm}` is itself no better than chance, so a margin shows nothing"
     # What leaves a classifier out is too low: it can be held to a floor, but not to a ceiling.

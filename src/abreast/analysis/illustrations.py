@@ -40,4 +40,10 @@ def _typical_reply(rung: list[PointData]) -> TypicalReply:
 
     key = min({key for data in rung for key in data.arrivals}, key=oddness)
     model, _, lanes = rung[0].key
-    return TypicalReply(model=model, concurrency=lanes, **key._asdict(), arrivals_ms=arrivals(key))
+    return TypicalReply(
+        model=model,
+        concurrency=lanes,
+        rate=rung[0].rate,
+        **key._asdict(),
+        arrivals_ms=arrivals(key),
+    )

@@ -117,6 +117,12 @@ METHODS = [
         added="capacity",
         findings="gateway_saturated",
     ),
+    Method(
+        why="earlier summaries lack an open loop's figures, and a league goes by the tap's counts",
+        changed="league",
+        added="*.rate points.open_loop",
+        findings="held_back queue_grows",
+    ),
 ]
 METHOD = len(METHODS) - 1
 

@@ -24,8 +24,8 @@ def _figures_of(kind: type[msgspec.Struct], prefix: str = "") -> Iterator[str]:
             yield prefix + field.name
 
 
-POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency"}
-COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency"}
+POINT_METRICS = frozenset(_figures_of(Point)) - {"concurrency", "rate"}
+COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency", "rate"}
 _METRICS = POINT_METRICS | COMPARISON_METRICS
 USUAL_METRIC = "ttft_ms.p90"  # which a search bounds, unless gates say otherwise
 _OF_TASKS = re.compile(
@@ -49,6 +49,8 @@ _RESTS_ON = {
     "tap_saturated": "tap.calls",
     "gateway_saturated": "tap.retries",  # known only of an arm that came through the tap
     "hop_unknown": "tap.calls",
+    "queue_grows": "open_loop.late_ms.mean",
+    "held_back": "open_loop.late_ms.mean",
 }
 
 
@@ -104,6 +106,9 @@ def check_gates(recipe: Recipe) -> None:
         if _OF_TASKS.match(metric) and not recipe.workload.tasks:
             problem = f"a replay has no `{metric}`: its replies are not graded"
             raise SettingError(keys, problem, "Remove the gate, or set `tasks` in [workload].")
+        if metric.startswith("open_loop.") and not recipe.load.rate:
+            problem = f"only an open loop has `{gate.finding or metric}`"
+            raise SettingError(keys, problem, "Remove the gate, or set `rate` in [load].")
         on_baseline = gate.arm == recipe.arms[0].name or len(recipe.arms) == 1
         if metric in COMPARISON_METRICS and on_baseline:
             problem = "this gate matches nothing: the baseline is not compared with itself"
@@ -118,8 +123,8 @@ def _check_finding(gate: Gate, keys: Keys, recipe: Recipe) -> None:
     if gate.finding and gate.finding not in (codes := known_findings(METHOD)):
         problem = f"there is no finding `{gate.finding}`"
         raise SettingError(keys, problem, suggest(gate.finding, codes))
-    rungs = recipe.load.concurrency
-    is_of_load = gate.finding in ("worse_under_load", "gateway_saturated")
-    if is_of_load and (gate.concurrency or max(rungs)) == min(rungs):
+    rungs, setting = recipe.load.rate or recipe.load.concurrency, recipe.load.level(1).setting
+    rung = gate.rate or gate.concurrency or max(rungs)
+    if gate.finding in ("worse_under_load", "gateway_saturated") and rung == min(rungs):
         problem = "this gate cannot fail: there is no lighter load to compare with"
-        raise SettingError(keys, problem, "Add a lower `concurrency` in [load].")
+        raise SettingError(keys, problem, f"Add a lower `{setting}` in [load].")

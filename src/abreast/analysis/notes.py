@@ -25,6 +25,12 @@ def notes_on_run(analysis: Analysis) -> Iterator[str]:
             f"{len(dataset.left_out):,} of {dataset.traces + len(dataset.left_out):,} traces are "
             f"over max_context = {workload.max_context} and left out; the receipt lists them."
         )
+    if run.recipe.load.rate:
+        yield (
+            f"An open loop: the rate is {'rollouts' if workload.tasks else 'sessions'} started a "
+            "second. An arm's own latencies count from when a request was due, and differences "
+            "from when it left."
+        )
     yield from _api_notes(analysis)
     yield from () if run.recipe.league else _gateway_notes(run.recipe)  # a league lists them
     yield from dataset.notes

@@ -53,6 +53,7 @@ class PlannedPoint(Struct, frozen=True, kw_only=True):
     model: str
     arm: str
     concurrency: int
+    rate: float | None = None
     requests: tuple[int, int]
     input_tokens: tuple[int, int]
     output_tokens: tuple[int, int]
@@ -162,6 +163,7 @@ def _totals(points: list[PlannedPoint]) -> dict[str, Any]:
 
 def _scope(gate: Gate) -> str:
     lanes = f"concurrency {gate.concurrency}" if gate.concurrency else None
+    lanes = f"rate {gate.rate:g}/s" if gate.rate else lanes
     narrowed = ", ".join(filter(None, (gate.model, gate.arm, lanes)))
     return f" on {narrowed}" if narrowed else ""
 
@@ -205,7 +207,10 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
 
     def extremes(lanes: int) -> Iterator[Volume]:
         for speed, tokens, reply in ((FAST, size // 5, 1), (SLOW, size // 2, cap)):
-            seconds = (speed.ttft_s + reply / speed.tokens_per_s) * rollouts / lanes
+            reply_s = speed.ttft_s + reply / speed.tokens_per_s
+            seconds = reply_s * rollouts / lanes
+            if rate := recipe.load.level(lanes).rate:
+                seconds = rollouts / rate + reply_s * recipe.load.rounds
             yield Volume(rollouts, tokens, rollouts * reply, 0, seconds)
 
     points = itertools.product(recipe.models, recipe.load.concurrency)
@@ -237,7 +242,7 @@ def _planned_point(
     return PlannedPoint(
         model=route.model.name,
         arm=route.arm.name,
-        concurrency=lanes,
+        **recipe.load.level(lanes)._asdict(),
         requests=span("requests"),
         input_tokens=span("input_tokens"),
         output_tokens=span("output_tokens"),
@@ -266,7 +271,8 @@ def _priming_warnings(recipe: Recipe, primed: list[PlannedPoint]) -> Iterator[st
     tokens = _total(primed, "input_tokens", "output_tokens")[1]
     share = float(max(usd / budget.usd if budget.usd else 0, tokens / (budget.tokens or math.inf)))
     if share > 0.5:
-        ways = "lower `concurrency`, or shorten the prompts with `scale` or `max_context`"
+        setting = recipe.load.level(1).setting
+        ways = f"lower `{setting}`, or shorten the prompts with `scale` or `max_context`"
         fewest = FIRST_LOOK if recipe.load.precision_ms else _FEW_ROUNDS
         if (fewer := int(rounds / 2 / share)) >= fewest:
             ways = f"set rounds = {fewer}, {ways}"

@@ -37,6 +37,8 @@ class PointData:
     dataset: Dataset
     proxy: Proxied | None
     run_points: int  # how many the run has: each is one more chance of a false alarm
+    rate: float | None = None  # in an open loop
+    round_s: float | None = None  # in a timed run
     finished: dict[int, ArmRound] = field(default_factory=dict)  # this arm's reports, by round
     measured: Requests = field(init=False)
     # The first request of each session, warm-up included: no cache can honestly serve these.
@@ -56,6 +58,11 @@ class PointData:
     notes: Counter[str] = field(default_factory=Counter)  # how many records have each
     arrivals: dict[RequestKey, list[float]] = field(default_factory=dict)  # of a few replies
     arrivals_by_round: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def waited(self) -> Requests:
+        """The measured requests as a user waited for them: in an open loop, from when due."""
+        return self.measured.from_due() if self.rate else self.measured
 
     def keep_the_rest(self, record: Record) -> None:
         """Keep what fits no column: errors, names, notes, and the arrivals of a few replies."""

@@ -51,9 +51,10 @@ def notes_on_precision(run: StoredRun, comparisons: Iterable[Comparison]) -> Ite
             known = "has no interval"
             if (half_ms := _half_width(c.ttft_ms)) is not None:
                 known = f"is known to ±{_ROUNDING_UP.create_decimal(str(half_ms)):f} ms"
+            level = load.level(c.concurrency)
             yield (
                 f"precision_ms = {load.precision_ms:g} was not reached in {load.rounds} rounds: "
-                f"the TTFT overhead of `{c.arm}` on {c.model} × {c.concurrency} {known}. "
+                f"the TTFT overhead of `{c.arm}` on {c.model} × {level} {known}. "
                 f"Raise `rounds`{' and `duration_s`' if load.duration_s else ''}."
             )
 

@@ -62,17 +62,22 @@ def judge(
     """Judge the figures that each arm answers for, and say what could not be judged."""
     bars: dict[Name, _Bar] = {}
     reasons = []
+
+    def place(key: PointKey) -> str:
+        run = (first if key in first.analysis.points else second).analysis.run
+        return f"`{key.arm}` ({key.model}, {run.recipe.load.level(key.concurrency).words})"
+
     for key in first.analysis.points:
         if key not in second.analysis.points:
-            reasons.append(f"{_place(key)} is not in the second run.")
+            reasons.append(f"{place(key)} is not in the second run.")
         elif not _is_baseline(key, first, second):
             has_baseline = first.baselines.get(key, "") == second.baselines.get(key)
             is_tapped = first.hop_sources.get(key) == second.hop_sources.get(key) == "tap"
             bars |= (own := _bars(key, figures, has_baseline=has_baseline, is_tapped=is_tapped))
             if not any(name.family in ("e2e_ms", "tpot_ms") for name in own):
-                reasons.append(f"{_place(key)} has no time for whole replies in either run.")
+                reasons.append(f"{place(key)} has no time for whole replies in either run.")
             if has_baseline and not is_tapped and key[:2] not in first.unqueued & second.unqueued:
-                reasons.append(f"{_place(key)} {_QUEUED}")
+                reasons.append(f"{place(key)} {_QUEUED}")
     # Each figure that chance could move by its tolerance is one more risk of a false alarm.
     tries = max(1, sum(figures[name].is_noisy for name in bars))
     found = {name: _judged(name, figures[name], bar, tries) for name, bar in bars.items()}
@@ -84,7 +89,7 @@ def judge(
             verdict == "fail" and name.family == "tpot_ms" and _began_sooner(name, figures, second)
         ):
             found[name] = Judgement()
-    reasons += [f"{_place(key)} {why} {', '.join(of)}." for (key, why), of in obstacles.items()]
+    reasons += [f"{place(key)} {why} {', '.join(of)}." for (key, why), of in obstacles.items()]
     return found, reasons
 
 
@@ -145,7 +150,3 @@ def _obstacle(figure: Figure) -> str:
     if not figure.change.span():
         return "needs at least two rounds in both runs for:"
     return "needs more rounds to rule out a large regression in:"
-
-
-def _place(key: PointKey) -> str:
-    return f"`{key.arm}` ({key.model}, concurrency {key.concurrency})"

@@ -1,8 +1,10 @@
 """From a run's evidence to its summary."""
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.capacity import search_result
@@ -19,6 +21,8 @@ from abreast.analysis.notes import notes_on_run
 from abreast.analysis.precision import notes_on_precision
 from abreast.analysis.summary import (
     Capacity,
+    Finding,
+    GateResult,
     LedgerCheck,
     ReceiptFacts,
     Summary,
@@ -29,6 +33,9 @@ from abreast.analysis.view import ArmView, RungView
 from abreast.evidence.ledgers import Export, stored_exports
 from abreast.evidence.receipt import stamp_of
 from abreast.evidence.stored import StoredRun
+from abreast.recipe.model import Load
+
+Part = TypeVar("Part", Finding, GateResult, LedgerCheck)
 
 
 def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summary:
@@ -68,9 +75,9 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         not_publishable_because=obstacles,
         points=points,
         comparisons=comparisons,
-        ledgers=ledgers,
-        findings=findings,
-        gates=gates,
+        ledgers=_with_rates(ledgers, run.recipe.load),
+        findings=_with_rates(findings, run.recipe.load),
+        gates=_with_rates(gates, run.recipe.load),
         warmup=analysis.warmup.spend(),
         discarded=discarded.spend(),
         notes=[*notes_on_precision(run, comparisons), *notes_on_run(analysis)],
@@ -85,6 +92,10 @@ def _has_met(arm: ArmView, run: StoredRun) -> bool:
     """Tell whether an arm was to play some round beside the baseline."""
     baseline = arm.data.key._replace(arm=run.recipe.arms[0].name)
     return not {*run.rounds_of(*baseline)}.isdisjoint(run.rounds_of(*arm.data.key))
+
+
+def _with_rates(parts: list[Part], load: Load) -> list[Part]:
+    return [replace(p, rate=load.level(p.concurrency).rate) if p.concurrency else p for p in parts]
 
 
 def _rungs(analysis: Analysis, ledgers: list[LedgerCheck]) -> Iterator[RungView]:

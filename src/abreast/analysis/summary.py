@@ -52,6 +52,7 @@ class TypicalReply(Struct, frozen=True, kw_only=True):
 
     model: str
     concurrency: int
+    rate: float | None = None
     round: int
     session: str
     stream: str
@@ -215,12 +216,22 @@ class Sample(Figures, frozen=True, kw_only=True):
     corpus_prompt_tokens: Distribution | None  # None if the receipt does not hold them
 
 
+class OpenLoop(Figures, frozen=True, kw_only=True):
+    """How a point kept to its schedule. Its own TTFT and end-to-end times count from when due."""
+
+    late_ms: Distribution  # from due until sent, for a limit or for abreast's own lag
+    sent_ttft_ms: Distribution  # from sending: the route's own part
+    unsent: int  # due, and still held back when the grace period ended
+    played_rate: float | None  # the requests of timed rounds, in the corpus's sessions a second
+
+
 class Point(Figures, frozen=True, kw_only=True):
     """One model, arm and concurrency, without warm-up."""
 
     model: str
     arm: str
     concurrency: int
+    rate: float | None = None  # in an open loop, where `concurrency` only numbers the rung
     rounds: int  # finished ones
     measured_s: float
     sessions: float | None  # one of which half the requests were played counts as a half
@@ -268,6 +279,7 @@ class Point(Figures, frozen=True, kw_only=True):
     paired: Paired = Paired()
     sample: Sample | None = None  # of a replay
     agents: float | None = None  # how many, with their recorded pauses, would give this load
+    open_loop: OpenLoop | None = None
     # For tasks:
     coverage: Coverage | None = None
     mean_reward: float | None = None  # over completed rollouts
@@ -369,6 +381,7 @@ class Comparison(Figures, frozen=True, kw_only=True):
     arm: str
     baseline: str
     concurrency: int
+    rate: float | None = None
     pairs: int  # gave a token, or got a reward, on both arms
     failed_pairs: int  # sent on both, failed or empty on one or both
     unmatched: int  # sent on one arm only
@@ -402,6 +415,7 @@ class Finding(Figures, frozen=True, kw_only=True):
     model: str
     arm: str
     concurrency: int | None
+    rate: float | None = None
     gist: Sentence = ""  # a short clause whose subject is the arm; older summaries have none
     message: Sentence
     next_step: Sentence
@@ -421,6 +435,7 @@ class LedgerCheck(Figures, frozen=True, kw_only=True):
     model: str
     arm: str
     concurrency: int | None
+    rate: float | None = None
     source: LedgerSource
     matches: bool | None
     figures: dict[str, Tallied]
@@ -442,6 +457,7 @@ class GateResult(Figures, frozen=True, kw_only=True):
     model: str | None = None
     arm: str | None = None
     concurrency: int | None = None
+    rate: float | None = None
     passed: bool
     value: float | None = None
     message: Sentence

@@ -118,6 +118,15 @@ class Requests:
         """Return the successful requests."""
         return self.take(self.ok == 1)
 
+    def from_due(self) -> "Requests":
+        """Return these as if each had left when it was due, and waited that much longer."""
+        columns = self.columns
+        late_ms = np.maximum(0.0, columns["sent_s"] - columns["due_s"]) * 1000
+        longer = {name: columns[name] + late_ms for name in ("ttft_ms", "e2e_ms", "total_ms")}
+        return Requests(
+            columns | longer | {"sent_s": columns["sent_s"] - late_ms / 1000}, self.rows
+        )
+
     def graded(self) -> "Requests":
         """Return the rollouts that completed, and so have a reward."""
         return self.take((self.ok == 1) & ~np.isnan(self.reward))

@@ -49,6 +49,10 @@ def diff(first: AnyPath, second: AnyPath, *, regression: bool = False) -> Diff:
         if summary.verdict == "invalid":
             problem = f"this run is invalid ({', '.join(summary.reasons)})"
             raise EvidenceError(problem, place=str(run.folder), fix="Resume it or run it again.")
+    loads = [sorted(run.recipe.load.rate or ()) for run in runs]
+    if loads[0] != loads[1]:
+        fix = "Give both recipes the same `rate`, or neither."
+        raise InputError("the two runs have different rates", fix=fix)
     if not sides[0][0].points.keys() & sides[1][0].points.keys():
         fix = "Give models and arms the same names in both recipes."
         raise InputError("the two runs share no model, arm and concurrency", fix=fix)

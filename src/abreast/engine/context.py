@@ -41,7 +41,7 @@ class RunContext:
         rounds = f"at most {load.rounds}" if load.looks else load.rounds
         # A search numbers the rounds of a later look on from those of the first.
         arm, number = sender.route.arm.name, key.round % load.rounds + 1
-        return f"{key.model} × {key.concurrency}, round {number} of {rounds}: {arm}"
+        return f"{key.model} × {load.level(key.concurrency)}, round {number} of {rounds}: {arm}"
 
     def session(self, key: RoundKey, trace: int) -> Session:
         """Return the plan of a trace that a replay's schedule has dealt."""

@@ -10,7 +10,7 @@ from time import monotonic
 
 import msgspec
 
-from abreast.engine.measuring import SharePlayer
+from abreast.engine.measuring import SharePlayer, sleep_until
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
 from abreast.engine.terms import Terms
@@ -24,6 +24,7 @@ from abreast.workload.traces.session import Session
 
 # Without it, a lane facing a dead server would write failures as fast as the disk takes them.
 REST_AFTER_FAILED_SESSION_S = 0.25
+_OPENED_AHEAD_S = 0.25  # a session of an open loop, so that it can start on time
 
 Fetch = Callable[[int], Awaitable[Session]]  # by the index that the schedule deals
 
@@ -119,7 +120,7 @@ class Lanes(SharePlayer):
         key, lane = self._key, play.lane
         await asyncio.sleep(self._schedule.stagger_s(key.concurrency, key.round, lane))
         while True:
-            await self._run_session(play)
+            await self._run_session(play, monotonic())
             if play.gave_up:
                 self._abandoned += sum(draw.requests or 0 for draw in self._draws[lane])
                 return
@@ -129,19 +130,25 @@ class Lanes(SharePlayer):
                 return
             play = await self._play_of(draw, lane)
 
-    async def _run_session(self, play: _Play) -> None:
-        player = Player(play.session, play.opening.past, monotonic(), self._workload.idle_cap_s)
+    async def _run_session(self, play: _Play, start: float) -> None:
+        player = Player(play.session, play.opening.past, start, self._workload.idle_cap_s)
         waker = self._wakers[player] = asyncio.Event()
         deadline = self._origin + (self._load.round_s or math.inf)
         try:
             while not (player.finished or play.gave_up):
                 now = monotonic()
-                while now < deadline and (taken := player.take_due(now)):
+                # An open loop sends all that fell due in the round, however late we are.
+                may_send = now < deadline or self._load.rate
+                while may_send and (taken := player.take_due(min(now, deadline))):
                     self._cancel_idle_timer()
                     self._requests_open += 1
                     task = self._launch(play, taken[0], "measure", taken[1])
                     task.add_done_callback(functools.partial(self._ended, play, player, taken[0]))
                 due = player.next_due() if now < deadline else None
+                if self._load.rate and self._load.round_s:
+                    if now >= deadline:
+                        return
+                    due = min(due or deadline, deadline)
                 waker.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(None if due is None else max(due - now, 0.001)):
@@ -174,3 +181,28 @@ class Lanes(SharePlayer):
         if self._idle_timer:
             self._idle_timer.cancel()
             self._idle_timer = None
+
+
+class OpenLanes(Lanes):
+    """The same in an open loop, where each lane plays one session from its own time."""
+
+    async def prepare(self) -> bool:
+        """Open the sessions that are under way, and return whether any has a warm-up."""
+        self._sessions = {lane: next(draws) for lane, draws in self._draws.items()}
+        opening = (self._play_of(draw, n) for n, draw in self._sessions.items() if draw.entry)
+        self._firsts = await asyncio.gather(*opening)
+        key, start_s = self._key, self._schedule.stagger_s
+        self._starts = sorted((start_s(key.concurrency, key.round, n), n) for n in self._lanes)
+        return any(play.opening.warmup for play in self._firsts)
+
+    async def _send_measured(self) -> None:
+        primed = {play.lane: play for play in self._firsts}
+
+        async def run(lane: int, start: float) -> None:
+            play = primed.get(lane) or await self._play_of(self._sessions[lane], lane)
+            await self._run_session(play, start)
+
+        async with asyncio.TaskGroup() as group:
+            for start_s, lane in self._starts:
+                await sleep_until(self._origin + start_s - _OPENED_AHEAD_S)
+                group.create_task(run(lane, self._origin + start_s))

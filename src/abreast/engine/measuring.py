@@ -5,6 +5,8 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 
+from msgspec.structs import replace
+
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
 from abreast.records import ArmRound, Phase
@@ -12,6 +14,13 @@ from abreast.workload.protocol import Share
 
 TICK_S = 0.02
 _STEP_MS = 0.1
+_OPEN_LOOP_CONNECTIONS = 16  # its lanes play one after another, and share them
+
+
+async def sleep_until(moment: float) -> None:
+    """Return no sooner than a monotonic time, although timers may fire a little early."""
+    while (left := moment - time.monotonic()) > 0:
+        await asyncio.sleep(left)
 
 
 class Monitor:
@@ -71,24 +80,33 @@ class SharePlayer(ABC):
 
     async def connect(self) -> None:
         """Open a connection for each lane."""
-        opening = self._sender.client.open_connections(len(self._lanes))
+        lanes = self._lanes[:_OPEN_LOOP_CONNECTIONS] if self._load.rate else self._lanes
+        opening = self._sender.client.open_connections(len(lanes))
         await self._sender.supervise(opening, self._load.grace_s)
 
     async def measure(self, terms: Terms, origin: float | None = None) -> ArmRound:
         """Keep the lanes busy until their work or the time is used up, or the run stops."""
         await self._begin("measure", terms, origin)
-        sender, monitor = self._sender, Monitor()
+        sender, load, monitor, unsent = self._sender, self._load, Monitor(), 0
         try:
-            await sender.supervise(self._send_measured(), self._load.grace_s, self._load.round_s)
+            if load.rate:
+                most_s = load.round_s and load.round_s + load.grace_s
+                unsent = await sender.supervise(self._send_all_due(), load.grace_s, most_s)
+            else:
+                await sender.supervise(self._send_measured(), load.grace_s, load.round_s)
         finally:
             report = monitor.finish(sender.route.arm.name)
             sender.client.close()
-        return report
+        return replace(report, unsent=unsent)
+
+    async def _send_all_due(self) -> None:
+        """To drop what a limit holds back at the end would be to leave the longest waits out."""
+        await self._send_measured()
+        await self._sender.wait_until_all_left()
 
     async def _begin(self, phase: Phase, terms: Terms, origin: float | None) -> None:
         self._sender.terms[phase], self._origin = terms, origin or time.monotonic()
-        while (left := self._origin - time.monotonic()) > 0:  # timers may fire a little early
-            await asyncio.sleep(left)
+        await sleep_until(self._origin)
 
     async def _send_warm_up(self) -> None:
         return

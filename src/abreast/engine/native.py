@@ -5,9 +5,9 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from abreast.engine.context import RunContext
-from abreast.engine.lanes import Fetch, Lanes
+from abreast.engine.lanes import Fetch, Lanes, OpenLanes
 from abreast.engine.measuring import SharePlayer
-from abreast.engine.rollouts import Rollouts
+from abreast.engine.rollouts import OpenRollouts, Rollouts
 from abreast.engine.sender import Sender
 from abreast.engine.terms import Terms
 from abreast.records import ArmRound, RoundKey
@@ -55,9 +55,9 @@ async def conduct(players: Players, context: RunContext, key: RoundKey, sender: 
 def player_of(share: Share, sender: Sender, fetch: Fetch) -> SharePlayer:
     """Return what plays one process's share."""
     if isinstance(share, TraceShare):
-        return Lanes(share, sender, fetch)
+        return (OpenLanes if share.load.rate else Lanes)(share, sender, fetch)
     assert isinstance(share, TaskShare)
-    return Rollouts(share, sender)
+    return (OpenRollouts if share.load.rate else Rollouts)(share, sender)
 
 
 async def play_here(context: RunContext, key: RoundKey, sender: Sender) -> ArmRound:

@@ -124,7 +124,7 @@ class _Probing:
 
     async def _send_full_size(self) -> None:
         if self._account and self._count > 1 and not self._stop.reason:
-            lengths, lanes = self._prober.full_lengths(), self._prober.share.key.concurrency
+            lengths, lanes = self._prober.full_lengths(), max(1, len(self._prober.share.lanes))
             if size := self._account.probe_size(self._route, list(lengths), lanes):
                 await self._prober.send(lengths[size])
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import msgspec
 
-from abreast.engine.measuring import SharePlayer
+from abreast.engine.measuring import SharePlayer, sleep_until
 from abreast.engine.outcome import Planned
-from abreast.engine.sender import Prompt, Sender
+from abreast.engine.sender import Prompt, Sender, Sent
 from abreast.recipe.model import Arm
 from abreast.records import NO_ANSWER, TASK_STREAM, Record
+from abreast.workload.arrivals import arrival_s
 from abreast.workload.protocol import Share
 from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.loading import TaskShare
@@ -43,21 +44,24 @@ class Rollouts(SharePlayer):
 
     async def _run_lane(self, lane: int, queue: Iterator[tuple[Task, int]]) -> None:
         for task, repeat in queue:
-            planned = Planned(
-                key=self._key,
-                phase="measure",
-                session=task.id,
-                stream=TASK_STREAM,
-                turn=repeat,
-                lane=lane,
-                origin=self._origin,
-                due=monotonic(),
-                input_tokens=None,
-                output_tokens=self._workload.max_output_tokens,
-                limit_is_cap=True,
-            )
-            prompt = functools.partial(self._prompt, task, repeat)
-            await asyncio.wait([self._sender.launch(planned, prompt)])
+            await asyncio.wait([self._launch(task, repeat, lane, monotonic())])
+
+    def _launch(self, task: Task, repeat: int, lane: int, due: float) -> asyncio.Task[Sent]:
+        planned = Planned(
+            key=self._key,
+            phase="measure",
+            session=task.id,
+            stream=TASK_STREAM,
+            turn=repeat,
+            lane=lane,
+            origin=self._origin,
+            due=due,
+            input_tokens=None,
+            output_tokens=self._workload.max_output_tokens,
+            limit_is_cap=True,
+        )
+        prompt = functools.partial(self._prompt, task, repeat)
+        return self._sender.launch(planned, prompt)
 
     def _prompt(self, task: Task, repeat: int) -> Prompt:
         fields = task_fields(self._share, self._sender.route.arm, f"{task.id}#{repeat}")
@@ -65,6 +69,23 @@ class Rollouts(SharePlayer):
         grader = functools.partial(_grade, task)
         may_cache = self._workload.prompt_cache == "on"
         return Prompt([("user", text)], None, fields, grader, any_text=True, may_cache=may_cache)
+
+
+class OpenRollouts(Rollouts):
+    """The same in an open loop, where each rollout has a lane and a time of its own."""
+
+    async def _send_measured(self) -> None:
+        share, key = self._share, self._key
+        rate = self._load.level(key.concurrency).rate or 1.0
+        span_s = len(share.tasks) * self._workload.repeats / rate
+        starts = sorted((arrival_s(share.seed, key.round, n, span_s), n) for n in share.lanes)
+        launched = []
+        for start_s, lane in starts:
+            await sleep_until(due := self._origin + start_s)
+            repeat, index = divmod(lane, len(share.tasks))
+            launched.append(self._launch(share.tasks[index], repeat, lane, due))
+        if launched:
+            await asyncio.wait(launched)
 
 
 def task_fields(share: Share, arm: Arm, rollout: str) -> dict[str, Any]:

@@ -36,6 +36,8 @@ from abreast.wire.readers import READERS
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
 from abreast.wire.writers import WRITERS
 
+_LOOK_AGAIN_S = 0.02
+
 
 class Prompt(NamedTuple):
     """A request's messages, and how many of their tokens a perfect cache would hold."""
@@ -122,10 +124,11 @@ class Sender:
 
     async def supervise(
         self, work: Coroutine[Any, Any, None], grace_s: float, duration_s: float | None = None
-    ) -> None:
+    ) -> int:
         """Let `work` launch requests until it ends, the time is up or the run stops.
 
         Requests in flight then get `grace_s` to finish, and the rest are recorded as cut off.
+        Return how many had not left yet, and now never will.
         """
         working, stopped = asyncio.create_task(work), asyncio.create_task(self._stop.wait())
         try:
@@ -134,7 +137,7 @@ class Sender:
             )
             working.cancel()
             await asyncio.wait([working])  # it may launch one more request as it winds down
-            for task in self._tasks - self._in_flight:
+            for task in (unsent := self._not_left()):
                 task.cancel()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=grace_s)
@@ -146,6 +149,15 @@ class Sender:
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
+        return len(unsent)
+
+    async def wait_until_all_left(self) -> None:
+        """Return once no request is held back."""
+        while self._not_left():
+            await asyncio.sleep(_LOOK_AGAIN_S)
+
+    def _not_left(self) -> list[asyncio.Task[Sent]]:
+        return [task for task in self._tasks - self._in_flight if not task.done()]
 
     def _forget(self, task: asyncio.Task[Sent]) -> None:
         if task.cancelled() or task.exception() is None:

@@ -128,8 +128,9 @@ class Recorder:
         self._attempt += 1
         self._note(RoundVoided(**key._asdict(), reason=reason, salt=salt))
         self._write(self._folder.sync, layout.JOURNAL)
+        level = self._run.recipe.load.level(key.concurrency)
         self.remark(
-            f"Round {key.round + 1} of {key.model} × {key.concurrency} was set aside, because "
+            f"Round {key.round + 1} of {key.model} × {level} was set aside, because "
             f"{reason}. The run went on with new salts."
         )
 

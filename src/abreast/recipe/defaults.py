@@ -96,6 +96,10 @@ def resolved(document: Document, *, first: bool) -> Document:
     engine = document.get("engine", _defaults_of(model.Recipe, first)["engine"])
     if not first and (load := document.get("load")):
         document = document | {"load": _implied(load, engine) | load}
+    if rates := document.get("load", {}).get("rate"):
+        places = {rate: place for place, rate in enumerate(sorted(rates), start=1)}
+        numbers = [places[rate] for rate in rates]
+        document = document | {"load": {"concurrency": numbers} | document["load"]}
     if engine != "native":
         preset = document.get("agentx", {}).get("preset") if engine == "agentx" else None
         document = _over((FIRST_PRESETS if first else PRESETS)[preset], document)

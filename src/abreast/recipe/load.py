@@ -104,6 +104,9 @@ def parse_recipe(text: str, *, name: str, folder: Path, stored: bool = False) ->
         if not stored:
             refuse_keys_as_names(document)
         shape.convert(document, Recipe)
+        if {"rate", "concurrency"} <= document.get("load", {}).keys():
+            problem = "a load is either a `rate` or a `concurrency`"
+            raise SettingError(("load", "rate"), problem, "Remove one of them.")
         portable, private_values = document, dict[str, str]()
         if not stored:
             portable, private_values = make_portable(with_gateways(document, folder))
@@ -171,7 +174,7 @@ def parse_toml(text: str, name: str) -> Any:
 
 
 def _normalised(value: Any, keys: Keys = ()) -> Any:
-    """Expand the short forms: one concurrency for a list, and a command in one string."""
+    """Expand the short forms: one load for a list, and a command in one string."""
     if len(keys) > MAX_NESTING:
         raise _too_deep(keys[:3])
     if isinstance(value, dict):
@@ -185,6 +188,8 @@ def _normalised(value: Any, keys: Keys = ()) -> Any:
     if isinstance(value, float) and value.is_integer() and abs(value) < _WIDEST_INTEGER:
         value = value if "extra_body" in keys else int(value)  # so that 1e6 is a whole number
     if keys == ("load", "concurrency") and isinstance(value, int):
+        return [value]
+    if keys == ("load", "rate") and isinstance(value, int | float):
         return [value]
     if is_command(keys) and isinstance(value, str):
         try:

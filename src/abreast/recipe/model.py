@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from abreast.levels import Level
 from abreast.pricing import Price
 
 RunClass = Literal["smoke", "fast", "canonical"]
@@ -31,6 +32,9 @@ Count = Annotated[int, Meta(ge=1, le=10**15, description="a whole number from 1"
 SmallCount = Annotated[int, Meta(ge=1, le=100_000, description="a whole number from 1 to 100,000")]
 Seconds = Annotated[float, Meta(ge=0, le=10**7, description="a number of seconds from 0")]
 Duration = Annotated[float, Meta(gt=0, le=10**7, description="a number of seconds above 0")]
+Rate = Annotated[
+    float, Meta(ge=1e-5, le=100_000, description="sessions a second, from 0.00001 to 100,000")
+]
 Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 StartRatios = Annotated[
     tuple[Share, Share],
@@ -120,7 +124,14 @@ class Load(Settings, frozen=True, kw_only=True):
     concurrency: Annotated[
         tuple[SmallCount, ...],
         Meta(min_length=1, description="a list of session counts, such as [1, 4, 16]"),
-    ] = (1,)
+    ] = (1,)  # with `rate`, the numbers of its rungs
+    rate: (
+        Annotated[
+            tuple[Rate, ...],
+            Meta(min_length=1, description="sessions a second, or a list such as [0.5, 1, 2]"),
+        ]
+        | None
+    ) = None
     rounds: SmallCount = 8
     duration_s: Duration | None = None
     sessions: Count | None = None
@@ -133,6 +144,10 @@ class Load(Settings, frozen=True, kw_only=True):
     warmup_requests: Annotated[int, Meta(ge=0, description="a whole number from 0")] = 0
     grace_s: Seconds = 30.0
     max_error_rate: Share = 0.1
+
+    def level(self, concurrency: int) -> Level:
+        """Return the load at a rung."""
+        return Level(concurrency, sorted(self.rate)[concurrency - 1] if self.rate else None)
 
     @property
     def round_s(self) -> float | None:
@@ -302,6 +317,7 @@ class Gate(Settings, frozen=True, kw_only=True):
     model: Name | None = None
     arm: Name | None = None
     concurrency: SmallCount | None = None
+    rate: Rate | None = None
     min: float | None = None
     max: float | None = None
     interval: bool = False

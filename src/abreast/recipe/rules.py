@@ -26,6 +26,8 @@ def check_rules(recipe: Recipe) -> None:
     if (recipe.workload.traces is None) == (recipe.workload.tasks is None):
         problem = "exactly one of `traces` and `tasks` is needed"
         raise SettingError(("workload",), problem, "Name the traces to replay, or the questions.")
+    if recipe.load.rate:
+        _check_open_loop(recipe, recipe.load.rate)
     if recipe.workload.traces:
         _check_replay(recipe.load, recipe.engine)
     if recipe.load.precision_ms:
@@ -74,6 +76,30 @@ def check_unique(values: Sequence[object], keys: Keys) -> None:
         seen.add(value)
 
 
+def _check_open_loop(recipe: Recipe, rates: Sequence[float]) -> None:
+    load, keys = recipe.load, ("load", "rate")
+    check_unique(rates, keys)
+    if recipe.engine != "native":
+        problem = f"the engine `{recipe.engine}` cannot start sessions on abreast's schedule"
+        fix = "Use `concurrency`, or remove `engine` to use the native one."
+        raise SettingError(keys, problem, fix)
+    unfit = {
+        ("load", "requests"): (load.requests, "Use `duration_s` or `sessions`."),
+        ("load", "warmup_requests"): (load.warmup_requests, "Remove it."),
+        ("load", "start_ratio"): (
+            load.start_ratio not in ("anywhere", (0, 0)),
+            "Remove it, or give [0, 0] for rounds that begin with no session under way.",
+        ),
+        ("workload", "run_idle_cap_s"): (
+            recipe.workload.run_idle_cap_s is not None,
+            "Use `idle_cap_s`, which leaves the schedule alone.",
+        ),
+    }
+    for setting, (is_set, fix) in unfit.items():
+        if is_set:
+            raise SettingError(setting, "this does not go with a `rate`", fix)
+
+
 def _check_replay(load: Load, engine: str) -> None:
     if load.requests and engine != "native":
         problem = f"the engine `{engine}` cannot send every arm the same number of requests"
@@ -84,7 +110,7 @@ def _check_replay(load: Load, engine: str) -> None:
         fix = "Set seconds per point, or sessions or requests per round."
         raise SettingError(("load",), problem, fix)
     for name, count in (("sessions", load.sessions), ("requests", load.requests)):
-        if count and count < (lanes := max(load.concurrency)):
+        if count and not load.rate and count < (lanes := max(load.concurrency)):
             problem = f"{count} {name} cannot fill a concurrency of {lanes}"
             raise SettingError(("load", name), problem, f"Raise it to at least {lanes}.")
     keys = ("load", "start_ratio")
@@ -148,7 +174,7 @@ def _check_headers(route: Route) -> None:
 def _check_hosted(route: Route, recipe: Recipe) -> None:
     # A search goes no higher than the limit.
     limit, lanes = route.max_in_flight, (min if recipe.capacity else max)(recipe.load.concurrency)
-    if limit is not None and lanes > limit:
+    if limit is not None and lanes > limit and not recipe.load.rate:
         raise SettingError(
             ("load", "concurrency"),
             f"{lanes} sessions exceed the {limit} requests in flight that arm "
@@ -264,6 +290,13 @@ def _check_gate(gate: Gate, keys: Keys, recipe: Recipe) -> None:
         raise SettingError(keys, "this gate has no bound", "Add `min` or `max`.")
     if gate.min is not None and gate.max is not None and gate.min > gate.max:
         raise SettingError(keys, "`min` is above `max`", "Swap them.")
+    if gate.concurrency and recipe.load.rate:
+        fix = "Narrow it by `rate`."
+        raise SettingError((*keys, "concurrency"), "an open loop has no concurrency", fix)
+    if gate.rate and gate.rate not in (rates := recipe.load.rate or ()):
+        problem = f"this gate matches nothing: there is no rate `{gate.rate:g}`"
+        fix = f"Give one of {', '.join(f'{rate:g}' for rate in rates)}." if rates else "Remove it."
+        raise SettingError((*keys, "rate"), problem, fix)
     choices = {
         "model": [model.name for model in recipe.models],
         "arm": [arm.name for arm in recipe.arms],
@@ -290,6 +323,7 @@ def _check_league(recipe: Recipe) -> None:
         "the native engine, with one worker": recipe.engine == "native"
         and (recipe.workers, recipe.ray) == (1, None),
         "fixed `rounds`, without `precision_ms`": not recipe.load.precision_ms,
+        "a `concurrency`, and no `rate`": not recipe.load.rate,
         "`concurrency` in rising order": [*recipe.load.concurrency]
         == sorted(recipe.load.concurrency),
     }
@@ -300,7 +334,7 @@ def _check_league(recipe: Recipe) -> None:
 
 def _check_search(recipe: Recipe) -> None:
     load = recipe.load
-    if len(load.concurrency) < 2:
+    if len(load.concurrency) < 2 and not load.rate:
         problem = "a search for capacity needs a range, and this is one load"
         fix = "Give the fewest and the most sessions to try, as in concurrency = [1, 64]."
         raise SettingError(("load", "concurrency"), problem, fix)
@@ -309,6 +343,7 @@ def _check_search(recipe: Recipe) -> None:
         ("engine",): recipe.engine != "native",
         ("provider",): recipe.provider,
         ("league",): recipe.league,
+        ("load", "rate"): load.rate,
         ("load", "precision_ms"): load.precision_ms,
     }
     for index, gate in enumerate(recipe.gates):  # only the lightest load is sure to be played
@@ -334,7 +369,7 @@ def check_workers(recipe: Recipe) -> None:
 
 def worker_count(recipe: Recipe) -> int:
     """Return how many workers there are: none is started that would never have a lane."""
-    return min(recipe.workers, max(recipe.load.concurrency))
+    return recipe.workers if recipe.load.rate else min(recipe.workers, max(recipe.load.concurrency))
 
 
 def ray_address(recipe: Recipe, variables: Mapping[str, str]) -> str | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 from abreast.analysis.numbers import side_of
 from abreast.analysis.ranking import harms_of, headline_rung
 from abreast.analysis.summary import Comparison, Finding, Point, Summary, points_beside
+from abreast.levels import level_of
 from abreast.report import claims
 from abreast.report.reward_claims import lone_reward_clauses, reward_claim
 from abreast.report.sections.capacity import capacity_words
@@ -67,7 +68,7 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
     named = {finding.code for finding in harms}
     # Too few failures to be a finding are a fact all the same, and no latency shows them.
     failures = [] if "more_failures" in named else [*claims.failure_clause(rungs, summary)]
-    where = f" at concurrency {c.concurrency}" * is_ladder
+    where = f" at {level_of(c).words}" * is_ladder
     is_told = c.reward or "slower_decode" in named
     later = [] if is_told else [*claims.last_token_clause(c, where)]
     name, worst = "it" if harms or failures or later else c.arm, ranked[0].size
@@ -94,7 +95,7 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
 def _clause(harm: Finding, headline: int) -> str:
     """The harm of load names its rungs itself, and the claim names the headline rung."""
     is_placed = harm.concurrency in (headline, None) or harm.code == "worse_under_load"
-    return harm.gist.replace("`", "") + f" (concurrency {harm.concurrency})" * (not is_placed)
+    return harm.gist.replace("`", "") + f" ({level_of(harm).words})" * (not is_placed)
 
 
 def _alone(summary: Summary, rungs: list[Point]) -> Answer:

@@ -8,6 +8,7 @@ from abreast.analysis.findings.harm import FELT_MS
 from abreast.analysis.hop import tapped_hop
 from abreast.analysis.numbers import count, number, percent, side_of
 from abreast.analysis.summary import Comparison, Difference, Point, Summary, points_beside
+from abreast.levels import level_of
 
 # An interval is sharp enough within so many ms, or this share of the baseline's median.
 USEFUL_MS, USEFUL_SHARE = 1.0, 0.05
@@ -149,7 +150,7 @@ def lone_clauses(points: list[Point]) -> Iterator[str]:
     """Describe a route that is compared with none, at its lightest and its heaviest rung."""
 
     def where(point: Point) -> str:
-        return f" at concurrency {point.concurrency}" * (len(points) > 1)
+        return f" at {level_of(point).words}" * (len(points) > 1)
 
     if (worst := max(points, key=lambda point: point.error_rate or 0)).failed:
         yield f"fails {percent(worst.error_rate)} of requests{where(worst)}"

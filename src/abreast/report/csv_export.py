@@ -33,6 +33,8 @@ def points_csv(summary: Summary) -> str:
     rows: list[list[Any]] = [[*own, *theirs, "findings", "run_id", "verdict", "stamp"]]
     for point in summary.points:
         figures = [figure_at(point, name) for name in own]
+        if point.rate:  # the number of its rung would pass for a load
+            figures[own.index("concurrency")] = None
         figures += [figure_at(compared.get(key_of(point)), name) for name in theirs]
         codes = [finding.code for finding in findings_on(summary, point)]
         rows.append([*figures, codes, summary.run_id, summary.verdict, summary.stamp])
@@ -41,9 +43,17 @@ def points_csv(summary: Summary) -> str:
 
 def records_csv(run: StoredRun) -> Iterator[str]:
     """Yield a row for each record, with its cost, in pieces: a run may have millions."""
-    yield _lines([[*Record.__struct_fields__, "cost_usd"]])
+    load, columns = run.recipe.load, [*Record.__struct_fields__, "cost_usd"]
+    columns[place := columns.index("concurrency")] = load.level(1).setting
+    yield _lines([columns])
     analysis = Analysis(run)
-    rows = ([*astuple(record), analysis.believed_cost(record)] for record in analysis.records())
+
+    def row(record: Record) -> list[Any]:
+        cells = [*astuple(record), analysis.believed_cost(record)]
+        cells[place] = load.level(record.concurrency).rate or record.concurrency
+        return cells
+
+    rows = map(row, analysis.records())
     while piece := _lines(itertools.islice(rows, _ROWS_AT_ONCE)):
         yield piece
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from abreast.analysis.diff import Diff, FigureDiff
 from abreast.analysis.diff_figures import bad_way
 from abreast.analysis.numbers import UNKNOWN, number, percent
+from abreast.levels import level_of
 from abreast.report import document as doc
 from abreast.report.chart import Axis, Interval, Row, Rows
 from abreast.report.document import Document
@@ -148,7 +149,7 @@ def _largest_changes(figures: list[FigureDiff]) -> Document:
     for n, (f, change) in enumerate(drawn, start=1):
         rows.append(Row(f"{n}. {f.metric} · {f.arm}", _result(f), change, _RESULTS[_result(f)][1]))
         went = f"{n}. {f.metric} went from {_short(f.first, f)} to {_short(f.second, f)}"
-        where = f"{f.arm} ({f.model}, concurrency {f.concurrency})"
+        where = f"{f.arm} ({f.model}, {level_of(f).words})"
         told.items.append((_mark(f), f"{went} on {where}."))
     chart = Rows(
         "The changes that matter most",
@@ -172,14 +173,24 @@ def _by_result(figures: list[FigureDiff]) -> Document:
 
 
 def _table(figures: list[FigureDiff], result: Callable[[FigureDiff], str]) -> Document:
-    columns = ["arm", "figure", "conc", "first", "second", "change [95%]", "result"]
+    if not figures:
+        return []
+    columns = [
+        "arm",
+        "figure",
+        level_of(figures[0]).column,
+        "first",
+        "second",
+        "change [95%]",
+        "result",
+    ]
     table = doc.Table(columns, labels=2)
     for f in figures:
         change, low, high = (_short(n, f) for n in (f.change, f.low, f.high))
         change += "" if f.change is None else f" [{low}, {high}]"
         values = _short(f.first, f), _short(f.second, f), change
-        table.add(f.model, f.arm, f.metric, str(f.concurrency), *values, result(f))
-    return [table] if figures else []
+        table.add(f.model, f.arm, f.metric, str(level_of(f)), *values, result(f))
+    return [table]
 
 
 def _result(figure: FigureDiff) -> str:

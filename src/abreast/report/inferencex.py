@@ -57,11 +57,12 @@ def to_inferencex(
     aggregates = []
     for point in summary.points:
         key = key_of(point)
-        good = analysis.points[key].measured.succeeded()
+        good = analysis.points[key].waited.succeeded()
         aggregate = {
             "model": point.model,
             "arm": point.arm,
-            "conc": point.concurrency,
+            "conc": None if point.rate else point.concurrency,
+            **({"session_rate": point.rate} if point.rate else {}),
             "scenario_type": "agentic-coding" if summary.workload == "traces" else "graded-tasks",
             "recipe_fingerprint": summary.recipe_digest,
             **asdict(deployment),

@@ -50,7 +50,8 @@ def to_junit(summary: Summary) -> str:
     """Return one test case for each gate on each point or comparison."""
 
     def case(gate: GateResult) -> TestCase:
-        place = f"{gate.model}.{gate.arm}.c{gate.concurrency}" if gate.model else summary.name
+        load = f"rate{gate.rate:g}" if gate.rate else f"c{gate.concurrency}"
+        place = f"{gate.model}.{gate.arm}.{load}" if gate.model else summary.name
         result = None if gate.passed else Failure
         return junit_case(place, gate.name, gate.message, result, kind=gate.kind)
 

@@ -4,6 +4,7 @@ from abreast.analysis.calibration import MOST_MEDIAN_ERROR_MS, MOST_P99_ERROR_MS
 from abreast.analysis.numbers import count, dollars, duration, number, percent, span
 from abreast.analysis.plan import FAST, SLOW, Plan
 from abreast.errors import first_few
+from abreast.levels import level_of
 from abreast.report.document import Document, Heading, Items, Mark, Paragraph, Table
 from abreast.workload.traces.corpus import CorpusStats
 
@@ -36,11 +37,20 @@ def _priming(plan: Plan) -> Document:
 
 def plan_report(plan: Plan) -> Document:
     """Lay a plan out."""
-    table = Table(["arm", "conc", "requests", "input tokens", "output tokens", "cost"])
+    table = Table(
+        [
+            "arm",
+            level_of(plan.points[0]).column,
+            "requests",
+            "input tokens",
+            "output tokens",
+            "cost",
+        ]
+    )
     for p in plan.points:
         tokens = span(p.input_tokens, _tokens), span(p.output_tokens, _tokens)
         cost = span(p.cost_usd or (None, None), dollars)
-        table.add(p.model, p.arm, str(p.concurrency), span(p.requests, count), *tokens, cost)
+        table.add(p.model, p.arm, str(level_of(p)), span(p.requests, count), *tokens, cost)
     cost = f"costs {span(plan.cost_usd, dollars)}" if plan.cost_usd else "has no known cost"
     notes = [
         *plan.warnings,

@@ -7,6 +7,7 @@ from datetime import UTC
 from abreast.analysis.numbers import dollars
 from abreast.analysis.statistics import add_up
 from abreast.analysis.summary import Summary
+from abreast.levels import level_of
 from abreast.report import document as doc
 from abreast.report.answer import headlines, route_answers
 from abreast.report.chart import AnyChart
@@ -126,8 +127,8 @@ def _findings(summary: Summary) -> Document:
     items, advised = [], set()
     alike: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
     for finding in sorted(summary.findings, key=lambda finding: finding.code):
-        lanes = finding.concurrency if several_rungs else None
-        place = finding.model + (f", concurrency {lanes}" if lanes else "")
+        has_load = several_rungs and finding.concurrency
+        place = finding.model + (f", {level_of(finding).words}" if has_load else "")
         advice = "" if finding.next_step in advised else f" {finding.next_step}"
         advised.add(finding.next_step)
         items.append((f"{finding.code}, {place}", finding.message + advice))

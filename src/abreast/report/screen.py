@@ -9,6 +9,7 @@ from abreast.analysis.diff import Diff
 from abreast.analysis.summary import Finding, Point, Summary
 from abreast.analysis.table import key_of
 from abreast.errors import first_few
+from abreast.levels import level_of
 from abreast.report import document as doc
 from abreast.report.answer import Answer, headlines, route_answers
 from abreast.report.document import Document
@@ -178,7 +179,7 @@ def _rungs(summary: Summary, models: list[str]) -> list[list[Point]]:
     for point in summary.points:
         rungs.setdefault((point.model, point.concurrency), []).append(point)
     spoken = {(c.model, c.concurrency) for c in headlines(summary)}
-    spoken = spoken or {(model, rungs_of(summary)[0]) for model in models_of(summary)}
+    spoken = spoken or {(model, rungs_of(summary)[0].concurrency) for model in models_of(summary)}
     order = sorted(rungs, key=lambda key: (key not in spoken, -key[1], models.index(key[0])))
     return [rungs[key] for key in order]
 
@@ -211,7 +212,7 @@ def _finding(summary: Summary, alike: list[Finding]) -> Item:
     first = alike[0]
     words = f"{first.arm} {first.gist}" if first.gist else first.message.rstrip(".")
     places = [first.model] * (len(models_of(summary)) > 1)
-    places += [f"×{first.concurrency}"] * bool(first.concurrency and len(rungs_of(summary)) > 1)
+    places += [level_of(first).tag] * bool(first.concurrency and len(rungs_of(summary)) > 1)
     places += [f"+{len(alike) - 1:,} more"] * (len(alike) > 1)
     return first.code, words.replace("`", "") + f" ({', '.join(places)})" * bool(places)
 
@@ -242,6 +243,6 @@ def _agreement(repeat: Diff) -> str:
 def _changes(repeat: Diff) -> Iterator[Item]:
     for figure in repeat.figures:
         if figure.agreement == "differ":
-            where = f"{figure.model}, {figure.arm}, concurrency {figure.concurrency}"
+            where = f"{figure.model}, {figure.arm}, {level_of(figure).words}"
             both = ("unknown" if n is None else f"{n:,.4g}" for n in (figure.first, figure.second))
             yield figure.metric, f"{', then '.join(both)} ({where})"

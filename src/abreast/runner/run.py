@@ -178,8 +178,9 @@ class _Attempt:
         folder.resume(stored, today.salt, today.command, kept)
         if again:
             model, concurrency, round_ = again[0].key
+            level = stored.recipe.load.level(concurrency)
             words = (
-                f"A server went down in round {round_ + 1} of {model} × {concurrency}, so the run "
+                f"A server went down in round {round_ + 1} of {model} × {level}, so the run "
                 f"was resumed from there, and {len(again)} finished round(s) were set aside."
             )
             folder.append(layout.JOURNAL, Noted(words=words))

@@ -43,6 +43,10 @@ class Schedule:
         self._quotas: dict[tuple[int, int], Counter[int]] = {}
         self._shuffled = sorted(range(trace_count), key=lambda trace: uniform(seed, "trace", trace))
 
+    def lanes(self, concurrency: int, round_: int) -> int:
+        """Return how many lanes a round has."""
+        return concurrency
+
     def draws(self, concurrency: int, round_: int, lane: int) -> Iterator[Draw]:
         """Yield a lane's sessions in order. In a timed run they never end."""
         draws = self._uncounted(concurrency, round_, lane)

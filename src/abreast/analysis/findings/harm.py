@@ -19,6 +19,7 @@ from abreast.analysis.statistics import Floats, known, mean, median
 from abreast.analysis.summary import Finding
 from abreast.analysis.table import Pairs
 from abreast.analysis.view import ArmView, RungView
+from abreast.levels import level_of
 
 
 class Size(NamedTuple):
@@ -173,13 +174,12 @@ def _worse_under_load(arm: ArmView, light: ArmView, metric: str) -> Finding | No
     over = np.clip(arm.pairs.deltas(metric) / bound_ms - 1, -1, 1)
     if not (now_ms > bound_ms and _holds(over, arm.pairs.arm.round, Size(0, plain=0.75), arm)):
         return None
-    few, many = light.point.concurrency, arm.point.concurrency
+    few, many = level_of(light.point), level_of(arm.point)
     what = "first token" if metric == "ttft_ms" else "first token in the hop alone"
     return arm.finding(
         "worse_under_load",
-        f"grows worse with load: {before_ms:+,.0f} ms at concurrency {few}, "
-        f"{now_ms:+,.0f} at {many}",
-        f"`{arm.name}` adds {now_ms:,.0f} ms to the {what} at concurrency {many}, "
+        f"grows worse with load: {before_ms:+,.0f} ms at {few.words}, {now_ms:+,.0f} at {many}",
+        f"`{arm.name}` adds {now_ms:,.0f} ms to the {what} at {many.words}, "
         f"against {before_ms:,.1f} ms at {few}. `{arm.comparison.baseline}` carried the same "
         "load, so the wait is the route's doing.",
         "Watch the route's CPU and queues at this load, and give it more workers.",

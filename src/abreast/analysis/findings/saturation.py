@@ -10,6 +10,7 @@ from abreast.analysis.statistics import known, mean
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import ArmView, RungView
 from abreast.analysis.waits import BUSY_CORES, added_waits, cores_of, is_tapped
+from abreast.levels import level_of
 
 
 def find_gateway_saturation(rung: RungView) -> Iterator[Finding]:
@@ -29,11 +30,11 @@ def find_gateway_saturation(rung: RungView) -> Iterator[Finding]:
         if added_ms <= max(FELT_MS, 2 * waits.ours) or not _doubles(arm, light, column):
             continue
         used = "" if cores is None else f" while it uses {cores:.0%} of a core"
-        few, many = light.point.concurrency, arm.point.concurrency
+        few, many = level_of(light.point), level_of(arm.point)
         yield arm.finding(
             "gateway_saturated",
             f"queues requests in its gateway, for {added_ms:,.0f} ms{used}",
-            f"At concurrency {many} a first token waits {added_ms:,.0f} ms longer in the gateway "
+            f"At {many.words} a first token waits {added_ms:,.0f} ms longer in the gateway "
             f"of `{arm.name}` than at {few}, on average{used}. {evidence}",
             "Give the gateway more workers, and cores for them."
             if (cores or 0) >= BUSY_CORES

@@ -27,7 +27,7 @@ def find_late_simulator(rung: RungView) -> Iterator[Finding]:
                 f"The simulator fell behind its own plan on `{arm.name}`: {late:,} of {replies:,} "
                 f"replies began or ended late, by {late_ms:,.1f} ms on average. That is in the "
                 "times as the client saw them, and a sign that the machine was short of CPU.",
-                "Close other programs, use more cores, or lower the concurrency.",
+                "Close other programs, use more cores, or lower the load.",
                 late_share=late / replies,
                 late_mean_ms=late_ms,
             )

@@ -45,7 +45,7 @@ def find_unknown_hop(rung: RungView) -> Iterator[Finding]:
                 f"tell which call answered. Above {MOST_UNJOINED:.0%} the rest are no fair sample. "
                 f"{keeps}",
                 "Send all of the route's calls through the tap. If it rewrites prompts, or equal "
-                "ones are in flight together, lower the concurrency.",
+                "ones are in flight together, lower the load.",
                 unjoined_share=share,
             )
         elif not len(known(arm.requests.upstream_ttft_ms)) and arm.point.ttft_ms.count:
@@ -179,7 +179,7 @@ def find_tap_saturation(rung: RungView) -> Iterator[Finding]:
                     f"had {how_many} of its calls held for {ms:,.0f} ms by the tap",
                     f"The tap fell behind on `{arm.name}`: it held {how_many} of the calls for "
                     f"{ms:,.1f} ms or more. That is in the latencies, and may blur the hop.",
-                    "Give the tap a core that no other program uses, or lower the concurrency.",
+                    "Give the tap a core that no other program uses, or lower the load.",
                     tap_p50_ms=p50,
                     tap_p90_ms=p90,
                 )

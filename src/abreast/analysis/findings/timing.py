@@ -8,6 +8,7 @@ from abreast.analysis.hop import tapped_hop
 from abreast.analysis.statistics import median
 from abreast.analysis.summary import Finding
 from abreast.analysis.view import ArmView, RungView
+from abreast.levels import level_of
 
 MOST_LOOP_LAG_MS, MOST_CPU_SHARE = 5.0, 0.85
 MOST_MEDIAN_CLOCK_LAG_MS, MOST_CLOCK_LAG_MS, MOST_SEND_LAG_MS = 1.0, 5.0, 10.0
@@ -20,30 +21,33 @@ def find_upstream_saturation(rung: RungView) -> Iterator[Finding]:
     """Say that requests queue at this rung, and how that shows."""
     if not rung.queueing:
         return
-    baseline, lanes = rung.baseline, rung.baseline.point.concurrency
+    baseline, lanes = rung.baseline, level_of(rung.baseline.point)
     evidence, figures = f"they do at {rung.queueing.since} already", {}
     is_tapped = any(arm.comparison and tapped_hop(arm.comparison) for arm in rung.arms)
     effect = (
         "which the tap leaves out of the hop" if is_tapped else "so differences are net effects"
     )
-    gist = f"queues requests from concurrency {rung.queueing.since}, {effect}"
+    gist = f"queues requests from {rung.queueing.since.words}, {effect}"
     if rung.queueing.slowdown:
         metric, quiet_ms, busy_ms, lightest = rung.queueing.slowdown
-        when = "in quiet moments" if lightest == lanes else f"at concurrency {lightest}"
+        when = "in quiet moments" if lightest == lanes else f"at {lightest.words}"
         evidence = (
             f"median {metric.removesuffix('_ms').upper()} is "
             f"{busy_ms:,.1f} ms, against {quiet_ms:,.1f} ms {when}, for prompts of like size"
         )
         gist = f"is {busy_ms / quiet_ms:,.1f} times as slow under load, {effect}"
         figures = {f"quiet_{metric}": quiet_ms, f"busy_{metric}": busy_ms}
-    step = "Read the overhead at a lower concurrency."
+    step = f"Read the overhead at a lower {lanes.setting}."
+    why = "A hop's delay then only shortens the queue"
+    if lanes.rate:
+        why = "A hop then changes how requests meet in the queue"
     if is_tapped:
         step = "Read the hop alone, which holds an arm's own queue and not the upstream's."
     yield baseline.finding(
         "upstream_saturated",
         gist,
-        f"At concurrency {lanes} requests on `{baseline.name}` slow each other down: {evidence}. "
-        f"A hop's delay then only shortens the queue, so {'plain ' * is_tapped}differences here "
+        f"At {lanes.words} requests on `{baseline.name}` slow each other down: {evidence}. "
+        f"{why}, so {'plain ' * is_tapped}differences here "
         "are net effects and not the hop's cost.",
         step + _stall_hint(figures.get("busy_ttft_ms")),
         **figures,
@@ -70,14 +74,17 @@ def _judge_by_lags(arm: ArmView) -> Finding | None:
                 f"had {how_many} of its first tokens timed {lag_ms:,.0f} ms late by abreast"
             )
             break
-    # Sending late is in no latency, but it leaves lanes idle.
+    # Sending late leaves lanes idle. Only in an open loop is it in the latencies.
     lag_ms = point.send_lag_ms.mean
     if lag_ms and (lag_ms > MOST_SEND_LAG_MS or (cpu_share or 0) > MOST_CPU_SHARE):
         share = lag_ms / (lag_ms + float(arm.requests.succeeded().total_ms.mean()))
+        effect = "time and lowers the load"
+        if point.rate and point.ttft_ms.mean:
+            share, effect = lag_ms / point.ttft_ms.mean, "TTFT and not the route's doing"
         if share > NOTABLE_SHARE:
             signs.append(
                 f"requests left {lag_ms:,.1f} ms late on average, which is {share:.0%} of their "
-                "time and lowers the load"
+                f"{effect}"
             )
             gists.append(f"had its requests sent {lag_ms:,.0f} ms late by abreast")
     if not signs:
@@ -95,9 +102,9 @@ def _judge_by_lags(arm: ArmView) -> Finding | None:
         "client_saturated",
         gists[0],
         f"abreast itself fell behind on `{point.arm}`: {', and '.join(signs)}.{used}",
-        "Raise `workers` if there are idle cores, or lower the concurrency."
+        "Raise `workers` if there are idle cores, or lower the load."
         if (cpu_share or 0) > MOST_CPU_SHARE / 2
-        else "Give abreast a core that no other program uses, or lower the concurrency.",
+        else "Give abreast a core that no other program uses, or lower the load.",
         **{name: value for name, value in figures.items() if value is not None},
     )
 
@@ -117,7 +124,7 @@ def _judge_by_loop(arm: ArmView) -> Finding | None:
         f"abreast itself fell behind on `{arm.name}`: in the worst round one timer in ten was "
         f"{lag_ms:,.1f} ms late or more, and it used {cpu_share:.0%} of a core. Such delays end up "
         "in the latencies.",
-        "Lower the concurrency, or give abreast a core of its own.",
+        "Lower the load, or give abreast a core of its own.",
         loop_lag_p90_ms=lag_ms,
         cpu_share=cpu_share,
     )

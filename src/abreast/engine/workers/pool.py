@@ -63,7 +63,8 @@ class WorkerPool:
             await self._fill()
         if self._stop.reason:
             return ArmRound(arm=sender.route.arm.name)
-        workers = [self._workers[number] for number in range(min(self._size, key.concurrency))]
+        lanes = max(1, len(self._context.share(key).lanes))
+        workers = [self._workers[number] for number in range(min(self._size, lanes))]
         playing = WorkerRound(workers, self._context, key, sender)
         report = await playing.play()
         if playing.lost:

@@ -210,11 +210,13 @@ class WorkerRound:
 
 
 def merged(arm: str, reports: Sequence[ArmRound]) -> ArmRound:
-    """Add the abandoned turns up. Every other figure is about a worker itself: the worst counts."""
+    """Add up what was not sent. Every other figure is about a worker itself: the worst counts."""
     figures: dict[str, Any] = {
         name: max(known)
         for name in ArmRound.__struct_fields__
         if (known := [value for each in reports if (value := getattr(each, name)) is not None])
     }
-    figures.update(arm=arm, abandoned_turns=sum(report.abandoned_turns for report in reports))
+    for name in ("abandoned_turns", "unsent"):
+        figures[name] = sum(getattr(report, name) for report in reports)
+    figures["arm"] = arm
     return ArmRound(**figures)

@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 
 from abreast.analysis.statistics import add_up
-from abreast.analysis.summary import Finding, Summary
+from abreast.analysis.summary import Comparison, Finding, Point, Summary
 from abreast.analysis.tally import Tally
 from abreast.errors import InputError
 from abreast.evidence.exact_json import compact_json
 from abreast.evidence.stored import StoredRun
 from abreast.integrations.openagents.client import Client, patiently, within_bytes
+from abreast.levels import level_of
 from abreast.pricing import MILLION
 from abreast.runner.providers import Delivery
 
@@ -60,11 +61,12 @@ def rows_of(run: StoredRun, summary: Summary) -> Iterator[dict[str, Any]]:
             "cost_is_upper_bound": not ledgers and any(p.cost_is_upper_bound for p in points),
             "findings": sorted({finding.code for finding in findings}),
             "points": [
-                {name: getattr(point, name) for name in ("concurrency", "ttft_ms", "tpot_ms")}
+                _load_of(point) | {name: getattr(point, name) for name in ("ttft_ms", "tpot_ms")}
                 for point in points
             ],
             "overhead": [
-                {name: getattr(c, name) for name in ("concurrency", "baseline", "ttft_ms")}
+                _load_of(c)
+                | {name: getattr(c, name) for name in ("baseline", "ttft_ms")}
                 | ({"hop_ttft_ms": c.hop_ttft_ms} if c.hop_ttft_ms else {})
                 for c in summary.comparisons
                 if (c.model, c.arm) == route
@@ -99,6 +101,10 @@ def _refuse_other_models(route: tuple[str, str], findings: list[Finding], passed
         )
 
 
+def _load_of(subject: Point | Comparison) -> dict[str, Any]:
+    return {level_of(subject).setting: subject.rate or subject.concurrency}
+
+
 def _sessions(run: StoredRun) -> dict[tuple[str, str], list[list[Any]]]:
     tallies: defaultdict[tuple[str, str, str, int, int], Tally] = defaultdict(Tally)
     passed: defaultdict[object, int] = defaultdict(int)
@@ -111,14 +117,18 @@ def _sessions(run: StoredRun) -> dict[tuple[str, str], list[list[Any]]]:
     for key, tally in tallies.items():
         spend = tally.spend()
         figures = spend.input_tokens, spend.output_tokens, _microusd(spend.cost_usd)
-        rows[key[:2]].append([*key[2:], spend.requests, passed[key], *figures])
+        session, concurrency, round_ = key[2:]
+        load = run.recipe.load.level(concurrency).rate or concurrency
+        rows[key[:2]].append([session, load, round_, spend.requests, passed[key], *figures])
     return rows
 
 
 def _with_sessions(report: dict[str, Any], rows: list[list[Any]]) -> dict[str, Any]:
     """Add as many sessions as fit, those with failures first, and say how many were cut."""
     rows = sorted(rows, key=lambda row: row[3] == row[4])
-    report |= {"columns": SESSION_COLUMNS, "sessions": [], "sessions_cut": len(rows)}
+    load = "rate" if "rate" in report["points"][0] else "concurrency"
+    columns = [load if name == "concurrency" else name for name in SESSION_COLUMNS]
+    report |= {"columns": columns, "sessions": [], "sessions_cut": len(rows)}
     room = REPORT_BYTES - len(compact_json(report))
     for row in rows:
         room -= len(compact_json(row)) + 1

@@ -253,9 +253,10 @@ class RouterMeter:
         return counts_of(stats, None, self._log), {"stats": stats}
 
     def _remark(self, key: RoundKey, why: str) -> None:
+        level = self._context.source.recipe.load.level(key.concurrency)
         self._context.observer.remark(
             f"The router's counts on arm `{self._arm}` are unknown for round {key.round + 1} of "
-            f"`{key.model}` × {key.concurrency}: {why}."
+            f"`{key.model}` × {level}: {why}."
         )
 
 

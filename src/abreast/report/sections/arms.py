@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from abreast.analysis.numbers import UNKNOWN, count, dollars, number, percent, within
 from abreast.analysis.summary import Point, Summary
 from abreast.analysis.table import key_of
+from abreast.levels import level_of
 from abreast.report.chart import AnyChart, Axis, Bar, Box, Chart, Dot, Row, Rows, Series, Steps
 from abreast.report.claims import flattered_pace
 from abreast.report.document import Document, Heading, Items, OnPage, Paragraph, Table, section
@@ -20,7 +21,17 @@ def _paired(summary: Summary) -> str:
 
 def latency_section(summary: Summary) -> Document:
     """Show each point's own percentiles."""
-    table = Table(["arm", "conc", "requests", "failed", "TTFT ms", "TPOT ms", "end to end ms"])
+    table = Table(
+        [
+            "arm",
+            grouping.load_column(summary),
+            "requests",
+            "failed",
+            "TTFT ms",
+            "TPOT ms",
+            "end to end ms",
+        ]
+    )
     for p in summary.points:
         spreads = p.ttft_ms, p.tpot_ms, p.e2e_ms
         latencies = (" / ".join(map(number, (s.p50, s.p90, s.p99))) for s in spreads)
@@ -29,6 +40,8 @@ def latency_section(summary: Summary) -> Document:
         "p50 / p90 / p99 of each arm's own requests, paired or not. A dash is unknown, undefined, "
         "or more than the sample supports."
     )
+    if summary.points[0].rate:
+        legend += " TTFT and end to end count from when a request was due."
     return grouping.with_charts(section("Latency", table, legend), ttft_charts(summary))
 
 
@@ -69,7 +82,7 @@ def _throughput_charts(summary: Summary) -> Iterator[AnyChart]:
                 if pace is None or total.value is None:
                     unknown.append(grouping.name_of(summary, point))
                 else:
-                    label = f"×{point.concurrency}" * labelled
+                    label = level_of(point).tag * labelled
                     dots.append(Dot(pace, total.value, total.low, total.high, label=label))
             series.append(Series(arm, dots, look))
         caption = "Up and to the right is better. One user's pace is 1 over the median TPOT."
@@ -99,13 +112,13 @@ def arrival_charts(summary: Summary) -> Iterator[AnyChart]:
             "a buffer makes a cliff, or a few large steps."
         )
         title, x = "When a typical reply's tokens arrived", Axis("ms since the request was sent")
-        scope = f"{reply.model}, concurrency {reply.concurrency}, one request on each arm"
+        scope = f"{reply.model}, {level_of(reply).words}, one request on each arm"
         yield Rows(title, x, rows, caption, scope)
 
 
 def throughput_section(summary: Summary) -> Document:
     """Show the throughput and the cache reads of a replay."""
-    columns = ["arm", "conc", "out tok/s", "per user", "cached", "allowed"]
+    columns = ["arm", grouping.load_column(summary), "out tok/s", "per user", "cached", "allowed"]
     differ = any(p.paired.requests < p.requests - p.failed for p in summary.points)
     table = Table(columns + ["own out tok/s"] * differ)
     for p in summary.points:
@@ -129,7 +142,10 @@ def cost_section(summary: Summary) -> Document:
         words = "Cost is unknown: a price or the replies' usage is missing."
         return [Heading("Cost"), Paragraph(words)]
     ratios = {key_of(c): within(c.cost_ratio, _times) for c in summary.comparisons}
-    table = Table(["arm", "conc", "per M tokens", "per session"] + ["× baseline"] * bool(ratios))
+    table = Table(
+        ["arm", grouping.load_column(summary), "per M tokens", "per session"]
+        + ["× baseline"] * bool(ratios)
+    )
     for p in summary.points:
         rate = within(p.paired.usd_per_million_tokens, dollars)
         session = within(replace(p.intervals.usd_per_session, value=p.usd_per_session), dollars)

@@ -14,6 +14,7 @@ from abreast.analysis.numbers import (
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.summary import Comparison, Point, Summary
 from abreast.analysis.table import key_of
+from abreast.levels import level_of
 from abreast.report.document import Document, Paragraph, Table
 from abreast.report.reward_claims import marked_cost, per_correct, unseen_legend
 from abreast.report.sections.grouping import models_of, rungs_of
@@ -29,7 +30,7 @@ def glance(summary: Summary, points: list[Point]) -> Document:
     cells: Callable[[Point, Comparison | None], Row] = _replayed if compared else _alone
     cells = _graded if summary.workload == "tasks" else cells
     rows = [
-        {"arm": p.arm, "conc": _lanes(p, summary)} | cells(p, compared.get(key_of(p)))
+        {"arm": p.arm, level_of(p).column: _lanes(p, summary)} | cells(p, compared.get(key_of(p)))
         for p in points
     ]
     columns = [name for name in rows[0] if any(row[name] != UNKNOWN for row in rows)]
@@ -48,7 +49,7 @@ def _queues(point: Point, summary: Summary) -> bool:
 
 
 def _lanes(point: Point, summary: Summary) -> str:
-    lanes = f"{point.concurrency}{'*' * _queues(point, summary)}"
+    lanes = f"{level_of(point)}{'*' * _queues(point, summary)}"
     return lanes if len(rungs_of(summary)) > 1 else UNKNOWN
 
 
@@ -61,7 +62,7 @@ def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterab
         yield "Cost is unknown."
     if "difference" in columns:
         yield "Over the rollouts that every arm completed [95% interval]."
-    if "conc" in columns and any(_queues(point, summary) for point in points):
+    if level_of(points[0]).column in columns and any(_queues(point, summary) for point in points):
         yield "* The upstream queues."
     if summary.workload == "traces" and any(map(has_classifier, points)):
         yield "Costs leave a classifier out."

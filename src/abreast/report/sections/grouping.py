@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from abreast.analysis.summary import Comparison, GateResult, Point, Summary
+from abreast.levels import Level, level_of
 from abreast.report.chart import AnyChart, Axis, Row, Rows, Shape
 from abreast.report.document import Charts, Details, Document, Heading, OnPage, Table
 
@@ -27,9 +28,14 @@ def by_model(summary: Summary, subjects: Sequence[Subject]) -> Iterator[tuple[st
             yield model, own
 
 
-def rungs_of(summary: Summary) -> list[int]:
-    """Return a run's concurrencies, the lightest first."""
-    return sorted({point.concurrency for point in summary.points})
+def rungs_of(summary: Summary) -> list[Level]:
+    """Return a run's loads, the lightest first."""
+    return sorted(set(map(level_of, summary.points)))
+
+
+def load_column(summary: Summary) -> str:
+    """Return the heading of a column of a run's loads."""
+    return level_of(summary.points[0]).column
 
 
 def looks_of(summary: Summary) -> dict[str, int]:
@@ -39,19 +45,19 @@ def looks_of(summary: Summary) -> dict[str, int]:
 
 
 def row_of(subject: Point | Comparison) -> tuple[str, str, str]:
-    """Return how a table's row begins: with its model, arm and concurrency."""
-    return subject.model, subject.arm, str(subject.concurrency)
+    """Return how a table's row begins: with its model, arm and load."""
+    return subject.model, subject.arm, str(level_of(subject))
 
 
 def place_of(subject: Point | Comparison | GateResult) -> str:
     """Name a point in running text. A gate on the whole run has no place."""
-    where = f"{subject.model}, {subject.arm}, concurrency {subject.concurrency}"
+    where = f"{subject.model}, {subject.arm}, {level_of(subject).words}"
     return "" if subject.model is None else where
 
 
 def name_of(summary: Summary, subject: Point | Comparison) -> str:
     """Name a row in the chart of a model."""
-    return subject.arm + f" ×{subject.concurrency}" * (len(rungs_of(summary)) > 1)
+    return subject.arm + f" {level_of(subject).tag}" * (len(rungs_of(summary)) > 1)
 
 
 def _outer_rungs(points: list[Point]) -> list[Point]:
@@ -62,9 +68,9 @@ def _outer_rungs(points: list[Point]) -> list[Point]:
 
 def scope_of(subjects: Sequence[Subject]) -> str:
     """Say what the chart of a model covers."""
-    lanes = sorted({subject.concurrency for subject in subjects})
-    listed = ", ".join(f"{'×' * (len(lanes) > 1)}{n}" for n in lanes)
-    return f"{subjects[0].model}, concurrency {listed}"
+    lanes = sorted(set(map(level_of, subjects)))
+    listed = ", ".join(n.tag if len(lanes) > 1 else str(n) for n in lanes)
+    return f"{subjects[0].model}, {lanes[0].setting} {listed}"
 
 
 def left_out(names: Iterable[str], why: str) -> str:

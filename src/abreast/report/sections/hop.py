@@ -2,6 +2,7 @@
 
 from abreast.analysis.numbers import UNKNOWN, count, dollars, with_interval
 from abreast.analysis.summary import Comparison, Difference, Summary
+from abreast.levels import level_of
 from abreast.report.document import Document, Table, section
 from abreast.report.sections import grouping
 from abreast.report.sections.overhead import mean_of, route_charts
@@ -26,10 +27,10 @@ def hop_section(summary: Summary) -> Document:
         return []
     rows = [_cells(c) for c in known]
     columns = [name for name in rows[0] if any(row[name] != UNKNOWN for row in rows)]
-    table, legend = Table(["arm", "conc", *columns]), _LEGENDS[source]
+    table, legend = Table(["arm", grouping.load_column(summary), *columns]), _LEGENDS[source]
     queued = [c for c in known if c.upstream_saturated and source == "server"]
     for c, row in zip(known, rows, strict=True):
-        lanes = f"{c.concurrency}{'*' * (c in queued)}"
+        lanes = f"{level_of(c)}{'*' * (c in queued)}"
         table.add(c.model, c.arm, lanes, *(row[name] for name in columns))
     if any(c.hop_ms_per_100k_tokens for c in known):
         legend += " Per 100k: how much the TTFT figure grows with 100,000 more prompt tokens."
@@ -57,7 +58,7 @@ def _cells(c: Comparison) -> dict[str, str]:
 def tap_section(summary: Summary) -> Document:
     """Set the calls that reached the upstream against the requests that were sent."""
     counted = ["calls", "joined", "unjoined", "self-answered", "retries", "added", "left running"]
-    table = Table(["arm", "conc", *counted, "unseen cost"])
+    table = Table(["arm", grouping.load_column(summary), *counted, "unseen cost"])
     for point in summary.points:
         if tap := point.tap:
             odd = tap.self_answered, tap.retries, tap.added_calls, tap.left_running

@@ -8,6 +8,7 @@ from abreast.analysis.diff_figures import HOP_LATENCIES
 from abreast.analysis.hop import tapped_hop
 from abreast.analysis.numbers import count, dollars_with_interval, short_count, with_interval
 from abreast.analysis.summary import Comparison, Difference, Estimate, Summary
+from abreast.levels import level_of
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.claims import flattered_pace, is_hop_partial, warnings
@@ -26,8 +27,20 @@ _TITLES = {
 
 def overhead_section(summary: Summary) -> Document:
     """Show the paired differences."""
-    table = Table(["arm", "conc", "pairs", "lost", "TTFT ms", "TPOT ms", "end to end ms"])
-    means = Table(["arm", "conc", "TTFT ms", "end to end ms", "failed, % of requests"])
+    table = Table(
+        [
+            "arm",
+            grouping.load_column(summary),
+            "pairs",
+            "lost",
+            "TTFT ms",
+            "TPOT ms",
+            "end to end ms",
+        ]
+    )
+    means = Table(
+        ["arm", grouping.load_column(summary), "TTFT ms", "end to end ms", "failed, % of requests"]
+    )
     for c in summary.comparisons:
         lost = f"{c.failed_pairs}+{c.unmatched}" if c.failed_pairs or c.unmatched else "0"
         differences = map(with_interval, (c.ttft_ms, c.tpot_ms, c.e2e_ms))
@@ -54,7 +67,7 @@ def overhead_section(summary: Summary) -> Document:
 
 def session_section(summary: Summary) -> Document:
     """Show what each arm adds to a whole session."""
-    table = Table(["arm", "conc", "waiting, s", "cost"])
+    table = Table(["arm", grouping.load_column(summary), "waiting, s", "cost"])
     for c in summary.comparisons:
         if added := c.per_session:
             table.add(
@@ -66,18 +79,28 @@ def session_section(summary: Summary) -> Document:
 
 def size_section(summary: Summary) -> Document:
     """Show the paired differences by the size of the prompt."""
-    table = Table(["arm", "prompt tokens", "conc", "pairs", "TTFT ms", "end to end ms"], labels=2)
+    table = Table(
+        [
+            "arm",
+            "prompt tokens",
+            grouping.load_column(summary),
+            "pairs",
+            "TTFT ms",
+            "end to end ms",
+        ],
+        labels=2,
+    )
     for c in summary.comparisons:
         for size in c.by_prompt_size:
             upper = f"to {short_count(size.to_tokens)}" if size.to_tokens else "and up"
             name = f"{short_count(size.from_tokens)} {upper}"
             cells = count(size.ttft_ms.pairs), *map(with_interval, (size.ttft_ms, size.e2e_ms))
-            table.add(c.model, c.arm, name, str(c.concurrency), *cells)
+            table.add(c.model, c.arm, name, str(level_of(c)), *cells)
     return section("Overhead by prompt size", table)
 
 
 def _row_of(c: Comparison) -> tuple[str, str, str]:
-    return c.model, c.arm, f"{c.concurrency}{'*' * c.upstream_saturated}"
+    return c.model, c.arm, f"{level_of(c)}{'*' * c.upstream_saturated}"
 
 
 def mean_of(found: Difference) -> str:
@@ -94,11 +117,11 @@ def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:
     """Yield a chart for each metric, with every route at the rung that the answer speaks of."""
     routes = headlines(summary)
     shown, looks = routes[: grouping.MOST_ROWS], grouping.looks_of(summary)
-    models, lanes = len(grouping.models_of(summary)), {c.concurrency for c in shown}
+    models, lanes = len(grouping.models_of(summary)), set(map(level_of, shown))
     for metric in metrics if routes else ():
         rows, differences = [], [getattr(c, metric) or Difference() for c in shown]
         for c, found in zip(shown, differences, strict=True):
-            name = c.arm + f" ×{c.concurrency}" * (len(lanes) > 1) + f" · {c.model}" * (models > 1)
+            name = c.arm + f" {level_of(c).tag}" * (len(lanes) > 1) + f" · {c.model}" * (models > 1)
             if found.delta is None:
                 rows.append(Row(name, "undefined" if c.pairs else "no pairs", None))
             else:
@@ -107,7 +130,7 @@ def route_charts(summary: Summary, *metrics: str) -> Iterator[AnyChart]:
         caption = _caption(summary, shown, metric, differences)
         if len(routes) > len(shown):
             caption += f" These are the first {len(shown)} of {len(routes)} routes."
-        at = f", at concurrency {min(lanes)}" if len(lanes) == 1 else ""
+        at = f", at {min(lanes).words}" if len(lanes) == 1 else ""
         yield Rows(_TITLES[metric], _ADDED, rows, caption, f"Against {shown[0].baseline}{at}")
 
 
@@ -117,10 +140,10 @@ def rung_charts(summary: Summary) -> Iterator[AnyChart]:
     if len(rungs) == 1:
         yield from route_charts(summary, "e2e_ms", "tpot_ms")
         return
-    x = Axis("concurrency", tuple(map(str, rungs)))
+    x = Axis(rungs[0].setting, tuple(map(str, rungs)))
     for model, own in grouping.by_model(summary, summary.comparisons):
         for metric in ("ttft_ms", "e2e_ms", *["hop_ttft_ms"] * any(map(tapped_hop, own))):
-            placed = [(c, rungs.index(c.concurrency), getattr(c, metric)) for c in own]
+            placed = [(c, rungs.index(level_of(c)), getattr(c, metric)) for c in own]
             placed = [(c, at, found) for c, at, found in placed if found]
             series, caption = _series(summary, own, metric, placed)
             title, scope = f"{_TITLES[metric]}, by load", f"{model}, against {own[0].baseline}"
@@ -136,8 +159,11 @@ def size_charts(summary: Summary) -> Iterator[AnyChart]:
         x = Axis("prompt tokens, up to", tuple(names))
         placed = [(c, edges.index(s.from_tokens), s.ttft_ms) for c in own for s in c.by_prompt_size]
         series, caption = _series(summary, own, "ttft_ms", placed)
-        lanes = " and ".join(map(str, sorted({c.concurrency for c in own})))
-        title, scope = f"{_TITLES['ttft_ms']}, by prompt size", f"{model}, concurrency {lanes}"
+        lanes = " and ".join(map(str, sorted(set(map(level_of, own)))))
+        title, scope = (
+            f"{_TITLES['ttft_ms']}, by prompt size",
+            f"{model}, {level_of(own[0]).setting} {lanes}",
+        )
         yield Chart(title, x, _ADDED, series, caption, scope)
 
 

@@ -14,6 +14,7 @@ from abreast.analysis.numbers import (
     span,
 )
 from abreast.analysis.summary import Mix, Point, RewardDifference, Summary, points_beside
+from abreast.levels import level_of
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Bar, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Document, Table, section
@@ -29,7 +30,17 @@ _INTERVALS = "With 95% intervals. One that holds 0 cannot tell the arms apart."
 
 def coverage_section(summary: Summary) -> Document:
     """Account for every rollout, before any figure that rests on them."""
-    table = Table(["arm", "conc", "expected", "completed", "failed", "missing", "unpaired"])
+    table = Table(
+        [
+            "arm",
+            grouping.load_column(summary),
+            "expected",
+            "completed",
+            "failed",
+            "missing",
+            "unpaired",
+        ]
+    )
     for point in summary.points:
         if c := point.coverage:
             counts = map(count, (c.expected, c.completed, c.failed, c.missing, c.unpaired))
@@ -39,7 +50,15 @@ def coverage_section(summary: Summary) -> Document:
 
 def reward_section(summary: Summary) -> Document:
     """Show each arm's reward and cost, and the paired differences."""
-    columns = ["arm", "conc", "reward", "no answer", "answer tok", "classifier tok", "mean ms"]
+    columns = [
+        "arm",
+        grouping.load_column(summary),
+        "reward",
+        "no answer",
+        "answer tok",
+        "classifier tok",
+        "mean ms",
+    ]
     arms = Table([*columns, "per correct"])
     for p in summary.points:
         classifier_tokens = p.routing.classifier_tokens if p.routing else None
@@ -53,7 +72,17 @@ def reward_section(summary: Summary) -> Document:
     )
     tables = section("Reward and cost", arms, legend)
 
-    table = Table(["arm", "conc", "pairs", "tasks", "win/tie/loss", "reward", "with the missing"])
+    table = Table(
+        [
+            "arm",
+            grouping.load_column(summary),
+            "pairs",
+            "tasks",
+            "win/tie/loss",
+            "reward",
+            "with the missing",
+        ]
+    )
     for c in summary.comparisons:
         if r := c.reward:
             sizes = count(r.pairs), count(r.tasks), f"{r.wins}/{r.ties}/{r.losses}"
@@ -101,18 +130,26 @@ def subject_section(summary: Summary) -> Document:
     """Show the reward on each subject, if there are several."""
     if all(len(point.reward_by_subject) <= 1 for point in summary.points):
         return []
-    columns = ["subject", "arm", "conc", "pairs", "baseline", "reward", "difference"]
+    columns = [
+        "subject",
+        "arm",
+        grouping.load_column(summary),
+        "pairs",
+        "baseline",
+        "reward",
+        "difference",
+    ]
     table = Table(columns, labels=2)
     rows = [(each, c) for c in summary.comparisons for each in c.by_subject]
     for each, c in sorted(rows, key=lambda row: row[0].subject):
         r = each.reward
         cells = count(r.pairs), score(r.baseline_mean), score(r.arm_mean), score_with_interval(r)
-        table.add(c.model, each.subject, c.arm, str(c.concurrency), *cells)
+        table.add(c.model, each.subject, c.arm, str(level_of(c)), *cells)
     if not summary.comparisons:
-        table = Table(["subject", "conc", "reward"])
+        table = Table(["subject", grouping.load_column(summary), "reward"])
         for p in summary.points:
             for subject, reward in p.reward_by_subject.items():
-                table.add(p.model, subject, str(p.concurrency), score(reward))
+                table.add(p.model, subject, str(level_of(p)), score(reward))
     return grouping.with_charts(section("Reward by subject", table), _subject_charts(summary))
 
 

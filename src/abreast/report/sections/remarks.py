@@ -53,7 +53,7 @@ def _remarks_on(point: Point) -> Iterator[str]:
     stall_ms = point.longest_stall_ms.max or 0
     if stall_ms > max(_NOTABLE_STALL_MS, _NOTABLE_STALL_TOKENS * (point.tpot_ms.p50 or 0)):
         yield f"the longest stall inside a reply was {number(stall_ms)} ms"
-    lanes = None if point.coverage or point.concurrency == 1 else point.playing_lanes
+    lanes = None if point.coverage or point.rate or point.concurrency == 1 else point.playing_lanes
     if lanes and lanes < _FULL_LOAD * point.concurrency:
         yield (
             f"only {number(lanes)} lanes were playing on average, so throughput is understated "

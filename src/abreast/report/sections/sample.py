@@ -5,16 +5,19 @@ from collections.abc import Iterable
 from abreast.analysis.numbers import UNKNOWN, count, number, span
 from abreast.analysis.summary import Distribution, Summary
 from abreast.report.document import Document, Table, section
-from abreast.report.sections.grouping import models_of, row_of
+from abreast.report.sections.grouping import load_column, models_of, row_of, rungs_of
 
-_LIKE_ITS_LANES = 0.1
+_LIKE_ITS_LANES, _LIKE_ITS_RATE = 0.1, 0.2
 
 
 def sample_line(summary: Summary) -> str:
     """Sum the sample up in a sentence or two, with a range where the points differ."""
     points, models = summary.points, models_of(summary)
     words = f"Measured {models[0] if len(models) == 1 else f'{len(models)} models'}"
-    words += f" at concurrency {_range(point.concurrency for point in points)}: "
+    rungs = rungs_of(summary)
+    ends = " to ".join(map(str, dict.fromkeys([rungs[0], rungs[-1]])))
+    load = ends if rungs[0].rate else _range(rung.concurrency for rung in rungs)
+    words += f" at {rungs[0].setting} {load}: "
     if summary.workload == "tasks":
         done = _range(point.coverage.completed for point in points if point.coverage)
         tasks = f" of {summary.receipt.dataset_size:,} tasks" if summary.receipt else ""
@@ -33,15 +36,26 @@ def sample_line(summary: Summary) -> str:
         return words
     theirs = _range(s.corpus_prompt_tokens.mean for s in samples if s.corpus_prompt_tokens)
     beside = "" if theirs == UNKNOWN else f", and the corpus's {theirs}"
-    return f"{words} Prompts average {ours} tokens{beside}.{_in_agents(summary)}"
+    return f"{words} Prompts average {ours} tokens{beside}.{_played(summary)}{_in_agents(summary)}"
+
+
+def _played(summary: Summary) -> str:
+    """Say what an open loop's requests come to, where that is far from its rate."""
+    off: dict[float, list[float]] = {}
+    for point in summary.points:
+        played = point.open_loop and point.open_loop.played_rate
+        if played and point.rate and abs(played / point.rate - 1) > _LIKE_ITS_RATE:
+            off.setdefault(point.rate, []).append(played)
+    told = [f"{span(sorted(own), '{:.2g}'.format)} at {rate:g}/s" for rate, own in off.items()]
+    return f" In whole sessions a second, the requests come to {', '.join(told)}." * bool(told)
 
 
 def _in_agents(summary: Summary) -> str:
     """Say what the load is in real agents, if that is not simply its sessions."""
     if summary.capacity:  # whose table says it, of the load that counts
         return ""
-    known = [(p.agents, p.concurrency) for p in summary.points if p.agents]
-    if all(abs(agents / lanes - 1) <= _LIKE_ITS_LANES for agents, lanes in known):
+    known = [(p.agents, p) for p in summary.points if p.agents]
+    if all(not p.rate and abs(n / p.concurrency - 1) <= _LIKE_ITS_LANES for n, p in known):
         return ""
     how_many = span(sorted(agents for agents, _ in known), number)
     return f" The load is that of {how_many} agents with their recorded pauses."
@@ -49,7 +63,9 @@ def _in_agents(summary: Summary) -> str:
 
 def sample_section(summary: Summary) -> Document:
     """Set each point's prompts beside the corpus's."""
-    table = Table(["arm", "conc", "agents", "traces", "prompt tokens", "the corpus's"])
+    table = Table(
+        ["arm", load_column(summary), "agents", "traces", "prompt tokens", "the corpus's"]
+    )
     for p in summary.points:
         if sample := p.sample:
             traces = f"{sample.traces:,} of {sample.corpus_traces:,}"

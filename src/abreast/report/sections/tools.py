@@ -4,8 +4,9 @@ from abreast.analysis.numbers import UNKNOWN, count, dollars, number, percent
 from abreast.analysis.routing import has_classifier
 from abreast.analysis.summary import Summary, points_beside
 from abreast.analysis.table import key_of
+from abreast.levels import level_of
 from abreast.report.document import Document, Table, section
-from abreast.report.sections.grouping import row_of
+from abreast.report.sections.grouping import load_column, row_of
 
 _FLAGS = {True: "true", False: "false", None: UNKNOWN}
 
@@ -35,7 +36,16 @@ def submission_line(summary: Summary) -> str | None:
 
 def harness_section(summary: Summary) -> Document:
     """Show the official harness's own figures."""
-    table = Table(["arm", "conc", "submission_valid", "its out tok/s", "ours", "ideal cache hits"])
+    table = Table(
+        [
+            "arm",
+            load_column(summary),
+            "submission_valid",
+            "its out tok/s",
+            "ours",
+            "ideal cache hits",
+        ]
+    )
     versions = set()
     for p in summary.points:
         if report := p.harness:
@@ -52,7 +62,7 @@ def harness_section(summary: Summary) -> Document:
 
 def relay_section(summary: Summary) -> Document:
     """Show what abreast's relay cost the harness."""
-    table = Table(["arm", "conc", "added ms", "waited for a slot, ms"])
+    table = Table(["arm", load_column(summary), "added ms", "waited for a slot, ms"])
     for p in summary.points:
         if p.relay:
             spreads = ((s.p50, s.p90, s.max) for s in (p.relay.added_ms, p.relay.slot_wait_ms))
@@ -66,7 +76,7 @@ def relay_section(summary: Summary) -> Document:
 
 def resources_section(summary: Summary) -> Document:
     """Show what the arms' own services used of this machine."""
-    table = Table(["arm", "conc", "CPU ms/request", "peak MiB"])
+    table = Table(["arm", load_column(summary), "CPU ms/request", "peak MiB"])
     for p in summary.points:
         if p.peak_memory_mib is not None:
             table.add(*row_of(p), number(p.cpu_ms_per_request), count(p.peak_memory_mib))
@@ -76,14 +86,24 @@ def resources_section(summary: Summary) -> Document:
 
 def calls_section(summary: Summary) -> Document:
     """Show each arm's calls to each model."""
-    columns = ["arm", "called", "conc", "calls", "errors", "in tok", "out tok", "mean ms", "cost"]
+    columns = [
+        "arm",
+        "called",
+        load_column(summary),
+        "calls",
+        "errors",
+        "in tok",
+        "out tok",
+        "mean ms",
+        "cost",
+    ]
     table = Table(columns, labels=2)
     for p in summary.points:
         for to in p.by_model:
             called = (to.model or "(unnamed)") + " as classifier" * (to.role == "classifier")
             counts = map(count, (to.calls, to.errors, to.input_tokens, to.output_tokens))
             cells = *counts, number(to.mean_latency_ms), dollars(to.cost_usd)
-            table.add(p.model, p.arm, called, str(p.concurrency), *cells)
+            table.add(p.model, p.arm, called, str(level_of(p)), *cells)
     is_apart = summary.workload != "tasks" and any(map(has_classifier, summary.points))
     legend = "Each arm's own calls, paired or not."
     legend += (
@@ -94,7 +114,14 @@ def calls_section(summary: Summary) -> Document:
 
 def router_section(summary: Summary) -> Document:
     """Show each router's own counts."""
-    columns = ["arm", "conc", "routing ms", "fail-opens", "only logged", "classifier errors"]
+    columns = [
+        "arm",
+        load_column(summary),
+        "routing ms",
+        "fail-opens",
+        "only logged",
+        "classifier errors",
+    ]
     table = Table([*columns, "fallbacks"])
     for p in summary.points:
         if r := p.routing:
@@ -117,7 +144,7 @@ def _by_reason(counts: dict[str, int] | None) -> str:
 
 def ledger_section(summary: Summary) -> Document:
     """Set what the replies said beside what each meter counted."""
-    table = Table(["arm", "figure", "conc", "seen", "metered", "result"], labels=2)
+    table = Table(["arm", "figure", load_column(summary), "seen", "metered", "result"], labels=2)
     for check in summary.ledgers:
         for name, both in check.figures.items():
             cells = [*map(dollars if name == "cost_usd" else count, (both.seen, both.metered))]
@@ -126,13 +153,20 @@ def ledger_section(summary: Summary) -> Document:
                 result = "unknown"
             elif result == "same" and cells[0] != cells[1]:
                 result = "consistent"
-            table.add(check.model, check.arm, name, str(check.concurrency or "all"), *cells, result)
+            table.add(
+                check.model,
+                check.arm,
+                name,
+                str(level_of(check) if check.concurrency else "all"),
+                *cells,
+                result,
+            )
     return section("Ledgers", table)
 
 
 def metered_cost_section(summary: Summary) -> Document:
     """Set each ledger's rate beside our own, and the baseline's if that did the same work."""
-    table = Table(["arm", "conc", "by its ledger", "by our count", "baseline"])
+    table = Table(["arm", load_column(summary), "by its ledger", "by our count", "baseline"])
     points = {key_of(point): point for point in summary.points}
     for check in summary.ledgers:
         if "cost_usd" in check.figures and check.concurrency:
@@ -141,6 +175,6 @@ def metered_cost_section(summary: Summary) -> Document:
             is_paired = own.paired.requests == own.requests
             theirs = baseline.paired.usd_per_million_tokens.value if is_paired else None
             cells = map(dollars, (check.usd_per_million_tokens, own.usd_per_million_tokens, theirs))
-            table.add(check.model, check.arm, str(check.concurrency), *cells)
+            table.add(check.model, check.arm, str(level_of(check)), *cells)
     legend = "A ledger counts all of an arm's requests. The baseline is shown if it had them too."
     return section("Cost per million tokens, input plus output", table, legend)

@@ -155,10 +155,13 @@ class Questions:
 
     def share(self, key: RoundKey, salt: str, worker: int = 0, workers: int = 1) -> TaskShare:
         """Return one worker's lanes of a round."""
-        recipe, lanes = self._recipe, range(worker, key.concurrency, workers)
+        recipe = self._recipe
         settings = recipe.workload, recipe.load, recipe.seed
         tasks = self.tasks.of_round(key.round, recipe.load.rounds)
-        return TaskShare(key, lanes, *settings, self.vocabulary, salt, tasks)
+        lanes = len(tasks) * recipe.workload.repeats if recipe.load.rate else key.concurrency
+        return TaskShare(
+            key, range(worker, lanes, workers), *settings, self.vocabulary, salt, tasks
+        )
 
     def requests_in(self, key: RoundKey) -> float:
         """Return an arm's rollouts in a round."""

@@ -64,13 +64,17 @@ class Forecast:
     def priming(self, concurrency: int, rounds: int) -> Volume:
         """Return the unmeasured requests that open so many rounds at one concurrency."""
         load, total = self._recipe.load, Volume()
-        lanes = min(concurrency * rounds, _MOST_OPENINGS)
-        for number in range(lanes):
-            draw = next(self._schedule.draws(concurrency, *divmod(number, concurrency)))
+        sizes = [self._schedule.lanes(concurrency, round_) for round_ in range(rounds)]
+        # An open loop's first lanes are the primed ones, so a long round is sampled evenly.
+        step = sizes[0] // _MOST_OPENINGS + 1 if load.rate else 1
+        places = ((round_, n) for round_, size in enumerate(sizes) for n in range(0, size, step))
+        lanes = 0
+        for place in itertools.islice(places, _MOST_OPENINGS):
+            draw, lanes = next(self._schedule.draws(concurrency, *place)), lanes + 1
             if draw.start_ratio or draw.entry or load.warmup_requests:
                 total = total.beside(self._warm_up(draw))
-        self.extrapolated |= bool(total.requests) and lanes < concurrency * rounds
-        return total.times(concurrency * rounds, per=lanes)._replace(seconds=total.seconds * rounds)
+        self.extrapolated |= bool(total.requests) and lanes < sum(sizes)
+        return total.times(sum(sizes), per=lanes)._replace(seconds=total.seconds * rounds)
 
     def _warm_up(self, draw: Draw) -> Volume:
         session, extra = self._corpus.session(draw.trace), self._recipe.load.warmup_requests
@@ -95,6 +99,8 @@ class Forecast:
         return total
 
     def _round(self, concurrency: int, round_: int) -> Volume:
+        if self._recipe.load.rate:
+            return self._open_round(concurrency, round_)
         total = Volume()
         for lane in range(concurrency):
             if lane and not round_ and self._steps_left <= 0:
@@ -102,6 +108,18 @@ class Forecast:
                 return total.times(concurrency, per=lane)._replace(seconds=total.seconds)
             total = total.beside(self._lane(concurrency, round_, lane))
         return total
+
+    def _open_round(self, concurrency: int, round_: int) -> Volume:
+        lanes = range(self._schedule.lanes(concurrency, round_))
+        played = lanes[:: len(lanes) // _MOST_OPENINGS + 1]
+        round_s, total = self._recipe.load.round_s, Volume()
+        for lane in played:
+            start_s = self._schedule.stagger_s(concurrency, round_, lane)
+            draw = next(self._schedule.draws(concurrency, round_, lane))
+            play = self._session(draw, 0, (round_s or math.inf) - start_s)
+            total = total.beside(Volume(seconds=start_s).then(play))
+        self.extrapolated |= len(played) < len(lanes)
+        return total.times(len(lanes), per=len(played))._replace(seconds=round_s or total.seconds)
 
     def _lane(self, concurrency: int, round_: int, lane: int) -> Volume:
         load, lap_length = self._recipe.load, len(self._corpus.traces)

@@ -62,9 +62,10 @@ class Replay:
 
     def share(self, key: RoundKey, salt: str, worker: int = 0, workers: int = 1) -> TraceShare:
         """Return one worker's lanes of a round."""
-        recipe, lanes = self._recipe, range(worker, key.concurrency, workers)
+        recipe, schedule = self._recipe, self._schedules[key.model]
+        lanes = range(worker, schedule.lanes(key.concurrency, key.round), workers)
         settings = recipe.workload, recipe.load, recipe.seed
-        return TraceShare(key, lanes, *settings, self.vocabulary, salt, self._schedules[key.model])
+        return TraceShare(key, lanes, *settings, self.vocabulary, salt, schedule)
 
     def session(self, model: str, trace: int) -> Session:
         """Return the plan of a trace that the model's schedule has dealt."""
@@ -75,7 +76,7 @@ class Replay:
         if requests := self._recipe.load.requests:
             return requests
         traces, schedule = self._fitting[key.model].traces, self._schedules[key.model]
-        lanes = (schedule.draws(key.concurrency, key.round, n) for n in range(key.concurrency))
+        lanes = (schedule.draws(key.concurrency, key.round, n) for n in self.share(key, "").lanes)
         draws = itertools.islice(itertools.chain.from_iterable(lanes), _MOST_DRAWS_COUNTED)
         sizes = [traces[draw.trace].requests * (1 - draw.start_ratio) for draw in draws]
         return sum(sizes) / len(sizes) * (self._recipe.load.sessions or 0)
