@@ -16,6 +16,10 @@ HOSTED = {"upstream": "http://127.0.0.1:1/v1", "model": "m"}
     ("names", "flags", "words"),
     [
         (["nginx", "ngnix"], {}, "gateway 2: there is no gateway `ngnix`. Did you mean `nginx`?"),
+        (["LiteLLM"], {}, "gateway 1: there is no gateway `LiteLLM`. Did you mean `litellm`?"),
+        (["nginx==latest"], {}, "gateway 1: `latest` is no version. Give a version's number"),
+        ([HOSTED["upstream"]], {}, "gateway 1: this is a URL"),
+        (["~no-such-user/own.toml"], {}, "gateway 1: /"),
         (["nginx", "nginx"], {}, "gateway 2: `nginx` occurs twice"),
         ("nginx", {}, "a league needs a list of one gateway or more. Choose from: "),
         (["nginx"], {"model": "m"}, "--model: this goes with --upstream"),
@@ -29,6 +33,11 @@ def test_a_mistake_is_named_by_its_flag_before_anything_is_installed(names, flag
         abreast.league(names, **flags, out=tmp_path / "run")
     assert str(raised.value).startswith(words)
     assert not (tmp_path / "run").exists()
+
+
+def test_every_api_that_a_gateway_could_send_is_named_as_a_flag():
+    with pytest.raises(abreast.InputError, match="Pass --api chat or --api responses"):
+        abreast.league(["sglang-router"], api="messages")
 
 
 def test_a_gateway_that_listens_beyond_loopback_has_to_be_asked_for(tmp_path):

@@ -48,6 +48,7 @@ _PHRASES = {
     r"set `ca_file`": "write a recipe with `ca_file`",
     r"set allow_exposed = true on the arm": "pass --allow-exposed",
     r'Give the baseline api = "(\w+)"': r"Pass --api \1",
+    r'(--api \w+) or api = "(\w+)"': r"\1 or --api \2",
     r", `sessions` and `requests`": " and `sessions`",
     r"sessions or requests per round": "sessions per round",
     r"the recipe's folder": "the current folder",

@@ -6,6 +6,7 @@ A file is written into the recipe that a run stores, so no stored run reads it a
 import copy
 import hashlib
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -55,15 +56,23 @@ def shipped() -> list[str]:
 def read_gateway(setting: str, folder: Path, keys: Keys) -> GatewayFile:
     """Read `NAME` or a path from `folder`, either with `==VERSION` if it is not the file's own."""
     name, pinned, version = (part.strip() for part in setting.partition("=="))
-    if name.endswith(".toml") or "/" in name:
-        path = folder / Path(name).expanduser()
+    if "://" in name:
+        fix = "Measure one that is running already by its URL, with `abreast compare`."
+        raise SettingError(keys, "this is a URL, and no gateway's name or file", fix)
+    if name.lower().endswith(".toml") or "/" in name:
+        path = folder / os.path.expanduser(name)  # noqa: PTH111, since Path's raises for ~nobody
     elif name in shipped():
         path = SHIPPED / f"{name}.toml"
     else:
-        fix = f"{suggest(name, shipped())} The name of your own file ends in .toml."
+        forms = "A release is chosen with NAME==VERSION, and your own file ends in .toml."
+        fix = f"{suggest(name.lower(), shipped())} {forms}"
         raise SettingError(keys, f"there is no gateway `{name}`", fix)
     if pinned:
-        shape.convert(version, Version, keys)
+        try:
+            shape.convert(version, Version, keys)
+        except SettingError:
+            fix = f"Give a version's number alone, as in {name}==1.2.3."
+            raise SettingError(keys, f"`{version}` is no version", fix) from None
     text = _text_of(path, keys)
     try:
         return _parsed(tomllib.loads(text), path.stem, version)
