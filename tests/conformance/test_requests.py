@@ -81,6 +81,15 @@ def test_what_a_translation_loses_has_its_path_in_the_clients_request(edit, chan
     assert found("messages", sent, "chat", arrived) == changes
 
 
+def test_an_output_schema_that_arrives_but_no_longer_binds_is_told_from_a_lost_one():
+    sent = agent_request("messages", "chat", with_needs("output_format"))[0].fields
+    arrived = to_chat("messages", sent)
+    del arrived["response_format"]["json_schema"]["strict"]
+    assert found("messages", sent, "chat", arrived) == ["changed output_config.format"]
+    del arrived["response_format"]
+    assert found("messages", sent, "chat", arrived) == ["missing output_config.format.schema"]
+
+
 def spoiling(body):
     """Have three faults, of which one takes three things at once."""
     body["user_tier"] = "free"

@@ -20,6 +20,13 @@ KNOWN_FAILURES = {
 }
 
 
+def test_nginx_changes_nothing_in_a_request_or_a_reply():
+    require_stack()
+    only = ["request.*", "cache.*", "reply.*", "usage.*"]
+    (gateway,) = abreast.check(RECIPE, gateways=["nginx"], only=only).gateways
+    assert {check.outcome for check in gateway.checks if check.applies} == {"pass"}
+
+
 def test_the_known_faults_fail_and_the_checks_beside_them_pass():
     require_stack()
 

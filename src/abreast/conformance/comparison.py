@@ -49,6 +49,8 @@ def _of_meaning(api: Api, sent: Json, upstream: Api, arrived: Json) -> Iterator[
         theirs["effort"] = ours["effort"]
     if api == "messages" and "end_user" in ours and theirs.get("safety_identifier"):
         theirs.setdefault("end_user", theirs.pop("safety_identifier"))
+    if "output_schema" not in theirs:  # one loss, not two
+        ours.pop("strictness", None)
     for change in _changes(ours, theirs):
         path, is_added = change.path, change.kind == "added"
         if is_added and path[:-1] in ((), ("prompt",), ("tools",)):

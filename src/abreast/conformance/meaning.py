@@ -36,10 +36,6 @@ _SETTINGS: dict[str, dict[Api, tuple[str, ...]]] = {
         "responses": ("text.format.schema",),
         "messages": ("output_config.format.schema", "output_format.schema"),
     },
-    "strict_output": {
-        "chat": ("response_format.json_schema.strict",),
-        "responses": ("text.format.strict",),
-    },
     "forced_tool": {
         "chat": ("tool_choice.function.name",),
         "responses": ("tool_choice.name",),
@@ -97,10 +93,12 @@ def meaning(api: Api, tidy: Json) -> tuple[Json, dict[Path, Path]]:
         thinking, one_call = body.at("thinking"), body.at("tool_choice.disable_parallel_tool_use")
         if not found["effort"].value and at(thinking.value, "type") in ("enabled", "adaptive"):
             found["effort"] = thinking.holding(ANY_EFFORT)
-        if found["output_schema"].value:
-            found["strict_output"] = found["output_schema"].holding(True)
         if one_call.value:
             found["parallel_tool_calls"] = one_call.holding(False)
+    if (schema := found["output_schema"]).value:
+        form = body.at(".".join(map(str, schema.path[:-1])))
+        is_strict = api == "messages" or at(form.value, "strict")
+        found["strictness"] = form.holding("strict" if is_strict else "not strict")
     read = [str(node.path[0]) for node in found.values() if node.value is not None]
     fields = _present(found | body.rest("tools", *read, *_PROMPT[api], *_UPKEEP[api]))
     tools = [_tool(api, tool) for tool in body.at("tools").items()]
