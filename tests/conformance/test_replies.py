@@ -77,6 +77,13 @@ def test_a_breach_comes_with_its_harm_and_the_smallest_request(gateway, fault, r
         ("messages", without("content_block_stop"), GRAMMAR, "block 1 starts before block 0 has"),
         ("messages", lambda data: data[:-1], GRAMMAR, "no blank line closes the last event"),
         ("messages", replacing("call_second", "call_first"), "reply.tool_calls", "content[4].id"),
+        (
+            "chat",
+            replacing(r'(.*" over.".*\n\n)(.*\n\n.*\n\n)', r"\2\1"),
+            "reply.everything",
+            "behind",
+        ),
+        ("responses", without('"delta":"{}"'), GRAMMAR, 'where earlier events gave ""'),
         ("responses", without("content_part.added"), GRAMMAR, "of item 2, which was not added"),
         ("responses", without("output_text.done"), GRAMMAR, "have no `done` event"),
         ("responses", replacing("resp_1", "resp_2", 1), GRAMMAR, "the `id` of `response.in_prog"),
@@ -133,6 +140,7 @@ def test_a_translation_is_blamed_only_for_what_both_apis_can_express():
         "reply.reasoning": ["`signature` was dropped"]
     }
     assert lost_in_translation("chat", "messages", '"call_', '"toolu_') == {}
+    assert lost_in_translation("chat", "responses", "it over.", r"it over.\\n") == {}
     assert lost_in_translation("chat", "messages", '"arguments": "{}"', '"arguments": ""') == {
         "reply.tool_calls": ["`tool_calls[2].arguments` was dropped"]
     }

@@ -1,6 +1,6 @@
 """Random changes to a stream of server-sent events. This knows nothing of the checks.
 
-It knows only the harmless list of docs/gateway-checks.md, by the names of fields and events.
+It knows only the harmless list of docs/reply-checks.md, by the names of fields and events.
 """
 
 import copy

@@ -6,7 +6,7 @@ field by field as well, and only the rewrites in `_is_harmless` pass.
 
 import functools
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -87,6 +87,7 @@ _UNSIGNED = (
     "The agent must send this back unchanged. Without it the provider refuses the next turn, "
     "or the model goes on without its earlier reasoning."
 )
+_MIXED = "A client that ends one block when the next begins splits it, or runs half a call."
 _SIGNATURES = {"signature", "encrypted_content", "data", "reasoning_details", "extra_content"}
 
 # The check for a change, by the type of the block or the name of the field that it is in.
@@ -123,6 +124,11 @@ def defects(script: str, upstream_api: Api, reading: Reading) -> dict[str, list[
             where = "in the last event" if check in again else "in the events of the items"
             only = again.get(check) or found[check]
             found[check] = [replace(d, problem=f"{where}, {d.problem}") for d in only]
+    # A chat reply has no order of its own, but a client that shows or keeps blocks makes one.
+    for (rank, name), (later_rank, later) in pairwise(reading.order):
+        if later_rank < rank and REST not in found:
+            problem = f"a delta of `{later}` was moved behind one of `{name}`"
+            found[REST] = [Defect(path=f"choices[0].delta.{later}", problem=problem, harm=_MIXED)]
     return found | dict(_wrong_counts(sent["usage"], reading, upstream_api))
 
 
@@ -160,10 +166,9 @@ def _meaning(reply: Json, api: Api, upstream_api: Api) -> Json:
     }[api]
     tag = "type" if api == "messages" else "object"
     return {
-        **{
-            kind: "".join(b.text for b in blocks if b.kind == kind)
-            for kind in ("text", "reasoning")
-        },
+        "text": "".join(block.text for block in blocks if block.kind == "text"),
+        # A translation may join blocks of reasoning with a line break.
+        "reasoning": "".join(block.text for block in blocks if block.kind == "reasoning").strip(),
         "signature": "(a signature)" if is_signed else None,
         "tool_calls": [
             {
@@ -209,7 +214,7 @@ def _comparable(reply: Json) -> Json:
 
 
 def _is_harmless(change: Change) -> bool:
-    """The list in docs/gateway-checks.md."""
+    """The list in docs/reply-checks.md."""
     kind, path, sent, arrived = change
     if isinstance(key := path[-1], int) or kind == "reordered":
         return False

@@ -34,6 +34,7 @@ class Reading:
     reply: Json = field(default_factory=dict)  # a stream's, in the form of one that is whole
     restated: Json | None = None  # by a last event that repeats the whole reply
     breaches: list[Defect] = field(default_factory=list)  # of a stream's grammar
+    order: list[tuple[int, str]] = field(default_factory=list)  # of chat's deltas, with their ranks
     error: str | None = None
     skips_error: bool = False  # Anthropic's clients pass over an event without a name
     ended: bool = False
@@ -99,7 +100,7 @@ def _read_stream(response: Response, pieces: list[tuple[float, bytes]], reading:
         harm = "A client that reads to the end raises an error or hangs, and the turn is lost."
         stream.breach(f"the body does not end well: {response.failure[1]}", harm)
     stream.finish()
-    reading.restated, reading.ended = stream.restated, stream.ended
+    reading.restated, reading.order, reading.ended = stream.restated, stream.order, stream.ended
     reading.breaches = list(stream.breaches.values())
 
 

@@ -52,6 +52,13 @@ def _request(script: str, api: neutral.Api, stream: bool) -> Request:
     return Request(script, stream, tools=TOOLS if reply.calls else (), fields=fields)
 
 
+@functools.cache
+def _shown(script: str, api: neutral.Api) -> str:
+    """Return what the upstream answers, as a whole reply. Its id, model and time vary."""
+    asked = neutral.Request("MODEL", stream=False, reply_id="ID", created=0)
+    return compact(DIALECTS[api].whole(asked, SCRIPTS[script].reply))
+
+
 async def _replies(
     check: str, stream: bool, probe: Probe
 ) -> AsyncIterator[tuple[str, Exchange, Finding]]:
@@ -64,9 +71,8 @@ async def _replies(
         reading = exchange.reading
         if script == "filtered" and reading.text and reply.parts[0].pieces[0] not in reading.text:
             await _beware_of_fallback(probe, stream)
-        sent = DIALECTS[probe.upstream_api].whole(neutral.Request("model", stream), reply)
         try:
-            evidence = exchange.reply_evidence(compact(sent))
+            evidence = exchange.reply_evidence(_shown(script, probe.upstream_api))
             if check != GRAMMAR or not reading.breaches or reading.error:
                 exchange.need_success(evidence)
         except ConcludedError:

@@ -9,6 +9,7 @@ from abreast.serving.neutral import Json
 
 _CHUNK = "chat.completion.chunk"
 _SAID_ONCE = ("role", "id", "name")
+_IN_ORDER = ("role", "reasoning_content", "content")  # and then the calls
 _DELTA_TYPES = {"role": str, "content": str, "reasoning_content": str, "tool_calls": list}
 
 
@@ -54,8 +55,11 @@ class ChatStream(Stream):
         for key, kind in _DELTA_TYPES.items():
             if delta.get(key) is not None and field(delta, key, kind, "a delta") and was_finished:
                 self.breach(f"`{key}` follows the `finish_reason`", grammar.TOO_LATE)
+        said = [(rank, key) for rank, key in enumerate(_IN_ORDER) if delta.get(key)]
         for call in delta.get("tool_calls") or ():
-            field(call, "index", int, "a tool call")
+            number = field(call, "index", int, "a tool call")
+            said.append((len(_IN_ORDER) + number, f"tool_calls[{number}]"))
+        self.order += said[1:] if "role" in choice["message"] and delta.get("role") else said
         self._merge(choice["message"], delta)
 
     def _merge(self, whole: Json, delta: Json) -> None:

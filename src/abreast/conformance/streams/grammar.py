@@ -30,6 +30,7 @@ class Stream(ABC):
     def __init__(self) -> None:
         self.reply: Json = {}  # so far, in the form of a reply that is not streamed
         self.restated: Json | None = None  # by a last event that repeats the whole reply
+        self.order: list[tuple[int, str]] = []  # of deltas that no block holds: a rank and a name
         self.ended = False
         self.breaches: dict[str, Defect] = {}  # the first of each kind
         self._said_done = False

@@ -12,6 +12,7 @@ _DELTAS = {
     "signature_delta": ("thinking", "signature", "signature"),
     "input_json_delta": ("tool_use", "partial_json", "input"),
 }
+_ENDING = ("stop_reason", "stop_sequence", "stop_details")
 _FILLED = {"text": ("text", str), "thinking": ("thinking", str), "tool_use": ("input", dict)}
 # The counts that Anthropic's SDK takes from `message_delta`. It keeps the rest from the start.
 _LATE_COUNTS = (
@@ -124,7 +125,7 @@ class MessagesStream(Stream):
         self._has_stop_reason = True
         self._note_open_blocks()
         delta = field(data, "delta", dict, "`message_delta`")
-        self.reply |= {name: delta.get(name) for name in ("stop_reason", "stop_sequence")}
+        self.reply |= {name: delta.get(name) for name in _ENDING}
         counts = field(data, "usage", dict, "`message_delta`")
         self.reply["usage"] |= {n: counts[n] for n in _LATE_COUNTS if counts.get(n) is not None}
         field(data, "usage.output_tokens", int, "`message_delta`")

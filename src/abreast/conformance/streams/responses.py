@@ -160,8 +160,7 @@ class ResponsesStream(Stream):
         for holder in _HOLDERS.values():
             said, again = _texts(item.value, holder), _texts(done, holder)
             self._agree(f"the {holder} of {item.name} in {event}", said, again)
-        if "arguments" in streamed:
-            self._agree(f"`arguments` in {event}", streamed["arguments"], done.get("arguments"))
+        self._agree(f"`arguments` in {event}", item.value.get("arguments"), done.get("arguments"))
         item.value.clear()
         item.value |= done | streamed
 
@@ -200,8 +199,6 @@ class ResponsesStream(Stream):
             target.is_streaming = not target.is_filled
             return
         text, target.is_filled = field(data, channel.key, str, event), True
-        if channel.holder is None and not target.is_streaming:  # arguments may come at once
-            target.value[channel.key] = so_far = text
         target.is_streaming = False
         self._agree(f"`{channel.key}` in {event}", so_far, text)
         if data.get("name") is not None:
