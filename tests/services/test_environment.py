@@ -8,7 +8,8 @@ from support.command import write_recipe
 from support.lifecycle import run_here
 
 import abreast
-from abreast.services.environment import INHERITED
+from abreast.recipe.model import Service
+from abreast.services.environment import INHERITED, variables_named_in
 
 OWN = "http://127.0.0.1:{port}/parrot/v1"
 VARIABLES = {
@@ -89,6 +90,12 @@ def test_a_service_that_misses_a_variable_is_told_how_to_get_it(tmp_path, settin
     recipe = write_recipe(tmp_path, {"a": "127.0.0.1:{needy.port}"}, services=[needy])
     with pytest.raises(abreast.InputError, match=r'inherits only .* env.NAME = "\$\{NAME\}"'):
         run_here(recipe)
+
+
+def test_a_variable_that_a_service_sets_for_its_own_file_is_not_asked_of_the_user():
+    config = "a: os.environ/OWN\nb: os.environ/YOURS\nc: os.environ/BOTH"
+    service = Service(command=("x",), files={"c": config}, env={"OWN": "1", "BOTH": "${BOTH}"})
+    assert variables_named_in(service) == {"YOURS", "BOTH"}
 
 
 def test_the_manual_states_every_inherited_variable(pytestconfig):

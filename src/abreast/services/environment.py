@@ -54,9 +54,10 @@ def inherit(variables: Mapping[str, str], names: Iterable[str]) -> dict[str, str
 
 def variables_named_in(settings: Any) -> set[str]:
     """Return the variables that a service, or a gateway's parsed file, asks for by name."""
-    names = set(settings.random_env if isinstance(settings, Service) else ())
+    service = settings if isinstance(settings, Service) else None
+    names, own = (set(service.random_env), set(service.env)) if service else (set(), set())
     for keys, text in placed_strings(settings, ()):
-        names.update(VARIABLE.findall(text), _NAMED_IN_A_FILE.findall(text))
+        names.update(VARIABLE.findall(text), {*_NAMED_IN_A_FILE.findall(text)} - own)
         if keys[-1] == "api_key_env" and text.isidentifier():
             names.add(text)
     return {name for name in names if not name.startswith((SECRET_PREFIX, PATH_PREFIX))}
