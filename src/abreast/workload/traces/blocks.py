@@ -36,6 +36,13 @@ def extend(blocks: Blocks, ids: Iterable[int]) -> Blocks:
     return (*runs, (first, stop)) if stop > first else ()
 
 
+def append_run(blocks: Blocks, first: int, stop: int) -> Blocks:
+    """Return `blocks` followed by the ids from `first` up to `stop`."""
+    if blocks and blocks[-1][1] == first:
+        return (*blocks[:-1], (blocks[-1][0], stop))
+    return (*blocks, (first, stop)) if stop > first else blocks
+
+
 def length(blocks: Blocks) -> int:
     """Return the number of ids."""
     return sum([stop - first for first, stop in blocks])

@@ -250,6 +250,7 @@ class _Note(StrEnum):
     UNSPAWNED = "Subagent calls left out because no main-stream call precedes their marker"
     EMPTY_SUBAGENT = "Subagents left out because they have no calls"
     MIXED_TIME = "Traces read with both relative and absolute subagent times (see `subagent_time`)"
+    INFERRED = "Traces whose prefix reuse is inferred from logged token counts"
     NO_SCOPE = "Traces without `hash_id_scope`, read as local"
     OUT_OF_ORDER = "Calls that start before the call listed above them, replayed in order of `t`"
     MODEL_NAMES = "Traces that spell one `model` two ways or omit it at times, which splits streams"
@@ -267,6 +268,8 @@ def sentences(tally: Mapping[str, list[str]]) -> list[str]:
 
 def _notes_on(trace: Trace, streams: list[Stream]) -> Iterator[_Note]:
     """Yield a note for each time that it applies to a trace."""
+    if trace.reuse_is_inferred:
+        yield _Note.INFERRED
     if not trace.declares_scope:
         yield _Note.NO_SCOPE
     if {"relative", "absolute"} <= {subagent.time_base for subagent in trace.subagents}:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from abreast.workload.traces.blocks import Blocks
 
@@ -37,6 +37,14 @@ class Document(Struct, frozen=True):
         return f"{self.file}, line {line}" + (f", trace {trace_id}" if trace_id else "")
 
 
+class CacheUse(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The input tokens that the provider's cache read or wrote, as logged. The rest is plain."""
+
+    read: Annotated[int, Meta(ge=0)] = 0
+    write_5m: Annotated[int, Meta(ge=0)] = 0  # or for a lifetime that the log does not give
+    write_1h: Annotated[int, Meta(ge=0)] = 0
+
+
 class Call(Struct, frozen=True, eq=False, gc=False):
     """One recorded model request. Times are seconds from the start of the trace."""
 
@@ -48,6 +56,7 @@ class Call(Struct, frozen=True, eq=False, gc=False):
     output_tokens: int
     blocks: Blocks
     block_count: int
+    cache: CacheUse | None = None  # None if the trace does not say
 
     @property
     def order(self) -> tuple[float, Position]:
@@ -80,6 +89,8 @@ class Trace(Struct, frozen=True):
     system_tokens: int  # tool definitions included
     calls: list[Call]
     subagents: list[Subagent]
+    span_s: float | None = None  # of the logs that it was imported from
+    reuse_is_inferred: bool = False
 
     def all_calls(self) -> list[Call]:
         """Return its own calls, then its subagents'."""

@@ -15,6 +15,7 @@ from abreast.workload.traces import blocks
 from abreast.workload.traces.blocks import Blocks, HashIdParser, Span, set_lists_aside
 from abreast.workload.traces.trace import (
     TOLERANCE_S,
+    CacheUse,
     Call,
     Document,
     Position,
@@ -48,6 +49,10 @@ _EXPECTED = {
     "out": f"a whole number of tokens from 0 to {MAX_OUTPUT_TOKENS:,}",
     "model": "the recorded model's name",
     "api_time": f"the call's duration in seconds, from 0 to {MAX_SECONDS:,}, or null",
+    "span_s": "the length of the logged period in seconds, or null",
+    "reuse": '"observed" or "inferred"',
+    "cache": "an object with the tokens of `read`, `write_5m` and `write_1h`, or null",
+    **dict.fromkeys(("read", "write_5m", "write_1h"), _TOKENS),
     "agent_id": "a string that names the subagent",
     "duration_ms": "the subagent's duration in milliseconds, 0 or more, or null",
 }
@@ -64,6 +69,7 @@ class WekaCall(Struct, tag="n"):
     model: str | None = None
     api_time: Seconds | None = None
     hash_ids: Raw = Raw(b"[]")
+    cache: CacheUse | None = None
 
 
 class WekaStreamedCall(WekaCall, tag="s"):
@@ -90,6 +96,8 @@ class WekaTrace(Struct):
     hash_id_scope: str | None = None
     tool_tokens: _Tokens | None = None
     system_tokens: _Tokens | None = None
+    span_s: Seconds | None = None
+    reuse: str | None = None
 
 
 _DECODER = msgspec.json.Decoder(WekaTrace, strict=False)  # data frames write 64 as 64.0
@@ -128,6 +136,7 @@ def _trace(written: WekaTrace, lists: dict[bytes, Span], subagent_time: Subagent
             output_tokens=entry.out,
             blocks=ids[position],
             block_count=blocks.length(ids[position]),
+            cache=entry.cache,
         )
 
     subagents: dict[str, Subagent] = {}
@@ -152,6 +161,8 @@ def _trace(written: WekaTrace, lists: dict[bytes, Span], subagent_time: Subagent
         system_tokens=_system(written),
         calls=[call(position) for position in entries if position[1] is None],
         subagents=list(subagents.values()),
+        span_s=written.span_s,
+        reuse_is_inferred=written.reuse == "inferred",
     )
 
 

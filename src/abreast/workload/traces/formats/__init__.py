@@ -8,7 +8,7 @@ distilling and the official harness then work alike for all. A new one is a file
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from abreast.workload.traces.formats import weka
+from abreast.workload.traces.formats import journal, weka
 from abreast.workload.traces.trace import Document, TraceFile
 
 
@@ -27,6 +27,7 @@ class TraceFormat(Protocol):
 
 FORMATS: dict[str, TraceFormat] = {
     "weka": weka,
+    "journal": journal,
 }
 
 
