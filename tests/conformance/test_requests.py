@@ -135,7 +135,20 @@ def test_shrinking_ends_at_its_bound_with_a_request_that_still_shows_it(gateway,
     report = gateway.check(Fault(request=spoiling), only=["request.temperature"], apis=["chat"])
     (check,) = failures(report).values()
     assert "temperature" in check.sent and "temperature" not in check.arrived
-    assert gateway.routes[report.gateways[0].routes[0].url.split("/")[3]].requests == 1 + 6 + 2
+    # The first request, the six whole ones, two to blame the added field, and the two tries.
+    assert gateway.routes[report.gateways[0].routes[0].url.split("/")[3]].requests == 11
+
+
+def test_what_stands_in_for_a_lost_feature_fails_no_second_check(gateway):
+    def imitating(body):
+        if body.pop("response_format", None):
+            body["tools"] = [*body.get("tools", ()), {"function": {"name": "answer"}}]
+            body["tool_choice"] = "required"
+
+    report = gateway.check(Fault(request=imitating), only=COMPARED, apis=["chat"])
+    assert {name: len(check.defects) for name, check in failures(report).items()} == {
+        "request.output_format": 3
+    }
 
 
 def test_a_refusal_is_blamed_on_its_feature_and_the_rest_is_still_compared(gateway):

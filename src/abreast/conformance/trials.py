@@ -92,11 +92,21 @@ class Trials:
                     names = [f for f in self.features if request in FEATURES[f].requests]
                     names = [f for f in names if not with_needs(f) & refused]
                     if not (trial := await self.of(frozenset(names), stream)).is_refused:
-                        trials.append(trial)
+                        faults = [await self._blamed(trial, fault) for fault in trial.faults]
+                        trials.append(trial._replace(faults=faults))
                         break
                     trials.append(trial := await self._first_refused(names, stream))
                     refused.add(trial.faults[0].feature)
         return trials
+
+    async def _blamed(self, trial: Trial, fault: Fault) -> Fault:
+        """Blame what stands in for a lost feature on that one, so that a cause counts once."""
+        if fault.kind != "added" or all(f.kind != "missing" for f in trial.faults):
+            return fault
+        smallest, _ = await self.smallest(trial, fault)
+        needed = smallest.features - (with_needs(fault.feature) if fault.feature else frozenset())
+        lost = (f.check for f in smallest.faults if f.kind == "missing" and f.feature in needed)
+        return fault._replace(check=next(lost, fault.check))
 
     async def _first_refused(self, names: list[str], stream: bool) -> Trial:
         async def is_refused(features: frozenset[str]) -> bool:
