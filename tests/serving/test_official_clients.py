@@ -112,7 +112,7 @@ def test_responses_counts_tools_and_refuses_what_openai_does(gpt):
         with pytest.raises(openai.BadRequestError):
             gpt.responses.create(**request | wrong)
     with pytest.raises(openai.NotFoundError):
-        gpt.responses.create(**request | {"model": "other"})
+        gpt.responses.create(**request | {"model": "sim-other"})
 
 
 def test_anthropic_reads_messages_whole_and_streamed(claude):

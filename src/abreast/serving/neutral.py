@@ -63,6 +63,8 @@ class Part(NamedTuple):
     call_id: str = ""
     name: str = ""  # of a call's tool
     signature: str = ""  # opaque, and sent back next turn. Reasoning without pieces has only this
+    namespace: str = ""  # of a call's tool, on Responses
+    is_freeform: bool = False  # a call whose input is any text, which only Responses has
 
     @property
     def text(self) -> str:

@@ -1,4 +1,4 @@
-"""What the simulated models say: filler, or an answer or a verdict on an arithmetic question.
+"""What the simulated models say: filler, scripted tool calls, or an answer or a verdict on a sum.
 
 Every slip follows from a hash of the question, so the same question always gets the same reply.
 """
@@ -8,9 +8,12 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
-from abreast.serving.neutral import Request, Stop
+import msgspec
+
+from abreast.serving.neutral import Message, Part, Request, Stop
 
 FILLER = ("This ", "reply ", "is ", "simulated. ")
 DEFAULT_OUTPUT_TOKENS = 64
@@ -23,6 +26,8 @@ CUT_VERDICT_SHARE = 0.06
 
 _QUESTION = re.compile(r"^What is ([0-9]{1,9}(?: [-+*] [0-9]{1,9}){0,99})\?$", re.MULTILINE)
 _OPTION = re.compile(r"^([A-Z])\) (-?[0-9]{1,18})$", re.MULTILINE)
+_STEP = re.compile(r"^@call (?:([\w-]+)\.)?([\w-]+) +(\S.*)$", re.MULTILINE)
+_TEXT = Part("text", FILLER)
 
 
 class Question(NamedTuple):
@@ -48,17 +53,44 @@ class Question(NamedTuple):
         return int.from_bytes(digest[:4]) / 2**32
 
 
-def reply_to(request: Request) -> tuple[Sequence[str], int, Stop]:
-    """Return a reply's words, to be repeated as often as it takes, its length, and how it ends."""
+def reply_to(request: Request) -> tuple[Part, int, Stop]:
+    """Return a reply, whose pieces repeat as often as it takes, its length, and how it ends."""
     question, limit = find_question(request.messages[-1].text), request.limit
+    part = _TEXT
     if request.schema_name == VERDICT_SCHEMA:
         text = verdict(question)
     elif question:
         text = answer(question, request.model)
+    elif (steps := _steps_left(request.messages)) is None:
+        return _TEXT, limit or DEFAULT_OUTPUT_TOKENS, "limit" if limit else "end"
+    elif steps and any(message.role == "definition" for message in request.messages):
+        namespace, name, text = steps[0]
+        part = Part("call", (), f"call_{request.reply_id}", name, namespace=namespace)
+        part = part._replace(is_freeform=not _is_json_object(text))
     else:
-        return FILLER, limit or DEFAULT_OUTPUT_TOKENS, "limit" if limit else "end"
+        text = "".join(FILLER).strip()
     words = re.findall(r"\S+\s*", text)
-    return (words, limit, "limit") if limit and limit < len(words) else (words, len(words), "end")
+    if limit and limit < len(words):
+        return _TEXT._replace(pieces=words), limit, "limit"  # half a call is no call
+    return part._replace(pieces=words), len(words), "end" if part is _TEXT else "tools"
+
+
+def _steps_left(messages: Sequence[Message]) -> list[tuple[str, str, str]] | None:
+    """Return what is left of the user's latest script, if there is one. Each reply took a step."""
+    taken = 0
+    for role, turn in groupby(reversed(messages), key=lambda message: message.role):
+        taken += role == "assistant"
+        for message in turn if role == "user" else ():
+            if "@call " in message.text and (steps := _STEP.findall(message.text)):
+                return steps[taken:]
+    return None
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), dict)
+    except (msgspec.DecodeError, RecursionError):
+        return False
 
 
 def find_question(text: str) -> Question | None:

@@ -14,9 +14,9 @@ import msgspec
 from aiohttp import ClientSession, ClientTimeout, TCPConnector, web
 
 from abreast.errors import InputError
-from abreast.serving.dialects import DIALECTS, Dialect, messages, refusal
+from abreast.serving.dialects import DIALECTS, Dialect, messages, refusal, responses
 from abreast.serving.hosting import bind, hosting, url_of
-from abreast.serving.neutral import Event, Json, Part, Reply
+from abreast.serving.neutral import Event, Json, Reply
 from abreast.simulator import answers, gateways, router
 from abreast.simulator.caches import BlockCache, Cache, Prompt, breakpoint_cache, marker_cache
 from abreast.simulator.model import CONTEXT_WINDOW_TOKENS, METRICS, SPEEDS, Model
@@ -135,22 +135,26 @@ async def _answer(
         request = dialect.read(body, http.headers)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         return refusal(dialect, 400, f"Invalid request body: {error}.", "invalid_request")
-    if (served := models.get(request.model)) is None:
+    if (served := models.get(_model_for(request.model))) is None:
         problem = f"The model `{request.model}` does not exist. Use one of {', '.join(models)}."
         return refusal(dialect, 404, problem, "model_not_found")
     if served.refuses_breakpoints and any(message.breakpoint for message in request.messages):
         problem = "`prompt_cache_breakpoint` is not supported on this model."
         return refusal(dialect, 400, problem, "invalid_parameter")
-    prompt = Prompt(request.messages, request.cache_key, request.implicit_breakpoint)
+    key = f"{request.model} {request.cache_key}"  # names that share a model share no prefix
+    prompt = Prompt(request.messages, key, request.implicit_breakpoint)
     cache = (dialect is messages and served.messages_cache) or served.cache
-    words, tokens, stop = answers.reply_to(request)
+    part, tokens, stop = answers.reply_to(request)
+    if part.is_freeform and dialect is not responses:
+        problem = f"The script's arguments for `{part.name}` are not a JSON object."
+        return refusal(dialect, 400, problem, "invalid_request")
     if prompt.tokens + tokens > CONTEXT_WINDOW_TOKENS:
         problem = (
             f"This model's maximum context length is {CONTEXT_WINDOW_TOKENS} tokens. You sent "
             f"{prompt.tokens} and asked for {tokens} more."
         )
         return refusal(dialect, 400, problem, "context_length_exceeded")
-    parts = [Part("text", list(islice(cycle(words), tokens)))]
+    parts = [part._replace(pieces=list(islice(cycle(part.pieces), tokens)))]
     generation = served.model.generate(
         prompt, tokens, cache if request.use_cache else None, arrived
     )
@@ -170,6 +174,11 @@ async def _answer(
                 await response.write(_through_next_piece(events))
         await response.write_eof(b"".join(event.data for event in events))
     return response
+
+
+def _model_for(name: str) -> str:
+    """Agents ask for real models by name. A wrong name of the simulator's own is a typo."""
+    return name if name.startswith("sim-") else "sim-claude" if "claude" in name else "sim-small"
 
 
 def _through_next_piece(events: Iterator[Event]) -> bytes:

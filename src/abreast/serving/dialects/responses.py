@@ -27,12 +27,22 @@ error = chat.error
 
 
 class _Item(msgspec.Struct):
-    type: Literal["message", "function_call", "function_call_output"] = "message"
+    type: Literal[
+        "message",
+        "agent_message",  # from another of Codex's agents
+        "additional_tools",
+        "function_call",
+        "function_call_output",
+        "custom_tool_call",
+        "custom_tool_call_output",
+    ] = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[neutral.TextPart] | None = None
     call_id: str | None = None
     name: str = ""
     arguments: str = ""
+    input: str = ""
+    tools: list[Json] = []
     output: str | list[neutral.TextPart] | None = None
     cache_control: neutral.Marker | None = None  # LiteLLM takes it here too
 
@@ -73,12 +83,16 @@ def _messages(request: _Request) -> Iterator[Message]:
         return
     unanswered, options = set(), request.prompt_cache_options
     for item in request.input:
-        if item.type == "function_call":
+        if item.type == "additional_tools":
+            yield from (Message("definition", neutral.words_of(tool)) for tool in item.tools)
+        elif item.type == "agent_message":
+            yield from neutral.parts_of("user", item.content, options, None)
+        elif item.type.endswith("_call"):
             unanswered.add(item.call_id)
-            yield Message("assistant", f" {item.name} {item.arguments}")
-        elif item.type == "function_call_output":
+            yield Message("assistant", f" {item.name} {item.arguments}{item.input}")
+        elif item.type.endswith("_output"):
             if item.call_id not in unanswered:
-                raise ValueError("a `function_call_output` answers no earlier call")
+                raise ValueError(f"a `{item.type}` answers no earlier call")
             unanswered.remove(item.call_id)
             yield from neutral.parts_of("tool", item.output, options, item.cache_control)
         elif item.role is None:
@@ -142,7 +156,11 @@ def _item_events(request: Request, reply: Reply, index: int) -> Iterator[tuple[s
     part, item = reply.parts[index], _item(request, reply, index, done=False)
     place: Json = {"item_id": item["id"], "output_index": index}
     yield "output_item.added", {"output_index": index, "item": item}
-    if part.kind == "call":
+    if part.is_freeform:
+        for piece in part.pieces:
+            yield "custom_tool_call_input.delta", place | {"delta": piece}
+        yield "custom_tool_call_input.done", place | {"input": part.text}
+    elif part.kind == "call":
         for piece in part.pieces:
             yield "function_call_arguments.delta", place | {"delta": piece}
         yield "function_call_arguments.done", place | {"name": part.name, "arguments": part.text}
@@ -167,7 +185,11 @@ def _item(request: Request, reply: Reply, index: int, *, done: bool) -> Json:
     status, text = ("completed", part.text) if done else ("in_progress", "")
     id, content = f"{request.reply_id}{index}", [_content(part, text)] if done else []
     if part.kind == "call":
-        called = {"call_id": part.call_id, "name": part.name, "arguments": text}
+        called = {"call_id": part.call_id, "name": part.name}
+        called |= {"namespace": part.namespace} if part.namespace else {}
+        if part.is_freeform:
+            return {"type": "custom_tool_call", "id": f"ctc_{id}", "input": text} | called
+        called["arguments"] = text
         return {"type": "function_call", "id": f"fc_{id}", "status": status} | called
     if part.kind == "reasoning":
         signed = {"encrypted_content": part.signature} if done else {}
