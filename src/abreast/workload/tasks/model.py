@@ -5,7 +5,7 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -25,6 +25,32 @@ EXACT_PROMPT = (
 _BLANK = re.compile(r"(?<!\\boxed)\{(problem|question|options|subject)\}")
 
 
+class Call(NamedTuple):
+    """A call of a tool."""
+
+    name: str
+    arguments: str  # a JSON object
+    id: str = ""  # in a conversation's history
+
+
+class Message(NamedTuple):
+    """One message of a conversation, the same for every API."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    calls: tuple[Call, ...] = ()  # an assistant's
+    call_id: str = ""  # of the call that a tool's message answers
+
+
+class Tool(NamedTuple):
+    """A function that the model may call."""
+
+    name: str
+    description: str
+    parameters: str  # a JSON Schema, as JSON
+    strict: bool = False
+
+
 class Question(NamedTuple):
     """What a row says, whatever file it came from."""
 
@@ -35,19 +61,32 @@ class Question(NamedTuple):
 
 
 class Task(Struct, frozen=True, kw_only=True):
-    """One question. Without `options`, its answer has to be given exactly."""
+    """One question, or a conversation that awaits its next reply, and what is expected."""
 
     id: str  # unique, the same in any container, and safe to publish
     subject: str
-    question: str
+    question: str  # of a conversation, the last thing that the user said
     options: tuple[str, ...] = ()  # lettered from A
-    answer: str  # a letter, or the exact answer
-    prompt: str  # the one user message that is sent
+    answer: str  # a letter, or text; empty if its grader needs none
+    prompt: str  # the one user message that is sent, or all the text of `messages` and `tools`
+    messages: tuple[Message, ...] = ()  # if more is sent than one user message
+    tools: tuple[Tool, ...] = ()
+    calls: tuple[Call, ...] = ()  # those that a right reply makes
+    other_answers: tuple[str, ...] = ()  # as right as `answer`
+    rubric: str = ""  # for a judge, from the row
+    metadata: dict[str, str] = {}  # the row's other cells, for a command; never sent to an arm
+    named_grader: str | None = None  # by the row, or else by the recipe
 
     @property
     def grader(self) -> str:
         """The name of the grader of its replies."""
-        return "choice" if self.options else "exact"
+        usual = "choice" if self.options else "tool_call" if self.calls else "exact"
+        return self.named_grader or usual
+
+    @property
+    def conversation(self) -> tuple[Message, ...]:
+        """The messages that are sent."""
+        return self.messages or (Message("user", self.prompt),)
 
 
 class Grade(NamedTuple):
