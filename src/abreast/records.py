@@ -13,6 +13,7 @@ Stage = Literal["install", "start", "load"]
 
 TASK_STREAM = "task"  # a rollout's stream; its session is the task, and its turn the repeat
 NO_ANSWER = "no_answer"  # the note on a rollout in whose reply the grader found none
+CUT = "cut"  # why a reply is ungraded that reached the output limit before it had answered
 PROBE_STREAM = "probe"  # the stream of the unmeasured requests that open a point
 NOT_SENT = ("connect", "tls", "proxy")  # the kinds of failure in which no server got the request
 OVER_BUDGET = "over_budget"  # the note on a reply that abreast closed, as the budget was spent
@@ -25,6 +26,16 @@ class RoundKey(NamedTuple):
     model: str
     concurrency: int
     round: int
+
+
+class ToolCall(Struct, frozen=True):
+    """A call that a reply made."""
+
+    name: str
+    arguments: str  # as the model wrote them, which should be JSON
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.arguments})"
 
 
 class Record(Struct, kw_only=True, gc=False):
@@ -87,7 +98,7 @@ class Record(Struct, kw_only=True, gc=False):
     raw_usage: dict[str, Any] | None = None
     claimed_cost_usd: Decimal | None = None  # what the gateway says that it cost
 
-    reward: float | None = None  # a failed rollout has none
+    reward: float | None = None  # from 0 to 1; a failed or ungraded rollout has none
     answer: str | None = None  # the option that the reply chose
     reply_text: str | None = None  # only with `keep_replies`
 
@@ -100,6 +111,15 @@ class Record(Struct, kw_only=True, gc=False):
     sent_at: float | None = None  # the moment of sending, on a `TapCall`'s clock
     prompt_chars: int | None = None  # as a `TapCall`'s
     reply_chars: int | None = None  # likewise
+
+    # Why a successful rollout has no reward: CUT, or "GRADER: words", such as "judge: http_500"
+    ungraded: str | None = None
+    reply_calls: list[ToolCall] | None = None  # only with `keep_replies`
+    # What a judge used to grade it, which is no part of the arm's tokens or cost:
+    judge_calls: int = 0
+    judge_input_tokens: int | None = None
+    judge_output_tokens: int | None = None
+    judge_cost_usd: Decimal | None = None
 
     @property
     def error_kind(self) -> str | None:

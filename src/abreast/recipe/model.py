@@ -11,6 +11,9 @@ from abreast.pricing import Price
 RunClass = Literal["smoke", "fast", "canonical"]
 EngineName = Literal["native", "agentx", "nemo-gym"]
 ApiName = Literal["chat", "responses", "messages"]
+GraderName = Literal[
+    "choice", "exact", "contains", "regex", "math", "tool_call", "judge", "command"
+]
 
 # With `precision_ms`: the fewest rounds, and how many more are played before each further look.
 FIRST_LOOK, ROUNDS_PER_LOOK = 12, 4
@@ -111,6 +114,7 @@ class WorkloadSettings(Settings, frozen=True, kw_only=True):
     encoding: Text | None = None
     columns: dict[str, str] = {}
     answer_base: Literal[0, 1, "letter", "text"] | None = None
+    grader: GraderName | None = None
 
     @property
     def source(self) -> str:
@@ -298,6 +302,34 @@ class Model(Settings, frozen=True, kw_only=True):
     arms: dict[str, dict[str, Any]] = {}
 
 
+class Judge(Settings, frozen=True, kw_only=True):
+    """The model that grades replies by a rubric, for `grader = "judge"`."""
+
+    url: Annotated[str, Meta(min_length=1, description="the URL of the judge's endpoint")]
+    model: Name
+    rubric: Text | None = None
+    profile: Slug | None = None
+    api: ApiName | None = None
+    api_key_env: Variable | None = None
+    headers_env: dict[str, Variable] = {}
+    extra_body: dict[str, Any] = {}
+    ca_file: str | None = None
+    proxy: ProxySetting = "auto"
+    price: Price | None = None
+    max_output_tokens: Count = 4096
+    timeout_s: Duration = 300.0
+    concurrency: SmallCount = 4
+
+
+class Checker(Settings, frozen=True, kw_only=True):
+    """The user's program that grades replies, for `grader = "command"`."""
+
+    command: Command
+    env: dict[str, str] = {}
+    timeout_s: Duration = 30.0
+    concurrency: SmallCount = 1
+
+
 class Budget(Settings, frozen=True, kw_only=True):
     """The most that a run may spend, over all arms and warm-up included."""
 
@@ -385,6 +417,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
     prices: dict[str, Price] = {}
     services: tuple[Service, ...] = ()
     tap: Tap | None = None
+    judge: Judge | None = None
+    checker: Checker | None = None
     budget: Budget | None = None
     gates: tuple[Gate, ...] = ()
     league: League | None = None
