@@ -39,6 +39,7 @@ def simulator(name: str, slots: int) -> dict:
 def steady(folder: Path, arms: dict, ttft_ms: float, duration_s: float, **settings) -> Path:
     """Write a recipe of sessions that never pause, so that each one fills a slot."""
     load = {"concurrency": [1, 64], "sessions": None, "duration_s": duration_s}
+    load |= settings.pop("load", {})
     usual = {
         "traces": [small_trace(f"t{n}", turns=12, out=200 + 20 * n) for n in range(8)],
         "models": [{"name": "sim-small"}],
@@ -72,23 +73,24 @@ def llama_server(folder: Path) -> abreast.RunResult:
     server = example("nginx.toml")["services"][0]
     for flag, value in {"--parallel": "4", "--ctx-size": "8192"}.items():
         server["command"][server["command"].index(flag) + 1] = value
-    traces = [small_trace(f"t{n}", turns=6, out=256 + 32 * n, blocks=1) for n in range(8)]
+    traces = [small_trace(f"t{n}", turns=6, out=1024 + 128 * n, blocks=1) for n in range(8)]
     recipe = steady(
         folder,
         {"direct": {"url": "http://127.0.0.1:{llama.port}/v1", "extra_body": {"ignore_eos": True}}},
         800,
-        6,
+        5,
         services=[server],
         models=[{"name": "smollm2-135m"}],
         traces=traces,
-        workload={"scale": 32},
+        workload={"scale": 64},
+        load={"concurrency": [2, 16], "rounds": 1},
     )
     return abreast.capacity(recipe, out=folder / "run")
 
 
 def litellm(folder: Path) -> abreast.RunResult:
-    """Search as `abreast capacity litellm` does, with short looks."""
-    return abreast.capacity("litellm", concurrency=[4, 16], duration_s=6, out=folder / "run")
+    """Search as `abreast capacity litellm` does, which takes some ten minutes."""
+    return abreast.capacity("litellm", concurrency=[4, 16], out=folder / "run")
 
 
 def main() -> None:

@@ -79,6 +79,8 @@ def test_gates_that_fail_above_the_capacity_are_the_answer(both):
     assert "direct 16 116 100 the upstream proxy 6 126 100 the gateway" in text
     assert "Gates: ttft_ms.p90 <= 250; error_rate <= 0.1." in text
     assert "At 7, “ttft_ms.p90 <= 250” fails: it is 427." in text
+    assert "Sessions at once: direct 16, proxy 6." in text
+    assert "This rests on only 32 requests" in text
     checked = abreast.verify(folder)
     assert (checked.standing, checked.problems) == ("confirmed", [])
     assert checked.headlines[1].startswith("m: proxy carries 6 sessions at once.")
@@ -172,7 +174,7 @@ def test_a_late_simulator_or_tap_is_not_the_upstream(tmp_path):
 
 
 def test_where_no_load_holds_the_run_fails_and_unknown_is_no_pass(tmp_path):
-    summary = made_up_search(tmp_path / "slow", slow(), **ALONE)
+    summary = made_up_search(tmp_path / "slow", slow(), turns=1, **ALONE)  # too few for a p90
     [found] = summary.capacity
     assert (found.concurrency, found.failed_at, summary.verdict) == (None, 1, "fail")
     assert "direct held at no load." in text_of(summary, tmp_path)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from abreast.analysis import causes
 from abreast.analysis.bisection import LOOKS, boundary, next_load
 from abreast.analysis.causes import Limit, Overload
 from abreast.analysis.findings.timing import MOST_SEND_LAG_MS
 from abreast.analysis.gates import gate_name, is_undecided
-from abreast.analysis.metrics import USUAL_METRIC, gates_on
+from abreast.analysis.metrics import USUAL_METRIC, figure_at, gates_on
 from abreast.analysis.numbers import percent
 from abreast.analysis.summary import Capacity, Finding, GateResult, Trial
 from abreast.analysis.table import key_of
@@ -55,12 +57,23 @@ class _Route:
         self._route = arms[0].data.route
         self._rules = gates_on(run.recipe, *self._route.key)
         self._gates = {
-            lanes: [*(g for g in gates if key_of(g) == arm.data.key), *self._on_load(arm)]
+            lanes: [self._by_median(gate, arm) for gate in gates if key_of(gate) == arm.data.key]
+            + [*self._on_load(arm)]
             for lanes, arm in self._arms.items()
         }
         self._bound = self._first_bound()
         self._trials = [trial for arm in arms if (trial := self._trial(arm)).looks]
         self.held, self.failed = boundary(self._trials)
+
+    def _by_median(self, gate: GateResult, arm: ArmView) -> GateResult:
+        """A slow server may give too few requests for a p90, which is no less than their median."""
+        for rule in self._rules if is_undecided(gate) else ():
+            figure, _, percentile = (rule.metric or "").rpartition(".")
+            if gate_name(rule) == gate.name and percentile in ("p90", "p99"):
+                median = figure_at(arm.point, f"{figure}.p50")
+                if median is not None and rule.max is not None and median > rule.max:
+                    return replace(gate, message=f"even the median is {median:.6g}")
+        return gate
 
     def _on_load(self, arm: ArmView) -> Iterator[GateResult]:
         """Judge what every load must pass, if it is to count as carried."""

@@ -24,7 +24,8 @@ def harms_found(summary: Summary) -> list[str]:
 def verdict_line(summary: Summary) -> str:
     """Return the verdict with its reasons, and the class with its stamp."""
     reasons = " and ".join(_REASONS.get(reason, reason) for reason in summary.reasons)
-    if summary.verdict == "pass" and harms_found(summary):
+    # A search goes on until it does harm.
+    if summary.verdict == "pass" and harms_found(summary) and not summary.capacity:
         reasons = "with harm that no gate forbids"
     standing = summary.stamp or ("publishable" if summary.publishable else "not publishable")
     verdict = f"{summary.verdict.upper()}{f' ({reasons})' if reasons else ''}"

@@ -12,6 +12,8 @@ from abreast.report.sections.grouping import MOST_MODELS, drawable, looks_of, mo
 from abreast.report.sections.sample import sample_line
 from abreast.report.verdict import verdict_line
 
+_MOST_IN_A_SENTENCE = 4
+_FEW_REQUESTS = 100  # a p90 of fewer rests on under ten
 _LIMITS: dict[Cause, str] = {
     "gateway": "the gateway",
     "upstream": "the upstream",
@@ -62,17 +64,20 @@ def _carries(found: Capacity) -> str:
 def _sessions(found: Capacity) -> str:
     if found.concurrency is None:
         return {None: "unknown", 1: "none"}.get(found.failed_at, f"under {count(found.failed_at)}")
-    is_open = found.at_least or not found.confirmed
-    return f"{'at least ' * is_open}{found.concurrency:,}"
+    if found.at_least:
+        return f"at least {found.concurrency:,}"
+    return f"{'about ' * (not found.confirmed)}{found.concurrency:,}"
 
 
 def _answer(summary: Summary) -> str:
     if "incomplete" in summary.reasons:
         return "The search did not finish. These are the loads that held so far."
-    if len(summary.capacity) > 1:
-        return "The most sessions at once at which each route's gates held:"
-    [found] = summary.capacity
-    return f"{found.arm} {_carries(found)}."
+    first, *others = routes = summary.capacity
+    if not others:
+        return f"{first.arm} {_carries(first)}."
+    if len(routes) > _MOST_IN_A_SENTENCE or len(models_of(summary)) > 1:
+        return "The most sessions at once that each route carries:"
+    return f"Sessions at once: {', '.join(f'{c.arm} {_sessions(c)}' for c in routes)}."
 
 
 def _table(summary: Summary, rows: list[Capacity]) -> doc.Table:
@@ -126,6 +131,10 @@ def _reason(found: Capacity, summary: Summary) -> str:
     else:
         words = "No gate failed up to the top of the range. Raise that to find the limit."
     most = found.concurrency or 0
+    sides = [key_of(found)._replace(concurrency=n) for n in (most, found.failed_at) if n]
+    fewest = min((p.requests for p in summary.points if key_of(p) in sides), default=0)
+    if most and found.failed_at and fewest < _FEW_REQUESTS:
+        words += f" This rests on only {fewest} requests at a load: longer looks are steadier."
     unknown = [
         f"{t.concurrency:,}" for t in found.trials if t.held is None and t.concurrency > most
     ]
