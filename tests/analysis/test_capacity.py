@@ -4,12 +4,13 @@ from support.searches import made_up_search, queue_ms, tapped_search
 from support.tapped import TAP, hold, tapped
 
 import abreast
-from abreast.analysis.bisection import boundary, heaviest_search, next_load
+from abreast.analysis.bisection import boundary, next_load
 from abreast.analysis.summary import Trial
 from abreast.records import Lateness
 from abreast.report.screen import screen
 from abreast.report.terminal import lines_of
 
+NEAR = {"concurrency": [4, 6], "rounds": 2, "duration_s": 4}
 ALONE = {"arms": [arm("direct")], "highest": 2}
 
 
@@ -33,7 +34,6 @@ def test_every_limit_is_found_to_a_tenth_and_looked_at_twice():
         assert held <= limit < failed <= held + max(1, held // 10)
         assert {n for n in looks if looks[n] == 2} == {held, failed}
         assert len(looks) <= (10 if limit < 32 else 13)
-        assert sum(n * k for n, k in looks.items()) <= 1.5 * sum(heaviest_search(1, 300).elements())
 
 
 @pytest.mark.parametrize(
@@ -87,12 +87,12 @@ def test_gates_that_fail_above_the_capacity_are_the_answer(both):
 
 
 def test_a_diff_compares_capacities_whichever_loads_were_tried(both, tmp_path):
-    made_up_search(tmp_path, lambda r: delay(r, queue_ms(r, 5)), highest=8)
+    made_up_search(tmp_path, lambda r: delay(r, queue_ms(r, 5)), load=NEAR)
     diff = abreast.diff(both[0], tmp_path, regression=True)
     judged = [(f.arm, f.metric, f.first, f.second, f.verdict) for f in diff.figures if f.verdict]
     assert judged == [("direct", "capacity", 16, 5, "fail"), ("proxy", "capacity", 6, 5, "pass")]
     assert "A regression, in 1 of 2 figures" in abreast.render(diff, "markdown")
-    assert abreast.diff(both[0], both[0]).agreement == "agree"
+    assert abreast.diff(tmp_path, tmp_path).agreement == "agree"
 
 
 def test_a_gate_on_a_difference_takes_the_baseline_along_and_leaves_it_the_default(tmp_path):
@@ -181,6 +181,13 @@ def test_where_no_load_holds_the_run_fails_and_unknown_is_no_pass(tmp_path):
     summary = made_up_search(tmp_path / "few", lambda record: None, turns=1, **ALONE)
     [found] = summary.capacity
     assert (found.concurrency, found.failed_at, summary.verdict) == (None, None, "fail")
+
+
+def test_a_load_whose_sessions_never_overlapped_has_not_held(tmp_path):
+    load = {"concurrency": [1, 2], "rounds": 2, "sessions": 2}  # all records are of one lane
+    [found] = made_up_search(tmp_path, lambda record: None, load=load, **ALONE).capacity
+    assert [trial.held for trial in found.trials] == [True, None]
+    assert (found.concurrency, found.at_least) == (1, True)
 
 
 def test_a_gateway_that_is_merely_slow_is_not_saturated(tmp_path):

@@ -4,7 +4,10 @@ import itertools
 
 import tomlkit
 
+from abreast.analysis.arranged import Analysis
+from abreast.analysis.summarise import summarise
 from abreast.evidence import layout
+from abreast.evidence.digests import seal
 from abreast.evidence.folder import RunFolder
 from abreast.evidence.journal import RoundFinished, SearchEnded
 from abreast.evidence.stored import StoredRun
@@ -53,7 +56,8 @@ def made_up_search(folder, change, *, highest=64, turns=4, report=lambda key: {}
             if not looks:
                 looks = [*filter(None, [next_look(StoredRun(folder))])]
                 run.append(layout.JOURNAL, looks[0] if looks else SearchEnded())
-    return conclude(folder)
+    seal(folder)
+    return summarise(Analysis(StoredRun(folder)))
 
 
 def tapped_search(folder, **settings):
@@ -63,6 +67,7 @@ def tapped_search(folder, **settings):
         upstream=lambda record: delay(record, record.concurrency + queue_ms(record, 16)),
     )
     direct = arm("direct", url="http://127.0.0.1:{tap.port}/v1")
-    return made_up_search(
+    made_up_search(
         folder, change, tap=TAP, arms=[direct, arm("proxy")], description=HOSTILE, **settings
     )
+    return conclude(folder)

@@ -20,6 +20,7 @@ from abreast.recipe.model import Gate
 
 COMPLETE = "the search is complete"
 MOST_IDLE = 0.1  # a lane that is held back for longer is not the load that it counts as
+LEAST_PLAYING = 2 / 3
 _LATENCY = re.compile(r"_ms\.(?!count|pairs)")
 _ANSWERED = "something completed"
 
@@ -86,6 +87,12 @@ class _Route:
                 passed=idle <= MOST_IDLE,
                 value=idle,
                 message=f"requests were held back for {percent(idle)} of their time",
+            )
+        # Rounds of so many sessions or requests may end before all their lanes have overlapped.
+        if (lanes := arm.point.playing_lanes) and lanes < LEAST_PLAYING * arm.point.concurrency:
+            words = f"the figure is unknown, as only {lanes:.1f} sessions overlapped on average"
+            yield GateResult(
+                kind="errors", name=causes.FULL_LOAD, **place, passed=False, message=words
             )
         if crash := self._run.history.crashes.get(arm.data.key):
             words = f"it ended in round {crash.round + 1}"

@@ -126,6 +126,8 @@ def _reason(found: Capacity, summary: Summary) -> str:
         words += "" if found.failed_at else " So that is not the route's limit."
     elif why:
         words = why
+    elif found.trials and found.trials[-1].held is None:
+        words = "No gate failed."
     elif "incomplete" in summary.reasons and not found.confirmed:
         words = "No gate had failed when the search stopped."
     else:
@@ -139,7 +141,7 @@ def _reason(found: Capacity, summary: Summary) -> str:
         f"{t.concurrency:,}" for t in found.trials if t.held is None and t.concurrency > most
     ]
     if unknown:
-        words += f" At {', '.join(unknown)} a gate's figure is unknown: longer rounds may give it."
+        words += f" At {', '.join(unknown)} a figure is unknown or the load was thin: play longer."
     return words
 
 
