@@ -13,6 +13,9 @@ from .api.publishing import Publication as Publication
 from .api.publishing import publish_run as publish_run
 from .api.publishing import sync as sync
 from .api.quick_comparison import compare as compare
+from .api.recording import Recorder as Recorder
+from .api.recording import Recording as Recording
+from .api.recording import record as record
 from .api.results import diff as diff
 from .api.results import export_inferencex as export_inferencex
 from .api.results import export_records_csv as export_records_csv

@@ -46,7 +46,15 @@ def _drop_unwritten_output() -> None:
 
 def application() -> "Typer":
     """Return the command with all its verbs, which importing them registers."""
-    for verbs in ("checking", "importing", "inspecting", "publishing", "running", "tools"):
+    for verbs in (
+        "checking",
+        "importing",
+        "inspecting",
+        "publishing",
+        "recording",
+        "running",
+        "tools",
+    ):
         importlib.import_module(f"abreast.cli.{verbs}")
     from abreast.cli.shell import app
 

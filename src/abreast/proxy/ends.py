@@ -32,6 +32,11 @@ class End:
         self._closing = False
         self._loop.add_reader(self._descriptor, self._read)
 
+    @property
+    def backlog(self) -> int:
+        """The bytes that wait to be sent."""
+        return sum(map(len, self._unsent))
+
     def write(self, data: bytes) -> None:
         """Send bytes now, or as soon as the kernel has room."""
         self._unsent.append(memoryview(self._tls.encrypt(data) if self._tls else data))

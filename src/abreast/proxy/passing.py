@@ -19,6 +19,8 @@ from abreast.records import CallEnding, TapCall
 from abreast.wire.connecting import Destination, ProxyError, open_socket, reason_of
 from abreast.wire.http import CONNECT_TIMEOUT_S, MAX_REPLY_BYTES
 
+MOST_KEPT_BYTES = 2 * MAX_REPLY_BYTES  # of one call
+
 _NOT_HTTP = (httptools.HttpParserError, httptools.HttpParserUpgrade)
 
 
@@ -34,6 +36,7 @@ class Seen(msgspec.Struct, gc=False):
     reply_headers: dict[str, str] = {}
     reply: list[tuple[float, float, bytes]] = []  # when each piece left, and how long it was held
     size: int = 0
+    is_too_large: bool = False  # so its bytes passed, and were not all kept
 
 
 class Passage:
@@ -86,6 +89,8 @@ class Passage:
 
     def on_headers_complete(self) -> None:
         """Pass the head on, addressed to the upstream."""
+        if self._requests.should_upgrade():
+            return
         request, to, own = self._request, self._to, ""
         host = authority(to.host, to.port).removesuffix(":443" if to.secure else ":80")
         request.method, target = self._requests.get_method(), request.target
@@ -114,13 +119,27 @@ class Passage:
         self._arrived = arrived
         try:
             self._requests.feed_data(data)
-        except _NOT_HTTP:
-            self._refuse(400, "speaks plain HTTP/1.1 only, without upgrades", "broken")
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+            return
+        except httptools.HttpParserError:
+            self._refuse(400, "speaks plain HTTP/1.1 only", "broken")
             return
         if self._calls:
             self._calls[-1].held_s += monotonic() - arrived
         self._pass_on()
         self._count(len(data))
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """An offer of HTTP/2 is dropped, as a server may. At a 426, Codex gives up WebSockets."""
+        if self._request.headers.get("upgrade") != "h2c":
+            self._refuse(426, "speaks plain HTTP/1.1 only, without upgrades", "broken")
+            return
+        line = b"%s %s HTTP/1.1\r\n" % (self._requests.get_method(), self._calls.pop().target)
+        offer = (b"upgrade:", b"http2-settings:", b"connection:")
+        kept = (header for header in self._head if not header.lower().startswith(offer))
+        self._requests = httptools.HttpRequestParser(self)
+        self._from_caller(b"".join([line, *kept, b"\r\n", rest]), self._arrived)
 
     def _pass_on(self) -> None:
         if self._upstream and self._outgoing:
@@ -139,10 +158,14 @@ class Passage:
         self._count(len(data))
 
     def _count(self, size: int) -> None:
-        """All of a call is kept until its end, so there has to be one."""
-        if self._calls:
-            self._calls[0].size += size
-            if self._calls[0].size > 2 * MAX_REPLY_BYTES:
+        """Bound what is kept of a call. It goes on, unless an end has stopped reading."""
+        if not self._calls:
+            return
+        seen = self._calls[0]
+        seen.size += size
+        if seen.size > MOST_KEPT_BYTES:
+            seen.size, seen.body, seen.reply, seen.is_too_large = 0, [], [], True
+            if any(end and end.backlog > MOST_KEPT_BYTES for end in (self._caller, self._upstream)):
                 self.close("broken")
 
     def _upstream_lost(self) -> None:
@@ -167,8 +190,8 @@ class Passage:
         self._pass_on()
 
     def _refuse(self, status: int, words: str, ending: CallEnding) -> None:
-        body = msgspec.json.encode({"error": {"message": f"abreast's tap {words}"}})
-        head = b"HTTP/1.1 %d Tap\r\ncontent-type: application/json\r\ncontent-length: %d\r\n"
+        body = msgspec.json.encode({"error": {"message": f"abreast's proxy {words}"}})
+        head = b"HTTP/1.1 %d Proxy\r\ncontent-type: application/json\r\ncontent-length: %d\r\n"
         self._caller.write(head % (status, len(body)) + b"connection: close\r\n\r\n" + body)
         self.close(ending)
 

@@ -2,6 +2,7 @@
 
 Its input is a line of `Orders`, then an empty line whenever the calls so far are wanted. Its output
 is a line for each call, and an empty one in answer. It ends with its input.
+`abreast record` is the same program with another decoder.
 """
 
 import asyncio
@@ -12,8 +13,10 @@ import queue
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from typing import NoReturn
 
 import msgspec
 
@@ -38,16 +41,15 @@ class Orders(msgspec.Struct):
     proxy: Proxy | None = None
 
 
-def main() -> None:
-    """Run both processes."""
+def run(decode: Callable[[Seen], msgspec.Struct]) -> None:
+    """Run both processes. Bytes are passed on whatever becomes of the second."""
     orders = msgspec.json.decode(sys.stdin.buffer.readline(), type=Orders)
     listener, (receiving, sending) = socket.socket(fileno=orders.listener), Pipe(duplex=False)
     gc.freeze()
     if not (decoder := os.fork()):
         listener.close()
         sending.close()
-        _decode(receiving)
-        return
+        _decode(receiving, decode)
     receiving.close()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that the output ends with the decoder
     ended: queue.SimpleQueue[Seen | bytes | None] = queue.SimpleQueue()
@@ -99,20 +101,23 @@ def _hand_over(ended: queue.SimpleQueue[Seen | bytes | None], pipe: Connection) 
     """A thread waits for the decoder, so that the event loop never does."""
     with pipe:
         while (item := ended.get()) is not None:
-            pipe.send_bytes(msgspec.msgpack.encode(item) if isinstance(item, Seen) else item)
+            with contextlib.suppress(BrokenPipeError):
+                pipe.send_bytes(msgspec.msgpack.encode(item) if isinstance(item, Seen) else item)
 
 
-def _decode(pipe: Connection) -> None:
+def _decode(pipe: Connection, decode: Callable[[Seen], msgspec.Struct]) -> NoReturn:
     os.nice(_DECODER_NICENESS)
+    output = sys.stdout.buffer
     try:
         while True:
             data = pipe.recv_bytes()
-            call = data and msgspec.json.encode(decoded(msgspec.msgpack.decode(data, type=Seen)))
-            sys.stdout.buffer.write(call + b"\n")
-            sys.stdout.flush()
-    except EOFError:
-        return
+            call = data and msgspec.json.encode(decode(msgspec.msgpack.decode(data, type=Seen)))
+            with contextlib.suppress(BrokenPipeError):  # a recording outlasts a killed abreast
+                output.write(call + b"\n")
+                output.flush()
+    except (EOFError, OSError):  # the first process has ended, perhaps in the middle of a call
+        os._exit(0)  # without a flush, which could fail again
 
 
 if __name__ == "__main__":
-    main()
+    run(decoded)
