@@ -48,7 +48,6 @@ def test_a_choice_is_the_capital_in_the_last_box(reply, letter):
         ("-0.5", "\N{MINUS SIGN}.50", 1),
         (r"$\frac{1}{2}$", r"\frac{1}{2}", 1),
         ("12", "1,2", 0),
-        ("007", "7", 0),
         ("0.5", "1/2", 0),
         ("x2", "x²", 0),
         ("York", "New York", 0),

@@ -1,36 +1,60 @@
 """Graders give a reply its reward. A new one is a file here and a row in `GRADERS`."""
 
-from typing import get_args
+from collections.abc import Sequence
 
-from abreast.errors import InputError, suggest
-from abreast.recipe.model import GraderName
-from abreast.workload.tasks.graders import boxed
+from abreast.errors import InputError
+from abreast.records import ToolCall
+from abreast.workload.tasks.graders import (
+    choice,
+    command,
+    contains,
+    exact,
+    judge,
+    math,
+    regex,
+    tool_call,
+)
+from abreast.workload.tasks.graders.seam import Attempt, Grader
+from abreast.workload.tasks.graders.thinking import without_thinking
 from abreast.workload.tasks.model import Grade, Task
 
-NAMES = get_args(GraderName)
+GRADERS: dict[str, Grader] = {
+    "choice": choice.GRADER,
+    "exact": exact.GRADER,
+    "contains": contains.GRADER,
+    "regex": regex.GRADER,
+    "math": math.GRADER,
+    "tool_call": tool_call.GRADER,
+    "judge": judge.GRADER,
+    "command": command.GRADER,
+}
 
 
-def grader_of(named: str | None, answer: str, *, has_options: bool, place: str) -> str:
-    """Return the name of a row's grader, or refuse a row on which no reply could score.
-
-    `named` is the row's `grader` cell, or else the recipe's setting.
-    """
-    name = (named or "").strip().lower() or ("choice" if has_options else "exact")
-    if name not in NAMES:
-        raise InputError(f"`{name[:40]}` is no grader", place=place, fix=suggest(name, NAMES))
-    return name
+def check(task: Task) -> None:
+    """Raise `InputError`, without a place, if no reply could score on a task."""
+    grader = GRADERS[task.grader]
+    if grader.needs_answer and not task.answer.strip():
+        raise InputError(f"the grader `{task.grader}` needs an answer", fix="Give the row one.")
+    grader.check(task)
 
 
 def reads_box(name: str) -> bool:
     """Tell whether a grader reads a box, which the prompt must then ask for."""
-    return name in ("choice", "exact", "math")
+    return GRADERS[name].reads_box
 
 
 def needs_answer(name: str) -> bool:
     """Tell whether a grader's rows need an answer."""
-    return name not in ("judge", "command")
+    return GRADERS[name].needs_answer
 
 
-def grade(task: Task, reply: str) -> Grade:
-    """Return the grade of a reply's text."""
-    return (boxed.grade_choice if task.options else boxed.grade_exact)(task, reply)
+def attempt_of(reply: str, calls: Sequence[ToolCall] = ()) -> Attempt:
+    """Return what a grader is shown of a reply."""
+    return Attempt(without_thinking(reply), tuple(calls))
+
+
+def grade(task: Task, reply: str, calls: Sequence[ToolCall] = ()) -> Grade:
+    """Return the grade of a reply to a task whose grader works `at_once`."""
+    at_once = GRADERS[task.grader].at_once
+    assert at_once is not None
+    return at_once(task, attempt_of(reply, calls))

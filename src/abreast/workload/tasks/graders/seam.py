@@ -1,7 +1,7 @@
 """What a grader is given, and what it gives back."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from abreast.records import ToolCall
 from abreast.workload.tasks.model import Grade, Task
@@ -13,6 +13,15 @@ class Attempt(NamedTuple):
     text: str
     calls: Sequence[ToolCall] = ()
 
+    @property
+    def whole(self) -> str:
+        """The text, and then each call on a line of its own."""
+        return "\n".join([self.text, *map(str, self.calls)]).strip()
+
+    def earns(self, reward: float) -> Grade:
+        """Return the grade of a reply that is its own answer, unless it is empty."""
+        return Grade(self.whole or None, float(reward))
+
 
 class UngradedError(Exception):
     """The grader failed, so the reward is unknown. The words are stored: they quote no reply."""
@@ -21,26 +30,28 @@ class UngradedError(Exception):
 class Means(Protocol):
     """What a grader may use outside this process. Each raises `UngradedError` if it fails."""
 
-    @property
-    def rubric(self) -> str | None:
-        """The recipe's rubric."""
-
-    async def ask_judge(self, instructions: str, case: str) -> str:
-        """Return the judge's reply. It is paid from the budget, and untimed."""
+    async def ask_judge(self, instructions: str, case: str, schema: dict[str, Any]) -> str:
+        """Return the judge's reply, which should fit a JSON Schema. It is budgeted and untimed."""
 
     async def run_checker(self, stdin: bytes) -> str:
         """Return what the recipe's program prints."""
 
-    async def isolated(self, function: Callable[[str, str], bool | None], *of: str) -> bool | None:
-        """Call a function that may never return, in a process that can be ended."""
+    async def isolated(self, function: Callable[..., bool], cpu_s: float, *texts: str) -> bool:
+        """Call a module's function that may never return, in a process with a time limit."""
+
+    @property
+    def rubric(self) -> str:
+        """The recipe's rubric, if it has one."""
 
 
 class Grader(NamedTuple):
-    """One way to reward a reply."""
+    """One way to reward a reply. It sets one of `at_once` and `later`."""
 
-    grade: Callable[[Task, Attempt, Means], Awaitable[Grade]]
-    # Given a row's answer when the file is read. It raises a ValueError if no reply could score.
-    check: Callable[[str], object] = str
-    boxed: bool = False  # it reads a \boxed{}, so the default prompt asks for one
+    # For work that is quick whatever the reply, since other requests are being timed.
+    at_once: Callable[[Task, Attempt], Grade] | None = None
+    # For all other work, which waits until every arm has played the round.
+    later: Callable[[Task, Attempt, Means], Awaitable[Grade]] | None = None
+    # Raises `InputError` for a task on which no reply could score.
+    check: Callable[[Task], None] = lambda _: None
+    reads_box: bool = False  # so the prompt must ask for one
     needs_answer: bool = True
-    grades_cut: bool = True  # it can tell whether a reply that was cut had answered by then
