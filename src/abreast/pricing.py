@@ -56,19 +56,26 @@ class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True):
     long_cache_write: Decimal | None = None  # an hour on Messages, 12 hours on Responses
     per_request: Decimal = Decimal(0)  # plain USD
 
-    def bill(self, usage: Usage) -> Decimal:
-        """Return the USD that one request costs at these rates."""
-        read = self.input if self.cached_input is None else self.cached_input
+    @property
+    def read_rate(self) -> Decimal:
+        """The rate of a cache read."""
+        return self.input if self.cached_input is None else self.cached_input
+
+    def millionths(self, usage: Usage) -> tuple[Decimal, ...]:
+        """Return what each bucket costs, in the order of `Usage` and in millionths of a dollar."""
         write = self.input if self.cache_write is None else self.cache_write
         long_write = write if self.long_cache_write is None else self.long_cache_write
-        millionths = (
-            usage.fresh_input * self.input
-            + usage.cache_read * read
-            + usage.cache_write * write
-            + usage.long_cache_write * long_write
-            + usage.output * self.output
+        return (
+            usage.fresh_input * self.input,
+            usage.cache_read * self.read_rate,
+            usage.cache_write * write,
+            usage.output * self.output,
+            usage.long_cache_write * long_write,
         )
-        return millionths / MILLION + self.per_request
+
+    def bill(self, usage: Usage) -> Decimal:
+        """Return the USD that one request costs at these rates."""
+        return sum(self.millionths(usage)) / MILLION + self.per_request
 
     def total(self, usage: Usage, requests: int) -> Decimal:
         """Return the USD that several requests cost at these rates, from their summed usage."""

@@ -328,6 +328,27 @@ class CorpusTotals(Struct, frozen=True, kw_only=True):
     idle_s: float | None = None  # recorded time with no call in flight; None if traces are shrunk
 
 
+class Band(Struct, frozen=True, array_like=True):
+    """A month's requests whose prompts are of about one size. Lengths are as recorded."""
+
+    requests: float
+    input_tokens: float
+    output_tokens: float
+    cacheable_tokens: float
+    expiring_tokens: float  # those of them that a 5-minute cache loses in the recorded pauses
+
+
+class MonthTotals(Struct, frozen=True, kw_only=True):
+    """What a month sends of the traces that fit. Logs that are too short for one give no bands."""
+
+    logged_days: list[float] = []  # the shortest and the longest span, if the logs set the pace
+    sessions: float | None = None
+    left_out_sessions: float = 0  # over the context limit
+    left_out_input_share: float = 0
+    is_distilled: bool = False
+    bands: list[Band] = []
+
+
 class Dataset(Struct, frozen=True, kw_only=True):
     """The traces or tasks, and what was left out of them."""
 
@@ -338,6 +359,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     chance_reward: float | None = None  # what guessing earns on the tasks
     left_out: list[str] = []  # over `max_context`
     totals: dict[str, CorpusTotals] = {}  # by model, of the traces that fit its context
+    months: dict[str, MonthTotals] = {}  # likewise, where the traffic has a stated or logged pace
     peak_by_scale: dict[int, int] = {}  # the largest request's tokens, at this scale and each above
     notes: list[str] = []
 

@@ -14,6 +14,7 @@ from abreast.analysis.facts import RungFacts
 from abreast.analysis.hop import with_hop
 from abreast.analysis.ledgers import covers
 from abreast.analysis.point_data import PointData
+from abreast.analysis.projection import with_months
 from abreast.analysis.reward_interval import reward_estimate
 from abreast.analysis.routing import total_usd, with_mix, with_routing
 from abreast.analysis.sessions import with_sessions
@@ -47,6 +48,7 @@ def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = 
             comparison = comparison and _with_reward_deltas(comparison, baseline, data, subjects)
         arms.append(ArmView(point, comparison, pairs, buffering, common, data))
     arms = [with_mix(arm, arms) for arm in arms] if subjects else with_sessions(arms, analysis)
+    arms = with_months(arms, analysis.run)
     routes = [*analysis.routes.values()]
     return RungView(arms, bool(subjects), rung.queueing, routes, rung.ledgers, lightest)
 

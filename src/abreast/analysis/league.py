@@ -7,6 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from abreast.analysis import ratios
+from abreast.analysis.projection import added_a_month
+from abreast.analysis.sessions import added_wait
 from abreast.analysis.statistics import Floats, median, ratio, tidy
 from abreast.analysis.summary import (
     Comparison,
@@ -91,6 +93,7 @@ def _standing(
         if not dropout and delays[0].ttft_ms.low is None:
             yield "unmeasured"
 
+    is_sound = not any(faults())  # less work, or none, is no saving
     timed = [point for point in points if point.cpu_ms_per_request is not None]
     cpu_ms = sum((point.cpu_ms_per_request or 0) * point.requests for point in timed)
     return Standing(
@@ -111,7 +114,17 @@ def _standing(
         cpu_ms_per_request=ratio(cpu_ms, sum(point.requests for point in timed)),
         peak_memory_mib=max(filter(None, (p.peak_memory_mib for p in points)), default=None),
         checks=run.history.checks.get(name),
+        usd_per_month=added_a_month(arm, baseline, run) if is_sound else Estimate(),
+        wait_s_per_session=_wait_s(arm[0], run) if is_sound else Estimate(),
     )
+
+
+def _wait_s(lightest: ArmView, run: StoredRun) -> Estimate:
+    c, pairs = lightest.comparison, lightest.pairs
+    if not (c and c.per_session and pairs):
+        return Estimate()
+    metric = "hop_e2e_ms" if c.hop_e2e_ms else "e2e_ms"
+    return added_wait(pairs, run.receipt.dataset.totals.get(c.model), metric)
 
 
 def _delay(c: Comparison) -> Delay:

@@ -123,6 +123,11 @@ METHODS = [
         added="*.rate points.open_loop",
         findings="held_back queue_grows",
     ),
+    Method(
+        why="earlier summaries lack dollars a month, and an added cost allows for unseen misses",
+        changed="comparisons.per_session.cost_usd",
+        added="months *.usd_per_month league.standings.wait_s_per_session",
+    ),
 ]
 METHOD = len(METHODS) - 1
 

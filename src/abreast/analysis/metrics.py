@@ -106,6 +106,9 @@ def check_gates(recipe: Recipe) -> None:
         if _OF_TASKS.match(metric) and not recipe.workload.tasks:
             problem = f"a replay has no `{metric}`: its replies are not graded"
             raise SettingError(keys, problem, "Remove the gate, or set `tasks` in [workload].")
+        if "usd_per_month" in metric and recipe.workload.tasks:
+            problem = "only a replay has dollars a month"
+            raise SettingError(keys, problem, "Use a figure such as usd_per_correct.")
         if metric.startswith("open_loop.") and not recipe.load.rate:
             problem = f"only an open loop has `{gate.finding or metric}`"
             raise SettingError(keys, problem, "Remove the gate, or set `rate` in [load].")

@@ -29,8 +29,8 @@ WHOLE_SHARE, PROMPT_TOLERANCE = 0.9, 0.25
 UNSEEN_REQUESTS = 3
 
 
-class _Cost(NamedTuple):
-    """What a whole session costs."""
+class SessionCost(NamedTuple):
+    """What a whole session costs, or a month of them."""
 
     by_request: Floats  # as each request tells it; their mean is the estimate
     uncached: float  # if the cache were never read
@@ -46,18 +46,19 @@ def with_sessions(arms: list[ArmView], analysis: Analysis) -> list[ArmView]:
     for arm, common in zip(arms, commons, strict=True):
         agents = agents_of(arm.requests.succeeded(), arm.point.measured_s, corpus)
         point = replace(arm.point, sample=_sample(arm.requests, corpus, analysis), agents=agents)
-        comparison = arm.comparison
+        comparison, sample = arm.comparison, None
         if common and _stands_for_sessions(common, corpus, entered_anywhere=anywhere):
+            sample = common
             if point.cost_usd is not None:
                 point = _with_cost(point, _cost(common, arm.data, corpus, analysis), common)
             if comparison and (pairs := pair(commons[0], common)):
-                added = PerSession(wait_s=_added_wait(pairs, corpus))
+                added = PerSession(wait_s=added_wait(pairs, corpus))
                 if comparison.cost_usd.delta is not None:  # else it is unknown, or only a bound
-                    ours = _cost(pairs.arm, arm.data, corpus, analysis).by_request
-                    theirs = _cost(pairs.baseline, arms[0].data, corpus, analysis).by_request
-                    added = replace(added, cost_usd=_estimate(ours - theirs, pairs.arm.round))
+                    ours = _cost(pairs.arm, arm.data, corpus, analysis)
+                    theirs = _cost(pairs.baseline, arms[0].data, corpus, analysis)
+                    added = replace(added, cost_usd=added_cost(ours, theirs, pairs.arm.round))
                 comparison = replace(comparison, per_session=added)
-        scaled.append(dataclasses.replace(arm, point=point, comparison=comparison))
+        scaled.append(dataclasses.replace(arm, point=point, comparison=comparison, sample=sample))
     return scaled
 
 
@@ -111,15 +112,15 @@ def _share_played(requests: Requests) -> float:
 
 def _cost(
     good: Requests, data: PointData, corpus: CorpusTotals | None, analysis: Analysis
-) -> _Cost:
+) -> SessionCost:
     """Scale a bill to a whole session. Without the corpus's totals, go by the sessions played."""
     if not good.cost_usd.any():
-        return _Cost(good.cost_usd, 0.0)
+        return SessionCost(good.cost_usd, 0.0)
     expected, whole, uncached = 1 / good.session_requests, 1.0, 0.0
     if corpus:
         usual_model = next((name for name, _ in data.served_models.most_common()), None)
         if (price := analysis.run.prices.price(*data.route.key, usual_model)) is None:
-            return _Cost(np.full(len(good), np.nan), 0.0)
+            return SessionCost(np.full(len(good), np.nan), 0.0)
         planned, session = _planned(good, corpus)
         rates, used = _billed(good, price, data.tally.write_premium(price))
         # Where the sample has none of something that has a price, the cost is unknown.
@@ -128,7 +129,7 @@ def _cost(
         uncached = float(usd[:-1] @ session[:-1])
     scale = good.cost_usd.sum() / expected.sum()
     surprises = (good.cost_usd - scale * expected) / expected.mean()
-    return _Cost(whole * (scale + surprises), scale * uncached)
+    return SessionCost(whole * (scale + surprises), scale * uncached)
 
 
 def _planned(good: Requests, corpus: CorpusTotals) -> tuple[Floats, Floats]:
@@ -148,13 +149,13 @@ def _billed(good: Requests, price: Price, write_premium: float) -> tuple[Floats,
     """
     inputs, reads = good.input_tokens.sum(), np.nansum(good.cached_tokens)
     unread = float(price.input) + 1e6 * write_premium * inputs / max(1, inputs - reads)
-    read = float(price.input if price.cached_input is None else price.cached_input)
+    read = float(price.read_rate)
     rates = np.array([1e6 * float(price.per_request), unread, float(price.output), read - unread])
     return rates / 1e6, np.array([len(good), inputs, good.output_tokens.sum(), reads])
 
 
-def _with_cost(point: Point, cost: _Cost, common: Requests) -> Point:
-    found = _estimate(cost.by_request, common.round, cost.uncached)
+def _with_cost(point: Point, cost: SessionCost, common: Requests) -> Point:
+    found = cost_estimate(cost, common.round)
     if found.delta is None:
         return point
     as_played = common.cost_usd.sum() / (1 / common.session_requests).sum()
@@ -168,21 +169,37 @@ def _with_cost(point: Point, cost: _Cost, common: Requests) -> Point:
     )
 
 
-def _added_wait(pairs: Pairs, corpus: CorpusTotals | None) -> Estimate:
+def added_wait(pairs: Pairs, corpus: CorpusTotals | None, metric: str = "e2e_ms") -> Estimate:
+    """Return the seconds that a paired difference comes to in a whole session."""
     share = corpus.traces / corpus.requests if corpus else (1 / pairs.arm.session_requests).mean()
-    return mean_estimate(pairs.deltas("e2e_ms") / 1000 / share, pairs.arm.round)
+    return mean_estimate(pairs.deltas(metric) / 1000 / share, pairs.arm.round)
 
 
-def _estimate(by_request: Floats, rounds: Floats, most: float = 0.0) -> Estimate:
+def cost_estimate(cost: SessionCost, rounds: Floats) -> Estimate:
+    """Return a cost, and its interval."""
+    return _estimate(cost.by_request, rounds, 0.0, _saved_by_cache(cost))
+
+
+def added_cost(ours: SessionCost, theirs: SessionCost, rounds: Floats) -> Estimate:
+    """Return the difference of two costs. Either side may have misses that the sample lacks."""
+    deltas = ours.by_request - theirs.by_request
+    return _estimate(deltas, rounds, _saved_by_cache(theirs), _saved_by_cache(ours))
+
+
+def _saved_by_cache(cost: SessionCost) -> float:
+    return max(0.0, cost.uncached - float(cost.by_request.mean()))
+
+
+def _estimate(by_request: Floats, rounds: Floats, fall: float, rise: float) -> Estimate:
     """Return a mean whose interval also allows for requests that are unlike any that were seen.
 
     A bill can follow its tokens so closely that the rounds show no doubt at all. Yet a few
-    requests may cost nothing, or twice as much, or at the `most` as if they missed the cache.
+    requests may count for nothing, or twice as much, or `fall` or `rise` by a cache miss.
     """
     found = mean_estimate(by_request, rounds)
     if (value := found.delta) is None or found.low is None or found.high is None:
         return found
     unseen = min(1.0, UNSEEN_REQUESTS / len(by_request))
-    below, above = unseen * value, unseen * max(abs(value), most - value if most else 0)
+    below, above = (unseen * max(abs(value), reach) for reach in (fall, rise))
     low, high = math.hypot(value - found.low, below), math.hypot(found.high - value, above)
     return Estimate(delta=value, low=tidy(value - low), high=tidy(value + high))

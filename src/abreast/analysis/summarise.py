@@ -19,6 +19,7 @@ from abreast.analysis.method import METHOD
 from abreast.analysis.metrics import gates_of
 from abreast.analysis.notes import notes_on_run
 from abreast.analysis.precision import notes_on_precision
+from abreast.analysis.projection import months_of
 from abreast.analysis.summary import (
     Capacity,
     Finding,
@@ -45,6 +46,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
     with np.errstate(divide="ignore", invalid="ignore"):  # 0/0 is NaN, which means unknown
         rungs = list(_rungs(analysis, ledgers))
         findings, objections = find_all(rungs)
+        months, league = months_of(run, rungs), league_of(run, rungs, findings)
     # In a search, an arm plays only the loads that it needs, and perhaps without the baseline.
     arms = [arm for rung in rungs for arm in rung.arms if run.rounds_of(*arm.data.key)]
     points = [arm.point for arm in arms]
@@ -83,8 +85,9 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         notes=[*notes_on_precision(run, comparisons), *notes_on_run(analysis)],
         illustrations=illustrations_of(rungs),
         receipt=_receipt_facts(run),
-        league=league_of(run, rungs, findings),
+        league=league,
         capacity=capacity,
+        months=months,
     )
 
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 from abreast.evidence.layout import OUTPUT_FORMAT
 from abreast.evidence.receipt import Revision, Tokenizer
-from abreast.recipe.model import RunClass
+from abreast.recipe.model import PriceBasis, RunClass
 from abreast.records import Checks, DropOut, HarnessReport, Machine
 
 Verdict = Literal["pass", "fail", "invalid"]
@@ -27,6 +27,7 @@ Cause = Literal[
     "tap",
     "simulator",
 ]
+NoMonth = Literal["short_span", "made_up_prices", "unlike_sessions", "shrunk_too_far", "no_cost"]
 HopSource = Literal["tap", "server"]
 
 # Sentences, which another build may word differently. Every other field is a figure: when the same
@@ -188,6 +189,7 @@ class Intervals(Figures, frozen=True, kw_only=True):
     cache_read_share: Interval = Interval()
     usd_per_million_tokens: Interval = Interval()
     usd_per_session: Interval = Interval()
+    usd_per_month: Interval = Interval()
 
 
 class Paired(Figures, frozen=True, kw_only=True):
@@ -261,6 +263,7 @@ class Point(Figures, frozen=True, kw_only=True):
     usd_per_million_tokens: float | None  # input plus output
     usd_per_session: float | None  # over the requests that succeeded on every arm
     usd_per_session_is_estimate: bool  # scaled up from parts of sessions
+    usd_per_month: float | None = None  # with retries, added calls and a classifier; see `Month`
     claimed_cost_usd: Decimal | None
     throttled_s: float
     loop_lag_p90_ms: float | None  # abreast's own, in the worst round
@@ -402,6 +405,7 @@ class Comparison(Figures, frozen=True, kw_only=True):
     cost_ratio: Interval = Interval()  # the arm's bill for the pairs, over the baseline's
     error_rate: Estimate = Estimate()  # over the requests that were sent on both
     per_session: PerSession | None = None  # of a replay
+    usd_per_month: Estimate = Estimate()
     # For tasks:
     reward: RewardDifference | None = None
     by_subject: list[SubjectResult] = []
@@ -493,6 +497,8 @@ class Standing(Figures, frozen=True, kw_only=True):
     cpu_ms_per_request: float | None
     peak_memory_mib: float | None
     checks: Checks | None
+    usd_per_month: Estimate = Estimate()  # what it adds; unknown if it has a fault
+    wait_s_per_session: Estimate = Estimate()  # likewise: the hop's, at the lightest concurrency
 
 
 class LeagueTable(Figures, frozen=True, kw_only=True):
@@ -531,6 +537,21 @@ class Capacity(Figures, frozen=True, kw_only=True):
     trials: list[Trial]  # the lightest first
 
 
+class Month(Figures, frozen=True, kw_only=True):
+    """What one model's `usd_per_month` rest on."""
+
+    model: str
+    sessions: float | None  # a month, that fit the context
+    logged_days: list[float]  # the shortest and the longest span, if the traces' logs set the pace
+    left_out_sessions: float  # a month, over the context limit and in no figure
+    left_out_input_share: float
+    scale: int  # which dollars a month undo, and no other figure does
+    is_distilled: bool
+    price_basis: PriceBasis | None
+    unknown: NoMonth | None  # why the baseline has no dollars a month
+    hidden_expiry_usd: float | None  # what pauses that were not played add, with a 5-minute cache
+
+
 class Summary(Figures, frozen=True, kw_only=True):
     """Everything that follows from a run's evidence."""
 
@@ -560,6 +581,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     receipt: ReceiptFacts | None = None
     league: LeagueTable | None = None
     capacity: list[Capacity] = []  # of a search
+    months: list[Month] = []  # where the traffic has a stated or a logged pace
 
 
 def points_beside(subject: Point | Comparison, points: Iterable[Point]) -> dict[str, Point]:

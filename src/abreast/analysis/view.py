@@ -34,6 +34,7 @@ class ArmView:
     buffering: Buffering | None
     common: Requests  # those that every arm answered
     data: PointData  # its route's settings, its price, its records' notes and its rounds' reports
+    sample: Requests | None = None  # those of a replay's that stand for whole sessions, if any do
 
     @property
     def name(self) -> str:

@@ -32,6 +32,7 @@ _FLAGS = {
     "rounds": "--rounds",
     "scale": "--scale",
     "sessions": "--sessions",
+    "sessions_per_month": "--sessions-per-month",
     "tap": "--upstream",
     "traces": "--traces",
 }

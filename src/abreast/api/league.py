@@ -1,12 +1,15 @@
 """Rank gateways without a recipe: write one from their names, and run it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from abreast.analysis.trace_cost import average_price
 from abreast.api.flags import budget_table, in_terms_of_flags, recipe_of, run_saying
 from abreast.api.quick_comparison import MINI_TOKENS_PER_URL
-from abreast.errors import InputError
+from abreast.api.trace_cost import trace_cost
+from abreast.errors import InputError, first_few
 from abreast.files.compression import AnyPath
 from abreast.integrations.registry import integrations_for
 from abreast.recipe.apis import api_named_by
@@ -28,7 +31,12 @@ _SIMULATOR = {
     "metrics_url": "http://127.0.0.1:{port}/metrics",
 }
 _SIMULATED_URL = "http://127.0.0.1:{simulator.port}/v1"
-_SIMULATED_MODEL = {"name": "sim-agent", "price": {"input": 3, "cached_input": 0.3, "output": 15}}
+_SIMULATED_MODEL = {
+    "name": "sim-agent",
+    "price": {"input": 3, "cached_input": 0.3, "output": 15},
+    "price_basis": "made-up",
+}
+_LEAST_PRICED = 0.9  # of the traces' input, for their average price to stand for all of it
 _SIMULATED_TIMEOUT_S = 120  # five times its longest reply
 
 
@@ -44,6 +52,8 @@ def league(
     traces: AnyPath | None = None,
     scale: int = 1,
     max_context: int | None = None,
+    sessions_per_month: float | None = None,
+    price: Mapping[str, float | Decimal] | None = None,
     quick: bool = False,
     checks: bool = True,
     allow_exposed: bool = False,
@@ -55,6 +65,9 @@ def league(
     Each of `gateways` is a name, `NAME==VERSION` or the path of a gateway's file. They stand before
     the simulator, or before `model` at `upstream`, which gets a budget unless it is `owned`. One
     that fails has that as its result. `quick` plays 2 short rounds in place of 8.
+
+    Dollars a month need `sessions_per_month` or imported `traces`, and a real price: `price`, as a
+    recipe's; or the upstream's list price; or on the simulator, that of the traces' own models.
     """
     if isinstance(gateways, str | Path) or not gateways:
         fix = f"Choose from: {', '.join(shipped())}."
@@ -64,19 +77,37 @@ def league(
     with in_terms_of_flags("gateway", first_arm=1):
         routes = gateway_tables(gateways, upstream, model, api_key_env, api, owned, allow_exposed)
         usual = None if owned or not upstream else MINI_TOKENS_PER_URL * len(routes["arms"])
-        source = recipe_of(
-            {
-                "name": "league",
-                "league": {"checks": checks},
-                "workload": agent_workload(traces, scale, max_context),
-                "load": {"concurrency": [1, 8]} | (_QUICK if quick else _FULL),
-                **routes,
-                **budget_table(budget_tokens, usual, remarks),
-            }
-        )
+        workload = agent_workload(traces, scale, max_context)
+        workload |= {} if sessions_per_month is None else {"sessions_per_month": sessions_per_month}
+        document = {
+            "name": "league",
+            "league": {"checks": checks},
+            "workload": workload,
+            "load": {"concurrency": [1, 8]} | (_QUICK if quick else _FULL),
+            **routes,
+            **budget_table(budget_tokens, usual, remarks),
+        }
+        source, [entry] = recipe_of(document), routes["models"]
+        if price is not None:
+            rates = {rate: float(usd) for rate, usd in price.items()}
+            source = recipe_of(document | {"models": [{"name": entry["name"], "price": rates}]})
+        elif traces and not upstream and (logged := _logged_price(workload["traces"], remarks)):
+            source = recipe_of(document | {"models": [entry | logged]})
         if usual and budget_tokens is None:
             _refuse_to_stop_halfway(source, usual)
         return run_saying(source, remarks, out, listener)
+
+
+def _logged_price(traces: str, remarks: list[str]) -> dict[str, Any] | None:
+    """Return the settings that price the simulator as the traces' own models, if they have one."""
+    cost = trace_cost(traces)
+    is_priced = cost.priced.input_tokens >= _LEAST_PRICED * cost.total.input_tokens
+    if not (is_priced and (price := average_price(cost.priced))):
+        return None
+    rates = ", ".join(f"{rate} {usd:g}" for rate, usd in price.items())
+    without = f", without {first_few(cost.unpriced)}" * bool(cost.unpriced)
+    remarks.append(f"The simulator gets your models' average list price{without}: {rates}.")
+    return {"price": price, "price_basis": "traces"}
 
 
 def agent_workload(traces: AnyPath | None, scale: int, max_context: int | None) -> dict[str, Any]:

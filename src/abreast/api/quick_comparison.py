@@ -34,6 +34,7 @@ def compare(
     traces: AnyPath | None = None,
     scale: int = 1,
     max_context: int | None = None,
+    sessions_per_month: float | None = None,
     concurrency: Sequence[int] = (1,),
     rounds: int | None = None,
     precision_ms: float | None = None,
@@ -59,6 +60,8 @@ def compare(
     `api_key_env` names a variable for each URL, where "" means no key; one is enough for URLs on
     one server. Unless the servers are `owned`, the run gets a small budget. Its recipe is saved in
     the run folder.
+
+    `sessions_per_month` gives dollars a month; imported traces have those from their logs' span.
 
     There are 4 `rounds`; with `precision_ms`, as many as it takes, up to `rounds` or 48.
 
@@ -115,7 +118,8 @@ def compare(
         "name": "compare",
         "workload": {"traces": traces, "scale": scale, "idle_cap_s": 1 if is_mini else 0.2}
         | ({"tools": True} if tools else {})
-        | ({} if max_context is None else {"max_context": max_context}),
+        | ({} if max_context is None else {"max_context": max_context})
+        | ({} if sessions_per_month is None else {"sessions_per_month": sessions_per_month}),
         "load": {"concurrency": list(concurrency)}
         | {key: value for key, value in length.items() if value is not None},
         "arms": arms,

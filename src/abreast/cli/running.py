@@ -16,9 +16,11 @@ from abreast.cli.shell import (
     Out,
     RecipePath,
     RunPath,
+    SessionsPerMonth,
     Trust,
     app,
     complain,
+    parse_price,
     parse_prices,
     progress_line,
     say_where,
@@ -78,6 +80,15 @@ def league(
     max_context: Annotated[
         int | None, typer.Option(help="Leave out traces with a larger request.")
     ] = None,
+    sessions_per_month: SessionsPerMonth = None,
+    price: Annotated[
+        str | None,
+        typer.Option(
+            help="USD per million tokens. Default: the upstream's list price, or on the simulator "
+            "that of the traces' models.",
+            metavar="IN,OUT[,CACHED[,WRITTEN]]",
+        ),
+    ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Play 2 short rounds, for CI. Intervals are wide.")
     ] = False,
@@ -101,6 +112,8 @@ def league(
             traces=traces,
             scale=scale,
             max_context=max_context,
+            sessions_per_month=sessions_per_month,
+            price=None if price is None else parse_price(price),
             quick=quick,
             checks=checks,
             allow_exposed=allow_exposed,
@@ -169,6 +182,7 @@ def compare(
     max_context: Annotated[
         int | None, typer.Option(help="Leave out traces with a larger request.")
     ] = None,
+    sessions_per_month: SessionsPerMonth = None,
     concurrency: Annotated[
         list[int] | None, typer.Option(help="Sessions at once; may be repeated. Default: 1.")
     ] = None,
@@ -215,6 +229,7 @@ def compare(
             traces=traces,
             scale=scale,
             max_context=max_context,
+            sessions_per_month=sessions_per_month,
             concurrency=concurrency or [1],
             rounds=rounds,
             precision_ms=precision_ms,

@@ -37,6 +37,12 @@ ClassOption = Annotated[
     typer.Option("--class", help="Run in a lower class than the recipe's, which shortens it."),
 ]
 
+SessionsPerMonth = Annotated[
+    float | None,
+    typer.Option(
+        help="Gives dollars a month. Default: the pace of imported logs.", metavar="NUMBER"
+    ),
+]
 Trust = Annotated[
     bool,
     typer.Option(
@@ -44,7 +50,7 @@ Trust = Annotated[
     ),
 ]
 
-_RATES = ("input", "output", "cached_input", "cache_write")
+_RATES = ("input", "output", "cached_input", "cache_write", "long_cache_write")
 _IN_ORDER_OF_USE = (
     "demo",
     "league",
@@ -113,7 +119,9 @@ def parse_prices(items: list[str] | None, unnamed: str = "") -> dict[str, dict[s
             rates = [Decimal(number) for number in numbers.split(",")]
         except InvalidOperation:
             rates = []
-        if not (name and 2 <= len(rates) <= 4 and all(r.is_finite() and r >= 0 for r in rates)):
+        if not (
+            name and 2 <= len(rates) <= len(_RATES) and all(r.is_finite() and r >= 0 for r in rates)
+        ):
             form = "[ARM=]" if unnamed else "MODEL="
             words = f"write it as {form}IN,OUT[,CACHED[,WRITTEN]], such as small=0.15,0.50,0.03"
             raise typer.BadParameter(words, param_hint="--price")
@@ -121,6 +129,13 @@ def parse_prices(items: list[str] | None, unnamed: str = "") -> dict[str, dict[s
             raise typer.BadParameter(f"`{name}` has two prices", param_hint="--price")
         prices[name] = dict(zip(_RATES, rates, strict=False))
     return prices
+
+
+def parse_price(numbers: str) -> dict[str, Decimal]:
+    """Return a price that holds for every arm."""
+    if "=" in numbers:
+        raise typer.BadParameter("one price holds for all gateways", param_hint="--price")
+    return parse_prices([numbers], unnamed="all")["all"]
 
 
 def show(value: object, document: "Document", as_json: bool) -> None:

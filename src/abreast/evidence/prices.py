@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -165,6 +165,23 @@ def quote_for(route: Route, routes: Iterable[Route], served_model: str | None = 
         price=price,
         source=source and source + lent,
     )
+
+
+class Listed(NamedTuple):
+    """A price, and where it is from."""
+
+    price: Price
+    source: str
+
+
+def makers_price(model: str) -> Listed | None:
+    """Return today's list price of a model at its maker, where all that is known is its name."""
+    name = without_provider(model).lower()
+    try:
+        price, source = _listed_price(_catalog().find_provider(name, None, None), [name])
+    except LookupError:
+        return None
+    return Listed(price, source) if price and source else None
 
 
 def load_catalog() -> None:

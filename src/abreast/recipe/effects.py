@@ -21,6 +21,7 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
             "run_idle_cap_s",
             "merge_roles",
             "tools",
+            "sessions_per_month",
         ),
         "load": (
             "duration_s",

@@ -14,6 +14,8 @@ ApiName = Literal["chat", "responses", "messages"]
 GraderName = Literal[
     "choice", "exact", "contains", "regex", "math", "tool_call", "judge", "command"
 ]
+# Of a price that nobody is billed by. "traces": the average list price of their recorded models.
+PriceBasis = Literal["made-up", "traces"]
 
 # With `precision_ms`: the fewest rounds, and how many more are played before each further look.
 FIRST_LOOK, ROUNDS_PER_LOOK = 12, 4
@@ -102,6 +104,9 @@ class WorkloadSettings(Settings, frozen=True, kw_only=True):
     run_idle_cap_s: Seconds | None = None
     merge_roles: bool = False
     tools: bool = False
+    sessions_per_month: (
+        Annotated[float, Meta(gt=0, le=10**12, description="a number of sessions above 0")] | None
+    ) = None
 
     limit: Count | None = None
     repeats: SmallCount = 1
@@ -297,6 +302,7 @@ class Model(Settings, frozen=True, kw_only=True):
     name: Name
     aliases: tuple[Name, ...] = ()
     price: Price | None = None
+    price_basis: PriceBasis | None = None
     max_context: Count | None = None
     max_output_tokens: Count | None = None
     arms: dict[str, dict[str, Any]] = {}

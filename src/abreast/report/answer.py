@@ -10,6 +10,7 @@ from abreast.levels import level_of
 from abreast.report import claims
 from abreast.report.reward_claims import lone_reward_clauses, reward_claim
 from abreast.report.sections.capacity import capacity_words
+from abreast.report.sections.month import lone_month_claim, month_claim
 
 Subject = TypeVar("Subject", Point, Comparison)
 
@@ -85,6 +86,7 @@ def _compared(summary: Summary, rungs: list[Comparison]) -> Answer:
         claim.sentences.extend(claims.hop_alone(c))
         if "slow_minority" not in named:
             claim.sentences.extend(claims.lopsided(c))
+        claim.sentences.extend(month_claim(summary, c))
         caveats = [*claims.caveats_on(c), *claims.warnings(summary, c)]
         rank = [harm.finding for harm in ranked].index(None)
     clauses[rank:rank] = filter(None, [*later, claim.clause])
@@ -102,7 +104,7 @@ def _alone(summary: Summary, rungs: list[Point]) -> Answer:
     model, arm = rungs[0].model, rungs[0].arm
     if summary.workload == "tasks":
         return Answer(model, arm, "".join(_sentence(arm, [*lone_reward_clauses(rungs)])), [], [])
-    text = "".join(_sentence(arm, [*claims.lone_clauses(rungs)]))
+    text = " ".join([*_sentence(arm, [*claims.lone_clauses(rungs)]), *lone_month_claim(rungs[0])])
     caveats = (words for end in (rungs[0], rungs[-1]) for words in claims.warnings(summary, end))
     return Answer(model, arm, text, [*dict.fromkeys(caveats)], [])
 

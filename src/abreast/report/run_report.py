@@ -23,6 +23,7 @@ from abreast.report.sections.grouping import (
     with_charts,
 )
 from abreast.report.sections.league import gateways_section, league_opening
+from abreast.report.sections.month import month_section
 from abreast.report.sections.opening import opening
 from abreast.report.sections.remarks import failed_gates, gate_words, remarks
 from abreast.report.sections.sample import sample_section
@@ -71,6 +72,7 @@ def _replayed(summary: Summary) -> tuple[list[AnyChart], Document]:
         *overhead.overhead_section(summary),
         *hop.hop_section(summary),
         *overhead.session_section(summary),
+        *month_section(summary),
         *with_charts(overhead.size_section(summary), overhead.size_charts(summary)),
         *arms.latency_section(summary),
         doc.OnPage([doc.Heading("Token arrivals"), shown]),

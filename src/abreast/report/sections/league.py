@@ -9,6 +9,7 @@ from abreast.report import document as doc
 from abreast.report.chart import AnyChart, Axis, Interval, Row, Rows
 from abreast.report.document import Document
 from abreast.report.sections.grouping import MOST_ROWS, drawable, looks_of
+from abreast.report.sections.month import has_real_waits, month_lines, monthly
 from abreast.report.verdict import verdict_line
 
 Item = tuple[str, str]
@@ -34,6 +35,7 @@ def league_opening(summary: Summary, league: LeagueTable, rows: int | None = Non
         *(doc.Paragraph(doc.Mark("warning", words), "quiet") for words in _doubts(summary)),
         doc.Charts(drawable(_charts(summary, league))),
         _costs(shown),
+        *_months(summary, shown),
         doc.Paragraph(_limits(summary, league), "quiet"),
     ]
 
@@ -198,6 +200,25 @@ def _costs(standings: list[Standing]) -> doc.Table:
             f"{checks.passed} of {tested}" if checks and tested else UNKNOWN,
         )
     return table
+
+
+def _months(summary: Summary, standings: list[Standing]) -> Document:
+    """Show what each gateway adds to a month's bill and to a session, where either is known."""
+    if not summary.months:
+        return []
+    [month] = summary.months
+    columns = {
+        "added a month": [monthly(each.usd_per_month) for each in standings],
+        "more waiting a session, s": [
+            with_interval(each.wait_s_per_session) if has_real_waits(month) else UNKNOWN
+            for each in standings
+        ],
+    }
+    known = {name: cells for name, cells in columns.items() if {*cells} != {UNKNOWN}}
+    table = doc.Table(["gateway", *known])
+    for each, *cells in zip(standings, *known.values(), strict=True):
+        table.add("", each.arm, *cells)
+    return [*[table] * bool(known), doc.Paragraph(" ".join(month_lines(summary)), "quiet")]
 
 
 def _limits(summary: Summary, league: LeagueTable) -> str:

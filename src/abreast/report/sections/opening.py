@@ -7,6 +7,7 @@ from abreast.report import document as doc
 from abreast.report.answer import Answer
 from abreast.report.document import Document
 from abreast.report.sections.grouping import models_of
+from abreast.report.sections.month import month_lines
 from abreast.report.sections.sample import sample_line
 from abreast.report.sections.tools import submission_line
 from abreast.report.verdict import checked_line, harms_found, verdict_line
@@ -24,6 +25,7 @@ def opening(summary: Summary, answers: list[Answer], description: str | None) ->
         *(doc.Paragraph(words, "strong") for words in _no_result(summary)),
         doc.Items([(answer.model * several_models, answer.text) for answer in answers]),
         *(doc.Paragraph(doc.Mark("warning", words), "quiet") for words in _caveats(answers)),
+        *(doc.Paragraph(words, "quiet") for words in month_lines(summary) if not summary.league),
         doc.Paragraph(verdict_line(summary), tone),
         *(doc.Paragraph(words, "quiet") for words in small_print if words),
     ]

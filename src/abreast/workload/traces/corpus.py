@@ -26,10 +26,13 @@ from abreast.workload.traces.sources import CorpusReader
 from abreast.workload.traces.streams import Stream, find_streams
 from abreast.workload.traces.trace import SubagentTime, TimeBase, Trace
 
+REAL_BLOCK_SIZE = 64  # traces with smaller blocks have been distilled
+
 _SESSION_DECODER = msgspec.msgpack.Decoder(Session)
 _TURN = np.dtype(
     [(name, "i4") for name in ("trace", "turn", "input_tokens", "output_tokens")]
     + [("pause_s", "f8")]  # before it
+    + [("recorded_sizes", "2i4")]  # its input and output tokens before scaling
 )
 
 
@@ -46,6 +49,7 @@ class TraceInfo(Struct, frozen=True, gc=False):
     empty_replies: int  # calls recorded with no output, which are sent with a limit of 1
     subagent_time_bases: set[TimeBase]
     idle_s: float  # recorded time with no call in flight
+    span_s: float | None  # of the logs that it was imported from
 
 
 @dataclass
@@ -70,6 +74,10 @@ class Corpus(contextlib.AbstractContextManager["Corpus"]):
         turns = np.concatenate([self._turns[info.id] for info in self.traces])
         turns["trace"] = np.cumsum(turns["turn"] == 0) - 1
         return turns
+
+    def recorded_sizes(self, index: int) -> NDArray[np.int32]:
+        """Return the input and output tokens of each turn of `traces[index]`, before scaling."""
+        return np.asarray(self._turns[self.traces[index].id]["recorded_sizes"])
 
     def within(self, max_context: int | None) -> Self:
         """Return a view of the traces that fit a smaller context. It closes with this corpus."""
@@ -112,7 +120,7 @@ def open_corpus(
         for _, trace in reader:
             streams = find_streams(trace)
             session = plan_session(trace, streams, scale)
-            info = _summarise(session, streams)
+            info = _summarise(session, streams, trace.span_s)
             if max_context is not None and info.peak_context > max_context:
                 left_out.append(info)
                 continue
@@ -120,7 +128,7 @@ def open_corpus(
             plan = msgspec.msgpack.encode(session)
             extents[trace.id] = len(plan), spool.tell()
             spool.write(plan)
-            turns[trace.id] = _turns_of(session)
+            turns[trace.id] = _turns_of(session, trace)
             for note in _notes_on(trace, streams):
                 tally[note].append(trace.id)
         if max_context is not None and not traces:
@@ -129,15 +137,20 @@ def open_corpus(
     return Corpus(spool, extents, turns, traces, left_out, notes, reader.sha256)
 
 
-def _turns_of(session: Session) -> NDArray[np.void]:
+def _turns_of(session: Session, trace: Trace) -> NDArray[np.void]:
+    sizes = {c.position: (max(1, c.input_tokens), c.output_tokens) for c in trace.all_calls()}
     rows = [
-        (0, index, t.input_tokens, t.output_tokens, max((w.delay_s for w in t.waits), default=0))
+        (
+            *(0, index, t.input_tokens, t.output_tokens),
+            max((wait.delay_s for wait in t.waits), default=0),
+            sizes[t.outer_index, t.inner_index],
+        )
         for index, t in enumerate(session.turns)
     ]
     return np.array(rows, _TURN)
 
 
-def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
+def _summarise(session: Session, streams: list[Stream], span_s: float | None) -> TraceInfo:
     turns, cache = session.turns, PerfectCache()
     subagents = [stream.subagent for stream in streams if stream.subagent]
     return TraceInfo(
@@ -151,6 +164,7 @@ def _summarise(session: Session, streams: list[Stream]) -> TraceInfo:
         empty_replies=sum(not call.output_tokens for stream in streams for call in stream.calls),
         subagent_time_bases={each.time_base for each in subagents if each.time_base},
         idle_s=_idle_s(session),
+        span_s=span_s,
     )
 
 

@@ -16,12 +16,12 @@ from abreast.workload.echoes import without_generated_text
 from abreast.workload.protocol import Share
 from abreast.workload.schedule import Schedule
 from abreast.workload.text import Vocabulary
-from abreast.workload.traces.corpus import Corpus
+from abreast.workload.traces.corpus import REAL_BLOCK_SIZE, Corpus
 from abreast.workload.traces.entries import schedule_of
+from abreast.workload.traces.month import month_of
 from abreast.workload.traces.session import Session
 
 _MOST_DRAWS_COUNTED = 1000  # the rest of a round's sessions are taken to be like these
-_REAL_BLOCK_SIZE = 64  # traces with smaller blocks have been distilled
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Replay:
 
     def describe(self) -> Dataset:
         """Return what the receipt says about the traces."""
-        scale = self._recipe.workload.scale
+        scale, sessions = self._recipe.workload.scale, self._recipe.workload.sessions_per_month
+        everything = self.corpus.traces + self.corpus.left_out
+        months = {m: month_of(own, everything, scale, sessions) for m, own in self._fitting.items()}
         return Dataset(
             source=self._address,
             sha256=self.corpus.sha256,
@@ -57,6 +59,7 @@ class Replay:
             left_out=[trace.id for trace in self.corpus.left_out],
             peak_by_scale=self._peak_by_scale(),
             totals={model: _totals_of(own, scale) for model, own in self._fitting.items()},
+            months={model: month for model, month in months.items() if month},
             notes=self._notes,
         )
 
@@ -108,7 +111,7 @@ class Replay:
 def _totals_of(corpus: Corpus, scale: int) -> CorpusTotals:
     traces, sizes = corpus.traces, corpus.turns()["input_tokens"]
     p50, p90, p99 = np.percentile(sizes, [50, 90, 99]).round(1).tolist()
-    is_shrunk = scale > 1 or any(info.block_size < _REAL_BLOCK_SIZE for info in traces)
+    is_shrunk = scale > 1 or any(info.block_size < REAL_BLOCK_SIZE for info in traces)
     return CorpusTotals(
         traces=len(traces),
         requests=len(sizes),

@@ -1,0 +1,146 @@
+"""Dollars a month and waiting a session, and what they rest on."""
+
+import math
+from collections.abc import Iterator
+
+from abreast.analysis.numbers import UNKNOWN, count, number, percent, side_of, span
+from abreast.analysis.summary import Comparison, Estimate, Interval, Month, Point, Summary
+from abreast.analysis.table import key_of
+from abreast.report.document import Document, Table, section
+from abreast.report.sections.grouping import load_column, models_of, row_of
+from abreast.workload.traces.month import FEWEST_DAYS
+
+_NOTABLE_EXPIRY = 0.01  # of the baseline's bill
+_UNKNOWN_BECAUSE = {
+    "made_up_prices": "the price is made up. Give --price, or your own --upstream",
+    "unlike_sessions": "the requests that were played are unlike whole sessions",
+    "shrunk_too_far": "the prompts are scaled too small for the cache. Lower the scale",
+    "no_cost": "a price, or the replies' usage or cache reads, are missing",
+}
+
+
+def month_of(summary: Summary, model: str) -> Month | None:
+    """Return a model's month, if its traffic has one."""
+    return next((month for month in summary.months if month.model == model), None)
+
+
+def monthly(usd: Estimate | Interval) -> str:
+    """Write a difference as `+$1,840 [1,610, 2,070]`, or a bill without the sign."""
+    value = usd.delta if isinstance(usd, Estimate) else usd.value
+    if value is None:
+        return UNKNOWN
+    size = max(abs(each or 0) for each in (value, usd.low, usd.high))
+    decimals = 0 if size >= 100 or not size else min(9, max(2, 2 - math.floor(math.log10(size))))
+    sign = "-" if round(value, decimals) < 0 else "+" * isinstance(usd, Estimate)
+    ends = "" if usd.low is None else f" [{usd.low:z,.{decimals}f}, {usd.high:z,.{decimals}f}]"
+    return f"{sign}${abs(value):,.{decimals}f}{ends}"
+
+
+def _a_month(usd: Estimate | Interval) -> str:
+    amount, gap, ends = monthly(usd).partition(" ")
+    return f"{amount} a month{gap}{ends}"
+
+
+def month_claim(summary: Summary, c: Comparison) -> Iterator[str]:
+    """Say what an arm adds to a month's bill and to a session's waiting."""
+    if (month := month_of(summary, c.model)) is None:
+        return
+    parts = []
+    if c.usd_per_month.delta is not None:
+        parts.append(_a_month(c.usd_per_month))
+    elif not month.unknown:
+        parts.append("an unknown cost a month")
+    if c.per_session and has_real_waits(month) and (wait := c.per_session.wait_s).delta is not None:
+        ends = "" if wait.low is None else f" [{number(wait.low)}, {number(wait.high)}]"
+        if wait.delta < 0 and side_of(wait):
+            ends = f" [{number(-(wait.high or 0))}, {number(-(wait.low or 0))}]"
+            parts.append(f"{number(-wait.delta)} s less waiting a session{ends}")
+        else:
+            parts.append(f"{number(wait.delta)} s more waiting a session{ends}")
+    if parts:
+        yield f"Through {c.arm}: {', and '.join(parts)}."
+
+
+def lone_month_claim(point: Point) -> Iterator[str]:
+    """Say what a route that is compared with none costs a month."""
+    if point.usd_per_month is not None:
+        yield f"It costs {_a_month(point.intervals.usd_per_month)}."
+
+
+def has_real_waits(month: Month) -> bool:
+    """Tell whether a session's waiting is a real session's. Times do not scale as tokens do."""
+    return month.scale == 1 and not month.is_distilled
+
+
+def month_lines(summary: Summary) -> Iterator[str]:
+    """Say once what the months rest on, naming the model where that differs."""
+    told = {month.model: " ".join(_basis(month, summary)) for month in summary.months}
+    for words in dict.fromkeys(told.values()):
+        models = [model for model in told if told[model] == words]
+        yield words if models == models_of(summary) else f"{', '.join(models)}: {words}"
+
+
+def _basis(month: Month, summary: Summary) -> Iterator[str]:
+    if month.unknown == "short_span":
+        yield (
+            f"No dollars a month: {short_span(month.logged_days)}. "
+            "Give --sessions-per-month, or `sessions_per_month` in a recipe."
+        )
+        return
+    if month.unknown:
+        yield f"No dollars a month: {_UNKNOWN_BECAUSE[month.unknown]}."
+        return
+    words = f"A month is {sessions(month.sessions or 0)} sessions"
+    if month.logged_days:
+        words += f", at the pace of {span(month.logged_days, count)} days of logs"
+    if month.left_out_sessions:
+        words += (
+            f", without the {sessions(month.left_out_sessions)} that are over the context limit "
+            f"and hold {percent(month.left_out_input_share)} of the input"
+        )
+    yield f"{words}."
+    if month.is_distilled:
+        yield "These traces are distilled, so real sessions cost many times as much."
+    elif month.scale > 1:
+        yield "Dollars are scaled back to full length; waiting cannot be."
+    bill = next((p.usd_per_month for p in summary.points if p.model == month.model), None)
+    if summary.league and summary.league.simulated:
+        prices = "your models' average list price" if month.price_basis else "the price given"
+        yield (
+            f"Dollars are simulated tokens at {prices}, and no bill of yours: the simulator caches "
+            "without markers, so only the checks show a gateway that drops them."
+        )
+    if bill and (hidden := month.hidden_expiry_usd or 0) > _NOTABLE_EXPIRY * bill:
+        yield (
+            "Pauses were shortened, which flatters the cache: one that lasts 5 minutes would add "
+            f"{monthly(Interval(value=hidden))} a month to {summary.points[0].arm}'s "
+            f"{monthly(Interval(value=bill))}, and losing it would cost that much less."
+        )
+
+
+def short_span(logged_days: list[float]) -> str:
+    """Say why logs cannot stand for a month."""
+    shortest, longest = logged_days
+    length = f"{shortest:g} days" if shortest >= 1 else "under a day"
+    whose = "the logs" if shortest == longest else "some traces' logs"
+    return f"{whose} cover {length}, and it takes {FEWEST_DAYS} days to stand for a month"
+
+
+def sessions(how_many: float) -> str:
+    """Write a number of sessions a month."""
+    return count(how_many) if how_many >= 10 else f"{how_many:.2g}"
+
+
+def month_section(summary: Summary) -> Document:
+    """Show each arm's bill for a month, and what it adds."""
+    added = {key_of(c): c.usd_per_month for c in summary.comparisons}
+    table = Table(["arm", load_column(summary), "a month"] + ["added"] * bool(added))
+    for p in summary.points:
+        if (month := month_of(summary, p.model)) and not month.unknown:
+            more = [monthly(added.get(key_of(p), Estimate()))] * bool(added)
+            table.add(*row_of(p), monthly(p.intervals.usd_per_month), *more)
+    legend = (
+        "With 95% intervals. Every call is priced as this model's. Retries, added calls and a "
+        "classifier are included where abreast saw them."
+    )
+    return section("Dollars a month", table, legend)
