@@ -28,6 +28,7 @@ from .api.running import run as run
 from .api.starters import init as init
 from .api.traces import Distilled as Distilled
 from .api.traces import distill as distill
+from .api.traces import import_traces as import_traces
 from .api.traces import trace_stats as trace_stats
 from .api.verifying import Verification as Verification
 from .api.verifying import verify as verify
@@ -39,3 +40,4 @@ from .report.formats import render as render
 from .runner.run import Listener as Listener
 from .runner.run import RunResult as RunResult
 from .simulator.server import simulate as simulate
+from .workload.traces.logs.importing import ImportedTraces as ImportedTraces

@@ -1,11 +1,12 @@
-"""Describe traces without running them, and make a smaller corpus of them."""
+"""Make traces of logs, describe them without running them, and make a smaller corpus of them."""
 
 import contextlib
 import math
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date, datetime, time
 from os import PathLike
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from abreast.files.hub import Fetched
 from abreast.workload.builtin import BUILTIN_PREFIX
 from abreast.workload.traces.corpus import CorpusStats, describe, open_corpus
 from abreast.workload.traces.distill import Rules, data_card, licence_of, rewrite, stats_text
+from abreast.workload.traces.logs.importing import ImportedTraces, Importer
 from abreast.workload.traces.sources import fetch_traces, traces_address
 from abreast.workload.traces.trace import SubagentTime
 
@@ -98,6 +100,40 @@ def distill(
     )
 
 
+def import_traces(
+    logs: str | PathLike[str] | Iterable[str | PathLike[str]],
+    *,
+    out: str | PathLike[str],
+    since: date | None = None,
+    until: date | None = None,
+    model_names: Mapping[str, str] | None = None,
+    on_progress: Callable[[float, int], None] = lambda share, calls: None,
+) -> ImportedTraces:
+    """Turn files or folders of logs into an anonymous `traces.jsonl`, in a new or empty folder.
+
+    `since` and `until` are local days, and both are included. A model's name that may be private
+    becomes `model-1` and so on, unless `model_names` maps it to another. `on_progress` is told the
+    share that is done and the number of calls so far.
+    """
+    sources = [logs] if isinstance(logs, str | PathLike) else logs
+    if since and until and since > until:
+        raise InputError(f"{since} is after {until}", place="--since", fix="Swap the two dates.")
+    between_s = _local_s(since, time.min, 0), _local_s(until, time.max, math.inf)
+    _refuse_used(folder := Path(out).expanduser())
+    importer = Importer(model_names or {}, on_progress)
+    paths = [Path(source).expanduser() for source in sources]
+    with _drafting(folder) as draft, (draft / "traces.jsonl").open("wb") as file:
+        importer.run(paths, file, between_s if since or until else None)
+    return importer.result(folder)
+
+
+def _local_s(day: date | None, at: time, default: float) -> float:
+    if day is None:
+        return default
+    year = min(max(day.year, 1972), 2400)  # `timestamp` fails at the ends of the calendar
+    return datetime.combine(day.replace(year=year), at).timestamp()
+
+
 def _locate(path: str | PathLike[str]) -> Path | Fetched | str:
     name = os.fspath(path)
     if name.startswith(BUILTIN_PREFIX):
@@ -131,7 +167,7 @@ def _refuse_used(folder: Path) -> None:
 def _drafting(folder: Path) -> Iterator[Path]:
     """Yield a hidden folder to write in, whose files reach `folder` only if all goes well."""
     is_new = not os.path.isdir(folder)  # noqa: PTH112, as `Path.is_dir` may raise
-    draft = (folder.parent if is_new else folder) / f".distilling-{uuid.uuid4().hex[:12]}"
+    draft = (folder.parent if is_new else folder) / f".draft-{uuid.uuid4().hex[:12]}"
     try:
         draft.mkdir(parents=True)
         yield draft

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -171,6 +172,51 @@ def distill(
     ]
     show(made, [*corpus_report(made.folder, made.stats), Items([("", n) for n in notes])], as_json)
     complain(f"Saved traces.jsonl, stats.txt and README.md in {made.folder}")
+
+
+def _day(words: str) -> "typer.models.OptionInfo":
+    option: typer.models.OptionInfo = typer.Option(formats=["%Y-%m-%d"], help=words, metavar="DATE")
+    return option
+
+
+@traces.command("import")
+def import_logs(
+    logs: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Files or folders from Claude Code, Codex, opencode, pi, LiteLLM, OpenTelemetry "
+            "or Mooncake.",
+            metavar="LOGS...",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="A new or empty folder.", metavar="DIR")],
+    since: Annotated[datetime | None, _day("The first local day, as YYYY-MM-DD.")] = None,
+    until: Annotated[datetime | None, _day("The last local day.")] = None,
+    model_name: Annotated[
+        list[str] | None,
+        typer.Option(help="Call a model this in the traces; may be repeated.", metavar="OLD=NEW"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Turn your agents' logs into anonymous traces."""
+    from abreast.report.imports import import_report
+    from abreast.report.progress import Progress
+
+    names = dict(item.rpartition("=")[::2] for item in model_name or ())
+    if not all((*names, *names.values())):
+        words = "write it as OLD=NEW, such as our-coder=claude-sonnet-4-5"
+        raise typer.BadParameter(words, param_hint="--model-name")
+    with progress_line() as line:
+        made = abreast.import_traces(
+            logs,
+            out=out,
+            since=since and since.date(),
+            until=until and until.date(),
+            model_names=names,
+            on_progress=lambda done, calls: line.update(Progress("import", calls, 0, done, None)),
+        )
+    show(made, import_report(made), as_json)
+    complain(f"Saved traces.jsonl. Next: abreast traces cost {shlex.quote(made.folder)}")
 
 
 def _print_line(value: str | dict[str, str]) -> None:

@@ -78,8 +78,11 @@ def read_bytes(path: Path, most: int, *, if_larger: str) -> bytes:
     return data
 
 
-def stream_text(path: Path) -> Iterator[bytes]:
-    """Yield a Unicode file of any size as UTF-8, with plain line feeds and no byte-order marks."""
+def stream_text(path: Path, *, errors: str = "strict") -> Iterator[bytes]:
+    """Yield a Unicode file of any size as UTF-8, with plain line feeds and no byte-order marks.
+
+    `errors` is as for `bytes.decode`.
+    """
     with _opened(path) as file:
         start = file.read(512)
         refuse_lookalike(start, path)
@@ -88,19 +91,20 @@ def stream_text(path: Path) -> Iterator[bytes]:
         end = next((end for end in ends if start[end - 4 : end].isascii()), 0)
         encoding = decode(start[:end], path, "UTF-8").encoding
         file.seek(0)
+        chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
         try:
-            yield from _as_utf8(iter(functools.partial(file.read, _CHUNK_BYTES), b""), encoding)
+            yield from _as_utf8(chunks, encoding, errors)
         except UnicodeError:
             problem = "this is not UTF-8 text, or it is damaged"
             raise InputError(problem, place=str(path), fix="Save it as UTF-8.") from None
 
 
-def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+def _as_utf8(chunks: Iterator[bytes], encoding: str, errors: str) -> Iterator[bytes]:
     for chunk in chunks:
         if encoding == "utf_8" and chunk.isascii() and b"\r" not in chunk:
             yield chunk
             continue
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
         for each in itertools.chain([chunk], chunks, [b""]):
             yield decoder.decode(each, final=not each).replace("\ufeff", "").encode()
 

@@ -20,4 +20,15 @@ class LoggedCall(Struct, kw_only=True, omit_defaults=True, gc=False):
     output_tokens: int  # reasoning included
     cache: CacheUse | None = None  # None if the log does not say
     after_compaction: bool = False
+    interleaved: bool = False  # whether the log mixes conversations, as a gateway's may
     blocks: Blocks | None = None  # its prompt, in ids that the session shares; None to infer them
+
+
+def cache_use(
+    read: int | None, written: int | None, for_an_hour: int | None = None
+) -> CacheUse | None:
+    """Return a log's counts, or None if it has neither. `for_an_hour` is a part of `written`."""
+    if read is None and written is None:
+        return None
+    write_1h = min(for_an_hour or 0, written or 0)
+    return CacheUse(read or 0, (written or 0) - write_1h, write_1h)

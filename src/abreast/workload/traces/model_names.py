@@ -17,16 +17,18 @@ class ModelNames:
     """Gives each logged name the one that traces may show."""
 
     def __init__(self, chosen: Mapping[str, str] | None = None) -> None:
-        self._shown = {"": "unknown", **(chosen or {})}
-        self.hidden: dict[str, str] = {}  # the logged names that got a number
+        self._chosen = {"": "unknown", **(chosen or {})}
+        self.shown: dict[str, str] = {}
+        self.hidden: list[str] = []  # the logged names that got a number
 
     def __call__(self, logged: str) -> str:
         """Return the chosen name, else the public one, else `model-1` and so on."""
-        if logged not in self._shown:
-            if not (name := _public(logged)):
-                name = self.hidden[logged] = f"model-{len(self.hidden) + 1}"
-            self._shown[logged] = name
-        return self._shown[logged]
+        if logged not in self.shown:
+            if not (name := self._chosen.get(logged) or _public(logged)):
+                self.hidden.append(logged)
+                name = f"model-{len(self.hidden)}"
+            self.shown[logged] = name
+        return self.shown[logged]
 
 
 def _public(logged: str) -> str | None:

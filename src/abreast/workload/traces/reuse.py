@@ -39,7 +39,7 @@ def infer_blocks(calls: list[LoggedCall]) -> list[Blocks]:
         minted += new
         if not own and not extended:
             openings[call.model] = prompt
-        if call.after_compaction:
+        if not call.interleaved:
             own.clear()
         own[:] = [*own[1 - _MOST_CONVERSATIONS :], (call, prompt)]
         prompts.append(prompt)
@@ -58,4 +58,4 @@ def _extended(call: LoggedCall, read: int, ends: list[_Prompt]) -> _Prompt | Non
     if not read:
         return next(iter(shorter), None)
     proven = (end for end in shorter if end[0].input_tokens <= read + _UNCACHED_TAIL_TOKENS)
-    return max(proven, key=lambda end: end[0].input_tokens, default=None)
+    return min(proven, key=lambda end: abs(end[0].input_tokens - read), default=None)

@@ -48,13 +48,14 @@ class TraceWriter:
         is_inferred = any(call.blocks is None for call in calls)
         prompts = infer_blocks(calls) if is_inferred else _renumbered(calls)
         ids, origin_s = _IdText(prompts), calls[0].start_s
-        # Only a main call can spawn, so a subagent that starts before any is listed among them.
-        main = {"", *(call.agent for call in itertools.takewhile(attrgetter("agent"), calls))}
+        # A marker must follow a main call. If the log has none, the first subagent stands in.
+        first = next((call for call in calls if not call.agent), calls[0])
+        listed = sorted(zip(calls, prompts, strict=True), key=lambda pair: pair[0] is not first)
         requests: list[dict[str, object]] = []
         inner: dict[str, list[dict[str, object]]] = {}
-        for call, prompt in zip(calls, prompts, strict=True):
+        for call, prompt in listed:
             entry = self._call(call, origin_s) | {"hash_ids": ids.of(prompt)}
-            if call.agent in main:
+            if call.agent == first.agent:
                 requests.append(entry)
             elif call.agent in inner:
                 inner[call.agent].append(entry)

@@ -1,0 +1,86 @@
+"""Keep each logged call once, on disk, and give the calls back a session at a time."""
+
+import contextlib
+import itertools
+import sqlite3
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import NamedTuple
+
+import msgspec
+
+from abreast.errors import EvidenceError
+from abreast.workload.traces.calls import LoggedCall
+
+_DECODER = msgspec.json.Decoder(LoggedCall)
+
+
+class Found(NamedTuple):
+    """A call, and how to know its copies."""
+
+    key: str  # equal for all copies, within a format
+    call: LoggedCall
+    rank: int = 0  # the copy of the highest rank is kept, or else the first
+    otherwise: str | None = None  # its session, should the one that it names have no other call
+
+
+@contextlib.contextmanager
+def temporary_database() -> Iterator[sqlite3.Connection]:
+    """Open a private database, which spills to a nameless file as it grows."""
+    try:
+        with contextlib.closing(sqlite3.connect("")) as database:
+            yield database
+    except sqlite3.OperationalError as error:
+        fix = "Make room in the temporary folder, or set TMPDIR to another."
+        raise EvidenceError(f"the calls cannot be kept ({error})", fix=fix) from None
+
+
+class Spool:
+    """The calls of one import."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._execute = database.execute
+        self._added = 0
+        self._execute(
+            "CREATE TABLE calls (format, key, rank, session, otherwise, start, end, call,"
+            " UNIQUE (format, key))"
+        )
+
+    def add(self, format_name: str, found: Found) -> None:
+        """Keep a call, unless a better copy is here."""
+        key, call, rank, otherwise = found
+        times = call.start_s, call.end_s or call.start_s
+        self._added += 1
+        self._execute(
+            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (format, key)"
+            " DO UPDATE SET (rank, session, start, end, call) = (?3, ?4, ?6, ?7, ?8)"
+            " WHERE ?3 > rank",
+            (format_name, key, rank, call.session, otherwise, *times, msgspec.json.encode(call)),
+        )
+
+    def repeats(self) -> int:
+        """Return how many of the added calls were copies."""
+        return self._added - int(self._execute("SELECT count(*) FROM calls").fetchone()[0])
+
+    def keep_between(self, since_s: float, until_s: float) -> int:
+        """Drop the calls that started at other times, and return how many."""
+        query = "DELETE FROM calls WHERE start < ? OR start >= ?"
+        return self._execute(query, (since_s, until_s)).rowcount
+
+    def periods(self) -> dict[str, tuple[float, float]]:
+        """Return when each format's first call started and its last ended."""
+        rows = self._execute("SELECT format, min(start), max(end) FROM calls GROUP BY format")
+        return {name: (first_s, last_s) for name, first_s, last_s in rows}
+
+    def sessions(self) -> Iterator[tuple[str, list[LoggedCall]]]:
+        """Yield the format and the calls of each session, the earliest first."""
+        self._execute(
+            "UPDATE calls SET session = otherwise WHERE otherwise NOTNULL AND rowid IN"
+            " (SELECT rowid FROM calls GROUP BY format, session HAVING count(*) = 1)"
+        )
+        rows = self._execute(
+            "SELECT format, session, call FROM calls"
+            " ORDER BY min(start) OVER (PARTITION BY format, session), format, session, rowid"
+        )
+        for (name, _), group in itertools.groupby(rows, itemgetter(0, 1)):
+            yield name, [_DECODER.decode(call) for *_, call in group]
