@@ -64,8 +64,6 @@ if __name__ == "__main__":
             seconds, peak_mb = measure(Path(folder), calls)
             peaks.append(peak_mb)
             speed = size / 1e6 / seconds
-            print(
-                f"{megabytes:5} MB  {calls:7,} calls  {speed:4.0f} MB/s  {peak_mb:4.0f} MB of memory"
-            )
+            print(f"{megabytes:5} MB  {calls:7,} calls  {speed:4.0f} MB/s  {peak_mb:4.0f} MB peak")
     if speed < LEAST_MB_PER_S or peaks[1] > MOST_GROWTH * peaks[0]:
         sys.exit(f"below {LEAST_MB_PER_S} MB/s, or memory grew")

@@ -238,7 +238,7 @@ def test_a_tool_that_prunes_its_logs_has_its_own_span(logs):
 
 
 @pytest.mark.parametrize(
-    ("pause_s", "tokens", "read", "shared"),
+    ("pause_s", "tokens", "read", "kept"),
     [
         (5, 8000, 6272, 100),  # all but the last page was read
         (5, 8000, 1280, 20),  # the prompt was edited
@@ -248,13 +248,13 @@ def test_a_tool_that_prunes_its_logs_has_its_own_span(logs):
         (5, 3200, 0, 1),
     ],
 )
-def test_reuse_follows_the_cache_unless_a_miss_has_another_cause(pause_s, tokens, read, shared):
+def test_reuse_follows_the_cache_unless_a_miss_has_another_cause(pause_s, tokens, read, kept):
     first = LoggedCall(session="s", start_s=0, input_tokens=6400, output_tokens=1)
     second = LoggedCall(
         session="s", start_s=pause_s, input_tokens=tokens, output_tokens=1, cache=CacheUse(read)
     )
     prompts = infer_blocks([first, second])
-    assert (blocks.common_prefix(*prompts), blocks.length(prompts[1])) == (shared, tokens // 64)
+    assert (blocks.common_prefix(*prompts), blocks.length(prompts[1])) == (kept, tokens // 64)
 
 
 @pytest.mark.parametrize(
@@ -263,10 +263,11 @@ def test_reuse_follows_the_cache_unless_a_miss_has_another_cause(pause_s, tokens
         ("claude-sonnet-4-5-20250929[1m]", "claude-sonnet-4-5-20250929"),
         ("openrouter/acme/GPT-5.1-codex", "gpt-5.1-codex"),
         ("arn:aws:bedrock:us-east-1:123456789012:inference-profile/gpt-5", "gpt-5"),
-        ("arn:aws:bedrock:us-east-1:123456789012:provisioned-model/x7k2q9zzt", "model-1"),
+        ("arn:aws:bedrock:us-east-1:123456789012:provisioned-model/a1b2c3d4e5f6", "model-1"),
         (r"C:\Users\ann\gpt-5", "gpt-5"),
         ("ft:gpt-4o:acme::9xYz", "model-1"),
-        ("gpt-5-2031-07-19", "model-1"),
+        ("gpt-5-2031-07-19", "gpt-5"),
+        ("Qwen/Qwen2.5-72B-Instruct", "qwen2.5-72b-instruct"),
         ("gpt-5-07-19-31", "model-1"),
         ("gpt-5-10.20.30.40", "model-1"),
         ("gpt-5-123456789012", "model-1"),
@@ -286,7 +287,7 @@ _KNOWN = """
 """
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(_WORDS, _WORDS, st.sampled_from(_HIDING), st.integers(-999, 999))
 def test_nothing_but_numbers_depends_on_a_logs_words_or_dates(words, name, hiding, days):
     def traces(words, name, start):

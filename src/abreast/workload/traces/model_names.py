@@ -9,8 +9,10 @@ import functools
 import re
 from collections.abc import Mapping
 
-_PIECE = re.compile(r"\d{4}-\d\d-\d\d|\d+|[a-z]+|[^-.:@_]")
-_MOST_PIECES = 16
+_SEPARATOR = re.compile("[-.:@_]")
+_DATE = re.compile(r"[-@_](20\d\d-?\d\d-?\d\d)\b")
+_MANY_NUMBERS = re.compile(r"(?:\d+[-.:@_]+){2}\d+(?![\dbkm])")  # as in a date or an address
+_MOST_WORDS = 12
 
 
 class ModelNames:
@@ -33,18 +35,29 @@ class ModelNames:
 
 def _public(logged: str) -> str | None:
     name = re.split(r"[/\\]", logged.strip().lower())[-1].removesuffix("[1m]")
-    pieces = _PIECE.findall(name)
-    known = all(piece in _vocabulary() or re.fullmatch("[0-9]{1,2}", piece) for piece in pieces)
-    numbers = sum(map(str.isdigit, pieces))
-    return name if known and numbers < len(pieces) <= _MOST_PIECES else None
+    if name in _vocabulary():
+        return name
+    name = _DATE.sub(lambda date: date[0] * (date[1] in _vocabulary()), name)  # a release's stays
+    plain = _DATE.sub("", name)
+    words = _SEPARATOR.split(plain)
+    is_public = len(words) <= _MOST_WORDS and all(map(_is_known, words))
+    has_letters = re.search("[a-z]", plain)
+    return name if is_public and has_letters and not _MANY_NUMBERS.search(plain) else None
+
+
+def _is_known(word: str) -> bool:
+    """Allow a known word with another version or size, as in `qwen4` or `a35b`."""
+    numbered = re.fullmatch("([a-z]*)[0-9]{1,3}([bkm]?)", word)
+    return word in _vocabulary() or bool(numbered and numbered[1] in _vocabulary())
 
 
 @functools.cache
 def _vocabulary() -> frozenset[str]:
+    """Return the price list's names of models, and their words and dates."""
     from genai_prices.data import providers  # slow to import
 
     models = [model for provider in providers for model in provider.models]
-    names = [
-        name for model in models for name in (model.id, *re.findall("'(.*?)'", repr(model.match)))
-    ]
-    return frozenset(_PIECE.findall(" ".join(names).lower())) - {" ", "/"}
+    matched = (name for model in models for name in re.findall("'(.*?)'", repr(model.match)))
+    text = " ".join([*(model.id for model in models), *matched]).lower()
+    patterns = ("[^ /]+", "[a-z0-9]+", "[a-z]+", _DATE)
+    return frozenset(["", *(found for each in patterns for found in re.findall(each, text))])
