@@ -139,6 +139,12 @@ class BudgetAccount:
                 *prices,
             ]
 
+    def foresee_judge(self, route: Route, price: Price | None) -> None:
+        """Note the judge's price, which holds whatever its replies call the model."""
+        of_arms = self._price_of
+        self._price_of = lambda on, served: price if on is route else of_arms(on, served)
+        self.foresee([route], ())
+
     def recall(self, record: Record) -> None:
         """Learn from a request of an earlier try, so that this one starts from its worst."""
         self._seen[record.model, record.arm].recall(record)

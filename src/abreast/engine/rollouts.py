@@ -1,4 +1,4 @@
-"""Ask one arm its share of the tasks in a round, and grade the replies."""
+"""Ask one arm its share of the tasks in a round. `runner/grading.py` grades the replies."""
 
 import asyncio
 import functools
@@ -14,10 +14,9 @@ from abreast.engine.measuring import SharePlayer, sleep_until
 from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
 from abreast.recipe.model import Arm
-from abreast.records import NO_ANSWER, TASK_STREAM, Record
+from abreast.records import TASK_STREAM
 from abreast.workload.arrivals import arrival_s
 from abreast.workload.protocol import Share
-from abreast.workload.tasks.graders import grade
 from abreast.workload.tasks.loading import TaskShare
 from abreast.workload.tasks.model import Task
 
@@ -66,9 +65,10 @@ class Rollouts(SharePlayer):
     def _prompt(self, task: Task, repeat: int) -> Prompt:
         fields = task_fields(self._share, self._sender.route.arm, f"{task.id}#{repeat}")
         text = msgspec.json.encode(task.prompt)[1:-1]
-        grader = functools.partial(_grade, task)
         may_cache = self._workload.prompt_cache == "on"
-        return Prompt([("user", text)], None, fields, grader, any_text=True, may_cache=may_cache)
+        return Prompt(
+            [("user", text)], None, fields, is_graded=True, any_text=True, may_cache=may_cache
+        )
 
 
 class OpenRollouts(Rollouts):
@@ -100,10 +100,3 @@ def task_fields(share: Share, arm: Arm, rollout: str) -> dict[str, Any]:
         salt = share.salt(arm.name, rollout)
         fields["cache_salt"] = hashlib.sha256(salt.encode()).hexdigest()[:32]
     return fields
-
-
-def _grade(task: Task, record: Record, reply: str) -> None:
-    answer, record.reward = grade(task, reply)
-    record.answer = answer if task.options else None  # any other answer is the reply's own text
-    if answer is None:
-        record.notes = (*record.notes, NO_ANSWER)

@@ -30,6 +30,7 @@ from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
 from abreast.records import OVER_BUDGET, RAN_ON, Phase, Record, RoundKey
 from abreast.wire.ask import Ask, Body
+from abreast.wire.calls import prose_and_calls
 from abreast.wire.http import Client, Response
 from abreast.wire.marks import mark_of
 from abreast.wire.readers import READERS
@@ -45,7 +46,7 @@ class Prompt(NamedTuple):
     messages: Messages
     cacheable_tokens: int | None
     fields: Mapping[str, Any] = {}  # for the body, unless the arm's `extra_body` sets them
-    grade: Callable[[Record, str], None] | None = None  # given a successful reply's text
+    is_graded: bool = False  # so its record takes the reply along, as far as the grader
     any_text: bool = False  # not made of a replay's words, so a byte may be a token
     may_cache: bool = True
     close_at: int | None = None  # the output after which a probe's stream is closed
@@ -218,8 +219,9 @@ class Sender:
             record.reply_text = "".join(reply.text) if self._keep_replies else None
             if terms.output_limit or planned.limit_is_cap:
                 record.planned_output_tokens = None
-            if prompt.grade and record.ok:
-                prompt.grade(record, "".join(reply.text))
+            if prompt.is_graded and record.ok:
+                record.reply_text, calls = prose_and_calls(response, reply, self.route.arm.api)
+                record.reply_calls = calls or None
             pause_s = None if record.ok else retry_after_s(response.headers, datetime.now(UTC))
             turn.settle(Ending(record, streamed, pause_s), terms)
             if passage is None:

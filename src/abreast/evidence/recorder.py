@@ -46,6 +46,7 @@ from abreast.records import (
     Record,
     RoundKey,
     TapCall,
+    ToolCall,
 )
 
 T = TypeVar("T")
@@ -85,6 +86,9 @@ class Recorder:
         record.served_model = self._served_name(route, record.served_model)
         if record.reply_text is not None:
             record.reply_text = self._redactor.clean_reply(record.reply_text)
+        if calls := record.reply_calls:
+            clean = self._redactor.clean_reply
+            record.reply_calls = [ToolCall(clean(c.name), clean(c.arguments)) for c in calls]
         if record.raw_usage is not None:
             record.raw_usage = self._redactor.clean_json(record.raw_usage)
             if len(msgspec.json.encode(record.raw_usage)) > LONGEST_RAW_USAGE:

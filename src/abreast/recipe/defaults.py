@@ -69,6 +69,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
     model.Model: {"aliases": (), "arms": {}},
     model.Service: {"ready_timeout_s": 120.0, "env": {}, "random_env": (), "files": {}},
     model.Judge: {
+        "owned": False,
         "headers_env": {},
         "extra_body": {},
         "proxy": "auto",

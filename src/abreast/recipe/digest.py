@@ -54,6 +54,7 @@ def recipe_digest(
         gates=(),
         services=tuple(map(_without_interpreter, recipe.services)),
         tap=recipe.tap and replace(recipe.tap, ca_file=_file_name(recipe.tap.ca_file)),
+        judge=recipe.judge and replace(recipe.judge, ca_file=_file_name(recipe.judge.ca_file)),
         agentx=replace(recipe.agentx, python=None),
         gym=replace(recipe.gym, python=None),
     )

@@ -45,6 +45,7 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
             "encoding",
             "columns",
             "answer_base",
+            "grader",
         ),
     },
 }

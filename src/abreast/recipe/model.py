@@ -314,8 +314,11 @@ class Judge(Settings, frozen=True, kw_only=True):
     url: Annotated[str, Meta(min_length=1, description="the URL of the judge's endpoint")]
     model: Name
     rubric: Text | None = None
+    owned: bool = False
     profile: Slug | None = None
+    vendor: Slug | None = None
     api: ApiName | None = None
+    output_limit_field: Literal["max_completion_tokens", "max_tokens"] | None = None
     api_key_env: Variable | None = None
     headers_env: dict[str, Variable] = {}
     extra_body: dict[str, Any] = {}

@@ -48,6 +48,7 @@ def _keys_in_service(keys: Keys) -> Keys | None:
     match keys:
         case (
             ("services", _, *rest)
+            | ("checker", *rest)
             | ("arms" | "gateways", _, "service", *rest)
             | ("models", _, "arms", _, "service", *rest)
         ):

@@ -6,12 +6,13 @@ from urllib.parse import urlsplit
 
 from abreast.errors import suggest
 from abreast.recipe.apis import check_api
+from abreast.recipe.grading import CHECKER, JUDGE, judge_route
 from abreast.recipe.ledgers import counters_of, parse_selector
 from abreast.recipe.model import FIRST_LOOK, Gate, Ledger, Load, Recipe, Service
 from abreast.recipe.placeholders import PORT_OF_SERVICE, VARIABLE, fill, strings_in
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.proxies import AUTO, proxy_for
-from abreast.recipe.routes import Route, complete_url, routes_of
+from abreast.recipe.routes import Route, complete_url, leads_to_tap, routes_of
 from abreast.recipe.tap import TAP, check_tap
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -53,6 +54,7 @@ def check_rules(recipe: Recipe) -> None:
         _check_route(route, started)
         check_api(route, recipe)
         _check_hosted(route, recipe)
+    _check_grading(recipe, [name for name in started if name != TAP])
     if recipe.budget and not (recipe.budget.usd or recipe.budget.tokens):
         raise SettingError(("budget",), "the budget is empty", "Set `usd` or `tokens` above 0.")
     if recipe.budget and recipe.budget.usd == 0:
@@ -156,6 +158,30 @@ def _check_route(route: Route, services: list[str]) -> None:
         keys = route.keys_of("ledger")
         _check_ledger(arm.ledger, keys)
         check_ports(strings_in(arm.ledger), keys, services, own_port=arm.service is not None)
+
+
+def _check_grading(recipe: Recipe, services: list[str]) -> None:
+    for table, grader in (("judge", "judge"), ("checker", "command")):
+        is_set = getattr(recipe, table) is not None
+        if is_set and not (recipe.workload.tasks and recipe.engine == "native"):
+            raise SettingError(
+                (table,), "this is for `tasks`, with the native engine", "Remove it."
+            )
+        if recipe.workload.grader == grader and not is_set:
+            fix = "Add it, with " + ("`url` and `model`." if table == "judge" else "a `command`.")
+            raise SettingError(("workload", "grader"), f"this grader needs a [{table}]", fix)
+    if checker := recipe.checker:
+        check_ports(strings_in(checker), CHECKER, [], own_port=False)
+    if not (judge := recipe.judge):
+        return
+    if recipe.tap and leads_to_tap(judge.url, recipe.tap):
+        problem = "the tap would count the judge's calls as an arm's"
+        raise SettingError((*JUDGE, "url"), problem, "Give the upstream's own URL.")
+    _check_route(route := judge_route(recipe, judge, {}), services)
+    check_api(route, recipe)
+    if not judge.owned and recipe.budget is None:
+        fix = "Add a [budget] with `usd` or `tokens`, or set `owned = true` if it is not billed."
+        raise SettingError(JUDGE, "the judge is not marked as owned, so it may cost money", fix)
 
 
 def _check_headers(route: Route) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from abreast.recipe.grading import CHECKER, as_service, with_judge
 from abreast.recipe.key_names import inherited_secrets
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.placeholders import PORT_OF_SERVICE
@@ -38,7 +39,9 @@ def check_environment(
     used, printable = {*_sent_secrets(source, variables)}, inherited_secrets(variables)
     printable.update(passwords_in(variables))
     used.update(value for name, value in variables.items() if name.startswith(SECRET_PREFIX))
-    for _, service, keys in services_of(recipe):
+    programs = [(service, keys) for _, service, keys in services_of(recipe)]
+    programs += [(as_service(recipe.checker), CHECKER)] if recipe.checker else []
+    for service, keys in programs:
         used.update(secrets_of(service, keys, variables))
         printable.update(printable_values(variables_named_in(service), variables))
     for gateway in gateways:
@@ -47,7 +50,7 @@ def check_environment(
     models = [(*r.key, r.requested_model, r.model.aliases) for r in routes_of(recipe)]
     names = (recipe.name, *recipe.prices, models, shown_anyway(recipe, variables))
     used = worth_hiding(used, names, variables)
-    for _, service, keys in services_of(recipe):
+    for service, keys in programs:
         refuse_keys_in_commands(service, keys, variables, used)
     refuse_written_keys(recipe, used)
     return used | worth_hiding(printable, names, variables)
@@ -63,7 +66,7 @@ def _sent_secrets(source: RecipeFile, variables: Mapping[str, str]) -> Iterator[
     if tap := source.recipe.tap:
         proxy = orders_for(source, tap, variables, None).proxy
         yield from (*(proxy.secrets if proxy else ()), *secrets_of(tap, ("tap",), variables))
-    for route in routes_of(source.recipe):
+    for route in with_judge(source.recipe, variables):
         arm, target = route.arm, target_before_start(source, route, variables)
         yield from target.proxy.secrets if target.proxy else ()
         yield target.credentials.get("authorization", "").partition(" ")[2]

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from abreast.recipe.grading import with_judge
 from abreast.recipe.key_names import looks_secret
 from abreast.recipe.placeholders import VARIABLE, placed_strings
 from abreast.recipe.places import Keys, SettingError, spell
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX
-from abreast.recipe.routes import routes_of, services_of
+from abreast.recipe.routes import services_of
 from abreast.runner.preparation import Prepared
 from abreast.services.environment import variables_named_in
 
@@ -52,7 +53,7 @@ def check_fingerprints(settings: list[Filled], salt: str, before: Mapping[str, s
 
 
 def _uses(job: Prepared) -> Iterator[tuple[str, Keys, list[str], bool]]:
-    for route in routes_of(job.recipe):
+    for route in with_judge(job.recipe, {}):
         arm = route.arm
         own = {"model": route.requested_model, "url": _without_keys(arm.url or "")}
         for setting in ("model", "url", "extra_body", "headers", "router_url", "ledger"):

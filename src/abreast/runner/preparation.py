@@ -23,6 +23,7 @@ from abreast.recipe.tap import TAP
 from abreast.recipe.variants import Expansion, expanded, lowered
 from abreast.records import Dataset
 from abreast.runner.engines import Integrations
+from abreast.runner.grading import check_graders
 from abreast.runner.providers import Provider, load_provider
 from abreast.services.gateway import Gateway, GatewayOf
 from abreast.workload.tasks.loading import Questions, open_tasks
@@ -88,6 +89,7 @@ def prepared(
         files = {name: sha for each in gateways.values() for name, sha in each.file_digests.items()}
         with open_workload(running, read_before) as workload:
             integrations.engine.check_workload(workload)
+            files |= check_graders(running, workload)
             dataset, tokenizer = workload.describe(), workload.vocabulary.tokenizer_sha256
             what = "tasks" if recipe.workload.tasks else "traces"
             _check_pin("sha256", recipe.workload.sha256, dataset.sha256, what)

@@ -12,6 +12,7 @@ from abreast.evidence.redaction import Redactor
 from abreast.evidence.stored import StoredRun
 from abreast.records import ArmRound, DropOut, Record, RoundKey
 from abreast.report.progress import Progress
+from abreast.runner.grading import Replies
 from abreast.runner.outages import is_refused
 from abreast.workload.protocol import Workload
 
@@ -20,9 +21,16 @@ class PacedRecorder(Recorder):
     """A recorder that also knows the share of work done: in seconds if timed, else in requests."""
 
     def __init__(
-        self, folder: RunFolder, run: StoredRun, redactor: Redactor, stop: Stop, workload: Workload
+        self,
+        folder: RunFolder,
+        run: StoredRun,
+        redactor: Redactor,
+        stop: Stop,
+        workload: Workload,
+        replies: Replies,
     ) -> None:
         super().__init__(folder, run, redactor, stop)
+        self._replies = replies
         self._round_s, self._workload = run.recipe.load.round_s, workload
         self._entrants, self._is_search = run.recipe.entrants, bool(run.recipe.capacity)
         self._left = self._work_of(run.every_round(), len(run.recipe.arms))
@@ -50,8 +58,8 @@ class PacedRecorder(Recorder):
         self._activity = words
 
     def record(self, record: Record) -> None:
-        """Count the request too."""
-        super().record(record)
+        """Count the request now, and write it once it is graded."""
+        self._replies.take(record, super().record)
         if record.phase == "warmup":
             return
         self._reached[record.arm] |= not is_refused(record)

@@ -23,6 +23,7 @@ from abreast.recipe.target import resolve_target
 from abreast.records import ArmRound, RoundKey, RouterCounts, Stage
 from abreast.runner.dropouts import Entrants
 from abreast.runner.engines import Integrations, RouterMeter
+from abreast.runner.grading import Grading
 from abreast.runner.receipts import new_salt
 from abreast.runner.search import Search
 from abreast.runner.tapping import RunningTap
@@ -63,13 +64,14 @@ class Runner:
         integrations: Integrations,
         services: ServiceGroup,
         account: BudgetAccount | None,
+        grading: Grading,
         open_terms: OpenTerms | None,
         has_precision: Callable[[str, int], bool],  # of a model and concurrency, so far
         dropped_out: Collection[str] = (),
         tap: RunningTap | None = None,
         search: Search | None = None,
     ) -> None:
-        self._tap, self._search = tap, search
+        self._tap, self._search, self._grading = tap, search, grading
         self._context, self._recipe = context, context.source.recipe
         self._observer, self._stop = context.observer, context.stop
         self._integrations, self._services = integrations, services
@@ -107,6 +109,8 @@ class Runner:
             after_each = tap.start_if_it_can if tap else None
             await self._services.start_shared(first_rounds[0], stack, after_each)
             self._lateness = LatenessMeter(self._services.shared)
+            if not self._stop.reason:
+                await stack.enter_async_context(self._grading.open(self._services.ports))
             for own in self._entrants.stacks.values():
                 await stack.enter_async_context(own)
             await self._try_later_models(first_rounds)
@@ -257,10 +261,11 @@ class Runner:
             return
         reports = []
         async with self._saving_pages_if_cut_short(key, arms):
-            for arm in counterbalanced(arms, key.round):
-                if not arm.stop.reason:
-                    reports.append(await self._play_share(play, key, arm))
-                await self._entrants.drop_failed(key, "load")
+            async with self._grading.round():
+                for arm in counterbalanced(arms, key.round):
+                    if not arm.stop.reason:
+                        reports.append(await self._play_share(play, key, arm))
+                    await self._entrants.drop_failed(key, "load")
             await self._look_for_deaths(arms)
             await self._entrants.drop_failed(key, "load")
             whole = not self._stop.reason

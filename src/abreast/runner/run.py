@@ -40,6 +40,7 @@ from abreast.runner.engines import Integrations
 from abreast.runner.environment import check_environment, run_variables
 from abreast.runner.execution import INTERRUPTED, drive, refuse_running_loop
 from abreast.runner.fingerprints import filled_settings, fingerprints_of
+from abreast.runner.grading import Grading, Replies
 from abreast.runner.installing import install_services
 from abreast.runner.preparation import Prepared, prepared
 from abreast.runner.progress import PacedRecorder
@@ -195,7 +196,8 @@ class _Attempt:
         for warning in job.plan().warnings if job.recipe.budget else ():
             self.say(f"Warning: {warning}")
         stored, stop = StoredRun(folder.path), Stop()
-        recorder = PacedRecorder(folder, stored, self.redactor, stop, job.workload)
+        replies = Replies(job.source, job.workload)
+        recorder = PacedRecorder(folder, stored, self.redactor, stop, job.workload, replies)
         for words in in_words(stored.receipt.proxies):
             self.say(words)
             recorder.remark(words)
@@ -220,6 +222,7 @@ class _Attempt:
             self._integrations,
             ServiceGroup(job.source, job.gateways, self._variables, recorder, stop, inherited),
             account,
+            Grading(context, replies, account),
             provider.open_terms if provider else None,
             lambda model, lanes: has_precision(StoredRun(folder.path), model, lanes),
             [*stored.history.dropouts, *self._missing],

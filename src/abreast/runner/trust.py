@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from abreast.errors import UntrustedError
 from abreast.evidence.origins import is_own
 from abreast.evidence.stored import StoredRun
+from abreast.recipe.grading import as_service, judge_route
 from abreast.recipe.load import RecipeFile
 from abreast.recipe.model import Service, Tap
 from abreast.recipe.placeholders import VARIABLE, placed_strings, strings_in
@@ -15,7 +16,7 @@ from abreast.recipe.proxies import AUTO, NONE
 from abreast.recipe.routes import Route, routes_of, services_of
 from abreast.recipe.target import host_of
 from abreast.runner.providers import load_provider
-from abreast.services.environment import variables_passed
+from abreast.services.environment import variables_named_in, variables_passed
 from abreast.services.gateway import GatewayOf
 
 _PAGES = ("ready_url", "stats_url", "metrics_url")
@@ -41,6 +42,12 @@ def actions_of(source: RecipeFile, gateway_of: GatewayOf) -> Iterator[str]:
             yield from _of_service(name, service, variables_passed(recipe, service))
         for route in routes_of(recipe):
             yield from _of_route(route, recipe.workload.source)
+        if judge := recipe.judge:
+            route = judge_route(recipe, judge, source.variables)
+            yield from _of_route(route, f"{recipe.workload.source} and the replies, for judging,")
+        if checker := recipe.checker:
+            program = as_service(checker)
+            yield from _of_service("checker", program, sorted(variables_named_in(program)))
         if tap := recipe.tap:
             yield from (*_sent_with(tap.url), *_sent_with(tap.proxy))
             yield f"pass all that is sent to the tap, keys included, on to {_far_end(tap)}"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from abreast.recipe.credentials import NAME, exposes_secret, secrets_in
+from abreast.recipe.grading import with_judge
 from abreast.recipe.key_names import (
     SHORTEST_UNMISTAKABLE,
     is_stand_in,
@@ -17,7 +18,6 @@ from abreast.recipe.model import Recipe, Service
 from abreast.recipe.placeholders import VARIABLE, fill, placed_strings, strings_in
 from abreast.recipe.places import Keys, SettingError
 from abreast.recipe.portable import PATH_PREFIX, SECRET_PREFIX, key_in_command
-from abreast.recipe.routes import routes_of
 
 # Whole names only: a family such as HF_* or XDG_* also holds keys, and so may a proxy's address.
 ESSENTIAL = (
@@ -74,7 +74,7 @@ def variables_passed(recipe: Recipe, service: Service) -> list[str]:
     address = re.compile(
         rf"(?:\w+://)?(?:[^/]*@)?(?:127\.0\.0\.1|localhost|\[::1\])(?:{hosts})(/|$)"
     )
-    for route in routes_of(recipe):
+    for route in with_judge(recipe, {}):
         if (arm := route.arm).service == service or address.match(route.server_url):
             names.update(filter(None, [arm.api_key_env]), arm.headers_env.values())
             names.update(variables_named_in(arm.headers))

@@ -88,7 +88,7 @@ def read_reply(response: Response, api: Reader = chat, *, streamed: bool = True)
 def has_ended(response: Response, api: Reader = chat) -> bool:
     """Tell whether a response that is still open holds its last event, or is past saving."""
     try:
-        body = b"\n" + _unpacked(response).body
+        body = b"\n" + unpacked(response).body
     except (TooLargeError, zlib.error):
         return True
     return api.LAST_EVENT.search(body) is not None
@@ -114,7 +114,8 @@ def _header(response: Response, names: tuple[str, ...]) -> str | None:
     return next(filter(None, map(response.headers.get, names)), None)
 
 
-def _unpacked(response: Response) -> Arrivals:
+def unpacked(response: Response) -> Arrivals:
+    """Return a response's pieces without their compression."""
     unpacker = Unpacker(response.headers)
     if not unpacker.is_packed:
         return response.pieces
@@ -122,7 +123,7 @@ def _unpacked(response: Response) -> Arrivals:
 
 
 def _read_body(response: Response, api: Reader, reply: Reply, *, streamed: bool) -> None:
-    pieces = _unpacked(response)
+    pieces = unpacked(response)
     body = bytes(pieces.body).strip()
     ended = pieces.times[-1] if pieces else response.ended
     is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()

@@ -101,7 +101,9 @@ def test_tasks_are_each_asked_once_and_both_sides_of_a_pair_by_one_worker(server
     )
     run = run_here(recipe)
     a, b = (
-        sorted((r["session"], r["turn"], r["lane"] % 2) for r in run.records(arm=arm, reward=0.0))
+        sorted(
+            (r["session"], r["turn"], r["lane"] % 2) for r in run.records(arm=arm, stream="task")
+        )
         for arm in "ab"
     )
     assert a == b

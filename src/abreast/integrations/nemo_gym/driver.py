@@ -101,8 +101,9 @@ class GymEngine(Engine):
     def check_workload(self, workload: Workload) -> None:
         """Refuse tasks that Gym's multiple-choice grader would score 0 whatever the reply."""
         assert isinstance(workload, Questions)
-        if exact := [task.id for task in workload.tasks.tasks if not task.options]:
-            problem = f"NeMo Gym grades multiple choice only, and task `{exact[0]}` has no options"
+        if other := next((t for t in workload.tasks.tasks if t.grader != "choice"), None):
+            fault = f"is for `{other.grader}`" if other.options else "has no options"
+            problem = f"NeMo Gym grades multiple choice only, and task `{other.id}` {fault}"
             raise SettingError(("engine",), problem, "Remove `engine`: the native one grades both.")
 
     def install(self, source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:

@@ -86,7 +86,7 @@ def with_profiles(document: Document, recipe: Recipe, variables: Mapping[str, st
         own_routes = routes[index :: len(recipe.arms)]
         for model, route in zip(document["models"], own_routes, strict=True):
             written = arm.keys() | model.get("arms", {}).get(name, {}).keys()
-            settings = _settings_of(route, routes, recipe, written, variables)
+            settings = settings_of(route, routes, recipe, written, variables)
             if recipe.engine != "native":
                 settings = {key: settings[key] for key in _FOR_EVERY_ENGINE if key in settings}
             elif "adapt" not in written:
@@ -137,13 +137,14 @@ def _as_a_gateway(
     return next(known, names[0]), keys
 
 
-def _settings_of(
+def settings_of(
     route: Route,
     routes: list[Route],
     recipe: Recipe,
     written: set[str],
     variables: Mapping[str, str],
 ) -> dict[str, Any]:
+    """Return what a route's profile and its model's habits set, but for what is `written`."""
     far = route.upstream or route  # a named gateway is sent what its baseline is sent
     url, api = _filled(far.arm.url or "", variables), route.arm.api
     name = route.arm.profile or _profile_of(far, variables)
