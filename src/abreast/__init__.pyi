@@ -2,6 +2,7 @@ from .analysis.calibration import Calibration as Calibration
 from .analysis.diff import Diff as Diff
 from .analysis.plan import Plan as Plan
 from .analysis.summary import Summary as Summary
+from .analysis.trace_cost import TraceCost as TraceCost
 from .api.calibration import calibrate as calibrate
 from .api.capacity import capacity as capacity
 from .api.checking import check as check
@@ -26,6 +27,7 @@ from .api.running import plan as plan
 from .api.running import reproduce as reproduce
 from .api.running import run as run
 from .api.starters import init as init
+from .api.trace_cost import trace_cost as trace_cost
 from .api.traces import Distilled as Distilled
 from .api.traces import distill as distill
 from .api.traces import import_traces as import_traces

@@ -1,13 +1,18 @@
 """Dollars a month are those of the whole traffic at full length, or are not given."""
 
+import functools
 import itertools
 
 import pytest
+from msgspec.structs import replace
 from support.imagined import growing_traces, imagined_run
+from support.league import made_up_league
 from support.made_traces import call, trace, write
-from support.made_up import arm, delay, on, setting
+from support.made_up import arm, delay, fail, made_up_summary, on, setting
+from support.tapped import TAP, tapped
 
 import abreast
+from abreast.records import Band, Dataset, MonthTotals
 from abreast.report.screen import screen
 from abreast.report.terminal import lines_of
 from abreast.workload.traces.corpus import open_corpus
@@ -106,6 +111,13 @@ def test_short_logs_stand_for_no_month_unless_it_is_stated(run, days, words):
     assert stated.points[0].usd_per_month == pytest.approx(10 * USD, rel=1e-6)
 
 
+def test_a_few_traces_from_short_logs_count_once_beside_long_ones(run):
+    tried_today = trace(call(0, range(100), out=0, filler=0), id="new", span_s=60)
+    summary = run(traces=[*logged(15), tried_today])
+    assert summary.points[1].usd_per_month == pytest.approx(12 * UNCACHED_USD + 0.128, rel=1e-4)
+    assert "13 sessions, at the pace of up to 15 days of logs (the few" in shown(summary)
+
+
 @pytest.mark.parametrize("place", ["workload", "model"])
 def test_sessions_over_the_context_limit_leave_the_month_and_are_named(run, place):
     limit = {"max_context": 13_000}  # only the session of 20 turns fits
@@ -169,3 +181,47 @@ def test_shortened_pauses_are_priced_where_they_flatter_the_cache(run):
     assert "flatters" in shown(run(traces=paused, sessions_per_month=1000))  # entered midway
     assert "flatters" not in shown(run(traces=paused, load=WHOLE, sessions_per_month=1000))
     assert "flatters" not in shown(run(idle_cap_s=1, sessions_per_month=1000))
+
+
+@pytest.fixture
+def thousand_sessions(monkeypatch):
+    """Give made-up runs a month: $10.04 with their perfect cache, and $20.84 without."""
+    months = {"m": MonthTotals(sessions=1000, bands=[Band(4000, 10**7, 84_000, 6 * 10**6, 0)])}
+    monkeypatch.setattr("support.made_up.Dataset", functools.partial(Dataset, months=months))
+
+
+def claims_a_cache(record, call):
+    call.cached_tokens = 0
+
+
+def hides_usage(record, call):
+    record.input_tokens = record.cached_tokens = record.output_tokens = None
+
+
+def asks_twice(record, call):
+    times = "first_byte_at", "last_byte_at", "first_token_at", "last_token_at", "ended_at"
+    return [call, replace(call, **{name: getattr(call, name) + 1 for name in times})]
+
+
+@pytest.mark.parametrize(
+    ("gateway", "added"), [(claims_a_cache, 10.8), (hides_usage, 0), (asks_twice, 10.04)]
+)
+def test_the_month_is_what_the_upstream_billed(tmp_path, thousand_sessions, gateway, added):
+    summary = made_up_summary(tmp_path, tapped(gateway), tap=TAP)
+    assert summary.points[0].usd_per_month == pytest.approx(10.04)
+    assert summary.comparisons[0].usd_per_month.delta == pytest.approx(added, abs=1e-6)
+
+
+def test_a_league_pools_its_loads_and_gives_a_faulty_gateway_no_saving(tmp_path, thousand_sessions):
+    def change(record):
+        if record.arm == "scattering" and record.concurrency == 8:
+            record.cached_tokens = 0
+        if record.arm == "failing" and record.turn == 3:
+            fail(record)
+
+    summary = abreast.summarise(made_up_league(tmp_path, {"scattering": 500, "failing": 1}, change))
+    scattering, failing = summary.league.standings
+    assert scattering.usd_per_month.delta == pytest.approx(5.4)
+    assert scattering.wait_s_per_session.delta == pytest.approx(2, rel=0.01)
+    assert (failing.usd_per_month.delta, failing.wait_s_per_session.delta) == (None, None)
+    assert "scattering +$5.40 [" in shown(summary)

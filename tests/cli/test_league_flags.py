@@ -1,11 +1,13 @@
 """What `abreast league` makes of its flags."""
 
 import json
+import sys
 
 import pytest
 from support.command import Run, small_trace
 from support.command import abreast as command
 from support.league import gateway_file
+from support.made_traces import call, trace, write
 
 import abreast
 
@@ -63,3 +65,24 @@ def test_an_upstream_gets_a_key_and_a_budget_and_a_league_of_none_is_invalid(
     assert {arm["api_key_env"] for arm in run.receipt["recipe"]["arms"]} == {"UPSTREAM_KEY"}
     assert run.records(phase="measure") == []
     assert not any(key.encode() in p.read_bytes() for p in run.folder.rglob("*") if p.is_file())
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "price", "basis"),
+    [
+        ("private", {}, (3, 15), "made-up"),
+        ("claude-opus-4-5", {}, (6.25, 25), "traces"),  # what is not read is written
+        ("private", {"price": {"input": 1, "output": 2}}, (1, 2), None),
+    ],
+)
+def test_the_simulator_is_priced_as_the_traces_models_or_else_known_to_be_made_up(
+    model, flags, price, basis, tmp_path, monkeypatch
+):
+    traces = write(tmp_path, trace(call(0, range(99), model=model)))
+    monkeypatch.setattr(
+        sys.modules[abreast.league.__module__], "run_saying", lambda s, *_: s.recipe
+    )
+    recipe = abreast.league(["nginx"], traces=traces, sessions_per_month=7, **flags)
+    [simulated] = recipe.models
+    assert (simulated.price.input, simulated.price.output, simulated.price_basis) == (*price, basis)
+    assert recipe.workload.sessions_per_month == 7

@@ -18,10 +18,12 @@ from abreast.evidence.prices import Listed
 from abreast.pricing import MILLION, Price, Usage, split_usage
 from abreast.workload.traces.corpus import REAL_BLOCK_SIZE
 from abreast.workload.traces.expiry import LONG_LIFETIME_S, SHORT_LIFETIME_S, ExpiringCache
-from abreast.workload.traces.month import logged_days, plays_a_month
+from abreast.workload.traces.month import pace_of
 from abreast.workload.traces.trace import Call, Trace
 
+GIVEN = "--price"  # the source of a price that is not from a list
 LEAST_CACHED_TOKENS = 1024  # the usual minimum; some models have a higher one
+_PAGE_TOKENS = 512  # a read that falls this short of a prefix has all of it
 _UNNAMED = "unknown"
 
 
@@ -108,6 +110,7 @@ class Costing:
         self._prices = {name: price_of(name) for name in others}
         self._edges: dict[str, list[int]] = {}
         self._spans_s: list[float | None] = []
+        self._inputs: list[int] = []
         self._calls = Counter[_Group]()
         self._tokens: dict[_Group, NDArray[np.int64]] = {}
         self._uncounted, self._is_distilled = 0, False
@@ -115,6 +118,7 @@ class Costing:
     def add(self, trace: Trace) -> None:
         """Count a trace's calls, whether or not a replay would send them."""
         self._spans_s.append(trace.span_s)
+        self._inputs.append(sum(call.input_tokens for call in trace.all_calls()))
         self._is_distilled |= trace.block_size < REAL_BLOCK_SIZE
         rows: dict[_Group, list[_Uses]] = defaultdict(list)
         for call, reusable in _reusable(trace):
@@ -129,25 +133,21 @@ class Costing:
 
     def result(self, sessions_per_month: float | None, sha256: str, notes: list[str]) -> TraceCost:
         """Price what was added. Without `sessions_per_month`, the logs' spans set the pace."""
-        count, plays = len(self._spans_s), {s: plays_a_month(s) for s in self._spans_s}
-        if sessions_per_month:
-            plays = dict.fromkeys(plays, sessions_per_month / count)
-        elif self._is_distilled or not all(plays.values()):
-            plays = dict.fromkeys(plays)
+        spans_s = [None if self._is_distilled else span_s for span_s in self._spans_s]
+        pace = pace_of(spans_s, self._inputs, sessions_per_month)
+        plays = dict(zip(self._spans_s, pace.plays, strict=False))
         sums = {
-            group: _Sums(calls, _Uses(*map(Usage._make, tokens)), plays[group.span_s])
+            group: _Sums(calls, _Uses(*map(Usage._make, tokens)), plays.get(group.span_s))
             for group, calls in self._calls.items()
             for tokens in [self._tokens[group].tolist()]
         }
         models = [self._bill(sums, [name], name) for name in self._edges]
         unpriced = [bill.model or "" for bill in models if bill.as_logged.usd is None]
-        sessions = add_up((plays[span_s] for span_s in self._spans_s), 0.0)
-        is_paced = not (sessions_per_month or self._is_distilled)
         return TraceCost(
             sha256=sha256,
-            sessions=count,
-            sessions_per_month=sessions and tidy(sessions),
-            logged_days=logged_days(self._spans_s) if is_paced else [],
+            sessions=len(spans_s),
+            sessions_per_month=tidy(sum(pace.plays)) if pace.plays else None,
+            logged_days=pace.logged_days,
             total=self._bill(sums, [*self._edges]),
             priced=self._bill(sums, [name for name in self._edges if name not in unpriced]),
             unpriced=unpriced,
@@ -250,8 +250,10 @@ def _uses(call: Call, logged: Usage | None, short: int, long: int, perfect: int)
         return _Uses(used, no_cache, no_cache, no_cache, used, used)
 
     def read(held: int) -> int:
-        # A log may prove more than the ids do: a prefix that other sessions keep warm.
-        proven = logged.cache_read if logged and held == perfect else 0
+        # What a log read is there in any cache, unless it is all of a prefix that this one lost.
+        # A part is what other sessions keep warm, which a trace's own ids cannot show.
+        proven = logged.cache_read if logged else 0
+        proven *= held == perfect or proven < perfect - _PAGE_TOKENS
         return max(proven, held if held >= LEAST_CACHED_TOKENS else 0)
 
     cache_5m = Usage(0, read(short), prompt - read(short), reply)

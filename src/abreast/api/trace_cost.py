@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import msgspec
 
-from abreast.analysis.trace_cost import Costing, TraceCost
-from abreast.api.traces import _locate
+from abreast.analysis.trace_cost import GIVEN, Costing, TraceCost
+from abreast.api.traces import locate
 from abreast.errors import InputError, suggest
 from abreast.evidence.prices import Listed, makers_price
 from abreast.files.compression import AnyPath
@@ -34,7 +34,7 @@ def trace_cost(
     if sessions_per_month is not None and not 0 < sessions_per_month < math.inf:
         problem, fix = f"{sessions_per_month:g} does not fit", "Give a number above 0."
         raise InputError(problem, place="--sessions-per-month", fix=fix)
-    given = {name: Listed(_price(name, rates), "--price") for name, rates in (prices or {}).items()}
+    given = {name: Listed(_price(name, rates), GIVEN) for name, rates in (prices or {}).items()}
 
     def price_of(model: str) -> Listed | None:
         return given.get(model) or makers_price(model)
@@ -43,7 +43,7 @@ def trace_cost(
     for name in (name for name in others if price_of(name) is None):
         fix = f"Check its name, or add --price {name}=IN,OUT[,CACHED[,WRITTEN]]."
         raise InputError(f"no price is listed for `{name}`", place="--as", fix=fix)
-    costing, reader = Costing(price_of, others), CorpusReader(_locate(path), 1, subagent_time)
+    costing, reader = Costing(price_of, others), CorpusReader(locate(path), 1, subagent_time)
     for _, trace in reader:
         costing.add(trace)
     cost = costing.result(sessions_per_month, reader.sha256, reader.notes)

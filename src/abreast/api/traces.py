@@ -44,7 +44,7 @@ def trace_stats(
 ) -> CorpusStats:
     """Validate Weka traces, on disk or on the hub, and describe what would be replayed."""
     with open_corpus(
-        _locate(path), scale=scale, max_context=max_context, subagent_time=subagent_time
+        locate(path), scale=scale, max_context=max_context, subagent_time=subagent_time
     ) as corpus:
         return describe(corpus)
 
@@ -78,7 +78,7 @@ def distill(
     )
     _check(rules)
     _refuse_used(folder := Path(out))
-    source = _locate(path)
+    source = locate(path)
     address = source.address if isinstance(source, Fetched) else None
     with _drafting(folder) as draft:
         done = rewrite(source, draft / "traces.jsonl", rules)
@@ -134,7 +134,8 @@ def _local_s(day: date | None, at: time, default: float) -> float:
     return datetime.combine(day.replace(year=year), at).timestamp()
 
 
-def _locate(path: str | PathLike[str]) -> Path | Fetched | str:
+def locate(path: str | PathLike[str]) -> Path | Fetched | str:
+    """Return where traces are, after fetching any that are on the hub."""
     name = os.fspath(path)
     if name.startswith(BUILTIN_PREFIX):
         return name

@@ -14,9 +14,11 @@ from abreast.cli.shell import (
     ClassOption,
     Json,
     RecipePath,
+    SessionsPerMonth,
     app,
     complain,
     emit,
+    parse_prices,
     progress_line,
     show,
 )
@@ -121,6 +123,37 @@ def stats(
         path, scale=scale, max_context=max_context, subagent_time=subagent_time
     )
     show(described, corpus_report(path, described), as_json)
+
+
+@traces.command()
+def cost(
+    path: Traces,
+    as_model: Annotated[
+        list[str] | None,
+        typer.Option("--as", help="Also price all calls as this model's.", metavar="MODEL"),
+    ] = None,
+    price: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="USD per million tokens, in place of a model's list price.",
+            metavar="MODEL=IN,OUT[,CACHED[,WRITTEN[,WRITTEN_1H]]]",
+        ),
+    ] = None,
+    sessions_per_month: SessionsPerMonth = None,
+    subagent_time: SubagentTime = "auto",
+    as_json: Json = False,
+) -> None:
+    """Tell what traces cost, and would with other caches or models. Nothing is sent."""
+    from abreast.report.trace_cost import cost_report
+
+    found = abreast.trace_cost(
+        path,
+        as_models=as_model or (),
+        prices=parse_prices(price),
+        sessions_per_month=sessions_per_month,
+        subagent_time=subagent_time,
+    )
+    show(found, cost_report(path, found), as_json)
 
 
 @traces.command()

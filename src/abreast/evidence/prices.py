@@ -177,8 +177,9 @@ class Listed(NamedTuple):
 def makers_price(model: str) -> Listed | None:
     """Return today's list price of a model at its maker, where all that is known is its name."""
     name = without_provider(model).lower()
+    vendor = "aws" if "anthropic." in name else None  # as Bedrock names Claude
     try:
-        price, source = _listed_price(_catalog().find_provider(name, None, None), [name])
+        price, source = _listed_price(_catalog().find_provider(name, vendor, None), [name])
     except LookupError:
         return None
     return Listed(price, source) if price and source else None

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from abreast.analysis.numbers import UNKNOWN, count, dollars, percent, span
-from abreast.analysis.trace_cost import Amount, Bill, TraceCost
+from abreast.analysis.numbers import UNKNOWN, count, dollars, percent
+from abreast.analysis.trace_cost import GIVEN, Amount, Bill, TraceCost
 from abreast.errors import first_few
 from abreast.report.document import Document, Heading, Items, Mark, Paragraph, Table, section
-from abreast.report.sections.month import sessions, short_span
+from abreast.report.sections.month import month_words, short_span
 
 _KINDS = {
     "input": "plain input",
@@ -68,13 +68,20 @@ def _answer(cost: TraceCost, *, is_logged: bool) -> Iterator[str]:
     words = f"{what} cost {least}{_usd(usd)}" + " with a 5-minute cache" * (not is_logged)
     if monthly := bill.as_logged.usd_per_month:
         words += f", or {least}{_usd(monthly)} a month"
-    yield f"{words}."
-    within, after = bill.misses_within_1h.usd or 0, bill.misses_after_1h.usd or 0
-    if usd and within + after:
+    is_listed = all(each.price_source != GIVEN for each in cost.models)
+    yield f"{words}{', at list prices' * is_listed}."
+    whole, within, after = (
+        float((each.usd_per_month if monthly else each.usd) or 0)
+        for each in (bill.as_logged, bill.misses_within_1h, bill.misses_after_1h)
+    )
+    if whole and within + after:
         yield (
-            f"Cache misses after pauses take {percent(float((within + after) / usd))} of that: "
-            f"{_usd(within)} after 5 to 60 minutes, and {_usd(after)} after longer."
+            f"Cache misses after pauses take {percent((within + after) / whole)} of that: "
+            f"{_usd(within)}{' a month' * bool(monthly)} after 5 to 60 minutes, and "
+            f"{_usd(after)} after longer."
         )
+    else:
+        yield "None of that goes on cache misses after pauses."
 
 
 def _warnings(cost: TraceCost) -> Iterator[str]:
@@ -104,11 +111,11 @@ def _what_if(cost: TraceCost, *, is_logged: bool) -> Document:
         if {*(row := cells(bill))} != {UNKNOWN}:
             table.add("", bill.model or own, *row)
     legend = (
-        "A cache writes every prompt, and keeps it for so long after its last use. A model that "
-        "lists no rate for writes has them as plain input."
+        "Each cache at its best: it writes every prompt, and keeps it for so long after its last "
+        "use. A model that lists no rate for writes has them as plain input."
     )
     if any(UNKNOWN in row for row in table.groups.get("", ())):
-        legend += " - Some model lists no rate for an hour."
+        legend += " A dash: a model lists no rate for an hour."
     if cost.other_models:
         legend += " Another model is priced on all calls, and would count tokens otherwise."
     return section("With another cache or model" + ", a month" * is_monthly, table, legend)
@@ -116,9 +123,7 @@ def _what_if(cost: TraceCost, *, is_logged: bool) -> Document:
 
 def _notes(cost: TraceCost) -> Iterator[str]:
     if cost.sessions_per_month:
-        days = cost.logged_days
-        pace = f", at the pace of {span(days, count)} days of logs" if days else ""
-        yield f"A month is {sessions(cost.sessions_per_month)} sessions{pace}."
+        yield f"{month_words(cost.sessions_per_month, cost.logged_days)}."
     if uncounted := cost.calls_without_cache_counts:
         yield (
             f"{uncounted:,} of {cost.total.calls:,} calls have no usable cache counts, and are "

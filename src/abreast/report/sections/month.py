@@ -90,12 +90,10 @@ def _basis(month: Month, summary: Summary) -> Iterator[str]:
     if month.unknown:
         yield f"No dollars a month: {_UNKNOWN_BECAUSE[month.unknown]}."
         return
-    words = f"A month is {sessions(month.sessions or 0)} sessions"
-    if month.logged_days:
-        words += f", at the pace of {span(month.logged_days, count)} days of logs"
+    words = month_words(month.sessions or 0, month.logged_days)
     if month.left_out_sessions:
         words += (
-            f", without the {sessions(month.left_out_sessions)} that are over the context limit "
+            f", without the {_sessions(month.left_out_sessions)} that are over the context limit "
             f"and hold {percent(month.left_out_input_share)} of the input"
         )
     yield f"{words}."
@@ -126,8 +124,20 @@ def short_span(logged_days: list[float]) -> str:
     return f"{whose} cover {length}, and it takes {FEWEST_DAYS} days to stand for a month"
 
 
-def sessions(how_many: float) -> str:
-    """Write a number of sessions a month."""
+def month_words(sessions: float, logged_days: list[float]) -> str:
+    """Say what a month is, without a full stop."""
+    words = f"A month is {_sessions(sessions)} sessions"
+    if logged_days and logged_days[0] < FEWEST_DAYS:
+        return (
+            f"{words}, at the pace of up to {count(logged_days[-1])} days of logs (the few from "
+            f"logs of under {FEWEST_DAYS} days count once)"
+        )
+    if logged_days:
+        words += f", at the pace of {span(logged_days, count)} days of logs"
+    return words
+
+
+def _sessions(how_many: float) -> str:
     return count(how_many) if how_many >= 10 else f"{how_many:.2g}"
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,18 +14,33 @@ from abreast.workload.traces.session import Session
 
 DAY_S, MONTH_DAYS = 86_400, 30
 FEWEST_DAYS = 7  # anything shorter lacks the weekend, or the working days
-_BAND_TOKENS = 4000  # the sizes at which providers' long-context rates start are multiples of it
+_MOST_SHORT = 0.05  # of a month's input
+_BAND_TOKENS = 4000  # providers' long-context rates start at or near multiples of it
 
 
-def plays_a_month(span_s: float | None) -> float | None:
-    """Return how often a month holds a trace of logs of this span, if they can stand for one."""
-    return MONTH_DAYS * DAY_S / span_s if span_s and span_s >= FEWEST_DAYS * DAY_S else None
+class Pace(NamedTuple):
+    """How often a month holds each trace."""
+
+    plays: list[float]  # empty if that is unknown
+    logged_days: list[float]  # the shortest and the longest span, if logs were to set it
 
 
-def logged_days(spans_s: Sequence[float | None]) -> list[float]:
-    """Return the shortest and the longest span, if any is known. A trace without one has 0."""
-    days = sorted(math.floor(10 * (span_s or 0) / DAY_S) / 10 for span_s in spans_s)
-    return [days[0], days[-1]] if any(span_s is not None for span_s in spans_s) else []
+def pace_of(spans_s: Sequence[float | None], inputs: Sequence[int], sessions: float | None) -> Pace:
+    """Spread a month's `sessions` over some traces, or else go by the spans of their logs.
+
+    A tool that was first used this week has short logs. Its traces count once, as they happened,
+    unless they are so much of the traffic that their pace matters.
+    """
+    if sessions:
+        return Pace([sessions / len(spans_s)] * len(spans_s), [])
+    if all(span_s is None for span_s in spans_s):
+        return Pace([], [])
+    days = np.array([span_s or 0 for span_s in spans_s]) / DAY_S
+    ends = (np.floor(10 * np.array([days.min(), days.max()])) / 10).tolist()
+    plays = MONTH_DAYS / np.where(is_short := days < FEWEST_DAYS, MONTH_DAYS, days)
+    tokens = plays * inputs
+    is_known = not is_short.all() and tokens[is_short].sum() <= _MOST_SHORT * tokens.sum()
+    return Pace(plays.tolist() if is_known else [], ends)
 
 
 def month_of(
@@ -32,15 +48,11 @@ def month_of(
 ) -> MonthTotals | None:
     """Return the part of a month that `corpus` holds, where `everything` has `sessions` in it."""
     is_distilled = any(info.block_size * scale < REAL_BLOCK_SIZE for info in everything)
-    days = [] if sessions or is_distilled else logged_days([info.span_s for info in everything])
-    if not (sessions or days):
-        return None
-    plays = {
-        info.id: (sessions / len(everything) if sessions else plays_a_month(info.span_s)) or 0
-        for info in everything
-    }
-    if not all(plays.values()):
-        return MonthTotals(logged_days=days)
+    spans_s = [None if is_distilled else info.span_s for info in everything]
+    often, days = pace_of(spans_s, [info.input_tokens for info in everything], sessions)
+    if not often:
+        return MonthTotals(logged_days=days) if days else None
+    plays = {info.id: times for info, times in zip(everything, often, strict=True)}
     sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(5))
     for index, info in enumerate(corpus.traces):
         sizes = corpus.recorded_sizes(index).tolist()
