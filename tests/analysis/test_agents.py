@@ -53,6 +53,10 @@ def test_sessions_without_their_pauses_stand_for_more_agents(tmp_path, summary_o
     assert "The load is that of 10.0 to 20.0 agents" in sample_line(summary)
 
 
+def test_a_night_counts_as_ten_minutes_at_work(tmp_path):
+    assert dataset(tmp_path, 12 * 3600).totals["m"].idle_s == 3 * 600
+
+
 def test_requests_of_one_session_at_once_are_one_agent(tmp_path, summary_on):
     summary = summary_on(dataset(tmp_path, 6), made_up.setting(sent_s=0.0))
     assert summary.points[0].agents == 2 * (0.5 + 18) / 0.5

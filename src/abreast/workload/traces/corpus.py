@@ -28,6 +28,7 @@ from abreast.workload.traces.trace import SubagentTime, TimeBase, Trace
 
 REAL_BLOCK_SIZE = 64  # traces with smaller blocks have been distilled
 
+_LONGEST_PAUSE_AT_WORK_S = 600  # after that an agent's user has gone to lunch, or home
 _SESSION_DECODER = msgspec.msgpack.Decoder(Session)
 _TURN = np.dtype(
     [(name, "i4") for name in ("trace", "turn", "input_tokens", "output_tokens")]
@@ -48,7 +49,7 @@ class TraceInfo(Struct, frozen=True, gc=False):
     block_size: int
     empty_replies: int  # calls recorded with no output, which are sent with a limit of 1
     subagent_time_bases: set[TimeBase]
-    idle_s: float  # recorded time with no call in flight
+    idle_s: float  # recorded time at work with no call in flight
     span_s: float | None  # of the logs that it was imported from
 
 
@@ -171,7 +172,8 @@ def _summarise(session: Session, streams: list[Stream], span_s: float | None) ->
 def _idle_s(session: Session) -> float:
     starts = sorted(turn.recorded_start_s for turn in session.turns)
     ends = sorted(turn.recorded_end_s for turn in session.turns)
-    return sum(max(0.0, start - end) for start, end in zip(starts[1:], ends, strict=False))
+    pauses = (max(0.0, start - end) for start, end in zip(starts[1:], ends, strict=False))
+    return sum(min(pause, _LONGEST_PAUSE_AT_WORK_S) for pause in pauses)
 
 
 def _nothing_fits(traces: list[TraceInfo], place: str, scale: int, max_context: int) -> InputError:
