@@ -4,7 +4,7 @@ from support.searches import made_up_search, queue_ms, tapped_search
 from support.tapped import TAP, hold, tapped
 
 import abreast
-from abreast.analysis.bisection import boundary, next_load
+from abreast.analysis.bisection import boundary, clear_ends, next_load
 from abreast.analysis.summary import Trial
 from abreast.records import Lateness
 from abreast.report.screen import screen
@@ -14,14 +14,17 @@ NEAR = {"concurrency": [4, 6], "rounds": 2, "duration_s": 4}
 ALONE = {"arms": [arm("direct")], "highest": 2}
 
 
-def searched(holds, lowest=1, highest=64):
+def searched(holds, lowest=1, highest=64, close=()):
     """`holds` is given a load and its number of looks."""
     looks, load = {}, lowest
     while load:
         looks[load] = looks.get(load, 0) + 1
-        trials = [Trial(concurrency=n, looks=k, held=holds(n, k)) for n, k in looks.items()]
+        trials = [
+            Trial(concurrency=n, looks=k, held=holds(n, k), is_clear=n not in close)
+            for n, k in looks.items()
+        ]
         load = next_load(trials, highest)
-    return (*(side and side.concurrency for side in boundary(trials)), looks)
+    return (*(side and side.concurrency for side in boundary(trials)), looks, clear_ends(trials))
 
 
 def text_of(summary, folder):
@@ -30,7 +33,7 @@ def text_of(summary, folder):
 
 def test_every_limit_is_found_to_a_tenth_and_looked_at_twice():
     for limit in range(1, 300):
-        held, failed, looks = searched(lambda n, _, limit=limit: n <= limit, highest=300)
+        held, failed, looks, _ = searched(lambda n, _, limit=limit: n <= limit, highest=300)
         assert held <= limit < failed <= held + max(1, held // 10)
         assert {n for n in looks if looks[n] == 2} == {held, failed}
         assert len(looks) <= (10 if limit < 32 else 13)
@@ -49,6 +52,24 @@ def test_every_limit_is_found_to_a_tenth_and_looked_at_twice():
 )
 def test_a_second_look_or_an_unknown_figure_moves_the_search_on(holds, sides):
     assert searched(holds)[:2] == sides
+
+
+def test_only_a_close_call_at_the_boundary_gets_more_looks_and_widens_the_range():
+    _, _, looks, ends = searched(lambda n, _: n <= 9, close={8, 10})
+    assert looks == {1: 1, 2: 1, 4: 1, 8: 1, 16: 1, 12: 1, 10: 4, 9: 2}
+    assert ends == (9, 11)
+
+
+@pytest.mark.parametrize("harm", [lambda record: delay(record, 500), fail], ids=["slow", "failed"])
+def test_a_share_near_the_allowed_tenth_is_a_close_call(tmp_path, harm):
+    def change(record):  # to one request in eight at 2 sessions, and to all above
+        is_first = record.turn == 0 and record.session[5] == "0"
+        if record.concurrency > 2 or (record.concurrency == 2 and is_first):
+            harm(record)
+
+    summary = made_up_search(tmp_path, change, arms=[arm("direct")], highest=4)
+    assert [(t.looks, t.is_clear) for t in summary.capacity[0].trials] == [(2, True), (4, False)]
+    assert "direct carries 1 session at once (1 or more)." in text_of(summary, tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -76,14 +97,13 @@ def test_gates_that_fail_above_the_capacity_are_the_answer(both):
     assert summary.verdict == "pass"
     assert "<failure" not in (folder / "junit.xml").read_text()
     text = text_of(summary, folder)
-    assert "direct 16 116 100 the upstream proxy 6 126 100 the gateway" in text
+    assert "direct 16 116 100 the upstream proxy 6 (4 to 6) 126 100 the gateway" in text
     assert "Gates: ttft_ms.p90 <= 250; error_rate <= 0.1." in text
     assert "At 7, “ttft_ms.p90 <= 250” fails: it is 427." in text
-    assert "Sessions at once: direct 16, proxy 6." in text
-    assert "This rests on only 32 requests" in text
+    assert "Sessions at once: direct 16, proxy 6 (4 to 6)." in text
     checked = abreast.verify(folder)
     assert (checked.standing, checked.problems) == ("confirmed", [])
-    assert checked.headlines[1].startswith("m: proxy carries 6 sessions at once.")
+    assert checked.headlines[1].startswith("m: proxy carries 6 sessions at once (4 to 6).")
 
 
 def test_a_diff_compares_capacities_whichever_loads_were_tried(both, tmp_path):
@@ -91,6 +111,7 @@ def test_a_diff_compares_capacities_whichever_loads_were_tried(both, tmp_path):
     diff = abreast.diff(both[0], tmp_path, regression=True)
     judged = [(f.arm, f.metric, f.first, f.second, f.verdict) for f in diff.figures if f.verdict]
     assert judged == [("direct", "capacity", 16, 5, "fail"), ("proxy", "capacity", 6, 5, "pass")]
+    assert (diff.figures[1].low, diff.figures[1].high) == (-1, 1)  # from the two ranges
     assert "A regression, in 1 of 2 figures" in abreast.render(diff, "markdown")
     assert abreast.diff(tmp_path, tmp_path).agreement == "agree"
 
@@ -173,12 +194,23 @@ def test_a_late_simulator_or_tap_is_not_the_upstream(tmp_path):
     assert (found.failed_at, found.gave_way) == (None, "tap")
 
 
+def test_the_simulator_is_not_searched_beside_a_gateway(tmp_path):
+    stand_in = {"ttft_ms": 250, "stand_in": True}
+    summary = tapped_search(tmp_path, capacity=stand_in, load=NEAR | {"concurrency": [6, 7]})
+    assert [(c.arm, c.concurrency, c.gave_way) for c in summary.capacity] == [
+        ("proxy", 6, "gateway")
+    ]
+    assert [(p.concurrency, p.rounds) for p in summary.points if p.arm == "direct"] == [(6, 2)]
+    assert summary.verdict == "pass"
+
+
 def test_where_no_load_holds_the_run_fails_and_unknown_is_no_pass(tmp_path):
     summary = made_up_search(tmp_path / "slow", slow(), turns=1, **ALONE)  # too few for a p90
     [found] = summary.capacity
     assert (found.concurrency, found.failed_at, summary.verdict) == (None, 1, "fail")
-    assert "direct held at no load." in text_of(summary, tmp_path)
-    summary = made_up_search(tmp_path / "few", lambda record: None, turns=1, **ALONE)
+    assert "direct fails even with one session." in text_of(summary, tmp_path)
+    gates = [{"metric": "ttft_ms.p99", "max": 250}]
+    summary = made_up_search(tmp_path / "few", lambda record: None, gates=gates, **ALONE)
     [found] = summary.capacity
     assert (found.concurrency, found.failed_at, summary.verdict) == (None, None, "fail")
 

@@ -90,6 +90,20 @@ def test_an_in_flight_limit_and_a_budget_are_kept_and_named(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("gate", "words"),
+    [
+        ({"metric": "output_tokens_per_s", "min": 500}, "a light load fails"),
+        ({"metric": "cost_usd", "max": 1}, "is a total"),
+        ({"metric": "ttft_ms.count", "min": 50}, "is a total"),
+    ],
+)
+def test_a_gate_that_load_does_not_make_worse_is_refused(tmp_path, gate, words):
+    arms, load = {"direct": "http://127.0.0.1:1/v1"}, {"concurrency": [1, 2], "sessions": 2}
+    with pytest.raises(abreast.InputError, match=words):
+        abreast.plan(write_recipe(tmp_path, arms, load=load, gates=[gate], capacity={}))
+
+
+@pytest.mark.parametrize(
     ("targets", "options", "words"),
     [
         (["http://127.0.0.1:1"], {}, "--model: this is needed"),

@@ -1,12 +1,20 @@
 """Which load a search for capacity tries next: it doubles, bisects, and looks again."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from abreast.analysis.summary import Trial
 
-LOOKS = 2  # at each side of the boundary
+LOOKS, MOST_LOOKS = 2, 4  # at each side of the boundary: always, and while it is a close call
 RESOLUTION = 10  # bisecting ends within this part of the answer, or at neighbours
+_SURE = 1.645  # standard errors, for 95% on one side
+_ALIKE = 3  # requests that wait in one queue are slow together, so this many count as one
+
+
+def is_beyond_chance(over: int, count: int, allowed: float) -> bool:
+    """Tell whether `over` of `count` requests is clearly more, or less, than an `allowed` share."""
+    return abs(over - allowed * count) > _SURE * math.sqrt(_ALIKE * count * allowed * (1 - allowed))
 
 
 def boundary(trials: Sequence[Trial]) -> tuple[Trial | None, Trial | None]:
@@ -19,10 +27,19 @@ def boundary(trials: Sequence[Trial]) -> tuple[Trial | None, Trial | None]:
     return held, None
 
 
-def next_load(trials: Sequence[Trial], highest: int) -> int | None:
-    """Return the load to look at next, or None once the boundary has had its second look.
+def clear_ends(trials: Sequence[Trial]) -> tuple[int | None, int | None]:
+    """Return the least and the most that the capacity may be, by the results that are clear."""
+    held, _ = boundary(trials)
+    clear = [trial for trial in trials if trial.is_clear]
+    lighter = (t.concurrency for t in clear if held and t.concurrency <= held.concurrency)
+    too_heavy = (t.concurrency - 1 for t in clear if t.held is False)
+    return max(lighter, default=None), min(too_heavy, default=None)
 
-    A second look that changes a result moves the boundary, and the search goes on from there.
+
+def next_load(trials: Sequence[Trial], highest: int) -> int | None:
+    """Return the load to look at next, or None once the boundary has had its looks.
+
+    A further look that changes a result moves the boundary, and the search goes on from there.
     """
     held, failed = boundary(trials)
     loads = [t.concurrency for t in trials if not failed or t.concurrency < failed.concurrency]
@@ -32,11 +49,12 @@ def next_load(trials: Sequence[Trial], highest: int) -> int | None:
     if failed and below and failed.concurrency - below > max(1, below // RESOLUTION):
         return (below + failed.concurrency) // 2
     doubted = (t for t in trials if t in (held, failed) or t.concurrency == below)
-    return min((t.concurrency for t in doubted if t.looks < LOOKS), default=None)
+    due = (t for t in doubted if t.looks < (LOOKS if t.is_clear else MOST_LOOKS))
+    return min(((t.looks, t.concurrency) for t in due), default=(0, None))[1]
 
 
 def heaviest_search(lowest: int, highest: int) -> Counter[int]:
-    """Return the looks at each load where only the highest fails, which sends the most."""
+    """Return the looks at each load where only the highest fails, and narrowly: the most sent."""
     looks = Counter([lowest])
     while load := next_load(
         [Trial(concurrency=n, looks=count, held=n < highest) for n, count in looks.items()], highest

@@ -6,22 +6,25 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from abreast.analysis import causes
-from abreast.analysis.bisection import LOOKS, boundary, next_load
+from abreast.analysis.bisection import LOOKS, boundary, clear_ends, is_beyond_chance, next_load
 from abreast.analysis.causes import Limit, Overload
 from abreast.analysis.findings.timing import MOST_SEND_LAG_MS
 from abreast.analysis.gates import gate_name, is_undecided
 from abreast.analysis.metrics import USUAL_METRIC, figure_at, gates_on
 from abreast.analysis.numbers import percent
+from abreast.analysis.statistics import known
 from abreast.analysis.summary import Capacity, Finding, GateResult, Trial
 from abreast.analysis.table import key_of
 from abreast.analysis.view import ArmView, RungView
 from abreast.evidence.stored import StoredRun
-from abreast.recipe.model import Gate
+from abreast.recipe.model import Gate, Recipe
+from abreast.recipe.routes import leads_to_tap
 
 COMPLETE = "the search is complete"
 MOST_IDLE = 0.1  # a lane that is held back for longer is not the load that it counts as
 LEAST_PLAYING = 2 / 3
 _LATENCY = re.compile(r"_ms\.(?!count|pairs)")
+_PERCENTILE = re.compile(r"((?:ttft|tpot|e2e|longest_stall)_ms)\.p(\d\d)")
 _ANSWERED = "something completed"
 
 
@@ -36,14 +39,30 @@ def search_result(
     for arm in (arm for rung in rungs for arm in rung.arms if run.rounds_of(*arm.data.key)):
         views.setdefault(arm.data.key[:2], []).append(arm)
     routes = {key: _Route(run, arms, gates) for key, arms in views.items()}
+    baseline, searched = run.recipe.arms[0].name, _searched_arms(run.recipe)
     capacities = [
-        route.capacity(routes[model, run.recipe.arms[0].name], findings)
-        for (model, _), route in routes.items()
+        route.capacity(routes[model, baseline], findings)
+        for (model, arm), route in routes.items()
+        if arm in searched
     ]
     is_over = run.history.search_ended
     words = f"it {'ended' if is_over else 'stopped'} after {len(run.looks)} looks"
     complete = GateResult(kind="evidence", name=COMPLETE, passed=is_over, message=words)
-    return capacities, [complete, *(gate for route in routes.values() for gate in route.deciding())]
+    deciding = (
+        gate
+        for (_, arm), route in routes.items()
+        for gate in route.deciding()
+        if arm in searched or not _is_about_load(gate)
+    )
+    return capacities, [complete, *deciding]
+
+
+def _searched_arms(recipe: Recipe) -> set[str]:
+    """Leave out a baseline that is only the simulator, since the tap shows if that gives way."""
+    baseline, *others = recipe.arms
+    stands_in = recipe.capacity and recipe.capacity.stand_in
+    is_simulator = stands_in and recipe.tap and leads_to_tap(baseline.url or "", recipe.tap)
+    return {arm.name for arm in (others if is_simulator and others else recipe.arms)}
 
 
 def _is_about_load(gate: GateResult) -> bool:
@@ -119,12 +138,36 @@ class _Route:
         value = arm.point.ttft_ms.p90
         if self._bound:
             value = next((g.value for g in gates if g.name == gate_name(self._bound)), None)
+        if broken := self._failures(key.concurrency):
+            held, is_clear = False, any(self._is_clear(gate, arm) for gate in broken)
+        else:
+            held = all(gate.passed for gate in gates) or None
+            is_clear = bool(held) and all(self._is_clear(gate, arm) for gate in gates)
         return Trial(
             concurrency=key.concurrency,
             looks=rounds // self._run.recipe.load.rounds,
-            held=False if self._failures(key.concurrency) else all(g.passed for g in gates) or None,
+            held=held,
+            is_clear=is_clear,
             value=value,
         )
+
+    def _is_clear(self, gate: GateResult, arm: ArmView) -> bool:
+        """Tell whether a result is more than chance. Only a share of the requests can be tested.
+
+        Few requests prove no share to be small, but it is enough that none came near the bound.
+        """
+        point = arm.point
+        rule = next((rule for rule in self._rules if gate_name(rule) == gate.name), None)
+        if gate.name.startswith("error_rate <="):
+            allowed = rule.max if rule else self._run.recipe.load.max_error_rate
+            return not point.failed or is_beyond_chance(point.failed, point.requests, allowed or 0)
+        if not (rule and rule.max and (percentile := _PERCENTILE.fullmatch(rule.metric or ""))):
+            return True
+        times = known(getattr(arm.requests.succeeded(), percentile[1]))
+        if gate.passed and not point.failed and (times <= rule.max / 2).all():
+            return True
+        over, count = int((times > rule.max).sum()) + point.failed, len(times) + point.failed
+        return is_beyond_chance(over, count, 1 - int(percentile[2]) / 100)
 
     def deciding(self) -> Iterator[GateResult]:
         """Yield the gates on the evidence, and on the loads that held; or on all, if none did."""
@@ -141,11 +184,14 @@ class _Route:
         is_its_own = bool(failed and limit and limit.cause not in causes.OURS)
         highest = self._route.most_sessions(self._run.recipe.load)
         sides = [trial for trial in (held, failed) if trial]
+        low, high = clear_ends(self._trials)
         return Capacity(
             model=self._route.model.name,
             arm=self._route.arm.name,
             concurrency=held.concurrency if held else None,
             failed_at=failed.concurrency if failed and is_its_own else None,
+            low=low,
+            high=high if is_its_own else None,
             at_least=bool(held) and not is_its_own,
             confirmed=bool(sides)
             and all(trial.looks >= LOOKS for trial in sides)

@@ -35,7 +35,8 @@ REGRESSION_RULE = _RULE.format(
 CAPACITY_TOLERANCE = 0.25
 _SEARCH_RULE = (
     " Two searches are compared at the loads that held in both, and on each capacity, whose "
-    "tolerance is a quarter of the larger and at least 1. Only that can be a regression."
+    "tolerance is a quarter of the larger and at least 1. Only that can be a regression, and only "
+    "where the two ranges do not overlap."
 )
 
 
@@ -144,9 +145,10 @@ def _capacity_diffs(first: Summary, second: Summary, *, regression: bool) -> Ite
             continue
         change, tolerance = new - old, max(1.0, CAPACITY_TOLERANCE * max(old, new))
         is_lower, is_higher = change < -tolerance, change > tolerance
-        worse = is_lower and not after.at_least
+        low, high = _least_rise(before, after), _least_rise(after, before)
+        worse = is_lower and (high or 0) > 0
         agreement: Agreement = "cannot tell"
-        if worse or (is_higher and not before.at_least):
+        if worse or (is_higher and (low or 0) > 0):
             agreement = "differ"
         elif not (is_lower or is_higher) and before.at_least == after.at_least:
             agreement = "agree"
@@ -156,9 +158,13 @@ def _capacity_diffs(first: Summary, second: Summary, *, regression: bool) -> Ite
             "worse": worse,
             "verdict": verdict if regression else None,
         }
-        yield replace(
-            figure, change=change, low=change, high=change, tolerance=tolerance, **outcome
-        )
+        ends = {"low": low, "high": high and -high}
+        yield replace(figure, change=change, tolerance=tolerance, **ends, **outcome)
+
+
+def _least_rise(first: Capacity, second: Capacity) -> int | None:
+    """Return the least by which the second is higher, unless the first's range has no top."""
+    return None if first.high is None else (second.low or 0) - first.high
 
 
 def _sessions(found: Capacity) -> int | None:

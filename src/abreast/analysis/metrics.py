@@ -31,6 +31,12 @@ USUAL_METRIC = "ttft_ms.p90"  # which a search bounds, unless gates say otherwis
 _OF_TASKS = re.compile(
     r"(paired\.)?(answer_tokens|coverage|(mean_)?reward|mix|unanswered|usd_per_(correct|rollout))\b"
 )
+# These grow with a search's looks, or with the load however well it is carried.
+_TOTALS = re.compile(
+    r"rounds|measured_s|sessions|requests\w*|failed\w*|abandoned_turns|throttled_s|\w+put_tokens"
+    r"|cached_tokens|(claimed_)?cost_usd|(.+\.)?(count|pairs)"
+)
+_RISE_WITH_LOAD = ("output_tokens_per_s", "agents", "playing_lanes")
 # Without this figure a finding cannot be raised, so its absence would say nothing.
 _RESTS_ON = {
     "more_failures": "error_rate.delta",
@@ -103,6 +109,8 @@ def check_gates(recipe: Recipe) -> None:
         if gate.interval and not ends_of(metric):
             fix = "Use a difference, such as ttft_ms.delta, or remove `interval`."
             raise SettingError(keys, f"`{metric}` has no interval", fix)
+        if recipe.capacity and gate.metric:
+            _check_in_search(gate, keys)
         if _OF_TASKS.match(metric) and not recipe.workload.tasks:
             problem = f"a replay has no `{metric}`: its replies are not graded"
             raise SettingError(keys, problem, "Remove the gate, or set `tasks` in [workload].")
@@ -119,6 +127,17 @@ def check_gates(recipe: Recipe) -> None:
         if metric.startswith("mix.") and (len(recipe.arms) < 3 or gate.arm is None):
             problem = "a mix is worked out only for a router, beside two arms of one model each"
             raise SettingError(keys, problem, "Give all three arms, and name the router in `arm`.")
+
+
+def _check_in_search(gate: Gate, keys: Keys) -> None:
+    """A search takes a gate that fails at one load to fail at every heavier one."""
+    fix = "Bound what load makes worse: a latency, error_rate or output_tokens_per_s_per_user."
+    if _TOTALS.fullmatch(gate.metric or "") and (gate.min or gate.max):
+        problem = f"`{gate.metric}` is a total, and a search plays some loads longer than others"
+        raise SettingError(keys, problem, fix)
+    if gate.metric in _RISE_WITH_LOAD and gate.min:
+        problem = f"a light load fails a floor on `{gate.metric}`, and the search would end there"
+        raise SettingError(keys, problem, fix)
 
 
 def _check_finding(gate: Gate, keys: Keys, recipe: Recipe) -> None:

@@ -515,6 +515,7 @@ class Trial(Figures, frozen=True, kw_only=True):
     concurrency: int
     looks: int  # finished ones
     held: bool | None  # None if no gate broke, but one's figure is unknown
+    is_clear: bool = False  # that result is more than chance
     value: float | None = None  # of its route's `metric`, as the gate counts it
 
 
@@ -525,9 +526,11 @@ class Capacity(Figures, frozen=True, kw_only=True):
     arm: str
     concurrency: int | None  # the highest at which the gates held, beneath any that failed
     failed_at: int | None  # None if none failed, or only by a limit that is not the route's
+    low: int | None  # the highest load, up to `concurrency`, that clearly held
+    high: int | None  # one under the lowest at which the route clearly failed
     at_least: bool  # the route's own limit was not reached
-    confirmed: bool  # both sides of the boundary have had their second look
-    agents: float | None  # with their recorded pauses, who would give the load of `concurrency`
+    confirmed: bool  # both sides of the boundary have had their further looks
+    agents: float | None  # with their pauses, who would on average send as much as `concurrency`
     gave_way: Cause | None
     why: Sentence
     gates: list[str]  # the recipe's, or the default

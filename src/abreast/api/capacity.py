@@ -23,7 +23,7 @@ from abreast.runner.run import Listener, RunResult
 
 _FEWEST, _MOST = 1, 64
 # A reply that is cut off counts as too slow, so a slow model gets the time to end its long ones.
-_LOAD = {"rounds": 2, "duration_s": 30, "grace_s": 300}
+_LOAD = {"rounds": 1, "duration_s": 15, "grace_s": 300}
 _SLOTS_PER_SESSION = 16  # so that the simulator queues nothing, subagents included
 _URL = re.compile(r"://|^([^/?=:]+=)?(\[[^]]+\]|[\w.-]+):\d+(/|$)|^[^/?=:]+=[^=]")
 

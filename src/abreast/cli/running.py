@@ -268,7 +268,7 @@ def capacity(
         typer.Option(help="The most sessions to try; twice for both ends. Default: 1 to 64."),
     ] = None,
     duration: Annotated[
-        float | None, typer.Option(help="Seconds for each look at a load. Default: 30.")
+        float | None, typer.Option(help="Seconds for each look at a load. Default: 15.")
     ] = None,
     upstream: Annotated[
         str | None,

@@ -66,7 +66,7 @@ def next_look(run: StoredRun) -> Look | None:
 def _wishes(run: StoredRun) -> Iterator[tuple[tuple[int, bool, int, str], str]]:
     """Yield the load that each route needs, in a form that sorts into the order of play.
 
-    Second looks come last, so that a slow spell is less likely to be in both.
+    Further looks come last, so that a slow spell is less likely to be in all of them.
     """
     routes = {route.key: route for route in routes_of(run.recipe)}
     models = [model.name for model in run.recipe.models]

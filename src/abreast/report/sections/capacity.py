@@ -13,7 +13,7 @@ from abreast.report.sections.sample import sample_line
 from abreast.report.verdict import verdict_line
 
 _MOST_IN_A_SENTENCE = 4
-_FEW_REQUESTS = 100  # a p90 of fewer rests on under ten
+_LIKE_ITS_SESSIONS = 1.25
 _LIMITS: dict[Cause, str] = {
     "gateway": "the gateway",
     "upstream": "the upstream",
@@ -31,6 +31,7 @@ _RESULTS = {
     False: doc.Mark("fail", "failed"),
     None: doc.Mark("not tested", "unknown"),
 }
+_CLOSE = {True: doc.Mark("pass", "held, narrowly"), False: doc.Mark("fail", "failed, narrowly")}
 
 
 def capacity_opening(summary: Summary, rows: int | None = None, reasons: int = 10**6) -> Document:
@@ -57,8 +58,21 @@ def capacity_words(found: Capacity, summary: Summary) -> str:
 
 def _carries(found: Capacity) -> str:
     if found.concurrency is None:
-        return "held at no load" if found.failed_at else "has no known capacity"
-    return f"carries {_sessions(found)} session{'s' * (found.concurrency > 1)} at once"
+        words = {None: "has no known capacity", 1: "fails even with one session"}
+        return words.get(found.failed_at, f"carries {_sessions(found)} sessions at once")
+    words = f"carries {_sessions(found)} session{'s' * (found.concurrency > 1)} at once"
+    return words + _range(found)
+
+
+def _range(found: Capacity) -> str:
+    """Say what else the number may be, where a load beside it was a close call."""
+    low, high = found.low, found.high
+    is_sure_above = found.failed_at is None or high == found.failed_at - 1
+    if found.concurrency is None or (low == found.concurrency and is_sure_above):
+        return ""
+    if high is None:
+        return f" ({low:,} or more)" if low else " (a close call)"
+    return f" ({low:,} to {high:,})" if low else f" ({high:,} at most)"
 
 
 def _sessions(found: Capacity) -> str:
@@ -77,7 +91,7 @@ def _answer(summary: Summary) -> str:
         return f"{first.arm} {_carries(first)}."
     if len(routes) > _MOST_IN_A_SENTENCE or len(models_of(summary)) > 1:
         return "The most sessions at once that each route carries:"
-    return f"Sessions at once: {', '.join(f'{c.arm} {_sessions(c)}' for c in routes)}."
+    return f"Sessions at once: {', '.join(f'{c.arm} {_sessions(c)}{_range(c)}' for c in routes)}."
 
 
 def _table(summary: Summary, rows: list[Capacity]) -> doc.Table:
@@ -91,13 +105,21 @@ def _table(summary: Summary, rows: list[Capacity]) -> doc.Table:
         table.add(
             found.model * several,
             found.arm,
-            _sessions(found),
-            *[number(found.agents)] * has_agents,
+            _sessions(found) + _range(found),
+            *[_agents(found)] * has_agents,
             number(point.ttft_ms.p90 if point else None),
             number(point.output_tokens_per_s_per_user if point else None),
             _LIMITS[found.gave_way] if found.gave_way else UNKNOWN,
         )
     return table
+
+
+def _agents(found: Capacity) -> str:
+    """Agents that pause come in bursts, which queue where as much work in a steady flow did not."""
+    if found.agents is None:
+        return UNKNOWN
+    is_steadier = found.agents > _LIKE_ITS_SESSIONS * (found.concurrency or 0)
+    return f"{'up to ' * (is_steadier and not found.at_least)}{found.agents:,.0f}"
 
 
 def _legend(summary: Summary) -> str:
@@ -109,7 +131,12 @@ def _legend(summary: Summary) -> str:
     gates += dict.fromkeys(g.name for g in summary.gates if g.name.startswith("error_rate <="))
     words = f"Gates: {'; '.join(dict.fromkeys(gates))}."
     if any(found.agents for found in summary.capacity):
-        words += " Real agents: how many, with all their recorded pauses, would give that load."
+        words += (
+            " Real agents: how many, with their pauses, send as much on average."
+            " They come in bursts, so leave room."
+        )
+    if any(map(_range, summary.capacity)):
+        words += " In brackets: what chance leaves open. Longer looks narrow it."
     return words
 
 
@@ -133,10 +160,6 @@ def _reason(found: Capacity, summary: Summary) -> str:
     else:
         words = "No gate failed up to the top of the range. Raise that to find the limit."
     most = found.concurrency or 0
-    sides = [key_of(found)._replace(concurrency=n) for n in (most, found.failed_at) if n]
-    fewest = min((p.requests for p in summary.points if key_of(p) in sides), default=0)
-    if most and found.failed_at and fewest < _FEW_REQUESTS:
-        words += f" This rests on only {fewest} requests at a load: longer looks are steadier."
     unknown = [
         f"{t.concurrency:,}" for t in found.trials if t.held is None and t.concurrency > most
     ]
@@ -181,8 +204,9 @@ def trials_section(summary: Summary) -> Document:
     for found in summary.capacity:
         for trial in found.trials:
             table.add(found.model, found.arm, found.metric, *_cells(trial))
-    return doc.section("The search", table, "A load with two looks is judged on both together.")
+    return doc.section("The search", table, "A load is judged on all its looks together.")
 
 
 def _cells(trial: Trial) -> tuple[str, ...]:
-    return count(trial.concurrency), number(trial.value), count(trial.looks), _RESULTS[trial.held]
+    result = _RESULTS[trial.held] if trial.is_clear or trial.held is None else _CLOSE[trial.held]
+    return count(trial.concurrency), number(trial.value), count(trial.looks), result
