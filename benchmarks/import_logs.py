@@ -61,6 +61,7 @@ if __name__ == "__main__":
             size, calls = write_sessions(
                 Path(folder), sys.argv[1:] or ["claude-code", "codex"], megabytes
             )
+            os.sync()  # or writing the logs back would count against reading them
             seconds, peak_mb = measure(Path(folder), calls)
             peaks.append(peak_mb)
             speed = size / 1e6 / seconds

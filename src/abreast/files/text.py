@@ -78,10 +78,10 @@ def read_bytes(path: Path, most: int, *, if_larger: str) -> bytes:
     return data
 
 
-def stream_text(path: Path, *, errors: str = "strict") -> Iterator[bytes]:
+def stream_text(path: Path, *, check: bool = True) -> Iterator[bytes]:
     """Yield a Unicode file of any size as UTF-8, with plain line feeds and no byte-order marks.
 
-    `errors` is as for `bytes.decode`.
+    Without `check`, bytes that are not UTF-8 pass as they are, which saves decoding the others.
     """
     with _opened(path) as file:
         start = file.read(512)
@@ -93,20 +93,24 @@ def stream_text(path: Path, *, errors: str = "strict") -> Iterator[bytes]:
         file.seek(0)
         chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
         try:
-            yield from _as_utf8(chunks, encoding, errors)
+            yield from _as_utf8(chunks, encoding, check)
         except UnicodeError:
             problem = "this is not UTF-8 text, or it is damaged"
             raise InputError(problem, place=str(path), fix="Save it as UTF-8.") from None
 
 
-def _as_utf8(chunks: Iterator[bytes], encoding: str, errors: str) -> Iterator[bytes]:
+def _as_utf8(chunks: Iterator[bytes], encoding: str, check: bool) -> Iterator[bytes]:
+    errors = "strict" if check else "surrogateescape"
     for chunk in chunks:
-        if encoding == "utf_8" and chunk.isascii() and b"\r" not in chunk:
+        # One byte is found many times faster than three.
+        has_mark = b"\xef" in chunk and codecs.BOM_UTF8 in chunk
+        is_plain = chunk.isascii() if check else not has_mark
+        if encoding == "utf_8" and is_plain and b"\r" not in chunk:
             yield chunk
             continue
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
         for each in itertools.chain([chunk], chunks, [b""]):
-            yield decoder.decode(each, final=not each).replace("\ufeff", "").encode()
+            yield decoder.decode(each, final=not each).replace("\ufeff", "").encode(errors=errors)
 
 
 def refuse_lookalike(data: bytes, path: Path) -> None:

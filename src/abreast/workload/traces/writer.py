@@ -54,7 +54,8 @@ class TraceWriter:
         requests: list[dict[str, object]] = []
         inner: dict[str, list[dict[str, object]]] = {}
         for call, prompt in listed:
-            entry = self._call(call, origin_s) | {"hash_ids": ids.of(prompt)}
+            entry = self._call(call, origin_s)
+            entry["hash_ids"] = ids.of(prompt)
             if call.agent == first.agent:
                 requests.append(entry)
             elif call.agent in inner:
@@ -106,11 +107,13 @@ class _IdText:
         self._text = memoryview(msgspec.json.encode(list(range(count + 1))))[1:]
 
     def of(self, prompt: Blocks) -> msgspec.Raw:
-        runs = (self._text[_offset(first) : _offset(stop) - 1] for first, stop in prompt)
-        return msgspec.Raw(b"[%b]" % b",".join(runs))
+        runs = [self._text[_offset(first) : _offset(stop)] for first, stop in prompt]
+        last = runs.pop()[:-1] if runs else b""
+        return msgspec.Raw(b"".join([b"[", *runs, last, b"]"]))
 
 
 def _offset(number: int) -> int:
     """Return the length of "0,1,2," and so on, up to `number`."""
     digits = len(str(number))
-    return number * (digits + 1) - int("1" * digits) + 1
+    shorter: int = 10**digits // 9 - 1  # the digits that the smaller numbers lack
+    return number * (digits + 1) - shorter

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 import json
 import os
 import re
@@ -78,7 +79,7 @@ class LogFile:
             if file.read(len(SQLITE)) == SQLITE:
                 return SQLITE
         with contextlib.suppress(InputError):
-            return next(stream_text(self.path, errors="replace"), b"")
+            return next(stream_text(self.path, check=False), b"")
         return b""
 
     def skip(self, reason: Skip) -> None:
@@ -88,37 +89,41 @@ class LogFile:
     def records(self, kind: type[T]) -> Iterator[T]:
         """Yield its JSON objects: one to a line, over several lines, or in an array."""
         try:
-            for self.line, text, is_whole in self._texts():  # noqa: B020
+            for self.line, text in self._texts():  # noqa: B020
                 if (record := parse(text, kind)) is not None:
                     yield record
                 elif text.strip():
+                    is_whole = text.endswith(b"\n") or parse(text, object) is not None
                     self.skip(Skip.DAMAGED if is_whole else Skip.UNFINISHED)
         except InputError:
             self.skip(Skip.UNREADABLE)
 
-    def _texts(self) -> Iterator[tuple[int, bytes, bool]]:
-        chunks = self._chunks()
-        first = next(chunks, b"")
-        chunks = (chunk for part in ([first], chunks) for chunk in part)
+    def _texts(self) -> Iterator[tuple[int, bytes]]:
+        rest = self._chunks()
+        first = next(rest, b"")
+        chunks = itertools.chain([first], rest)
         if _NOT_BY_LINE.match(first):
-            for document in split_documents(TraceFile(str(self.path), chunks)):
-                yield document.line, document.text, True
-            return
-        number, begun = 0, list[bytes]()
-        for chunk in chunks:
-            for piece in io.BytesIO(chunk):
-                begun.append(piece)
-                if piece.endswith(b"\n"):
-                    yield (number := number + 1), b"".join(begun), True
-                    begun.clear()
-        if begun:
-            yield number + 1, b"".join(begun), False
+            documents = split_documents(TraceFile(str(self.path), chunks))
+            return ((document.line, document.text) for document in documents)
+        return enumerate(itertools.chain.from_iterable(map(io.BytesIO, _whole_lines(chunks))), 1)
 
     def _chunks(self) -> Iterator[bytes]:
-        for chunk in stream_text(self.path, errors="replace"):
+        for chunk in stream_text(self.path, check=False):
             self.advance(step := min(len(chunk), self.size - self._bytes_read))
             self._bytes_read += step
             yield chunk
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Cut a text anew, so that no line is split."""
+    begun: list[bytes] = []
+    for chunk in chunks:
+        ended, line_feed, rest = chunk.rpartition(b"\n")
+        if line_feed:
+            yield b"".join([*begun, ended, line_feed])
+            begun.clear()
+        begun.append(rest)
+    yield b"".join(begun)
 
 
 def parse(text: bytes | str | msgspec.Raw, kind: type[T]) -> T | None:
@@ -131,12 +136,9 @@ def parse(text: bytes | str | msgspec.Raw, kind: type[T]) -> T | None:
     except ValueError:
         # JavaScript writes half an emoji where it cuts a string, and Python writes NaN.
         with contextlib.suppress(ValueError, RecursionError):
-            value = json.loads(text if isinstance(text, str) else bytes(text), parse_constant=_null)
+            source = text if isinstance(text, str) else bytes(text).decode(errors="replace")
+            value = json.loads(source, parse_constant=lambda _: None)
             return decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    return None
-
-
-def _null(_: str) -> None:
     return None
 
 

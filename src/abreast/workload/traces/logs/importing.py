@@ -97,18 +97,12 @@ class Importer:
         with temporary_database() as database:
             spool = Spool(database)
             for name, logs in self._sorted_out(sources).items():
-                for found in LOG_FORMATS[name].read(logs):
-                    if reason := _fault(found.call, is_dated=name != _UNDATED):
-                        self._tally.add(reason)
-                    else:
-                        spool.add(name, found)
-                        self._calls += 1
-            self._tally.add(Skip.REPEATED, count=(left_out := spool.repeats()))
+                spool.add(name, self._sound_calls(name, logs))
+            self._tally.add(Skip.REPEATED, count=self._calls - len(spool))
             if between_s:
                 dropped = spool.keep_between(max(between_s[0], _POSSIBLE_S[0]), between_s[1])
                 self._tally.add(Skip.OTHER_DATE, count=dropped)
-                left_out += dropped
-            self._calls -= left_out
+            self._calls = len(spool)
             self._write(spool, out)
         if not self._calls:
             why = "".join(f". {each.what}: {each.count:,}" for each in self._skipped())
@@ -149,6 +143,14 @@ class Importer:
             else:
                 log.skip(Skip.UNRELATED)
         return by_format
+
+    def _sound_calls(self, name: str, logs: list[LogFile]) -> Iterator[Found]:
+        for found in LOG_FORMATS[name].read(logs):
+            if reason := _fault(found.call, is_dated=name != _UNDATED):
+                self._tally.add(reason)
+            else:
+                self._calls += 1
+                yield found
 
     def _advance(self, size: int) -> None:
         self._bytes_read += size

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ def temporary_database() -> Iterator[sqlite3.Connection]:
     """Open a private database, which spills to a nameless file as it grows."""
     try:
         with contextlib.closing(sqlite3.connect("")) as database:
+            database.execute("PRAGMA journal_mode = OFF")
             yield database
     except sqlite3.OperationalError as error:
         fix = "Make room in the temporary folder, or set TMPDIR to another."
@@ -39,28 +40,28 @@ class Spool:
     """The calls of one import."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._execute = database.execute
-        self._added = 0
+        self._database, self._execute = database, database.execute
         self._execute(
             "CREATE TABLE calls (format, key, rank, session, otherwise, start, end, call,"
             " UNIQUE (format, key))"
         )
 
-    def add(self, format_name: str, found: Found) -> None:
-        """Keep a call, unless a better copy is here."""
-        key, call, rank, otherwise = found
-        times = call.start_s, call.end_s or call.start_s
-        self._added += 1
-        self._execute(
-            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (format, key)"
-            " DO UPDATE SET (rank, session, start, end, call) = (?3, ?4, ?6, ?7, ?8)"
+    def add(self, format_name: str, found: Iterable[Found]) -> None:
+        """Keep each call, unless a better copy is here."""
+        encode = msgspec.json.Encoder().encode
+        self._database.executemany(
+            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, coalesce(?7, ?6), ?8)"
+            " ON CONFLICT (format, key) DO UPDATE"
+            " SET (rank, session, start, end, call) = (?3, ?4, ?6, excluded.end, ?8)"
             " WHERE ?3 > rank",
-            (format_name, key, rank, call.session, otherwise, *times, msgspec.json.encode(call)),
+            (
+                (format_name, key, rank, c.session, otherwise, c.start_s, c.end_s, encode(c))
+                for key, c, rank, otherwise in found
+            ),
         )
 
-    def repeats(self) -> int:
-        """Return how many of the added calls were copies."""
-        return self._added - int(self._execute("SELECT count(*) FROM calls").fetchone()[0])
+    def __len__(self) -> int:
+        return int(self._execute("SELECT count(*) FROM calls").fetchone()[0])
 
     def keep_between(self, since_s: float, until_s: float) -> int:
         """Drop the calls that started at other times, and return how many."""
