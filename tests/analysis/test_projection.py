@@ -68,7 +68,7 @@ def test_a_short_run_gives_the_month_of_the_whole_corpus_in_every_report(run):
     assert summary.comparisons[0].usd_per_month.delta == pytest.approx(proxy - direct, rel=1e-6)
     claim = "Through proxy: +$4,734 a month [4,379, 5,089], and 30.0 s more waiting a session"
     assert claim in shown(summary)
-    assert "A month is 1,000 sessions." in shown(summary)
+    assert "A month is 1,000 sessions. direct costs $1,210 a month [" in shown(summary)
     for kind in ("markdown", "html"):
         assert "4,734" in abreast.render(summary, kind).partition("Dollars a month")[2]
 
@@ -177,7 +177,7 @@ def test_shortened_pauses_are_priced_where_they_flatter_the_cache(run):
     paused = growing_traces(pause_s=400)
     capped = run(traces=paused, load=WHOLE, idle_cap_s=1, sessions_per_month=1000)
     assert capped.months[0].hidden_expiry_usd == pytest.approx(1000 * (UNCACHED_USD - USD))
-    assert "would add $4,734 a month to direct's $1,210" in shown(capped)
+    assert "they add $4,734 a month" in shown(capped)
     assert "flatters" in shown(run(traces=paused, sessions_per_month=1000))  # entered midway
     assert "flatters" not in shown(run(traces=paused, load=WHOLE, sessions_per_month=1000))
     assert "flatters" not in shown(run(idle_cap_s=1, sessions_per_month=1000))
@@ -224,4 +224,5 @@ def test_a_league_pools_its_loads_and_gives_a_faulty_gateway_no_saving(tmp_path,
     assert scattering.usd_per_month.delta == pytest.approx(5.4)
     assert scattering.wait_s_per_session.delta == pytest.approx(2, rel=0.01)
     assert (failing.usd_per_month.delta, failing.wait_s_per_session.delta) == (None, None)
+    assert "Through scattering: +$5.40 a month [" in shown(summary)
     assert "scattering +$5.40 [" in shown(summary)

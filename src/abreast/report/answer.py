@@ -10,7 +10,7 @@ from abreast.levels import level_of
 from abreast.report import claims
 from abreast.report.reward_claims import lone_reward_clauses, reward_claim
 from abreast.report.sections.capacity import capacity_words
-from abreast.report.sections.month import lone_month_claim, month_claim
+from abreast.report.sections.month import lone_month_claim, month_basis, month_claim
 
 Subject = TypeVar("Subject", Point, Comparison)
 
@@ -40,7 +40,8 @@ def route_answers(summary: Summary) -> list[Answer]:
 def answers(summary: Summary) -> Iterator[tuple[str, str]]:
     """Yield each route's model, and its answer in a form that can be quoted alone."""
     for answer in route_answers(summary):
-        yield answer.model, " ".join([answer.text, *answer.caveats])
+        basis = "" if summary.capacity else month_basis(summary, answer.model)
+        yield answer.model, " ".join(filter(None, [answer.text, *answer.caveats, basis]))
 
 
 def headlines(summary: Summary) -> list[Comparison]:

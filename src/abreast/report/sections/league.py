@@ -9,7 +9,7 @@ from abreast.report import document as doc
 from abreast.report.chart import AnyChart, Axis, Interval, Row, Rows
 from abreast.report.document import Document
 from abreast.report.sections.grouping import MOST_ROWS, drawable, looks_of
-from abreast.report.sections.month import has_real_waits, month_lines, monthly
+from abreast.report.sections.month import a_month, has_real_waits, month_lines, monthly
 from abreast.report.verdict import verdict_line
 
 Item = tuple[str, str]
@@ -114,6 +114,10 @@ def _answer(summary: Summary, league: LeagueTable) -> str:
         words += f", and {last.arm} {number(last.delays[0].ttft_ms.delta)} ms"
     if harms := ", and ".join(_left_out_of_ranks(ranked)):
         words += f". At {_sessions(last.delays[-1].concurrency)}, {harms}"
+    dearest = max(ranked, key=lambda each: each.usd_per_month.low or 0)
+    if (dearest.usd_per_month.low or 0) > 0:
+        words += f". Through {dearest.arm}: {a_month(dearest.usd_per_month)}"
+        words += ", simulated" * league.simulated
     unranked = [each.arm for each in league.standings if not each.rank]
     return f"{words}." + f" Not ranked: {first_few(unranked)}." * bool(unranked)
 

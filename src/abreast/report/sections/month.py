@@ -31,12 +31,14 @@ def monthly(usd: Estimate | Interval) -> str:
         return UNKNOWN
     size = max(abs(each or 0) for each in (value, usd.low, usd.high))
     decimals = 0 if size >= 100 or not size else min(9, max(2, 2 - math.floor(math.log10(size))))
+    amount = f"{abs(value):,.{decimals}f}" if value else "0"
     sign = "-" if round(value, decimals) < 0 else "+" * isinstance(usd, Estimate)
     ends = "" if usd.low is None else f" [{usd.low:z,.{decimals}f}, {usd.high:z,.{decimals}f}]"
-    return f"{sign}${abs(value):,.{decimals}f}{ends}"
+    return f"{sign}${amount}{ends}"
 
 
-def _a_month(usd: Estimate | Interval) -> str:
+def a_month(usd: Estimate | Interval) -> str:
+    """Write the same as `+$1,840 a month [1,610, 2,070]`."""
     amount, gap, ends = monthly(usd).partition(" ")
     return f"{amount} a month{gap}{ends}"
 
@@ -47,7 +49,7 @@ def month_claim(summary: Summary, c: Comparison) -> Iterator[str]:
         return
     parts = []
     if c.usd_per_month.delta is not None:
-        parts.append(_a_month(c.usd_per_month))
+        parts.append(a_month(c.usd_per_month))
     elif not month.unknown:
         parts.append("an unknown cost a month")
     if c.per_session and has_real_waits(month) and (wait := c.per_session.wait_s).delta is not None:
@@ -64,7 +66,7 @@ def month_claim(summary: Summary, c: Comparison) -> Iterator[str]:
 def lone_month_claim(point: Point) -> Iterator[str]:
     """Say what a route that is compared with none costs a month."""
     if point.usd_per_month is not None:
-        yield f"It costs {_a_month(point.intervals.usd_per_month)}."
+        yield f"It costs {a_month(point.intervals.usd_per_month)}."
 
 
 def has_real_waits(month: Month) -> bool:
@@ -74,10 +76,16 @@ def has_real_waits(month: Month) -> bool:
 
 def month_lines(summary: Summary) -> Iterator[str]:
     """Say once what the months rest on, naming the model where that differs."""
-    told = {month.model: " ".join(_basis(month, summary)) for month in summary.months}
+    told = {month.model: month_basis(summary, month.model) for month in summary.months}
     for words in dict.fromkeys(told.values()):
         models = [model for model in told if told[model] == words]
         yield words if models == models_of(summary) else f"{', '.join(models)}: {words}"
+
+
+def month_basis(summary: Summary, model: str) -> str:
+    """Say what a model's dollars a month rest on, or why it has none."""
+    month = month_of(summary, model)
+    return " ".join(_basis(month, summary)) if month else ""
 
 
 def _basis(month: Month, summary: Summary) -> Iterator[str]:
@@ -101,18 +109,19 @@ def _basis(month: Month, summary: Summary) -> Iterator[str]:
         yield "These traces are distilled, so real sessions cost many times as much."
     elif month.scale > 1:
         yield "Dollars are scaled back to full length; waiting cannot be."
-    bill = next((p.usd_per_month for p in summary.points if p.model == month.model), None)
+    baseline = next(point for point in summary.points if point.model == month.model)
     if summary.league and summary.league.simulated:
         prices = "your models' average list price" if month.price_basis else "the price given"
         yield (
             f"Dollars are simulated tokens at {prices}, and no bill of yours: the simulator caches "
             "without markers, so only the checks show a gateway that drops them."
         )
-    if bill and (hidden := month.hidden_expiry_usd or 0) > _NOTABLE_EXPIRY * bill:
+    elif summary.comparisons:
+        yield f"{baseline.arm} costs {a_month(baseline.intervals.usd_per_month)}."
+    if (hidden := month.hidden_expiry_usd or 0) > _NOTABLE_EXPIRY * (baseline.usd_per_month or 0):
         yield (
-            "Pauses were shortened, which flatters the cache: one that lasts 5 minutes would add "
-            f"{monthly(Interval(value=hidden))} a month to {summary.points[0].arm}'s "
-            f"{monthly(Interval(value=bill))}, and losing it would cost that much less."
+            "Pauses were shortened, which flatters the cache: if it lasts 5 minutes, they add "
+            f"{a_month(Interval(value=hidden))}, and losing it costs that much less."
         )
 
 
