@@ -66,7 +66,9 @@ def test_a_task_is_marked_by_its_own_words_however_they_are_escaped():
         return Prompt([("user", msgspec.json.encode(text)[1:-1])], None, any_text=True)
 
     one, other = (task(f'Is "{n}" naïve?\n' + "Think it over. " * 10) for n in (1, 2))
-    mark, _ = _marked(one)
-    assert mark.startswith("-") and mark != _marked(other)[0]
-    assert found_in(request := json.loads(body_of(one))) == _marked(one)
+    mark, _ = _marked(one, WRITERS["chat"](Ask(one.messages, {"model": "m"})))
+    assert mark.startswith("-") and mark != found_in(body_of(other))[0]
+    assert found_in(request := json.loads(body_of(one))) == _marked(
+        one, WRITERS["chat"](Ask(one.messages, {"model": "m"}))
+    )
     assert found_in({"messages": [INJECTED, *request["messages"]]})[0] == mark

@@ -15,10 +15,12 @@ from abreast.engine.outcome import Planned
 from abreast.engine.sender import Prompt, Sender, Sent
 from abreast.recipe.model import Arm
 from abreast.records import TASK_STREAM
+from abreast.wire.ask import Function
 from abreast.workload.arrivals import arrival_s
 from abreast.workload.protocol import Share
 from abreast.workload.tasks.loading import TaskShare
 from abreast.workload.tasks.model import Task
+from abreast.workload.traces.prompts import Kind
 
 
 class Rollouts(SharePlayer):
@@ -64,11 +66,8 @@ class Rollouts(SharePlayer):
 
     def _prompt(self, task: Task, repeat: int) -> Prompt:
         fields = task_fields(self._share, self._sender.route.arm, f"{task.id}#{repeat}")
-        text = msgspec.json.encode(task.prompt)[1:-1]
         may_cache = self._workload.prompt_cache == "on"
-        return Prompt(
-            [("user", text)], None, fields, is_graded=True, any_text=True, may_cache=may_cache
-        )
+        return prompt_of(task)._replace(fields=fields, may_cache=may_cache)
 
 
 class OpenRollouts(Rollouts):
@@ -86,6 +85,27 @@ class OpenRollouts(Rollouts):
             launched.append(self._launch(share.tasks[index], repeat, lane, due))
         if launched:
             await asyncio.wait(launched)
+
+
+def prompt_of(task: Task) -> Prompt:
+    """Return a task's conversation and tools, ready for any API."""
+    messages: list[tuple[Kind, bytes]] = []
+    for message in task.conversation:
+        if message.role == "tool":
+            messages.append(("result", _escaped(message.content)))
+        elif message.content:
+            messages.append((message.role, _escaped(message.content)))
+        messages += (("call", call.arguments.encode()) for call in message.calls)
+    functions = [
+        Function(_escaped(name), (_escaped(description),), schema.encode(), strict)
+        for name, description, schema, strict in task.tools
+    ]
+    called = [_escaped(call.name) for message in task.conversation for call in message.calls]
+    return Prompt(messages, None, is_graded=True, any_text=True, functions=functions, called=called)
+
+
+def _escaped(text: str) -> bytes:
+    return msgspec.json.encode(text)[1:-1]
 
 
 def task_fields(share: Share, arm: Arm, rollout: str) -> dict[str, Any]:

@@ -5,12 +5,10 @@ import contextlib
 import functools
 import hashlib
 import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
-
-import msgspec
 
 from abreast.control import Stop
 from abreast.engine.admission import AnyAdmission, Ending
@@ -29,10 +27,10 @@ from abreast.recipe.apis import marker_of
 from abreast.recipe.routes import Route
 from abreast.recipe.target import Target
 from abreast.records import OVER_BUDGET, RAN_ON, Phase, Record, RoundKey
-from abreast.wire.ask import Ask, Body
+from abreast.wire.ask import Ask, Body, Function, Piece
 from abreast.wire.calls import prose_and_calls
 from abreast.wire.http import Client, Response
-from abreast.wire.marks import mark_of
+from abreast.wire.marks import mark_of, texts_of
 from abreast.wire.readers import READERS
 from abreast.wire.reading import has_ended, read_reply, retry_after_s
 from abreast.wire.writers import WRITERS
@@ -50,6 +48,8 @@ class Prompt(NamedTuple):
     any_text: bool = False  # not made of a replay's words, so a byte may be a token
     may_cache: bool = True
     close_at: int | None = None  # the output after which a probe's stream is closed
+    functions: Sequence[Function] = ()  # these two as in `Ask`
+    called: Sequence[bytes] = ()
 
 
 class Passage(NamedTuple):
@@ -179,7 +179,7 @@ class Sender:
             limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
             planned = planned._replace(output_tokens=limit)
             body, own_headers = self._request(planned, prompt, terms)
-            mark, chars = _marked(prompt) if self.route.tap else (None, None)
+            mark, chars = _marked(prompt, body) if self.route.tap else (None, None)
             prompt = prompt._replace(messages=[])  # only the body has to live through the reply
             allowance = await turn.reserve(planned, Size(body.size, limit, prompt.any_text))
 
@@ -249,15 +249,17 @@ class Sender:
             marker=marker,
             marks_results_outside=arm.marker_style == "litellm",
             reasoning_field=arm.reasoning_field,
+            functions=prompt.functions,
+            called=prompt.called,
         )
         return WRITERS[arm.api](ask), headers
 
 
-def _marked(prompt: Prompt) -> tuple[str | None, int]:
-    """Return the mark and the size that the tap will find in a prompt, which is not copied."""
-    texts = [
+def _marked(prompt: Prompt, body: Body | None = None) -> tuple[str | None, int]:
+    """Return the mark and the size that the tap will find in a prompt. A replay's is not copied."""
+    texts: Sequence[Piece] = [
         p for _, text in prompt.messages for p in ((text,) if isinstance(text, bytes) else text)
     ]
-    if prompt.any_text:  # a replay's words need no escapes
-        texts = [msgspec.json.decode(b'"%s"' % text).encode() for text in texts]
+    if body and prompt.any_text:  # with escapes, and texts inside its tools and calls
+        texts = texts_of(b"".join(body.pieces)) or []
     return mark_of(texts), sum(map(len, texts))

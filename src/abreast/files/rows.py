@@ -5,7 +5,8 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +14,13 @@ from typing import Any, NamedTuple
 from abreast.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS, _MOST_HEADER_LINES = 50, 12
+MOST_TITLE_ROWS, _MOST_HEADER_LINES = 50, 12
 _NAMED_SEPARATOR = re.compile(r'"?sep=(.)')  # Excel's own first line
 # What may stand between JSON rows: space, a code fence or a remark.
 _FILLER = r"(?:\s+|(?:```|//|#).*)*+"
 _NEXT_SYMBOL = re.compile(rf"{_FILLER}(.)")
 _JSON_START = re.compile(_FILLER + r"(?:\{|\[\s*[\[\]{])")
+_QUOTE_IT = "Put quotes around values that hold the separator."
 _ARROW_READERS = {b"PAR1": "read_parquet", b"ARROW1": "read_ipc", b"\xff" * 4: "read_ipc_stream"}
 
 
@@ -27,6 +29,13 @@ class Row(NamedTuple):
 
     place: str
     cells: dict[str, Any]
+
+
+class Line(NamedTuple):
+    """One row's cells as they were written, and its place."""
+
+    place: str
+    cells: list[str]
 
 
 class Header(NamedTuple):
@@ -46,7 +55,7 @@ def plain(name: str) -> str:
 def possible_headers(text: str) -> Iterator[Header]:
     """Yield the first lines, since titles may stand above the header, split in each usual way."""
     named = _NAMED_SEPARATOR.match(text)
-    lines = text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS]
+    lines = text.split("\n", MOST_TITLE_ROWS)[:MOST_TITLE_ROWS]
     separators = named[1] if named else _SEPARATORS
     for first, line in enumerate(lines):
         if line.count('"') % 2:  # a name may be wrapped inside its quotes
@@ -66,10 +75,10 @@ def _splits(text: str, last_line: int, separators: str) -> list[Header]:
     return sorted(splits, key=lambda header: -len(header.names))
 
 
-def rows_above(text: str, header: Header) -> Iterator[dict[str, str]]:
-    """Yield the lines above a header as if they were rows."""
-    for line in text.split("\n", header.line)[: max(0, header.line - header.height)]:
-        yield dict(zip(header.names, _cells(line, header.separator), strict=False))
+def lines_above(text: str, header: Header) -> list[list[str]]:
+    """Return the cells of the lines above a header."""
+    lines = text.split("\n", header.line)[: max(0, header.line - header.height)]
+    return [_cells(line, header.separator) for line in lines]
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -80,28 +89,88 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def csv_rows(text: str, header: Header, path: Path, *, strict: bool) -> Iterator[Row]:
-    """Yield the rows below a header, but no empty ones. `strict` refuses stray quotes."""
+    """Yield the rows below a header. `strict` refuses stray quotes and stray separators."""
+    lines = _csv_lines(text, header, path, strict=strict)
+    if not strict:
+        return named_rows(header, lines)
+    listed = list(lines)
+    rows = list(named_rows(header, listed))
+    _refuse_split_values(header, listed)
+    return iter(rows)
+
+
+def _csv_lines(text: str, header: Header, path: Path, *, strict: bool) -> Iterator[Line]:
     body = "".join(text.split("\n", header.line)[header.line :])
-    # Spaces after a closing quote are padding, not a stray quote.
+    # Spaces around a quoted value are padding, not a stray quote.
     edge = re.escape(header.separator)
     body = re.sub(rf'(?m)(?:^|(?<={edge})) *("(?:[^"]++|"")*+") *(?={edge}|$)', r"\1", body)
     csv.field_size_limit(max(csv.field_size_limit(), len(body)))
-    reader = csv.reader(
-        io.StringIO(body), delimiter=header.separator, skipinitialspace=True, strict=strict
-    )
-    width, place = len(header.names), f"{path}:{header.line + 1}"
+    reader = csv.reader(io.StringIO(body), delimiter=header.separator, strict=strict)
+    place = f"{path}:{header.line + 1}"
     try:
-        for row in reader:
-            cells = [cell.strip() for cell in row] + [""] * (width - len(row))
-            if any(cells[width:]):
-                fix = "Put quotes around values that hold the separator."
-                raise InputError("more cells than columns", place=place, fix=fix)
-            if any(cells) and not _repeats(header, cells[:width], place):
-                yield Row(place, dict(zip(header.names, cells, strict=False)))
+        for cells in reader:
+            yield Line(place, cells)
             place = f"{path}:{header.line + reader.line_num + 1}"
     except csv.Error as error:
         fix = "Put quotes around a value that holds quotes, and double the inner ones."
         raise InputError(f"not CSV ({error})", place=place, fix=fix) from None
+
+
+def named_rows(header: Header, lines: Iterable[Line]) -> Iterator[Row]:
+    """Yield lines as rows under a header, but no empty ones."""
+    width = len(header.names)
+    for place, written in lines:
+        cells = [cell.strip() for cell in written] + [""] * (width - len(written))
+        if any(cells[width:]):
+            raise InputError("more cells than columns", place=place, fix=_QUOTE_IT)
+        if any(cells) and not _repeats(header, cells[:width], place):
+            yield Row(place, dict(zip(header.names, cells, strict=False)))
+
+
+def _refuse_split_values(header: Header, lines: list[Line]) -> None:
+    """Catch an unquoted separator whose extra cell went into a column that may be left empty."""
+    parts: list[list[Line]] = [[]]  # joined files may differ in their padding
+    for line in lines:
+        cells = [cell.strip() for cell in line.cells[: len(header.names)]]
+        if _repeats(header, cells, line.place):
+            parts.append([])
+        elif sum(map(bool, cells)) > 1:
+            parts[-1].append(line)
+    for part in filter(None, parts):
+        least_reach = min(_reach(cells) for _, cells in part)
+        narrowest = min(len(cells) for _, cells in part)
+        numbers = Counter(n for _, cells in part for n, cell in enumerate(cells) if cell.isdigit())
+        for place, cells in part:
+            reach = _reach(cells)
+            is_wider = len(cells) > max(narrowest, len(header.names))
+            splits_number = (
+                header.separator == ","
+                and narrowest < len(cells) == reach
+                and numbers[reach - 1] == 1
+                and re.fullmatch(r"\W?\d{1,3},\d+", ",".join(cells[-2:]))
+            )
+            is_split = is_wider or splits_number or _splits_sentence(cells)
+            if is_split and reach > least_reach:
+                problem = f"a `{header.separator}` inside a value seems to have split it in two"
+                fix = f"{_QUOTE_IT} If none does, write this row's separators like the others'."
+                raise InputError(problem, place=place, fix=fix)
+
+
+def _reach(cells: list[str]) -> int:
+    """Return the number of cells up to the last that is filled."""
+    return max(number for number, cell in enumerate(cells, 1) if cell.strip())
+
+
+def _splits_sentence(cells: list[str]) -> bool:
+    """Tell whether a cell goes on from the last, after a space that the next one is without."""
+    return any(
+        " " in before.strip()
+        and before[-1].isalnum()
+        and cell.startswith(" ")
+        and (cell.endswith("?") or (cell[1:2].islower() and " " in cell.strip()))
+        and after[:1].strip()
+        for before, cell, after in zip(cells, cells[1:], cells[2:], strict=False)
+    )
 
 
 def _repeats(header: Header, cells: list[str], place: str) -> bool:
@@ -152,7 +221,7 @@ def arrow_rows(data: bytes, path: Path) -> list[Row] | None:
 
     try:
         table = getattr(arro3.io, reader)(io.BytesIO(data)).read_all()
-        columns = [column.to_pylist() for column in table.columns]
+        columns = [_unpadded(column.to_pylist()) for column in table.columns]
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a panic in the library's Rust is not an Exception
@@ -163,3 +232,10 @@ def arrow_rows(data: bytes, path: Path) -> list[Row] | None:
         Row(f"{path}, row {number}", dict(zip(table.column_names, cells, strict=True)))
         for number, cells in enumerate(zip(*columns, strict=True), 1)
     ]
+
+
+def _unpadded(value: Any) -> Any:
+    """Arrow gives each object the keys of all the others in its column, as nulls."""
+    if isinstance(value, dict):
+        return {key: _unpadded(item) for key, item in value.items() if item is not None}
+    return list(map(_unpadded, value)) if isinstance(value, list) else value

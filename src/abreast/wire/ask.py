@@ -1,5 +1,6 @@
 """A request, the same for every API, and the pieces that all of their bodies are made of."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,11 +31,21 @@ class Body(NamedTuple):
     size: int
 
 
+class Function(NamedTuple):
+    """A tool's definition. Its name and description must be safe inside a JSON string."""
+
+    name: bytes
+    description: Pieces
+    schema: bytes = TOOL_SCHEMA
+    strict: bool = False
+
+
 class Ask(NamedTuple):
     """What to send. Each text must be safe inside a JSON string already.
 
     A message's kind is a role, or a tool's `definition`, a `call`, or the `result` that follows
-    it. A call's text may hold no escape, because two of the APIs quote it twice.
+    it. A replay's call is words without an escape, because two of the APIs quote it twice. A task
+    brings its own `functions`, and its calls are their arguments in JSON, with results in order.
     """
 
     messages: Sequence[tuple[str, Text]]
@@ -43,26 +54,34 @@ class Ask(NamedTuple):
     marker: str | None = None  # a key of `MARKERS`, for a cache that stores only where it is told
     marks_results_outside: bool = False  # on a result's message, where LiteLLM wants it
     reasoning_field: str | None = None  # what a chat model wants with each call that it is shown
+    functions: Sequence[Function] = ()
+    called: Sequence[bytes] = ()  # the function of each of a task's calls
 
     def texts(self, kind: str) -> list[Pieces]:
         """Return the text of each message of one kind."""
         return [_pieces_of(text) for its_kind, text in self.messages if its_kind == kind]
 
-    def tools(self) -> list[tuple[bytes, Pieces]]:
-        """Return each tool's name and description."""
-        return [(_tool_name(n), text) for n, text in enumerate(self.texts("definition"))]
+    def tools(self) -> Sequence[Function]:
+        """Return the tools: a task's own, or else one for each definition."""
+        texts = enumerate(self.texts("definition"))
+        return self.functions or [Function(_tool_name(n), text) for n, text in texts]
 
     def dialogue(self) -> Iterator["Said"]:
         """Yield all but the definitions. A call's id and tool depend only on what precedes it."""
         tools, calls, call_id, tool = len(self.texts("definition")), 0, b"", b""
-        markers = self._markers()
+        markers, unanswered = self._markers(), deque[bytes]()
         for index, (kind, text) in enumerate(self.messages):
             if kind == "call":
                 # Nine letters and digits, which is all that Mistral's templates accept.
-                call_id, tool = b"call%05d" % calls, _tool_name(calls % tools)
+                call_id = b"call%05d" % calls
+                tool = self.called[calls] if self.called else _tool_name(calls % tools)
+                unanswered.append(call_id)
                 calls += 1
+            elif kind == "result" and self.called:
+                call_id = unanswered.popleft()
             if kind != "definition":
-                yield Said(kind, _pieces_of(text), call_id, tool, markers.get(index, b""))
+                marker = markers.get(index, b"")
+                yield Said(kind, _pieces_of(text), call_id, tool, marker, bool(self.called))
             keep_up()
 
     def _markers(self) -> dict[int, bytes]:
@@ -82,17 +101,25 @@ class Ask(NamedTuple):
 
 
 class Said(NamedTuple):
-    """One message, with the latest call's id and tool."""
+    """One message. A call or a result has the call's id and tool."""
 
     kind: str
     text: Pieces
     call_id: bytes
     tool: bytes
     marker: bytes  # or nothing
+    is_json: bool  # a call's text is its arguments
+
+    @property
+    def arguments(self) -> Pieces:
+        """A call's arguments, as JSON."""
+        return self.text if self.is_json else (b'{"input":"', *self.text, b'"}')
 
     @property
     def quoted_arguments(self) -> Pieces:
         """A call's arguments, as JSON inside a JSON string."""
+        if self.is_json:
+            return (msgspec.json.encode(b"".join(self.text).decode()),)
         return b'"{\\"input\\":\\"', *self.text, b'\\"}"'
 
     def as_part(self, part_type: bytes) -> Pieces:
@@ -113,7 +140,8 @@ def array(values: Iterable[Sequence[Piece]]) -> list[Piece]:
 
 def body_of(fields: Mapping[str, Any], **members: Sequence[Piece] | None) -> Body:
     """Return a JSON object of some fields, and of the members in pieces that are not None."""
-    pieces: list[Piece] = [msgspec.json.encode(fields)[:-1]]
+    own = {name: value for name, value in fields.items() if members.get(name) is None}
+    pieces: list[Piece] = [msgspec.json.encode(own)[:-1]]
     for name, value in members.items():
         if value is not None:
             pieces += (b',"%s":' % name.encode(), *value)

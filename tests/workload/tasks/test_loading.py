@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from abreast import InputError
 from abreast.recipe.model import WorkloadSettings
 from abreast.workload.tasks.loading import open_tasks
-from abreast.workload.tasks.reading import options_in_list
+from abreast.workload.tasks.options import options_in_list
 
 QUESTIONS = [
     ("Which city is on the Rhône?", ("Lyon", "Orléans", "Lille; Nord"), "A"),
@@ -154,13 +154,13 @@ def test_the_digest_follows_the_questions_and_not_the_name_or_the_sample(load):
     ],
 )
 def test_options_in_one_cell(cell, options):
-    assert options_in_list(cell, "here") == options
+    assert options_in_list(cell, "here").texts == options
 
 
 @given(st.lists(st.text("a'\"\\,[] \né", min_size=1), min_size=2, max_size=5))
 def test_any_printed_list_of_options_is_read_back(options):
     for printed in (repr(options), json.dumps(options), f"[{' '.join(map(repr, options))}]"):
-        assert options_in_list(printed, "here") == tuple(map(str.strip, options))
+        assert options_in_list(printed, "here").texts == tuple(map(str.strip, options))
 
 
 def keyed(*keys, options=("w", "x", "y", "z")):
@@ -220,10 +220,10 @@ def test_rows_that_make_no_task_are_counted_by_reason(load):
 
 
 def test_exact_answers_load_and_unused_columns_are_named(load):
-    found = load('id,passage,question,answer\n1,p,2 + 2?,4\n2,p,Half of 14?,"14 / 2\n#### 7"\n')
+    found = load('id,author,question,answer\n1,p,2 + 2?,4\n2,p,Half of 14?,"14 / 2\n#### 7"\n')
     assert answers(found) == {"2 + 2?": "4", "Half of 14?": "7"}
     assert found.notes == [
-        "Columns that are not used: passage.",
+        "Columns that are not used: author.",
         "Questions without options, whose answers must be exact: 2.",
     ]
 
@@ -318,7 +318,7 @@ def test_the_annotators_own_files_hold_the_tidy_sample(shared):
     assert any("my sister\u2019s head" in task.question for task in saved.tasks)
     tidy = opened(shared / "stack/mmlu", subjects=tuple(saved.ids_by_subject()))
     assert len(tidy.tasks) > 30
-    assert set(tidy.tasks) <= set(saved.tasks)
+    assert all(task in saved.tasks for task in tidy.tasks)
 
 
 @given(st.sampled_from(sorted(FORMS)), st.integers(0, 2000), st.binary(max_size=3))

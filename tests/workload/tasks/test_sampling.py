@@ -33,9 +33,9 @@ def test_a_limit_below_the_number_of_subjects_favours_none():
 
 
 def test_the_seed_decides_the_sample_and_the_order():
-    assert set(builtin(1, limit=9).tasks) != set(builtin(2, limit=9).tasks)
+    assert builtin(1, limit=9).ids_by_subject() != builtin(2, limit=9).ids_by_subject()
     assert builtin(1).tasks != builtin(2).tasks
-    assert set(builtin(1).tasks) == set(builtin(2).tasks)
+    assert builtin(1).ids_by_subject() == builtin(2).ids_by_subject()
 
 
 def test_samples_and_ids_are_the_same_on_every_machine():

@@ -42,7 +42,7 @@ def test_rows_that_sorting_put_above_the_header_are_counted(load):
     [
         ("question,answer\nOne?,11\nanswer,question\n22,Two?\n", "in another order"),
         ("question,A,B,B,answer\nOne?,x,y,z,B\n", "two columns are named `B`"),
-        ("question,answers\nCapital?,\"['Paris', 'paris']\"\n", "is a list"),
+        ("question,answer,answer\nOne?,1,2\n", "two columns are named `answer`"),
     ],
 )
 def test_what_would_be_misread_is_refused(load, text, words):
@@ -69,4 +69,4 @@ def test_a_right_reply_scores_however_a_program_wrote_the_key(load, key, right, 
 def test_merged_subject_cells_and_decimal_commas_are_noted(load):
     notes = " ".join(load("subject;question;answer\nsums;Half?;0,5\n;Many?;1,200\n").notes)
     assert "name no subject, and so have `quiz`: 1." in notes
-    assert "decimal comma: 1." in notes
+    assert "decimal comma: 2." in notes

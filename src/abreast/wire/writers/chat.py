@@ -1,12 +1,13 @@
 """OpenAI chat completions: the request body."""
 
-from itertools import repeat
+from collections.abc import Iterator, Sequence
 
-from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
+from abreast.wire.ask import Ask, Body, Function, Pieces, Said, array, body_of
 
 _HEADS = {
     role: b'{"role":"%s","content":' % role.encode() for role in ("system", "user", "assistant")
 }
+_REPLY = ("assistant", "call")
 # A made-up call has no reasoning. DeepSeek and Moonshot take a blank; Google documents this value.
 _BLANK_REASONING = b'"reasoning_content":" ",'
 _NO_SIGNATURE = (
@@ -20,19 +21,31 @@ def request_body(ask: Ask) -> Body:
     tools = ask.tools()
     return body_of(
         {"stream": ask.stream, **options, **ask.fields},
-        tools=array(_definition(*tool) for tool in tools) if tools else None,
-        messages=array(map(_message, ask.dialogue(), repeat(ask))),
+        tools=array(map(_definition, tools)) if tools else None,
+        messages=array(_messages(ask)),
     )
 
 
-def _definition(name: bytes, description: Pieces) -> Pieces:
-    head = b'{"type":"function","function":{"name":"%s","description":"' % name
-    return head, *description, b'","parameters":%s}}' % TOOL_SCHEMA
+def _definition(tool: Function) -> Pieces:
+    head = b'{"type":"function","function":{"name":"%s","description":"' % tool.name
+    strict = b',"strict":true' * tool.strict
+    return head, *tool.description, b'","parameters":%s%s}}' % (tool.schema, strict)
+
+
+def _messages(ask: Ask) -> Iterator[Pieces]:
+    """A task's reply is one message, with its text and all of its calls."""
+    groups: list[list[Said]] = []
+    for said in ask.dialogue():
+        if ask.called and said.kind == "call" and groups and groups[-1][0].kind in _REPLY:
+            groups[-1].append(said)
+        else:
+            groups.append([said])
+    for group in groups:
+        has_calls = group[-1].kind == "call"
+        yield _calls(group, ask.reasoning_field) if has_calls else _message(group[0], ask)
 
 
 def _message(said: Said, ask: Ask) -> Pieces:
-    if said.kind == "call":
-        return _call(said, ask.reasoning_field)
     if said.kind == "result":
         head = b'{"role":"tool","tool_call_id":"%s","content":' % said.call_id
         if ask.marks_results_outside:
@@ -45,9 +58,20 @@ def _message(said: Said, ask: Ask) -> Pieces:
     return head + b'"', *said.text, b'"}'
 
 
-def _call(said: Said, reasoning_field: str | None) -> Pieces:
+def _calls(reply: Sequence[Said], reasoning_field: str | None) -> Pieces:
     reasoning = _BLANK_REASONING if reasoning_field == "reasoning_content" else b""
     signature = _NO_SIGNATURE if reasoning_field == "thought_signature" else b""
-    head = b'{"role":"assistant","content":null,%s"tool_calls":[{%s' % (reasoning, signature)
-    call = b'"id":"%s","type":"function","function":{"name":"%s",' % (said.call_id, said.tool)
-    return head + call + b'"arguments":', *said.quoted_arguments, b"}}]}"
+    content = (b'"', *reply[0].text, b'"') if reply[0].kind == "assistant" else (b"null",)
+    calls = array(_call(said, signature) for said in reply if said.kind == "call")
+    return (
+        b'{"role":"assistant","content":',
+        *content,
+        b',%s"tool_calls":' % reasoning,
+        *calls,
+        b"}",
+    )
+
+
+def _call(said: Said, signature: bytes) -> Pieces:
+    head = b'{%s"id":"%s","type":"function",' % (signature, said.call_id)
+    return head + b'"function":{"name":"%s","arguments":' % said.tool, *said.quoted_arguments, b"}}"

@@ -2,20 +2,21 @@
 
 import itertools
 
-from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
+from abreast.wire.ask import Ask, Body, Function, Pieces, Said, array, body_of
 
 _ROLES = {"user": b"user", "result": b"user", "assistant": b"assistant", "call": b"assistant"}
 
 
 def request_body(ask: Ask) -> Body:
     """Return a request in which each message is a block, and adjacent ones share a role's turn."""
-    tools, blocks = ask.tools(), [said for said in ask.dialogue() if said.text]
+    tools = ask.tools()
+    blocks = [s for s in ask.dialogue() if s.text or (ask.called and s.kind == "result")]
     system = [said for said in blocks if said.kind == "system"]
     dialogue = (said for said in blocks if said.kind != "system")
     turns = itertools.groupby(dialogue, key=lambda said: _ROLES[said.kind])
     return body_of(
         {"stream": ask.stream, **ask.fields},
-        tools=array(_definition(*tool) for tool in tools) if tools else None,
+        tools=array(map(_definition, tools)) if tools else None,
         system=array(map(_block, system)) if system else None,
         messages=array(
             (b'{"role":"%s","content":' % role, *array(map(_block, turn)), b"}")
@@ -24,15 +25,16 @@ def request_body(ask: Ask) -> Body:
     )
 
 
-def _definition(name: bytes, description: Pieces) -> Pieces:
-    head = b'{"name":"%s","description":"' % name
-    return head, *description, b'","input_schema":%s}' % TOOL_SCHEMA
+def _definition(tool: Function) -> Pieces:
+    head = b'{"name":"%s","description":"' % tool.name
+    strict = b',"strict":true' * tool.strict
+    return head, *tool.description, b'","input_schema":%s%s}' % (tool.schema, strict)
 
 
 def _block(said: Said) -> Pieces:
     if said.kind == "call":
         head = b'{"type":"tool_use","id":"%s","name":"%s",' % (said.call_id, said.tool)
-        return head, b'"input":{"input":"', *said.text, b'"}}'
+        return head, b'"input":', *said.arguments, b"}"
     if said.kind == "result":
         head = b'{"type":"tool_result","tool_use_id":"%s","content":"' % said.call_id
     else:

@@ -1,6 +1,6 @@
 """OpenAI Responses: the request body."""
 
-from abreast.wire.ask import TOOL_SCHEMA, Ask, Body, Pieces, Said, array, body_of
+from abreast.wire.ask import Ask, Body, Function, Pieces, Said, array, body_of
 
 _HEADS = {
     kind: b'{"type":"message","role":"%s","content":' % role
@@ -16,15 +16,16 @@ def request_body(ask: Ask) -> Body:
     items = (said for said in ask.dialogue() if ask.marker or said.kind != "system")
     return body_of(
         {"stream": ask.stream, "store": False, **ask.fields},
-        tools=array(_definition(*tool) for tool in tools) if tools else None,
+        tools=array(map(_definition, tools)) if tools else None,
         instructions=(b'"', *lines, b'"') if system else None,
         input=array(_item(said, ask) for said in items),
     )
 
 
-def _definition(name: bytes, description: Pieces) -> Pieces:
-    head = b'{"type":"function","name":"%s","description":"' % name
-    return head, *description, b'","parameters":%s,"strict":false}' % TOOL_SCHEMA
+def _definition(tool: Function) -> Pieces:
+    head = b'{"type":"function","name":"%s","description":"' % tool.name
+    strict = b"true" if tool.strict else b"false"
+    return head, *tool.description, b'","parameters":%s,"strict":%s}' % (tool.schema, strict)
 
 
 def _item(said: Said, ask: Ask) -> Pieces:

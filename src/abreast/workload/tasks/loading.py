@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,11 +19,23 @@ from abreast.records import Dataset, RoundKey
 from abreast.workload.builtin import BUILTIN_PREFIX, builtin_questions
 from abreast.workload.echoes import Quotes, without_generated_text
 from abreast.workload.protocol import Share
-from abreast.workload.tasks.model import Question, Remarks, Task, TaskSet, check_template, render
+from abreast.workload.tasks.graders import reads_box
+from abreast.workload.tasks.model import (
+    CHOICE_PROMPT,
+    EXACT_PROMPT,
+    Question,
+    Remarks,
+    Task,
+    TaskSet,
+    check_template,
+    render,
+)
 from abreast.workload.tasks.reading import read_questions
 from abreast.workload.tasks.sources import subject_name, task_files
 from abreast.workload.tasks.table import check_settings
 from abreast.workload.text import Vocabulary
+
+_EXCERPT_CHARACTERS = 2000  # of a question, where a run keeps it
 
 
 def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: int) -> TaskSet:
@@ -31,7 +44,7 @@ def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: i
     remarks = Remarks()
     notes, left_out = remarks.notes, remarks.left_out
     if isinstance(source, str) and source.startswith(BUILTIN_PREFIX):
-        questions = builtin_questions(source)
+        questions = [q._replace(named_grader=workload.grader) for q in builtin_questions(source)]
     else:
         files = task_files(source if isinstance(source, Fetched) else Path(source), notes)
         questions = [each for file in files for each in read_questions(file, workload, remarks)]
@@ -44,22 +57,31 @@ def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: i
         rows = left_out.total() + len(usable)
         notes.insert(0, f"Rows left out: {left_out.total():,} of {rows:,} ({reasons}).")
     if remarks.unused:
-        notes.append(f"Columns that are not used: {first_few(sorted(remarks.unused))}.")
-    if exact := sum(not question.options for question in usable.values()):
+        notes.append(f"Columns that are not used: {first_few(sorted(remarks.unused), 20)}.")
+    if exact := sum(q.grader == "exact" and not q.options for q in usable.values()):
         notes.append(f"Questions without options, whose answers must be exact: {exact:,}.")
     pool = _narrowed(usable, workload.subjects)
     if workload.limit and workload.limit > len(pool):
         notes.append(f"`limit` is {workload.limit:,}, but the tasks number only {len(pool):,}.")
+    answers = (
+        {re.sub(r"[.,\s]", "", a) for a in (q.answer, *q.other_answers)} for q in pool.values()
+    )
+    if several := sum(len(each) > 1 for each in answers):
+        notes.append(f"Questions with several answers, of which any one is right: {several:,}.")
+    has_boxes = any(reads_box(question.grader) for question in pool.values())
     if workload.prompt is not None:
         check_template(workload.prompt, has_options=any(q.options for q in pool.values()))
-        if "\\boxed" not in workload.prompt:
+        if has_boxes and "\\boxed" not in workload.prompt:
             notes.append("The prompt does not ask for \\boxed{}, and only boxed answers score.")
     ids = sample({id_: question.subject for id_, question in pool.items()}, workload.limit, seed)
     return TaskSet(
-        tasks=[_task(id_, pool[id_], workload.prompt) for id_ in ids],
+        tasks=[
+            pool[id_].as_task(id_, _template(pool[id_], workload.prompt, has_boxes)) for id_ in ids
+        ],
         sha256=_digest(usable.values()),
         notes=notes,
         left_out=dict(sorted(left_out.items())),
+        places={id_: pool[id_].place for id_ in sorted(ids) if pool[id_].place},
     )
 
 
@@ -68,14 +90,18 @@ def _distinct(questions: list[Question], left_out: Counter[str]) -> dict[str, Qu
     copies: dict[str, list[Question]] = {}
     for question in questions:
         # An id tells nothing of the answer, as run folders are published.
-        id_ = _sha256([question.text, question.options])[:16]
+        id_ = _sha256([question.text, question.options, *_stated(question, "messages", "tools")])[
+            :16
+        ]
         copies.setdefault(id_, []).append(question)
     usable = {}
     for id_, same in copies.items():
-        if len({question.answer for question in same}) > 1:
+        if len({_digested(question._replace(subject="")) for question in same}) > 1:
             left_out["conflicting_answers"] += len(same)
             continue
-        usable[id_] = min(same)  # the first subject by name, in whichever order they came
+        usable[id_] = min(
+            same, key=lambda question: question.subject
+        )  # in whichever order they came
         if len(same) > 1:
             left_out["duplicate"] += len(same) - 1
     return usable
@@ -90,23 +116,41 @@ def _narrowed(usable: dict[str, Question], subjects: Sequence[str]) -> dict[str,
 
 
 def _digest(questions: Iterable[Question]) -> str:
-    ordered = sorted(questions)
+    ordered = sorted(questions, key=lambda question: question[:6])
     # A lone subject is usually the file's name, and decides nothing about what is asked.
     if len({question.subject for question in ordered}) == 1:
         ordered = [question._replace(subject="") for question in ordered]
-    return _sha256(ordered)
+    return _sha256(list(map(_digested, ordered)))
+
+
+def _digested(question: Question) -> tuple[object, ...]:
+    if question.grader == question._replace(named_grader=None).grader:
+        question = question._replace(named_grader=None)
+    return *question[:4], *_stated(question._replace(place=""), *Question._field_defaults)
+
+
+def _stated(question: Question, *fields: str) -> list[tuple[str, object]]:
+    """Leave out the empty fields, so that a new one changes no earlier id or digest."""
+    return [(name, value) for name in fields if (value := getattr(question, name))]
 
 
 def _sha256(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()
 
 
-def _task(id_: str, question: Question, template: str | None) -> Task:
-    text, options, answer, subject = question
-    prompt = render(template, text, options, subject)
-    return Task(
-        id=id_, subject=subject, question=text, options=options, answer=answer, prompt=prompt
-    )
+def _template(question: Question, own: str | None, has_boxes: bool) -> str | None:
+    """Ask for a box only where one is read, and the conversation does not ask for it itself."""
+    if not reads_box(question.grader):
+        return None if has_boxes and "\\boxed" in (own or "") else own
+    asking = (message.content for message in question.messages if message.role != "tool")
+    if own or any("\\boxed" in text for text in asking):
+        return own
+    return CHOICE_PROMPT if question.options else EXACT_PROMPT
+
+
+def _excerpt(task: Task) -> str:
+    text, half = render("{problem}", task.question, task.options, ""), _EXCERPT_CHARACTERS // 2
+    return text if len(text) <= _EXCERPT_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
 
 
 def sample(subject_of: Mapping[str, str], limit: int | None, seed: int) -> list[str]:
@@ -144,6 +188,7 @@ class Questions:
 
     def describe(self) -> Dataset:
         """Return what the receipt says about the tasks."""
+        kept = self.tasks.tasks if self._recipe.workload.keep_replies else []
         return Dataset(
             source=self._address,
             sha256=self.tasks.sha256,
@@ -151,6 +196,8 @@ class Questions:
             tasks=self.tasks.ids_by_subject(),
             chance_reward=fmean(1 / len(t.options) if t.options else 0 for t in self.tasks.tasks),
             notes=self.tasks.notes,
+            places=self.tasks.places,
+            questions={task.id: _excerpt(task) for task in kept},
         )
 
     def share(self, key: RoundKey, salt: str, worker: int = 0, workers: int = 1) -> TaskShare:

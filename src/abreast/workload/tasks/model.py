@@ -24,6 +24,8 @@ EXACT_PROMPT = (
 # Only these are filled, so all other braces stay text.
 _BLANK = re.compile(r"(?<!\\boxed)\{(problem|question|options|subject)\}")
 
+Role = Literal["system", "user", "assistant", "tool"]
+
 
 class Call(NamedTuple):
     """A call of a tool."""
@@ -36,7 +38,7 @@ class Call(NamedTuple):
 class Message(NamedTuple):
     """One message of a conversation, the same for every API."""
 
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     content: str
     calls: tuple[Call, ...] = ()  # an assistant's
     call_id: str = ""  # of the call that a tool's message answers
@@ -58,6 +60,45 @@ class Question(NamedTuple):
     options: tuple[str, ...]  # none for an exact answer
     answer: str  # a capital letter, or the exact answer
     subject: str
+    # The rest are as in `Task`. `messages` has `text` as the user's last one.
+    messages: tuple[Message, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    calls: tuple[Call, ...] = ()
+    other_answers: tuple[str, ...] = ()
+    rubric: str = ""
+    metadata: tuple[tuple[str, str], ...] = ()
+    named_grader: str | None = None
+    place: str = ""  # its file and line, which no digest covers
+
+    @property
+    def grader(self) -> str:
+        """The name of the grader of its replies."""
+        return self.named_grader or ("choice" if self.options else "exact")
+
+    def as_task(self, id_: str, template: str | None) -> "Task":
+        """Return it as it is asked. Without a template, that is as it was written."""
+        asked = render(template or "{problem}", self.text, self.options, self.subject)
+        messages = list(self.messages or [Message("user", self.text)])
+        last = max(index for index, message in enumerate(messages) if message.role == "user")
+        messages[last] = Message("user", asked)
+        texts = [text for tool in self.tools for text in tool[:3]]
+        for message in messages:
+            texts += (message.content, *(call.arguments for call in message.calls))
+        return Task(
+            id=id_,
+            subject=self.subject,
+            question=self.text,
+            options=self.options,
+            answer=self.answer,
+            prompt="\n".join(texts),
+            messages=tuple(messages) if self.messages or self.tools else (),
+            tools=self.tools,
+            calls=self.calls,
+            other_answers=self.other_answers,
+            rubric=self.rubric,
+            metadata=dict(self.metadata),
+            named_grader=self.named_grader,
+        )
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -112,6 +153,7 @@ class TaskSet(Struct, frozen=True, kw_only=True):
     sha256: str  # of all usable questions, before `subjects` and `limit`
     notes: list[str]  # on the rows that were left out
     left_out: dict[str, int] = {}  # those rows, by reason
+    places: dict[str, str] = {}  # each task's file and line, by its id
 
     def of_round(self, round_: int, rounds: int) -> list[Task]:
         """Return a round's share of the tasks."""

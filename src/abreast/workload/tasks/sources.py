@@ -16,7 +16,17 @@ MMLU_REDUX = "mmlu-redux"
 _MMLU_REDUX_ADDRESS = "hf://datasets/edinburgh-dawg/mmlu-redux-2.0"
 _MMLU_REDUX_COMMIT = "372ea425445d51e1ba1188c56e5e893f8138621f"
 
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".feather")
+_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".parquet",
+    ".arrow",
+    ".feather",
+)
 # What the `datasets` library saves beside its tables.
 _BOOKKEEPING = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _SHARD = re.compile(r"[-_]\d{5}(?:-of-\d{5}.*)?$|^\d{4,5}$")
@@ -29,6 +39,7 @@ class TaskFile(NamedTuple):
 
     path: Path
     subject: str
+    name: str  # below the folder of tasks
 
 
 def hub_address(tasks: str) -> str | None:
@@ -49,7 +60,7 @@ def task_files(source: Path | Fetched, notes: list[str]) -> list[TaskFile]:
     path = source.path if isinstance(source, Fetched) else source
     whole = Path(os.path.abspath(path))  # noqa: PTH100, as `resolve` would follow a cache's links
     if not os.path.isdir(path):  # noqa: PTH112, as `is_dir` raises on an unreadable parent
-        return [TaskFile(path, _subject(PurePath(path.name), whole.parent.name))]
+        return [TaskFile(path, _subject(PurePath(path.name), whole.parent.name), path.name)]
     files = source.files if isinstance(source, Fetched) else _walk(path)
     names = sorted(PurePath(file.relative_to(path)) for file in files)
     tables = names if isinstance(source, Fetched) else _tables(names)  # chosen before the download
@@ -60,7 +71,7 @@ def task_files(source: Path | Fetched, notes: list[str]) -> list[TaskFile]:
         raise InputError(problem, place=str(path), fix=fix)
     if others:
         notes.append(f"Files not read, being no tables or of another split: {first_few(others)}.")
-    return [TaskFile(path / table, _subject(table, whole.name)) for table in tables]
+    return [TaskFile(path / table, _subject(table, whole.name), str(table)) for table in tables]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
