@@ -107,6 +107,6 @@ def test_rollouts_start_without_waiting_for_any_reply(tmp_path):
     with providing(answer) as provider:
         urls = {name: provider.url(name) for name in "ab"}
         run = run_here(write_recipe(tmp_path, urls, workload=workload, load=load))
-    assert run.point("b")["coverage"]["completed"] == 6
+    assert len(run.records(arm="b", stream="task", ok=True)) == 6
     assert schedule(run, "a") == schedule(run, "b")
     assert 0 < max(start[3] for start in schedule(run, "a")) < 0.2

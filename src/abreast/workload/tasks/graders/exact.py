@@ -36,12 +36,13 @@ _RESPELLINGS = [
         (r"\\\\(?:\[\w{1,6}\])?", "\0"),  # a matrix's line break, which escapes nothing
         (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle)(?![a-zA-Z])|\\[,!()\[\]]", ""),
         (r"\\[ ;:]|\\q?quad(?![a-zA-Z])", " "),
+        (r"\{,\}", ","),
         (r"\\([$%&#_])", r"\1"),
         *[(rf"\\(?:{_FONTS}) ?\{{([^{{}}]*)\}}", r"\1")] * 2,  # one may hold another
         (r"\\[dtc](frac|binom)", r"\\\1"),
+        (r"\\frac ?(\d) (\d)", r"\\frac\1\2"),
         (r"\\([lgn]e)q(?:slant)?(?![a-zA-Z])", r"\\\1"),
         (r"\^ ?(?:\\circ|\{\\circ\})|\\degree", "°"),
-        (r"\{,\}", ","),
     )
 ]
 # A space counts only between two letters of words, or between two digits.

@@ -1,7 +1,10 @@
 """`math`: a box whose value is the key's, according to Math-Verify."""
 
+import contextlib
 import functools
 from importlib.util import find_spec
+from math import log10
+from typing import Any
 
 from abreast.errors import InputError
 from abreast.workload.tasks.graders import exact
@@ -27,7 +30,14 @@ def is_equal(answer: str, *keys: str) -> bool:
     # The library's own time limits would turn "could not tell" into "wrong".
     read = functools.partial(parse, extraction_config=[LatexExtractionConfig()], parsing_timeout=0)
     given, *wanted = (read(f"\\boxed{{{text.strip('$')}}}") for text in (answer, *keys))
-    return any(verify(key, given, timeout_seconds=0) for key in wanted)
+    return any(verify(key, given, _decimals(key), timeout_seconds=0) for key in wanted)
+
+
+def _decimals(key: list[Any]) -> int:
+    """The library rounds to six decimals, which would make all very small numbers equal."""
+    with contextlib.suppress(IndexError, TypeError, ValueError, OverflowError):
+        return 6 + max(0, int(-log10(abs(float(key[0])))))
+    return 6
 
 
 def _check(task: Task) -> None:

@@ -19,8 +19,9 @@ _ENDINGS = (
     r"<\|channel\|>final<\|message\|>",
     r"<channel\|>",
 )
+_ENDING = f"(?:{'|'.join(_ENDINGS)})"
 # A mark in backticks is one that the reply talks about.
-_MARK = re.compile(f"(?<!`)({'|'.join(_OPENINGS)})|(?:{'|'.join(_ENDINGS)})(?!`(?!``))", re.I)
+_MARK = re.compile(f"(?<!`)({'|'.join(_OPENINGS)})|(?<!`){_ENDING}|{_ENDING}(?!`)", re.I)
 
 
 def without_thinking(reply: str) -> str:
