@@ -70,14 +70,14 @@ def with_months(arms: list[ArmView], run: StoredRun) -> list[ArmView]:
 
 def added_a_month(arm: Sequence[ArmView], baseline: Sequence[ArmView], run: StoredRun) -> Estimate:
     """Return what an arm adds to a month's bill, over one rung or several."""
-    costs, rounds = [], list[Floats]()
+    costs, rounds = [], []
     for own, base in zip(arm, baseline, strict=True):
         if own.sample and base.sample and (pairs := pair(base.sample, own.sample)):
             ours, theirs = _cost(own, pairs.arm, base, run), _cost(base, pairs.baseline, base, run)
             if not (ours and theirs):
                 return Estimate()
             costs.append((ours, theirs))
-            rounds.append(pairs.arm.round + len(rounds) * run.recipe.load.rounds)
+            rounds.append(pairs.arm.round)  # shared by the rungs, whose difference is no chance
     if not costs:
         return Estimate()
     ours, theirs = (

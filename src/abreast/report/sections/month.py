@@ -105,6 +105,8 @@ def _basis(month: Month, summary: Summary) -> Iterator[str]:
             f"and hold {percent(month.left_out_input_share)} of the input"
         )
     yield f"{words}."
+    if summary.receipt and summary.receipt.dataset.startswith("builtin:"):
+        yield "They are made-up ones: yours may cost far more or less."
     if month.is_distilled:
         yield "These traces are distilled, so real sessions cost many times as much."
     elif month.scale > 1:
