@@ -1,19 +1,30 @@
-"""Check every gateway that abreast knows by name, and write one report with their matrix.
+"""Check every gateway that abreast knows by name, and write one report of them all.
 
-    uv run benchmarks/gateway_matrix.py FOLDER [NAME ...] [--api API ...]
+    uv run benchmarks/gateway_matrix.py FOLDER [NAME ...] [--allow-exposed]
 
-`report.md` has the tables of docs/gateway-matrix.md, and `check.json` each failure's curl line.
+Each is checked as `abreast check NAME` does, and again for each other API that it can be set up to
+send. docs/gateway-matrix.md sums up FOLDER/report.md, which has each failure's curl line.
 """
 
 import argparse
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 import abreast
 from abreast.conformance.check_report import write_report
-from abreast.recipe.gateways import shipped
+from abreast.recipe.gateways import read_gateway, shipped
+
+
+def set_ups(names: list[str]) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield a label, a gateway and its `--api` for each check."""
+    for name in names:
+        facts = read_gateway(name, Path.cwd(), ("names",)).facts
+        yield facts.name, name, []
+        for api in list(facts.upstreams)[1:]:
+            yield f"{facts.name}-to-{api}", name, [api]
 
 
 def main() -> int:
@@ -21,19 +32,21 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=shipped(), help="names or files")
-    parser.add_argument("--api", action="append", default=[], help="as for `abreast check`")
-    options, reports = parser.parse_args(), []
-    for name in options.names:
+    parser.add_argument("--allow-exposed", action="store_true", help="as for `abreast check`")
+    options, reports, gateways = parser.parse_intermixed_args(), [], []
+    for label, name, apis in (wanted := list(set_ups(options.names))):
+        out, exposed = options.folder / label, options.allow_exposed
         try:
-            out = options.folder / Path(name).stem
-            reports.append(abreast.check(name, apis=options.api, out=out, say=print))
+            report = abreast.check(name, apis=apis, allow_exposed=exposed, out=out, say=print)
         except abreast.InputError as error:
-            print(f"{name} was not checked: {error}", file=sys.stderr)
+            print(f"{label} was not checked: {error}", file=sys.stderr)
+        else:
+            reports.append(report)
+            gateways.append(replace(report.gateways[0], name=label))
     if reports:
         worst = min(reports, key=lambda one: ("fail", "incomplete", "pass").index(one.verdict))
-        gateways = [gateway for report in reports for gateway in report.gateways]
         write_report(options.folder, replace(worst, gateways=gateways))
-    return int(len(reports) < len(options.names))
+    return int(len(reports) < len(wanted))
 
 
 if __name__ == "__main__":

@@ -153,7 +153,7 @@ REQUEST_FAULTS = {
     "request.prompt": Fault(
         request=lambda body: [
             part.update(text=part["text"].strip())
-            for part in objects(turns(body))
+            for part in objects([turn for turn in turns(body) if not is_result(turn)])
             if "text" in part
         ]
     ),
@@ -161,7 +161,7 @@ REQUEST_FAULTS = {
         request=lambda body: [
             part.update(content=part["content"][:1])
             for part in turns(body)
-            if "image/png" in json.dumps(part)
+            if "image/png" in json.dumps(part) and not is_result(part)
         ]
     ),
     "request.reasoning_history": Fault(

@@ -95,8 +95,16 @@ def test_what_a_name_cannot_take_is_refused_before_any_start(file):
     with pytest.raises(InputError, match=r"no gateway `ngnix`\. Did you mean `nginx`"):
         abreast.check("ngnix")
     file.write_text(f"exposed = true\n{ROUTER}")
-    with pytest.raises(InputError, match="listens beyond loopback"):
+    with pytest.raises(InputError, match=r"listens beyond loopback.*--allow-exposed"):
         abreast.check(file)
+    with pytest.raises(InputError, match="--allow-exposed: this goes with a gateway's name"):
+        abreast.check("http://127.0.0.1:9", model="m", allow_exposed=True)
+
+
+def test_one_that_is_declared_exposed_is_checked_when_that_is_allowed(file):
+    file.write_text(f"exposed = true\n{ROUTER}")
+    report = abreast.check(file, only=["request.top_p"], apis=["chat"], allow_exposed=True)
+    assert report.verdict == "pass"
 
 
 @pytest.mark.parametrize(

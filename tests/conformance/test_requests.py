@@ -46,6 +46,14 @@ def test_the_harmless_rewrites_pass():
     assert found("chat", sent, "chat", arrived) == []
 
 
+def test_earlier_reasoning_may_go_by_either_of_its_names():
+    sent, arrived = (
+        {"messages": [{"role": "assistant", name: "Hm."}]}
+        for name in ("reasoning_content", "reasoning")
+    )
+    assert found("chat", sent, "chat", arrived) == []
+
+
 def test_in_a_schema_a_null_and_the_order_of_properties_count():
     def body(**properties):
         return {"tools": [{"input_schema": {"properties": properties}}]}

@@ -83,6 +83,8 @@ class Gateway:
         if has("wants a key"):
             words = f"<b>bad key</b> {request.headers.get('authorization')}"
             return web.json_response({"error": words}, status=401)
+        if has("tokenizes"):
+            (await self._client.post(f"{route.upstream}/tokenize", data=raw)).release()
         if has("own model") or (has("shares the load") and route.requests > 3):
             return web.json_response({"choices": [{"message": {"content": "Paid for."}}]})
         if has("limits bodies") and len(raw) > 100_000:
@@ -142,7 +144,9 @@ class Gateway:
         if has("falls back"):
             return web.json_response({"choices": [{"message": {"content": "Paid for."}}]})
         status = 200 if has("errors as 200") and status == 500 else status
-        return web.json_response(await answer.json(), status=status, headers=headers)
+        status = 500 if has("400 as 500") and status == 400 else status
+        error = {"error": "Provider error"} if has("own error words") else await answer.json()
+        return web.json_response(error, status=status, headers=headers)
 
     async def _stream(self, request, answer, fault, api, target):
         has = fault.switches.__contains__
@@ -153,6 +157,10 @@ class Gateway:
         await response.prepare(request)
         if fault.stream:
             await response.write(fault.stream(await answer.read()))
+            return response
+        if has("decodes each read"):
+            async for data in answer.content.iter_any():
+                await response.write(data.decode(errors="replace").encode())
             return response
         await asyncio.sleep(0.3 if has("slow streams") else 0)
         events = _events(answer, fault, api)

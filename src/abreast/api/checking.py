@@ -29,6 +29,7 @@ def check(
     upstream_port: int | None = None,
     upstream_host: str = "127.0.0.1",
     wait_s: float = 20.0,
+    allow_exposed: bool = False,
     out: str | Path | None = None,
     say: Say = lambda _: None,
 ) -> CheckReport:
@@ -36,15 +37,20 @@ def check(
 
     `target` is a gateway's name or file, a check recipe, or the URL of a gateway that sends `model`
     to the scripted upstream at `upstream_port`. `gateways` picks some of a recipe's by name. `only`
-    and `waive` take names of checks, or globs. A failed check is a result; an unreachable gateway
-    is an `InputError`.
+    and `waive` take names of checks, or globs. `allow_exposed` lets a named gateway listen beyond
+    loopback. A failed check is a result; an unreachable gateway is an `InputError`.
     """
     refuse_running_loop("check")
     with settings.naming_flags():
         settings.check_patterns(only, ("only",))
         settings.check_patterns(waive, ("waive",))
         recipe, source = settings.load(
-            target, apis, model=model, api_key_env=api_key_env, max_added_ms=max_added_ms
+            target,
+            apis,
+            allow_exposed,
+            model=model,
+            api_key_env=api_key_env,
+            max_added_ms=max_added_ms,
         )
         chosen = settings.choose(recipe, gateways, apis)
     folder = None if out is None else claim_folder(Path(out))
@@ -68,6 +74,7 @@ def serve_check_upstream(
     gateways: Sequence[str] = (),
     upstream_port: int | None = None,
     upstream_host: str = "127.0.0.1",
+    allow_exposed: bool = False,
     say: Say = lambda _: None,
     show: Say = print,
 ) -> None:
@@ -82,7 +89,7 @@ def serve_check_upstream(
     chosen: list[settings.Gateway] = []
     if recipe is not None:
         with settings.naming_flags():
-            loaded, source = settings.load(Path(recipe), apis)
+            loaded, source = settings.load(Path(recipe), apis, allow_exposed)
             chosen = settings.choose(loaded, gateways, ())
     with source.locating_errors():
         rig = CheckRig(loaded, chosen, source, (upstream_host, upstream_port), gateway_of, say)

@@ -56,6 +56,9 @@ def check(
         float | None,
         typer.Option(help="The latency allowed up to 1 MB, and for each MB. Default: 250."),
     ] = None,
+    allow_exposed: Annotated[
+        bool, typer.Option("--allow-exposed", help="Start a gateway that listens beyond loopback.")
+    ] = False,
     serve: Annotated[
         bool,
         typer.Option(
@@ -85,6 +88,7 @@ def check(
             gateways=gateways or (),
             upstream_port=upstream_port,
             upstream_host=upstream_host,
+            allow_exposed=allow_exposed,
             say=complain,
             show=lambda line: emit(f"{printable_json(line.encode())}\n".encode()),
         )
@@ -104,6 +108,7 @@ def check(
         upstream_port=upstream_port,
         upstream_host=upstream_host,
         wait_s=wait,
+        allow_exposed=allow_exposed,
         out=out,
         say=complain,
     )

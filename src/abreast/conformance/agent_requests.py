@@ -1,7 +1,7 @@
 """A coding agent's request in each API, with each part tagged as one of the `features`."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from abreast.conformance.changes import Path
@@ -29,6 +29,19 @@ _PIXEL = (
 )
 _PIXEL_URL = f"data:image/png;base64,{_PIXEL}"
 _BUDGET = 1024  # the least that Anthropic takes
+
+# Past the sizes at which gateways cut or compress, with text that they mask or normalise.
+_LOG = "".join(
+    f"2026-01-05 09:00:{n % 60:02} INFO step {n} passed for dev@example.org in cafe\u0301.py\r\n"
+    for n in range(120)
+)
+_LISTING = Tagged("long_result", _LOG, _LISTED)
+_RULES = "Edit a file.\n- Read it first."
+_CHATTER = [
+    Tagged("many_turns", {"role": role, "content": f"{words} {n}."})
+    for n in range(12)
+    for role, words in (("assistant", "Step"), ("user", "Go on from"))
+]
 
 _STRING = {"type": "string"}
 
@@ -74,7 +87,7 @@ def _mark(key: str, position: str) -> Json:
     return {key: Tagged(f"{key}.{position}", marker)}
 
 
-def _text(text: str, kind: str = "text") -> Json:
+def _text(text: str | Tagged, kind: str = "text") -> Json:
     return {"type": kind, "text": text}
 
 
@@ -82,10 +95,14 @@ def _tools(schema_key: str) -> tuple[Json, Json]:
     listing = {"name": _LIST, "description": "List a folder.", schema_key: _LIST_SCHEMA}
     editing = {
         "name": _EDIT,
-        "description": "Edit a file.\n- Read it first.",
+        "description": Tagged("long_description", _RULES + " Change little." * 150, _RULES),
         schema_key: _EDIT_SCHEMA,
     }
     return listing | _fields(strict=True), editing
+
+
+def _listing_arguments(write: Callable[[Json], Any] = compact) -> Tagged:
+    return Tagged("no_arguments", write({}), write(_LIST_ARGUMENTS))
 
 
 def _next_turn() -> list[Tagged]:
@@ -99,7 +116,8 @@ _LIMIT = Tagged(
     37,
     Tagged("effort", _ROOM_TO_THINK, Tagged("budget", _ROOM_TO_THINK, OUTPUT_LIMIT)),
 )
-_EVERY_API = _fields(temperature=0.375, top_p=0.625, ignore_eos=True, abreast_new_field={"n": 7919})
+# A temperature of 0 is what careless code takes for none.
+_EVERY_API = _fields(temperature=0, top_p=0.625, ignore_eos=True, abreast_new_field={"n": 7919})
 _OPENAI_APIS = _EVERY_API | {
     "parallel_tool_calls": Tagged("one_call", False),
     **_fields(prompt_cache_key="session-4217", prompt_cache_options={"mode": "explicit"}),
@@ -117,8 +135,8 @@ def _chat(upstream: Api) -> Json:
     def claude_mark(position: str) -> Json:
         return mark(position) if to_claude else {}
 
-    def call(id: str, name: str, arguments: Json) -> Json:
-        function = {"name": name, "arguments": compact(arguments)}
+    def call(id: str, name: str, arguments: str | Tagged) -> Json:
+        function = {"name": name, "arguments": arguments}
         return {"id": id, "type": "function", "function": function}
 
     listing, editing = ({"type": "function", "function": tool} for tool in _tools("parameters"))
@@ -130,11 +148,11 @@ def _chat(upstream: Api) -> Json:
         "content": Tagged("narration", _NARRATION, None),
         "reasoning_content": Tagged("reasoning", _THOUGHT),
         "tool_calls": [
-            call("call_1", _LIST, _LIST_ARGUMENTS) | signed | claude_mark("tool_call"),
-            Tagged("second_call", call("call_2", _EDIT, _EDIT_ARGUMENTS)),
+            call("call_1", _LIST, _listing_arguments()) | signed | claude_mark("tool_call"),
+            Tagged("second_call", call("call_2", _EDIT, compact(_EDIT_ARGUMENTS))),
         ],
     }
-    listed = [_text(_LISTED) | mark("tool_result")]
+    listed = [_text(_LISTING) | mark("tool_result")]
     foreign = {ANTHROPIC_MARKER: Tagged("anthropic_on_chat", {"type": "ephemeral"})}
     asking = [_text(_QUESTION) | mark("user"), Tagged("reminder", _text(_REMINDER) | foreign)]
     return {
@@ -147,6 +165,7 @@ def _chat(upstream: Api) -> Json:
             Tagged("turns", {"role": "assistant", "content": [_text(_REMARK) | mark("assistant")]}),
             Tagged("late_system", {"role": "system", "content": _LATE_SYSTEM}),
             Tagged("turns", {"role": "user", "content": asking}),
+            *_CHATTER,
             *_next_turn(),
         ],
         "tools": Tagged("tools", [listing | claude_mark("tool"), Tagged("edit_tool", editing)]),
@@ -165,14 +184,14 @@ def _chat(upstream: Api) -> Json:
 
 
 def _responses(_: Api) -> Json:
-    def text(words: str, position: str | None = None) -> Json:
+    def text(words: str | Tagged, position: str | None = None) -> Json:
         return _text(words, "input_text") | (_mark(OPENAI_MARKER, position) if position else {})
 
     def message(role: str, *content: Any) -> Json:
         return {"type": "message", "role": role, "content": list(content)}
 
-    def call(id: str, name: str, given: Json) -> Json:
-        return {"type": "function_call", "call_id": id, "name": name, "arguments": compact(given)}
+    def call(id: str, name: str, given: str | Tagged) -> Json:
+        return {"type": "function_call", "call_id": id, "name": name, "arguments": given}
 
     def output(id: str, content: Any) -> Json:
         return {"type": "function_call_output", "call_id": id, "output": content}
@@ -180,7 +199,8 @@ def _responses(_: Api) -> Json:
     listing, editing = ({"type": "function"} | tool for tool in _tools("parameters"))
     grammar = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
     patching = {"type": "custom", "name": "apply_patch", "format": grammar}
-    image = Tagged("image", {"type": "input_image", "image_url": _PIXEL_URL, "detail": "auto"})
+    pixel = {"type": "input_image", "image_url": _PIXEL_URL, "detail": "auto"}
+    image, screenshot = Tagged("image", pixel), Tagged("screenshot", pixel)
     reasoning = {
         "type": "reasoning",
         "id": "rs_1",
@@ -196,13 +216,14 @@ def _responses(_: Api) -> Json:
             message("user", text(OPENING, "lifetime"), image),
             Tagged("reasoning", reasoning),
             Tagged("narration", {"role": "assistant", "content": _NARRATION}),
-            Tagged("call", call("call_1", _LIST, _LIST_ARGUMENTS)),
-            Tagged("second_call", call("call_2", _EDIT, _EDIT_ARGUMENTS)),
-            Tagged("call", output("call_1", [text(_LISTED, "tool_result")])),
+            Tagged("call", call("call_1", _LIST, _listing_arguments())),
+            Tagged("second_call", call("call_2", _EDIT, compact(_EDIT_ARGUMENTS))),
+            Tagged("call", output("call_1", [text(_LISTING, "tool_result"), screenshot])),
             Tagged("second_call", output("call_2", _REFUSED)),
             Tagged("turns", remark),
             Tagged("late_system", message("developer", text(_LATE_SYSTEM))),
             Tagged("turns", asking),
+            *_CHATTER,
             *_next_turn(),
         ],
         "tools": Tagged(
@@ -228,7 +249,7 @@ def _responses(_: Api) -> Json:
 def _messages(_: Api) -> Json:
     mark = functools.partial(_mark, ANTHROPIC_MARKER)
 
-    def use(id: str, name: str, arguments: Json) -> Json:
+    def use(id: str, name: str, arguments: Json | Tagged) -> Json:
         return {"type": "tool_use", "id": id, "name": name, "input": arguments}
 
     def result(id: str, content: Any) -> Json:
@@ -237,16 +258,17 @@ def _messages(_: Api) -> Json:
     listing, editing = _tools("input_schema")
     system = [_text(_SYSTEM), Tagged("environment", _text(_ENVIRONMENT) | mark("system"))]
     source = {"type": "base64", "media_type": "image/png", "data": _PIXEL}
-    image = Tagged("image", {"type": "image", "source": source})
+    pixel = {"type": "image", "source": source}
+    image, screenshot = Tagged("image", pixel), Tagged("screenshot", pixel)
     calling = [
         Tagged("reasoning", {"type": "thinking", "thinking": _THOUGHT, "signature": _SIGNATURE}),
         Tagged("signature", {"type": "redacted_thinking", "data": _ENCRYPTED}),
         Tagged("narration", _text(_NARRATION)),
-        use("toolu_1", _LIST, _LIST_ARGUMENTS) | mark("tool_call"),
+        use("toolu_1", _LIST, _listing_arguments(dict)) | mark("tool_call"),
         Tagged("second_call", use("toolu_2", _EDIT, _EDIT_ARGUMENTS)),
     ]
     results = [
-        result("toolu_1", [_text(_LISTED)]) | mark("tool_result"),
+        result("toolu_1", [_text(_LISTING), screenshot]) | mark("tool_result"),
         Tagged("second_call", result("toolu_2", _REFUSED) | _fields(is_error=True)),
     ]
     asking = [_text(_QUESTION) | mark("user"), Tagged("reminder", _text(_REMINDER))]
@@ -260,6 +282,7 @@ def _messages(_: Api) -> Json:
             Tagged("call", {"role": "user", "content": results}),
             Tagged("turns", {"role": "assistant", "content": [_text(_REMARK) | mark("assistant")]}),
             Tagged("turns", {"role": "user", "content": asking}),
+            *_CHATTER,
             *_next_turn(),
         ],
         "tools": Tagged("tools", [listing | mark("tool"), Tagged("edit_tool", editing)]),

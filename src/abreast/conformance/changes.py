@@ -1,14 +1,21 @@
 """The structural difference of two JSON values: what was sent, and what arrived."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import accumulate, takewhile
 from typing import Any, Literal, NamedTuple
+
+from abreast.conformance.paths import compact
 
 Path = tuple[str | int, ...]
 Kind = Literal["missing", "added", "changed", "reordered"]
 
 _ALIKE = 0.5  # the share of its leaves by which an item is known again elsewhere in its list
+# Texts are cut only between these, since redaction comes later and would miss half a key.
+_WORD = re.compile(r"""[^\s",]+|.""", re.DOTALL)
+_WORDS_BEFORE, _LONGEST_EXCERPT = 6, 50
 
 
 class Change(NamedTuple):
@@ -27,6 +34,28 @@ def written(path: Path) -> str:
     """Write a path as in `messages[2].content`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return "".join(steps).removeprefix(".")
+
+
+def excerpts(*texts: str) -> list[str]:
+    """Shorten texts to where they first differ, or a single one to its start."""
+    split = [_WORD.findall(text) for text in texts]
+    shared = sum(1 for _ in takewhile(lambda at: len(set(at)) == 1, zip(*split, strict=False)))
+    is_long = len(texts) > 1 and max(map(len, texts)) > _LONGEST_EXCERPT
+    start, found = max(0, shared - _WORDS_BEFORE) if is_long else 0, []
+    for words in split:
+        lengths = accumulate(map(len, words[start:]))
+        end = start + 1 + sum(length < _LONGEST_EXCERPT for length in lengths)
+        end = max(end, shared + 1) if is_long else end
+        found.append("…" * (start > 0) + "".join(words[start:end]) + "…" * (end < len(words)))
+    return found
+
+
+def from_to(sent: Any, arrived: Any) -> str:
+    """Say in a few words how a value was changed."""
+    words = "was changed from {} to {}".format(*excerpts(compact(sent), compact(arrived)))
+    if "…" in words and isinstance(sent, str) and isinstance(arrived, str):
+        words += f" ({len(sent):,} characters became {len(arrived):,})"
+    return words
 
 
 def changes(

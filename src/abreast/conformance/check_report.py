@@ -139,10 +139,8 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
         return []
     heading, groups = Heading(f"Failures{suffix}"), _alike(failed)
     if with_evidence:
-        return [heading, *(_card(*group, open=group is groups[0]) for group in groups)]
-    lines: list[tuple[str, str]] = [
-        (Mark(_mark(checks[0]).outcome, label), _with_harm(checks[0])) for label, checks in groups
-    ]
+        return [heading, *(_card(group, open=group is groups[0]) for group in groups)]
+    lines = _lines(groups)
     if failed[0].waived or not failed[0].curl:
         return [heading, Items(lines)]
     hint = (
@@ -152,31 +150,47 @@ def _failures(gateway: GatewayResult, suffix: str, with_evidence: bool) -> Docum
     return [heading, Items(lines), _details(failed[0], open=True), Paragraph(hint, "quiet")]
 
 
-def _with_harm(check: CheckResult) -> str:
-    if not check.harm:
-        return check.reason
-    more = "; ".join(defect.problem for defect in check.defects[1:_MOST_IN_A_LINE])
-    return f"{check.reason.removesuffix('.')}{more and f' ({more})'}. {check.harm}"
+def _lines(groups: list[list[CheckResult]]) -> list[tuple[str, str]]:
+    """Give one line to the checks of a family that do the same harm on the same APIs."""
+    joined: dict[object, list[CheckResult]] = {}
+    for group in groups:
+        first = group[0]
+        key = _family(first), first.harm or first.reason, first.waived, *(c.api for c in group)
+        joined.setdefault(key, []).extend(group)
+    lines: list[tuple[str, str]] = []
+    for checks in joined.values():
+        words, harm = "; ".join(dict.fromkeys(map(_problems, checks))), checks[0].harm
+        words = f"{words.removesuffix('.')}. {harm}" if harm else words
+        lines.append((Mark(_mark(checks[0]).outcome, _label(checks)), words))
+    return lines
 
 
-def _alike(checks: list[CheckResult]) -> list[tuple[str, list[CheckResult]]]:
-    """Group the checks that came to the same on several APIs, and label each group."""
+def _problems(check: CheckResult) -> str:
+    shown = [defect.problem for defect in check.defects[:_MOST_IN_A_LINE]]
+    left = len(check.defects) - len(shown)
+    return "; ".join([*shown, *[f"and {left} more"] * (left > 0)]) or check.reason
+
+
+def _label(checks: list[CheckResult]) -> str:
+    names = ", ".join(dict.fromkeys(check.name for check in checks))
+    apis = ", ".join(dict.fromkeys(check.api for check in checks))
+    subject = f"{len(checks)} not carried out" if checks[0].obstructed else names
+    return f"{subject} ({apis})" + ", waived" * checks[0].waived
+
+
+def _alike(checks: list[CheckResult]) -> list[list[CheckResult]]:
+    """Group the checks that came to the same on several APIs."""
     groups: dict[tuple[str, str, bool], list[CheckResult]] = {}
     for check in checks:
         name = "" if check.obstructed else check.name
-        groups.setdefault((name, _with_harm(check), check.waived), []).append(check)
-    labelled = []
-    for (name, _, waived), group in groups.items():
-        apis = ", ".join(dict.fromkeys(check.api for check in group))
-        label = f"{name or f'{len(group)} not carried out'} ({apis})"
-        labelled.append((label + ", waived" * waived, group))
-    return labelled
+        groups.setdefault((name, _problems(check), check.waived), []).append(check)
+    return list(groups.values())
 
 
-def _card(label: str, checks: list[CheckResult], open: bool) -> Details:
+def _card(checks: list[CheckResult], open: bool) -> Details:
     first, *others = checks
     blocks = [*_details(first).blocks, *map(_details, others)]
-    return Details(f"{label}: {first.reason}", blocks, _mark(first), open)
+    return Details(f"{_label(checks)}: {first.reason}", blocks, _mark(first), open)
 
 
 def _details(check: CheckResult, *, open: bool = False) -> Details:

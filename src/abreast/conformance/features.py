@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from abreast.serving.neutral import Api
 
-ANTHROPIC_MARKER, OPENAI_MARKER = "cache_control", "prompt_cache_breakpoint"
+ANTHROPIC_MARKER, OPENAI_MARKER = MARKERS = ("cache_control", "prompt_cache_breakpoint")
 EVERYTHING = "request.everything"  # the check of whatever no other answers for
 
 # No provider takes all features at once: thinking excludes a temperature and a forced call, and
@@ -36,7 +36,7 @@ def _markers(position: str, words: str, request: str, *needs: str) -> dict[str, 
     check = f"cache.marker.{position}"
     return {
         f"{key}.{position}": Feature(check, f"`{key}` on {words}", (request,), needs)
-        for key in (ANTHROPIC_MARKER, OPENAI_MARKER)
+        for key in MARKERS
     }
 
 
@@ -67,10 +67,12 @@ FEATURES: dict[str, Feature] = {
     "late_system": Feature("request.prompt", "system message among its turns", (OLDER,), _TURNS),
     "phase": Feature("request.prompt", "`phase`", (REASONING,), _TURNS),
     "next_turn": Feature("request.prompt", "further turn", (), _TURNS),
+    "many_turns": Feature("request.prompt", "long history", (OLDER,), _TURNS),
     "image": Feature("request.images", "image", (SAMPLING,)),
     "tools": Feature("request.tools", "tool"),
     "strict": Feature("request.tools", "`strict`", needs=_TOOLS),
     "edit_tool": Feature("request.tools", "second tool", needs=_TOOLS),
+    "long_description": Feature("request.tools", "long description", (OLDER,), _EDIT),
     **_keywords("const", "enum", "anyOf", "oneOf", "$ref", "pattern", "minimum", "$schema"),
     "custom_tool": Feature(
         "request.tools", "free-text tool that its servers share", (REASONING,), _TOOLS
@@ -83,6 +85,9 @@ FEATURES: dict[str, Feature] = {
     "narration": Feature("request.tool_history", "text before a call", needs=_CALL),
     "second_call": Feature("request.tool_history", "parallel call", needs=(*_CALL, *_EDIT)),
     "is_error": Feature("request.tool_history", "`is_error`", needs=("second_call",)),
+    "no_arguments": Feature("request.tool_history", "call without arguments", (OLDER,), _CALL),
+    "long_result": Feature("request.tool_history", "long result", (OLDER,), _CALL),
+    "screenshot": Feature("request.images", "image in a tool's result", (REASONING,), _CALL),
     # Chat servers read `reasoning_content`. The other two APIs take only what they signed.
     "reasoning": Feature(_HISTORY, "place for another's reasoning", (REASONING,), _CALL, ("chat",)),
     "signature": Feature(

@@ -60,11 +60,14 @@ def _tidied(api: Api, value: Any) -> Any:
     kept: Json = {}
     for key, item in value.items():
         if key == "arguments" and isinstance(item, str):
-            kept[key] = {"json": parsed(item) or item}  # still told from an object, which is wrong
+            # Still told from an object, which is wrong.
+            kept[key] = {"json": read if isinstance(read := parsed(item), dict) else item}
         elif key in _VERBATIM or (key == "input" and "name" in value):
             kept[key] = item
         elif key in _TEXTS and isinstance(item, str) and item:
             kept[key] = [{"type": text_type(api, at(value, "role")), "text": item}]
+        elif key == "reasoning" and item and "role" in value and "reasoning_content" not in value:
+            kept["reasoning_content"] = item
         elif (key, item) == ("role", "developer") and api != "messages":
             kept[key] = "system"
         elif (tidy := _tidied(api, item)) not in _NOTHING and (key, tidy) not in _DEFAULTS[api]:

@@ -4,6 +4,10 @@ from fnmatch import fnmatchcase
 
 REFUSED = "An agent that sends it gets an error, and cannot work through this gateway."
 REPEATED = "The model works, and is paid, more than once for one turn."
+ADDED = "A field that the agent did not send may override the server's default, or be refused."
+OWN_MARKER = (
+    "The agent pays for cache writes that it did not ask for, and Anthropic refuses a fifth marker."
+)
 _SIGNATURE = "A provider that checks its earlier reasoning refuses the agent's next turn."
 _CACHING = "The prompt is not cached as the agent planned, so turns are slower and dearer."
 

@@ -8,10 +8,11 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 from abreast.conformance import strict_reader
+from abreast.conformance.harms import REFUSED
 from abreast.conformance.outgoing import SHOW_REPLY, Endpoint, Outgoing, Request
 from abreast.conformance.paths import compact
 from abreast.conformance.results import ConcludedError, Finding, ObstructedError
-from abreast.conformance.upstream import Arrival
+from abreast.conformance.upstream import SCRIPTS, Arrival
 from abreast.control import Stop
 from abreast.serving.dialects import DIALECTS
 from abreast.serving.neutral import Api
@@ -34,6 +35,7 @@ class Exchange:
     outgoing: Outgoing
     response: Response = field(default_factory=Response)
     arrivals: list[Arrival] = field(default_factory=list)
+    other_paths: list[str] = field(default_factory=list)  # that it was sent to, such as /tokenize
     arrived: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
     @functools.cached_property
@@ -70,7 +72,7 @@ class Exchange:
             return False
         if not self.arrivals:
             return True
-        fell_back = self.outgoing.request.script in ("server-error", "rate-limit")
+        fell_back = SCRIPTS[self.outgoing.request.script].status != 200
         return fell_back and bool(self.reading.text) and self.reading.error is None
 
     def request_evidence(self) -> Finding:
@@ -86,7 +88,7 @@ class Exchange:
             raise ObstructedError(f"the request never reached the upstream: {self.summary}")
         reason = f"the gateway refused the request itself, with HTTP {self.response.status}"
         sent, curl = self.outgoing.shown_body, self.outgoing.curl()
-        raise ConcludedError(Finding("fail", reason, sent, self.summary, curl))
+        raise ConcludedError(Finding("fail", reason, sent, self.summary, curl, harm=REFUSED))
 
     def need_success(self, evidence: Finding) -> None:
         """End the check with a failure unless a good reply reached the client as one."""
@@ -113,10 +115,14 @@ class Traffic:
 
     def take(self, arrival: Arrival) -> None:
         """Hand an arrival to the exchange that caused it."""
-        if exchange := self.awaited.get(arrival.nonce or ""):
-            exchange.arrivals.append(arrival)
-            if not exchange.arrived.done():
-                exchange.arrived.set_result(None)
+        if not (exchange := self.awaited.get(arrival.nonce or "")):
+            return
+        if arrival.api is None:
+            exchange.other_paths.append(arrival.path)
+            return
+        exchange.arrivals.append(arrival)
+        if not exchange.arrived.done():
+            exchange.arrived.set_result(None)
 
 
 class Probe:

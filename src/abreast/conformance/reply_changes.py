@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from abreast.conformance.changes import Change, changes, written
+from abreast.conformance.changes import Change, changes, from_to, written
 from abreast.conformance.paths import at, compact, list_at, parsed, text_at, walk
 from abreast.conformance.results import Defect
 from abreast.conformance.strict_reader import Reading, blocks_of, stop_of
@@ -259,7 +259,7 @@ def _defect(check: str, change: Change, reply: Json) -> Defect:
     elif kind == "reordered":
         fate = "arrived in another order"
     else:
-        fate = f"was changed from {compact(sent)} to {compact(arrived)}"
+        fate = from_to(sent, arrived)
     block = sent or arrived
     label = f" ({block_type})" if (block_type := text_at(block, "type")) else ""
     keys = {*path, *(block if isinstance(block, dict) else ())}

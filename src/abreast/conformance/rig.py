@@ -5,6 +5,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
+from operator import methodcaller
 from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
@@ -37,7 +38,12 @@ from abreast.services.service import ManagedService
 from abreast.serving.dialects import DIALECTS
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-_LONGEST_SHOWN_BODY = 4000
+_SHOWN_HEADERS = ("-beta", "anthropic-version")
+_LONGEST_SHOWN_BODY = 20_000  # bytes, which the largest of the agent's requests stays under
+_REWORDED = {
+    "the run's logs/ folder": "logs/, if you give --out",
+    "set allow_exposed = true on the arm": "pass --allow-exposed",
+}
 
 
 class RunningGateway(NamedTuple):
@@ -187,9 +193,9 @@ class CheckRig:
                 tell(arrival, left_after=arrival.pieces_sent)
 
         def on_arrival(arrival: Arrival) -> None:
-            betas = {name: text for name, text in arrival.headers.items() if name.endswith("-beta")}
+            judged = {n: text for n, text in arrival.headers.items() if n.endswith(_SHOWN_HEADERS)}
             body = arrival.body if arrival.size <= _LONGEST_SHOWN_BODY else None
-            tell(arrival, bytes=arrival.size, headers=betas, body=body)
+            tell(arrival, bytes=arrival.size, headers=judged, body=body)
             arrival.over.add_done_callback(lambda _: on_end(arrival))
 
         async with self.upstream(on_arrival) as url, contextlib.AsyncExitStack() as stack:
@@ -207,6 +213,6 @@ def raise_if_stopped(stop: Stop) -> None:
     """Raise the reason why a gateway's service ended, if it has."""
     if stop.reason:
         error = stop.error or InputError(stop.reason)
-        raise error.rewritten(
-            lambda words: words.replace("the run's logs/ folder", "logs/, if you give --out")
-        )
+        for run_words, check_words in _REWORDED.items():
+            error = error.rewritten(methodcaller("replace", run_words, check_words))
+        raise error

@@ -147,7 +147,8 @@ class _Run:
             exchange = await probe.send_once(Exchange(Outgoing(probe.endpoint, Request())))
             response = exchange.response
             is_down = response.failure is not None and response.failure[0] == "connect"
-            is_starting = not exchange.arrivals and (is_down or response.status in _STARTING)
+            has_forwarded = exchange.arrivals or exchange.other_paths
+            is_starting = not has_forwarded and (is_down or response.status in _STARTING)
             if not is_starting or (left_s := deadline - monotonic()) <= 0:
                 return exchange
             if not has_said:
@@ -158,7 +159,7 @@ class _Run:
 
     def _unserved(self, probe: Probe, exchange: Exchange) -> Finding:
         name, got = API_NAMES[probe.api], exchange.summary
-        if not exchange.arrivals and exchange.response.status in _NO_SUCH_ROUTE:
+        if not exchange.other_paths and exchange.response.status in _NO_SUCH_ROUTE:
             reason = f"the gateway does not serve {name} for this model: {got}"
             return Finding(reason=reason, obstructed=bool(self._gateway.apis))  # asked for by name
         reason = f"no {name} request reached the upstream's APIs: {got}"
@@ -236,8 +237,8 @@ def _not_reached(probe: Probe, exchange: Exchange, redact: Callable[[str], str])
     status, failure = exchange.response.status, exchange.response.failure
     upstream, got = probe.traffic.upstream_url, redact(exchange.summary)
     fix = f"Have the gateway send the model `{probe.endpoint.model}` to {upstream}, and only there."
-    if exchange.arrivals:
-        path = redact(exchange.arrivals[-1].path)
+    if exchange.other_paths and not exchange.answered_elsewhere:
+        path = redact(exchange.other_paths[-1])
         problem = f"the gateway asked the scripted upstream for {path}, which is none of its APIs"
     elif exchange.answered_elsewhere:
         problem = (

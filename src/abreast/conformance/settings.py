@@ -101,7 +101,7 @@ class CheckRecipe(Settings, frozen=True, kw_only=True):
 
 
 def load(
-    target: str | Path, apis: Sequence[str] = (), **given: object
+    target: str | Path, apis: Sequence[str] = (), allow_exposed: bool = False, **given: object
 ) -> tuple[CheckRecipe, RecipeFile]:
     """Read a check recipe, or make one of a gateway's name or file, or of a URL.
 
@@ -112,14 +112,17 @@ def load(
         for name in given.keys() - {"max_added_ms"}:
             raise SettingError((name,), "this goes with a URL", "The gateway's file sets it.")
         file = read_gateway(str(target), Path.cwd(), ("target",))
-        if file.facts.exposed:
-            problem = f"`{file.facts.name}` listens beyond loopback, so it is not started unasked"
-            raise SettingError(("target",), problem, "Start it yourself, and check its URL.")
-        arm = shape.convert(
-            file.arm | {"name": file.facts.name, "service": file.service_table}, Arm
-        )
+        if file.facts.exposed and not allow_exposed:
+            problem = f"`{file.facts.name}` listens beyond loopback, where others could use it"
+            fix = "If this machine's network is safe, pass --allow-exposed."
+            raise SettingError(("target",), problem, fix)
+        service = file.service_table
+        service["gateway"]["exposed"] = allow_exposed
+        arm = shape.convert(file.arm | {"name": file.facts.name, "service": service}, Arm)
         shaped = shape.convert(msgspec.to_builtins(from_arm(arm, apis)) | given, Gateway)
         return CheckRecipe(gateways=(shaped,)), source_of("", Path.cwd(), "")
+    if allow_exposed:
+        raise SettingError(("allow_exposed",), "this goes with a gateway's name", "Leave it out.")
     if isinstance(target, Path) or os.path.isfile(target) or not _LOOKS_LIKE_A_URL.match(target):  # noqa: PTH113
         for name in given:
             raise SettingError((name,), "this goes with a URL", f"In a recipe, set `{name}`.")

@@ -4,21 +4,21 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from abreast.conformance import harms
 from abreast.conformance.agent_requests import ALWAYS, agent_request, can_carry, features_of
-from abreast.conformance.changes import Change, Path, written
+from abreast.conformance.changes import Change, Path, excerpts, from_to, written
 from abreast.conformance.comparison import UPSTREAM, request_changes
-from abreast.conformance.features import EVERYTHING, FEATURES, REQUESTS, with_needs
-from abreast.conformance.paths import compact
+from abreast.conformance.features import EVERYTHING, FEATURES, MARKERS, REQUESTS, with_needs
+from abreast.conformance.paths import compact, text_at
 from abreast.conformance.probe import Exchange, Probe
 from abreast.conformance.results import Defect, ObstructedError
 from abreast.conformance.tagging import nearest
+from abreast.serving.neutral import Json
 
 MOST_SHRINKS = 24  # requests for one failure
 
-_LONGEST_VALUE = 60  # in a sentence
 # Who answers for what is no feature's, by the field of the body.
 _BY_FIELD = {
     **dict.fromkeys(("messages", "input", "system", "instructions"), "request.prompt"),
@@ -156,15 +156,14 @@ class Trials:
             return Trial(features, exchange, [], frozenset(), tags)
         arrival = exchange.arrivals[-1]
         upstream = arrival.api or probe.upstream_api  # which may depend on the request
-        found = request_changes(
-            probe.api, json.loads(exchange.outgoing.body), upstream, arrival.body
-        )
+        sent = json.loads(exchange.outgoing.body)
+        found = request_changes(probe.api, sent, upstream, arrival.body)
         if upstream == "messages" and "anthropic-version" not in arrival.headers:
             found.append(Change("missing", ("headers", "anthropic-version")))
         lost = [change.path for change in found if change.kind in ("missing", "changed")]
         carried = {f for f in features if can_carry(probe.api, upstream, f)} | {ALWAYS}
         seen = {t for path, t in tags.items() if not any(path[: len(p)] == p for p in lost)}
-        faults = [fault for fault in _faults(found, tags) if fault.feature in carried]
+        faults = [fault for fault in _faults(found, tags, sent) if fault.feature in carried]
         if (times := len(exchange.arrivals)) > 1:
             problem = f"a good request reached the upstream {times} times"
             defect = Defect(path="", problem=problem, harm=harms.REPEATED)
@@ -195,7 +194,7 @@ def _refusal(exchange: Exchange, feature: str, tags: dict[Path, str]) -> Fault:
     )
 
 
-def _faults(found: list[Change], tags: dict[Path, str]) -> Iterator[Fault]:
+def _faults(found: list[Change], tags: dict[Path, str], body: Json) -> Iterator[Fault]:
     """Blame each change. A value that is missing here and added there is one fault."""
     found = [part for change in found for part in _by_feature(change, tags)]
     added = [change for change in found if change.kind == "added"]
@@ -204,9 +203,21 @@ def _faults(found: list[Change], tags: dict[Path, str]) -> Iterator[Fault]:
             moved = next((other for other in added if _is_moved(change, other)), None)
             if moved:
                 added.remove(moved)
-            yield _fault(change, nearest(tags, change.path), tags, moved)
+            owner = nearest(tags, change.path)
+            yield _fault(change, owner, tags, moved, _label(body, change.path))
     for change in added:  # whose own path is not one of the request that was sent
-        yield _fault(change, nearest(tags, change.path[:-1]), tags, None)
+        yield _fault(change, nearest(tags, change.path[:-1]), tags, None, "")
+
+
+def _label(value: Any, path: Path) -> str:
+    """Say what an item of a list is, as in " (assistant thinking)", since its index does not."""
+    if not (path and isinstance(path[-1], int)):
+        return ""
+    role = ""
+    for step in path:
+        role = text_at(value := value[step], "role") or role
+    words = f"{role} {text_at(value, 'type')}".strip()
+    return words and f" ({words})"
 
 
 def _by_feature(change: Change, tags: dict[Path, str]) -> list[Change]:
@@ -226,16 +237,21 @@ def _is_moved(change: Change, added: Change) -> bool:
 
 
 def _fault(
-    change: Change, owner: Path | None, tags: dict[Path, str], moved: Change | None
+    change: Change, owner: Path | None, tags: dict[Path, str], moved: Change | None, label: str
 ) -> Fault:
     kind, path, sent, arrived = change
     feature = tags[owner] if owner else ALWAYS
     field = str(path[1] if path[0] == UPSTREAM and path[1:] else path[0])
     check = FEATURES[feature].check if feature else _BY_FIELD.get(field, EVERYTHING)
+    harm = harms.BY_KEY.get(str(path[-1])) or harms.usual_harm(check)
+    if kind == "added" and isinstance(path[-1], str) and field != "tools":
+        harm = harms.ADDED
+    if kind == "added" and path[-1] in MARKERS:  # which leaves the part that it is on intact
+        feature, check, harm = ALWAYS, EVERYTHING, harms.OWN_MARKER
     fate = {
         "missing": "was dropped",
-        "added": f"was added: {_short(arrived)}",
-        "changed": f"was changed from {_short(sent)} to {_short(arrived)}",
+        "added": f"was added: {excerpts(compact(arrived))[0]}",
+        "changed": from_to(sent, arrived),
         "reordered": "was reordered",
     }[kind]
     if kind == "reordered" and isinstance(sent, int):
@@ -245,14 +261,9 @@ def _fault(
         fate, arrived = f"was {verb} to `{written(moved.path)}`", moved.arrived
     defect = Defect(
         path=written(path),
-        problem=f"`{written(path)}` {fate}",
-        harm=harms.BY_KEY.get(str(path[-1])) or harms.usual_harm(check),
+        problem=f"`{written(path)}`{label} {fate}",
+        harm=harm,
         sent=None if sent is None else compact(sent),
         arrived=None if arrived is None else compact(arrived),
     )
     return Fault(check, feature, kind, path, defect)
-
-
-def _short(value: object) -> str:
-    text = compact(value)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"

@@ -25,6 +25,7 @@ RETRY_AFTER_S = 2
 # An error waits this long, so that requests sent together all arrive before a gateway sees one.
 ERROR_DELAY_S = 0.3
 ERROR_WORDS = "The scripted upstream failed on purpose."
+TOO_LONG = "prompt is too long"  # by which agents know that they must compact
 SIGNATURE = "c2NyaXB0ZWQtc2lnbmF0dXJl"
 
 # No two figures or sums of figures are alike, so a mix-up cannot pass.
@@ -33,6 +34,7 @@ USAGE = Usage(input=1555, output=13, cached=1024, written={"short": 256, "long":
 _MARKER = re.compile(rb"abreast-check:(?P<script>[a-z-]+):(?P<nonce>\w+)")
 _LARGEST_BODY = 64 << 20
 _PIECES_BETWEEN_PAUSES = 8
+_FIRST_OF_BYTES, _APART_S = re.compile(rb"[\xe0-\xf4]"), 0.03
 _BULK = "bulk " * 2000
 
 
@@ -45,6 +47,7 @@ class Script(NamedTuple):
     pauses_after: tuple[int, ...] = ()
     breaks: Literal["error", "cut"] | None = None  # after the last piece, in place of an ending
     status: int = 200
+    splits: bool = False  # an event, within a character, as any network may
 
     @property
     def reply(self) -> Reply:
@@ -107,7 +110,7 @@ SCRIPTS = {
     "reasoning": Script((_REASONING, _TEXT)),
     "encrypted": Script((_ENCRYPTED, _TEXT)),
     "tools": Script(_CALLS, "tools"),
-    "agent-turn": Script(_TURN, "tools"),
+    "agent-turn": Script(_TURN, "tools", splits=True),
     "paced-text": _paced("text"),
     "paced-tool": _paced("call"),
     "slow": Script((Part("text", _words(50)),), gap_s=0.1),
@@ -115,6 +118,7 @@ SCRIPTS = {
     "stream-cut": Script((Part("text", _words(4)),), gap_s=0.1, breaks="cut"),
     "server-error": Script(status=500),
     "rate-limit": Script(status=429),
+    "too-long": Script(status=400),
 }
 
 
@@ -200,7 +204,8 @@ async def _answer(http: web.Request, arrival: Arrival) -> web.StreamResponse:
         response = web.json_response(dialect.whole(request, script.reply))
     else:
         await asyncio.sleep(ERROR_DELAY_S)
-        response = refusal(dialect, 500 if script.breaks else script.status, ERROR_WORDS)
+        words = (TOO_LONG, "context_length_exceeded") if script.status == 400 else (ERROR_WORDS,)
+        response = refusal(dialect, 500 if script.breaks else script.status, *words)
         if response.status == 429:
             response.headers["retry-after"] = str(RETRY_AFTER_S)
     arrival.finished = True
@@ -216,7 +221,11 @@ async def _stream(
     with contextlib.suppress(ConnectionError):  # The client left.
         await response.prepare(http)
         for data, is_piece in events:
-            await response.write(data)
+            cut = found.end() if script.splits and (found := _FIRST_OF_BYTES.search(data)) else 0
+            if cut:
+                await response.write(data[:cut])
+                await asyncio.sleep(_APART_S)
+            await response.write(data[cut:])
             if not is_piece:
                 continue
             arrival.pieces_sent += 1

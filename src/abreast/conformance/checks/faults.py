@@ -19,7 +19,8 @@ from abreast.wire.readers import READERS
 from abreast.wire.reading import read_reply, retry_after_s
 
 _LISTEN_S = 0.3  # before the client hangs up
-_500, _429 = "server-error", "rate-limit"
+_500, _429, _400 = "server-error", "rate-limit", "too-long"
+_CANNOT_COMPACT = "The agent does not learn that its context is full, so it fails or tries again."
 _RETRY_COUNT_HEADER = re.compile(r"attempted-retries|retry-(attempt-)?count")
 
 
@@ -98,17 +99,28 @@ async def _on_refusals(
             if (finding := judge(exchange)).outcome == "pass":
                 passes.append(finding)
             elif exchange.outgoing.request.stream:
-                return finding.failed(f"when a stream was asked for, {finding.reason}")
+                return finding._replace(reason=f"when a stream was asked for, {finding.reason}")
             else:
                 return finding
     return passes[0]
 
 
 def _error_status(exchange: Exchange) -> Finding:
+    if exchange.outgoing.request.script == _400:
+        return _full_context(exchange)
     evidence = exchange.reply_evidence("HTTP 500")
     if changed := _changed_status(exchange, range(500, 1000)):
         return evidence.failed(changed)
     return evidence.passed(f"the client got {exchange.status_words}")
+
+
+def _full_context(exchange: Exchange) -> Finding:
+    evidence = exchange.reply_evidence(f"HTTP 400: {upstream.TOO_LONG}")
+    if changed := _changed_status(exchange, range(400, 401)):
+        return evidence.failed(changed, _CANNOT_COMPACT)
+    if upstream.TOO_LONG not in exchange.reading.body:
+        return evidence.failed(f"a 400 lost its message, `{upstream.TOO_LONG}`", _CANNOT_COMPACT)
+    return evidence.passed("a 400 kept its message")
 
 
 def _hidden_retries(exchange: Exchange) -> Finding:
@@ -162,7 +174,7 @@ CHECKS: dict[str, Check] = {
     "fault.disconnect": _disconnect,
     "fault.stream_error": _stream_error,
     "fault.stream_cut": _stream_cut,
-    "fault.error_status": partial(_on_refusals, _error_status, [_500]),
+    "fault.error_status": partial(_on_refusals, _error_status, [_500, _400]),
     "fault.hidden_retries": partial(_on_refusals, _hidden_retries, [_500, _429]),
     "fault.retry_after": partial(_on_refusals, _retry_after, [_429]),
 }

@@ -7,12 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from abreast.conformance.agent_requests import agent_request, features_of
-from abreast.conformance.features import (
-    ANTHROPIC_MARKER,
-    FEATURES,
-    OPENAI_MARKER,
-    with_needs,
-)
+from abreast.conformance.changes import excerpts
+from abreast.conformance.features import FEATURES, MARKERS, with_needs
 from abreast.conformance.outgoing import Request, Tool
 from abreast.conformance.paths import compact, list_at
 from abreast.conformance.probe import Check, Exchange, Probe
@@ -42,10 +38,9 @@ LIST_FILES = Tool(
 )
 TOOLS = (WRITE_FILE, LIST_FILES)
 
-_MARKERS = (ANTHROPIC_MARKER, OPENAI_MARKER)
+_RANKS = {"refused": -1, "added": 1}  # the worst defect comes first, and gets the curl line
 # Long enough for a clock in the prompt to tick, and for a gateway to store a reply.
 _BETWEEN_TURNS_S = 1.1
-_CONTEXT = 60  # characters around a difference
 
 
 async def _compared(check: str, probe: Probe) -> Finding:
@@ -68,7 +63,7 @@ async def _compared(check: str, probe: Probe) -> Finding:
             subject = ", ".join(FEATURES[name].thing for name in own)
             return _evidence(shown).passed(f"intact, streamed and not: {subject}")
     distinct: dict[object, list[tuple[Trial, Fault]]] = {}
-    for trial, fault in found:
+    for trial, fault in sorted(found, key=lambda pair: _RANKS.get(pair[1].kind, 0)):
         distinct.setdefault(fault.identity, []).append((trial, fault))
     first_seen, *others = distinct.values()
     smallest, fault = await trials.smallest(*first_seen[0])
@@ -129,6 +124,8 @@ async def _stable_prefix(probe: Probe) -> Finding:
         return agent_request(probe.api, probe.upstream_api, wanted)[0]
 
     first = await probe.send(turn("turns"))
+    if not first.arrivals and not first.answered_elsewhere:
+        return Finding(reason=f"the gateway refuses an agent's turn: {first.status_words}")
     first.request_evidence()
     await asyncio.sleep(_BETWEEN_TURNS_S)
     second = await probe.send(turn("next_turn"), first.outgoing.nonce)
@@ -137,8 +134,7 @@ async def _stable_prefix(probe: Probe) -> Finding:
     if after.startswith(before):
         return evidence.passed("the second turn's prompt began with all of the first's")
     shared = next(n for n, letter in enumerate(before) if letter != after[n : n + 1])
-    around = slice(max(0, shared - _CONTEXT), shared + _CONTEXT)
-    evidence = evidence._replace(arrived=f"turn 1: {before[around]}\nturn 2: {after[around]}")
+    evidence = evidence._replace(arrived="turn 1: {}\nturn 2: {}".format(*excerpts(before, after)))
     return evidence.failed(f"the two turns' prompts differ from character {shared:,} on")
 
 
@@ -152,7 +148,7 @@ def _prompt_of(body: Json) -> str:
 def _unmarked(value: Any) -> Any:
     """Undo what it takes to add a cache marker, which a gateway may move from turn to turn."""
     if isinstance(value, dict):
-        return {key: _unmarked(item) for key, item in value.items() if key not in _MARKERS}
+        return {key: _unmarked(item) for key, item in value.items() if key not in MARKERS}
     if not isinstance(value, list):
         return value
     items = list(map(_unmarked, value))
