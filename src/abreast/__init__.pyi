@@ -20,6 +20,7 @@ from .api.recording import record as record
 from .api.results import diff as diff
 from .api.results import export_inferencex as export_inferencex
 from .api.results import export_records_csv as export_records_csv
+from .api.results import export_tasks_csv as export_tasks_csv
 from .api.results import summarise as summarise
 from .api.running import Reproduction as Reproduction
 from .api.running import demo as demo

@@ -150,7 +150,7 @@ def test_an_unseen_classifier_makes_the_cost_a_floor_that_passes_no_ceiling(tmp_
     summary = graded_run(tmp_path, {"strong": big, "router": routed}, tasks=100, gates=gates)
     assert [gate.passed for gate in summary.gates if gate.kind == "recipe"] == [True, False]
     assert codes(summary, "router") == {"classifier_unseen"}
-    assert "costs ≥" in abreast.render(summary)
+    assert "not counting any classifier" in abreast.render(summary)
 
 
 def patchy(task, repeat):
@@ -167,7 +167,7 @@ def test_failed_and_missing_rollouts_are_no_zeros_and_bound_the_result(
     summary = graded_run(tmp_path, arms, tasks=10, workload={"max_missing": max_missing})
     assert (summary.verdict, summary.reasons) == (verdict, ["incomplete"] * (verdict == "invalid"))
     coverages = [msgspec.structs.astuple(point.coverage) for point in summary.points]
-    assert coverages == [(10, 9, 1, 0, 2), (10, 8, 1, 1, 1)]
+    assert coverages == [(10, 9, 1, 0, 0, 0, 2), (10, 8, 1, 0, 0, 1, 1)]
     reward = summary.comparisons[0].reward
     assert (summary.points[1].mean_reward, reward.pairs, reward.wins) == (1, 7, 4)
     assert (reward.worst_case, reward.best_case) == (0.2, 0.5)

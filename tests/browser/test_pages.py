@@ -4,14 +4,14 @@ from support.faulty_gateway import Fault, running_gateway
 from support.league import crowded_league
 from support.made_up import delay, fail, made_up_run, on
 from support.needs import unavailable
-from support.pages import HOSTILE, crowded_run, routed_run
+from support.pages import HOSTILE, crowded_run, lossy_run, routed_run
 from support.searches import tapped_search
 
 import abreast
 
 pytestmark = pytest.mark.browser
 
-KINDS = ("replay", "routing", "check", "diff", "failed", "league", "capacity")
+KINDS = ("replay", "routing", "lossy", "check", "diff", "failed", "league", "capacity")
 PHONE = {"width": 360, "height": 740}
 
 CHART_TEXT = """() => [...document.querySelectorAll("figure > svg")].map(svg => {
@@ -47,6 +47,7 @@ def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     crowded_run(folder / "replay", models=1)
     routed_run(folder / "routing")
+    lossy_run(folder / "lossy")
     crowded_league(folder / "league")
     tapped_search(folder / "capacity")
     made_up_run(folder / "failed", lambda record: fail(record, f"http_500: {HOSTILE}"))
@@ -139,6 +140,31 @@ def test_a_search_opens_with_its_numbers_and_marks_them_on_the_bound(browser, re
         assert (len(held), len(failed)) == (9, 7)
         assert min(dot.bounding_box()["y"] for dot in held) > bound
         assert max(dot.bounding_box()["y"] for dot in failed) < bound
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_tasks_that_differ_are_filtered_offline_and_without_scripts(browser, reports, width):
+    size = {"width": width, "height": 740}
+    with browser.new_page(viewport=size, offline=True, java_script_enabled=False) as page:
+        page.goto(reports["lossy"])
+        shown = page.locator("article:visible")
+        counts = [shown.count()]
+        for menu, choice in [
+            ("Outcome", "routed was cut"),
+            ("Subject", "even"),
+            ("Outcome", "cheap lost"),
+            ("Answered by", "routed: small"),
+        ]:
+            page.get_by_label(menu).select_option(choice)
+            counts.append(shown.count())
+        assert counts == [31, 1, 0, 30, 10]
+        for menu in page.locator("select").all():
+            box = menu.bounding_box()
+            assert box["x"] + box["width"] <= width
+        assert shown.first.locator("> pre").inner_text() == f"Question 0? {HOSTILE}"
+        shown.first.locator("summary").click()
+        replies = shown.first.locator("details pre").all_inner_texts()
+        assert replies == [f"=SUM(1);@{model}\n{HOSTILE}" for model in ("big", "small", "small")]
 
 
 def luminance(colour):

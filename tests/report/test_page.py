@@ -196,7 +196,7 @@ def test_an_arm_that_fails_the_dear_tasks_does_not_look_cheaper(tmp_path):
     arms = {"all": alike, "some": lambda task, _: ("big", None) if task % 2 else alike(task, 0)}
     summary = graded_run(tmp_path, arms, tasks=8, workload={"max_missing": 0.5})
     assert [bar.value for _, bar in rows(summary, "Cost of a correct answer").values()] == [1, 1]
-    assert "costs $0.00100, against ≥$0.00100." in route_answers(summary)[0].text
+    assert "It costs the same, not counting any classifier." in route_answers(summary)[0].text
 
 
 def test_a_large_run_says_which_models_and_routes_have_no_chart(tmp_path):
@@ -232,7 +232,7 @@ def test_a_router_is_drawn_against_the_line_between_its_models(tmp_path):
     assert drawn["routed"] == [(4.1, 0.967)]  # of which the classifier costs 0.1
     said = route_answers(summary)[0].text
     assert said.startswith("Cannot tell routed from strong in reward: on 30 tasks it loses at most")
-    assert "A correct answer costs $0.00424, classifier included, against $0.0111." in said
+    assert "It saves 59% ($5.90 on 1,000 tasks), classifier included" in said
 
 
 def test_an_arm_that_got_nothing_right_is_drawn_at_its_cost(tmp_path):

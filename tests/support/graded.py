@@ -3,9 +3,18 @@
 import itertools
 
 import numpy as np
+from msgspec.structs import replace
 
 from abreast.analysis.reward_interval import reward_estimate
-from abreast.records import TASK_STREAM, ArmRound, Dataset, ModelUse, Record, RouterCounts
+from abreast.records import (
+    NO_ANSWER,
+    TASK_STREAM,
+    ArmRound,
+    Dataset,
+    ModelUse,
+    Record,
+    RouterCounts,
+)
 from abreast.runner.importing import Imported, ImportedArm, save_import
 
 # A rollout has 900 + 100 tokens, so it costs $0.01 on the big model and $0.001 on the small one.
@@ -32,6 +41,22 @@ def rollout(arm, task, repeat, model, reward):
     return record
 
 
+def cut(arm, tasks):
+    """Return a change by which an arm's replies to some tasks reach the limit without an answer."""
+    return _spoiled(arm, tasks, finish_reason="length", notes=(NO_ANSWER,), reward=0.0)
+
+
+def ungraded(arm, tasks):
+    return _spoiled(arm, tasks, ungraded="judge: http_500", reward=None)
+
+
+def _spoiled(arm, tasks, **fields):
+    places = {(arm, f"q{task}") for task in tasks}
+    return lambda records: [
+        replace(each, **fields) if (each.arm, each.session) in places else each for each in records
+    ]
+
+
 def use(calls, tokens=0, errors=0):
     return ModelUse(
         calls=calls,
@@ -50,7 +75,16 @@ def router(**counts):
 
 
 def graded_run(
-    folder, arms, *, tasks, repeats=1, routers=None, change=None, chance=None, **settings
+    folder,
+    arms,
+    *,
+    tasks,
+    repeats=1,
+    routers=None,
+    change=None,
+    chance=None,
+    question=None,
+    **settings,
 ):
     """Write a run and return its summary.
 
@@ -77,6 +111,8 @@ def graded_run(
         traces=tasks,
         tasks={"even": ids[::2], "odd": ids[1::2]},
         chance_reward=chance,
+        places={id_: f"tasks.csv, line {n + 2}" for n, id_ in enumerate(ids)},
+        questions={id_: question(n) for n, id_ in enumerate(ids)} if question else {},
     )
     imported = Imported("made-up", recipe, dataset, imported_arms)
     return save_import(imported, folder, []).summary
@@ -98,3 +134,10 @@ def simulate_misses(tasks, wins, losses, *, repeats=1, alike=1.0, trials=2000):
         above += found.low > wins - losses
         below += found.high < wins - losses
     return above / trials, below / trials
+
+
+def simulate_passes(tasks, wins, losses, margin, trials=2000):
+    """Return how often the whole interval lies above the margin, given each task's chances."""
+    random, task_of = np.random.default_rng(0), np.arange(tasks)
+    samples = random.choice([1.0, 0, -1], (trials, tasks), p=[wins, 1 - wins - losses, losses])
+    return np.mean([reward_estimate(deltas, task_of).low >= -margin for deltas in samples])

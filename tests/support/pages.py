@@ -2,8 +2,9 @@
 
 import html.parser
 import random
+from decimal import Decimal
 
-from support.graded import graded_run, router, use
+from support.graded import cut, graded_run, router, use
 from support.made_up import PRICE, arm, delay, fail, made_up_run
 
 HOSTILE = '</text></svg><script>alert(1)</script><img src="//a.example/i">{{7*7}}&amp;'
@@ -64,6 +65,33 @@ def routed_run(folder, **settings):
         answers={"big": use(10), "small": use(20)}, classifiers={"small": use(30, 3000)}
     )
     return graded_run(folder, arms, tasks=30, routers={"routed": counts}, **settings)
+
+
+def lossy_run(folder):
+    """The same with a judge and kept replies, one of them cut and one very long."""
+
+    def small(task, repeat):
+        return "small", float(task % 2 != 0)
+
+    def routed(task, repeat):
+        return small(task, repeat) if task % 3 == 0 else ("big", 1.0)
+
+    def change(records):
+        for record in records:
+            record.reply_text = f"=SUM(1);@{record.served_model}\n{HOSTILE}"
+            record.reply_text += "x" * 40_000 * (record.session == "q6")
+            record.judge_calls, record.judge_cost_usd = 1, Decimal("0.002")
+            record.judge_input_tokens, record.judge_output_tokens = 300, 20
+        return cut("routed", [1])(records)
+
+    return graded_run(
+        folder,
+        {"strong": lambda task, repeat: ("big", 1.0), "routed": routed, "cheap": small},
+        tasks=60,
+        routers={"routed": router(answers={"big": use(40), "small": use(20)})},
+        change=change,
+        question=lambda task: f"Question {task}? {HOSTILE}",
+    )
 
 
 class Page(html.parser.HTMLParser):

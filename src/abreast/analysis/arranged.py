@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.analysis.doubts import doubt
-from abreast.analysis.endings import HIDDEN_FAILURE, fail, judge_ending
+from abreast.analysis.endings import HIDDEN_FAILURE, fail, judge_cut, judge_ending, no_grade
 from abreast.analysis.joining import NONE
 from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import Floats
@@ -82,6 +82,7 @@ class Analysis:
 
     def _mended(self, record: Record) -> Record:
         judge_ending(record)
+        judge_cut(record, is_wrong=self.run.recipe.workload.cut_replies == "wrong")
         if departure := self._departures.get((record.model, record.arm, record.served_model)):
             departure.mend(record)
         return record
@@ -165,6 +166,7 @@ class Analysis:
                 (record.reasoning_tokens or 0) * ("hidden_reasoning" in record.notes),
                 (kind := record.error_kind) == "cut_off",
                 kind in ENDED_BADLY or record.finish_reason == "error",
+                no_grade(record),
                 None if cost is None else float(cost),
             )
             if record.cacheable_tokens == 0:

@@ -118,6 +118,7 @@ class RunSeries:
         sent = self.analysis.points[key_of(point)].waited
         good, millions = sent.succeeded(), (sent.input_tokens + sent.output_tokens) / 1e6
         usd = np.nan_to_num(bills_or_bounds(point, sent))  # a failure may have no usage
+        settled = np.where(sent.no_grade > 0, 0, usd)  # as their rewards are left out
         found = {
             **{f"{m}.p50": self._over(good, np.median, getattr(good, m)) for m in LATENCIES},
             "ttft_ms.p90": self._over(good, lambda ms: np.percentile(ms, 90), good.ttft_ms),
@@ -125,7 +126,7 @@ class RunSeries:
             "output_tokens_per_s": self._over_rounds(_ratio, point),
             "cache_read_share": self._over(good, _ratio, good.cached_tokens, good.input_tokens),
             "usd_per_million_tokens": self._over(sent, _ratio, sent.cost_usd, millions),
-            "usd_per_correct": self._over(sent, _ratio, usd, np.nan_to_num(sent.reward)),
+            "usd_per_correct": self._over(sent, _ratio, settled, np.nan_to_num(sent.reward)),
             "error_rate": self._over(sent, np.mean, 1 - sent.ok),
         }
         if point.usd_per_correct_is_lower_bound:

@@ -6,9 +6,9 @@ import numpy as np
 
 from abreast.analysis.chance import RISK
 from abreast.analysis.statistics import Mask
-from abreast.analysis.table import Requests, lengths_differ
+from abreast.analysis.table import UNGRADED, WAS_CUT, Requests, lengths_differ
 from abreast.endings import failure_of
-from abreast.records import Record
+from abreast.records import CUT, NO_ANSWER, TASK_STREAM, Record
 
 HIDDEN_FAILURE = "hidden_failure"  # a kind of error that only the summary has
 
@@ -22,6 +22,25 @@ def judge_ending(record: Record) -> None:
     """Fail a reply that an outside engine, or an earlier version, took for good in spite of it."""
     if record.ok and record.finish_reason and (failure := failure_of(record.finish_reason)):
         fail(record, *failure)
+
+
+def judge_cut(record: Record, *, is_wrong: bool) -> None:
+    """Take the reward from a rollout that reached the output limit before it had answered.
+
+    If such a reply `is_wrong`, give it 0 instead.
+    """
+    is_unanswered = record.finish_reason == "length" and NO_ANSWER in record.notes
+    if record.ok and (record.ungraded == CUT or is_unanswered):
+        record.notes = tuple(note for note in record.notes if note != NO_ANSWER)
+        record.reward, record.ungraded = (0.0, None) if is_wrong else (None, CUT)
+        record.notes += (NO_ANSWER,) * is_wrong
+
+
+def no_grade(record: Record) -> int:
+    """Return why a rollout that succeeded has no reward, or else 0."""
+    if not record.ok or record.reward is not None or record.stream != TASK_STREAM:
+        return 0
+    return WAS_CUT if record.ungraded == CUT else UNGRADED
 
 
 def fail(record: Record, kind: str, words: str) -> None:

@@ -4,25 +4,25 @@ import itertools
 from collections.abc import Iterable
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from abreast.analysis import ratios, summary
 from abreast.analysis import statistics as stats
-from abreast.analysis.arranged import Analysis, Subject
+from abreast.analysis.arranged import Analysis
 from abreast.analysis.buffering import buffering_of
 from abreast.analysis.facts import RungFacts
 from abreast.analysis.hop import with_hop
 from abreast.analysis.ledgers import covers
 from abreast.analysis.point_data import PointData
 from abreast.analysis.projection import with_months
-from abreast.analysis.reward_interval import reward_estimate
-from abreast.analysis.routing import total_usd, with_mix, with_routing
+from abreast.analysis.rewards import with_rewards
+from abreast.analysis.routing import with_routing
 from abreast.analysis.sessions import with_sessions
 from abreast.analysis.statistics import add_up, difference, distribution, known, ratio, tidy, total
 from abreast.analysis.summary import Comparison, Difference, Distribution, Point
 from abreast.analysis.table import Pairs, Requests, answered_by_all, key_of, pair
 from abreast.analysis.view import ArmView, RungView
-from abreast.records import NO_ANSWER, ArmRound, HarnessReport
+from abreast.records import ArmRound, HarnessReport
 
 PROMPT_SIZE_EDGES = (0, 256, 1024, 4096, 16384, 65536, 262144, None)
 
@@ -43,11 +43,11 @@ def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = 
         intervals = ratios.intervals_of(point, data.measured, round_lengths_s(data, round_s))
         point = replace(point, intervals=intervals, paired=ratios.paired_figures(point, common))
         comparison = None if pairs is None else _comparison(point, arms[0].point, pairs, rung)
-        if subjects:
-            point = _with_rewards(point, data, rung.arms, subjects)
-            comparison = comparison and _with_reward_deltas(comparison, baseline, data, subjects)
         arms.append(ArmView(point, comparison, pairs, buffering, common, data))
-    arms = [with_mix(arm, arms) for arm in arms] if subjects else with_sessions(arms, analysis)
+    if subjects:
+        arms = [with_rewards(arm, arms, subjects) for arm in arms]
+    else:
+        arms = with_sessions(arms, analysis)
     arms = with_months(arms, analysis.run)
     routes = [*analysis.routes.values()]
     return RungView(arms, bool(subjects), rung.queueing, routes, rung.ledgers, lightest)
@@ -213,61 +213,3 @@ def _comparison(arm: Point, baseline: Point, pairs: Pairs, rung: RungFacts) -> C
         error_rate=ratios.added_error_rate(pairs),
     )
     return with_hop(comparison, pairs, tapped=arm.tap is not None)
-
-
-def _with_rewards(
-    point: Point, data: PointData, rung: list[PointData], subjects: dict[str, Subject]
-) -> Point:
-    """Return a point with its coverage, its reward and the cost of a correct answer."""
-    done, expected = data.measured.graded(), sum(each.rollouts for each in subjects.values())
-    partners = (other.measured.graded() for other in (rung[1:] if data is rung[0] else rung[:1]))
-    return replace(
-        point,
-        sessions=float(len(np.unique(data.measured.session))),
-        coverage=summary.Coverage(
-            expected=expected,
-            completed=len(done),
-            failed=point.requests - len(done),
-            missing=max(0, expected - point.requests),
-            unpaired=len(done) - len(done.also_in(partners)),
-        ),
-        mean_reward=stats.mean(done.reward),
-        reward_by_subject={name: stats.mean(s.among(done).reward) for name, s in subjects.items()},
-        unanswered=data.notes[NO_ANSWER],
-        answer_tokens=add_up((point.input_tokens, point.output_tokens), 0),
-        usd_per_correct=ratio(total_usd(point), float(done.reward.sum())),
-        usd_per_correct_is_lower_bound=point.routing is None
-        and (data.route.has_router or len(point.served_models) > 1),
-    )
-
-
-def _with_reward_deltas(
-    comparison: Comparison, baseline: PointData, arm: PointData, subjects: dict[str, Subject]
-) -> Comparison:
-    """Return a comparison with the difference in reward, over all tasks and on each subject's."""
-    both = baseline.measured.graded(), arm.measured.graded()
-    by_subject = [
-        summary.SubjectResult(subject=name, reward=_reward_delta(s.rollouts, *map(s.among, both)))
-        for name, s in subjects.items()
-    ]
-    expected = sum(subject.rollouts for subject in subjects.values())
-    return replace(comparison, reward=_reward_delta(expected, *both), by_subject=by_subject)
-
-
-def _reward_delta(expected: int, baseline: Requests, arm: Requests) -> summary.RewardDifference:
-    """Compare two arms' completed rollouts, out of `expected` rollouts each."""
-    pairs = pair(baseline, arm)
-    deltas = pairs.deltas("reward")
-    lead = float(arm.reward.sum() - baseline.reward.sum())
-    return summary.RewardDifference(
-        pairs=len(pairs),
-        tasks=len(np.unique(pairs.arm.session)),
-        **asdict(reward_estimate(deltas, pairs.arm.session)),
-        wins=int((deltas > 0).sum()),
-        ties=int((deltas == 0).sum()),
-        losses=int((deltas < 0).sum()),
-        baseline_mean=stats.mean(pairs.baseline.reward),
-        arm_mean=stats.mean(pairs.arm.reward),
-        worst_case=ratio(lead - (expected - len(baseline)), expected),
-        best_case=ratio(lead + (expected - len(arm)), expected),
-    )

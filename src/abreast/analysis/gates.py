@@ -20,7 +20,10 @@ from abreast.recipe.model import Gate
 FEWEST_PAIRS = 30  # with fewer, even a harm to every third request may go unnamed
 
 _COSTS_OF_ANSWERS = re.compile(r"\b(cost_usd|usd_per_million_tokens|usd_per_session)\b(?!\.pairs)")
-_COSTS_WITH_CLASSIFIER = re.compile(r"\b(usd_per_correct|usd_per_rollout|cost_ratio)\b")
+_COSTS_WITH_CLASSIFIER = re.compile(
+    r"\b(usd_per_correct|usd_per_rollout|cost_ratio|paid_per_point)\b"
+)
+_OF_REWARDS = re.compile(r"reward|^mix\.|usd_per_correct|_per_point")
 _LATENCY = re.compile(r"((?:hop_\w+|ttft|e2e|tpot|longest_stall)_ms)\.(?!count|pairs)")
 _OWN_WAIT = re.compile(r"(paired\.)?(ttft|e2e)_ms\.(?!count)")
 # A failure's latency, and the least that a mean or a percentile which it touches can come to.
@@ -158,12 +161,15 @@ def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) 
         return f"without the {_unsent(arm):,} requests that abreast never sent"
     if has_floor and MARGINS.fullmatch(metric) and not _beats_chance(rung.baseline):
         return f"but `{baseline.arm}` is itself no better than chance, so a margin shows nothing"
+    if doubt := _open_grades(gate, arm) or _rare_losses(gate, arm):
+        return doubt
     # What leaves a classifier out is too low: it can be held to a floor, but not to a ceiling.
     if _COSTS_OF_ANSWERS.search(metric):
         too_high = has_floor and compares and _pays_classifier(baseline)
         if too_high or (has_ceiling and _pays_classifier(own)):
             return "without the classifier, which `routing.classifier_cost_usd` holds"
-    too_low = has_ceiling and _COSTS_WITH_CLASSIFIER.search(metric)
+    is_saving = has_floor and metric.startswith("tradeoff.saved")
+    too_low = is_saving or (has_ceiling and _COSTS_WITH_CLASSIFIER.search(metric))
     if (too_low or (has_ceiling and _COSTS_OF_ANSWERS.search(metric))) and _pays_unseen(own):
         return "without its retries and added calls, which `tap.unseen_cost_usd` holds"
     too_high = has_floor and metric.startswith("mix.over_mix.")
@@ -172,9 +178,43 @@ def _objection(gate: Gate, arm: ArmView, rung: RungView, rungs: list[RungView]) 
     return None
 
 
+def _holds(gate: Gate, value: float | None) -> bool:
+    low, high = -np.inf if gate.min is None else gate.min, np.inf if gate.max is None else gate.max
+    return value is not None and low <= value <= high
+
+
+def _open_grades(gate: Gate, arm: ArmView) -> str | None:
+    """Object unless a gate holds however the cut and ungraded replies might have been graded."""
+    metric, point = metric_of(gate), arm.point
+    possible: list[float | None] = []
+    if _OF_REWARDS.search(metric):
+        compares = metric in COMPARISON_METRICS
+        possible = [figure_at(e.comparison if compares else e.point, metric) for e in arm.extremes]
+    elif metric == "unanswered" and point.coverage and point.coverage.cut:
+        possible = [(point.unanswered or 0) + point.coverage.cut]
+    for value in possible:
+        if not _holds(gate, value):
+            figure = "unknown" if value is None else f"{value:.6g}"
+            return f"and cut or ungraded replies could make it {figure}"
+    return None
+
+
+def _rare_losses(gate: Gate, arm: ArmView) -> str | None:
+    """The interval for fractions takes no loss to be much larger than those seen. A margin must."""
+    is_margin = gate.metric == "reward.low" or (gate.metric == "reward.delta" and gate.interval)
+    if not (is_margin and gate.min is not None and arm.comparison and arm.comparison.reward):
+        return None
+    worst = arm.extremes[0] if arm.extremes else arm
+    low = figure_at(worst.comparison, "reward.cautious_low")
+    if low is not None and low < gate.min <= (arm.comparison.reward.low or 0):
+        return f"but large losses too rare to be seen in so few tasks could make it {low:.6g}"
+    return None
+
+
 def _beats_chance(baseline: ArmView) -> bool:
     """Tell whether the whole interval of an arm's reward lies above what guessing earns."""
-    done, chance = baseline.requests.graded(), baseline.data.dataset.chance_reward or 0
+    done = baseline.requests.with_open_grades(0).graded()
+    chance = baseline.data.dataset.chance_reward or 0
     low = reward_estimate(2 * done.reward - 1, done.session).low  # it takes values from -1 to 1
     return low is not None and (low + 1) / 2 > chance
 

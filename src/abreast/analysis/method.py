@@ -128,6 +128,31 @@ METHODS = [
         changed="comparisons.per_session.cost_usd",
         added="months *.usd_per_month league.standings.wait_s_per_session",
     ),
+    Method(
+        why="earlier summaries lack the saving for a point of reward, and the tasks that differ",
+        added="""
+            differing comparisons.tradeoff comparisons.mix.mix_usd_per_point *.cautious_low
+            points.judging points.coverage.cut points.coverage.ungraded
+        """,
+        findings="grades_unknown replies_cut",
+    ),
+    Method(
+        why="a reply that was cut before it had answered is no wrong answer",
+        given="replies_cut",
+        changed="""
+            points.coverage points.mean_reward points.reward_by_subject points.unanswered
+            points.usd_per_correct points.paired points.by_model.mean_reward comparisons.reward
+            comparisons.by_subject comparisons.mix findings.answers_not_found
+            gates.passed gates.value verdict reasons publishable
+        """,
+    ),
+    Method(
+        why="fractional rewards have an interval of their own",
+        changed="""
+            comparisons.*.reward.low comparisons.*.reward.high comparisons.reward.low
+            comparisons.reward.high comparisons.mix.*.low comparisons.mix.*.high
+        """,
+    ),
 ]
 METHOD = len(METHODS) - 1
 

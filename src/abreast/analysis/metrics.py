@@ -29,7 +29,8 @@ COMPARISON_METRICS = frozenset(_figures_of(Comparison)) - {"concurrency", "rate"
 _METRICS = POINT_METRICS | COMPARISON_METRICS
 USUAL_METRIC = "ttft_ms.p90"  # which a search bounds, unless gates say otherwise
 _OF_TASKS = re.compile(
-    r"(paired\.)?(answer_tokens|coverage|(mean_)?reward|mix|unanswered|usd_per_(correct|rollout))\b"
+    r"(paired\.)?(answer_tokens|coverage|judging|(mean_)?reward|mix|tradeoff|unanswered"
+    r"|usd_per_(correct|rollout))\b"
 )
 # These grow with a search's looks, or with the load however well it is carried.
 _TOTALS = re.compile(

@@ -4,7 +4,7 @@ import decimal
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,8 @@ from abreast.analysis.gates import gate_name
 from abreast.analysis.metrics import gates_of
 from abreast.analysis.numbers import count, dollars, span
 from abreast.analysis.precision import looks_of
+from abreast.analysis.reward_interval import tasks_for_margin
+from abreast.errors import InputError
 from abreast.evidence.layout import OUTPUT_FORMAT
 from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
@@ -32,6 +34,9 @@ SLOW, FAST = Speed(ttft_s=2.0, tokens_per_s=20), Speed(ttft_s=0.05, tokens_per_s
 # A request starts only if its worst case fits the budget: up to about twice its planned size.
 _RESERVED_PER_TOKEN = 2
 _FEW_ROUNDS = 4  # fewer are not suggested, since their interval says little
+SMALLEST_MARGIN = 0.0001
+_USUAL_MARGINS = (0.02, 0.05, 0.1)
+_DIFFERING = (0, 0.05, 0.1, 0.2, 0.4)
 _TASK_RANGES = (
     "A prompt is taken to have a token for every 2 to 5 bytes, and a reply from one token up to "
     "`max_output_tokens`. A router's classifier calls come on top."
@@ -69,6 +74,14 @@ class Priming(Struct, frozen=True, kw_only=True):
     cost_usd: tuple[Decimal, Decimal] | None
 
 
+class Margin(Struct, frozen=True, kw_only=True):
+    """How many tasks show, four times in five, that an arm loses less than a margin of reward."""
+
+    margin: float
+    differing: float  # the share of tasks on which it differs from the baseline, as often each way
+    tasks: int
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     """What a recipe will do. Each figure is a range, from least to most."""
 
@@ -90,6 +103,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     gates: list[str] = []  # the recipe's own
     priming: Priming | None = None
+    margins: list[Margin] = []  # for tasks
 
 
 def make_plan(
@@ -132,10 +146,47 @@ def make_plan(
         warnings=[
             *_budget_warnings(recipe, quotes, points, outlook.peak_context),
             *_priming_warnings(recipe, primed),
+            *_margin_warnings(recipe, outlook.size),
         ],
         gates=gates,
         priming=priming if any(priming.requests) else None,
+        margins=margins_of(_gated_margins(recipe) or _USUAL_MARGINS)
+        if recipe.workload.tasks and len(recipe.arms) > 1
+        else [],
     )
+
+
+def check_margin(margin: float) -> None:
+    """Refuse what is no margin of reward, such as a percentage."""
+    if not SMALLEST_MARGIN <= margin < 1:
+        problem = f"a margin is a loss of reward from {SMALLEST_MARGIN:g} to under 1"
+        raise InputError(problem, place="--margin", fix="For two points, write 0.02.")
+
+
+def margins_of(margins: Iterable[float]) -> list[Margin]:
+    """Return the tasks that each margin needs, from arms that always tie to ones that seldom do."""
+    return [
+        Margin(margin=margin, differing=share, tasks=tasks_for_margin(margin, share))
+        for margin, share in itertools.product(sorted({*margins}), _DIFFERING)
+    ]
+
+
+def _gated_margins(recipe: Recipe) -> list[float]:
+    floors = (
+        gate.min
+        for gate in recipe.gates
+        if gate.metric == "reward.low" or (gate.metric == "reward.delta" and gate.interval)
+    )
+    return [-floor for floor in floors if floor and -1 < floor <= -SMALLEST_MARGIN]
+
+
+def _margin_warnings(recipe: Recipe, tasks: int) -> Iterator[str]:
+    for margin in sorted({*_gated_margins(recipe)}):
+        if tasks < (needed := tasks_for_margin(margin, 0)):
+            yield (
+                f"A margin of {margin:g} needs {needed:,} tasks even if every pair ties, and there "
+                f"are {tasks:,}. Its gate can pass only if the arm beats the baseline."
+            )
 
 
 def _in_search(point: PlannedPoint, looks: Counter[int]) -> PlannedPoint:

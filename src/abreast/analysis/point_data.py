@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
-from abreast.analysis.statistics import Floats
+from abreast.analysis.statistics import Floats, add_up
+from abreast.analysis.summary import Judging
 from abreast.analysis.table import PointKey, Requests
 from abreast.analysis.tally import Tally
 from abreast.analysis.tapped import Seen
@@ -12,7 +14,7 @@ from abreast.endings import is_known
 from abreast.evidence.receipt import Proxied
 from abreast.pricing import Price
 from abreast.recipe.routes import Route
-from abreast.records import NO_ANSWER, ArmRound, Dataset, Record
+from abreast.records import CUT, NO_ANSWER, ArmRound, Dataset, Record
 
 # Enough replies to choose a typical one from, spread over the rounds.
 _MOST_ARRIVALS, _MOST_ARRIVALS_A_ROUND = 256, 32
@@ -45,7 +47,9 @@ class PointData:
     openers: Requests = field(init=False)
     tap: Seen | None = None  # in a run with a tap
     failed_priming: int = 0
-    cut_short: int = 0  # rollouts that reached the output limit without an answer
+    cut_short: int = 0  # rollouts that score 0 for reaching the output limit without an answer
+    ungraded: Counter[str] = field(default_factory=Counter)  # rollouts, by the grader's words
+    judging: Judging | None = None  # if a judge was called
     tally: Tally = field(default_factory=Tally)
     errors: Counter[str] = field(default_factory=Counter)
     error_examples: dict[str, str] = field(default_factory=dict)
@@ -76,6 +80,10 @@ class PointData:
             self.served_models[record.served_model] += 1
         if record.ok and record.finish_reason and not is_known(record.finish_reason):
             self.unknown_endings[record.finish_reason] += 1
+        if record.ungraded and record.ungraded != CUT:
+            self.ungraded[record.ungraded] += 1
+        if record.judge_calls:
+            self._add_judging(record)
         for note in record.notes:
             self.notes[note] += 1
             self.cut_short += note == NO_ANSWER and record.finish_reason == "length"
@@ -84,3 +92,12 @@ class PointData:
             if self.arrivals_by_round[record.round] <= _MOST_ARRIVALS_A_ROUND:
                 key = RequestKey(record.round, record.session, record.stream, record.turn)
                 self.arrivals[key] = record.arrivals_ms
+
+    def _add_judging(self, record: Record) -> None:
+        so_far = self.judging or Judging(calls=0, tokens=0, cost_usd=Decimal(0))
+        tokens = so_far.tokens, record.judge_input_tokens, record.judge_output_tokens
+        self.judging = Judging(
+            calls=so_far.calls + record.judge_calls,
+            tokens=add_up(tokens, 0),
+            cost_usd=add_up((so_far.cost_usd, record.judge_cost_usd), Decimal(0)),
+        )

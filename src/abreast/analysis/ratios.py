@@ -25,8 +25,6 @@ def paired_figures(point: Point, common: Requests) -> Paired:
     tpot_ms = stats.median(common.tpot_ms) if point.tpot_ms.count else None
     allowed = ratio(total(common.cacheable_tokens), total(common.planned_input_tokens))
     seconds = stats.by_round(common.ended_s, common.round, np.max)
-    reward = stats.mean(common.reward)
-    usd = None if reward is None else stats.mean(bills_or_bounds(point, common))
     return Paired(
         requests=len(common),
         ttft_ms=distribution(common.ttft_ms),
@@ -36,9 +34,6 @@ def paired_figures(point: Point, common: Requests) -> Paired:
         cache_read_share=_cache_share(point, common),
         cache_allowed_share=allowed,
         usd_per_million_tokens=_usd_per_million(point, common),
-        mean_reward=reward,
-        usd_per_rollout=usd,
-        usd_per_correct=ratio(usd, reward),
     )
 
 

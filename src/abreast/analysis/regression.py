@@ -14,7 +14,8 @@ RISK = 0.04
 LARGE = 0.5  # of the arm's own figure in the first run: a pass must rule such a regression out
 # A change in a count by so many requests may be chance, even if every round shows the same.
 FEWEST_REQUESTS = 3
-_COUNTED = ("error_rate", "reward", "mean_reward")
+_REWARDS = ("reward", "mean_reward")
+_COUNTED = ("error_rate", *_REWARDS)
 _QUEUED = "needs a lighter rung or a tap, since the upstream's queue can hide any delay of a hop."
 _ONE_SIDED = 0.9  # each end of this interval is a 95% bound
 
@@ -47,6 +48,7 @@ WATCHED = [
 class _Bar(NamedTuple):
     large: float
     required: bool  # the figure must rule a `large` regression out, and not just fail to show one
+    unseen: float = 0  # how much worse the rollouts without a grade could make it
 
 
 class Judgement(NamedTuple):
@@ -74,6 +76,8 @@ def judge(
             has_baseline = first.baselines.get(key, "") == second.baselines.get(key)
             is_tapped = first.hop_sources.get(key) == second.hop_sources.get(key) == "tap"
             bars |= (own := _bars(key, figures, has_baseline=has_baseline, is_tapped=is_tapped))
+            for name in (name for name in own if name.family in _REWARDS):
+                bars[name] = own[name]._replace(unseen=_open_share(key, first, second))
             if not any(name.family in ("e2e_ms", "tpot_ms") for name in own):
                 reasons.append(f"{place(key)} has no time for whole replies in either run.")
             if has_baseline and not is_tapped and key[:2] not in first.unqueued & second.unqueued:
@@ -84,7 +88,7 @@ def judge(
     obstacles: dict[tuple[PointKey, str], list[str]] = defaultdict(list)
     for name, (verdict, _) in found.items():
         if verdict == "invalid":
-            obstacles[name.key, _obstacle(figures[name])].append(name.metric)
+            obstacles[name.key, _obstacle(figures[name], bars[name])].append(name.metric)
         elif (
             verdict == "fail" and name.family == "tpot_ms" and _began_sooner(name, figures, second)
         ):
@@ -97,6 +101,16 @@ def _is_baseline(key: PointKey, first: RunSeries, second: RunSeries) -> bool:
     """Tell whether both runs set some arm against this point."""
     shared = first.baselines.items() & second.baselines.items()
     return any(other._replace(arm=baseline) == key for other, baseline in shared)
+
+
+def _open_share(key: PointKey, *runs: RunSeries) -> float:
+    """Add up the shares of cut and ungraded rollouts, on a point and its baseline in each run."""
+    return sum(
+        float((sent.no_grade > 0).sum()) / max(1, len(sent))
+        for run in runs
+        for arm in {key.arm, run.baselines.get(key, key.arm)}
+        for sent in [run.analysis.points[key._replace(arm=arm)].measured]
+    )
 
 
 def _bars(
@@ -132,7 +146,7 @@ def _judged(name: Name, figure: Figure, bar: _Bar, tries: int) -> Judgement:
         changes, rounds = change.by_request
         if beyond_chance(way * changes, rounds, bar.large, tries):
             return Judgement("fail", detectable)
-    ruled_out = max(usual.towards(way)[1], worse_by + floor) <= bar.large
+    ruled_out = max(usual.towards(way)[1], worse_by + floor) + bar.unseen <= bar.large
     return Judgement("pass" if ruled_out else "invalid" if bar.required else None, detectable)
 
 
@@ -144,9 +158,11 @@ def _began_sooner(tpot: Name, figures: dict[Name, Figure], second: RunSeries) ->
     return bool(ttft and rise and -ttft.low >= rise.change * steps / 2)
 
 
-def _obstacle(figure: Figure) -> str:
+def _obstacle(figure: Figure, bar: _Bar) -> str:
     if None in (figure.change.first, figure.change.second):
         return "has in one run only:"
     if not figure.change.span():
         return "needs at least two rounds in both runs for:"
+    if bar.unseen > figure.tolerance:
+        return "has too many cut or ungraded replies to rule out a large regression in:"
     return "needs more rounds to rule out a large regression in:"

@@ -1,6 +1,5 @@
 """Who answered on an arm, what its router says that it did, and whether that paid."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from decimal import Decimal
@@ -12,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.point_data import PointData
-from abreast.analysis.reward_interval import reward_estimate
+from abreast.analysis.reward_interval import are_whole, reward_estimate
 from abreast.analysis.statistics import (
     add_up,
     known,
@@ -21,9 +20,10 @@ from abreast.analysis.statistics import (
     tidy,
     total,
 )
-from abreast.analysis.summary import Estimate, Mix, ModelCalls, Point, Routing
+from abreast.analysis.summary import Comparison, Estimate, Mix, ModelCalls, Point, Routing
 from abreast.analysis.table import pair
 from abreast.analysis.tally import plain
+from abreast.analysis.tradeoff import tradeoff_of
 from abreast.analysis.view import ArmView
 from abreast.evidence.prices import PriceBook
 from abreast.records import ModelUse, RouterCounts
@@ -129,17 +129,16 @@ def _added(a: Any, b: Any) -> Any:
     return a + b
 
 
-def with_mix(arm: ArmView, rung: list[ArmView]) -> ArmView:
-    """Set a routed arm beside the baseline and another arm, if each has one model of its own."""
+def with_mix(arm: ArmView, rung: list[ArmView]) -> Comparison | None:
+    """Return an arm's comparison, with a mix if it routes and two other arms have a model each."""
     baseline, used = rung[0], arm.point.served_models
     taken = baseline.point.served_models.keys()
     others = [a for a in rung[1:] if not _is_routed(a) and a.point.served_models.keys() - taken]
     if not (arm.comparison and _is_routed(arm) and others) or _is_routed(baseline):
-        return arm
+        return arm.comparison
     # Among several, the one whose model the router used most.
     other = max(others, key=lambda a: sum(used.get(name, 0) for name in a.point.served_models))
-    comparison = replace(arm.comparison, mix=_mix(arm, baseline, other))
-    return dataclasses.replace(arm, comparison=comparison)
+    return replace(arm.comparison, mix=_mix(arm, baseline, other))
 
 
 def _is_routed(arm: ArmView) -> bool:
@@ -171,6 +170,11 @@ def _mix(router: ArmView, first: ArmView, second: ArmView) -> Mix | None:
         # The share comes from the same sample, so each rollout is charged for moving it. These
         # charges add up to nothing, and change only the interval.
         gains -= lead.sum() / span * (paid - mix_usd)
+    whole = are_whole(ours.reward, strong.reward, cheap.reward)
+    over_mix = Estimate() if np.isnan(share) else reward_estimate(gains, ours.session, whole=whole)
+    # Every mix of the two lies on one line, so all save as much for a point as the cheap one does.
+    lost = reward_estimate(-lead, ours.session)
+    line = tradeoff_of(cheap.cost_usd, strong.cost_usd, ours.session, lost)
     # Perfect routing chooses by task, since a repeat's luck is unseen.
     _, task_of = np.unique(strong.session, return_inverse=True)
     strong_won = np.bincount(task_of, lead)[task_of] > 0
@@ -188,7 +192,8 @@ def _mix(router: ArmView, first: ArmView, second: ArmView) -> Mix | None:
         strong_share=None if np.isnan(share) else tidy(share),
         mix_reward=mean(mix_reward),
         mix_usd_per_rollout=mean(mix_usd),
-        over_mix=Estimate() if np.isnan(share) else reward_estimate(gains, ours.session),
+        over_mix=over_mix,
+        mix_usd_per_point=line.saved_per_point.value,
         perfect_reward=tidy(perfect_reward.mean()),
         perfect_usd_per_rollout=mean(np.where(strong_won, strong.cost_usd, cheap.cost_usd)),
         below_perfect=reward_estimate(perfect_reward - ours.reward, ours.session),

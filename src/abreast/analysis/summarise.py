@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from abreast.analysis.arranged import Analysis
 from abreast.analysis.capacity import search_result
+from abreast.analysis.differing import differing_in_summary
 from abreast.analysis.facts import facts_by_rung
 from abreast.analysis.figures import figures_of
 from abreast.analysis.findings import find_all
@@ -87,6 +88,7 @@ def summarise(analysis: Analysis, later_exports: Iterable[Export] = ()) -> Summa
         receipt=_receipt_facts(run),
         league=league,
         capacity=capacity,
+        differing=differing_in_summary(analysis),
         months=months,
     )
 

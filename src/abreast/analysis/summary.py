@@ -28,6 +28,8 @@ Cause = Literal[
     "simulator",
 ]
 NoMonth = Literal["short_span", "made_up_prices", "unlike_sessions", "shrunk_too_far", "no_cost"]
+# Of an arm on a task. `graded`: it has a reward, and is the baseline or has none to be set against.
+Outcome = Literal["won", "tied", "lost", "graded", "cut", "ungraded", "failed", "missing"]
 HopSource = Literal["tap", "server"]
 
 # Sentences, which another build may word differently. Every other field is a figure: when the same
@@ -125,13 +127,23 @@ class Spend(Figures, frozen=True, kw_only=True):
 
 
 class Coverage(Figures, frozen=True, kw_only=True):
-    """What became of an arm's rollouts. Completed, failed and missing add up to expected."""
+    """What became of an arm's rollouts. All but the unpaired add up to those expected."""
 
     expected: int
-    completed: int
+    completed: int  # with a reward
     failed: int
+    cut: int = 0  # reached the output limit before they had answered
+    ungraded: int = 0  # their grader failed
     missing: int  # there is no record of them
     unpaired: int  # completed here, but not on the baseline; on the baseline, not on some arm
+
+
+class Judging(Figures, frozen=True, kw_only=True):
+    """What a judge used to grade a point's replies. It is in no other figure."""
+
+    calls: int
+    tokens: int | None
+    cost_usd: Decimal | None
 
 
 class ModelCalls(Figures, frozen=True, kw_only=True):
@@ -291,6 +303,7 @@ class Point(Figures, frozen=True, kw_only=True):
     answer_tokens: int | None = None  # input plus output
     usd_per_correct: float | None = None  # the classifier included
     usd_per_correct_is_lower_bound: bool = False  # a router's classifier went unseen
+    judging: Judging | None = None
 
 
 class Difference(Figures, frozen=True, kw_only=True):
@@ -308,13 +321,17 @@ class Difference(Figures, frozen=True, kw_only=True):
 
 
 class RewardDifference(Figures, frozen=True, kw_only=True):
-    """The mean of paired differences in reward. The 95% interval takes tasks as its units."""
+    """The mean of paired differences in reward. The 95% interval takes tasks as its units.
+
+    It allows for any grade of a cut or ungraded rollout, though the mean leaves those out.
+    """
 
     pairs: int = 0
     tasks: int = 0
     delta: float | None = None
     low: float | None = None
     high: float | None = None
+    cautious_low: float | None = None  # if an unseen loss may be whole; a margin is held to it
     wins: int = 0
     ties: int = 0
     losses: int = 0
@@ -355,10 +372,55 @@ class Mix(Figures, frozen=True, kw_only=True):
     strong_share: float | None  # what a random mix sends to the strong model for the same money
     mix_reward: float | None
     mix_usd_per_rollout: float | None  # the router's, unless that lies outside the two models'
+    mix_usd_per_point: float | None = None  # what any such mix saves for 0.01 of reward
     over_mix: Estimate
     perfect_reward: float  # of sending each task to whichever model did better on it
     perfect_usd_per_rollout: float | None
     below_perfect: Estimate
+
+
+class Tradeoff(Figures, frozen=True, kw_only=True):
+    """An arm's bill against the baseline's, for one rollout and with classifiers.
+
+    A point is 0.01 of reward. Where the reward may not differ, a rate has only a lower end.
+    """
+
+    saved_usd: Interval
+    saved_share: Interval
+    saved_per_point: Interval  # that it loses, if it is clearly cheaper
+    paid_per_point: Interval  # that it gains, if it is clearly dearer
+
+
+class TaskOutcome(Struct, frozen=True, kw_only=True):
+    """What one arm made of a task, over its repeats."""
+
+    arm: str
+    outcome: Outcome
+    reward: float | None
+    delta: float | None = None  # against the baseline
+    models: list[str]  # that answered
+    answer: str | None  # the option that the reply chose
+    reply: str | None  # only with `keep_replies`
+
+
+class DifferingTask(Struct, frozen=True, kw_only=True):
+    """A task on which the arms differ."""
+
+    model: str
+    concurrency: int
+    rate: float | None = None
+    subject: str
+    task: str
+    place: str | None  # in the file of tasks
+    question: str | None  # only with `keep_replies`
+    arms: list[TaskOutcome]
+
+
+class Differing(Struct, frozen=True, kw_only=True):
+    """The tasks on which the arms differ."""
+
+    count: int
+    tasks: list[DifferingTask]  # up to 300 of them, with long texts shortened
 
 
 class PromptSize(Figures, frozen=True, kw_only=True):
@@ -410,6 +472,7 @@ class Comparison(Figures, frozen=True, kw_only=True):
     reward: RewardDifference | None = None
     by_subject: list[SubjectResult] = []
     mix: Mix | None = None
+    tradeoff: Tradeoff | None = None
 
 
 class Finding(Figures, frozen=True, kw_only=True):
@@ -584,6 +647,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     receipt: ReceiptFacts | None = None
     league: LeagueTable | None = None
     capacity: list[Capacity] = []  # of a search
+    differing: Differing | None = None  # of tasks on several arms
     months: list[Month] = []  # where the traffic has a stated or a logged pace
 
 

@@ -11,6 +11,7 @@ from abreast.analysis.statistics import Floats, Mask, known
 
 LENGTH_TOLERANCE = 0.05
 UNNAMED = 0  # in the column `served`: the reply named no model
+WAS_CUT, UNGRADED = 1, 2  # in the column `no_grade`
 
 
 class PointKey(NamedTuple):
@@ -92,6 +93,7 @@ class Requests:
     hidden_tokens = _Column()  # reasoning that was not streamed
     cut_off = _Column()
     ended_badly = _Column()  # it was refused or aborted, as the server says
+    no_grade = _Column()  # why a rollout that succeeded has no reward, or 0
     cost_usd = _Column()
     # Of the call that answered:
     hop_in_ms = _TapColumn()  # from sending until the tap had all of it
@@ -131,6 +133,12 @@ class Requests:
         """Return the rollouts that completed, and so have a reward."""
         return self.take((self.ok == 1) & ~np.isnan(self.reward))
 
+    def with_open_grades(self, reward: float) -> "Requests":
+        """Return these as if each cut or ungraded rollout had earned this reward."""
+        is_open = (self.columns["ok"] == 1) & (self.columns["no_grade"] > 0)
+        rewards = np.where(is_open, reward, self.columns["reward"])
+        return Requests(self.columns | {"reward": rewards}, self.rows)
+
     def identities(self) -> NDArray[np.complex128]:
         """Return a sortable value for each request that is equal on every arm."""
         return np.asarray(identity(self.play, self.round, self.turn))
@@ -144,9 +152,15 @@ class Requests:
 
     @property
     def answered(self) -> Mask:
-        """Tell which gave a token or got a reward. A reply may end properly without either."""
-        answered: Mask = (self.ok == 1) & ~np.isnan(np.fmax(self.ttft_ms, self.reward))
+        """Tell which gave a token or went to a grader. A reply may end properly without either."""
+        answered: Mask = (self.ok == 1) & (~np.isnan(self.ttft_ms) | self.is_rollout)
         return answered
+
+    @property
+    def is_rollout(self) -> Mask:
+        """Tell which went to a grader, whether or not they got a reward."""
+        went: Mask = ~np.isnan(self.reward) | (self.no_grade > 0)
+        return went
 
     @property
     def cut_off_on_pace(self) -> Mask:
@@ -221,7 +235,7 @@ class Pairs:
         deltas: Floats = getattr(self.arm, metric) - getattr(self.baseline, metric)
         if metric in ("e2e_ms", "hop_e2e_ms"):
             # A route that cuts replies short has not become faster, unless they are graded too.
-            deltas[self.unlike_lengths() & np.isnan(self.arm.reward)] = np.nan
+            deltas[self.unlike_lengths() & ~self.arm.is_rollout] = np.nan
         return deltas
 
     def decode_ms(self) -> tuple[Floats, Floats]:

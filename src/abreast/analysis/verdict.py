@@ -44,13 +44,16 @@ def standing_gates(arm: ArmView, analysis: Analysis) -> Iterator[GateResult]:
     is_entrant = point.arm in analysis.run.recipe.entrants  # whose failures are its result
     completed, outcome = point.ttft_ms.count, "with a token"
     if coverage := point.coverage:
-        absent, most = coverage.failed + coverage.missing, workload.max_missing
+        absent = coverage.failed + coverage.ungraded + coverage.missing
+        most, ungraded = workload.max_missing, f", {coverage.ungraded:,} could not be graded"
         words = (
-            f"{coverage.failed:,} of {coverage.expected:,} rollouts failed and "
+            f"{coverage.failed:,} of {coverage.expected:,} rollouts failed"
+            f"{ungraded * bool(coverage.ungraded)} and "
             f"{coverage.missing:,} are missing, where `max_missing` allows a share of {most:g}"
         )
         yield gate("rollouts are complete", absent / coverage.expected <= most, absent, words)
         completed, outcome = coverage.completed, "with a reward"
+        outcome += f", and {coverage.cut:,} were cut at `max_output_tokens`" * bool(coverage.cut)
     words = f"{completed:,} of {point.requests:,} requests completed {outcome}"
     if not is_entrant:
         yield gate("something completed", completed > 0, completed, words)

@@ -35,6 +35,8 @@ class ArmView:
     common: Requests  # those that every arm answered
     data: PointData  # its route's settings, its price, its records' notes and its rounds' reports
     sample: Requests | None = None  # those of a replay's that stand for whole sessions, if any do
+    # If some grades are open: the arm with all of them going against it, and with all for it.
+    extremes: "tuple[ArmView, ...]" = ()
 
     @property
     def name(self) -> str:

@@ -22,18 +22,26 @@ _FLAGS = {
     "api_key_env": "--api-key-env",
     "budget": "--budget-tokens",
     "capacity": "--ttft-ms",
+    "checker": "--checker",
     "concurrency": "--concurrency",
     "duration_s": "--duration",
     "extra_body": "--ignore-eos",
+    "grader": "--grader",
+    "judge": "--judge",
+    "limit": "--limit",
     "max_context": "--max-context",
+    "max_output_tokens": "--max-output-tokens",
     "models": "--model",
     "output_limit_field": "--output-limit-field",
     "precision_ms": "--precision-ms",
+    "repeats": "--repeats",
     "rounds": "--rounds",
     "scale": "--scale",
     "sessions": "--sessions",
     "sessions_per_month": "--sessions-per-month",
     "tap": "--upstream",
+    "tasks": "--tasks",
+    "tools": "--tools",
     "traces": "--traces",
 }
 _PHRASES = {
@@ -52,6 +60,10 @@ _PHRASES = {
     r'(--api \w+) or api = "(\w+)"': r"\1 or --api \2",
     r", `sessions` and `requests`": " and `sessions`",
     r"sessions or requests per round": "sessions per round",
+    r"Add it, with `url` and `model`": "Pass --judge URL and --judge-model NAME",
+    r"Add it, with a `command`": "Pass --checker COMMAND",
+    r"\[judge\]": "judge",
+    r"\[checker\]": "checker",
     r"the recipe's folder": "the current folder",
     **{f"`{setting}`": flag for setting, flag in _FLAGS.items()},
 }
@@ -77,7 +89,7 @@ def recipe_of(document: dict[str, Any]) -> RecipeFile:
     """Read a recipe's tables as if from a file in the current folder, and fetch its traces."""
     source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
     # Only now, so that a mistake in a flag costs no download.
-    if address := hub_address_of(document["workload"]["traces"]):
+    if (traces := document["workload"].get("traces")) and (address := hub_address_of(traces)):
         document["workload"]["traces"] = fetch_traces(address).address
         source = parse_recipe(tomlkit.dumps(document), name="", folder=Path.cwd())
     return source
@@ -118,7 +130,11 @@ def _reworded(text: str) -> str:
 
 def _flag_of(keys: Keys, argument: str, first_arm: int) -> str | None:
     match keys:
-        case (_, _, "price", *_):
+        case ("judge", "model" | "api_key_env" as setting):
+            return f"--judge-{setting.replace('_', '-')}"
+        case ("judge", "rubric"):
+            return "--rubric"
+        case (_, _, "price", *_) | ("prices", *_):
             return "--price"
         case ("arms", int(index)) | ("arms", int(index), "url" | "name" | "gateway"):
             return f"{argument} {index - first_arm + 1}" if index >= first_arm else "--upstream"

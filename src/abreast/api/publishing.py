@@ -128,9 +128,9 @@ def _refuse_secrets_for(service: Provider, stored: StoredRun, summary: Summary) 
 
 def _refuse_replies(stored: StoredRun) -> None:
     records = itertools.chain(stored.records(), stored.discarded_records())
-    if any(record.reply_text for record in records):
+    if stored.receipt.dataset.questions or any(r.reply_text or r.reply_calls for r in records):
         raise InputError(
-            "its records hold the text of replies, and a push cannot be taken back",
+            "it holds the text of replies or questions, and a push cannot be taken back",
             place=str(stored.folder),
             fix="Pass --replies to publish them, or run it again without `keep_replies`.",
         )

@@ -7,11 +7,12 @@ from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from abreast.api.flags import budget_table, hub_address_of, in_terms_of_flags, recipe_of, run_saying
+from abreast.api.task_flags import grading_tables, margin_gates, usual_grader
 from abreast.errors import InputError, suggest
 from abreast.files.compression import AnyPath
 from abreast.files.hub import HubAddress
 from abreast.recipe.apis import api_named_by
-from abreast.recipe.model import Adaptable, ApiName
+from abreast.recipe.model import Adaptable, ApiName, GraderName
 from abreast.recipe.routes import complete_url, is_loopback
 from abreast.recipe.tap import base_of, through_tap
 from abreast.recipe.target import host_of
@@ -20,6 +21,7 @@ from abreast.runner.run import Listener, RunResult
 from abreast.workload.traces.sources import AGENTX_MINI
 
 TOKENS_PER_URL = 250_000
+TASK_TOKENS_PER_URL = 1_000_000  # and as much for a judge
 MINI_TOKENS_PER_URL = 10_000_000  # a session of agentx-mini averages 640,000, and four are played
 
 _DEFAULT_TRACES = "builtin:smoke"
@@ -29,12 +31,24 @@ _ROUNDS = 4
 def compare(
     urls: Sequence[str] | Mapping[str, str],
     *,
-    model: str,
+    model: str | Sequence[str],
     prices: Prices | None = None,
     traces: AnyPath | None = None,
     scale: int = 1,
     max_context: int | None = None,
     sessions_per_month: float | None = None,
+    tasks: AnyPath | None = None,
+    grader: GraderName | None = None,
+    judge: str | None = None,
+    judge_model: str | None = None,
+    judge_api_key_env: str | None = None,
+    rubric: str | None = None,
+    checker: Sequence[str] = (),
+    limit: int | None = None,
+    repeats: int | None = None,
+    max_output_tokens: int | None = None,
+    margin: float | None = None,
+    keep_replies: bool | None = None,
     concurrency: Sequence[int] = (1,),
     rounds: int | None = None,
     precision_ms: float | None = None,
@@ -61,6 +75,11 @@ def compare(
     one server. Unless the servers are `owned`, the run gets a small budget. Its recipe is saved in
     the run folder.
 
+    With `tasks`, graded questions are asked in place of a replay. `model` may name one model for
+    each URL, and `prices` any model that answers. `judge` is the URL of a model that grades by a
+    `rubric`, and `checker` a program with its arguments. With a `margin`, the run fails unless it
+    shows that no arm loses that much reward. Replies are kept, unless `keep_replies` is false.
+
     `sessions_per_month` gives dollars a month; imported traces have those from their logs' span.
 
     There are 4 `rounds`; with `precision_ms`, as many as it takes, up to `rounds` or 48.
@@ -78,9 +97,15 @@ def compare(
     named = [*urls.items()] if isinstance(urls, Mapping) else [*named_urls(urls)]
     names, urls = [name for name, _ in named], [url for _, url in named]
     check_keys(urls, api_key_env)
-    priced = _price_settings(prices or {}, [*names, model])
-    traces = str(traces or _DEFAULT_TRACES)
-    address = hub_address_of(traces)
+    models = _models_of(urls, [model] if isinstance(model, str) else model)
+    label = " / ".join(dict.fromkeys(models))[:200]
+    # Behind a router any model may answer, so on tasks a price goes with the one that does.
+    priced, by_answerer = _price_settings(prices or {}, names, label, models if tasks else [])
+    traces = str(traces or ("" if tasks else _DEFAULT_TRACES))
+    address = hub_address_of(traces) if traces else None
+    if tasks and ignore_eos:
+        problem = "every reply would run on to its limit, and be cut"
+        raise InputError(problem, place="--ignore-eos", fix="Leave it out with --tasks.")
     is_mini = address is not None and HubAddress.parse(address).repository == AGENTX_MINI
     apis = [api_named_by(url) or api for url in urls]
     if output_limit_field and not {"chat", None}.intersection(apis):
@@ -105,31 +130,54 @@ def compare(
         | ({} if stream else {"stream": False})
         | ({"api_key_env": key} if key else {})
         | ({"extra_body": {"ignore_eos": True}} if ignore_eos else {})
+        | ({} if its_model == label else {"model": its_model})
         | priced.get(name, {})
-        for url, its_api, name, key in zip(urls, apis, names, keys, strict=False)
+        for url, its_api, name, its_model, key in zip(urls, apis, names, models, keys, strict=False)
     ]
-    if sessions is None and duration_s is None:
+    if not tasks and sessions is None and duration_s is None:
         sessions = max(concurrency, default=1)
     if rounds is None and precision_ms is None:
         rounds = _ROUNDS
     length = {"rounds": rounds, "precision_ms": precision_ms}
     length |= {"sessions": sessions, "duration_s": duration_s}
+    if tasks and keep_replies is None:
+        keep_replies = True
+        remarks.append("The run keeps questions and replies; --no-keep-replies turns that off.")
+    workload = {
+        "traces": traces or None,
+        "tasks": tasks and str(tasks),
+        "scale": None if tasks and scale == 1 else scale,
+        "idle_cap_s": None if tasks else 1 if is_mini else 0.2,
+        "tools": tools or None,
+        "max_context": max_context,
+        "sessions_per_month": sessions_per_month,
+        "grader": grader or usual_grader(judge, rubric, checker),
+        "limit": limit,
+        "repeats": repeats,
+        "max_output_tokens": max_output_tokens,
+        "keep_replies": keep_replies or None,
+    }
     document: dict[str, Any] = {
         "name": "compare",
-        "workload": {"traces": traces, "scale": scale, "idle_cap_s": 1 if is_mini else 0.2}
-        | ({"tools": True} if tools else {})
-        | ({} if max_context is None else {"max_context": max_context})
-        | ({} if sessions_per_month is None else {"sessions_per_month": sessions_per_month}),
+        "workload": {key: value for key, value in workload.items() if value is not None},
         "load": {"concurrency": list(concurrency)}
         | {key: value for key, value in length.items() if value is not None},
         "arms": arms,
-        "models": [{"name": model} | priced.get(model, {})],
+        "models": [{"name": label} | priced.get(label, {})],
     }
+    document |= {"prices": by_answerer} if by_answerer else {}
+    # A hosted judge beside local models is usual, and must not go without a budget.
+    all_owned = owned and (judge is None or _is_local(judge))
+    document |= grading_tables(
+        judge, judge_model, judge_api_key_env, rubric, checker, owned=all_owned
+    )
+    document |= margin_gates(margin, can_compare=bool(tasks) and len(urls) > 1)
     if tap is not None and urls:
         document["tap"], arms[0]["url"] = {"url": urls[0], "port": tap}, through_tap(urls[0])
         remarks.append(f"Your gateway's upstream has to be the tap: {base_of(urls[0], tap)}")
     usual = (MINI_TOKENS_PER_URL if is_mini else TOKENS_PER_URL) * len(urls)
-    document |= budget_table(budget_tokens, None if owned else usual, remarks)
+    usual = TASK_TOKENS_PER_URL * (len(urls) + bool(judge)) if tasks else usual
+    document |= budget_table(budget_tokens, None if all_owned else usual, remarks)
     with in_terms_of_flags("URL", first_arm=0):
         return run_saying(recipe_of(document), remarks, out, listener)
 
@@ -142,16 +190,29 @@ def named_urls(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield (given[1], given[2]) if given else (name, word)
 
 
-def _price_settings(prices: Prices, names: list[str]) -> dict[str, dict[str, Any]]:
-    """Return the setting for each arm or model that has a price."""
+def _models_of(urls: Sequence[str], models: Sequence[str]) -> list[str]:
+    """Return the model that each URL is asked for."""
+    if len(models) not in (1, len(urls)):
+        problem, fix = f"{len(models)} models for {len(urls)} URLs", "Give one, or one for each."
+        raise InputError(problem, place="--model", fix=fix)
+    return [*models] * len(urls) if len(models) == 1 else [*models]
+
+
+def _price_settings(
+    prices: Prices, arms: list[str], model: str, answerers: list[str]
+) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+    """Return the setting for each arm or model that has a price, and the table [prices].
+
+    Given `answerers`, the models that tasks are put to, a name that is no arm's is of any model.
+    """
+    own = arms if answerers else [*arms, model]
     for name in prices:
-        if name not in names:
+        if name not in own and not answerers:
             problem = f"`{name}` is neither an arm nor the model"
-            raise InputError(problem, place="--price", fix=suggest(name, names))
-    return {
-        name: {"price": {rate: float(usd) for rate, usd in price.items()}}
-        for name, price in prices.items()
-    }
+            raise InputError(problem, place="--price", fix=suggest(name, own))
+    rates = {name: {k: float(usd) for k, usd in price.items()} for name, price in prices.items()}
+    settings = {name: {"price": price} for name, price in rates.items() if name in own}
+    return settings, {name: rates[name] for name in rates if name not in own or name in answerers}
 
 
 def check_keys(urls: Sequence[str], names: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from abreast.evidence.digests import broken_digests
 from abreast.evidence.ledgers import join_exports
 from abreast.evidence.stored import StoredRun
 from abreast.files.compression import AnyPath
-from abreast.report.csv_export import records_csv
+from abreast.report.csv_export import records_csv, tasks_csv
 from abreast.report.inferencex import Deployment, to_inferencex
 
 
@@ -74,6 +74,15 @@ def export_inferencex(
 def export_records_csv(run: AnyPath) -> Iterator[str]:
     """Return a run's records as CSV, in pieces, each of which ends a row."""
     return records_csv(StoredRun(Path(run)))
+
+
+def export_tasks_csv(run: AnyPath) -> str:
+    """Return the tasks on which a run's arms differ as CSV, with the replies if it kept them."""
+    stored = StoredRun(Path(run))
+    if not stored.recipe.workload.tasks:
+        problem = "this run is a replay, and has no graded tasks"
+        raise InputError(problem, place=str(run), fix="For its requests, use records-csv.")
+    return tasks_csv(stored)
 
 
 def _deployment(server: Mapping[str, Any]) -> Deployment:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from abreast.analysis.diff import Diff
-from abreast.analysis.plan import Plan
+from abreast.analysis.plan import Plan, check_margin, margins_of
 from abreast.api.results import diff
 from abreast.api.starters import bundled_recipe
 from abreast.errors import EvidenceError, InputError
@@ -22,11 +24,21 @@ from abreast.runner.run import Listener, RunResult, execute
 from abreast.runner.trust import actions_of, require_trust
 
 
-def plan(recipe: AnyPath, *, run_class: RunClass | None = None) -> Plan:
-    """Validate a recipe and its data, and preview its requests, time and cost. Nothing is sent."""
+def plan(
+    recipe: AnyPath, *, run_class: RunClass | None = None, margins: Sequence[float] = ()
+) -> Plan:
+    """Validate a recipe and its data, and preview its requests, time and cost. Nothing is sent.
+
+    It says how many tasks each of the `margins` of reward needs: by default, its gates' margins.
+    """
+    for margin in margins:
+        check_margin(margin)
     source = load_recipe(Path(recipe))
     with prepared(source, integrations_for(source), run_class) as job:
-        return job.plan()
+        planned = job.plan()
+    if margins and planned.workload != "tasks":
+        raise InputError("a replay has no reward", place="--margin", fix="Leave it out.")
+    return replace(planned, margins=margins_of(margins)) if margins else planned
 
 
 def run(

@@ -24,10 +24,19 @@ def report(
     run: RunPath,
     format: Annotated[
         Literal[
-            "terminal", "markdown", "html", "junit", "json", "csv", "records-csv", "inferencex"
+            "terminal",
+            "markdown",
+            "html",
+            "junit",
+            "json",
+            "csv",
+            "records-csv",
+            "tasks-csv",
+            "inferencex",
         ],
         typer.Option(
-            help="What to print. csv has a row for each point, records-csv for each request."
+            help="What to print. csv has a row for each point, records-csv for each request, "
+            "and tasks-csv for each task on which the arms differ."
         ),
     ] = "terminal",
     ledger: Annotated[
@@ -56,6 +65,8 @@ def report(
     elif format == "records-csv":
         for rows in abreast.export_records_csv(run):
             emit(rows.encode())
+    elif format == "tasks-csv":
+        emit(abreast.export_tasks_csv(run).encode())
     else:
         emit(abreast.render(summary, format).encode())
     raise typer.Exit(EXIT_BY_VERDICT[summary.verdict])

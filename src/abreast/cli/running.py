@@ -3,7 +3,7 @@
 import functools
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -124,6 +124,17 @@ def league(
     _leave(result)
 
 
+def _for_tasks(words: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=words, metavar=metavar, rich_help_panel="Graded tasks")
+
+
+def _words_of(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise typer.BadParameter(str(error).lower(), param_hint="--checker") from None
+
+
 @app.command()
 def compare(
     urls: Annotated[
@@ -133,12 +144,16 @@ def compare(
             metavar="[NAME=]URL...",
         ),
     ],
-    model: Annotated[str, typer.Option(help="The model to ask for.", metavar="NAME")],
+    model: Annotated[
+        list[str],
+        typer.Option(help="The model to ask for: once, or once for each URL.", metavar="NAME"),
+    ],
     price: Annotated[
         list[str] | None,
         typer.Option(
             help="USD per million tokens in, out, read from the cache and written to it: "
-            "for every arm, or for one. Default: the model's list price.",
+            "for every arm, or for one. With --tasks, ARM may be any model that answers. "
+            "Default: the model's list price.",
             metavar="[ARM=]IN,OUT[,CACHED[,WRITTEN]]",
         ),
     ] = None,
@@ -183,6 +198,36 @@ def compare(
         int | None, typer.Option(help="Leave out traces with a larger request.")
     ] = None,
     sessions_per_month: SessionsPerMonth = None,
+    tasks: Annotated[
+        str | None,
+        _for_tasks("Graded questions to ask in place of a replay, or mmlu-redux.", "FILE"),
+    ] = None,
+    grader: Annotated[
+        Literal["choice", "exact", "contains", "regex", "math", "tool_call", "judge", "command"]
+        | None,
+        _for_tasks(
+            "For rows that name none: choice, exact, contains, regex, math, tool_call, judge or "
+            "command. Default: the one that the flags below set up, or else by the row.",
+            "NAME",
+        ),
+    ] = None,
+    judge: Annotated[str | None, _for_tasks("A model that grades replies.", "URL")] = None,
+    judge_model: Annotated[str | None, _for_tasks("Its name.", "NAME")] = None,
+    judge_api_key_env: Annotated[str | None, _for_tasks("Its key's variable.", "VAR")] = None,
+    rubric: Annotated[str | None, _for_tasks("What it judges by.", "TEXT")] = None,
+    checker: Annotated[
+        str | None, _for_tasks("Your program that grades replies, in quotes.", "COMMAND")
+    ] = None,
+    limit: Annotated[int | None, _for_tasks("Ask only so many, across subjects.")] = None,
+    repeats: Annotated[int | None, _for_tasks("Ask each so many times.")] = None,
+    max_output_tokens: Annotated[int | None, _for_tasks("The limit of a reply.")] = None,
+    margin: Annotated[
+        float | None, _for_tasks("Fail unless a loss of this much reward is ruled out, as 0.05.")
+    ] = None,
+    keep_replies: Annotated[
+        bool | None,
+        _for_tasks("Store questions and replies, for the report. Default: with --tasks."),
+    ] = None,
     concurrency: Annotated[
         list[int] | None, typer.Option(help="Sessions at once; may be repeated. Default: 1.")
     ] = None,
@@ -205,7 +250,8 @@ def compare(
     budget_tokens: Annotated[
         int | None,
         typer.Option(
-            help="The most tokens to use. Default: 250,000 per URL; 10 million for agentx-mini."
+            help="The most tokens to use. Default: 250,000 per URL; a million for tasks; "
+            "10 million for agentx-mini."
         ),
     ] = None,
     tap: Annotated[
@@ -225,7 +271,19 @@ def compare(
             urls,
             model=model,
             tap=tap,
-            prices=parse_prices(price, unnamed=model),
+            prices=parse_prices(price, unnamed=model[0] if len({*model}) == 1 else ""),
+            tasks=tasks,
+            grader=grader,
+            judge=judge,
+            judge_model=judge_model,
+            judge_api_key_env=judge_api_key_env,
+            rubric=rubric,
+            checker=_words_of(checker or ""),
+            limit=limit,
+            repeats=repeats,
+            max_output_tokens=max_output_tokens,
+            margin=margin,
+            keep_replies=keep_replies,
             traces=traces,
             scale=scale,
             max_context=max_context,

@@ -75,11 +75,19 @@ def init(
 
 
 @app.command()
-def plan(recipe: RecipePath, run_class: ClassOption = None, as_json: Json = False) -> None:
+def plan(
+    recipe: RecipePath,
+    run_class: ClassOption = None,
+    margin: Annotated[
+        list[float] | None,
+        typer.Option(help="Say how many tasks rule out this loss of reward, such as 0.02."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Validate a recipe and preview its requests, time and cost. Nothing is sent."""
     from abreast.report.previews import plan_report
 
-    planned = abreast.plan(recipe, run_class=run_class)
+    planned = abreast.plan(recipe, run_class=run_class, margins=margin or ())
     show(planned, plan_report(planned), as_json)
 
 

@@ -36,6 +36,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
         "subjects": (),
         "temperature": 0.0,
         "max_output_tokens": 1024,
+        "cut_replies": "unknown",
         "max_missing": 0.0,
         "prompt_cache": "off",
         "columns": {},

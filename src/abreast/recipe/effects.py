@@ -40,6 +40,7 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
             "prompt",
             "temperature",
             "max_output_tokens",
+            "cut_replies",
             "max_missing",
             "prompt_cache",
             "encoding",

@@ -114,6 +114,7 @@ class WorkloadSettings(Settings, frozen=True, kw_only=True):
     prompt: Text | None = None
     temperature: Temperature | Literal["unset"] = 0.0
     max_output_tokens: Count = 1024
+    cut_replies: Literal["unknown", "wrong"] = "unknown"
     max_missing: Share = 0.0
     prompt_cache: Literal["off", "on"] = "off"
     encoding: Text | None = None

@@ -1,4 +1,4 @@
-"""A run as CSV: one row for each point, or for each record. Unknown is an empty cell."""
+"""A run as CSV: a row for each point, record or differing task. Unknown is an empty cell."""
 
 import csv
 import io
@@ -12,8 +12,9 @@ from msgspec import Struct
 from msgspec.structs import astuple, fields
 
 from abreast.analysis.arranged import Analysis
+from abreast.analysis.differing import differing_tasks
 from abreast.analysis.metrics import figure_at
-from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.analysis.summary import Comparison, Point, Summary, TaskOutcome
 from abreast.analysis.table import key_of
 from abreast.evidence.exact_json import compact_json
 from abreast.evidence.stored import StoredRun
@@ -23,6 +24,7 @@ from abreast.report.document import printable, printable_json
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 1000
+_LONGEST_CELL = 32_000  # Excel spills one of over 32,767 characters into further rows
 
 
 def points_csv(summary: Summary) -> str:
@@ -56,6 +58,25 @@ def records_csv(run: StoredRun) -> Iterator[str]:
     rows = map(row, analysis.records())
     while piece := _lines(itertools.islice(rows, _ROWS_AT_ONCE)):
         yield piece
+
+
+def tasks_csv(run: StoredRun) -> str:
+    """Return a row for each task on which the arms differ, with their outcomes side by side."""
+    own, of_arms = ("subject", "task", "place", "question"), TaskOutcome.__struct_fields__[1:]
+    columns = [f"{arm.name}.{name}" for arm in run.recipe.arms for name in of_arms]
+    rows: list[list[Any]] = [["model", run.recipe.load.level(1).setting, *own, *columns]]
+    for task in differing_tasks(Analysis(run), _LONGEST_CELL // 2):
+        cells = [getattr(task, name) for name in own]
+        cells += [getattr(arm, name) for arm in task.arms for name in of_arms]
+        cells[own.index("task")] = f"#{task.task}"  # or some would be read as numbers
+        rows.append([task.model, task.rate or task.concurrency, *cells])
+    # Without the mark, Excel reads a file in the system's code page.
+    return "\N{BYTE ORDER MARK}" + _lines([_fitted(cell) for cell in row] for row in rows)
+
+
+def _fitted(value: Any) -> Any:
+    """Escapes can make text several times longer."""
+    return printable(value)[: _LONGEST_CELL - value.count(";")] if isinstance(value, str) else value
 
 
 def _columns(kind: type[Struct], values: Sequence[Struct]) -> Iterator[str]:

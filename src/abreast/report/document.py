@@ -1,5 +1,6 @@
 """A report's content, apart from its format. All of it is plain text, never markup."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Literal, Self
@@ -125,7 +126,32 @@ class Charts(Struct, frozen=True):
     charts: list[AnyChart]
 
 
-Block = Heading | Paragraph | Items | Table | Code | Details | Charts | OnPage
+class Entry(Struct, frozen=True):
+    """Some blocks, and the choices under which each filter shows them."""
+
+    tags: dict[str, list[str]]
+    blocks: "Document"
+
+
+class Filtered(Struct, frozen=True):
+    """A list with a menu for each kind of tag. Only the HTML page shows it."""
+
+    entries: list[Entry]
+    noun: str  # what the entries are
+
+    def menus(self) -> dict[str, dict[str, int]]:
+        """Return each filter's choices, and a number for each that no other in the list has."""
+        choices: dict[str, set[str]] = {}
+        for entry in self.entries:
+            for name, tags in entry.tags.items():
+                choices.setdefault(name, set()).update(tags)
+        numbers = itertools.count()
+        return {
+            name: {tag: next(numbers) for tag in sorted(tags)} for name, tags in choices.items()
+        }
+
+
+Block = Heading | Paragraph | Items | Table | Code | Details | Charts | Filtered | OnPage
 Document = list[Block]
 
 

@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from abreast.report import drawing
-from abreast.report.document import Document, Heading, blocks_of, printable
+from abreast.report.document import Document, Filtered, Heading, blocks_of, printable
 
 _BREAKS = re.compile(r"(?<=[a-z]\.)(?=[a-z])")  # where a narrow table may break a dotted name
 
@@ -24,13 +24,34 @@ def to_html(document: Document) -> str:
             parts.append([])
         parts[-1].append(block)
     title = next(block.text for block in blocks if isinstance(block, Heading))
-    return _template().render(title=title, opening=parts[0], sections=parts[1:]).lstrip()
+    style = _source("page.css") + _filter_rules(blocks)
+    return (
+        _template()
+        .render(
+            title=title,
+            opening=parts[0],
+            sections=parts[1:],
+            style=Markup(style),
+            style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        )
+        .lstrip()
+    )
+
+
+def _filter_rules(blocks: Document) -> str:
+    """Return a rule for each choice of a filter, which hides the entries that lack its tag."""
+    lists = (block.menus().values() for block in blocks if isinstance(block, Filtered))
+    choices = max((sum(map(len, menus)) for menus in lists), default=0)
+    rule = ".filters:has(.t{0}:checked) + * > :not(.t{0}) {{ display: none }}\n"
+    return "".join(map(rule.format, range(choices)))
+
+
+def _source(name: str) -> str:
+    return resources.files("abreast.report").joinpath(name).read_text("utf-8")
 
 
 @functools.cache
 def _template() -> jinja2.Template:
-    folder = resources.files("abreast.report")
-    source, style = (folder.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css"))
     environment = jinja2.Environment(
         autoescape=True,
         finalize=_finalize,
@@ -41,8 +62,7 @@ def _template() -> jinja2.Template:
     )
     environment.tests["a"] = lambda value, name: type(value).__name__ == name
     environment.globals.update(blocks_of=blocks_of, parts_of=_BREAKS.split, drawing=drawing)
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    return environment.from_string(source, {"style": Markup(style), "style_digest": digest})
+    return environment.from_string(_source("page.html"))
 
 
 def _finalize(value: object) -> object:

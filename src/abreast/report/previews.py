@@ -1,5 +1,7 @@
 """Reports that need no run: a plan, a corpus's statistics and a calibration."""
 
+import itertools
+
 from abreast.analysis.calibration import MOST_MEDIAN_ERROR_MS, MOST_P99_ERROR_MS, Calibration, Step
 from abreast.analysis.numbers import count, dollars, duration, number, percent, span
 from abreast.analysis.plan import FAST, SLOW, Plan
@@ -33,6 +35,20 @@ def _priming(plan: Plan) -> Document:
             "enters a session midway, and is not measured."
         )
     ]
+
+
+def _margins(plan: Plan) -> Document:
+    if not plan.margins:
+        return []
+    shares = dict.fromkeys(each.differing for each in plan.margins)
+    table = Table(["margin", *(f"{percent(share)} differ" for share in shares)])
+    for margin, own in itertools.groupby(plan.margins, lambda each: each.margin):
+        table.add("", f"{margin:g}", *(count(each.tasks) for each in own))
+    legend = (
+        "So many tasks show, four times in five, that an arm as good as the baseline loses less "
+        f"than the margin, by the share on which the two differ. There are {plan.traces:,}."
+    )
+    return [Paragraph("Tasks needed for a margin of reward:"), table, Paragraph(legend, "quiet")]
 
 
 def plan_report(plan: Plan) -> Document:
@@ -78,6 +94,7 @@ def plan_report(plan: Plan) -> Document:
             "services and a few tiny probes are not included.",
             "quiet",
         ),
+        *_margins(plan),
         Items([("", note) for note in notes]),
     ]
 

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from abreast.analysis.numbers import Estimated, dollars, percent, score, side_of
-from abreast.analysis.summary import Comparison, Mix, Point, RewardDifference
+from abreast.analysis.numbers import Estimated, dollars, percent, score, side_of, span
+from abreast.analysis.summary import Comparison, Interval, Mix, Point, RewardDifference
 from abreast.report.claims import Claim, sample_to_narrow, sample_to_tell
 
 USEFUL_REWARD = 0.02  # an interval within this is sharp enough
+ROLLOUTS = 1000  # costs are shown for so many
 
 
 def reward_claim(c: Comparison, points: Mapping[str, Point], where: str, name: str) -> Claim:
     """Say how well an arm answers, and for how much. The sentences call it `name`."""
-    reward, arm = c.reward, points[c.arm]
+    reward, arm, baseline = c.reward, points[c.arm], points[c.baseline]
+    open_grades = [*_open_grades(arm, baseline)]
     if reward is None or reward.low is None or reward.high is None:
-        return Claim(None, [f"Cannot tell {name} from {c.baseline}: no task completed on both."])
-    rest = [*_missing(reward, arm), *_price(arm, points[c.baseline])]
+        why = f"no task {'was graded' if open_grades else 'completed'} on both"
+        return Claim(None, [f"Cannot tell {name} from {c.baseline}: {why}."])
+    rest = [*open_grades, *_missing(reward, c, arm)]
+    rest += [*_tradeoff(c, arm, baseline)] or _price(arm, baseline)
     if c.mix:
         rest += [_mix(arm, c.mix), *_other_models(arm, c.mix, points)]
     if side := side_of(reward):
@@ -24,8 +28,20 @@ def reward_claim(c: Comparison, points: Mapping[str, Point], where: str, name: s
         f"Cannot tell {name} from {c.baseline} in reward{where}: on {reward.tasks:,} tasks it "
         f"loses at most {score(-reward.low)} and gains at most {score(reward.high)} (95% interval)."
     )
+    # More tasks would not narrow what open grades add.
     more = _more_tasks(reward.tasks, reward.delta or 0, reward.low, reward.high)
-    return Claim(None, [unclear, *more, *rest])
+    return Claim(None, [unclear, *(() if open_grades else more), *rest])
+
+
+def in_bulk(usd: float | None) -> float | None:
+    """Return the cost of `ROLLOUTS` from that of one."""
+    return None if usd is None else usd * ROLLOUTS
+
+
+def per_point(found: Interval) -> str:
+    """Write dollars for a point of reward, or their floor if the reward may not differ at all."""
+    is_floor = found.value is None and found.low is not None
+    return "≥" * is_floor + dollars(in_bulk(found.low if is_floor else found.value))
 
 
 def lone_reward_clauses(points: list[Point]) -> Iterator[str]:
@@ -36,6 +52,8 @@ def lone_reward_clauses(points: list[Point]) -> Iterator[str]:
             f"has a mean reward of {score(point.mean_reward)} over "
             f"{coverage.completed:,} of {coverage.expected:,} rollouts{cost}"
         )
+        if without := " and ".join(_without_grades(point)):
+            yield f"has {without}"
 
 
 def per_correct(point: Point) -> str:
@@ -69,8 +87,57 @@ def _more_tasks(tasks: int, delta: float, low: float, high: float) -> Iterator[s
         yield f"About {needed:,} tasks would narrow that to ±{USEFUL_REWARD}."
 
 
-def _missing(reward: RewardDifference, point: Point) -> Iterator[str]:
-    if (coverage := point.coverage) and reward.pairs < coverage.expected:
+def _without_grades(point: Point) -> Iterator[str]:
+    if (coverage := point.coverage) and coverage.cut:
+        yield f"{coverage.cut:,} cut at the output limit"
+    if coverage and coverage.ungraded:
+        yield f"{coverage.ungraded:,} ungraded"
+
+
+def _open_grades(*points: Point) -> Iterator[str]:
+    each = [f"{words} on {point.arm}" for point in points for words in _without_grades(point)]
+    if each:
+        yield f"That allows for any grade of the replies that have none: {', '.join(each)}."
+
+
+def _tradeoff(c: Comparison, arm: Point, baseline: Point) -> Iterator[str]:
+    """Say what an arm saves or adds, and what that comes to for a point of reward."""
+    if not (trade := c.tradeoff) or trade.saved_share.low is None:
+        return
+    share, but = trade.saved_share, ""
+    if arm.usd_per_correct_is_lower_bound or baseline.usd_per_correct_is_lower_bound:
+        but = ", not counting any classifier"
+    elif arm.routing and arm.routing.classifier_calls:
+        but = ", classifier included"
+    but += ", without the calls that only the tap saw" * any(map(has_unseen_calls, (arm, baseline)))
+    size = percent(abs(share.value or 0))
+    usd = f"{dollars(in_bulk(abs(trade.saved_usd.value or 0)))} on {ROLLOUTS:,} tasks"
+    if (trade.saved_usd.low or 0) > 0:
+        rate, words = trade.saved_per_point, f"It saves {size} ({usd}){but}"
+        if rate.value is not None:
+            words += f": {_per_point(rate, 'lost')}"
+            if c.mix and c.mix.strong == c.baseline and (line := in_bulk(c.mix.mix_usd_per_point)):
+                words += f", where {c.mix.cheap} or a random mix saves {dollars(line)}"
+        elif rate.low is not None:
+            words += f": at least {dollars(in_bulk(rate.low))} a point, if it loses any"
+    elif (trade.saved_usd.high or 0) < 0:
+        rate, words = trade.paid_per_point, f"It costs {size} more ({usd}){but}"
+        words += f": {_per_point(rate, 'gained')}" if rate.value else ", for no gain that shows"
+    elif share.low == share.high == 0:
+        words = f"It costs the same{but}"
+    else:
+        less, more = percent(max(0, share.high or 0)), percent(max(0, -(share.low or 0)))
+        words = f"Its cost lies between {less} less and {more} more{but}"
+    yield f"{words}."
+
+
+def _per_point(rate: Interval, verb: str) -> str:
+    ends = span([in_bulk(rate.low), in_bulk(rate.high)], dollars)
+    return f"{dollars(in_bulk(rate.value))} for each point {verb} ({ends})"
+
+
+def _missing(reward: RewardDifference, c: Comparison, point: Point) -> Iterator[str]:
+    if (coverage := point.coverage) and c.pairs < coverage.expected:
         yield (
             f"{coverage.expected - reward.pairs:,} of {coverage.expected:,} pairs are missing, "
             f"and could put the difference anywhere from {score(reward.worst_case, signed=True)} "
@@ -104,7 +171,6 @@ def _other_models(router: Point, mix: Mix, points: Mapping[str, Point]) -> Itera
 
 
 def _mix(point: Point, mix: Mix) -> str:
-    perfect = f"Perfect routing would score {score(mix.perfect_reward)} to its {score(mix.reward)}."
     gain = mix.over_mix
     if gain.low is None or gain.high is None:
         why = "the two models cost the same"
@@ -112,7 +178,7 @@ def _mix(point: Point, mix: Mix) -> str:
             why = "the two models' costs are not both known"
         elif mix.usd_per_rollout is None:
             why = "its own cost, with its classifier's, is not known"
-        return f"{point.arm} cannot be set against a random mix: {why}. {perfect}"
+        return f"{point.arm} cannot be set against a random mix: {why}."
     rival = f"a random mix of equal cost ({percent(mix.strong_share)} {mix.strong})"
     if mix.strong_share == 1:
         rival = f"{mix.strong} alone, which costs no more"
@@ -125,4 +191,4 @@ def _mix(point: Point, mix: Mix) -> str:
     if mix.strong_share and mix.cheap_reward > mix.strong_reward:
         better = score(mix.cheap_reward)
         words += f" But {mix.cheap} alone costs less than that, and scores more: {better}."
-    return f"{words} {perfect}"
+    return words

@@ -15,6 +15,8 @@ from abreast.report.claims import leading_hop
 from abreast.report.document import Document
 from abreast.report.sections import arms, hop, overhead, quality, tools
 from abreast.report.sections.capacity import capacity_opening, trials_section
+from abreast.report.sections.differing import differing_section
+from abreast.report.sections.glance import decision_table
 from abreast.report.sections.grouping import (
     MOST_MODELS,
     drawable,
@@ -42,6 +44,7 @@ def run_report(summary: Summary) -> Document:
         answers = [*capacity_opening(summary), *trials_section(summary)]
     return [
         *answers,
+        *decision_table(summary),
         *_finding_codes(summary),
         doc.Charts(leading or drawable(arms.failure_charts(summary))[:1]),
         *_uncharted(summary),
@@ -92,6 +95,8 @@ def _graded(summary: Summary) -> tuple[list[AnyChart], Document]:
         *quality.reward_section(summary),
         *_on_page("Quality against cost, on the other models", frontiers[1:]),
         *quality.mix_section(summary),
+        *differing_section(summary),
+        *quality.judge_section(summary),
         *tools.calls_section(summary),
         *tools.router_section(summary),
         *overhead.overhead_section(summary),

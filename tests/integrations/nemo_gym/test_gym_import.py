@@ -198,6 +198,8 @@ def test_absent_failed_and_masked_rollouts_are_never_zeros(tmp_path):
     edit_lines(folders[1] / ROLLOUTS, lambda rows: rows[1].update(mask_sample=True))
     point = imported(folders).point("routed")
     assert point["coverage"] == {
+        "cut": 0,
+        "ungraded": 0,
         "expected": 4,
         "completed": 1,
         "failed": 2,

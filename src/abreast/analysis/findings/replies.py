@@ -53,6 +53,33 @@ def find_missing_answers(rung: RungView) -> Iterator[Finding]:
             )
 
 
+def find_open_grades(rung: RungView) -> Iterator[Finding]:
+    """Tell where replies have no reward, because they were cut or their grader failed."""
+    apart = "They are in no mean, and intervals and gates allow for any grade that they could have."
+    for arm in rung.arms:
+        coverage, sent = arm.point.coverage, arm.point.requests
+        if coverage and coverage.cut:
+            yield arm.finding(
+                "replies_cut",
+                f"is cut at the output limit, unanswered, in {coverage.cut:,} of {sent:,} replies",
+                f"On `{arm.name}`, {coverage.cut:,} of {sent:,} replies reached the output limit "
+                f"before they had answered. {apart}",
+                "Raise `max_output_tokens`. If that limit is the one that you will really use, "
+                'set `cut_replies = "wrong"`.',
+                requests=coverage.cut,
+            )
+        if coverage and coverage.ungraded:
+            why = "".join(f" (as in: {words})" for words, _ in arm.data.ungraded.most_common(1))
+            yield arm.finding(
+                "grades_unknown",
+                f"has {coverage.ungraded:,} of {sent:,} replies that could not be graded",
+                f"On `{arm.name}`, the grader failed on {coverage.ungraded:,} of {sent:,} "
+                f"replies{why}. {apart}",
+                "Mend the judge or the command: `ungraded`, in the records, says what went wrong.",
+                requests=coverage.ungraded,
+            )
+
+
 def _substitution(arm: ArmView, routes: list[Route]) -> Iterator[Finding]:
     route, served = arm.data.route, arm.data.served_models
     others = [

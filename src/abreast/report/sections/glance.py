@@ -1,10 +1,12 @@
 """The one table of the screen, which fits 80 columns."""
 
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 
 from abreast.analysis.hop import tapped_hop
 from abreast.analysis.numbers import (
     UNKNOWN,
+    dollars,
     number,
     percent,
     score,
@@ -12,11 +14,12 @@ from abreast.analysis.numbers import (
     with_interval,
 )
 from abreast.analysis.routing import has_classifier
-from abreast.analysis.summary import Comparison, Point, Summary
+from abreast.analysis.statistics import add_up
+from abreast.analysis.summary import Comparison, Mix, Point, Summary
 from abreast.analysis.table import key_of
 from abreast.levels import level_of
 from abreast.report.document import Document, Paragraph, Table
-from abreast.report.reward_claims import marked_cost, per_correct, unseen_legend
+from abreast.report.reward_claims import ROLLOUTS, in_bulk, marked_cost, per_point, unseen_legend
 from abreast.report.sections.grouping import models_of, rungs_of
 
 Row = dict[str, str]
@@ -36,11 +39,22 @@ def glance(summary: Summary, points: list[Point]) -> Document:
     columns = [name for name in rows[0] if any(row[name] != UNKNOWN for row in rows)]
     if "$/session" in columns:
         columns = [name for name in columns if name != "$/M tok"]
+    if "done" in columns and all(_is_complete(point) for point in points):
+        columns.remove("done")
     table, several_models = Table(columns), len(models_of(summary)) > 1
     for point, row in zip(points, rows, strict=True):
         table.add(point.model * several_models, *(row[name] for name in columns))
+        if (c := compared.get(key_of(point))) and c.mix and 0 < (c.mix.strong_share or 0) < 1:
+            mixed = _mixed(c, c.mix)
+            table.add(point.model * several_models, *(mixed.get(name, UNKNOWN) for name in columns))
     legend = " ".join(_legend(summary, points, columns))
     return [table, *([Paragraph(legend, "quiet")] if legend else [])]
+
+
+def decision_table(summary: Summary) -> Document:
+    """Return the table of a comparison on tasks, at each model's first rung."""
+    firsts = {c.model: c.concurrency for c in reversed(summary.comparisons) if c.reward}
+    return glance(summary, [p for p in summary.points if firsts.get(p.model) == p.concurrency])
 
 
 def _queues(point: Point, summary: Summary) -> bool:
@@ -62,11 +76,21 @@ def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterab
         yield "Cost is unknown."
     if "difference" in columns:
         yield "Over the rollouts that every arm completed [95% interval]."
+    if "$/1k" in columns:
+        yield f"Dollars are for {ROLLOUTS:,} tasks."
+    if {"saved/pt", "paid/pt"} & {*columns}:
+        yield "A point is 0.01 of reward."
+    if any(point.usd_per_correct_is_lower_bound for point in points) and "$/1k" in columns:
+        yield "A cost with ≥ lacks any classifier, as does its saving."
+    if judged := [point.judging for point in summary.points if point.judging]:
+        usd = add_up((each.cost_usd for each in judged), Decimal(0))
+        cost = "an unknown sum" if usd is None else dollars(usd)
+        yield f"The judge cost {cost} in all, which is in no row."
     if level_of(points[0]).column in columns and any(_queues(point, summary) for point in points):
         yield "* The upstream queues."
     if summary.workload == "traces" and any(map(has_classifier, points)):
         yield "Costs leave a classifier out."
-    if {"$/session", "$/M tok", "per correct"} & {*columns} and (words := unseen_legend(points)):
+    if {"$/session", "$/M tok", "$/1k"} & {*columns} and (words := unseen_legend(points)):
         yield words.strip()
 
 
@@ -98,12 +122,29 @@ def _costs(point: Point) -> Row:
     }
 
 
+def _is_complete(point: Point) -> bool:
+    return point.coverage is not None and point.coverage.completed == point.coverage.expected
+
+
 def _graded(point: Point, c: Comparison | None) -> Row:
-    coverage = point.coverage
+    coverage, trade = point.coverage, c.tradeoff if c else None
     return {
         "done": f"{coverage.completed:,}/{coverage.expected:,}" if coverage else UNKNOWN,
         "reward": score(point.paired.mean_reward),
         "difference": score_with_interval(c.reward) if c and c.reward else UNKNOWN,
-        "per correct": per_correct(point),
-        "median ms": number(point.paired.e2e_ms.p50),
+        "$/1k": marked_cost(in_bulk(point.paired.usd_per_rollout), point),
+        "saved/pt": per_point(trade.saved_per_point) if trade else UNKNOWN,
+        "paid/pt": per_point(trade.paid_per_point) if trade else UNKNOWN,
+        "p50 ms": number(point.paired.e2e_ms.p50),
+    }
+
+
+def _mixed(c: Comparison, mix: Mix) -> Row:
+    """The random mix that costs what the router above it does."""
+    rate = "saved/pt" if mix.strong == c.baseline else "paid/pt"
+    return {
+        "arm": "random mix",
+        "reward": score(mix.mix_reward),
+        "$/1k": dollars(in_bulk(mix.mix_usd_per_rollout)),
+        rate: dollars(in_bulk(mix.mix_usd_per_point)),
     }

@@ -18,11 +18,10 @@ from abreast.levels import level_of
 from abreast.report.answer import headlines
 from abreast.report.chart import AnyChart, Axis, Bar, Chart, Dot, Interval, Row, Rows, Series
 from abreast.report.document import Document, Table, section
-from abreast.report.reward_claims import marked_cost, per_correct, unseen_legend
+from abreast.report.reward_claims import ROLLOUTS, marked_cost, per_correct, unseen_legend
 from abreast.report.sections import grouping
 
-_ROLLOUTS = 1000
-_COST = Axis(f"USD per {_ROLLOUTS:,} rollouts", unit="dollars")
+_COST = Axis(f"USD per {ROLLOUTS:,} rollouts", unit="dollars")
 _REWARD = Axis("mean reward", from_zero=False)
 _DIFFERENCE = Axis("difference in mean reward")
 _INTERVALS = "With 95% intervals. One that holds 0 cannot tell the arms apart."
@@ -37,15 +36,28 @@ def coverage_section(summary: Summary) -> Document:
             "expected",
             "completed",
             "failed",
+            "cut",
+            "ungraded",
             "missing",
             "unpaired",
         ]
     )
     for point in summary.points:
         if c := point.coverage:
-            counts = map(count, (c.expected, c.completed, c.failed, c.missing, c.unpaired))
-            table.add(*grouping.row_of(point), *counts)
-    return section("Coverage", table)
+            counts = c.expected, c.completed, c.failed, c.cut, c.ungraded, c.missing, c.unpaired
+            table.add(*grouping.row_of(point), *map(count, counts))
+    legend = "Cut: it reached the output limit before it had answered. Ungraded: its grader failed."
+    return section("Coverage", table, legend)
+
+
+def judge_section(summary: Summary) -> Document:
+    """Show what grading each arm's replies took."""
+    table = Table(["arm", grouping.load_column(summary), "calls", "tokens", "cost"])
+    for point in summary.points:
+        if used := point.judging:
+            cells = count(used.calls), count(used.tokens), dollars(used.cost_usd)
+            table.add(*grouping.row_of(point), *cells)
+    return section("The judge", table, "None of this is in an arm's tokens, cost or latency.")
 
 
 def reward_section(summary: Summary) -> Document:
@@ -89,8 +101,9 @@ def reward_section(summary: Summary) -> Document:
             extremes = span((r.worst_case, r.best_case), lambda x: score(x, signed=True))
             table.add(*grouping.row_of(c), *sizes, score_with_interval(r), extremes)
     legend = (
-        "Mean of paired differences [95% interval], with a task's repeats as one draw. With the "
-        "missing: if every failed or missing rollout had gone the worst way, and the best."
+        "Mean of paired differences [95% interval], with a task's repeats as one draw. The "
+        "interval allows for any grade of a cut or ungraded reply. With the missing: if every "
+        "rollout without a reward had gone the worst way, and the best."
     )
     tables += section(f"Reward against {summary.points[0].arm}", table, legend)
     return grouping.with_charts(tables, reward_charts(summary))
@@ -210,7 +223,7 @@ def _arm(point: Point, usd: float | None, reward: float | None, looks: dict[str,
 
 
 def _dots(usd: float | None, reward: float | None, *, hollow: bool) -> list[Dot]:
-    return [] if usd is None or reward is None else [Dot(usd * _ROLLOUTS, reward, hollow=hollow)]
+    return [] if usd is None or reward is None else [Dot(usd * ROLLOUTS, reward, hollow=hollow)]
 
 
 def reward_charts(summary: Summary) -> Iterator[AnyChart]:
@@ -226,9 +239,9 @@ def reward_charts(summary: Summary) -> Iterator[AnyChart]:
     def cost(point: Point) -> tuple[str, Bar | None]:
         if (usd := point.paired.usd_per_correct) is None:
             return "unknown or undefined", None
-        return f"{per_correct(point)} each", Bar(usd * _ROLLOUTS)
+        return f"{per_correct(point)} each", Bar(usd * ROLLOUTS)
 
-    x = Axis(f"USD per {_ROLLOUTS:,} correct answers", unit="dollars")
+    x = Axis(f"USD per {ROLLOUTS:,} correct answers", unit="dollars")
     caption = "Over the rollouts that every arm completed, with its classifier's cost."
     yield from grouping.point_charts(summary, "Cost of a correct answer", x, caption, cost)
 
