@@ -17,7 +17,8 @@ SIZES = (4_000, 40_000, 400_000)
 PAIRS = 500
 PAUSE_S = 0.005  # as between an agent's requests, so that each finds the processes asleep
 
-_EVENTS = b'data: {"choices":[{"delta":{"content":"hi"}}]}\n\ndata: [DONE]\n\n'
+_USAGE = b'"usage":{"prompt_tokens":100000,"completion_tokens":1}'
+_EVENTS = b'data: {"choices":[{"delta":{"content":"hi"}}],%s}\n\ndata: [DONE]\n\n' % _USAGE
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length: %d\r\n\r\n"
 REPLY = _HEAD % len(_EVENTS) + _EVENTS
 

@@ -12,6 +12,7 @@ import pytest
 from support.forward_proxy import HOST, SENT_LOGIN, certified, forward_proxy
 from support.scripted import DONE, EVENTS, GOOD, STREAM_HEAD, chunk, delta, plain, scripted, stream
 
+from abreast.proxy import passing
 from abreast.proxy.decoding import decoded
 from abreast.proxy.passing import Passage
 from abreast.recipe.proxies import proxy_for
@@ -121,6 +122,30 @@ def test_an_upstream_that_reads_slowly_does_not_hold_the_caller_up():
         expected = request.replace(b"Host: tap", b"Host: " + host)
         with upstream.makefile("rb") as file:
             assert file.read(len(expected)) == expected
+
+
+def test_a_call_that_is_too_large_to_keep_still_passes(monkeypatch):
+    monkeypatch.setattr(passing, "MOST_KEPT_BYTES", 1000)
+    with by_hand() as (caller, upstream, _, call):
+        caller.sendall(post())
+        read(upstream, 1)
+        upstream.sendall(reply := stream(*EVENTS[:1] * 100, *EVENTS))
+        assert read(caller, len(reply)) == reply
+        seen = call()
+    assert (seen.ending, seen.ok, seen.first_token_at) == ("complete", False, None)
+
+
+def test_an_offer_of_http_2_is_dropped_and_a_websocket_gets_426():
+    with by_hand() as (caller, upstream, host, call):
+        offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
+        caller.sendall(post(headers=offer))
+        expected = post().replace(b"Host: tap", b"Host: " + host)
+        assert read(upstream, len(expected)) == expected
+        upstream.sendall(GOOD)
+        assert read(caller, len(GOOD)) == GOOD and call().ok
+        caller.sendall(b"GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+        assert read(caller).startswith(b"HTTP/1.1 426")
+        assert read(upstream) == b""
 
 
 def test_compressed_bodies_are_read_and_a_whole_reply_is_told_from_a_stream():

@@ -96,7 +96,8 @@ def scripted(answer=lambda request: GOOD, tls=None):
                 while line := reader.readline().decode().strip():
                     name, _, value = line.partition(": ")
                     headers[name] = value
-                body = json.loads(reader.read(int(headers["content-length"])))
+                length = headers.get("content-length") or headers["Content-Length"]
+                body = json.loads(reader.read(int(length)))
                 with lock:
                     request = Request(len(served.requests), connection, target, headers, body, peer)
                     served.requests.append(request)

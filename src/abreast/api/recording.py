@@ -1,12 +1,13 @@
 """Record any agent's calls, through a proxy on this machine."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
@@ -23,8 +24,6 @@ from abreast.recipe.rules import check_url
 from abreast.recording.agents import settings_for
 from abreast.recording.outcome import REASONS, Outcome
 from abreast.serving.hosting import bind, url_of
-
-DEFAULT_PORT = 8484
 
 
 class Recording(msgspec.Struct, kw_only=True):
@@ -50,14 +49,20 @@ class Recorder:
     """A running proxy. It ends with its `with` block, with `close`, or with this process."""
 
     def __init__(
-        self, orders: Orders, url: str, folder: Path, say: Callable[[str], None] | None
+        self,
+        orders: Orders,
+        url: str,
+        folder: Path,
+        model_names: Mapping[str, str],
+        say: Callable[[str], None] | None,
     ) -> None:
         self.url = url
         self.settings = settings_for(orders.url, url)  # by agent
         self.recording = Recording(folder=str(folder))  # so far
         self._say, self._is_closing = say or (lambda _: None), False
+        arguments = str(folder.absolute()), json.dumps(dict(model_names))
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "abreast.recording.decoder", folder.absolute()],
+            [sys.executable, "-P", "-m", "abreast.recording.decoder", *arguments],
             stdin=subprocess.PIPE,  # which closes, and ends it, however abreast ends
             stdout=subprocess.PIPE,
             pass_fds=[orders.listener],
@@ -127,12 +132,14 @@ def record(
     upstream: str,
     *,
     out: AnyPath,
-    port: int = DEFAULT_PORT,
+    port: int = 8484,
+    model_names: Mapping[str, str] | None = None,
     say: Callable[[str], None] | None = None,
 ) -> Recorder:
     """Start a proxy to `upstream` on loopback, which adds anonymous traces to the folder `out`.
 
-    Port 0 takes a free one. `say` gets a line for each call, on another thread.
+    Port 0 takes a free one. A model's name that may be private becomes `model-1` and so on, unless
+    `model_names` maps it to another. `say` gets a line for each call, on another thread.
     """
     upstream = _checked(upstream.strip())
     parts, proxy, folder = urlsplit(upstream), proxy_by_variables(upstream), Path(out).expanduser()
@@ -148,7 +155,7 @@ def record(
             problem, fix = f"cannot be written to ({error.strerror})", "Choose another folder."
             raise InputError(problem, place=str(folder), fix=fix) from None
         orders = Orders(listener.fileno(), upstream, proxy=proxy)
-        return Recorder(orders, url_of("127.0.0.1", port), folder, say)
+        return Recorder(orders, url_of("127.0.0.1", port), folder, model_names or {}, say)
 
 
 def _checked(upstream: str) -> str:

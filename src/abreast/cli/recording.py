@@ -10,7 +10,7 @@ import typer
 
 import abreast
 from abreast.cli import EXIT_INVALID
-from abreast.cli.shell import Json, app, complain, emit
+from abreast.cli.shell import Json, ModelNames, app, complain, emit, parse_model_names
 
 
 @app.command()
@@ -20,6 +20,7 @@ def record(
     ],
     out: Annotated[Path, typer.Option(help="The folder to add the traces to.", metavar="DIR")],
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8484,
+    model_name: ModelNames = None,
     as_json: Json = False,
 ) -> None:
     """Pass an agent's calls on, and write anonymous traces of them, until Ctrl-C.
@@ -29,7 +30,8 @@ def record(
     from abreast.recording.agents import ANY_PROVIDER
     from abreast.recording.outcome import REASONS
 
-    recorder = abreast.record(upstream, out=out, port=port, say=complain)
+    names = parse_model_names(model_name)
+    recorder = abreast.record(upstream, out=out, port=port, model_names=names, say=complain)
     with recorder, contextlib.suppress(KeyboardInterrupt):
         lines = [f"Recording at {recorder.url} until Ctrl-C. Point your agent at it:", ""]
         lines += [f"  {agent:12} {setting}" for agent, setting in recorder.settings.items()]

@@ -43,6 +43,11 @@ SessionsPerMonth = Annotated[
         help="Gives dollars a month. Default: the pace of imported logs.", metavar="NUMBER"
     ),
 ]
+ModelNames = Annotated[
+    list[str] | None,
+    typer.Option(help="Call a model this in the traces; may be repeated.", metavar="OLD=NEW"),
+]
+
 Trust = Annotated[
     bool,
     typer.Option(
@@ -136,6 +141,15 @@ def parse_price(numbers: str) -> dict[str, Decimal]:
     if "=" in numbers:
         raise typer.BadParameter("one price holds for all gateways", param_hint="--price")
     return parse_prices([numbers], unnamed="all")["all"]
+
+
+def parse_model_names(items: list[str] | None) -> dict[str, str]:
+    """Return the name in traces for each logged one."""
+    names = dict(item.rpartition("=")[::2] for item in items or ())
+    if not all((*names, *names.values())):
+        words = "write it as OLD=NEW, such as our-coder=claude-sonnet-4-5"
+        raise typer.BadParameter(words, param_hint="--model-name")
+    return names
 
 
 def show(value: object, document: "Document", as_json: bool) -> None:

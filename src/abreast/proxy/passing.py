@@ -151,11 +151,11 @@ class Passage:
     def _from_upstream(self, data: bytes, arrived: float) -> None:
         left = monotonic()
         self._caller.write(data)
+        self._count(len(data))
         try:
             self._replies.feed(data, left, left - arrived)
         except _NOT_HTTP:
             self.close("broken")
-        self._count(len(data))
 
     def _count(self, size: int) -> None:
         """Bound what is kept of a call. It goes on, unless an end has stopped reading."""

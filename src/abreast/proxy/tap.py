@@ -58,7 +58,7 @@ def run(decode: Callable[[Seen], msgspec.Struct]) -> None:
         runner.run(_serve(listener, orders, ended))
     ended.put(None)
     handing.join()
-    os.waitpid(decoder, 0)
+    sys.exit(1 if os.waitpid(decoder, 0)[1] else 0)
 
 
 async def _serve(

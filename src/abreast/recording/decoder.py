@@ -1,9 +1,13 @@
-"""The recording's program: the tap's, with a decoder that appends each call to the file named."""
+"""The recording's program: the tap's, with a decoder that appends each call to a journal.
+
+Its arguments are the folder, and the chosen names of models as JSON.
+"""
 
 import contextlib
 import errno
 import io
 import itertools
+import json
 import sys
 from pathlib import Path
 from time import monotonic, time
@@ -25,15 +29,17 @@ from abreast.workload.traces.calls import LoggedCall
 from abreast.workload.traces.formats.journal import Journal
 from abreast.workload.traces.model_names import ModelNames
 from abreast.workload.traces.trace import CacheUse
+from abreast.workload.traces.weka import MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS
 
 
 class Decoder:
     """Turns what passed into lines of a journal."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model_names: dict[str, str] | None = None) -> None:
         self._paths = (folder / f"calls-{number}.jsonl" for number in itertools.count(1))
         self._file: io.FileIO | None = None
-        self._journal, self._sessions, self._prefixes = Journal(time()), Sessions(), Prefixes()
+        self._journal = Journal(time(), model_names)
+        self._sessions, self._prefixes = Sessions(), Prefixes()
 
     def __call__(self, seen: Seen) -> Outcome:
         """Record a call, or say why not. No call ends the recording."""
@@ -60,6 +66,11 @@ class Decoder:
         reply = reply_of(seen, api)
         if reply.input_tokens is None or reply.output_tokens is None:
             return Outcome(left_out="cut_short" if reply.failure else "no_usage")
+        tokens, cache = reply.input_tokens, _cache_use(reply)
+        if cache and (cached := cache.read + cache.write_5m + cache.write_1h) > tokens:
+            tokens += cached  # a gateway that counts them apart, as Messages does
+        if tokens > MAX_INPUT_TOKENS or reply.output_tokens > MAX_OUTPUT_TOKENS:
+            return Outcome(left_out="unreadable")  # and it would spoil its session's trace
 
         request = decode_json(_unpacked(seen.body, seen.headers))
         prompt = read_prompt(request)
@@ -72,10 +83,10 @@ class Decoder:
             start_s=start_s,
             end_s=ended + to_wall_s,
             model=reply.served_model or prompt.model,
-            input_tokens=reply.input_tokens,
+            input_tokens=tokens,
             output_tokens=reply.output_tokens,
-            cache=_cache_use(reply),
-            blocks=self._prefixes.blocks_of(prompt, reply.input_tokens, stored_as),
+            cache=cache,
+            blocks=self._prefixes.blocks_of(prompt, tokens, stored_as),
         )
         try:
             self._append(self._journal.line(call))
@@ -119,4 +130,4 @@ def _unpacked(pieces: list[bytes], headers: dict[str, str]) -> bytes:
 
 if __name__ == "__main__":
     ModelNames()("load the price list")  # now, and not while a call waits to be written
-    tap.run(Decoder(Path(sys.argv[1])))
+    tap.run(Decoder(Path(sys.argv[1]), json.loads(sys.argv[2])))

@@ -15,7 +15,7 @@ from abreast.workload.traces.blocks import Blocks
 from abreast.workload.traces.calls import BLOCK_SIZE
 
 _PIECE_BYTES = 512  # about two blocks
-_MOST_PIECES = 2**18  # 128 MiB of distinct text, in about 70 MB
+_MOST_PIECES = 2**18  # 128 MiB of distinct text
 
 
 class _Prefix(NamedTuple):

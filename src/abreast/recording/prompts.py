@@ -1,12 +1,11 @@
 """Read a request of any API as the texts that a model gets, without what changes between calls."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
-
-import msgspec
 
 _FRAMING = frozenset(
     {"role", "type", "id", "status", "cache_control", "prompt_cache_breakpoint", "phase"}
@@ -26,7 +25,7 @@ class Message(NamedTuple):
     @property
     def content(self) -> bytes:
         """Its role and texts. An image or a signature has far fewer tokens than its bytes."""
-        text = " ".join([self.role, *self.texts]).encode()
+        text = " ".join([self.role, *self.texts]).encode(errors="replace")
         return _BASE64.sub(lambda found: digest(found[0]), text)
 
 
@@ -101,6 +100,6 @@ def _texts(value: Any) -> Iterator[str]:
             if key in _HOLDS_PARTS or (isinstance(item, str) and key not in _FRAMING):
                 yield from _texts(item)
             elif item and key not in _FRAMING:
-                yield msgspec.json.encode(item).decode()
+                yield json.dumps(item, ensure_ascii=False)
     elif value and not str(value).startswith(_BILLING_HEADER):
         yield str(value)

@@ -35,6 +35,11 @@ class Agent(NamedTuple):
     number: int = 0
 
 
+class _Speaker(NamedTuple):
+    agent: Agent
+    is_proven: bool  # the reply follows a prompt that was recorded
+
+
 class _Said(NamedTuple):
     text: str
     agent: Agent
@@ -47,7 +52,7 @@ class Sessions:
     def __init__(self) -> None:
         self._sessions, self._subagents = itertools.count(1), itertools.count(1)
         self._named = Recent[str, Agent](_MOST_KEYS)
-        self._speakers = Recent[bytes, Agent](_MOST_KEYS)  # by a dialogue up to a reply
+        self._speakers = Recent[bytes, _Speaker](_MOST_KEYS)  # by a dialogue up to a reply
         self._waiting = Recent[bytes, list[Agent]](_MOST_KEYS)  # by one that has had no reply yet
         self._arguments, self._answers, self._requests, self._side_calls = (
             deque[_Said](maxlen=_MOST_TEXTS) for _ in range(4)
@@ -71,7 +76,10 @@ class Sessions:
             self._named[name] = agent
         said = "".join(reply.text)
         if reply.finish_reason == "tool_calls":
-            texts = (decode_json(quoted.encode()) or "" for quoted in _ARGUMENT.findall(said))
+            texts = (
+                decode_json(quoted.encode(errors="replace")) or ""
+                for quoted in _ARGUMENT.findall(said)
+            )
             tasks = (text.strip() for text in texts if len(text.strip()) >= _SHORTEST_TASK)
             self._arguments.extend(_Said(task, agent, start_s) for task in tasks)
         elif len(said := said.strip()) >= _SHORTEST_SUMMARY:
@@ -96,20 +104,27 @@ class Sessions:
         return Agent(parent.session, next(self._subagents))
 
     def _by_dialogue(self, prompt: Prompt, start_s: float) -> Agent:
-        """Two users may open alike, so a shared prefix counts only once it holds a reply."""
         dialogue = prompt.dialogue
         keys = prefix_keys([message.content for message in dialogue])
-        roles = [message.role for message in dialogue]
-        opening = roles.index("assistant") if "assistant" in roles else len(roles)
-        agent = next(filter(None, map(self._speakers.get, reversed(keys[opening:]))), None)
-        if not agent and 0 < opening < len(keys) and self._waiting.get(keys[opening - 1]):
-            agent = self._waiting[keys[opening - 1]].pop(0)
-        agent = agent or self._by_origin(prompt, start_s)
-        for key in keys[opening:]:
-            self._speakers[key] = self._speakers.get(key, agent)
-        if keys and opening == len(keys):
+        replies = [at for at, message in enumerate(dialogue) if at and message.role == "assistant"]
+        agent = self._continued(keys, replies) or self._by_origin(prompt, start_s)
+        for key in (keys[at] for at in replies):
+            self._speakers[key] = self._speakers.get(key, _Speaker(agent, is_proven=False))
+        if keys:
             self._waiting[keys[-1]] = [*self._waiting.get(keys[-1], ())[-_MOST_TEXTS:], agent]
         return agent
+
+    def _continued(self, keys: list[bytes], replies: list[int]) -> Agent | None:
+        """Sessions may open alike, even with canned replies. So only a real one joins calls."""
+        has_new_reply = bool(replies) and keys[replies[-1]] not in self._speakers
+        for at in reversed(replies):
+            speaker = self._speakers.get(keys[at])
+            if speaker and (speaker.is_proven or has_new_reply):
+                return speaker.agent
+            if waiting := self._waiting.get(keys[at - 1]):
+                self._speakers[keys[at]] = _Speaker(agent := waiting.pop(0), is_proven=True)
+                return agent
+        return None
 
     def _by_origin(self, prompt: Prompt, start_s: float) -> Agent:
         texts = [text.strip() for message in prompt.dialogue for text in message.texts]

@@ -133,6 +133,7 @@ class TextPart(msgspec.Struct):
     """A part of a message's content."""
 
     text: str = ""
+    encrypted_content: str = ""  # a task for Codex's subagent, which no server here encrypts
     cache_control: Marker | None = None  # as gateways take it for Claude
     prompt_cache_breakpoint: Breakpoint | None = None
 
@@ -152,7 +153,7 @@ def parts_of(
             raise ValueError("an assistant's message cannot have a `prompt_cache_breakpoint`")
         yield Message(
             "system" if role == "developer" else role,
-            part.text,
+            part.text or part.encrypted_content,
             marker=lifetime_of(part.cache_control or (marker if part is parts[-1] else None)),
             breakpoint=lifetime_of(asked if asked is None or asked.ttl else options),
             is_last_part=part is parts[-1],

@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -18,8 +18,8 @@ _DECODER = msgspec.json.Decoder(LoggedCall)
 class Journal:
     """Makes calls anonymous, one at a time. Their block ids must be counted, not hashed."""
 
-    def __init__(self, origin_s: float) -> None:
-        self.models = ModelNames()
+    def __init__(self, origin_s: float, model_names: Mapping[str, str] | None = None) -> None:
+        self.models = ModelNames(model_names)
         self._origin_s = origin_s  # when the recording began, on the clock of its calls
         self._numbers: dict[str, str] = {"": ""}
 
