@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 import abreast
@@ -61,6 +60,8 @@ def record(
 
 def _print(value: object, lines: list[str], as_json: bool) -> None:
     """Lines are not wrapped, so that a setting can be copied."""
+    import msgspec
+
     from abreast.report.document import printable, printable_json
 
     as_line = printable_json(msgspec.json.encode(value))

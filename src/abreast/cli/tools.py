@@ -13,11 +13,13 @@ from abreast.cli import EXIT_FAILED
 from abreast.cli.shell import (
     ClassOption,
     Json,
+    ModelNames,
     RecipePath,
     SessionsPerMonth,
     app,
     complain,
     emit,
+    parse_model_names,
     parse_prices,
     progress_line,
     show,
@@ -233,20 +235,14 @@ def import_logs(
     out: Annotated[Path, typer.Option(help="A new or empty folder.", metavar="DIR")],
     since: Annotated[datetime | None, _day("The first local day, as YYYY-MM-DD.")] = None,
     until: Annotated[datetime | None, _day("The last local day.")] = None,
-    model_name: Annotated[
-        list[str] | None,
-        typer.Option(help="Call a model this in the traces; may be repeated.", metavar="OLD=NEW"),
-    ] = None,
+    model_name: ModelNames = None,
     as_json: Json = False,
 ) -> None:
     """Turn your agents' logs into anonymous traces."""
     from abreast.report.imports import import_report
     from abreast.report.progress import Progress
 
-    names = dict(item.rpartition("=")[::2] for item in model_name or ())
-    if not all((*names, *names.values())):
-        words = "write it as OLD=NEW, such as our-coder=claude-sonnet-4-5"
-        raise typer.BadParameter(words, param_hint="--model-name")
+    names = parse_model_names(model_name)
     with progress_line() as line:
         made = abreast.import_traces(
             logs,
