@@ -70,6 +70,14 @@ def test_each_format_keeps_times_tokens_and_reuse_and_a_copy_counts_once(logs, n
     ]
 
 
+@pytest.mark.parametrize("name", ["claude-code", "codex", "opencode", "pi", "otel"])
+def test_a_record_of_a_new_kind_is_counted(logs, name):
+    novel = {"type": "novel", "timestamp": made.stamp(NOON), "payload": {}}
+    write(logs / "a.jsonl", [*FORMATS[name](CALLS), novel])
+    result, skipped, _ = imported(logs)
+    assert (result.calls, skipped) == (3, {"unknown": 1})
+
+
 def test_mooncake_keeps_its_own_prefixes_and_its_equal_lines(logs):
     def line(tokens, *ids):
         return {"timestamp": 500, "input_length": tokens, "output_length": 1, "hash_ids": ids}
@@ -81,7 +89,7 @@ def test_mooncake_keeps_its_own_prefixes_and_its_equal_lines(logs):
     assert [c["hash_ids"] for c in one["requests"]] == [[*range(17)], [*range(16), *range(17, 26)]]
 
 
-def test_a_mixed_folder_with_faults_is_reported_and_replays(logs, tmp_path):
+def test_a_mixed_folder_with_faults_is_reported_and_gives_sound_traces(logs, tmp_path):
     for name, records in FORMATS.items():
         write(logs / name / "log.jsonl", records(CALLS))
     with (logs / "claude-code/log.jsonl").open("ab") as file:

@@ -4,7 +4,9 @@ import shutil
 import subprocess
 
 import pytest
+from support.command import run_recipe, write_recipe
 from support.needs import ONLY_LOOPBACK, unavailable
+from support.simulated import running_simulator
 
 import abreast
 
@@ -21,6 +23,20 @@ def test_a_sample_imports_to_its_true_totals(shared, tmp_path, name):
     replayed = stats.total_model_requests, stats.total_input_tokens, stats.total_output_tokens
     assert replayed == (truth["calls"], truth["input_tokens"], truth["output_tokens"])
     assert stats.hidden_chains == 0
+
+
+@pytest.mark.real_data
+def test_imported_sessions_replay_whole(shared, tmp_path):
+    samples = shared / "data/agent-logs"
+    logs = [samples / "claude-code/projects/-home-user-siblings", samples / "otel"]
+    result = abreast.import_traces(logs, out=tmp_path / "ours")
+    workload = {"traces": result.folder, "scale": 64, "idle_cap_s": 0}
+    load = {"rounds": 1, "sessions": result.traces}
+    with running_simulator() as url:
+        arms, models = {"a": f"{url}/v1"}, [{"name": "sim-agent"}]
+        run = run_recipe(write_recipe(tmp_path, arms, workload=workload, load=load, models=models))
+    measured = [each for each in run.records if each["phase"] == "measure"]
+    assert (run.status, len(measured)) == (0, result.calls)
 
 
 @pytest.mark.long

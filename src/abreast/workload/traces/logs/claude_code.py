@@ -11,12 +11,13 @@ from abreast.workload.traces.logs.files import LogFile, Skip, Tokens, parse
 from abreast.workload.traces.logs.spool import Found
 from abreast.workload.traces.trace import CacheUse
 
-MARK = rb'"(?:parentUuid|leafUuid|isSnapshotUpdate)"\s*:|"type"\s*:\s*"queue-operation"'
+MARK = rb'"(?:parentUuid|leafUuid|isSnapshotUpdate)"\s*:|"(?:queue-operation|api-request-\w+)"'
 
 _KINDS = {
     *("assistant", "user", "system", "progress", "attachment", "summary", "queue-operation"),
     *("file-history-snapshot", "last-prompt", "permission-mode", "custom-title", "ai-title"),
-    *("agent-name", "tag", "pr-link"),
+    *("agent-name", "tag", "pr-link", "atis-latch", "tools-used", "cost-state"),
+    *("api-request", "api-request-route", "api-request-shape", "api-request-blob"),
 }
 
 

@@ -104,7 +104,7 @@ class LogFile:
         chunks = itertools.chain([first], rest)
         if _NOT_BY_LINE.match(first):
             documents = split_documents(TraceFile(str(self.path), chunks))
-            return ((document.line, document.text) for document in documents)
+            return ((document.line, document.text + b"\n") for document in documents)
         return enumerate(itertools.chain.from_iterable(map(io.BytesIO, _whole_lines(chunks))), 1)
 
     def _chunks(self) -> Iterator[bytes]:

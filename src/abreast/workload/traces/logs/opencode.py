@@ -55,6 +55,7 @@ class _Record(Struct):
 
     id: str = ""
     session: str = field(default="", name="sessionID")
+    part_of: str | None = field(default=None, name="messageID")
     parent: str | None = field(default=None, name="parentID")
     role: str | None = None
     time: _Time = field(default_factory=_Time)
@@ -78,6 +79,8 @@ def read(logs: Sequence[LogFile]) -> Iterator[Found]:
                 elif record.role == "assistant":
                     row = record.session, record.time.created, msgspec.json.encode(record)
                     held.execute("INSERT INTO replies VALUES (?, ?, ?)", row)
+                elif record.role != "user" and not record.part_of:
+                    log.skip(Skip.UNKNOWN)
         compacted: set[str] = set()
         for (text,) in held.execute("SELECT record FROM replies ORDER BY start, rowid"):
             reply = msgspec.json.decode(text, type=_Record)
