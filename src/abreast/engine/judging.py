@@ -12,7 +12,7 @@ from abreast.control import Stop
 from abreast.engine.admission import Admission
 from abreast.engine.budget import BudgetAccount
 from abreast.engine.outcome import Planned
-from abreast.engine.refusals import fix_for, is_refusal
+from abreast.engine.refusals import fix_for, is_refusal, refused_fields
 from abreast.engine.sender import Prompt, Sender
 from abreast.engine.terms import Messages
 from abreast.errors import InputError
@@ -48,28 +48,39 @@ class JudgeClient:
     ) -> None:
         self._settings, self._route, self._price, self._stop = settings, route, price, stop
         self._payers: dict[str, Record] = {}  # the rollout that each call is for
-        self._has_answered = self._is_failing = self._refuses_options = False
+        self._has_answered = self._is_failing = False
+        self._refused: set[str] = set()  # of the optional body fields
         admission = Admission(route, account, stop)
         self.sender = Sender(
             route, target, admission, stop, on_record=self._charge, keep_replies=True
         )
 
-    async def ask(self, payer: Record, instructions: str, case: str, schema: dict[str, Any]) -> str:
+    async def ask(
+        self,
+        payer: Record,
+        instructions: str,
+        case: str,
+        schema: dict[str, Any],
+        log: Callable[[str], None] | None,
+    ) -> str:
         """Return the judge's reply, and add what it used to a rollout's record."""
         system, user = (msgspec.json.encode(text)[1:-1] for text in (instructions, case))
         messages: Messages = [("system", system), ("user", user)]
         named = {"name": "verdict", "strict": True, "schema": schema}
-        options = {"temperature": 0} | _SCHEMA_FIELDS[self._route.arm.api](named)
+        optional = _SCHEMA_FIELDS[self._route.arm.api](named) | {"temperature": 0}
+        fields = {name: value for name, value in optional.items() if name not in self._refused}
         pauses = [] if self._is_failing else [*PAUSES_S]
-        options = {} if self._refuses_options else options
         while True:
-            prompt = functools.partial(Prompt, messages, None, options, any_text=True)
-            if (call := await self._send(payer, prompt)).ok:
+            prompt = functools.partial(Prompt, messages, None, fields, any_text=True)
+            call = await self._send(payer, prompt)
+            if log:
+                log(call.error or call.reply_text or "")
+            if call.ok:
                 self._has_answered, self._is_failing = True, False
-                self._refuses_options |= not options
+                self._refused |= optional.keys() - fields.keys()
                 return self._verdict_of(call)
-            if is_refusal(call) and options:  # many models take no temperature, or no schema
-                options = {}
+            if is_refusal(call) and fields:  # many models take no schema, or no temperature
+                del fields[(*refused_fields(call, fields), *fields)[0]]
             elif pauses and _may_pass(call):
                 await asyncio.sleep(pauses.pop(0))
             else:

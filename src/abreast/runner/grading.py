@@ -6,7 +6,6 @@ in an order that tells nothing of their arms, and equal replies share one grade.
 
 import asyncio
 import contextlib
-import functools
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -28,8 +27,11 @@ from abreast.workload.protocol import Workload
 from abreast.workload.tasks.graders import GRADERS, attempt_of
 from abreast.workload.tasks.graders.isolation import Isolation
 from abreast.workload.tasks.graders.seam import Attempt, UngradedError
+from abreast.workload.tasks.graders.thinking import began_in_thinking
 from abreast.workload.tasks.loading import Questions
 from abreast.workload.tasks.model import Grade, Task
+
+Write = Callable[[Record], None]
 
 _PYTHONS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")
 
@@ -83,14 +85,31 @@ class Replies:
         self._tasks = {task.id: task for task in _tasks_of(workload)}
         self._keep_replies = source.recipe.workload.keep_replies
         self.waiting: dict[tuple[str, Attempt], _Waiting] = {}
+        self._cut: list[tuple[Record, Task, Write]] = []  # and without any mark
+        self._begin_in_thinking: set[tuple[str, str, str | None]] = set()
 
-    def take(self, record: Record, write: Callable[[Record], None]) -> None:
+    def take(self, record: Record, write: Write) -> None:
         """Write a record, once it has its grade if it is to get one."""
         task = self._tasks.get(record.session) if record.stream == TASK_STREAM else None
         if task is None or not record.ok or record.reward is not None:
             write(record)
             return
-        attempt = attempt_of(record.reply_text or "", record.reply_calls or ())
+        if began := began_in_thinking(record.reply_text or ""):
+            self._begin_in_thinking.add(_speaker_of(record))
+        if began is None and record.finish_reason == "length":
+            self._cut.append((record, task, write))
+        else:
+            self._grade(record, task, write, record.reply_text or "")
+
+    def release_cut(self) -> None:
+        """Grade the cut replies that may be all thinking, which only their model's others show."""
+        while self._cut:
+            record, task, write = self._cut.pop(0)
+            is_thinking = _speaker_of(record) in self._begin_in_thinking
+            self._grade(record, task, write, "" if is_thinking else record.reply_text or "")
+
+    def _grade(self, record: Record, task: Task, write: Write, text: str) -> None:
+        attempt = attempt_of(text, record.reply_calls or ())
         if not self._keep_replies:
             record.reply_text = record.reply_calls = None
         grader = GRADERS[task.grader]
@@ -104,9 +123,14 @@ class Replies:
 
     def give_up(self) -> None:
         """Write the records that still wait, without a reward."""
+        self.release_cut()
         for each in self.waiting.values():
             each.finish(f"{each.task.grader}: the run stopped first")
         self.waiting.clear()
+
+
+def _speaker_of(record: Record) -> tuple[str, str, str | None]:
+    return record.model, record.arm, record.served_model
 
 
 @dataclass
@@ -116,7 +140,7 @@ class _Waiting:
     task: Task
     attempt: Attempt
     records: list[Record]
-    write: Callable[[Record], None]
+    write: Write
 
     def finish(self, result: Grade | str) -> None:
         while self.records:
@@ -171,6 +195,7 @@ class Grading:
         """Grade what the block's arms have replied, when it ends. No record is lost if it fails."""
         try:
             yield
+            self._replies.release_cut()
             if (waiting := self._replies.waiting) and not self.context.stop.reason:
                 await self._grade_all(sorted(waiting.values(), key=_blind_order))
         finally:
@@ -221,15 +246,20 @@ class _Means:
 
     async def ask_judge(self, instructions: str, case: str, schema: dict[str, Any]) -> str:
         assert self._grading.judge
-        return await self._grading.judge.ask(self._payer, instructions, case, schema)
+        log = self._log_of("judge")
+        return await self._grading.judge.ask(self._payer, instructions, case, schema, log)
 
     async def run_checker(self, stdin: bytes) -> str:
-        checker, context = self._grading.checker, self._grading.context
-        assert checker
-        # What it says may quote the reply.
-        may_log = context.source.recipe.workload.keep_replies
-        log = functools.partial(context.observer.log, "checker") if may_log else None
-        return await checker.last_line(stdin, context.stop, log)
+        assert self._grading.checker
+        stop, log = self._grading.context.stop, self._log_of("checker")
+        return await self._grading.checker.last_line(stdin, stop, log)
 
     async def isolated(self, function: Callable[..., bool], cpu_s: float, *texts: str) -> bool:
         return await self._grading.isolation.call(function, cpu_s, *texts)
+
+    def _log_of(self, name: str) -> Callable[[str], None] | None:
+        """What a judge or a checker says may quote the reply, so it is kept only with those."""
+        context = self._grading.context
+        if not context.source.recipe.workload.keep_replies:
+            return None
+        return lambda said: context.observer.log(name, f"{self._payer.session}: {said}")

@@ -17,6 +17,8 @@ _LABEL_ENDS = (":", ")", ".", "-")
 def grade(task: Task, attempt: Attempt) -> Grade:
     """Reward the key's letter: a capital alone in the box, or one that labels what follows."""
     content = last_box(attempt.text) or ""
+    while content.startswith("\\text{") and content.endswith("}"):  # even if they are no pair
+        content = content.removeprefix("\\text{")[:-1].strip()
     letters = [character for character in content if character in string.ascii_letters]
     is_labelled = content[1:].lstrip().startswith(_LABEL_ENDS)
     letter = letters[0] if len(letters) == 1 else content[0] if is_labelled else None

@@ -35,3 +35,8 @@ def without_thinking(reply: str) -> str:
             kept.clear()
         start, is_thinking = mark.end(), bool(mark[1])
     return "".join([*kept, "" if is_thinking else reply[start:]]).strip()
+
+
+def began_in_thinking(reply: str) -> bool | None:
+    """Tell whether a chat template had opened the thinking. Without any mark, that is unknown."""
+    return not first[1] if (first := _MARK.search(reply)) else None
