@@ -1,6 +1,8 @@
+import contextlib
 import gzip
 import json
 import re
+import sqlite3
 import tempfile
 from datetime import date, datetime
 from pathlib import Path
@@ -207,6 +209,14 @@ def test_opencodes_database_files_and_forks_agree(logs, version):
     assert (shape(trace), skipped) == ([1024, [512, 576], 1280, 1536], {"repeated": 8})
     assert (result.output_tokens, trace["requests"][0]["api_time"]) == (29, 2)
     assert (result.models, sorted(logs.iterdir())) == ({"gpt-5": "gpt-5"}, before)
+
+
+def test_opencodes_database_is_read_while_it_is_open(logs):
+    path = made.opencode_database(logs / "opencode.db", made.opencode(CALLS))
+    with contextlib.closing(sqlite3.connect(path)) as running:
+        running.executescript("PRAGMA journal_mode = WAL; DELETE FROM message WHERE rowid = 1")
+        running.execute("DELETE FROM message")  # not committed
+        assert shape(imported(logs)[2][0]) == [1280, 1536]
 
 
 def test_litellm_joins_requests_without_a_session_by_their_opening(logs):

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from support.command import run_recipe, write_recipe
+from support.command import read_lines, run_recipe, write_recipe
 from support.needs import ONLY_LOOPBACK, unavailable
 from support.simulated import running_simulator
 
@@ -35,7 +35,9 @@ def test_imported_sessions_replay_whole(shared, tmp_path):
     with running_simulator() as url:
         arms, models = {"a": f"{url}/v1"}, [{"name": "sim-agent"}]
         run = run_recipe(write_recipe(tmp_path, arms, workload=workload, load=load, models=models))
-    measured = [each for each in run.records if each["phase"] == "measure"]
+    measured = [
+        each for each in read_lines(run.folder / "records.jsonl") if each["phase"] == "measure"
+    ]
     assert (run.status, len(measured)) == (0, result.calls)
 
 
