@@ -212,6 +212,19 @@ def test_the_month_is_what_the_upstream_billed(tmp_path, thousand_sessions, gate
     assert summary.comparisons[0].usd_per_month.delta == pytest.approx(added, abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("upstream", "usd"), [({"service_tier": "flex"}, 5.02), ({"cached_tokens": None}, None)]
+)
+def test_a_tap_changes_no_tier_and_makes_no_bound_a_bill(
+    tmp_path, thousand_sessions, upstream, usd
+):
+    flex = {"input": 1, "cached_input": 0.1, "output": 5}
+    price = {name: 2 * rate for name, rate in flex.items()} | {"service_tiers": {"flex": flex}}
+    change, models = tapped(upstream=setting(**upstream)), [{"name": "m", "price": price}]
+    summary = made_up_summary(tmp_path, change, tap=TAP, models=models)
+    assert [point.usd_per_month for point in summary.points] == pytest.approx([usd, usd])
+
+
 def test_a_league_pools_its_loads_and_gives_a_faulty_gateway_no_saving(tmp_path, thousand_sessions):
     def change(record):
         if record.arm == "scattering" and record.concurrency == 8:

@@ -135,7 +135,7 @@ def _cost(arm: ArmView, good: Requests, baseline: ArmView, run: StoredRun) -> Se
         return None
     scale, premium = run.recipe.workload.scale, _write_premium(arm, good, price)
     planned, used = _planned(good), _used(good, _planned(good))
-    bills, unseen = _bills(arm, good), _unseen_usd(arm)
+    bills, unseen = _bills(arm, good, baseline), _unseen_usd(arm)
     if scale > 1:
         if unseen or np.isnan(good.input_tokens).any():  # nothing tells how those would grow
             return None
@@ -198,14 +198,22 @@ def _or_else(values: Floats, others: Floats) -> Floats:
     return np.where(np.isnan(values), others, values)
 
 
-def _bills(arm: ArmView, good: Requests) -> Floats:
-    """Return what each answer cost. A gateway may report other counts than it is billed for."""
+def _bills(arm: ArmView, good: Requests, baseline: ArmView) -> Floats:
+    """Return what each answer cost. A gateway may report other counts than it is billed for.
+
+    The tap knows no service tier and doubts no count, so the baseline's replies set its level.
+    """
+    reported, direct = _reported(arm, good), baseline.requests.succeeded()
+    if np.isnan(good.upstream_cost_usd).mean() > MOST_UNJOINED:
+        return reported
+    seen = direct.take(direct.upstream_cost_usd > 0)
+    level = _reported(baseline, seen).sum() / seen.upstream_cost_usd.sum() if seen else 1
+    return _or_else(level * good.upstream_cost_usd, reported)
+
+
+def _reported(arm: ArmView, good: Requests) -> Floats:
     is_known = arm.point.cost_usd is not None and not arm.point.cost_is_upper_bound
-    reported = good.cost_usd if is_known else np.full(len(good), np.nan)
-    is_tapped = np.isnan(good.upstream_cost_usd).mean() <= MOST_UNJOINED
-    # An upstream that never reports cache reads has only a bound, whoever sees it.
-    is_bound = arm.point.cost_is_upper_bound and not np.nansum(good.upstream_cached_tokens)
-    return _or_else(good.upstream_cost_usd, reported) if is_tapped and not is_bound else reported
+    return good.cost_usd if is_known else np.full(len(good), np.nan)
 
 
 def _unseen_usd(arm: ArmView) -> float:

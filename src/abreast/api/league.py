@@ -21,6 +21,7 @@ from abreast.recipe.rules import check_url
 from abreast.recipe.tap import through_tap
 from abreast.runner.preparation import prepared
 from abreast.runner.run import Listener, RunResult
+from abreast.workload.builtin import BUILTIN_PREFIX
 
 _FULL = {"rounds": 8, "requests": 12}
 _QUICK = {"rounds": 2, "requests": 8}
@@ -103,6 +104,9 @@ def _logged_price(traces: str, remarks: list[str]) -> dict[str, Any] | None:
     cost = trace_cost(traces)
     is_priced = cost.priced.input_tokens >= _LEAST_PRICED * cost.total.input_tokens
     if not (is_priced and (price := average_price(cost.priced))):
+        if cost.unpriced and not traces.startswith(BUILTIN_PREFIX):
+            unpriced = first_few(cost.unpriced)
+            remarks.append(f"No price is listed for {unpriced}, so the simulator's is made up.")
         return None
     rates = ", ".join(f"{rate} {usd:g}" for rate, usd in price.items())
     without = f", without {first_few(cost.unpriced)}" * bool(cost.unpriced)
