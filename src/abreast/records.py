@@ -204,6 +204,7 @@ class Adaptation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     limit_field: str | None = None  # on this arm alone; the rest on all, so that they stay alike
     left_out: tuple[str, ...] = ()  # body fields
     least_output: int = 1
+    most_output: int | None = None
 
 
 class ModelUse(Struct, frozen=True, kw_only=True):

@@ -214,7 +214,7 @@ def test_what_the_user_wrote_is_never_overridden(tmp_path, arm, tasks, refused, 
 def test_workers_write_their_requests_as_the_probes_found(tmp_path):
     with scripted(Server(refuses=(NEW, "temperature"))) as served:
         done = run(tmp_path, {"a": served.url()}, tasks={}, load={"concurrency": 2}, workers=2)
-    assert limits(served, done) == {(OLD, 1024)}
+    assert limits(served, done) == {(OLD, 16_384)}
 
 
 def test_a_resumed_run_keeps_its_adaptations_and_makes_no_more(tmp_path):
@@ -302,3 +302,34 @@ def test_a_run_from_before_the_adaptations_is_reproduced_as_it_ran(tmp_path, mon
     assert {(NEW in r.body, r.headers["x-api-key"]) for r in served.requests} == {
         (True, "Qz9made0up0key")
     }
+
+
+def with_context(tokens):
+    """As vLLM, it refuses a limit that does not fit beside the prompt."""
+
+    def answer(request):
+        if len(str(request.body["messages"]).split()) + request.body[NEW] > tokens:
+            return refusal(400, f"This model's maximum context length is {tokens} tokens.")
+        return Server()(request)
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("context", "words", "limit"), [(10**5, 1, 16_384), (4096, 1, 2048), (9000, 2000, 4096)]
+)
+def test_the_default_limit_of_tasks_is_the_highest_that_every_arm_takes(
+    tmp_path, context, words, limit
+):
+    with scripted(Server()) as large, scripted(with_context(context)) as small:
+        arms = {"large": large.url(), "small": small.url()}
+        done = run(tmp_path, arms, tasks={"prompt": "so " * words + "\\boxed {problem}"})
+    assert {body[NEW] for served in (large, small) for body in measured(served, done)} == {limit}
+    is_told = f"so that of every arm is {limit:,}" in (done.folder / "summary.json").read_text()
+    assert is_told == (limit < 16_384)
+
+
+def test_a_stated_limit_is_never_lowered(tmp_path):
+    with scripted(with_context(4096)) as served:
+        done = run(tmp_path, {"a": served.url()}, tasks={"max_output_tokens": 16_384})
+    assert {record["status"] for record in done.records(phase="measure")} == {400}

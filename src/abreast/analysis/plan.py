@@ -39,7 +39,7 @@ _USUAL_MARGINS = (0.02, 0.05, 0.1)
 _DIFFERING = (0, 0.05, 0.1, 0.2, 0.4)
 _TASK_RANGES = (
     "A prompt is taken to have a token for every 2 to 5 bytes, and a reply from one token up to "
-    "`max_output_tokens`. A router's classifier calls come on top."
+    "`max_output_tokens`, {:,}, which few reach. A router's classifier calls come on top."
 )
 _UNPRICED_ROUTER = (
     "[prices] is empty. Unless a router's models have a bundled price, its cost will be unknown, "
@@ -267,7 +267,9 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
     points = itertools.product(recipe.models, recipe.load.concurrency)
     volumes = {(model.max_context, lanes): list(extremes(lanes)) for model, lanes in points}
     priming = {key: [Volume()] for key in volumes}
-    return _Outlook(volumes, priming, max(sizes) // 2 + cap, len(sizes), [], [_TASK_RANGES])
+    return _Outlook(
+        volumes, priming, max(sizes) // 2 + cap, len(sizes), [], [_TASK_RANGES.format(cap)]
+    )
 
 
 def _planned_point(
@@ -359,6 +361,15 @@ def _budget_warnings(
     if budget.usd is not None and usd + room_usd > budget.usd:
         need = f"{span([least, usd], dollars)}, and {dollars(room_usd)} in reserve,"
         yield f"{risk}: {need} against ${budget.usd:f}. {outcome}"
+    if recipe.workload.tasks:
+        cap, lanes = recipe.workload.max_output_tokens, max(recipe.load.concurrency)
+        is_tight = lanes * peak > (budget.tokens or math.inf)
+        if is_tight or (budget.usd is not None and lanes * dearest(peak - cap, cap) > budget.usd):
+            yield (
+                f"Each request reserves its output limit of {cap:,} tokens, and the budget cannot "
+                f"hold {lanes:,} at once, so requests will wait or the run will stop. Raise the "
+                "budget, or set a lower `max_output_tokens` in [workload]."
+            )
     unpriced = dict.fromkeys(f"{p.model} on {p.arm}" for p in points if p.cost_usd is None)
     if budget.usd is not None and unpriced:
         yield f"The budget in dollars does not cover what has no price: {', '.join(unpriced)}."

@@ -2,17 +2,24 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from abreast.engine.probe_requests import PROBE_OUTPUT_TOKENS, Length, Prober
-from abreast.engine.refusals import is_refusal, may_concern_limit_field, refused_fields
+from abreast.engine.refusals import (
+    is_refusal,
+    may_be_too_long,
+    may_concern_limit_field,
+    refused_fields,
+)
 from abreast.recipe.apis import LEAST_RESPONSES_OUTPUT
 from abreast.records import RAN_ON, Adaptation, Record
 
 CLOSE_AT_TOKENS = 256
 # A reply that ends tells its cost, and one that we close counts as far more. So few are closed.
 CLOSE_AT_UNDER_BUDGET = 2048
+LOWEST_TASK_LIMIT = 1024
 
 _SPARE_TOKENS = 2  # in a reply that was cut: servers differ in which of its marks they count
 _OTHER_FIELD = {"max_completion_tokens": "max_tokens", "max_tokens": "max_completion_tokens"}
@@ -46,6 +53,8 @@ class Adapter:
         self._prober, self._context, self._sender = prober, prober.context, prober.sender
         self._route, self._arm = self._sender.route, self._sender.route.arm
         own = (a for a in self._context.adaptations if (a.model, a.arm) == self._route.key)
+        has_budget = self._context.source.recipe.budget is not None
+        self._close_at = CLOSE_AT_UNDER_BUDGET if has_budget else CLOSE_AT_TOKENS
         self._may_switch = (
             "output_limit_field" in self._arm.adapt
             and self._arm.api == "chat"
@@ -77,6 +86,30 @@ class Adapter:
             )
             self._adopt(words, least_output=LEAST_RESPONSES_OUTPUT)
 
+    async def fit_high_limit(self) -> None:
+        """Halve the tasks' default limit until it is taken beside a prompt like their longest.
+
+        A server with a small context, or a model with a low cap, refuses what it may not reach.
+        """
+        if "max_output_tokens" not in self._arm.adapt or not self._prober.share.settings.tasks:
+            return
+        wanted = self._prober.usual_output()
+        limits = [
+            wanted >> n for n in range(wanted.bit_length()) if wanted >> n >= LOWEST_TASK_LIMIT
+        ]
+        # A task that fits beside no limit fails by itself, and lowers nobody else's.
+        for words, limit in itertools.product((self._prober.longest_task(), None), limits):
+            record = await self._prober.send(Length(limit, words, self._close_at, is_question=True))
+            if may_be_too_long(record):
+                continue
+            if limit < wanted:
+                self._adopt(
+                    f"refuses an output limit of {limit * 2:,} tokens, so that of every arm is "
+                    f"{limit:,}. A model that thinks may need more.",
+                    most_output=limit,
+                )
+            return
+
     async def _best_of(self, limit: int) -> Record:
         """Send a probe, and if its limit is refused or passed, one with the other field."""
         first = await self._accepted(limit)
@@ -94,10 +127,9 @@ class Adapter:
 
     async def _accepted(self, limit: int) -> Record:
         """Send a probe, and again without each optional field that the server refuses."""
-        close_at = CLOSE_AT_UNDER_BUDGET if self._context.source.recipe.budget else CLOSE_AT_TOKENS
         while True:
             # Once no other field is left to try, the budget has to see where a reply ends.
-            length = Length(limit, close_at=close_at if self._may_switch else None)
+            length = Length(limit, close_at=self._close_at if self._may_switch else None)
             with self._trying(least_output=1):
                 record = await self._prober.send(length)
             fields = refused_fields(record, self._optional_fields())

@@ -12,7 +12,7 @@ from abreast.engine.context import RunContext
 from abreast.engine.outcome import Planned
 from abreast.engine.rollouts import task_fields
 from abreast.engine.sender import Prompt, Sender
-from abreast.engine.worst_case import PROBE_BYTES, Size
+from abreast.engine.worst_case import BYTES_PER_TOKEN_AT_WORST, PROBE_BYTES, Size
 from abreast.records import PROBE_STREAM, Record, RoundKey
 from abreast.workload.tasks.loading import TaskShare
 from abreast.workload.traces.prompts import probe_prompt
@@ -24,6 +24,7 @@ PAUSE_AFTER_PROBE_S = 0.03  # lets the client see whether the server hangs up af
 PROBE_OUTPUT_TOKENS = 16  # some reasoning models refuse a lower limit
 
 _FEWEST_WORDS, _LEAST_OUTPUT = 96, 32  # of a full-size probe, which has to differ from a small one
+_QUESTION = rb" Then answer this.\n\nWhat is 1 + 1?\n\nA) 2\nB) 3"
 _LANES_READ = 8  # to find the largest request, and the usual one
 
 
@@ -33,6 +34,7 @@ class Length(NamedTuple):
     output_tokens: int = PROBE_OUTPUT_TOKENS
     words: int | None = None  # or else the few of a small probe
     close_at: int | None = None  # the output after which its stream is closed
+    is_question: bool = False  # so that its reply ends by itself, however high the limit
 
 
 _SMALL = Length()
@@ -65,6 +67,8 @@ class Prober:
         messages = probe_prompt(
             share.vocabulary, salt, length.words, history=history, tools=share.settings.tools
         )
+        if length.is_question:
+            messages[-1] = ("user", messages[-1][1] + _QUESTION)
         fields = self.optional_fields(name)
         prompt = functools.partial(Prompt, messages, None, fields, close_at=length.close_at)
         timeout_s = None if length.words else min(arm.timeout_s, PROBE_TIMEOUT_S)
@@ -82,7 +86,15 @@ class Prober:
         """Return the median output limit of the requests that open the round."""
         if turns := self._opening_turns():
             return statistics.median_low(turn.output_tokens for turn in turns)
-        return self.share.settings.max_output_tokens
+        return self.sender.target.limit_for(self.share.settings.max_output_tokens)
+
+    def longest_task(self) -> int:
+        """Return a high guess at the tokens in the longest task of any round."""
+        rounds = range(self.context.source.recipe.load.rounds)
+        shares = (self.context.share(self.share.key._replace(round=n)) for n in rounds)
+        tasks = (task for share in shares if isinstance(share, TaskShare) for task in share.tasks)
+        longest = max((len(task.prompt.encode()) for task in tasks), default=0)
+        return max(longest // BYTES_PER_TOKEN_AT_WORST, _FEWEST_WORDS)
 
     def full_lengths(self) -> dict[Size, Length]:
         """Return the length of the largest request that opens the round, and then its halves."""
@@ -90,7 +102,7 @@ class Prober:
 
     def _halvings(self) -> Iterator[Length]:
         if isinstance(share := self.share, TaskShare):
-            output = share.settings.max_output_tokens
+            output = self.usual_output()
             words = max((len(task.prompt.split()) for task in share.tasks), default=0)
         else:
             turns = self._opening_turns()

@@ -72,9 +72,15 @@ class _Probing:
         if is_unanswered and self._count > 1 and not self._stop.reason:
             # Ollama and others load a model at its first request, which may take long or fail.
             await self._take_in(small := await adapter.fit())
+        terms = self._prober.sender.terms["warmup"]
+        takes_limits, is_up = (
+            not terms.ignores_limit,
+            small.ok or small.chunks or had_no_room(small),
+        )
+        if is_up and takes_limits and not (terms.output_limit or self._stop.reason):
+            await adapter.fit_high_limit()
         if not self._stop.reason:
             await self._check_room(small)
-        takes_limits = not self._prober.sender.terms["warmup"].ignores_limit
         if takes_limits and self._count > 1 and not self._stop.reason:
             await adapter.fit_low_limit(small)
 
@@ -100,7 +106,8 @@ class _Probing:
         is_replay, usual = bool(self._prober.share.settings.traces), self._prober.usual_output()
         # A replay cannot go on where each of its shorter requests would be refused.
         is_settled = usual <= PROBE_OUTPUT_TOKENS or (is_replay and had_no_room(small))
-        record = small if is_settled else await self._prober.send(Length(usual))
+        length = Length(usual, is_question=not is_replay)
+        record = small if is_settled else await self._prober.send(length)
         if self._is_empty(record):
             limit = record.planned_output_tokens or usual
             problem = (

@@ -70,6 +70,13 @@ def may_concern_limit_field(record: Record) -> bool:
     return bool(_objection(record)) and fix_for(record, "chat") in (None, _OTHER_LIMIT_FIELD)
 
 
+def may_be_too_long(record: Record) -> bool:
+    """Tell whether a request was refused for its size. Gateways pass that on with any status."""
+    if record.ok or record.chunks or record.status in (None, 429):
+        return False
+    return is_refusal(record) or bool(re.search("token|context", record.error or "", re.I))
+
+
 def had_no_room(record: Record) -> bool:
     """Tell whether a server has refused to finish a reply within its output limit."""
     return is_refusal(record) and _NO_ROOM in (record.error or "")

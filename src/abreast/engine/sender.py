@@ -176,7 +176,7 @@ class Sender:
         with contextlib.closing(self.admission.turn()) as turn:
             await turn.enter()
             prompt, terms = build(), self.terms[planned.phase]
-            limit = max(terms.output_limit or planned.output_tokens, self.target.least_output)
+            limit = self.target.limit_for(terms.output_limit or planned.output_tokens)
             planned = planned._replace(output_tokens=limit)
             body, own_headers = self._request(planned, prompt, terms)
             mark, chars = _marked(prompt, body) if self.route.tap else (None, None)

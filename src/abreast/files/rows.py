@@ -123,7 +123,8 @@ def named_rows(header: Header, lines: Iterable[Line]) -> Iterator[Row]:
         cells = [cell.strip() for cell in written] + [""] * (width - len(written))
         if any(cells[width:]):
             raise InputError("more cells than columns", place=place, fix=_QUOTE_IT)
-        if any(cells) and not _repeats(header, cells[:width], place):
+        is_blank = "".join(cells) in ("", "```")  # a table pasted from a chat ends in a fence
+        if not is_blank and not _repeats(header, cells[:width], place):
             yield Row(place, dict(zip(header.names, cells, strict=False)))
 
 

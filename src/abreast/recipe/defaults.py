@@ -99,6 +99,7 @@ FIRST_PRESETS: dict[str | None, Document] = {
     "fast": _INFERENCEX | {"load": _ITS_LOAD | {"duration_s": 1200, "warmup_requests": 1}},
 }
 PRESETS = FIRST_PRESETS | {}  # today's: a preset that changes goes between the braces
+TASK_OUTPUT_TOKENS = 16_384  # room to think; a run lowers it for a server that refuses it
 MOST_ROUNDS = 48  # with `precision_ms`: enough to halve the interval of the first look
 
 
@@ -107,6 +108,8 @@ def resolved(document: Document, *, first: bool) -> Document:
     engine = document.get("engine", _defaults_of(model.Recipe, first)["engine"])
     if not first and (load := document.get("load")):
         document = document | {"load": _implied(load, engine) | load}
+    if not first and "tasks" in (workload := document.get("workload", {})):
+        document = document | {"workload": {"max_output_tokens": TASK_OUTPUT_TOKENS} | workload}
     if rates := document.get("load", {}).get("rate"):
         places = {rate: place for place, rate in enumerate(sorted(rates), start=1)}
         numbers = [places[rate] for rate in rates]

@@ -24,6 +24,7 @@ Adaptable = Literal[
     "least_output",
     "temperature",
     "prompt_cache",
+    "max_output_tokens",
     "marker_style",
     "cache_key_field",
 ]
@@ -113,7 +114,7 @@ class WorkloadSettings(Settings, frozen=True, kw_only=True):
     subjects: tuple[Text, ...] = ()
     prompt: Text | None = None
     temperature: Temperature | Literal["unset"] = 0.0
-    max_output_tokens: Count = 1024
+    max_output_tokens: Count = 1024  # with tasks, `TASK_OUTPUT_TOKENS` of defaults.py
     cut_replies: Literal["unknown", "wrong"] = "unknown"
     max_missing: Share = 0.0
     prompt_cache: Literal["off", "on"] = "off"

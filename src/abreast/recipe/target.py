@@ -31,6 +31,7 @@ class Target:
     ca_file: str | None
     limit_field: str = "max_completion_tokens"
     least_output: int = 1  # the lowest output limit that is sent
+    most_output: int | None = None  # and the highest
     left_out: frozenset[str] = frozenset()  # of the body fields that a workload would add
     proxy: Proxy | None = None
 
@@ -45,12 +46,18 @@ class Target:
         """Return it with those of a run's adaptations that bear on its route."""
         ours = [each for each in adaptations if each.model == route.model.name]
         own = (each.limit_field for each in ours if each.arm == route.arm.name)
+        most = self.most_output, *(each.most_output for each in ours)
         return replace(
             self,
             limit_field=next(filter(None, own), self.limit_field),
             least_output=max([self.least_output, *(each.least_output for each in ours)]),
+            most_output=min(filter(None, most), default=None),
             left_out=self.left_out.union(*(each.left_out for each in ours)),
         )
+
+    def limit_for(self, wanted: int) -> int:
+        """Return the nearest output limit that all of its model's arms take."""
+        return max(min(wanted, self.most_output or wanted), self.least_output)
 
     def serves(self, url: str) -> bool:
         """Tell whether another URL is on the same server. A key goes to no other."""

@@ -102,7 +102,8 @@ def with_profiles(document: Document, recipe: Recipe, variables: Mapping[str, st
 
 
 def _adaptable(recipe: Recipe, written: set[str]) -> list[str]:
-    own = ("temperature", "prompt_cache") if recipe.workload.tasks else ("least_output",)
+    of_tasks = ("temperature", "prompt_cache", "max_output_tokens")
+    own = of_tasks if recipe.workload.tasks else ("least_output",)
     return [name for name in ("output_limit_field", *own) if name not in written]
 
 

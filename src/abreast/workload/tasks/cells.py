@@ -37,20 +37,21 @@ def text_of(cell: Any, place: str) -> str:
     if not isinstance(cell, str | int | float | Decimal):
         fix = "Give one value, or name another column with `columns`."
         raise InputError(f"{str(cell)[:40]} is not text or a number", place=place, fix=fix)
-    return whole(unicodedata.normalize("NFC", with_line_feeds(str(cell))).strip(), place)
+    return whole(with_line_feeds(str(cell)), place).strip()
 
 
 def whole(text: str, place: str) -> str:
-    """Return a text, unless it cannot be encoded."""
+    """Return a text with its accents composed, unless it cannot be encoded."""
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise InputError("the text holds half a character", place=place, fix="Mend the \\u escape.")
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 def json_of(value: Any, place: str) -> str:
     """Return a value as JSON, with its keys in their own order."""
     try:
-        return _ENCODER.encode(value).decode()
+        pieces = re.split(r"(\\u....|\\.)", _ENCODER.encode(value).decode())
+        return "".join(whole(piece, place) for piece in pieces)  # no accent joins an escape
     except (TypeError, ValueError, RecursionError) as error:
         fix = "Mend the value."
         raise InputError(f"a value is not JSON ({error})", place=place, fix=fix) from None

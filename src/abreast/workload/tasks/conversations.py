@@ -62,7 +62,7 @@ def _is_reply(item: dict[str, Any]) -> bool:
 
 
 def _messages_of(item: dict[str, Any], place: str) -> Iterator[Message]:
-    written = str(item.get("role") or item.get("from") or item.get("type")).lower()
+    written = str(item.get("role") or item.get("from") or item.get("type")).strip().lower()
     content = item.get("content", item.get("value"))
     if written == "function_call":
         yield Message("assistant", "", calls_in(content or item, place))
