@@ -68,7 +68,7 @@ def planted(folder: Path) -> abreast.RunResult:
 
 
 def llama_server(folder: Path) -> abreast.RunResult:
-    """Search SmolLM2-135M on one thread."""
+    """Search SmolLM2-135M on one thread, with the bound, range and looks that a URL gets."""
     link_stack(folder)
     server = example("nginx.toml")["services"][0]
     for flag, value in {"--parallel": "4", "--ctx-size": "8192"}.items():
@@ -77,20 +77,20 @@ def llama_server(folder: Path) -> abreast.RunResult:
     recipe = steady(
         folder,
         {"direct": {"url": "http://127.0.0.1:{llama.port}/v1", "extra_body": {"ignore_eos": True}}},
-        800,
-        5,
+        2000,
+        15,
         services=[server],
         models=[{"name": "smollm2-135m"}],
         traces=traces,
         workload={"scale": 64},
-        load={"concurrency": [2, 16], "rounds": 1},
+        load={"rounds": 1},
     )
     return abreast.capacity(recipe, out=folder / "run")
 
 
 def litellm(folder: Path) -> abreast.RunResult:
-    """Search as `abreast capacity litellm` does, which takes some ten minutes."""
-    return abreast.capacity("litellm", concurrency=[4, 16], out=folder / "run")
+    """Search as `abreast capacity litellm` does."""
+    return abreast.capacity("litellm", out=folder / "run")
 
 
 def main() -> None:
@@ -100,10 +100,11 @@ def main() -> None:
         (folder := Path(next(iter(sys.argv[2:]), scratch))).mkdir(parents=True, exist_ok=True)
         began, summary = monotonic(), search[sys.argv[1]](folder.resolve()).summary
     print(f"{summary.verdict} in {monotonic() - began:.0f} s")
-    print("| Arm | Capacity | Failed at | Gave way | Points | p90 TTFT in ms, by load |")
+    print("| Arm | Capacity | Range | Failed at | Gave way | Points | p90 TTFT in ms, by load |")
     for c in summary.capacity:
         tried = ", ".join(f"{t.concurrency}: {t.value and round(t.value)}" for t in c.trials)
-        cells = c.arm, c.concurrency, c.failed_at, c.gave_way, len(c.trials), tried
+        ends = f"{c.low} to {c.high}"
+        cells = c.arm, c.concurrency, ends, c.failed_at, c.gave_way, len(c.trials), tried
         print(f"| {' | '.join(map(str, cells))} |")
 
 

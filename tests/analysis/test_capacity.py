@@ -1,10 +1,11 @@
+import numpy as np
 import pytest
 from support.made_up import arm, delay, fail, made_up_summary
 from support.searches import made_up_search, queue_ms, tapped_search
 from support.tapped import TAP, hold, tapped
 
 import abreast
-from abreast.analysis.bisection import boundary, clear_ends, next_load
+from abreast.analysis.bisection import boundary, clear_ends, is_clear_percentile, next_load
 from abreast.analysis.summary import Trial
 from abreast.records import Lateness
 from abreast.report.screen import screen
@@ -58,6 +59,12 @@ def test_only_a_close_call_at_the_boundary_gets_more_looks_and_widens_the_range(
     _, _, looks, ends = searched(lambda n, _: n <= 9, close={8, 10})
     assert looks == {1: 1, 2: 1, 4: 1, 8: 1, 16: 1, 12: 1, 10: 4, 9: 2}
     assert ends == (9, 11)
+
+
+def test_no_number_of_requests_makes_a_figure_beside_its_bound_clear():
+    times = np.linspace(0, 1000, 10_000)
+    clear = [is_clear_percentile(times, 90, bound) for bound in (700, 850, 950, 1100)]
+    assert clear == [True, False, False, True]
 
 
 @pytest.mark.parametrize("harm", [lambda record: delay(record, 500), fail], ids=["slow", "failed"])
@@ -201,6 +208,7 @@ def test_the_simulator_is_not_searched_beside_a_gateway(tmp_path):
         ("proxy", 6, "gateway")
     ]
     assert [(p.concurrency, p.rounds) for p in summary.points if p.arm == "direct"] == [(6, 2)]
+    assert any("Behind a slower model" in note for note in summary.notes)
     assert summary.verdict == "pass"
 
 

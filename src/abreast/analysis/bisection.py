@@ -4,17 +4,30 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from abreast.analysis.statistics import Floats
 from abreast.analysis.summary import Trial
 
 LOOKS, MOST_LOOKS = 2, 4  # at each side of the boundary: always, and while it is a close call
 RESOLUTION = 10  # bisecting ends within this part of the answer, or at neighbours
 _SURE = 1.645  # standard errors, for 95% on one side
 _ALIKE = 3  # requests that wait in one queue are slow together, so this many count as one
+_DRIFT = 1.15  # a machine's speed wanders by about this, which no count of requests shows
 
 
-def is_beyond_chance(over: int, count: int, allowed: float) -> bool:
+def is_beyond_chance(over: float, count: int, allowed: float) -> bool:
     """Tell whether `over` of `count` requests is clearly more, or less, than an `allowed` share."""
     return abs(over - allowed * count) > _SURE * math.sqrt(_ALIKE * count * allowed * (1 - allowed))
+
+
+def is_clear_percentile(times: Floats, rank: int, bound: float) -> bool:
+    """Tell whether a percentile is clearly over its bound, or under it.
+
+    Few requests prove no share to be small, but it is enough that none came near the bound.
+    """
+    count, allowed = len(times), 1 - rank / 100
+    fewest, most = (int((times > bound * by).sum()) for by in (_DRIFT, 1 / _DRIFT))
+    nearest = min(max(allowed * count, fewest), most)
+    return bool((times <= bound / 2).all()) or is_beyond_chance(nearest, count, allowed)
 
 
 def boundary(trials: Sequence[Trial]) -> tuple[Trial | None, Trial | None]:

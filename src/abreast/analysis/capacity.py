@@ -3,10 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from abreast.analysis import causes
-from abreast.analysis.bisection import LOOKS, boundary, clear_ends, is_beyond_chance, next_load
+from abreast.analysis.bisection import (
+    LOOKS,
+    boundary,
+    clear_ends,
+    is_beyond_chance,
+    is_clear_percentile,
+    next_load,
+)
 from abreast.analysis.causes import Limit, Overload
 from abreast.analysis.findings.timing import MOST_SEND_LAG_MS
 from abreast.analysis.gates import gate_name, is_undecided
@@ -152,10 +160,7 @@ class _Route:
         )
 
     def _is_clear(self, gate: GateResult, arm: ArmView) -> bool:
-        """Tell whether a result is more than chance. Only a share of the requests can be tested.
-
-        Few requests prove no share to be small, but it is enough that none came near the bound.
-        """
+        """Tell whether a result is more than chance. Only a share of the requests can be tested."""
         point = arm.point
         rule = next((rule for rule in self._rules if gate_name(rule) == gate.name), None)
         if gate.name.startswith("error_rate <="):
@@ -164,10 +169,8 @@ class _Route:
         if not (rule and rule.max and (percentile := _PERCENTILE.fullmatch(rule.metric or ""))):
             return True
         times = known(getattr(arm.requests.succeeded(), percentile[1]))
-        if gate.passed and not point.failed and (times <= rule.max / 2).all():
-            return True
-        over, count = int((times > rule.max).sum()) + point.failed, len(times) + point.failed
-        return is_beyond_chance(over, count, 1 - int(percentile[2]) / 100)
+        times = np.append(times, np.full(point.failed, np.inf))
+        return is_clear_percentile(times, int(percentile[2]), rule.max)
 
     def deciding(self) -> Iterator[GateResult]:
         """Yield the gates on the evidence, and on the loads that held; or on all, if none did."""

@@ -31,6 +31,11 @@ def notes_on_run(analysis: Analysis) -> Iterator[str]:
             "second. An arm's own latencies count from when a request was due, and differences "
             "from when it left."
         )
+    if run.recipe.capacity and run.recipe.capacity.stand_in:
+        yield (
+            "The upstream is the simulator. Behind a slower model each session sends less, so a "
+            "gateway may carry more of them."
+        )
     yield from _api_notes(analysis)
     yield from () if run.recipe.league else _gateway_notes(run.recipe)  # a league lists them
     yield from dataset.notes
