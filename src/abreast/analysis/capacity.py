@@ -146,6 +146,7 @@ class _Route:
         value = arm.point.ttft_ms.p90
         if self._bound:
             value = next((g.value for g in gates if g.name == gate_name(self._bound)), None)
+        held: bool | None
         if broken := self._failures(key.concurrency):
             held, is_clear = False, any(self._is_clear(gate, arm) for gate in broken)
         else:

@@ -58,8 +58,8 @@ def capacity_words(found: Capacity, summary: Summary) -> str:
 
 def _carries(found: Capacity) -> str:
     if found.concurrency is None:
-        words = {None: "has no known capacity", 1: "fails even with one session"}
-        return words.get(found.failed_at, f"carries {_sessions(found)} sessions at once")
+        plain = {None: "has no known capacity", 1: "fails even with one session"}
+        return plain.get(found.failed_at, f"carries {_sessions(found)} sessions at once")
     words = f"carries {_sessions(found)} session{'s' * (found.concurrency > 1)} at once"
     return words + _range(found)
 
