@@ -46,8 +46,9 @@ class _Tokens(NamedTuple):
         table = [(t.per_request, t.input, t.output, t.read_rate) for t in tiers]
         each, unread, output, read = np.array(table, float)[tier_of].T
         unread = unread * (1 + write_premium) * (self.input - self.read)
-        usd: Floats = (unread + output * self.output + read * self.read) / 1e6
-        return usd + np.asarray(each, float) * self.requests
+        millionths = unread + output * self.output + read * self.read
+        usd: Floats = each * self.requests + millionths / 1e6
+        return usd
 
 
 def with_months(arms: list[ArmView], run: StoredRun) -> list[ArmView]:
