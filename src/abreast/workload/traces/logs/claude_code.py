@@ -88,7 +88,7 @@ def _replies(log: LogFile) -> dict[str, _Reply]:
     for record in log.records(_Record):
         if record.type not in _KINDS:
             log.skip(Skip.UNKNOWN)
-        session, trust = record.session_id or str(log.path), 1 if record.is_sidechain else 2
+        session, trust = record.session_id or ascii(log.path), 1 if record.is_sidechain else 2
         time_s = record.timestamp.timestamp() if record.timestamp else 0
         parent_s, parent_agent = earlier.get(record.parent_uuid, (0, ""))
         # Early versions name no subagent: its first record has no parent, and stands for it.
@@ -102,7 +102,7 @@ def _replies(log: LogFile) -> dict[str, _Reply]:
         elif record.subtype == "compact_boundary":
             compacted.add(agent)
         elif record.type == "assistant" and isinstance(message := record.message, _Message):
-            key = message.id or record.uuid or str(log)
+            key = message.id or record.uuid or ascii(str(log))
             if key not in replies or trust > replies[key].trust:
                 start_s = parent_s or asked_s.get(agent)
                 replies[key] = _Reply(session, agent, start_s, agent in compacted, trust)

@@ -109,7 +109,7 @@ def _thread(log: LogFile) -> _Thread:
     """Read the first line. Later ones of its kind are copies of a parent's."""
     quiet = replace(log, tally=Tally(), advance=lambda _: None)
     first = next(quiet.records(_Opening), None)
-    return first.payload if first and first.type == "session_meta" else _Thread(str(log.path))
+    return first.payload if first and first.type == "session_meta" else _Thread(ascii(log.path))
 
 
 def _calls(log: LogFile, session: str, agent: str) -> list[tuple[set[Hashable], LoggedCall]]:
