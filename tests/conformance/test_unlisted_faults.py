@@ -50,6 +50,7 @@ def failures(report):
             "(user image) was dropped",
         ),
         (Fault("decodes each read"), "reply.text.streamed", "\ufffd"),
+        (Fault(reply=("refusal", "end_turn")), "reply.stop_reason.whole", "a content filter stops"),
         (Fault("400 as 500"), "fault.error_status", "HTTP 400 reached the client as HTTP 500"),
         (Fault("own error words"), "fault.error_status", "a 400 lost its message"),
     ],

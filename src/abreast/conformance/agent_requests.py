@@ -101,6 +101,10 @@ def _tools(schema_key: str) -> tuple[Json, Json]:
     return listing | _fields(strict=True), editing
 
 
+def _listing(*blocks: Any) -> Tagged:
+    return Tagged("result_blocks", list(blocks), _LISTING)
+
+
 def _listing_arguments(write: Callable[[Json], Any] = compact) -> Tagged:
     return Tagged("no_arguments", write({}), write(_LIST_ARGUMENTS))
 
@@ -152,7 +156,7 @@ def _chat(upstream: Api) -> Json:
             Tagged("second_call", call("call_2", _EDIT, compact(_EDIT_ARGUMENTS))),
         ],
     }
-    listed = [_text(_LISTING) | mark("tool_result")]
+    listed = _listing(_text(_LISTING) | mark("tool_result"))
     foreign = {ANTHROPIC_MARKER: Tagged("anthropic_on_chat", {"type": "ephemeral"})}
     asking = [_text(_QUESTION) | mark("user"), Tagged("reminder", _text(_REMINDER) | foreign)]
     return {
@@ -218,7 +222,7 @@ def _responses(_: Api) -> Json:
             Tagged("narration", {"role": "assistant", "content": _NARRATION}),
             Tagged("call", call("call_1", _LIST, _listing_arguments())),
             Tagged("second_call", call("call_2", _EDIT, compact(_EDIT_ARGUMENTS))),
-            Tagged("call", output("call_1", [text(_LISTING, "tool_result"), screenshot])),
+            Tagged("call", output("call_1", _listing(text(_LISTING, "tool_result"), screenshot))),
             Tagged("second_call", output("call_2", _REFUSED)),
             Tagged("turns", remark),
             Tagged("late_system", message("developer", text(_LATE_SYSTEM))),
@@ -268,7 +272,7 @@ def _messages(_: Api) -> Json:
         Tagged("second_call", use("toolu_2", _EDIT, _EDIT_ARGUMENTS)),
     ]
     results = [
-        result("toolu_1", [_text(_LISTING), screenshot]) | mark("tool_result"),
+        result("toolu_1", _listing(_text(_LISTING), screenshot)) | mark("tool_result"),
         Tagged("second_call", result("toolu_2", _REFUSED) | _fields(is_error=True)),
     ]
     asking = [_text(_QUESTION) | mark("user"), Tagged("reminder", _text(_REMINDER))]

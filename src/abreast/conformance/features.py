@@ -85,9 +85,10 @@ FEATURES: dict[str, Feature] = {
     "narration": Feature("request.tool_history", "text before a call", needs=_CALL),
     "second_call": Feature("request.tool_history", "parallel call", needs=(*_CALL, *_EDIT)),
     "is_error": Feature("request.tool_history", "`is_error`", needs=("second_call",)),
+    "result_blocks": Feature("request.tool_history", "result in blocks", needs=_CALL),
     "no_arguments": Feature("request.tool_history", "call without arguments", (OLDER,), _CALL),
     "long_result": Feature("request.tool_history", "long result", (OLDER,), _CALL),
-    "screenshot": Feature("request.images", "image in a tool's result", (REASONING,), _CALL),
+    "screenshot": Feature("request.images", "image in a result", (REASONING,), ("result_blocks",)),
     # Chat servers read `reasoning_content`. The other two APIs take only what they signed.
     "reasoning": Feature(_HISTORY, "place for another's reasoning", (REASONING,), _CALL, ("chat",)),
     "signature": Feature(
@@ -98,7 +99,7 @@ FEATURES: dict[str, Feature] = {
     **_markers("user", "a user's text", SAMPLING, "turns"),
     **_markers("assistant", "an assistant's text", REASONING, "turns"),
     **_markers("tool_call", "a tool call", REASONING, "call"),
-    **_markers("tool_result", "a tool's result", SAMPLING, "call"),
+    **_markers("tool_result", "a tool's result", SAMPLING, "result_blocks"),
     **_markers("top_level", "the request itself", REASONING),
     **_markers("lifetime", "a user's text, with a long `ttl`", REASONING),
     "anthropic_on_chat": Feature(

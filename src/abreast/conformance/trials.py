@@ -184,7 +184,8 @@ async def _shortest_start(
 
 def _refusal(exchange: Exchange, feature: str, tags: dict[Path, str]) -> Fault:
     path = next((path for path, tag in tags.items() if feature and tag == feature), ())
-    subject = f"a request with `{written(path)}`" if path else "a plain request"
+    label = _label(json.loads(exchange.outgoing.body), path)
+    subject = f"a request with `{written(path)}`{label}" if path else "a plain request"
     problem = f"the gateway refuses {subject}: {exchange.status_words}"
     defect = Defect(
         path=written(path), problem=problem, harm=harms.REFUSED, arrived=exchange.summary

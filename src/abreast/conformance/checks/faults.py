@@ -18,7 +18,7 @@ from abreast.serving.dialects import DIALECTS
 from abreast.wire.readers import READERS
 from abreast.wire.reading import read_reply, retry_after_s
 
-_LISTEN_S = 0.3  # before the client hangs up
+_LISTEN_S = 1  # before the client hangs up, by when a slow gateway too has begun to relay
 _500, _429, _400 = "server-error", "rate-limit", "too-long"
 _CANNOT_COMPACT = "The agent does not learn that its context is full, so it fails or tries again."
 _RETRY_COUNT_HEADER = re.compile(r"attempted-retries|retry-(attempt-)?count")
@@ -74,7 +74,8 @@ async def _disconnect(probe: Probe) -> Finding:
     with contextlib.suppress(asyncio.CancelledError):
         await sending
     exchange.request_evidence()
-    curl, arrival = exchange.outgoing.curl(f"{SHOW_REPLY} --max-time 1"), exchange.arrivals[-1]
+    curl = exchange.outgoing.curl(f"{SHOW_REPLY} --max-time {_LISTEN_S}")
+    arrival = exchange.arrivals[-1]
     if not arrival.body.get("stream"):
         return Finding(reason="the gateway did not ask the upstream for a stream", curl=curl)
     pieces = len(upstream.SCRIPTS["slow"].parts[0].pieces)

@@ -6,6 +6,8 @@ The checks share the same few replies. Each fails for its own share of what was 
 import functools
 from collections.abc import AsyncIterator
 
+from msgspec.structs import replace
+
 from abreast.conformance import reply_changes
 from abreast.conformance.checks.requests import TOOLS
 from abreast.conformance.outgoing import Request
@@ -30,6 +32,11 @@ _SCRIPTS = {
     "encrypted": REASONING,
     "tools": CALLS,
     "agent-turn": REST,
+}
+_ENDINGS = {
+    "limit": "at the output limit, ",
+    "stop-sequence": "at a stop sequence, ",
+    "filtered": "when a content filter stops the reply, ",
 }
 _PASSES = {
     TEXT: "the text arrived intact",
@@ -99,7 +106,9 @@ async def _intact(check: str, stream: bool, probe: Probe) -> Finding:
             return evidence.failed(words, "The agent's client cannot read the reply.")
         found = reply_changes.defects(script, probe.upstream_api, exchange.reading)
         if check in found:
-            return evidence.failed_by(found[check])
+            first, *rest = found[check]
+            when = _ENDINGS.get(script, "")
+            return evidence.failed_by([replace(first, problem=when + first.problem), *rest])
     return evidence.passed(_PASSES[check] + _inexpressible(check, probe))
 
 
