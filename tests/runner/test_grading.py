@@ -228,6 +228,7 @@ def test_the_judge_stops_at_the_budget(tmp_path):
     judge = {"owned": False, "max_output_tokens": 10}
     with serving() as server:
         recipe = recipe_in(tmp_path, server, rows, judge=judge, budget={"usd": 3})
+        planned = abreast.plan(recipe)
         result = abreast.run(recipe, out=tmp_path / "run")
     records = [json.loads(line) for line in (result.folder / "records.jsonl").open()]
     spent = sum(float(record["judge_cost_usd"] or 0) for record in records)
@@ -237,6 +238,9 @@ def test_the_judge_stops_at_the_budget(tmp_path):
     rollouts = [record for record in records if record["stream"] == "task"]
     assert len(rollouts) == 24
     assert {r["ungraded"] for r in rollouts} == {None, "judge: the run stopped first"}
+    assert planned.judging.requests == (12, 24)
+    assert planned.judging.cost_usd[1] > 0.12 * 24
+    assert any("may not fit" in warning for warning in planned.warnings)
 
 
 def test_a_wrong_key_stops_the_run_and_resuming_grades_that_round(tmp_path):

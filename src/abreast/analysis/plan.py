@@ -23,8 +23,10 @@ from abreast.evidence.prices import Quote
 from abreast.evidence.receipt import stamp_of
 from abreast.pricing import SHARE_FOR_PROBES, Price, Rates, Usage
 from abreast.recipe.apis import least_output_of
+from abreast.recipe.grading import JUDGES_ARM
 from abreast.recipe.model import FIRST_LOOK, Budget, Gate, Recipe, RunClass
 from abreast.recipe.routes import Route, routes_of
+from abreast.workload.tasks.graders.judge import bytes_to_judge
 from abreast.workload.tasks.model import TaskSet
 from abreast.workload.traces.corpus import Corpus
 from abreast.workload.traces.forecast import Forecast, Speed, Volume
@@ -104,10 +106,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     gates: list[str] = []  # the recipe's own
     priming: Priming | None = None
     margins: list[Margin] = []  # for tasks
+    judging: PlannedPoint | None = None  # the judge's calls, which the totals include
 
 
 def make_plan(
-    recipe: Recipe, digest: str, work: Corpus | TaskSet, quotes: list[Quote], notes: list[str]
+    recipe: Recipe,
+    digest: str,
+    work: Corpus | TaskSet,
+    quotes: list[Quote],
+    notes: list[str],
+    judge_price: Price | None = None,
 ) -> Plan:
     """Forecast every point against a slow and a fast server."""
     looks, load = None, recipe.load
@@ -129,6 +137,8 @@ def make_plan(
     if looks:
         points, primed = ([_in_search(p, looks) for p in part] for part in (points, primed))
     unpriced_router = not recipe.prices and any(route.has_router for route in routes.values())
+    judging = _judging(recipe, work, judge_price) if isinstance(work, TaskSet) else None
+    everything = [*points, judging] if judging else points
     priming = Priming(**_totals(primed))
     return Plan(
         name=recipe.name,
@@ -140,11 +150,12 @@ def make_plan(
         traces=outlook.size,
         left_out=outlook.left_out,
         notes=notes + outlook.notes + [_UNPRICED_ROUTER] * unpriced_router,
-        **_totals(points),
-        seconds=_total(points, "seconds"),
+        **_totals(everything),
+        seconds=_total(everything, "seconds"),
+        judging=judging,
         points=points,
         warnings=[
-            *_budget_warnings(recipe, quotes, points, outlook.peak_context),
+            *_budget_warnings(recipe, quotes, everything, outlook.peak_context),
             *_priming_warnings(recipe, primed),
             *_margin_warnings(recipe, outlook.size),
         ],
@@ -269,6 +280,38 @@ def _of_tasks(recipe: Recipe, tasks: TaskSet) -> _Outlook:
     priming = {key: [Volume()] for key in volumes}
     return _Outlook(
         volumes, priming, max(sizes) // 2 + cap, len(sizes), [], [_TASK_RANGES.format(cap)]
+    )
+
+
+def _judging(recipe: Recipe, tasks: TaskSet, price: Price | None) -> PlannedPoint | None:
+    """The range runs from replies that are all alike, and so judged once, to ones that differ."""
+    judged = [task for task in tasks.tasks if task.grader == "judge"]
+    if not ((judge := recipe.judge) and judged):
+        return None
+    sizes = [bytes_to_judge(task, judge.rubric or "") for task in judged]
+    rungs = len(recipe.models) * len(recipe.load.concurrency)
+    rollouts, cap = len(recipe.arms) * recipe.workload.repeats, recipe.workload.max_output_tokens
+
+    def volume(speed: Speed, times: int, input_tokens: int, verdict: int) -> Volume:
+        calls, call_s = times * len(sizes), speed.ttft_s + verdict / speed.tokens_per_s
+        seconds = calls * call_s / judge.concurrency
+        return Volume(calls, times * input_tokens, calls * verdict, 0, seconds)
+
+    least = volume(FAST, rungs, sum(sizes) // 5, 1)
+    most = volume(
+        SLOW, rungs * rollouts, sum(sizes) // 2 + cap * len(sizes), judge.max_output_tokens
+    )
+    cases = [(price, each, max(sizes) // 2 + cap) for each in (least, most) if price]
+    costs = [usd for case in cases for usd in _possible_costs(*case, long_writes=False)]
+    return PlannedPoint(
+        model=judge.model,
+        arm=JUDGES_ARM,
+        concurrency=judge.concurrency,
+        requests=(least.requests, most.requests),
+        input_tokens=(least.input_tokens, most.input_tokens),
+        output_tokens=(least.output_tokens, most.output_tokens),
+        seconds=(least.seconds, most.seconds),
+        cost_usd=(min(costs), max(costs)) if costs else None,
     )
 
 

@@ -12,7 +12,7 @@ from abreast.recipe.routes import Route, routes_of
 
 JUDGE, CHECKER = ("judge",), ("checker",)
 # As a message names it. An arm cannot well be called so.
-_JUDGES_ARM = "[judge]"
+JUDGES_ARM = "[judge]"
 
 
 def judge_route(recipe: Recipe, judge: Judge, variables: Mapping[str, str]) -> Route:
@@ -23,7 +23,7 @@ def judge_route(recipe: Recipe, judge: Judge, variables: Mapping[str, str]) -> R
         written["api"] = api
 
     def route_with(settings: dict[str, Any]) -> Route:
-        arm = Arm(name=_JUDGES_ARM, cache_markers="off", **settings)
+        arm = Arm(name=JUDGES_ARM, cache_markers="off", **settings)
         return Route(model=Model(name=judge.model), arm=arm, arm_keys=JUDGE, override_keys=JUDGE)
 
     bare = route_with(written)

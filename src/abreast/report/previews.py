@@ -63,7 +63,7 @@ def plan_report(plan: Plan) -> Document:
             "cost",
         ]
     )
-    for p in plan.points:
+    for p in filter(None, (*plan.points, plan.judging)):
         tokens = span(p.input_tokens, _tokens), span(p.output_tokens, _tokens)
         cost = span(p.cost_usd or (None, None), dollars)
         table.add(p.model, p.arm, str(level_of(p)), span(p.requests, count), *tokens, cost)

@@ -23,7 +23,7 @@ from abreast.recipe.tap import TAP
 from abreast.recipe.variants import Expansion, expanded, lowered
 from abreast.records import Dataset
 from abreast.runner.engines import Integrations
-from abreast.runner.grading import check_graders
+from abreast.runner.grading import check_graders, judge_price
 from abreast.runner.providers import Provider, load_provider
 from abreast.services.gateway import Gateway, GatewayOf
 from abreast.workload.tasks.loading import Questions, open_tasks
@@ -57,7 +57,9 @@ class Prepared:
         """Preview the run."""
         notes = [*self.dataset.notes, *(self.expansion.notes if self.expansion else ())]
         data = self.workload.corpus if isinstance(self.workload, Replay) else self.workload.tasks
-        return make_plan(self.recipe, self.digest, data, self.quotes, notes)
+        return make_plan(
+            self.recipe, self.digest, data, self.quotes, notes, judge_price(self.source)
+        )
 
 
 @contextlib.contextmanager

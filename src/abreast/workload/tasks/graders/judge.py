@@ -34,25 +34,29 @@ async def grade(task: Task, attempt: Attempt, means: Means) -> Grade:
     """Ask the judge. A reply that says nothing earns 0 without that."""
     if not attempt.whole:
         return attempt.earns(0)
-    case = case_of(task, attempt)
+    case = _case_of(task, attempt)
     key = "score"
     if key in case.casefold():  # no text can hold a digest of itself
         key += f"_{hashlib.sha256(case.encode()).hexdigest()[:8]}"
     properties = {"reason": {"type": "string"}, key: {"type": "number", "enum": _SCORES}}
     schema: dict[str, Any] = {"type": "object", "properties": properties}
     schema |= {"required": [*properties], "additionalProperties": False}
-    verdict = await means.ask_judge(instructions_of(task, means.rubric, key), case, schema)
+    verdict = await means.ask_judge(_instructions_of(task, means.rubric, key), case, schema)
     return attempt.earns(_score_in(without_thinking(verdict), key))
 
 
-def instructions_of(task: Task, recipes_rubric: str, key: str = "score") -> str:
-    """Return the judge's system message. A row's rubric is added to the recipe's."""
+def bytes_to_judge(task: Task, recipes_rubric: str) -> int:
+    """Return the size of what the judge is sent for a task, without the reply."""
+    texts = _instructions_of(task, recipes_rubric, "score"), _case_of(task, Attempt(""))
+    return len("".join(texts).encode())
+
+
+def _instructions_of(task: Task, recipes_rubric: str, key: str) -> str:
     rubric = "\n".join(filter(None, (recipes_rubric, task.rubric))) or _BY_REFERENCE
     return _INSTRUCTIONS.format(rubric=rubric, key=key)
 
 
-def case_of(task: Task, attempt: Attempt) -> str:
-    """Return what the judge is shown."""
+def _case_of(task: Task, attempt: Attempt) -> str:
     case: dict[str, Any] = {
         "conversation": [_shown(message) for message in task.conversation],
         "tools": [tool._asdict() for tool in task.tools],
