@@ -11,6 +11,7 @@ from support.scripted import DONE, chunk, delta, plain, refusal, scripted, strea
 import abreast
 from abreast.engine import probe_requests
 from abreast.engine.adapting import CLOSE_AT_TOKENS, CLOSE_AT_UNDER_BUDGET
+from abreast.recipe.load import load_recipe, parse_recipe
 
 NEW, OLD = "max_completion_tokens", "max_tokens"
 TRACES = [small_trace(turns=2, out=5)]
@@ -333,3 +334,19 @@ def test_a_stated_limit_is_never_lowered(tmp_path):
     with scripted(with_context(4096)) as served:
         done = run(tmp_path, {"a": served.url()}, tasks={"max_output_tokens": 16_384})
     assert {record["status"] for record in done.records(phase="measure")} == {400}
+
+
+def test_a_stored_recipe_keeps_the_limit_that_it_ran_with(tmp_path):
+    def limit(text):
+        source = parse_recipe(text, name="stored", folder=tmp_path, stored=True)
+        return source.recipe.workload.max_output_tokens
+
+    path = recipe_in(tmp_path, {"a": "http://127.0.0.1:1"}, tasks={})
+    assert (limit(path.read_text()), limit(load_recipe(path).portable_text)) == (1024, 16_384)
+
+
+@pytest.mark.parametrize(("tokens", "warns"), [(60_000, True), (70_000, False)])
+def test_plan_warns_of_a_budget_that_cannot_reserve_every_lanes_limit(tmp_path, tokens, warns):
+    settings = {"tasks": {}, "load": {"concurrency": 4, "rounds": 1}, "budget": {"tokens": tokens}}
+    plan = abreast.plan(recipe_in(tmp_path, {"a": "http://127.0.0.1:1"}, **settings))
+    assert ("cannot hold 4 at once" in " ".join(plan.warnings)) == warns

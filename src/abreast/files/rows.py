@@ -146,12 +146,13 @@ def _refuse_split_values(header: Header, lines: list[Line]) -> None:
             is_wider = len(cells) > max(narrowest, len(header.names))
             splits_number = (
                 header.separator == ","
-                and narrowest < len(cells) == reach
+                and narrowest < len(cells)
                 and numbers[reach - 1] == 1
-                and re.fullmatch(r"\W?\d{1,3},\d+", ",".join(cells[-2:]))
+                and re.fullmatch(r"\W?\d{1,3},\d+", ",".join(cells[reach - 2 : reach]))
             )
-            is_split = is_wider or splits_number or _splits_sentence(cells)
-            if is_split and reach > least_reach:
+            # Any two of these tell; a wider row alone may only end in a needless separator.
+            looks_split = splits_number or _splits_sentence(cells)
+            if sum(map(bool, (is_wider, looks_split, reach > least_reach))) > 1:
                 problem = f"a `{header.separator}` inside a value seems to have split it in two"
                 fix = f"{_QUOTE_IT} If none does, write this row's separators like the others'."
                 raise InputError(problem, place=place, fix=fix)
@@ -165,8 +166,7 @@ def _reach(cells: list[str]) -> int:
 def _splits_sentence(cells: list[str]) -> bool:
     """Tell whether a cell goes on from the last, after a space that the next one is without."""
     return any(
-        " " in before.strip()
-        and before[-1].isalnum()
+        before[-1:].isalnum()
         and cell.startswith(" ")
         and (cell.endswith("?") or (cell[1:2].islower() and " " in cell.strip()))
         and after[:1].strip()

@@ -113,6 +113,7 @@ def test_joined_sets_may_each_fill_their_own_columns(load):
     found = load("question,answer,label\nOne?,11,easy\nTwo?,,hard\n")
     assert (right(found), found.left_out) == ({"One?": "11"}, {"no_answer": 1})
     assert "Columns that are not used: label." in found.notes
+    assert "such as `NaN`, which may stand for" in load("question,answer\nOne?,NaN\n").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +162,14 @@ CALL = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f"
         ("question,answer,,\nOne?,11,,\nIf it is so, how many?,22,\n", ":3: a `,` inside"),
         ("question,answer,notes\nOne?,11\nTen hundreds?,1,000\n", ":3: a `,` inside"),
         ("question;answer;notes\nOne?;11;\nIf so;Bo?;22;\n", ":3: a `;` inside"),
+        ("question,answer,notes\nOne?,11,x\nIf so, Bo?,22,\n", ":3: a `,` inside"),
+        ("question,answer,notes\nOne?,11,x\nTen hundreds?,1,000,\n", ":3: a `,` inside"),
+        ("prompt,response\nHi,How can I help you on this day?\n", "reply is prose"),
+        ([{"question": "Roots?", "answer": [1, 2]}], "is not text or a number"),
+        (
+            [{"question": "So?", "answer": "x", "history": [["Hi", "How are you?"]]}],
+            "`history` may",
+        ),
         ("question;answer\nOne?;1,125\n", ":2: the mark in `1,125` may be a decimal mark"),
         ("question;answer\nOne?;3,5\nTwo?;1.125\n", ":3: the mark in `1.125`"),
         ("question,premise,answer\nTrue?,All cats purr,yes\n", "`premise` may be a part of"),

@@ -62,7 +62,8 @@ ROLES = (*_USUAL_NAMES, *_USUAL_PATTERNS)
 # Text under these names is part of the question in some data sets, and gives it away in others.
 _DOUBTFUL = re.compile(
     r"(text|body|content|sentence|premise|hypothesis|code|snippet|startercode|table|data|ctx"
-    r"|dialog|dialogue|transcript|email|ticket|message|case|input|query|stem|prompt)\d*"
+    r"|dialog|dialogue|conversation|history|transcript|email|ticket|message|case"
+    r"|input|query|stem|prompt)\d*"
 )
 # Row numbers, and what MMLU-Redux and NeMo Gym keep beside a task.
 _IGNORED = re.compile(r"u?u?id|index|unnamed\d+|source|potentialreason|problem|subsetformetrics")
@@ -124,7 +125,7 @@ class Columns(NamedTuple):
 
 def is_prose(cell: Any) -> bool:
     """Tell whether a cell holds more than a label."""
-    return isinstance(cell, str) and bool(_SENTENCE.search(cell.strip()))
+    return bool(_SENTENCE.search(str(cell).strip()))
 
 
 def with_columns(

@@ -96,7 +96,7 @@ def _distinct(questions: list[Question], left_out: Counter[str]) -> dict[str, Qu
         copies.setdefault(id_, []).append(question)
     usable = {}
     for id_, same in copies.items():
-        if len({_digested(question._replace(subject="")) for question in same}) > 1:
+        if same[1:] and len({_digested(each._replace(subject="")) for each in same}) > 1:
             left_out["conflicting_answers"] += len(same)
             continue
         usable[id_] = min(

@@ -28,6 +28,8 @@ from abreast.workload.tasks.row import (
 from abreast.workload.tasks.sources import TaskFile, subject_name
 from abreast.workload.tasks.table import Table, read_tables
 
+_NULLS = ("null", "NULL", "None", "nan", "NaN", "NA", "N/A", "<NA>", "\\N")
+
 
 def read_questions(file: TaskFile, settings: WorkloadSettings, remarks: Remarks) -> list[Question]:
     """Return a file's questions."""
@@ -100,6 +102,11 @@ def _questions(
     pointed = with_decimal_points(exact, has_semicolons=table.separator == ";")
     if changed := sum(q is not was for q, (_, was) in zip(pointed, exact, strict=True)):
         remarks.notes.append(f"Answers that are read with a decimal comma: {changed:,}.")
+    if nulls := [q.answer for _, q in exact if q.answer in _NULLS]:
+        remarks.notes.append(
+            f"Answers such as `{nulls[0]}`, which may stand for an empty cell but are taken as "
+            f"written: {len(nulls):,}."
+        )
     places = (place for place, _ in (*choices, *exact))
     yield from zip(
         places, with_letters(choices, settings.answer_base, usual) + pointed, strict=True

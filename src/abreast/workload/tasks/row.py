@@ -43,7 +43,8 @@ _LIST_OF_TEXTS = re.compile(r"""\[\s*(['"]).*\1\s*\]""", re.S)
 _FORMULA_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!)")
 _CALLS = re.compile(r"""[\[\s]*(?:\]$|\{.*["'](?:name|function)["'])""", re.S)
 _OPEN_ENDED = ("judge", "command")  # the graders that take any answer, or none
-_MOST_EXACT_WORDS = 5  # of a conversation's reply that is still taken for an exact answer
+_REPLY_COLUMNS = ("completion", "output", "response", "ideal", "expectedoutput", "referenceanswer")
+_MOST_EXACT_WORDS = 5  # of a reply that is still taken for an exact answer
 
 
 class LeftOutError(Exception):
@@ -118,7 +119,9 @@ class RowReader:
             answer, others = LETTERS[options.texts.index(answer)], []
         else:
             self._note_unused(*columns.wrong)
-        if is_chat and not (named or options.texts) and len(answer.split()) > _MOST_EXACT_WORDS:
+        is_usual = "answer" not in self._settings.columns
+        is_reply = is_chat or (is_usual and plain(columns.answer or "") in _REPLY_COLUMNS)
+        if is_reply and not (named or options.texts) and len(answer.split()) > _MOST_EXACT_WORDS:
             problem = "the expected reply is prose, which no other reply would equal"
             fix = 'Set grader = "judge", "contains" or "command"; or "exact" if it has to.'
             raise InputError(problem, place=place, fix=fix)
@@ -236,7 +239,7 @@ class RowReader:
         whole = "\n\n".join([*(each for each in passages if each not in text), text])
         if "passage" not in self._settings.columns:
             for name in columns.doubtful:
-                spare = plain(cell) if is_prose(cell := self._raw(name)) else ""
+                spare = plain(str(cell)) if is_prose(cell := self._raw(name)) else ""
                 if spare not in plain(" ".join([whole, *asked])) and plain(text) not in spare:
                     fix = f'Set columns = {{ passage = "{name}" }} to ask with it, or passage = "".'
                     problem = f"the column `{name}` may be a part of the question"
@@ -252,7 +255,10 @@ class RowReader:
             key = key["text"]
         elif grader != "regex" and isinstance(key, str) and _LIST_OF_TEXTS.fullmatch(key.strip()):
             key = structure_of(key, as_written=True) or key
-        is_several = isinstance(key, list) and not (has_options and len(key) > 1)
+        # Several options or numbers are likelier one answer, which no grader could tell.
+        is_several = isinstance(key, list) and (
+            len(key) < 2 or (not has_options and all(isinstance(each, str) for each in key))
+        )
         answers = [text_of(each, place) for each in (key if is_several else [key])]
         if not has_options and reads_box(grader or "exact"):
             # Worked solutions end with the answer: GSM8K's after a mark, and MATH's in a box.
