@@ -60,7 +60,7 @@ _PHRASES = {
     r'(--api \w+) or api = "(\w+)"': r"\1 or --api \2",
     r", `sessions` and `requests`": " and `sessions`",
     r"sessions or requests per round": "sessions per round",
-    r"Add it, with `url` and `model`": "Pass --judge URL and --judge-model NAME",
+    r"Add it, with the URL and `model`": "Pass --judge URL and --judge-model NAME",
     r"Add it, with a `command`": "Pass --checker COMMAND",
     r"\[judge\]": "judge",
     r"\[checker\]": "checker",

@@ -1,0 +1,113 @@
+"""`compare --tasks`: a router beside its two models, with no recipe."""
+
+import csv
+import io
+import json
+import shlex
+import sys
+import tomllib
+
+import pytest
+from support.in_process import command
+from support.simulated import running_simulator
+
+import abreast
+
+SUMS = [f"{n} + 2 * 3 - 4 * 2 + 1" if n % 2 else f"{n} + 20" for n in range(10, 22)]
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    with running_simulator() as url:
+        yield url
+
+
+@pytest.fixture
+def tasks(tmp_path):
+    rows = (f"What is {each}?,{eval(each)},{eval(each) + 1},A" for each in SUMS)
+    (path := tmp_path / "sums.csv").write_text("\n".join(["question,A,B,answer", *rows]))
+    return path
+
+
+def test_a_router_is_set_against_its_models_and_its_lost_questions_are_named(simulator, tasks):
+    url, run = f"{simulator}/router/v1", tasks.with_name("run")
+    done = command(
+        *("compare", f"strong={url}", f"router={url}", f"cheap={url}", "--tasks", tasks),
+        *("--model", "strong-only", "--model", "policy-model", "--model", "weak-only"),
+        *("--price", "sim-large=3,15", "--price", "sim-small=0.25,2", "--margin", 0.05),
+        *("--concurrency", 4, "--rounds", 1, "--out", run),
+    )
+    summary = abreast.summarise(run)
+    assert (done.returncode, summary.reasons) == (1, ["gate_failed"])
+    assert [sorted(point.served_models) for point in summary.points] == [
+        ["sim-large"],
+        ["sim-large", "sim-small"],
+        ["sim-small"],
+    ]
+    shown = " ".join(done.stdout.split())
+    assert "not counting any classifier" in shown
+    assert "random mix" in shown
+    assert "budget of 3,000,000 tokens" in done.stderr
+    rows = [*csv.DictReader(io.StringIO(abreast.export_tasks_csv(run)))]
+    lost = next(row for row in rows if row["cheap.outcome"] == "lost")
+    line = int(lost["place"].removeprefix("sums.csv:"))
+    assert lost["question"].startswith(f"What is {SUMS[line - 2]}?")
+    assert "\\boxed{A}" in lost["strong.reply"]
+    assert (lost["strong.answer"], lost["cheap.answer"]) == ("A", "B")
+
+
+def test_a_checker_grades_and_nothing_is_kept_if_asked(simulator, tasks):
+    checker, run = shlex.join([sys.executable, "-Sc", "print(0.5)"]), tasks.with_name("run")
+    done = command(
+        *("compare", simulator, "--model", "sim-small", "--tasks", tasks, "--checker", checker),
+        *("--limit", 2, "--owned", "--no-keep-replies", "--out", run, "--json"),
+    )
+    assert json.loads(done.stdout)["points"][0]["mean_reward"] == 0.5
+    assert not any("What is" in file.read_text() for file in run.glob("*.*"))
+
+
+def test_a_judge_that_gives_no_score_leaves_grades_unknown_and_gets_no_arms_key(
+    simulator, tasks, monkeypatch
+):
+    monkeypatch.setenv("KEY", "the-arms-own-key")
+    result = abreast.compare(
+        [simulator],
+        model="sim-small",
+        api_key_env=["KEY"],
+        tasks=tasks,
+        limit=2,
+        judge=simulator,
+        judge_model="sim-large",
+        rubric="Is it polite?",
+        out=tasks.with_name("run"),
+    )
+    [point] = result.summary.points
+    assert (result.summary.verdict, point.coverage.ungraded) == ("invalid", 2)
+    assert (point.mean_reward, point.judging.calls >= 2) == (None, True)
+    recipe = tomllib.loads((result.folder / "recipe.toml").read_text())
+    assert "api_key_env" not in recipe["judge"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"model": ["a", "b", "c"]}, "--model: 3 models for 2 URLs"),
+        ({"judge": "127.0.0.1:9"}, "--judge: a judge needs a URL and a model"),
+        ({"grader": "judge"}, "--grader: .*Pass --judge URL"),
+        ({"grader": "command"}, "--grader: .*Pass --checker"),
+        ({"margin": 5}, "--margin: .*write 0.02"),
+        ({"ignore_eos": True}, "--ignore-eos: "),
+        ({"scale": 4}, "--scale: "),
+        ({"sessions": 4}, "--sessions: "),
+        ({"traces": "builtin:smoke"}, ".*--traces.*--tasks|.*--tasks.*--traces"),
+        ({"tasks": None, "limit": 3}, "--limit: "),
+        ({"tasks": None, "margin": 0.1}, "--margin: "),
+        ({"tasks": "nowhere.csv"}, ".*nowhere.csv"),
+    ],
+)
+def test_a_mistake_names_its_flag_and_sends_nothing(tasks, arguments, message):
+    run = tasks.with_name("run")
+    valid = {"urls": ["127.0.0.1:9"] * 2, "model": "m", "tasks": tasks, "out": run}
+    with pytest.raises(abreast.InputError, match=f"(?s)^(?:{message})"):
+        abreast.compare(**valid | arguments)
+    assert not run.exists()
