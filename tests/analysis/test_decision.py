@@ -56,6 +56,7 @@ def test_a_margin_on_fractions_allows_for_losses_too_rare_to_be_seen(tmp_path):
     assert summary.comparisons[0].reward.low > -0.02
     assert passed(summary) == [False, True]
     assert "too rare to be seen" in summary.gates[-2].message
+    assert "too rare to be seen in so few could cost it 0.130." in said(summary)
 
 
 def test_the_planned_tasks_rule_a_margin_out_four_times_in_five():

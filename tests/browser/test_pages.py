@@ -155,7 +155,7 @@ def test_the_tasks_that_differ_are_filtered_offline_and_without_scripts(browser,
             ("Outcome", "cheap lost"),
             ("Answered by", "routed: small"),
         ]:
-            page.get_by_label(menu).select_option(choice)
+            page.get_by_role("combobox", name=menu).select_option(choice)
             counts.append(shown.count())
         assert counts == [31, 1, 0, 30, 10]
         for menu in page.locator("select").all():

@@ -5,10 +5,10 @@ import io
 import json
 import shlex
 import sys
-import tomllib
 
 import pytest
 from support.in_process import command
+from support.scripted import EVENTS, delta, scripted, stream
 from support.simulated import running_simulator
 
 import abreast
@@ -66,26 +66,25 @@ def test_a_checker_grades_and_nothing_is_kept_if_asked(simulator, tasks):
     assert not any("What is" in file.read_text() for file in run.glob("*.*"))
 
 
-def test_a_judge_that_gives_no_score_leaves_grades_unknown_and_gets_no_arms_key(
-    simulator, tasks, monkeypatch
-):
+def test_a_judge_grades_by_the_rubric_and_gets_no_arms_key(simulator, tasks, monkeypatch):
     monkeypatch.setenv("KEY", "the-arms-own-key")
-    result = abreast.compare(
-        [simulator],
-        model="sim-small",
-        api_key_env=["KEY"],
-        tasks=tasks,
-        limit=2,
-        judge=simulator,
-        judge_model="sim-large",
-        rubric="Is it polite?",
-        out=tasks.with_name("run"),
-    )
+    verdict = delta(content='{"reason": "so", "score": 0.75}'), *EVENTS[1:]
+    with scripted(lambda request: stream(*verdict)) as judge:
+        result = abreast.compare(
+            [simulator],
+            model="sim-small",
+            api_key_env=["KEY"],
+            tasks=tasks,
+            limit=2,
+            judge=judge.url(),
+            judge_model="wise",
+            rubric="Is it polite?",
+            out=tasks.with_name("run"),
+        )
     [point] = result.summary.points
-    assert (result.summary.verdict, point.coverage.ungraded) == ("invalid", 2)
-    assert (point.mean_reward, point.judging.calls >= 2) == (None, True)
-    recipe = tomllib.loads((result.folder / "recipe.toml").read_text())
-    assert "api_key_env" not in recipe["judge"]
+    assert (point.mean_reward, point.judging.calls, point.judging.tokens) == (0.75, 2, 20)
+    assert "Is it polite?" in judge.requests[-1].body["messages"][0]["content"]
+    assert not any("own-key" in str(request.headers) for request in judge.requests)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from abreast.analysis.numbers import Estimated, dollars, percent, score, side_of, span
+from abreast.analysis.reward_interval import tasks_for_margin
 from abreast.analysis.summary import Comparison, Interval, Mix, Point, RewardDifference
-from abreast.report.claims import Claim, sample_to_narrow, sample_to_tell
+from abreast.report.claims import Claim, sample_to_tell
 
-USEFUL_REWARD = 0.02  # an interval within this is sharp enough
+USEFUL_REWARD = 0.02  # an interval that rules out such a loss is sharp enough
 ROLLOUTS = 1000  # costs are shown for so many
 
 
@@ -17,7 +18,7 @@ def reward_claim(c: Comparison, points: Mapping[str, Point], where: str, name: s
     if reward is None or reward.low is None or reward.high is None:
         why = f"no task {'was graded' if open_grades else 'completed'} on both"
         return Claim(None, [f"Cannot tell {name} from {c.baseline}: {why}."])
-    rest = [*open_grades, *_missing(reward, c, arm)]
+    rest = [*open_grades, *_rare_losses(reward), *_missing(reward, c, arm)]
     rest += [*_tradeoff(c, arm, baseline)] or _price(arm, baseline)
     if c.mix:
         rest += [_mix(arm, c.mix), *_other_models(arm, c.mix, points)]
@@ -29,7 +30,7 @@ def reward_claim(c: Comparison, points: Mapping[str, Point], where: str, name: s
         f"loses at most {score(-reward.low)} and gains at most {score(reward.high)} (95% interval)."
     )
     # More tasks would not narrow what open grades add.
-    more = _more_tasks(reward.tasks, reward.delta or 0, reward.low, reward.high)
+    more = _more_tasks(reward, reward.low, reward.high)
     return Claim(None, [unclear, *(() if open_grades else more), *rest])
 
 
@@ -79,12 +80,23 @@ def unseen_legend(points: Iterable[Point]) -> str:
     return words * any(map(has_unseen_calls, points))
 
 
-def _more_tasks(tasks: int, delta: float, low: float, high: float) -> Iterator[str]:
-    if needed := sample_to_tell(tasks, delta, low, high):
+def _more_tasks(reward: RewardDifference, low: float, high: float) -> Iterator[str]:
+    if needed := sample_to_tell(reward.tasks, reward.delta or 0, low, high):
         yield f"About {needed:,} tasks would tell."
-    elif (reach := (high - low) / 2) > USEFUL_REWARD:
-        needed = sample_to_narrow(tasks, reach, USEFUL_REWARD)
-        yield f"About {needed:,} tasks would narrow that to ±{USEFUL_REWARD}."
+    elif -low > USEFUL_REWARD:
+        # As `plan` would say. A few ties do not show that all would tie, and fractions vary less.
+        differing = (reward.wins + reward.losses + 1) / (reward.pairs + 2)
+        variance = reward.tasks * ((high - low) / 4) ** 2
+        needed = tasks_for_margin(USEFUL_REWARD, min(differing, variance))
+        if (needed := int(float(f"{needed:.2g}"))) > reward.tasks:
+            yield f"If it is as good, about {needed:,} would rule out a loss of {USEFUL_REWARD}."
+
+
+def _rare_losses(reward: RewardDifference) -> Iterator[str]:
+    """Give the end that gates go by, where it would tell another story than the interval."""
+    low, cautious = reward.low or 0, reward.cautious_low or 0
+    if side_of(reward) >= 0 and cautious < min(0, low - USEFUL_REWARD):
+        yield f"Large losses too rare to be seen in so few could cost it {score(-cautious)}."
 
 
 def _without_grades(point: Point) -> Iterator[str]:

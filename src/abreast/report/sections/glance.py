@@ -79,9 +79,9 @@ def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterab
     if "$/1k" in columns:
         yield f"Dollars are for {ROLLOUTS:,} tasks."
     if {"saved/pt", "paid/pt"} & {*columns}:
-        yield "A point is 0.01 of reward."
+        yield "A point is 0.01 of reward; ≥ marks a floor, where reward may not differ."
     if any(point.usd_per_correct_is_lower_bound for point in points) and "$/1k" in columns:
-        yield "A cost with ≥ lacks any classifier, as does its saving."
+        yield "Where $/1k has ≥, the row counts no classifier."
     if judged := [point.judging for point in summary.points if point.judging]:
         usd = add_up((each.cost_usd for each in judged), Decimal(0))
         cost = "an unknown sum" if usd is None else dollars(usd)
@@ -131,10 +131,10 @@ def _graded(point: Point, c: Comparison | None) -> Row:
     return {
         "done": f"{coverage.completed:,}/{coverage.expected:,}" if coverage else UNKNOWN,
         "reward": score(point.paired.mean_reward),
-        "difference": score_with_interval(c.reward) if c and c.reward else UNKNOWN,
         "$/1k": marked_cost(in_bulk(point.paired.usd_per_rollout), point),
         "saved/pt": per_point(trade.saved_per_point) if trade else UNKNOWN,
         "paid/pt": per_point(trade.paid_per_point) if trade else UNKNOWN,
+        "difference": score_with_interval(c.reward) if c and c.reward else UNKNOWN,
         "p50 ms": number(point.paired.e2e_ms.p50),
     }
 

@@ -209,7 +209,8 @@ def _against_the_mix(
         return series, caption
     gain, mixed = mix.over_mix, mix.mix_reward
     if routed.dots and mixed is not None and gain.low is not None and gain.high is not None:
-        routed.dots[0] = replace(routed.dots[0], low=mixed + gain.low, high=mixed + gain.high)
+        low, high = max(0, mixed + gain.low), min(1, mixed + gain.high)
+        routed.dots[0] = replace(routed.dots[0], low=low, high=high)
         caption += (
             " A router pays if it is above the dashed line by more than its whiskers, "
             "the 95% interval of that lead."
