@@ -131,6 +131,7 @@ def test_rewards_for_other_questions_than_ours_are_refused(play, tmp_path):
         ({"arm": {"url": "http://127.0.0.1:9/chat"}}, "Switchyard's base URL"),
         ({"workload": {"prompt_cache": "off"}}, "cannot turn the prompt cache off"),
         ({"task": {"answer": "Ida"}, "workload": {"prompt": "{question}"}}, "multiple choice only"),
+        ({"task": {"A": "x", "B": "y", "answer": "A", "system": "Be brief."}}, "one message"),
         ({"gym": {"version": "0.4.0"}}, "too old"),
     ],
 )

@@ -105,6 +105,9 @@ class GymEngine(Engine):
             fault = f"is for `{other.grader}`" if other.options else "has no options"
             problem = f"NeMo Gym grades multiple choice only, and task `{other.id}` {fault}"
             raise SettingError(("engine",), problem, "Remove `engine`: the native one grades both.")
+        if chat := next((task for task in workload.tasks.tasks if task.messages), None):
+            problem = f"NeMo Gym is given one message, and task `{chat.id}` has more, or tools"
+            raise SettingError(("engine",), problem, "Remove `engine`: the native one sends all.")
 
     def install(self, source: RecipeFile, say: Callable[[str], None]) -> ToolEnvironment:
         """Return the environment of the recipe's version."""
