@@ -221,7 +221,7 @@ def test_six_arms_of_graded_tasks_fit(tmp_path):
     assert re.search(
         r"flaky-gateway from direct in reward: on 100 tasks it loses at most 0\.0", text
     )
-    assert "all-of-it 0.300 -0.500 [" in text
+    assert "all-of-it 0.300 $1.00 $0.180 -0.500 [" in text
 
 
 @pytest.mark.parametrize(
