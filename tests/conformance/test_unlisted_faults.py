@@ -1,7 +1,10 @@
 """Faults that only a long, odd or broken-up exchange shows, and how failures are worded."""
 
+import asyncio
+import contextlib
 import json
 import re
+from urllib.parse import urlsplit
 
 import pytest
 from aiohttp import web
@@ -9,6 +12,7 @@ from support.faulty_gateway import Fault
 
 from abreast.conformance.check_report import check_report
 from abreast.conformance.harms import ADDED, REFUSED
+from abreast.conformance.upstream import listening
 from abreast.errors import InputError
 from abreast.report.markdown import to_markdown
 
@@ -98,3 +102,15 @@ def test_a_prompt_that_is_sent_to_be_tokenized_is_neither_a_retry_nor_an_arrival
     assert gateway.check(Fault("tokenizes"), only=only, apis=["chat"]).verdict == "pass"
     with pytest.raises(InputError, match="A real model may be behind it"):
         gateway.check(Fault("tokenizes", "own model"))
+
+
+def test_a_routers_attempt_at_grpc_is_refused_without_a_traceback(caplog):
+    async def attempt():
+        async with listening("127.0.0.1", 0, print) as url:
+            reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+            writer.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4")
+            with contextlib.closing(writer):
+                return await reader.readline()
+
+    assert b" 400 " in asyncio.run(attempt())
+    assert not caplog.records

@@ -53,7 +53,8 @@ def excerpts(*texts: str) -> list[str]:
 def from_to(sent: Any, arrived: Any) -> str:
     """Say in a few words how a value was changed."""
     words = "was changed from {} to {}".format(*excerpts(compact(sent), compact(arrived)))
-    if "…" in words and isinstance(sent, str) and isinstance(arrived, str):
+    are_texts = isinstance(sent, str) and isinstance(arrived, str)
+    if are_texts and "…" in words and len(sent) != len(arrived):
         words += f" ({len(sent):,} characters became {len(arrived):,})"
     return words
 

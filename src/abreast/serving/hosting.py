@@ -1,13 +1,19 @@
 """Serve a web application on a port."""
 
 import errno
+import logging
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http_exceptions import BadHttpMessage
 
 from abreast.errors import InputError
+
+# Routers try gRPC on a worker first. The 400 tells them all, and its traceback would alarm a user.
+_LOG = logging.getLogger(__name__)
+_LOG.addFilter(lambda log: not (log.exc_info and isinstance(log.exc_info[1], BadHttpMessage)))
 
 
 def bind(host: str, port: int, *, fix: str) -> socket.socket:
@@ -36,7 +42,7 @@ async def hosting(application: web.Application, listener: socket.socket) -> Asyn
     """Answer requests for the length of the block."""
     # Cancelling its handler is how a request learns that its client has left.
     runner = web.AppRunner(
-        application, handler_cancellation=True, access_log=None, shutdown_timeout=0.1
+        application, handler_cancellation=True, access_log=None, logger=_LOG, shutdown_timeout=0.1
     )
     await runner.setup()
     try:
