@@ -68,7 +68,8 @@ def test_a_short_run_gives_the_month_of_the_whole_corpus_in_every_report(run):
     assert summary.comparisons[0].usd_per_month.delta == pytest.approx(proxy - direct, rel=1e-6)
     claim = "Through proxy: +$4,734 a month [4,379, 5,089], and 30.0 s more waiting a session"
     assert claim in shown(summary)
-    assert "A month is 1,000 sessions. direct costs $1,210 a month [" in shown(summary)
+    assert "A month is 1,000 sessions. All their calls are priced as the replayed" in shown(summary)
+    assert "direct costs $1,210 a month [" in shown(summary)
     for kind in ("markdown", "html"):
         assert "4,734" in abreast.render(summary, kind).partition("Dollars a month")[2]
 
@@ -107,6 +108,7 @@ def test_short_logs_stand_for_no_month_unless_it_is_stated(run, days, words):
     summary = run(traces=logged(*days))
     assert [point.usd_per_month for point in summary.points] == [None, None]
     assert f"No dollars a month: {words}" in shown(summary)
+    assert ("Import the longer logs alone" in shown(summary)) == (len(days) > 1)
     stated = run(traces=logged(*days), sessions_per_month=10)
     assert stated.points[0].usd_per_month == pytest.approx(10 * USD, rel=1e-6)
 

@@ -16,6 +16,7 @@ import msgspec
 
 from abreast.errors import EvidenceError, InputError
 from abreast.files.compression import AnyPath
+from abreast.files.text import stream_text
 from abreast.proxy.tap import Orders
 from abreast.recipe.places import SettingError
 from abreast.recipe.proxies import proxy_by_variables
@@ -24,6 +25,8 @@ from abreast.recipe.rules import check_url
 from abreast.recording.agents import settings_for
 from abreast.recording.outcome import REASONS, Outcome
 from abreast.serving.hosting import bind, url_of
+from abreast.workload.traces.formats import weka
+from abreast.workload.traces.sources import trace_files
 
 
 class Recording(msgspec.Struct, kw_only=True):
@@ -154,8 +157,17 @@ def record(
         except OSError as error:
             problem, fix = f"cannot be written to ({error.strerror})", "Choose another folder."
             raise InputError(problem, place=str(folder), fix=fix) from None
+        _refuse_other_traces(folder)
         orders = Orders(listener.fileno(), upstream, proxy=proxy)
         return Recorder(orders, url_of("127.0.0.1", port), folder, model_names or {}, say)
+
+
+def _refuse_other_traces(folder: Path) -> None:
+    """A corpus has one format, so a recording would make the folder unreadable."""
+    for path in trace_files(folder.iterdir()):
+        if weka.recognises(next(stream_text(path), b"")):
+            fix = "Record into a folder of its own."
+            raise InputError("these traces are not a recording", place=str(path), fix=fix)
 
 
 def _checked(upstream: str) -> str:

@@ -18,8 +18,11 @@ from abreast.workload.builtin import BUILTIN_PREFIX
 from abreast.workload.traces.corpus import CorpusStats, describe, open_corpus
 from abreast.workload.traces.distill import Rules, data_card, licence_of, rewrite, stats_text
 from abreast.workload.traces.logs.importing import ImportedTraces, Importer
+from abreast.workload.traces.logs.periods import Period
 from abreast.workload.traces.sources import fetch_traces, traces_address
 from abreast.workload.traces.trace import SubagentTime
+
+_DRAFT = ".draft-"
 
 
 class Distilled(Struct, frozen=True, kw_only=True):
@@ -118,12 +121,12 @@ def import_traces(
     sources = [logs] if isinstance(logs, str | PathLike) else logs
     if since and until and since > until:
         raise InputError(f"{since} is after {until}", place="--since", fix="Swap the two dates.")
-    between_s = _local_s(since, time.min, 0), _local_s(until, time.max, math.inf)
+    chosen = Period(_local_s(since, time.min, -math.inf), _local_s(until, time.max, math.inf))
     _refuse_used(folder := Path(out).expanduser())
     importer = Importer(model_names or {}, on_progress)
     paths = [Path(source).expanduser() for source in sources]
     with _drafting(folder) as draft, (draft / "traces.jsonl").open("wb") as file:
-        importer.run(paths, file, between_s if since or until else None)
+        importer.run(paths, file, chosen)
     return importer.result(folder)
 
 
@@ -159,7 +162,9 @@ def _check(rules: Rules) -> None:
 
 def _refuse_used(folder: Path) -> None:
     with contextlib.suppress(OSError):  # the attempt to write will say what is wrong
-        if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        # A killed command leaves its draft, in a folder that looks empty.
+        is_empty = folder.is_dir() and all(e.name.startswith(_DRAFT) for e in folder.iterdir())
+        if os.path.lexists(folder) and not is_empty:
             fix = "Name a new or empty folder: nothing is overwritten."
             raise InputError("this already exists", place=str(folder), fix=fix)
 
@@ -168,7 +173,7 @@ def _refuse_used(folder: Path) -> None:
 def _drafting(folder: Path) -> Iterator[Path]:
     """Yield a hidden folder to write in, whose files reach `folder` only if all goes well."""
     is_new = not os.path.isdir(folder)  # noqa: PTH112, as `Path.is_dir` may raise
-    draft = (folder.parent if is_new else folder) / f".draft-{uuid.uuid4().hex[:12]}"
+    draft = (folder.parent if is_new else folder) / f"{_DRAFT}{uuid.uuid4().hex[:12]}"
     try:
         draft.mkdir(parents=True)
         yield draft

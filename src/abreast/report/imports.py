@@ -2,6 +2,7 @@
 
 from abreast.errors import first_few
 from abreast.report.document import Document, Heading, Items, Paragraph, Table
+from abreast.workload.traces.calls import DAY_S
 from abreast.workload.traces.logs.importing import ImportedTraces
 
 
@@ -10,7 +11,7 @@ def import_report(made: ImportedTraces) -> Document:
     table = Table(["format", "traces", "calls", "input tokens", "output tokens", "days"])
     for name, each in made.formats.items():
         counts = each.traces, each.calls, each.input_tokens, each.output_tokens
-        table.add("", name, *(f"{n:,}" for n in counts), f"{each.span_s / 86_400:,.2f}")
+        table.add("", name, *(f"{n:,}" for n in counts), f"{each.span_s / DAY_S:,.4g}")
     notes = [f"The only names in the traces: {', '.join(sorted({*made.models.values()}))}."]
     if hidden := [f"{name} as {made.models[name]}" for name in made.hidden_models]:
         notes.append(

@@ -93,9 +93,10 @@ def _warnings(cost: TraceCost) -> Iterator[str]:
         )
     if cost.is_distilled:
         yield "These traces are distilled: real sessions cost many times as much, and pause longer."
-    if not cost.sessions_per_month:
-        why = short_span(cost.logged_days) if cost.logged_days else "the traces have no logged span"
-        yield f"No dollars a month: {why}. Give --sessions-per-month."
+    if not cost.sessions_per_month and cost.logged_days:
+        yield f"{short_span(cost.logged_days)}."
+    elif not cost.sessions_per_month:
+        yield "No dollars a month: the traces have no logged span. Give --sessions-per-month."
 
 
 def _what_if(cost: TraceCost, *, is_logged: bool) -> Document:

@@ -251,8 +251,63 @@ def test_a_tool_that_prunes_its_logs_has_its_own_span(logs):
     shares = []
     formats = imported(logs, on_progress=lambda share, _: shares.append(share))[0].formats
     days = {name: round(each.span_s / DAY) for name, each in formats.items()}
-    assert days == {"codex": 300, "claude-code": 40, "pi": 30}
+    assert days == {"codex": 301, "claude-code": 41, "pi": 30}
     assert (shares, shares[-1]) == (sorted(shares), 1)
+
+
+def daily(logs, name, days):
+    """Write a session for each of these days, counted from noon on Monday, 2 March 2026."""
+    for day in days:
+        calls = conversation(1, datetime(2026, 3, 2, 12).timestamp() + day * DAY)
+        write(logs / f"{name}{day}", FORMATS[name](calls, f"s{day}"))
+
+
+def days_of(logs, **options):
+    return {name: each.span_s / DAY for name, each in imported(logs, **options)[0].formats.items()}
+
+
+def test_a_session_a_day_is_30_a_month(logs):
+    daily(logs, "claude-code", range(7))
+    assert abreast.trace_cost(imported(logs)[0].folder).sessions_per_month == 30
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "days"),
+    [
+        (date(2026, 3, 2), date(2026, 3, 8), 7),  # its weekend has no calls
+        (date(2026, 3, 7), date(2026, 3, 15), 9),  # and the logs end on the Friday
+        (date(2026, 3, 7), None, 7),
+        (date(2025, 1, 1), date(2026, 9, 1), 12),  # nothing says that those days were logged
+    ],
+)
+def test_chosen_days_count_without_calls_as_far_as_the_logs_reach(logs, since, until, days):
+    daily(logs, "codex", [*range(5), *range(7, 12)])
+    assert days_of(logs, since=since, until=until) == {"codex": days}
+
+
+def test_a_resumed_session_does_not_stretch_logs_whose_old_sessions_were_deleted(logs):
+    daily(logs, "claude-code", range(30))
+    write(
+        logs / "old", made.claude_code(conversation(1, NOON - 90 * DAY) + conversation(1, NOON + 9))
+    )
+    assert days_of(logs) == {"claude-code": 31}  # 32 calls, at 31 in 30 days
+
+
+def test_an_export_covers_only_its_own_period(logs):
+    daily(logs, "codex", [0, 59])
+    daily(logs, "litellm", range(3, 10))
+    daily(logs, "otel", [58, 59])
+    assert days_of(logs) == {"codex": 60, "litellm": 7, "otel": 2}
+    assert abreast.trace_cost(imported(logs)[0].folder).sessions_per_month is None
+
+
+def test_the_draft_of_a_killed_import_does_not_block_the_next(logs, tmp_path):
+    write(logs / "s", made.pi(CALLS))
+    write(tmp_path / "out/.draft-0/traces.jsonl", [{}])
+    abreast.import_traces(logs, out=tmp_path / "out")
+    with pytest.raises(abreast.InputError, match="nothing is overwritten"):
+        abreast.import_traces(logs, out=tmp_path / "out")
+    assert abreast.trace_stats(tmp_path / "out").main_turns == 3
 
 
 @pytest.mark.parametrize(

@@ -90,10 +90,7 @@ def month_basis(summary: Summary, model: str) -> str:
 
 def _basis(month: Month, summary: Summary) -> Iterator[str]:
     if month.unknown == "short_span":
-        yield (
-            f"No dollars a month: {short_span(month.logged_days)}. "
-            "Give --sessions-per-month, or `sessions_per_month` in a recipe."
-        )
+        yield f"{short_span(month.logged_days)}, or `sessions_per_month` in a recipe."
         return
     if month.unknown:
         yield f"No dollars a month: {_UNKNOWN_BECAUSE[month.unknown]}."
@@ -105,14 +102,17 @@ def _basis(month: Month, summary: Summary) -> Iterator[str]:
             f"and hold {percent(month.left_out_input_share)} of the input"
         )
     yield f"{words}."
+    is_simulated = summary.league and summary.league.simulated
     if summary.receipt and summary.receipt.dataset.startswith("builtin:"):
         yield "They are made-up ones: yours may cost far more or less."
+    elif not is_simulated:
+        yield "All their calls are priced as the replayed model's, whichever they went to."
     if month.is_distilled:
         yield "These traces are distilled, so real sessions cost many times as much."
     elif month.scale > 1:
         yield "Dollars are scaled back to full length; waiting cannot be."
     baseline = next(point for point in summary.points if point.model == month.model)
-    if summary.league and summary.league.simulated:
+    if is_simulated:
         prices = "your models' average list price" if month.price_basis else "the price given"
         yield (
             f"Dollars are simulated tokens at {prices}, and no bill of yours: the simulator caches "
@@ -128,11 +128,15 @@ def _basis(month: Month, summary: Summary) -> Iterator[str]:
 
 
 def short_span(logged_days: list[float]) -> str:
-    """Say why logs cannot stand for a month."""
+    """Say why logs cannot stand for a month and what to do, without a full stop."""
     shortest, longest = logged_days
     length = f"{shortest:g} days" if shortest >= 1 else "under a day"
     whose = "the logs" if shortest == longest else "some traces' logs"
-    return f"{whose} cover {length}, and it takes {FEWEST_DAYS} days to stand for a month"
+    fix = "Import the longer logs alone, or give" if longest >= FEWEST_DAYS else "Give"
+    return (
+        f"No dollars a month: {whose} cover {length}, and it takes {FEWEST_DAYS} days to stand "
+        f"for a month. {fix} --sessions-per-month"
+    )
 
 
 def month_words(sessions: float, logged_days: list[float]) -> str:

@@ -1,11 +1,14 @@
 """A call as a log or the recording proxy saw it, before it is made anonymous."""
 
+import math
+
 from msgspec import Struct
 
 from abreast.workload.traces.blocks import Blocks
 from abreast.workload.traces.trace import CacheUse
 
 BLOCK_SIZE = 64
+DAY_S = 86_400
 
 
 class LoggedCall(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -32,3 +35,8 @@ def cache_use(
         return None
     write_1h = min(for_an_hour or 0, written or 0)
     return CacheUse(read or 0, (written or 0) - write_1h, write_1h)
+
+
+def whole_days_s(span_s: float) -> float:
+    """Round a day or more up to whole days: from a first call to a last, one night is missing."""
+    return math.ceil(span_s / DAY_S) * DAY_S if span_s >= DAY_S else round(span_s, 3)

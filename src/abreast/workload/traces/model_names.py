@@ -33,6 +33,11 @@ class ModelNames:
         return self.shown[logged]
 
 
+def is_hidden(shown: str) -> bool:
+    """Tell whether a trace's name for a model is only a number."""
+    return bool(re.fullmatch(r"model-\d+", shown))
+
+
 def _public(logged: str) -> str | None:
     name = re.split(r"[/\\]", logged.strip().lower())[-1].removesuffix("[1m]")
     if name in _vocabulary():

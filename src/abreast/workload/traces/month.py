@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.records import Band, MonthTotals
+from abreast.workload.traces.calls import DAY_S
 from abreast.workload.traces.corpus import REAL_BLOCK_SIZE, Corpus, TraceInfo
 from abreast.workload.traces.expiry import SHORT_LIFETIME_S, ExpiringCache
 from abreast.workload.traces.session import Session
 
-DAY_S, MONTH_DAYS = 86_400, 30
+MONTH_DAYS = 30
 FEWEST_DAYS = 7  # anything shorter lacks the weekend, or the working days
 _MOST_SHORT = 0.05  # of a month's input
 _BAND_TOKENS = 4000  # providers' long-context rates start at or near multiples of it

@@ -63,7 +63,7 @@ class CorpusReader:
             source.files if isinstance(source, Fetched) else find_files(Path(source), self.notes)
         )
         files = [TraceFile(str(path), digested(stream_text(path), update)) for path in paths]
-        for found in format_of(next(stream_text(path), b"") for path in paths).read(files):
+        for found in format_of(paths).read(files):
             if isinstance(found, str):
                 self.notes.append(found)
             else:
@@ -129,7 +129,7 @@ def find_files(source: Path, notes: list[str]) -> list[Path]:
         if not source.is_dir():
             return [source]
         entries = sorted(source.iterdir())
-        files = [entry for entry in entries if _is_trace_name(entry.name) and not entry.is_dir()]
+        files = trace_files(entries)
     except OSError as error:
         raise unreadable(source, error) from None
     ignored = sorted(entry.name for entry in {*entries} - {*files})
@@ -146,6 +146,11 @@ def find_files(source: Path, notes: list[str]) -> list[Path]:
             f"{len(ignored):,} ({first_few(ignored)})."
         )
     return files
+
+
+def trace_files(entries: Iterable[Path]) -> list[Path]:
+    """Return those of a folder's entries that are read as its corpus."""
+    return [entry for entry in entries if _is_trace_name(entry.name) and not entry.is_dir()]
 
 
 def _is_trace_name(name: str) -> bool:

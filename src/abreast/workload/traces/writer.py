@@ -28,10 +28,10 @@ class TraceWriter:
         self.models = ModelNames(model_names)
         self.traces = self.subagents = 0
 
-    def session(self, calls: Iterable[LoggedCall], span_s: float) -> Iterator[bytes]:
+    def session(self, calls: Iterable[LoggedCall], span_s: float | None) -> Iterator[bytes]:
         """Yield a session as a line of JSON, or as several if one trace cannot hold it.
 
-        `span_s` is the length of the period in which it and the other sessions were logged.
+        `span_s` is the length of the period in which it and the others were logged, if known.
         """
         part: list[LoggedCall] = []
         tokens = 0
@@ -44,7 +44,7 @@ class TraceWriter:
         if part:
             yield self._trace(part, span_s)
 
-    def _trace(self, calls: list[LoggedCall], span_s: float) -> bytes:
+    def _trace(self, calls: list[LoggedCall], span_s: float | None) -> bytes:
         is_inferred = any(call.blocks is None for call in calls)
         prompts = infer_blocks(calls) if is_inferred else _renumbered(calls)
         ids, origin_s = _IdText(prompts), calls[0].start_s
@@ -71,7 +71,7 @@ class TraceWriter:
             "block_size": BLOCK_SIZE,
             "hash_id_scope": "local",
             "reuse": "inferred" if is_inferred else "observed",
-            "span_s": round(span_s, 3),
+            "span_s": span_s,
             "requests": requests,
         }
         return msgspec.json.encode(trace)

@@ -5,9 +5,12 @@ distilling and the official harness then work alike for all. A new one is a file
 `FORMATS`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
+from abreast.errors import InputError
+from abreast.files.text import stream_text
 from abreast.workload.traces.formats import journal, weka
 from abreast.workload.traces.trace import Document, TraceFile
 
@@ -31,7 +34,15 @@ FORMATS: dict[str, TraceFormat] = {
 }
 
 
-def format_of(heads: Iterable[bytes]) -> TraceFormat:
-    """Return the format of the first file that has one. Else Weka's checks say what is wrong."""
-    found = (each for head in heads for each in FORMATS.values() if each.recognises(head))
-    return next(found, weka)
+def format_of(paths: Sequence[Path]) -> TraceFormat:
+    """Return the one format of a corpus's files. Without any, Weka's checks say what is wrong."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        head = next(stream_text(path), b"")
+        if name := next((name for name, each in FORMATS.items() if each.recognises(head)), None):
+            found.setdefault(name, path)
+    if len(found) > 1:
+        problem = f"{' and '.join(path.name for path in found.values())} are in different formats"
+        fix = "Give one of them, or keep each format in a folder of its own."
+        raise InputError(problem, place=str(paths[0].parent), fix=fix)
+    return FORMATS[next(iter(found), "weka")]

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from abreast.workload.traces.calls import LoggedCall
-from abreast.workload.traces.model_names import ModelNames
+from abreast.workload.traces.calls import LoggedCall, whole_days_s
+from abreast.workload.traces.model_names import ModelNames, is_hidden
 from abreast.workload.traces.trace import Document, TraceFile
 from abreast.workload.traces.writer import TraceWriter
 
@@ -51,11 +51,18 @@ def read(files: Sequence[TraceFile]) -> Iterator[Document | str]:
                 calls.append(_DECODER.decode(line))
             except msgspec.DecodeError:
                 yield f"Left out, as it is not a whole call: {file.name}, line {number}."
+    recordings = [(name, calls) for name, calls in recordings if calls]
+    if len(recordings) > 1:
+        yield "Recordings hold no dates, so the period that several cover together is unknown."
+    for number, (_, calls) in enumerate(recordings[1:], 2):
+        for call in calls:  # each recording numbers its hidden models from 1
+            call.model += f".{number}" * is_hidden(call.model)
     writer = TraceWriter({call.model: call.model for _, calls in recordings for call in calls})
     for name, calls in recordings:
         sessions = defaultdict(list)
         for call in calls:
             sessions[call.session].append(call)
-        span_s = max((call.end_s or call.start_s for call in calls), default=0)
+        last_s = max(call.end_s or call.start_s for call in calls)
+        span_s = whole_days_s(last_s) if len(recordings) == 1 else None
         for session in sessions.values():
             yield from (Document(text, name, 1) for text in writer.session(session, span_s))

@@ -1,6 +1,5 @@
 """Read a mix of logs, and write their calls as one file of traces."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,9 +9,10 @@ from typing import IO, Protocol
 from msgspec import Struct
 
 from abreast.errors import InputError
-from abreast.workload.traces.calls import LoggedCall
+from abreast.workload.traces.calls import DAY_S, LoggedCall
 from abreast.workload.traces.logs import claude_code, codex, litellm, mooncake, opencode, otel, pi
 from abreast.workload.traces.logs.files import LogFile, Skip, Tally, find_logs
+from abreast.workload.traces.logs.periods import ALWAYS, Period, spans_of
 from abreast.workload.traces.logs.spool import Found, Spool, temporary_database
 from abreast.workload.traces.weka import MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS
 from abreast.workload.traces.writer import TraceWriter
@@ -36,12 +36,12 @@ LOG_FORMATS: dict[str, LogFormat] = {
     "litellm": litellm,
     "mooncake": mooncake,
 }
+_AGENTS = "claude-code", "codex", "opencode", "pi"  # the others are exports
 _UNDATED = "mooncake"
 
 _MARKS = re.compile(b"|".join(b"(%b)" % each.MARK for each in LOG_FORMATS.values()))
-_DAY_S = 86_400
 # One call dated 1970 would turn the times of the others into calendar dates.
-_POSSIBLE_S = (50 * 365 * _DAY_S, 130 * 365 * _DAY_S)
+_POSSIBLE_S = (50 * 365 * DAY_S, 130 * 365 * DAY_S)
 _READING_SHARE = 0.8  # of an import's time
 
 
@@ -90,20 +90,19 @@ class Importer:
         self._formats: dict[str, Imported] = {}
         self._calls = self._bytes = self._bytes_read = 0
 
-    def run(
-        self, sources: Sequence[Path], out: IO[bytes], between_s: tuple[float, float] | None
-    ) -> None:
-        """Write a trace to a line, of the calls that started `between_s` if that is given."""
+    def run(self, sources: Sequence[Path], out: IO[bytes], chosen: Period) -> None:
+        """Write a trace to a line, of the calls that started in the `chosen` period."""
         with temporary_database() as database:
             spool = Spool(database)
             for name, logs in self._sorted_out(sources).items():
                 spool.add(name, self._sound_calls(name, logs))
             self._tally.add(Skip.REPEATED, count=self._calls - len(spool))
-            if between_s:
-                dropped = spool.keep_between(max(between_s[0], _POSSIBLE_S[0]), between_s[1])
+            spans_s = spans_of(spool.periods(), _AGENTS, chosen)
+            if chosen != ALWAYS:
+                dropped = spool.keep_between(max(chosen.start_s, _POSSIBLE_S[0]), chosen.end_s)
                 self._tally.add(Skip.OTHER_DATE, count=dropped)
             self._calls = len(spool)
-            self._write(spool, out)
+            self._write(spool, spans_s, out)
         if not self._calls:
             why = "".join(f". {each.what}: {each.count:,}" for each in self._skipped())
             fix = f"Give logs of one of: {', '.join(LOG_FORMATS)}."
@@ -121,7 +120,7 @@ class Importer:
             calls=self._calls,
             input_tokens=sum(each.input_tokens for each in formats.values()),
             output_tokens=sum(each.output_tokens for each in formats.values()),
-            formats=formats,
+            formats=dict(sorted(formats.items())),
             models=models.shown,
             hidden_models=models.hidden,
             skipped=self._skipped(),
@@ -156,11 +155,10 @@ class Importer:
         self._bytes_read += size
         self._on_progress(_READING_SHARE * self._bytes_read / max(1, self._bytes), self._calls)
 
-    def _write(self, spool: Spool, out: IO[bytes]) -> None:
-        self._formats = {name: Imported(span_s=s) for name, s in _spans(spool.periods()).items()}
+    def _write(self, spool: Spool, spans_s: dict[str, float], out: IO[bytes]) -> None:
         written = 0
         for name, calls in spool.sessions():
-            total = self._formats[name]
+            total = self._formats.setdefault(name, Imported(span_s=spans_s[name]))
             total.calls += len(calls)
             total.input_tokens += sum(call.input_tokens for call in calls)
             total.output_tokens += sum(call.output_tokens for call in calls)
@@ -182,7 +180,7 @@ def _fault(call: LoggedCall, *, is_dated: bool) -> Skip | None:
         cached := cache.read + cache.write_5m + cache.write_1h
     ) > call.input_tokens:
         call.input_tokens += cached  # this emitter counts them apart, as Anthropic's API does
-    if call.end_s is not None and not 0 <= call.end_s - call.start_s < _DAY_S:
+    if call.end_s is not None and not 0 <= call.end_s - call.start_s < DAY_S:
         call.end_s = None
     earliest_s, latest_s = _POSSIBLE_S if is_dated else (0, _POSSIBLE_S[1])
     if not call.input_tokens:
@@ -190,19 +188,3 @@ def _fault(call: LoggedCall, *, is_dated: bool) -> Skip | None:
     if call.input_tokens > MAX_INPUT_TOKENS or call.output_tokens > MAX_OUTPUT_TOKENS:
         return Skip.TOO_LARGE
     return None if earliest_s <= call.start_s < latest_s else Skip.NO_TIME
-
-
-def _spans(periods: dict[str, tuple[float, float]]) -> dict[str, float]:
-    """Return the period that each format's calls stand for.
-
-    Claude Code deletes its logs after 30 days and Codex never does, so each format counts from its
-    own first call. But a tool that was first tried today has not been in use for only an hour.
-    """
-    dated = [period for name, period in periods.items() if name != _UNDATED]
-    first_s = min((first_s for first_s, _ in dated), default=math.inf)
-    last_s = max((last_s for _, last_s in dated), default=0)
-    least_s = min(last_s - first_s, 30 * _DAY_S)
-    return {
-        name: round(end_s - start_s if name == _UNDATED else max(last_s - start_s, least_s), 3)
-        for name, (start_s, end_s) in periods.items()
-    }

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import msgspec
 
 from abreast.errors import EvidenceError
-from abreast.workload.traces.calls import LoggedCall
+from abreast.workload.traces.calls import DAY_S, LoggedCall
+from abreast.workload.traces.logs.periods import KEPT_S, Period
 
 _DECODER = msgspec.json.Decoder(LoggedCall)
 
@@ -68,10 +69,26 @@ class Spool:
         query = "DELETE FROM calls WHERE start < ? OR start >= ?"
         return self._execute(query, (since_s, until_s)).rowcount
 
-    def periods(self) -> dict[str, tuple[float, float]]:
-        """Return when each format's first call started and its last ended."""
-        rows = self._execute("SELECT format, min(start), max(end) FROM calls GROUP BY format")
-        return {name: (first_s, last_s) for name, first_s, last_s in rows}
+    def periods(self) -> dict[str, Period]:
+        """Return when each format's first call started and its last ended.
+
+        Where old sessions are deleted, one that was resumed is all that is left of its first days.
+        So if all sessions ended in the kept days, the period goes back at the pace of those.
+        """
+        rows = self._execute(
+            "SELECT format, min(first), max(last), min(last), sum(calls) FROM (SELECT format,"
+            " min(start) AS first, max(end) AS last, count(*) AS calls"
+            " FROM calls GROUP BY format, session) GROUP BY format"
+        )
+        periods = {}
+        for name, first_s, last_s, first_ended_s, calls in rows.fetchall():
+            start_s = first_s
+            if first_s < last_s - KEPT_S < first_ended_s + DAY_S:
+                query = "SELECT count(*) FROM calls WHERE format = ? AND end >= ?"
+                [(recent,)] = self._execute(query, (name, last_s - KEPT_S))
+                start_s = max(first_s, last_s - KEPT_S * calls / recent)
+            periods[name] = Period(start_s, last_s)
+        return periods
 
     def sessions(self) -> Iterator[tuple[str, list[LoggedCall]]]:
         """Yield the format and the calls of each session, the earliest first."""
