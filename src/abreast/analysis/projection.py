@@ -24,9 +24,8 @@ from abreast.analysis.view import ArmView, RungView
 from abreast.evidence.stored import StoredRun
 from abreast.pricing import Price
 from abreast.records import MonthTotals
-from abreast.workload.traces.expiry import SHORT_LIFETIME_S
+from abreast.workload.traces.expiry import PAGE_TOKENS, SHORT_LIFETIME_S
 
-_PAGE_TOKENS = 512  # caches keep whole pages, so a read that falls this short is a full hit
 _LEAST_CACHED_TOKENS = 4096  # the highest of the providers' minimums
 _MOST_TOO_SMALL = 0.1  # of the requests that a cache could serve
 
@@ -233,7 +232,7 @@ def _at_full_size(used: _Tokens, planned: _Tokens, scale: int) -> _Tokens:
     is_varied = planned.input.std() > 0.05 * planned.input.mean()
     per_token = np.polyfit(planned.input, used.input, 1)[0] if is_varied else 1.0
     allowed, more = per_token * planned.read, scale - 1
-    is_hit = (used.read > 0) & (allowed - used.read <= _PAGE_TOKENS)
+    is_hit = (used.read > 0) & (allowed - used.read <= PAGE_TOKENS)
     reads = used.read + more * np.where(is_hit, allowed, used.read)
     inputs = used.input + more * per_token * planned.input
     return _Tokens(used.requests, inputs, scale * used.output, reads)

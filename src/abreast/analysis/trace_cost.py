@@ -17,13 +17,17 @@ from abreast.analysis.tally import plain
 from abreast.evidence.prices import Listed
 from abreast.pricing import MILLION, Price, Usage, split_usage
 from abreast.workload.traces.corpus import REAL_BLOCK_SIZE
-from abreast.workload.traces.expiry import LONG_LIFETIME_S, SHORT_LIFETIME_S, ExpiringCache
+from abreast.workload.traces.expiry import (
+    LONG_LIFETIME_S,
+    PAGE_TOKENS,
+    SHORT_LIFETIME_S,
+    ExpiringCache,
+)
 from abreast.workload.traces.month import pace_of
 from abreast.workload.traces.trace import Call, Trace
 
 GIVEN = "--price"  # the source of a price that is not from a list
 LEAST_CACHED_TOKENS = 1024  # the usual minimum; some models have a higher one
-_PAGE_TOKENS = 512  # a read that falls this short of a prefix has all of it
 _UNNAMED = "unknown"
 
 
@@ -253,7 +257,7 @@ def _uses(call: Call, logged: Usage | None, short: int, long: int, perfect: int)
         # What a log read is there in any cache, unless it is all of a prefix that this one lost.
         # A part is what other sessions keep warm, which a trace's own ids cannot show.
         proven = logged.cache_read if logged else 0
-        proven *= held == perfect or proven < perfect - _PAGE_TOKENS
+        proven *= held == perfect or proven < perfect - PAGE_TOKENS
         return max(proven, held if held >= LEAST_CACHED_TOKENS else 0)
 
     cache_5m = Usage(0, read(short), prompt - read(short), reply)

@@ -23,12 +23,10 @@ from abreast.recording.prefixes import Prefixes
 from abreast.recording.prompts import read_prompt
 from abreast.recording.sessions import Sessions
 from abreast.wire.framing import Unpacker
-from abreast.wire.reply import Reply
 from abreast.wire.values import decode_json
-from abreast.workload.traces.calls import LoggedCall
+from abreast.workload.traces.calls import LoggedCall, cache_use, whole_input
 from abreast.workload.traces.formats.journal import Journal
 from abreast.workload.traces.model_names import ModelNames
-from abreast.workload.traces.trace import CacheUse
 from abreast.workload.traces.weka import MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS
 
 
@@ -66,9 +64,9 @@ class Decoder:
         reply = reply_of(seen, api)
         if reply.input_tokens is None or reply.output_tokens is None:
             return Outcome(left_out="cut_short" if reply.failure else "no_usage")
-        tokens, cache = reply.input_tokens, _cache_use(reply)
-        if cache and (cached := cache.read + cache.write_5m + cache.write_1h) > tokens:
-            tokens += cached  # a gateway that counts them apart, as Messages does
+        written = reply.cache_write_tokens, reply.long_cache_write_tokens
+        cache = cache_use(reply.cached_tokens, *written)
+        tokens = whole_input(reply.input_tokens, cache)
         if tokens > MAX_INPUT_TOKENS or reply.output_tokens > MAX_OUTPUT_TOKENS:
             return Outcome(left_out="unreadable")  # and it would spoil its session's trace
 
@@ -103,13 +101,6 @@ class Decoder:
         if self._file.write(line) < len(line):
             self._file.truncate(self._file.seek(size))
             raise OSError(errno.ENOSPC, "a short write")
-
-
-def _cache_use(reply: Reply) -> CacheUse | None:
-    if reply.cached_tokens is None and reply.cache_write_tokens is None:
-        return None
-    long = reply.long_cache_write_tokens or 0
-    return CacheUse(reply.cached_tokens or 0, max(0, (reply.cache_write_tokens or 0) - long), long)
 
 
 def _unpacked(pieces: list[bytes], headers: dict[str, str]) -> bytes:

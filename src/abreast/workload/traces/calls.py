@@ -37,6 +37,12 @@ def cache_use(
     return CacheUse(read or 0, (written or 0) - write_1h, write_1h)
 
 
+def whole_input(tokens: int, cache: CacheUse | None) -> int:
+    """Add the cached tokens, where they are plainly counted apart, as Anthropic's API does."""
+    cached = cache.read + cache.write_5m + cache.write_1h if cache else 0
+    return tokens + cached if cached > tokens else tokens
+
+
 def whole_days_s(span_s: float) -> float:
     """Round a day or more up to whole days: from a first call to a last, one night is missing."""
     return math.ceil(span_s / DAY_S) * DAY_S if span_s >= DAY_S else round(span_s, 3)

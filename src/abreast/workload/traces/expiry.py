@@ -6,6 +6,7 @@ from collections import deque
 from abreast.workload.traces.blocks import Blocks, common_prefix
 
 SHORT_LIFETIME_S, LONG_LIFETIME_S = 300, 3600
+PAGE_TOKENS = 512  # caches keep whole pages, so a read that falls this short is a full hit
 
 
 class ExpiringCache:

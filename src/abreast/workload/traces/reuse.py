@@ -9,8 +9,8 @@ from collections import defaultdict
 from abreast.workload.traces import blocks
 from abreast.workload.traces.blocks import Blocks
 from abreast.workload.traces.calls import BLOCK_SIZE, LoggedCall
+from abreast.workload.traces.expiry import SHORT_LIFETIME_S
 
-_SHORTEST_LIFETIME_S = 300
 _UNCACHED_TAIL_TOKENS = 256  # caches store whole pages, so they miss the end of a prompt
 _MOST_CONVERSATIONS = 16  # that one agent has under way with one model
 
@@ -53,7 +53,7 @@ def _extended(call: LoggedCall, read: int, ends: list[_Prompt]) -> _Prompt | Non
     shorter = [end for end in reversed(ends) if end[0].input_tokens <= call.input_tokens]
     if shorter and shorter[0] is ends[-1]:
         latest = ends[-1][0]
-        if not read or call.start_s - latest.start_s > _SHORTEST_LIFETIME_S:
+        if not read or call.start_s - latest.start_s > SHORT_LIFETIME_S:
             return ends[-1]
     if not read:
         return next(iter(shorter), None)

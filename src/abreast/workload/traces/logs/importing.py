@@ -9,7 +9,7 @@ from typing import IO, Protocol
 from msgspec import Struct
 
 from abreast.errors import InputError
-from abreast.workload.traces.calls import DAY_S, LoggedCall
+from abreast.workload.traces.calls import DAY_S, LoggedCall, whole_input
 from abreast.workload.traces.logs import claude_code, codex, litellm, mooncake, opencode, otel, pi
 from abreast.workload.traces.logs.files import LogFile, Skip, Tally, find_logs
 from abreast.workload.traces.logs.periods import ALWAYS, Period, spans_of
@@ -176,10 +176,7 @@ class Importer:
 
 def _fault(call: LoggedCall, *, is_dated: bool) -> Skip | None:
     """Return why a call cannot be in a trace. Mend what is plainly meant otherwise."""
-    if (cache := call.cache) and (
-        cached := cache.read + cache.write_5m + cache.write_1h
-    ) > call.input_tokens:
-        call.input_tokens += cached  # this emitter counts them apart, as Anthropic's API does
+    call.input_tokens = whole_input(call.input_tokens, call.cache)
     if call.end_s is not None and not 0 <= call.end_s - call.start_s < DAY_S:
         call.end_s = None
     earliest_s, latest_s = _POSSIBLE_S if is_dated else (0, _POSSIBLE_S[1])
