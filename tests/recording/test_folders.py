@@ -1,6 +1,9 @@
 """What a folder of recordings means, beside each other and beside other traces."""
 
+import json
+
 import pytest
+from support.command import read_lines
 from support.made_traces import call, trace, write
 
 import abreast
@@ -32,3 +35,11 @@ def test_a_recording_never_hides_other_traces(tmp_path):
     record_a_week(tmp_path / "calls-1.jsonl")
     with pytest.raises(abreast.InputError, match=f"calls-1.jsonl and {other.name} are in diff"):
         abreast.trace_cost(tmp_path)
+
+
+def test_sorted_keys_and_blank_lines_change_nothing(tmp_path):
+    record_a_week(path := tmp_path / "calls-1.jsonl")
+    total = abreast.trace_cost(path).total
+    path.write_text("".join(f"\n{json.dumps(c, sort_keys=True)}\n" for c in read_lines(path)))
+    cost = abreast.trace_cost(path)
+    assert (cost.total, cost.notes) == (total, [])

@@ -37,8 +37,9 @@ class Journal:
 
 
 def recognises(head: bytes) -> bool:
-    """Look for the first fields of a call."""
-    return head.startswith(b'{"session":') and b'"start_s":' in head
+    """Look for the fields of a call in the first line."""
+    line = head.lstrip().partition(b"\n")[0]
+    return all(field in line for field in (b'"session"', b'"start_s"', b'"input_tokens"'))
 
 
 def read(files: Sequence[TraceFile]) -> Iterator[Document | str]:
@@ -50,7 +51,8 @@ def read(files: Sequence[TraceFile]) -> Iterator[Document | str]:
             try:
                 calls.append(_DECODER.decode(line))
             except msgspec.DecodeError:
-                yield f"Left out, as it is not a whole call: {file.name}, line {number}."
+                if line.strip():
+                    yield f"Left out, as it is not a whole call: {file.name}, line {number}."
     recordings = [(name, calls) for name, calls in recordings if calls]
     if len(recordings) > 1:
         yield "Recordings hold no dates, so the period that several cover together is unknown."
