@@ -61,23 +61,23 @@ def test_a_try_that_measured_nothing_makes_way_and_is_kept(simulator, tmp_path):
     def run(model):
         return run_recipe(write_recipe(tmp_path, {"a": simulator}, models=[{"name": model}]))
 
-    assert (run("typo").status, run("another-typo").status) == (2, 2)
+    assert (run("sim-typo").status, run("sim-other").status) == (2, 2)
     mended = run("sim-small")
     assert mended.status == 0
     assert f"It is now {tmp_path}/run-failed-2." in mended.stderr
-    assert 'name = "typo"' in (tmp_path / "run-failed-1/recipe.toml").read_text()
+    assert 'name = "sim-typo"' in (tmp_path / "run-failed-1/recipe.toml").read_text()
     assert abreast.verify(tmp_path / "run-failed-1").intact
 
 
 def test_a_failed_try_that_holds_a_users_file_stays_where_it_is(simulator, tmp_path):
-    recipe = write_recipe(tmp_path, {"a": simulator}, models=[{"name": "typo"}])
+    recipe = write_recipe(tmp_path, {"a": simulator}, models=[{"name": "sim-typo"}])
     (run_recipe(recipe).folder / "notes.txt").write_text("mine")
     assert "nothing is ever overwritten" in run_recipe(recipe).stderr
     assert not (tmp_path / "run-failed-1").exists()
 
 
 def test_a_failed_try_that_is_in_use_stays_where_it_is(simulator, tmp_path):
-    recipe = write_recipe(tmp_path, {"a": simulator}, models=[{"name": "typo"}])
+    recipe = write_recipe(tmp_path, {"a": simulator}, models=[{"name": "sim-typo"}])
     folder = run_recipe(recipe).folder
     (tmp_path / "link").symlink_to(folder)
     for done in (

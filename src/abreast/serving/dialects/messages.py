@@ -28,7 +28,6 @@ _DELTAS = {
 _UNFILLED: dict[str, Json] = {
     "text": {"text": ""},
     "thinking": {"thinking": "", "signature": ""},
-    "tool_use": {"input": {}},
 }
 _ERRORS = {404: "not_found_error", 429: "rate_limit_error", 500: "api_error"}
 
@@ -137,7 +136,8 @@ def events(request: Request, reply: Reply) -> Iterator[Event]:
     empty = Reply((), reply.stop, reply.usage._replace(output=1, reasoning=None))
     yield event({"type": "message_start", "message": whole(request, empty) | {"stop_reason": None}})
     for index, part in enumerate(reply.parts):
-        block = _content(part)
+        # A call's arguments are streamed as they are, and may be cut short of valid JSON.
+        block = _content(part._replace(pieces=()) if part.kind == "call" else part)
         block |= _UNFILLED.get(block["type"], {})
         yield event({"type": "content_block_start", "index": index, "content_block": block})
         head, (kind, field) = {"type": "content_block_delta", "index": index}, _DELTAS[part.kind]
