@@ -138,21 +138,21 @@ def _refuse_split_values(header: Header, lines: list[Line]) -> None:
         elif sum(map(bool, cells)) > 1:
             parts[-1].append(line)
     for part in filter(None, parts):
-        least_reach = min(_reach(cells) for _, cells in part)
-        narrowest = min(len(cells) for _, cells in part)
+        reaches = [_reach(cells) for _, cells in part]
+        least_reach, narrowest = min(reaches), min(len(cells) for _, cells in part)
         numbers = Counter(n for _, cells in part for n, cell in enumerate(cells) if cell.isdigit())
-        for place, cells in part:
-            reach = _reach(cells)
+        for (place, cells), reach in zip(part, reaches, strict=True):
             is_wider = len(cells) > max(narrowest, len(header.names))
+            if not (is_wider or reach > least_reach):
+                continue
             splits_number = (
                 header.separator == ","
                 and narrowest < len(cells)
                 and numbers[reach - 1] == 1
                 and re.fullmatch(r"\W?\d{1,3},\d+", ",".join(cells[reach - 2 : reach]))
             )
-            # Any two of these tell; a wider row alone may only end in a needless separator.
-            looks_split = splits_number or _splits_sentence(cells)
-            if sum(map(bool, (is_wider, looks_split, reach > least_reach))) > 1:
+            # It takes two signs: a wider row alone may only end in a needless separator.
+            if splits_number or _splits_sentence(cells) or (is_wider and reach > least_reach):
                 problem = f"a `{header.separator}` inside a value seems to have split it in two"
                 fix = f"{_QUOTE_IT} If none does, write this row's separators like the others'."
                 raise InputError(problem, place=place, fix=fix)
@@ -160,7 +160,7 @@ def _refuse_split_values(header: Header, lines: list[Line]) -> None:
 
 def _reach(cells: list[str]) -> int:
     """Return the number of cells up to the last that is filled."""
-    return max(number for number, cell in enumerate(cells, 1) if cell.strip())
+    return next(number for number in range(len(cells), 0, -1) if cells[number - 1].strip())
 
 
 def _splits_sentence(cells: list[str]) -> bool:

@@ -25,13 +25,15 @@ _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 def is_empty(cell: Any) -> bool:
     """Tell whether a cell holds nothing, in any of the ways in which programs say so."""
-    if isinstance(cell, str):
-        return not cell.strip()
-    return cell in (None, [], {}) or (isinstance(cell, float) and math.isnan(cell))
+    if cell is None or isinstance(cell, str):
+        return not (cell and cell.strip())
+    return cell in ([], {}) or (isinstance(cell, float) and math.isnan(cell))
 
 
 def text_of(cell: Any, place: str) -> str:
     """Return a cell as trimmed text, which is empty if the cell is."""
+    if isinstance(cell, str) and cell.isascii() and "\r" not in cell:  # most cells
+        return cell.strip()
     if is_empty(cell):
         return ""
     if not isinstance(cell, str | int | float | Decimal):

@@ -161,7 +161,9 @@ def tools_in(cell: Any, place: str) -> tuple[Tool, ...]:
 
 
 def _objects(cell: Any, what: str, place: str, fix: str) -> list[dict[str, Any]]:
-    value = [] if is_empty(cell) else structure_of(cell)
+    if is_empty(cell):
+        return []
+    value = structure_of(cell)
     items = [value] if isinstance(value, dict) else value
     if items is None or not all(isinstance(item, dict) for item in items):
         raise InputError(

@@ -36,6 +36,7 @@ from abreast.workload.tasks.table import check_settings
 from abreast.workload.text import Vocabulary
 
 _EXCERPT_CHARACTERS = 2000  # of a question, where a run keeps it
+_DIGESTED_IF_STATED = [name for name in Question._field_defaults if name != "place"]
 
 
 def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: int) -> TaskSet:
@@ -64,7 +65,9 @@ def open_tasks(source: Path | Fetched | str, workload: WorkloadSettings, seed: i
     if workload.limit and workload.limit > len(pool):
         notes.append(f"`limit` is {workload.limit:,}, but the tasks number only {len(pool):,}.")
     answers = (
-        {re.sub(r"[.,\s]", "", a) for a in (q.answer, *q.other_answers)} for q in pool.values()
+        {re.sub(r"[.,\s]", "", a) for a in (q.answer, *q.other_answers)}
+        for q in pool.values()
+        if q.other_answers
     )
     if several := sum(len(each) > 1 for each in answers):
         notes.append(f"Questions with several answers, of which any one is right: {several:,}.")
@@ -90,18 +93,14 @@ def _distinct(questions: list[Question], left_out: Counter[str]) -> dict[str, Qu
     copies: dict[str, list[Question]] = {}
     for question in questions:
         # An id tells nothing of the answer, as run folders are published.
-        id_ = _sha256([question.text, question.options, *_stated(question, "messages", "tools")])[
-            :16
-        ]
-        copies.setdefault(id_, []).append(question)
+        asked = [question.text, question.options, *_stated(question, "messages", "tools")]
+        copies.setdefault(_sha256(asked)[:16], []).append(question)
     usable = {}
     for id_, same in copies.items():
         if same[1:] and len({_digested(each._replace(subject="")) for each in same}) > 1:
             left_out["conflicting_answers"] += len(same)
             continue
-        usable[id_] = min(
-            same, key=lambda question: question.subject
-        )  # in whichever order they came
+        usable[id_] = min(same, key=lambda each: each.subject)  # in whichever order they came
         if len(same) > 1:
             left_out["duplicate"] += len(same) - 1
     return usable
@@ -124,9 +123,9 @@ def _digest(questions: Iterable[Question]) -> str:
 
 
 def _digested(question: Question) -> tuple[object, ...]:
-    if question.grader == question._replace(named_grader=None).grader:
+    if question.named_grader and question.grader == question._replace(named_grader=None).grader:
         question = question._replace(named_grader=None)
-    return *question[:4], *_stated(question._replace(place=""), *Question._field_defaults)
+    return *question[:4], *_stated(question, *_DIGESTED_IF_STATED)
 
 
 def _stated(question: Question, *fields: str) -> list[tuple[str, object]]:

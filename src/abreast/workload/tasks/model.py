@@ -169,15 +169,16 @@ class TaskSet(Struct, frozen=True, kw_only=True):
 
 def listing(options: Sequence[str]) -> str:
     """Return the options one to a line, as in `A) text`."""
-    return "\n".join(f"{LETTERS[index]}) {text}" for index, text in enumerate(options))
+    return "\n".join(map("{}) {}".format, LETTERS, options))
 
 
 def render(template: str | None, question: str, options: Sequence[str], subject: str) -> str:
     """Return the message that asks a question. Without a template, the default for its kind."""
+    listed = listing(options)
     blanks = {
-        "problem": f"{question}\n\n{listing(options)}" if options else question,
+        "problem": f"{question}\n\n{listed}" if options else question,
         "question": question,
-        "options": listing(options),
+        "options": listed,
         "subject": subject.replace("_", " "),
     }
     template = template or (CHOICE_PROMPT if options else EXACT_PROMPT)

@@ -7,16 +7,12 @@ from abreast.files.rows import Row
 from abreast.recipe.model import WorkloadSettings
 from abreast.workload.tasks.cells import is_empty
 from abreast.workload.tasks.columns import Columns
-from abreast.workload.tasks.conversations import (
-    NotTextError,
-)
+from abreast.workload.tasks.conversations import NotTextError
 from abreast.workload.tasks.decimals import with_decimal_points
 from abreast.workload.tasks.graders import check, reads_box
 from abreast.workload.tasks.keys import Reading, refuse_stray_keys, with_letters
 from abreast.workload.tasks.model import LETTERS, Question, Remarks
-from abreast.workload.tasks.options import (
-    bare_label,
-)
+from abreast.workload.tasks.options import bare_label
 from abreast.workload.tasks.row import (
     LeftOutError,
     Read,
@@ -39,7 +35,7 @@ def read_questions(file: TaskFile, settings: WorkloadSettings, remarks: Remarks)
         _remark_on_columns(table, file.path.name, subject, remarks)
         for place, question in _questions(table, subject, settings, remarks):
             try:
-                check(question.as_task("", None))
+                check(question)
             except InputError as error:
                 raise InputError(error.problem, place=place, fix=error.fix) from None
             questions.append(
@@ -51,11 +47,8 @@ def read_questions(file: TaskFile, settings: WorkloadSettings, remarks: Remarks)
 def _remark_on_columns(table: Table, name: str, subject: str, remarks: Remarks) -> None:
     rows = table.rows
     # A spreadsheet saves merged cells as one value with blanks below it.
-    if (
-        0
-        < (blanks := sum(not cell_text(row, columns.subject) for row, columns in rows))
-        < len(rows)
-    ):
+    blanks = sum(not cell_text(row, columns.subject) for row, columns in rows)
+    if 0 < blanks < len(rows):
         remarks.notes.append(
             f"Rows of {name} that name no subject, and so have `{subject}`: {blanks:,}."
         )

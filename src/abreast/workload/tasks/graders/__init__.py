@@ -16,7 +16,7 @@ from abreast.workload.tasks.graders import (
 )
 from abreast.workload.tasks.graders.seam import Attempt, Grader
 from abreast.workload.tasks.graders.thinking import without_thinking
-from abreast.workload.tasks.model import Grade, Task
+from abreast.workload.tasks.model import Grade, Question, Task
 
 GRADERS: dict[str, Grader] = {
     "choice": choice.GRADER,
@@ -30,12 +30,12 @@ GRADERS: dict[str, Grader] = {
 }
 
 
-def check(task: Task) -> None:
-    """Raise `InputError`, without a place, if no reply could score on a task."""
-    grader = GRADERS[task.grader]
-    if grader.needs_answer and not task.answer.strip():
-        raise InputError(f"the grader `{task.grader}` needs an answer", fix="Give the row one.")
-    grader.check(task)
+def check(question: Question) -> None:
+    """Raise `InputError`, without a place, if no reply could score on a question."""
+    grader = GRADERS[question.grader]
+    if grader.needs_answer and not question.answer.strip():
+        raise InputError(f"the grader `{question.grader}` needs an answer", fix="Give the row one.")
+    grader.check(question)
 
 
 def reads_box(name: str) -> bool:

@@ -9,7 +9,7 @@ import string
 from abreast.errors import InputError
 from abreast.workload.tasks.graders.boxed import last_box
 from abreast.workload.tasks.graders.seam import Attempt, Grader
-from abreast.workload.tasks.model import LETTERS, Grade, Task
+from abreast.workload.tasks.model import LETTERS, Grade, Question, Task
 
 _LABEL_ENDS = (":", ")", ".", "-")
 
@@ -27,8 +27,8 @@ def grade(task: Task, attempt: Attempt) -> Grade:
     return Grade(letter, float(letter in (task.answer, *task.other_answers)))
 
 
-def _check(task: Task) -> None:
-    if not task.options:
+def _check(question: Question) -> None:
+    if not question.options:
         fix = "Add them, or use the grader `exact` if the question lists them itself."
         raise InputError("the grader `choice` needs options, and the row has none", fix=fix)
 

@@ -9,7 +9,7 @@ from typing import Any
 from abreast.errors import InputError
 from abreast.workload.tasks.graders import exact
 from abreast.workload.tasks.graders.seam import Attempt, Grader, Means
-from abreast.workload.tasks.model import Grade, Task
+from abreast.workload.tasks.model import Grade, Question, Task
 
 MOST_CPU_S = 10.0  # a tower of powers would take for ever
 
@@ -40,7 +40,7 @@ def _decimals(key: list[Any]) -> int:
     return 6
 
 
-def _check(task: Task) -> None:
+def _check(_: Question) -> None:
     if not _is_installed():
         fix = "Install abreast with its `math` extra, abreast[math]."
         raise InputError("the grader `math` needs Math-Verify", fix=fix)

@@ -4,7 +4,7 @@ import re
 
 from abreast.errors import InputError
 from abreast.workload.tasks.graders.seam import Attempt, Grader, Means
-from abreast.workload.tasks.model import Grade, Task
+from abreast.workload.tasks.model import Grade, Question, Task
 
 MOST_CPU_S = 1.0  # some patterns backtrack for years
 
@@ -20,8 +20,8 @@ def is_found(reply: str, *patterns: str) -> bool:
     return any(re.search(pattern, reply) for pattern in patterns)
 
 
-def _check(task: Task) -> None:
-    for pattern in (task.answer, *task.other_answers):
+def _check(question: Question) -> None:
+    for pattern in (question.answer, *question.other_answers):
         try:
             re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:

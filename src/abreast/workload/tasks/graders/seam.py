@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from abreast.records import ToolCall
-from abreast.workload.tasks.model import Grade, Task
+from abreast.workload.tasks.model import Grade, Question, Task
 
 
 class Attempt(NamedTuple):
@@ -51,7 +51,7 @@ class Grader(NamedTuple):
     at_once: Callable[[Task, Attempt], Grade] | None = None
     # For all other work, which waits until every arm has played the round.
     later: Callable[[Task, Attempt, Means], Awaitable[Grade]] | None = None
-    # Raises `InputError` for a task on which no reply could score.
-    check: Callable[[Task], None] = lambda _: None
+    # Raises `InputError` for a question on which no reply could score.
+    check: Callable[[Question], None] = lambda _: None
     reads_box: bool = False  # so the prompt must ask for one
     needs_answer: bool = True

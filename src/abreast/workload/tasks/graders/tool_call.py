@@ -10,7 +10,7 @@ import msgspec
 from abreast.errors import InputError, suggest
 from abreast.records import ToolCall
 from abreast.workload.tasks.graders.seam import Attempt, Grader
-from abreast.workload.tasks.model import Call, Grade, Task
+from abreast.workload.tasks.model import Call, Grade, Question, Task
 
 
 def grade(task: Task, attempt: Attempt) -> Grade:
@@ -53,9 +53,9 @@ def _part(schema: Any, name: str) -> Any:
     return schema.get(name) if isinstance(schema, dict) else None
 
 
-def _check(task: Task) -> None:
-    offered = [tool.name for tool in task.tools]
-    for name in (call.name for call in task.calls):
+def _check(question: Question) -> None:
+    offered = [tool.name for tool in question.tools]
+    for name in (call.name for call in question.calls):
         if offered and name not in offered:
             problem = f"a call of `{name[:60]}` is expected, but the row offers no such tool"
             raise InputError(problem, fix=suggest(name, offered))
