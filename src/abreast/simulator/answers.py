@@ -1,4 +1,4 @@
-"""What the simulated models say: filler, scripted tool calls, or an answer or a verdict on a sum.
+"""What the simulated models say: filler, scripted tool calls, answers, guesses and verdicts.
 
 Every slip follows from a hash of the question, so the same question always gets the same reply.
 """
@@ -17,6 +17,8 @@ from abreast.serving.neutral import Message, Part, Request, Stop
 
 FILLER = ("This ", "reply ", "is ", "simulated. ")
 DEFAULT_OUTPUT_TOKENS = 64
+TASKS_LIMIT = 16_384  # the default of graded tasks, which is room to think and no length to reach
+SCORE_SCHEMA = "verdict"  # how a run asks its judge for a score
 VERDICT_SCHEMA = "CapabilityClassifierDecision"  # how Switchyard asks its judge for a verdict
 MOST_EASY_OPERATORS = 2
 # How often each model is wrong on an easy question, and on a hard one.
@@ -26,6 +28,8 @@ CUT_VERDICT_SHARE = 0.06
 
 _QUESTION = re.compile(r"^What is ([0-9]{1,9}(?: [-+*] [0-9]{1,9}){0,99})\?$", re.MULTILINE)
 _OPTION = re.compile(r"^([A-Z])\) (-?[0-9]{1,18})$", re.MULTILINE)
+_LABEL = re.compile(r"^([A-Z])\) ", re.MULTILINE)
+_KEY = re.compile(r'"(score\w*)", a number')
 _STEP = re.compile(r"^@call (?:([\w-]+)\.)?([\w-]+) +(\S.*)$", re.MULTILINE)
 _TEXT = Part("text", FILLER)
 
@@ -55,12 +59,20 @@ class Question(NamedTuple):
 
 def reply_to(request: Request) -> tuple[Part, int, Stop]:
     """Return a reply, whose pieces repeat as often as it takes, its length, and how it ends."""
-    question, limit = find_question(request.messages[-1].text), request.limit
-    part = _TEXT
+    asked, limit = (
+        request.messages[-1].text,
+        None if request.limit == TASKS_LIMIT else request.limit,
+    )
+    question, part = find_question(asked), _TEXT
     if request.schema_name == VERDICT_SCHEMA:
         text = verdict(question)
+    elif request.schema_name == SCORE_SCHEMA and (key := _KEY.search(request.messages[0].text)):
+        text = json.dumps({"reason": "It is simulated.", key[1]: _guess(asked, (0, 0.5, 1))})
     elif question:
         text = answer(question, request.model)
+    elif "\\boxed{}" in asked:
+        guess = _guess(f"{request.model}: {asked}", _LABEL.findall(asked) or ["0"])
+        text = f"This guess is simulated. \\boxed{{{guess}}}"
     elif (steps := _steps_left(request.messages)) is None:
         return _TEXT, limit or DEFAULT_OUTPUT_TOKENS, "limit" if limit else "end"
     elif steps and any(message.role == "definition" for message in request.messages):
@@ -73,6 +85,10 @@ def reply_to(request: Request) -> tuple[Part, int, Stop]:
     if limit and limit < len(words):
         return _TEXT._replace(pieces=words), limit, "limit"  # half a call is no call
     return part._replace(pieces=words), len(words), "end" if part is _TEXT else "tools"
+
+
+def _guess(text: str, choices: Sequence[object]) -> object:
+    return choices[hashlib.sha256(text.encode()).digest()[0] % len(choices)]
 
 
 def _steps_left(messages: Sequence[Message]) -> list[tuple[str, str, str]] | None:
