@@ -113,10 +113,10 @@ class Replies:
         if not self._keep_replies:
             record.reply_text = record.reply_calls = None
         grader = GRADERS[task.grader]
-        if grader.at_once:
+        if record.finish_reason == "length" and grader.rests_on_absence(task):
+            write(_graded(record, task, CUT))
+        elif grader.at_once:
             write(_graded(record, task, grader.at_once(task, attempt)))
-        elif record.finish_reason == "length" and not grader.needs_answer:
-            write(_graded(record, task, CUT))  # only a key can show that it had answered by then
         else:
             alike = self.waiting.setdefault((task.id, attempt), _Waiting(task, attempt, [], write))
             alike.records.append(record)

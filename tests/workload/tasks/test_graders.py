@@ -11,7 +11,7 @@ from abreast.records import ToolCall
 from abreast.workload.tasks.graders import GRADERS, attempt_of, check, grade, math
 from abreast.workload.tasks.graders.isolation import Isolation
 from abreast.workload.tasks.graders.seam import UngradedError
-from abreast.workload.tasks.model import Call, Task, Tool
+from abreast.workload.tasks.model import Call, Question, Task, Tool
 
 FRUIT = "Which is a fruit?\n(A) Leek\n(B) Plum"
 
@@ -19,6 +19,10 @@ FRUIT = "Which is a fruit?\n(A) Leek\n(B) Plum"
 def task(grader, answer="", question=FRUIT, **fields):
     given = {"id": "t", "subject": "s", "question": question, "prompt": question}
     return Task(answer=answer, named_grader=grader, **given, **fields)
+
+
+def row(grader, answer="", **fields):
+    return Question(FRUIT, (), answer, "s", named_grader=grader, **fields)
 
 
 @pytest.mark.parametrize(
@@ -141,11 +145,11 @@ def test_a_call_needs_its_name_and_may_be_unwanted():
 @pytest.mark.parametrize(
     ("asked", "words"),
     [
-        (task("regex", "a(b"), "no regular expression"),
-        (task("regex", "\b42\b"), "backspace"),
-        (task("contains", " "), "needs an answer"),
-        (task("choice", "B"), "needs options"),
-        (task("tool_call", calls=(WEATHER,), tools=(Tool("wether", "", "{}"),)), "no such tool"),
+        (row("regex", "a(b"), "no regular expression"),
+        (row("regex", "\b42\b"), "backspace"),
+        (row("contains", " "), "needs an answer"),
+        (row("choice", "B"), "needs options"),
+        (row("tool_call", calls=(WEATHER,), tools=(Tool("wether", "", "{}"),)), "no such tool"),
     ],
 )
 def test_a_task_on_which_nothing_could_score_is_refused(asked, words):
@@ -204,7 +208,7 @@ def test_a_reply_stays_inside_its_quotation():
     assert "Be brief.\nName it." in judge.instructions
 
 
-@pytest.mark.long
+@pytest.mark.real_data  # only for its time
 def test_math_compares_values_within_a_time_limit():
     cases = {
         ("0.5", r"\frac{1}{2}"): True,

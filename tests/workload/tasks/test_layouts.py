@@ -39,6 +39,12 @@ def rewards(task, *boxes):
     return [grade(task, f"\\boxed{{{box}}}").reward for box in boxes]
 
 
+def test_a_judge_is_told_the_option_that_a_key_means(load):
+    keys = {"One?": 0, "Two?": 2}
+    rows = [{"question": q, "choices": ["7", "3", "1"], "answer": key} for q, key in keys.items()]
+    assert right(load(rows, grader="judge")) == {"One?": "7", "Two?": "1"}
+
+
 def test_ids_and_digests_are_those_of_the_first_release(load):
     found = load("subject,question,A,B,answer,grader\nx,One?,a,b,B,\ny,Two?,,,22,exact\n")
     assert sorted(task.id for task in found.tasks) == ["425290785995cf97", "e678e809788ed4db"]

@@ -9,7 +9,7 @@ from abreast.workload.tasks.cells import is_empty
 from abreast.workload.tasks.columns import Columns
 from abreast.workload.tasks.conversations import NotTextError
 from abreast.workload.tasks.decimals import with_decimal_points
-from abreast.workload.tasks.graders import check, reads_box
+from abreast.workload.tasks.graders import check
 from abreast.workload.tasks.keys import Reading, refuse_stray_keys, with_letters
 from abreast.workload.tasks.model import LETTERS, Question, Remarks
 from abreast.workload.tasks.options import bare_label
@@ -18,6 +18,7 @@ from abreast.workload.tasks.row import (
     Read,
     RowReader,
     cell_text,
+    has_key,
     is_inspect,
     verdict_of,
 )
@@ -79,7 +80,7 @@ def _questions(
         read = [_settled(each) if each.labels else each for each in read]
     open_rows = []
     for place, question, _, is_settled in read:
-        if is_settled or not reads_box(question.grader):
+        if is_settled or not has_key(question):
             yield place, question
         else:
             open_rows.append((place, question))

@@ -65,6 +65,12 @@ def is_inspect(columns: Columns) -> bool:
     return (columns.question, columns.answer) == ("input", "target")
 
 
+def has_key(question: Question) -> bool:
+    """Tell whether its answer is read by the file's habits. A judge cannot tell what `2` means."""
+    is_judged_choice = question.grader == "judge" and question.options and question.answer
+    return reads_box(question.grader) or bool(is_judged_choice)
+
+
 def cell_text(row: Row, column: str | None) -> str:
     """Return the text in a column, which the row may lack."""
     return "" if column is None else text_of(row.cells[column], row.place)
@@ -139,7 +145,7 @@ class RowReader:
             metadata=self._metadata(named),
             named_grader=named,
         )
-        labels = options.labels if reads_box(question.grader) else ()
+        labels = options.labels if has_key(question) else ()
         return Read(place, question, labels, is_settled)
 
     def _raw(self, column: str | None) -> Any:

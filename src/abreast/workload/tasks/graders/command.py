@@ -15,7 +15,7 @@ async def grade(task: Task, attempt: Attempt, means: Means) -> Grade:
     """Take the last line that the program prints for the reward."""
     printed = await means.run_checker(_input_of(task, attempt))
     with contextlib.suppress(ValueError):
-        if 0 <= (reward := float(printed.strip().rpartition("\n")[2])) <= 1:
+        if 0 <= (reward := float(printed)) <= 1:
             return attempt.earns(reward)
     raise UngradedError("the last line that it printed is no number from 0 to 1")
 
@@ -34,4 +34,4 @@ def _calls(calls: tuple[Call, ...]) -> list[dict[str, str]]:
     return [{"name": call.name, "arguments": call.arguments} for call in calls]
 
 
-GRADER = Grader(later=grade, needs_answer=False)
+GRADER = Grader(later=grade, rests_on_absence=lambda _: True, needs_answer=False)

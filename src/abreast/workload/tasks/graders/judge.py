@@ -82,4 +82,4 @@ def _score_in(verdict: str, key: str) -> float:
     return scores.pop()
 
 
-GRADER = Grader(later=grade, needs_answer=False)
+GRADER = Grader(later=grade, rests_on_absence=lambda _: True, needs_answer=False)

@@ -7,10 +7,13 @@ from abreast.workload.tasks.graders.seam import Attempt, Grader, Means
 from abreast.workload.tasks.model import Grade, Question, Task
 
 MOST_CPU_S = 1.0  # some patterns backtrack for years
+_END_OR_NEGATION = re.compile(r"(?<!\\)\$|\\[Zz]|\(\?!")
 
 
 async def grade(task: Task, attempt: Attempt, means: Means) -> Grade:
-    """Reward a reply in which a pattern is found."""
+    """Reward a reply in which a pattern is found. An empty one would meet every "must not say"."""
+    if not attempt.whole:
+        return attempt.earns(0)
     patterns = task.answer, *task.other_answers
     return attempt.earns(await means.isolated(is_found, MOST_CPU_S, attempt.whole, *patterns))
 
@@ -32,4 +35,8 @@ def _check(question: Question) -> None:
             raise InputError(problem, fix=r"Write \\b.")
 
 
-GRADER = Grader(later=grade, check=_check)
+def _rests_on_absence(task: Task) -> bool:
+    return any(map(_END_OR_NEGATION.search, (task.answer, *task.other_answers)))
+
+
+GRADER = Grader(later=grade, check=_check, rests_on_absence=_rests_on_absence)

@@ -34,7 +34,7 @@ class Means(Protocol):
         """Return the judge's reply, which should fit a JSON Schema. It is budgeted and untimed."""
 
     async def run_checker(self, stdin: bytes) -> str:
-        """Return what the recipe's program prints."""
+        """Return the last line that the recipe's program prints."""
 
     async def isolated(self, function: Callable[..., bool], cpu_s: float, *texts: str) -> bool:
         """Call a module's function that may never return, in a process with a time limit."""
@@ -53,5 +53,7 @@ class Grader(NamedTuple):
     later: Callable[[Task, Attempt, Means], Awaitable[Grade]] | None = None
     # Raises `InputError` for a question on which no reply could score.
     check: Callable[[Question], None] = lambda _: None
+    # Whether a reward may rest on what a reply leaves out, which a cut one cannot show.
+    rests_on_absence: Callable[[Task], bool] = lambda _: False
     reads_box: bool = False  # so the prompt must ask for one
     needs_answer: bool = True

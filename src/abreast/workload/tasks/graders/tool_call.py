@@ -61,4 +61,6 @@ def _check(question: Question) -> None:
             raise InputError(problem, fix=suggest(name, offered))
 
 
-GRADER = Grader(at_once=grade, check=_check, needs_answer=False)
+GRADER = Grader(
+    at_once=grade, check=_check, rests_on_absence=lambda task: not task.calls, needs_answer=False
+)
