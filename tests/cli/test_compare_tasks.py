@@ -35,7 +35,7 @@ def test_a_router_is_set_against_its_models_and_its_lost_questions_are_named(sim
         *("compare", f"strong={url}", f"router={url}", f"cheap={url}", "--tasks", tasks),
         *("--model", "strong-only", "--model", "policy-model", "--model", "weak-only"),
         *("--price", "sim-large=3,15", "--price", "sim-small=0.25,2", "--margin", 0.05),
-        *("--concurrency", 4, "--rounds", 1, "--out", run),
+        *("--concurrency", 4, "--rounds", 1, "--keep-replies", "--out", run),
     )
     summary = abreast.summarise(run)
     assert (done.returncode, summary.reasons) == (1, ["gate_failed"])
@@ -56,14 +56,29 @@ def test_a_router_is_set_against_its_models_and_its_lost_questions_are_named(sim
     assert (lost["strong.answer"], lost["cheap.answer"]) == ("A", "B")
 
 
-def test_a_checker_grades_and_nothing_is_kept_if_asked(simulator, tasks):
+def test_a_checker_grades_and_nothing_is_kept_unless_asked(simulator, tasks):
     checker, run = shlex.join([sys.executable, "-Sc", "print(0.5)"]), tasks.with_name("run")
     done = command(
         *("compare", simulator, "--model", "sim-small", "--tasks", tasks, "--checker", checker),
-        *("--limit", 2, "--owned", "--no-keep-replies", "--out", run, "--json"),
+        *("--limit", 2, "--owned", "--out", run, "--json"),
     )
     assert json.loads(done.stdout)["points"][0]["mean_reward"] == 0.5
+    assert "--keep-replies" in done.stderr
     assert not any("What is" in file.read_text() for file in run.glob("*.*"))
+
+
+def test_the_simulator_answers_and_judges_anyones_tasks_briefly(simulator, tmp_path):
+    rows = (
+        "question,A,B,answer,grader",
+        "Which?,x,y,A,choice",
+        "How many?,,,0,exact",
+        "Help!,,,Yes,judge",
+    )
+    (tasks := tmp_path / "own.csv").write_text("\n".join(rows))
+    judge = {"judge": simulator, "judge_model": "sim-small"}
+    result = abreast.compare([simulator], model="m", tasks=tasks, out=tmp_path / "run", **judge)
+    [point] = result.summary.points
+    assert (point.coverage.completed, point.unanswered, point.output_tokens) == (3, 0, 74)
 
 
 def test_a_judge_grades_by_the_rubric_and_gets_no_arms_key(simulator, tasks, monkeypatch):

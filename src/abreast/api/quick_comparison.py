@@ -48,7 +48,7 @@ def compare(
     repeats: int | None = None,
     max_output_tokens: int | None = None,
     margin: float | None = None,
-    keep_replies: bool | None = None,
+    keep_replies: bool = False,
     concurrency: Sequence[int] = (1,),
     rounds: int | None = None,
     precision_ms: float | None = None,
@@ -78,7 +78,7 @@ def compare(
     With `tasks`, graded questions are asked in place of a replay. `model` may name one model for
     each URL, and `prices` any model that answers. `judge` is the URL of a model that grades by a
     `rubric`, and `checker` a program with its arguments. With a `margin`, the run fails unless it
-    shows that no arm loses that much reward. Replies are kept, unless `keep_replies` is false.
+    shows that no arm loses that much reward. `keep_replies` stores the questions and replies.
 
     `sessions_per_month` gives dollars a month; imported traces have those from their logs' span.
 
@@ -140,9 +140,10 @@ def compare(
         rounds = _ROUNDS
     length = {"rounds": rounds, "precision_ms": precision_ms}
     length |= {"sessions": sessions, "duration_s": duration_s}
-    if tasks and keep_replies is None:
-        keep_replies = True
-        remarks.append("The run keeps questions and replies; --no-keep-replies turns that off.")
+    if tasks and not keep_replies:
+        remarks.append("No question or reply is stored. To read them later, pass --keep-replies.")
+    if grader is None and (grader := usual_grader(judge, rubric, checker)):
+        remarks.append(f"Rows that name no grader get `{grader}`; --grader changes that.")
     workload = {
         "traces": traces or None,
         "tasks": tasks and str(tasks),
@@ -151,7 +152,7 @@ def compare(
         "tools": tools or None,
         "max_context": max_context,
         "sessions_per_month": sessions_per_month,
-        "grader": grader or usual_grader(judge, rubric, checker),
+        "grader": grader,
         "limit": limit,
         "repeats": repeats,
         "max_output_tokens": max_output_tokens,

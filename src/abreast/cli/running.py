@@ -225,9 +225,8 @@ def compare(
         float | None, _for_tasks("Fail unless a loss of this much reward is ruled out, as 0.05.")
     ] = None,
     keep_replies: Annotated[
-        bool | None,
-        _for_tasks("Store questions and replies, for the report. Default: with --tasks."),
-    ] = None,
+        bool, _for_tasks("Store questions and replies, which report.html then quotes.")
+    ] = False,
     concurrency: Annotated[
         list[int] | None, typer.Option(help="Sessions at once; may be repeated. Default: 1.")
     ] = None,
