@@ -256,3 +256,25 @@ def test_repeats_are_one_entry_that_quotes_the_repeat_that_differs(tmp_path):
     arms = {"a": always("big"), "b": second}
     [task] = graded_run(tmp_path, arms, tasks=3, repeats=3, change=change).differing.tasks
     assert [(arm.reply, arm.delta) for arm in task.arms] == [("a 2", None), ("b 2", -0.75)]
+
+
+ROUTED = {
+    "a": always("big"),
+    "b": lambda task, _: ("big" if task % 2 else "small", 1.0),
+    "c": lambda task, _: ("small", 1.0 - task % 2),
+}
+
+
+def test_a_mix_of_equal_cost_also_pays_for_the_cut_replies(tmp_path):
+    summary = graded_run(tmp_path, ROUTED, tasks=40, change=cut("b", range(1, 20, 2)))
+    mix, router = summary.comparisons[0].mix, summary.points[1].paired
+    assert (mix.rollouts, mix.strong_share) == (30, 0.5)
+    assert mix.mix_usd_per_rollout == mix.usd_per_rollout == router.usd_per_rollout == 0.0055
+    assert mix.over_mix.delta == pytest.approx(mix.reward - mix.mix_reward)
+
+
+def test_a_model_without_a_price_is_named_and_shows_no_saving(tmp_path):
+    summary = graded_run(tmp_path, ROUTED, tasks=10, prices={"big": {"input": 1, "output": 1}})
+    found = {each.arm: each.gist for each in summary.findings if each.code == "model_unpriced"}
+    assert found == dict.fromkeys("bc", "has an unknown cost, for want of a price of `small`")
+    assert summary.comparisons[0].tradeoff.saved_usd.value is None

@@ -8,7 +8,7 @@ from support.command import write_recipe
 from support.made_up import typical
 
 from abreast.engine.outcome import assume_tier
-from abreast.evidence.prices import Quote, quote_for
+from abreast.evidence.prices import PriceBook, Quote, quote_for
 from abreast.pricing import Price, Usage, split_usage
 from abreast.recipe.load import load_recipe
 from abreast.recipe.model import Arm, Model
@@ -141,3 +141,34 @@ def test_a_run_that_was_priced_by_name_keeps_its_budget_when_it_is_played_again(
         quotes_of(recipe, None)
     earlier = [Quote(model="gpt-4o", arm=arm, price=price, source="a catalog") for arm in arms]
     assert [quote.price for quote in quotes_of(recipe, None, earlier)] == [price, None]
+
+
+def rate(usd):
+    return {"input": usd, "output": usd}
+
+
+@pytest.mark.parametrize(
+    ("kind", "big", "router", "model", "prices", "expected"),
+    [
+        ("tasks", {"price": rate(9)}, {}, {}, {"auto": rate(1)}, None),
+        ("traces", {"price": rate(9)}, {}, {}, {"auto": rate(1)}, None),
+        ("tasks", {"price": rate(9)}, {"price": rate(1)}, {}, {}, None),
+        ("tasks", {"price": rate(9)}, {}, {"price": rate(1)}, {}, None),
+        ("tasks", {}, {"model": "gpt-4o", "vendor": "openai"}, {}, {}, None),
+        ("tasks", {}, {}, {}, {"auto": rate(1), "big": rate(9)}, 9),
+        ("tasks", {}, {}, {"price": rate(9)}, {}, 9),
+        ("tasks", {"price": rate(9)}, {"price": rate(1)}, {"aliases": ["big"]}, {}, 1),
+        ("traces", {"price": rate(9)}, {"price": rate(10)}, {}, {}, 10),  # a gateway's markup
+    ],
+)
+def test_another_arms_model_is_not_priced_as_the_one_that_was_asked_for(
+    tmp_path, kind, big, router, model, prices, expected
+):
+    arms = {"a": {"url": HERE, "model": "big"} | big, "b": {"url": HERE, "model": "auto"} | router}
+    settings = {"models": [{"name": "m"} | model], "prices": prices}
+    if kind == "tasks":
+        settings["workload"] = {"traces": None, "tasks": "builtin:routing"}
+        settings["load"] = {"sessions": None}
+    recipe = load_recipe(write_recipe(tmp_path, arms, **settings)).recipe
+    price = PriceBook(recipe, quotes_of(recipe, None)).price("m", "b", "big")
+    assert (price and price.input) == expected

@@ -49,8 +49,8 @@ def figures_of(rung: RungFacts, analysis: Analysis, lightest: RungView | None = 
     else:
         arms = with_sessions(arms, analysis)
     arms = with_months(arms, analysis.run)
-    routes = [*analysis.routes.values()]
-    return RungView(arms, bool(subjects), rung.queueing, routes, rung.ledgers, lightest)
+    routes, prices = [*analysis.routes.values()], analysis.run.prices
+    return RungView(arms, bool(subjects), rung.queueing, routes, rung.ledgers, prices, lightest)
 
 
 def round_lengths_s(data: PointData, round_s: float | None) -> dict[int, float]:

@@ -153,6 +153,16 @@ METHODS = [
             comparisons.reward.high comparisons.mix.*.low comparisons.mix.*.high
         """,
     ),
+    Method(
+        why="a router's choice is not priced as the model that the router was asked for",
+        given="model_unpriced",
+        changed="points comparisons findings gates warmup discarded months league",
+    ),
+    Method(
+        why="a random mix of equal cost also pays for the replies that have no grade",
+        given="grades_unknown replies_cut",
+        changed="comparisons.mix",
+    ),
 ]
 METHOD = len(METHODS) - 1
 

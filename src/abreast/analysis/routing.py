@@ -148,44 +148,45 @@ def _is_routed(arm: ArmView) -> bool:
 
 def _mix(router: ArmView, first: ArmView, second: ArmView) -> Mix | None:
     """Does a router beat tossing a coin between its two models, for the same money?"""
-    # The rollouts that completed on all three arms, row by row.
-    three = [arm.requests.graded() for arm in (router, first, second)]
+    # The rollouts that all three arms paid for, row by row. Rewards are over those with a grade.
+    three = [arm.requests.succeeded() for arm in (router, first, second)]
     common = three[0].also_in(three[1:])
     ours, strong, cheap = (pair(common, side).arm for side in three)
-    if not ours:
+    if not (done := ~np.isnan(ours.reward + strong.reward + cheap.reward)).any():
         return None
     if cheap.cost_usd.sum() > strong.cost_usd.sum():
         strong, cheap, first, second = cheap, strong, second, first
+    rewards, strong_rewards, cheap_rewards = (side.reward[done] for side in (ours, strong, cheap))
+    tasks = ours.session[done]
     # The classifier's bill is spread evenly: a router says only what it came to in all.
     bill = router.point.routing.classifier_cost_usd if router.point.routing else 0
     paid = ours.cost_usd + (np.nan if bill is None else float(bill) / len(three[0]))
-    lead, premium = strong.reward - cheap.reward, strong.cost_usd - cheap.cost_usd
+    lead, premium = strong_rewards - cheap_rewards, (strong.cost_usd - cheap.cost_usd).mean()
     # The share of strong answers that costs what the router did, as far as one can.
-    extra, span = (paid - cheap.cost_usd).sum(), premium.sum()
-    share = np.clip(extra / span, 0, 1) if span > 0 else np.nan
-    mix_reward = share * strong.reward + (1 - share) * cheap.reward
+    share = np.clip((paid - cheap.cost_usd).mean() / premium, 0, 1) if premium > 0 else np.nan
+    mix_reward = share * strong_rewards + (1 - share) * cheap_rewards
     mix_usd = share * strong.cost_usd + (1 - share) * cheap.cost_usd
-    gains = ours.reward - mix_reward
+    gains = rewards - mix_reward
     if 0 < share < 1:
         # The share comes from the same sample, so each rollout is charged for moving it. These
         # charges add up to nothing, and change only the interval.
-        gains -= lead.sum() / span * (paid - mix_usd)
-    whole = are_whole(ours.reward, strong.reward, cheap.reward)
-    over_mix = Estimate() if np.isnan(share) else reward_estimate(gains, ours.session, whole=whole)
+        moved = (paid - mix_usd)[done]
+        gains -= lead.mean() / premium * (moved - moved.mean())
+    whole = are_whole(rewards, strong_rewards, cheap_rewards)
+    over_mix = Estimate() if np.isnan(share) else reward_estimate(gains, tasks, whole=whole)
     # Every mix of the two lies on one line, so all save as much for a point as the cheap one does.
-    lost = reward_estimate(-lead, ours.session)
-    line = tradeoff_of(cheap.cost_usd, strong.cost_usd, ours.session, lost)
+    line = tradeoff_of(cheap.cost_usd, strong.cost_usd, ours.session, reward_estimate(-lead, tasks))
     # Perfect routing chooses by task, since a repeat's luck is unseen.
-    _, task_of = np.unique(strong.session, return_inverse=True)
-    strong_won = np.bincount(task_of, lead)[task_of] > 0
-    perfect_reward = np.where(strong_won, strong.reward, cheap.reward)
+    _, task_of = np.unique(ours.session, return_inverse=True)
+    strong_won = np.bincount(task_of, np.where(done, strong.reward - cheap.reward, 0))[task_of] > 0
+    perfect_reward = np.where(strong_won[done], strong_rewards, cheap_rewards)
     return Mix(
         strong=first.name,
         cheap=second.name,
-        rollouts=len(ours),
-        reward=tidy(ours.reward.mean()),
-        strong_reward=tidy(strong.reward.mean()),
-        cheap_reward=tidy(cheap.reward.mean()),
+        rollouts=len(tasks),
+        reward=tidy(rewards.mean()),
+        strong_reward=tidy(strong_rewards.mean()),
+        cheap_reward=tidy(cheap_rewards.mean()),
         usd_per_rollout=mean(paid),
         strong_usd_per_rollout=mean(strong.cost_usd),
         cheap_usd_per_rollout=mean(cheap.cost_usd),
@@ -196,5 +197,5 @@ def _mix(router: ArmView, first: ArmView, second: ArmView) -> Mix | None:
         mix_usd_per_point=line.saved_per_point.value,
         perfect_reward=tidy(perfect_reward.mean()),
         perfect_usd_per_rollout=mean(np.where(strong_won, strong.cost_usd, cheap.cost_usd)),
-        below_perfect=reward_estimate(perfect_reward - ours.reward, ours.session),
+        below_perfect=reward_estimate(perfect_reward - rewards, tasks),
     )

@@ -21,6 +21,7 @@ from abreast.analysis.point_data import PointData
 from abreast.analysis.statistics import tidy
 from abreast.analysis.summary import Comparison, Finding, LedgerCheck, Point
 from abreast.analysis.table import Pairs, Requests
+from abreast.evidence.prices import PriceBook
 from abreast.recipe.routes import Route
 
 
@@ -72,6 +73,7 @@ class RungView:
     queueing: Queueing | None  # if so, differences are net effects and not the hop's cost
     routes: list[Route]  # of the whole run
     ledgers: list[LedgerCheck]  # of the whole run
+    prices: PriceBook
     lightest: "RungView | None" = None  # of the same model, if that is not this rung
 
     @property

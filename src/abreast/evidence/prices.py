@@ -54,7 +54,7 @@ class PriceBook:
 
     def __init__(self, recipe: Recipe, quotes: Iterable[Quote]) -> None:
         self._routes = {route.key: route for route in routes_of(recipe)}
-        self._recipe_prices = recipe.prices
+        self._recipe_prices, self._is_replay = recipe.prices, not recipe.workload.tasks
         self._quotes = {(q.model, q.arm, q.served_model): q for q in quotes}
         self._known: dict[tuple[str, str, str | None], Price | None] = {}
 
@@ -118,9 +118,23 @@ class PriceBook:
         return quote.price if quote and quote.source in (FROM_RECIPE, FROM_CATALOG) else None
 
     def _foreseen(self, route: Route, served_model: str | None) -> Quote | None:
-        """Return the receipt's quote, if one of the recipe's models answered."""
+        """Return the receipt's quote for what the arm is asked for, if that is what answered.
+
+        A name that only another arm asks for may be the same model, or a router's choice. So the
+        quote holds if both arms have one price, or if it is stated for a replay's one model.
+        """
         answered = who_answered(route, served_model, list(self._routes.values()))
-        return self._quotes.get((answered, route.arm.name, None)) if answered else None
+        if not answered or not (quote := self._quotes.get((answered, route.arm.name, None))):
+            return None
+        own = self._routes[answered, route.arm.name]
+        if not served_model or own.asked_for(served_model) or served_model in own.model.aliases:
+            return quote
+        if quote.source == FROM_PROVIDER or (self._is_replay and own.price):
+            return quote
+        askers = (r for r in self._routes.values() if r.model.name == answered)
+        theirs = [self._quotes.get((*r.key, None)) for r in askers if r.asked_for(served_model)]
+        is_shared = any(each and each.price == quote.price for each in theirs)
+        return quote if is_shared or not theirs else None
 
 
 def stated_quote(

@@ -61,6 +61,7 @@ FINDERS = [
     Row(reasoning.find_hidden_reasoning),
     Row(tools.find_unrecorded_requests),
     Row(tools.find_router_faults),
+    Row(replies.find_unpriced_models),
     Row(replies.find_open_grades),
     Row(replies.find_missing_answers),
     Row(tools.find_hidden_retries),

@@ -36,6 +36,29 @@ def _may_choose(arm: ArmView, rung: RungView) -> bool:
     return rung.graded or has_classifier(arm.point)
 
 
+def find_unpriced_models(rung: RungView) -> Iterator[Finding]:
+    """Tell where a run has prices, but none for a model that an arm chose by itself."""
+    if not any(arm.data.price or arm.point.cost_usd is not None for arm in rung.arms):
+        return
+    for arm in rung.arms:
+        route, called = arm.data.route, (each.model for each in arm.point.by_model if each.calls)
+        names = [
+            f"`{name}`"
+            for name in sorted({*arm.data.served_models, *filter(None, called)})
+            if not (route.asked_for(name) or rung.prices.price(*route.key, name))
+            and (_may_choose(arm, rung) or who_answered(route, name, rung.routes))  # else a swap
+        ]
+        if listed := first_few(names, 4):
+            yield arm.finding(
+                "model_unpriced",
+                f"has an unknown cost, for want of a price of {listed}",
+                f"`{arm.name}` was asked for `{route.requested_model}` and used {listed}. No price "
+                "is given under that name, so its cost is unknown.",
+                "Price each model under the name that replies give: in `[prices]`, or with "
+                "`--price NAME=IN,OUT` on tasks.",
+            )
+
+
 def find_missing_answers(rung: RungView) -> Iterator[Finding]:
     """Tell where many replies hold nothing that the grader could read as an answer."""
     for arm in rung.arms:

@@ -72,12 +72,14 @@ def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterab
         yield f"Medians: {points[0].arm}'s own, and what each arm adds [95% interval]."
     if "hop ms" in columns:
         yield "Hop: to the first token, without the upstream's time."
-    if "first token ms" in columns and not {"$/session", "$/M tok"} & {*columns}:
-        yield "Cost is unknown."
     if "difference" in columns:
         yield "Over the rollouts that every arm completed [95% interval]."
+    costs = {"$/session", "$/M tok", "$/1k"} & {*columns}
+    if not costs and {"first token ms", "difference"} & {*columns}:
+        yield "Cost is unknown."
     if "$/1k" in columns:
-        yield f"Dollars are for {ROLLOUTS:,} tasks."
+        is_open = any(p.coverage and p.coverage.cut + p.coverage.ungraded for p in points)
+        yield f"Dollars are for {ROLLOUTS:,} tasks{', graded or not' * is_open}."
     if {"saved/pt", "paid/pt"} & {*columns}:
         yield "A point is 0.01 of reward; ≥ marks a floor, where reward may not differ."
     if any(point.usd_per_correct_is_lower_bound for point in points) and "$/1k" in columns:
@@ -90,7 +92,7 @@ def _legend(summary: Summary, points: list[Point], columns: list[str]) -> Iterab
         yield "* The upstream queues."
     if summary.workload == "traces" and any(map(has_classifier, points)):
         yield "Costs leave a classifier out."
-    if {"$/session", "$/M tok", "$/1k"} & {*columns} and (words := unseen_legend(points)):
+    if costs and (words := unseen_legend(points)):
         yield words.strip()
 
 

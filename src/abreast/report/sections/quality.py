@@ -132,8 +132,9 @@ def mix_section(summary: Summary) -> Document:
             cost = marked_cost(usd, points[policy]) if policy in points else dollars(usd)
             table.add("", policy, score(reward), cost, difference)
         legend = (
-            f"Over the {mix.rollouts:,} rollouts that completed on all three arms. Perfect routing "
-            "sends each task to the model that did better on it, lucky guesses included."
+            f"Over the {mix.rollouts:,} rollouts that completed on all three arms; costs also hold "
+            "any without a grade. Perfect routing sends each task to the model that did better on "
+            "it, lucky guesses included."
         )
         document += section(f"Does routing pay? {grouping.place_of(c)}", table, legend)
     return document
