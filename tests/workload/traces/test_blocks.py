@@ -31,8 +31,6 @@ def test_runs_behave_as_the_lists_they_stand_for(one, other, count):
     assert blocks.head(runs(one), count) == runs(one[:count])
     assert blocks.common_prefix(runs(one), runs(other)) == shared(one, other)
     assert blocks.intersect(runs(one), runs(other)) == bool(set(one) & set(other))
-    for prefix in filter(None, (other, one[:count])):
-        assert blocks.starts_with(runs(one), runs(prefix)) == (one[: len(prefix)] == prefix)
 
 
 @given(st.lists(id_lists, max_size=20))

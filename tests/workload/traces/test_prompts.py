@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from abreast.errors import InputError
 from abreast.workload.text import SALT_TOKENS, WORDS, load_vocabulary
-from abreast.workload.traces.blocks import starts_with
+from abreast.workload.traces.blocks import head, length
 from abreast.workload.traces.prompts import Prompts, probe_prompt
 from abreast.workload.traces.session import Message, Session, Turn
 
@@ -53,7 +53,7 @@ def test_a_call_that_reuses_all_of_the_last_repeats_its_messages(written, scale,
     for index, turn in enumerate(recorded.turns):
         for before in (wait.turn for wait in turn.waits if wait.reason == "previous"):
             earlier = recorded.turns[before]
-            if not earlier.blocks or not starts_with(turn.blocks, earlier.blocks):
+            if not earlier.blocks or head(turn.blocks, length(earlier.blocks)) != earlier.blocks:
                 continue
             # Where roles must alternate, one more token alone has to join the last message.
             least = 2 if tools or merge else 0

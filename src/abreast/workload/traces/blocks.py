@@ -5,6 +5,7 @@ rendering it costs next to nothing.
 """
 
 import itertools
+import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -78,20 +79,14 @@ def common_prefix(one: Blocks, other: Blocks) -> int:
     return shared
 
 
-def starts_with(blocks: Blocks, prefix: Blocks) -> bool:
-    """Return whether all of `prefix`, which is not empty, opens `blocks`."""
-    last = len(prefix) - 1
-    return (
-        last < len(blocks)
-        and prefix[last][1] <= blocks[last][1]
-        and prefix[last][0] == blocks[last][0]
-        and prefix[:last] == blocks[:last]
-    )
-
-
-def intersect(one: Blocks, other: Blocks) -> bool:
-    """Return whether any id is in both lists."""
-    return any(first < to and start < stop for first, stop in one for start, to in other)
+def intersect(one: Iterable[tuple[int, int]], other: Iterable[tuple[int, int]]) -> bool:
+    """Return whether any id is in both sets of runs."""
+    reached = [-math.inf, -math.inf]
+    for (first, stop), side in sorted([*((run, 0) for run in one), *((run, 1) for run in other)]):
+        if first < reached[1 - side]:
+            return True
+        reached[side] = max(reached[side], stop)
+    return False
 
 
 class PerfectCache:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.workload.traces.streams import SPLICE_LIMIT_S
+from abreast.workload.traces.chains import SPLICE_LIMIT_S
 from abreast.workload.traces.trace import TOLERANCE_S, Call, Subagent, Trace
 
 _NUDGE_S = 1e-8

@@ -11,15 +11,10 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from abreast.workload.traces.chains import PREAMBLE_LIMIT_TOKENS, find_chains, is_stale
 from abreast.workload.traces.distill_clock import Clock
 from abreast.workload.traces.plan import find_steps, find_waits, scale_up
-from abreast.workload.traces.streams import (
-    PREAMBLE_LIMIT_TOKENS,
-    Stream,
-    find_chains,
-    find_streams,
-    is_stale,
-)
+from abreast.workload.traces.streams import Stream, find_streams
 from abreast.workload.traces.trace import TOLERANCE_S, Call, Document, Subagent, Trace
 from abreast.workload.traces.weka import Seconds, read_trace
 

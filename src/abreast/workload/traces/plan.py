@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from itertools import pairwise
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from abreast.workload.traces import blocks
 from abreast.workload.traces.blocks import Blocks
@@ -70,6 +71,7 @@ def scale_up(tokens: int, scale: int) -> int:
 def find_steps(stream: Stream, block_size: int) -> list[Step]:
     """Return a step for each call of a stream."""
     steps: list[Step] = []
+    origins: list[Step] = []  # those that added a part of the prompt
     previous: Blocks = ()
     reply, system, previous_tokens = stream.system_blocks, 0, 0
     for call in stream.calls:
@@ -79,13 +81,15 @@ def find_steps(stream: Stream, block_size: int) -> list[Step]:
         grows = 0 < kept == previous_tokens // block_size and previous_tokens <= call.input_tokens
         # A prompt ends with a user message, so if it has no partial block, its last is the user's.
         room = size - kept - (max(1, call.input_tokens) == size * block_size)
-        if room < 0:  # so keep that block out of the earlier reply that would hold it
-            origin = next(step for step in reversed(steps) if step.kept < size)
-            if origin is not steps[0]:
-                origin.reply = min(origin.reply, size - 1 - origin.kept)
+        while origins and origins[-1].kept >= kept:
+            origins.pop()
+        # With no room, keep that block out of the earlier reply that would hold it.
+        if room < 0 and (origin := origins[-1]) is not steps[0]:
+            origin.reply = min(origin.reply, size - 1 - origin.kept)
         system = min(system, kept - (room < 0)) if steps else min(reply, room)
         answers = not steps or kept > system  # a reply needs a user message before it
         steps.append(Step(call, whole, kept, grows, room, max(0, min(reply * answers, room))))
+        origins.append(steps[-1])
         previous, previous_tokens = whole, call.input_tokens
         reply = scale_up(call.output_tokens, block_size)
     return steps
@@ -133,7 +137,7 @@ def _split_messages(
     return lasts
 
 
-class _Need(NamedTuple):
+class _Need(Struct, gc=False):
     """A `Wait` on a call that has no turn index yet."""
 
     call: Call
@@ -167,7 +171,7 @@ def find_waits(streams: list[Stream]) -> dict[Call, tuple[Wait, ...]]:
             needs[call] += [_Need(on, "ended", 0.0, "order") for on in earlier if on not in awaited]
     index = {call: number for number, call in enumerate(_turn_order(needs))}
     return {
-        call: tuple([Wait(index[on], event, delay, why) for on, event, delay, why in needs[call]])
+        call: tuple([Wait(index[n.call], n.event, n.delay_s, n.reason) for n in needs[call]])
         for call in index
     }
 
@@ -201,12 +205,15 @@ def _cross_stream_order(scope: list[Stream]) -> Iterator[tuple[Call, list[Call]]
     frontier: set[Call] = set()
     seen_by: dict[Stream, set[Call]] = defaultdict(set)  # the frontier at its last call
     for rank, call in enumerate(sorted(stream_of, key=lambda call: call.order)):
+        before = frontier  # which earlier calls hold, so it is copied once before it changes
         while running and call.follows(running[0][2]):
             _, _, ended, awaited = heapq.heappop(running)
-            frontier = (frontier - awaited) | {ended}
+            frontier = frontier.copy() if frontier is before else frontier
+            frontier -= awaited
+            frontier.add(ended)
         stream = stream_of[call]
-        new = [other for other in frontier - seen_by[stream] if stream_of[other] is not stream]
-        yield call, sorted(new, key=lambda other: other.order)
+        if new := [other for other in frontier - seen_by[stream] if stream_of[other] is not stream]:
+            yield call, sorted(new, key=lambda other: other.order)
         seen_by[stream] = frontier
         heapq.heappush(running, (call.end_s, rank, call, frontier))
 
