@@ -58,6 +58,7 @@ class Forecast:
         self.extrapolated = False
         self._recipe, self._corpus, self._speed = recipe, corpus, speed
         self._schedule = schedule_of(recipe, corpus)
+        self._plan_of = functools.lru_cache(1)(corpus.session)  # lanes may share one huge trace
         self._whole_plays: dict[int, Volume] = {}
         self._steps_left = 0
 
@@ -77,7 +78,7 @@ class Forecast:
         return total.times(sum(sizes), per=lanes)._replace(seconds=total.seconds * rounds)
 
     def _warm_up(self, draw: Draw) -> Volume:
-        session, extra = self._corpus.session(draw.trace), self._recipe.load.warmup_requests
+        session, extra = self._plan_of(draw.trace), self._recipe.load.warmup_requests
         warmup = opening_of(session, draw.start_ratio, extra, draw.entry, draw.requests).warmup
         sizes, count = [session.turns[index].input_tokens for index in warmup], len(warmup)
         cacheable = self._cacheable(draw, sum(sizes[1:]))  # the first finds the cache empty
@@ -155,7 +156,7 @@ class Forecast:
         return self._play(draw, warmup_requests, left_s)
 
     def _play(self, draw: Draw, warmup_requests: int, left_s: float) -> Volume:
-        session = self._corpus.session(draw.trace)
+        session = self._plan_of(draw.trace)
         opening = opening_of(session, draw.start_ratio, warmup_requests, draw.entry, draw.requests)
         player = Player(session, opening.past, 0.0, self._recipe.workload.idle_cap_s)
         sent, seconds = imagine(session, player, self._speed, left_s)
