@@ -130,7 +130,7 @@ def test_a_search_opens_with_its_numbers_and_marks_them_on_the_bound(browser, re
     with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
         page.goto(reports["capacity"])
         rows = page.locator("header table").first.locator("tbody tr")
-        assert rows.locator("td:nth-child(2)").all_inner_texts() == ["16", "6"]
+        assert rows.locator("td:nth-child(2)").all_inner_texts() == ["16", "6 (4 to 6)"]
         chart = page.locator("header figure").first
         assert chart.locator("text.name").all_text_contents() == ["16", "6"]
         bound = chart.locator("path.rule").bounding_box()["y"]
