@@ -1,7 +1,10 @@
+import pytest
 from support.command import Run
 from support.command import abreast as command
 
 import abreast
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_finds_each_fault_where_it_is_and_reproduces_itself(tmp_path):

@@ -8,6 +8,7 @@ import random
 import tomllib
 from pathlib import Path
 
+import pytest
 import tomlkit
 from msgspec import inspect
 from support import echo
@@ -19,6 +20,8 @@ from abreast.errors import InputError
 from abreast.recipe.load import parse_recipe
 from abreast.recipe.model import Arm, Recipe
 from abreast.recipe.portable import SECRET_PREFIX
+
+pytestmark = pytest.mark.slow
 
 NAME = object()  # in a place: the key is the name of a table's entry
 ANNOUNCED = ("Bearer {}", "api_key={}", "password: '{}'")  # for keys that look like nothing

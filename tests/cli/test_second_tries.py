@@ -13,6 +13,8 @@ from support.servers import running_simulator
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def simulator():

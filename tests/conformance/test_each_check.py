@@ -9,6 +9,8 @@ from support.faulty_gateway import Fault
 
 from abreast.conformance.checks import CHECKS, latency
 
+pytestmark = pytest.mark.slow
+
 APIS = ("chat", "responses", "messages")
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 # What the providers' SDKs show that each API lacks.

@@ -13,6 +13,8 @@ from abreast.engine import probe_requests
 from abreast.engine.adapting import CLOSE_AT_TOKENS, CLOSE_AT_UNDER_BUDGET
 from abreast.recipe.load import load_recipe, parse_recipe
 
+pytestmark = pytest.mark.slow
+
 NEW, OLD = "max_completion_tokens", "max_tokens"
 TRACES = [small_trace(turns=2, out=5)]
 TASKS = {"traces": None, "tasks": "tasks.jsonl"}

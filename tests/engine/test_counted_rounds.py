@@ -26,6 +26,8 @@ from abreast.workload.traces.entries import schedule_of
 from abreast.workload.traces.forecast import Speed, imagine
 from abreast.workload.traces.player import Player, opening_of
 
+pytestmark = pytest.mark.slow
+
 LOAD = {"sessions": None, "requests": 7, "concurrency": [1, 3]}
 TRACES = [with_subagents(3, out=2), small_trace("long", turns=5, out=2)]
 

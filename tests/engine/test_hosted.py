@@ -9,6 +9,8 @@ from support.provider import Answer, providing
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 AMPLE = {"models": PRICED, "budget": {"tokens": 10**8}}
 
 

@@ -16,6 +16,8 @@ from abreast.engine import probe_requests
 from abreast.integrations.switchyard import meter
 from abreast.workload.schedule import Schedule
 
+pytestmark = pytest.mark.slow
+
 USD, TOKENS = {"usd": 0.024}, {"tokens": 16_000}
 AMPLE = {"usd": 100}
 

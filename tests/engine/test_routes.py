@@ -11,6 +11,8 @@ from support.scripted import GOOD, plain, refusal, scripted
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 
 def run(folder, arms, load=(), **settings):
     recipe = write_recipe(folder, arms, load={"rounds": 1} | dict(load), **settings)

@@ -21,6 +21,8 @@ from abreast.publish.contents import entry_of, index_page
 from abreast.publish.packing import pack
 from abreast.report.answer import answers
 
+pytestmark = pytest.mark.slow
+
 LONG_LOG = b"a line\r\n" * 40_000
 
 

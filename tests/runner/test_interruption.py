@@ -24,6 +24,8 @@ from support.provider import providing
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 ARMS, ROUNDS, TURNS = ("direct", "proxy"), 3, 3
 PROBES = 2 * len(ARMS)
 PER_ROUND = TURNS * len(ARMS)

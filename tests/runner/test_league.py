@@ -13,6 +13,8 @@ from support.lifecycle import wait_until
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 # Four of its processes share 50 MiB, and each request costs 8 ms of CPU.
 _CHILD = "import os, time; kept = b'x' * (50 << 20); os.fork(); os.fork(); time.sleep(600)"
 _BUSY = "end = time.thread_time() + 0.008; any(time.thread_time() > end for _ in counter)"

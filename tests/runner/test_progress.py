@@ -8,12 +8,15 @@ import struct
 import termios
 from time import sleep
 
+import pytest
 from support.command import run_recipe, small_trace, write_recipe
 from support.lifecycle import PRICED, Remarks, started
 from support.provider import providing
 
 import abreast
 from abreast.report.progress import Progress, ProgressLine
+
+pytestmark = pytest.mark.slow
 
 LINE = r" *\d+%, [\d.]+ s left, \d+ requests \| "
 

@@ -17,6 +17,8 @@ import abreast
 from abreast.records import Record
 from abreast.runner.outages import rounds_of_outages
 
+pytestmark = pytest.mark.slow
+
 ROUNDS, TURNS, PROBES = 4, 3, 2
 
 

@@ -12,6 +12,8 @@ from support.scripted import GOOD, refusal, scripted
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 PATIENT = [{"metric": "ttft_ms.p50", "max": 60_000}]
 
 

@@ -19,6 +19,8 @@ from abreast.integrations.registry import gateway_of
 from abreast.recipe.load import load_recipe
 from abreast.runner.trust import actions_of
 
+pytestmark = pytest.mark.slow
+
 KEY = "not-a-real-key-4f9a1c7e"
 
 

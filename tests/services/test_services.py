@@ -10,6 +10,8 @@ from support.provider import providing, service
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 OWN, SHARED = "http://127.0.0.1:{port}", "http://127.0.0.1:{engine.port}"
 STATS = f"{OWN}/stats"
 

@@ -13,6 +13,8 @@ from abreast.engine.workers import protocol
 from abreast.runner import rounds
 from abreast.runner.progress import PacedRecorder
 
+pytestmark = pytest.mark.slow
+
 REQUESTS_A_ROUND = 2 * 2 * 4
 
 

@@ -11,6 +11,8 @@ from abreast.engine.workers.round import merged
 from abreast.records import ArmRound
 from abreast.workload.text import SALT_TOKENS
 
+pytestmark = pytest.mark.slow
+
 LOAD = {"concurrency": [1, 5], "sessions": 7, "warmup_requests": 1, "start_ratio": [0, 0.5]}
 TRACES = [small_trace(f"t{n}", turns=3 + n % 2, out=2, blocks=1 + n) for n in range(4)]
 

@@ -16,6 +16,8 @@ from abreast.evidence.redaction import Redactor
 from abreast.integrations.openagents import client
 from abreast.integrations.openagents import grants as grants_module
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[3] / "examples/openagents/try"
 
 

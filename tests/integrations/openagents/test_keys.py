@@ -20,6 +20,8 @@ from abreast.analysis.summarise import summarise
 from abreast.evidence.stored import StoredRun
 from abreast.runner.providers import load_provider
 
+pytestmark = pytest.mark.slow
+
 STANDIN = Path(__file__).parents[3] / "examples/openagents/key_standin.py"
 KEY = "oak_k1.standin-test-secret"
 

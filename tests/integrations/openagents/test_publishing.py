@@ -9,6 +9,8 @@ from support.made_up import TRACES_SHA256, fail, made_up_run, on, setting
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 
 def canonical_run(folder, service, change=lambda record: None, **settings):
     canonical = {

@@ -15,6 +15,8 @@ from support.lifecycle import run_here, started, wait_until
 
 import abreast
 
+pytestmark = pytest.mark.slow
+
 WHOLE = ["started", "point", "point", "gates", "verdict"]
 
 

@@ -20,6 +20,8 @@ from abreast.integrations.registry import gateway_of
 from abreast.integrations.switchyard.meter import pages_under
 from abreast.recipe.load import load_recipe
 
+pytestmark = pytest.mark.slow
+
 STANDIN = Path(__file__).parents[2] / "support/switchyard_standin.py"
 PROGRAM = f"""#!/bin/sh
 [ "$1" = --version ] && exec echo switchyard-server 0.9.9
