@@ -359,7 +359,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     tasks: dict[str, list[str]] | None = None  # the ids that every arm is asked, by subject
     chance_reward: float | None = None  # what guessing earns on the tasks
     places: dict[str, str] = {}  # each task's file and line, by its id
-    questions: dict[str, str] = {}  # what each asks; only with `keep_replies`
+    questions: dict[str, str] = {}  # what each asks; only with `keep_questions`
     left_out: list[str] = []  # over `max_context`
     totals: dict[str, CorpusTotals] = {}  # by model, of the traces that fit its context
     months: dict[str, MonthTotals] = {}  # likewise, where the traffic has a stated or logged pace

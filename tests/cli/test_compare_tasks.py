@@ -67,6 +67,22 @@ def test_a_checker_grades_and_nothing_is_kept_unless_asked(simulator, tasks):
     assert not any("What is" in file.read_text() for file in run.glob("*.*"))
 
 
+def test_a_recipe_that_keeps_replies_keeps_no_question_unless_it_says_so(simulator, tasks):
+    recipe, run = tasks.with_name("recipe.toml"), tasks.with_name("run")
+    text = (
+        f'name = "kept"\n[[arms]]\nname = "a"\nurl = "{simulator}"\nowned = true\n'
+        '[[models]]\nname = "sim-small"\n[workload]\ntasks = "sums.csv"\nlimit = 2\n'
+    )
+    recipe.write_text(f"{text}keep_questions = true")
+    with pytest.raises(abreast.InputError, match="only beside their replies"):
+        abreast.plan(recipe)
+    recipe.write_text(f"{text}keep_replies = true")
+    abreast.run(recipe, out=run)
+    kept = "".join(file.read_text() for file in run.glob("*.*"))
+    assert "boxed" in (run / "records.jsonl").read_text()
+    assert "What is" not in kept
+
+
 def test_the_simulator_answers_and_judges_anyones_tasks_briefly(simulator, tmp_path):
     rows = (
         "question,A,B,answer,grader",

@@ -412,7 +412,7 @@ class DifferingTask(Struct, frozen=True, kw_only=True):
     subject: str
     task: str
     place: str | None  # in the file of tasks
-    question: str | None  # only with `keep_replies`
+    question: str | None  # only with `keep_questions`
     arms: list[TaskOutcome]
 
 

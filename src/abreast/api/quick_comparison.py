@@ -157,6 +157,7 @@ def compare(
         "repeats": repeats,
         "max_output_tokens": max_output_tokens,
         "keep_replies": keep_replies or None,
+        "keep_questions": True if tasks and keep_replies else None,
     }
     document: dict[str, Any] = {
         "name": "compare",

@@ -28,6 +28,7 @@ FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
     },
     model.WorkloadSettings: {
         "keep_replies": False,
+        "keep_questions": False,
         "scale": 1,
         "subagent_time": "auto",
         "merge_roles": False,

@@ -42,6 +42,7 @@ _ONLY_FOR: dict[str, dict[str, tuple[str, ...]]] = {
             "max_output_tokens",
             "cut_replies",
             "max_missing",
+            "keep_questions",
             "prompt_cache",
             "encoding",
             "columns",
@@ -66,6 +67,9 @@ def check_effects(recipe: Recipe) -> None:
         for name in changed(getattr(recipe, table), default, names):
             fix = f"Remove it: {_COUNTERPARTS[name]}." if name in _COUNTERPARTS else "Remove it."
             raise SettingError((table, name), f"this setting is for `{other}` only", fix)
+    if recipe.workload.keep_questions and not recipe.workload.keep_replies:
+        problem = "questions are kept only beside their replies"
+        raise SettingError(("workload", "keep_questions"), problem, "Set `keep_replies` too.")
     for route in routes_of(recipe):
         _check_route(route, recipe)
     for table, engine, unset in (("agentx", "agentx", AgentX()), ("gym", "nemo-gym", Gym())):

@@ -95,6 +95,7 @@ class WorkloadSettings(Settings, frozen=True, kw_only=True):
     ) = None
     sha256: Digest | None = None
     keep_replies: bool = False
+    keep_questions: bool = False
 
     tokenizer: Annotated[str, Meta(min_length=1, description="a path or a hub name")] | None = None
     tokenizer_sha256: Digest | None = None

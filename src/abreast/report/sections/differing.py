@@ -25,7 +25,7 @@ def differing_section(summary: Summary) -> Document:
         words += f"Each arm's reward, set against {baseline}'s, and the model that answered. "
         words += "For all of them as a spreadsheet: abreast report RUN --format tasks-csv."
         if not any(arm.reply is not None for task in tasks for arm in task.arms):
-            words += " With `keep_replies` (--keep-replies), a run keeps questions and replies too."
+            words += " `keep_replies` and `keep_questions` (--keep-replies) keep their text."
         return doc.Paragraph(words, "quiet")
 
     table = doc.Table(["task", *(arm.arm for arm in tasks[0].arms)], group_column="subject")

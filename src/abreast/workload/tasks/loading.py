@@ -187,7 +187,7 @@ class Questions:
 
     def describe(self) -> Dataset:
         """Return what the receipt says about the tasks."""
-        kept = self.tasks.tasks if self._recipe.workload.keep_replies else []
+        kept = self.tasks.tasks if self._recipe.workload.keep_questions else []
         return Dataset(
             source=self._address,
             sha256=self.tasks.sha256,
