@@ -1,8 +1,6 @@
 """Rounds of so many `requests`."""
 
 import itertools
-import json
-import shutil
 import threading
 from collections import Counter
 
@@ -12,7 +10,7 @@ from msgspec.structs import replace
 from support.agent_sessions import agent_session
 from support.command import Run, small_trace, with_subagents, write_recipe
 from support.imagined import growing_traces, imagined_run
-from support.lifecycle import PRICED, reseal, run_here
+from support.lifecycle import PRICED, resumed_before_last_round, run_here
 from support.made_traces import write
 from support.provider import Answer, providing
 from support.recipes import edited
@@ -81,12 +79,7 @@ def test_workers_send_the_same(run, simulator, tmp_path):
 
 
 def test_a_resumed_run_sends_the_same(run, tmp_path):
-    folder = shutil.copytree(run.folder, tmp_path / "run")
-    lines = (folder / "journal.jsonl").read_text().splitlines(keepends=True)
-    last = max(n for n, line in enumerate(lines) if json.loads(line)["event"] == "round_finished")
-    (folder / "journal.jsonl").write_text("".join(lines[:last]))
-    reseal(folder)
-    abreast.run(run.folder.parent / "recipe.toml", out=folder, resume=True)
+    folder = resumed_before_last_round(run, tmp_path / "run")
     assert list(folder.glob("discarded/*"))
     assert sent(Run(folder), "slower") == sent(run, "slower")
 

@@ -1,13 +1,11 @@
 """Sessions and rollouts that start at a `rate`, over real sockets."""
 
-import json
-import shutil
 import threading
 import time
 
 import pytest
 from support.command import Run, small_trace, write_recipe
-from support.lifecycle import reseal, run_here
+from support.lifecycle import resumed_before_last_round, run_here
 from support.provider import Answer, providing
 
 import abreast
@@ -64,12 +62,7 @@ def test_workers_keep_the_same_schedule(run, provider, tmp_path):
 
 
 def test_a_resumed_run_keeps_the_same_schedule(run, tmp_path):
-    folder = shutil.copytree(run.folder, tmp_path / "run")
-    lines = (folder / "journal.jsonl").read_text().splitlines(keepends=True)
-    last = max(n for n, line in enumerate(lines) if json.loads(line)["event"] == "round_finished")
-    (folder / "journal.jsonl").write_text("".join(lines[:last]))
-    reseal(folder)
-    abreast.run(run.folder.parent / "recipe.toml", out=folder, resume=True)
+    folder = resumed_before_last_round(run, tmp_path / "run")
     assert list(folder.glob("discarded/*"))
     assert schedule(Run(folder), "slow") == schedule(run, "slow")
 

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import shutil
 from time import monotonic, sleep
 
 import abreast
@@ -68,3 +69,14 @@ def reseal(folder):
     files = {name: data for name, data in contents(folder).items() if name != "SHA256SUMS"}
     lines = (f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files.items())
     (folder / "SHA256SUMS").write_text("".join(lines))
+
+
+def resumed_before_last_round(run, folder):
+    """Copy a run to `folder`, forget that its last round finished, and resume it there."""
+    shutil.copytree(run.folder, folder)
+    lines = (folder / "journal.jsonl").read_text().splitlines(keepends=True)
+    last = max(n for n, line in enumerate(lines) if json.loads(line)["event"] == "round_finished")
+    (folder / "journal.jsonl").write_text("".join(lines[:last]))
+    reseal(folder)
+    abreast.run(run.folder.parent / "recipe.toml", out=folder, resume=True)
+    return folder
